@@ -1,0 +1,157 @@
+//! The error of a call: a stable reason, a message that gives the cause and the next step, and
+//! facts for programs. It crosses gRPC as a status with a `google.rpc.ErrorInfo` detail.
+
+use std::{collections::BTreeMap, fmt};
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+pub use crate::v1::ErrorReason as Reason;
+
+const DOMAIN: &str = "sillage";
+const REASON_PREFIX: &str = "ERROR_REASON_";
+/// A status travels in HTTP/2 headers, which stock clients cap at 8 KiB. It holds the message
+/// twice, once percent-encoded.
+const MESSAGE_BYTES: usize = 1000;
+
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Error {
+    /// What kind of failure it is.
+    pub reason: Reason,
+    /// The cause and the next step, for a person.
+    pub message: String,
+    /// The facts that `error.proto` lists for the reason.
+    pub facts: BTreeMap<String, String>,
+}
+
+impl Error {
+    /// An error with no facts.
+    pub fn new(reason: Reason, message: impl Into<String>) -> Error {
+        Error { reason, message: message.into(), facts: BTreeMap::new() }
+    }
+
+    /// A malformed request.
+    pub fn invalid(message: impl Into<String>) -> Error {
+        Error::new(Reason::InvalidRequest, message)
+    }
+
+    /// A request past the limit `limit`.
+    pub fn limit(limit: impl fmt::Display, message: impl Into<String>) -> Error {
+        Error::new(Reason::LimitExceeded, message).with("limit", limit)
+    }
+
+    /// Adds a fact.
+    #[must_use]
+    pub fn with(mut self, name: &str, value: impl fmt::Display) -> Error {
+        self.facts.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    /// One fact, if the error has it and it reads as a `T`.
+    pub fn fact<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.facts.get(name)?.parse().ok()
+    }
+
+    /// Whether the same call may succeed later, or on another node.
+    pub fn is_retryable(&self) -> bool {
+        self.code() == Code::Unavailable
+    }
+
+    /// The gRPC code of the reason.
+    pub fn code(&self) -> Code {
+        use Reason::*;
+        match self.reason {
+            Unspecified => Code::Unknown,
+            InvalidRequest | InvalidValue | LimitExceeded | RangeReversed => Code::InvalidArgument,
+            UnknownDatabase | UnknownSchema | UnknownTable | UnknownColumn | UnknownIndex
+            | UnknownInstance | UnknownConsumer => Code::NotFound,
+            AlreadyExists | DuplicateKey => Code::AlreadyExists,
+            CheckFailed | InUse | CaptureDisabled | NetUnsupported | PositionDiverged
+            | ConsumerFenced | SnapshotExpired | RequestTooOld => Code::FailedPrecondition,
+            LsnInFuture | LsnExpired => Code::OutOfRange,
+            TransactionAborted => Code::Aborted,
+            Locked | Overloaded | Unavailable => Code::Unavailable,
+            Internal => Code::Internal,
+        }
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Status {
+        let code = error.code();
+        let reason = error.reason.as_str_name().trim_start_matches(REASON_PREFIX);
+        let facts: std::collections::HashMap<_, _> = error.facts.into_iter().collect();
+        let message = &error.message[..error.message.floor_char_boundary(MESSAGE_BYTES)];
+        Status::with_error_details(
+            code,
+            message,
+            ErrorDetails::with_error_info(reason, DOMAIN, facts),
+        )
+    }
+}
+
+impl From<Status> for Error {
+    /// A status that Sillage did not write and that tells of a broken connection or a timeout
+    /// becomes [`Reason::Unavailable`].
+    fn from(status: Status) -> Error {
+        if let Some(info) = status.get_details_error_info().filter(|info| info.domain == DOMAIN) {
+            let reason = Reason::from_str_name(&format!("{REASON_PREFIX}{}", info.reason));
+            let unknown = match status.code() {
+                Code::Unavailable => Reason::Unavailable,
+                _ => Reason::Unspecified,
+            };
+            return Error {
+                reason: reason.unwrap_or(unknown),
+                message: status.message().to_owned(),
+                facts: info.metadata.into_iter().collect(),
+            };
+        }
+        let cause =
+            std::iter::successors(std::error::Error::source(&status), |e| e.source()).last();
+        let reason = match status.code() {
+            Code::Unavailable | Code::Cancelled | Code::DeadlineExceeded => Reason::Unavailable,
+            _ if cause.is_some() => Reason::Unavailable,
+            // tonic's word for a message over the size limit.
+            Code::OutOfRange => Reason::LimitExceeded,
+            _ => Reason::Unspecified,
+        };
+        Error::new(reason, cause.map_or_else(|| status.message().to_owned(), ToString::to_string))
+    }
+}
+
+/// Quotes the start of a user's text for a message, with control characters escaped.
+pub fn excerpt(text: &str) -> String {
+    const CHARS: usize = 100;
+    match text.char_indices().nth(CHARS) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_crosses_grpc_whole() {
+        let error =
+            Error::new(Reason::LsnExpired, "too old").with("min_lsn", crate::Lsn::new(7, 0));
+        let status = Status::from(error.clone());
+        assert_eq!(status.code(), Code::OutOfRange);
+        assert_eq!(status.get_details_error_info().unwrap().reason, "LSN_EXPIRED");
+        assert_eq!(Error::from(status), error);
+    }
+
+    #[test]
+    fn only_a_broken_connection_is_retried() {
+        let broken = Status::from_error(Box::new(std::io::Error::other("connection reset")));
+        assert!(Error::from(broken).is_retryable());
+        assert!(!Error::from(Status::unimplemented("no such call")).is_retryable());
+    }
+}

@@ -1,0 +1,26 @@
+//! Sillage's API: the `sillage.v1` messages and clients, and what both sides of a call must agree
+//! on beyond them: LSNs, names, the text of values, limits and errors.
+
+#![deny(missing_docs)]
+
+mod error;
+pub mod limits;
+mod lsn;
+pub mod mask;
+pub mod name;
+mod row;
+mod start;
+pub mod types;
+
+pub use error::{Error, Reason, Result, excerpt};
+pub use lsn::Lsn;
+pub use prost_types::{Duration, Timestamp};
+
+/// The messages and gRPC clients of the package `sillage.v1`.
+#[allow(missing_docs, clippy::doc_lazy_continuation, clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("sillage.v1");
+}
+
+/// The encoded `FileDescriptorSet` of the API, for server reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");

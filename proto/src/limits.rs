@@ -1,0 +1,41 @@
+//! The stated limits. A request past one is refused with `LIMIT_EXCEEDED`.
+
+use std::time::Duration;
+
+const MIB: usize = 1 << 20;
+
+/// The encoded size of one row.
+pub const ROW_BYTES: usize = 64 * MIB;
+/// The encoded size of one request, or of one part of a streamed transaction.
+pub const REQUEST_BYTES: usize = 128 * MIB;
+/// What a client must be ready to receive: one change with two images of the largest row, and the
+/// schemas of its page.
+pub const RESPONSE_BYTES: usize = 2 * ROW_BYTES + 16 * MIB;
+/// The encoded size of a primary key, or of the key of a unique index.
+pub const KEY_BYTES: usize = 4096;
+/// The columns of a table.
+pub const COLUMNS: usize = 1024;
+/// The unique indexes of a table.
+pub const UNIQUE_INDEXES: usize = 64;
+/// The digits of a decimal.
+pub const DECIMAL_DIGITS: usize = 1000;
+/// The characters of a name.
+pub const NAME_CHARS: usize = 128;
+/// The characters of a capture instance's name.
+pub const INSTANCE_NAME_CHARS: usize = 100;
+/// The capture instances of a table.
+pub const INSTANCES_PER_TABLE: usize = 2;
+/// The size of a transaction's context text.
+pub const CONTEXT_BYTES: usize = 1024;
+/// The size of a request id's token.
+pub const REQUEST_TOKEN_BYTES: usize = 128;
+/// The size of a page when the request names none.
+pub const DEFAULT_PAGE_BYTES: usize = MIB;
+/// The largest page that a request can ask for.
+pub const PAGE_BYTES: usize = 64 * MIB;
+/// The longest wait of a long poll, and the longest pause between a subscription's pages.
+pub const WAIT: Duration = Duration::from_secs(300);
+/// The table snapshots that a cluster holds at a time.
+pub const SNAPSHOTS: usize = 256;
+/// The longest time that an unread table snapshot is kept.
+pub const SNAPSHOT_KEEP: Duration = Duration::from_secs(24 * 3600);

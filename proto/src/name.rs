@@ -1,0 +1,136 @@
+//! Names. They match without regard to case, an exact match winning.
+
+use std::{borrow::Cow, fmt, str::FromStr};
+
+use crate::{Error, Result, excerpt};
+
+/// The database that always exists.
+pub const DEFAULT_DATABASE: &str = "main";
+/// The schema that every database has.
+pub const DEFAULT_SCHEMA: &str = "dbo";
+
+/// The form in which names that match are equal.
+pub fn fold(name: &str) -> String {
+    name.chars().flat_map(char::to_lowercase).collect()
+}
+
+/// Whether two names match.
+pub fn matches(a: &str, b: &str) -> bool {
+    a == b || a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+/// The place in `names` of the one that `wanted` means.
+pub fn position<'a>(names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
+    (names.clone().position(|name| name == wanted))
+        .or_else(|| names.into_iter().position(|name| matches(name, wanted)))
+}
+
+/// A table's name with its schema. It parses from `table` or `schema.table`, where a part can be
+/// in `[brackets]` or `"quotes"`, and prints in a form that parses back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TableName {
+    /// The schema, unquoted.
+    pub schema: String,
+    /// The table, unquoted.
+    pub table: String,
+}
+
+impl TableName {
+    /// Joins two unquoted parts.
+    pub fn new(schema: impl Into<String>, table: impl Into<String>) -> TableName {
+        TableName { schema: schema.into(), table: table.into() }
+    }
+}
+
+impl FromStr for TableName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<TableName> {
+        let parsed = part(text).and_then(|(first, rest)| match rest.strip_prefix('.') {
+            Some(rest) => part(rest).map(|(table, rest)| (TableName::new(first, table), rest)),
+            None => Some((TableName::new(DEFAULT_SCHEMA, first), rest)),
+        });
+        match parsed {
+            Some((name, "")) => Ok(name),
+            _ => Err(Error::invalid(format!(
+                "{} is not a table name; write table or schema.table, with [brackets] around a \
+                 part that holds a dot",
+                excerpt(text)
+            ))),
+        }
+    }
+}
+
+/// Splits off one part, which is not empty. In quotes, a doubled closing mark stands for itself.
+fn part(text: &str) -> Option<(String, &str)> {
+    let close = match text.chars().next()? {
+        '[' => ']',
+        '"' => '"',
+        '.' => return None,
+        _ => {
+            let (name, rest) = text.split_at(text.find('.').unwrap_or(text.len()));
+            return Some((name.to_owned(), rest));
+        }
+    };
+    let (mut name, mut rest) = (String::new(), &text[1..]);
+    loop {
+        let (run, after) = rest.split_once(close)?;
+        name.push_str(run);
+        match after.strip_prefix(close) {
+            Some(after) => rest = after,
+            None => return (!name.is_empty()).then_some((name, after)),
+        }
+        name.push(close);
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", quote(&self.schema), quote(&self.table))
+    }
+}
+
+fn quote(part: &str) -> Cow<'_, str> {
+    if part.contains('.') || part.starts_with(['[', '"']) {
+        format!("[{}]", part.replace(']', "]]")).into()
+    } else {
+        part.into()
+    }
+}
+
+impl crate::v1::Table {
+    /// The name by which calls refer to this table.
+    pub fn full_name(&self) -> TableName {
+        TableName::new(&self.schema, &self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn table_names_parse_and_print_back() {
+        for (text, schema, table) in [
+            ("orders", "dbo", "orders"),
+            ("Sales.Order Lines", "Sales", "Order Lines"),
+            ("[a.b].\"c\"\"d\"", "a.b", "c\"d"),
+            ("[[x]]]", "dbo", "[x]"),
+        ] {
+            let name: TableName = text.parse().unwrap();
+            assert_eq!(name, TableName::new(schema, table));
+            assert_eq!(name.to_string().parse(), Ok(name));
+        }
+        for text in ["", ".", "a.", ".a", "a.b.c", "[a", "[]", "[a]b"] {
+            assert!(text.parse::<TableName>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_exact_match_wins() {
+        let names = ["Été", "été", "other"];
+        assert_eq!(position(names.into_iter(), "été"), Some(1));
+        assert_eq!(position(names.into_iter(), "ÉTÉ"), Some(0));
+        assert_eq!(position(names.into_iter(), "ete"), None);
+    }
+}

@@ -1,0 +1,92 @@
+//! Building and printing values and rows.
+
+use std::fmt;
+
+use crate::v1::{Row, Value, value::Kind};
+
+/// Builds a [`Row`](crate::v1::Row) from anything that converts to a [`Value`](crate::v1::Value).
+///
+/// ```
+/// let row = sillage_proto::row![43670, "2011-06-20", None::<i64>];
+/// assert!(row.values[2].is_null());
+/// ```
+#[macro_export]
+macro_rules! row {
+    ($($value:expr),* $(,)?) => {
+        $crate::v1::Row { values: vec![$($crate::v1::Value::from($value)),*] }
+    };
+}
+
+impl Value {
+    /// NULL.
+    pub const NULL: Value = Value { kind: None };
+
+    /// Whether it is NULL.
+    pub fn is_null(&self) -> bool {
+        self.kind.is_none()
+    }
+
+    /// The integer, if it is one.
+    pub fn as_integer(&self) -> Option<i64> {
+        match self.kind {
+            Some(Kind::IntegerValue(integer)) => Some(integer),
+            _ => None,
+        }
+    }
+
+    /// The text, if it travels as text.
+    pub fn as_text(&self) -> Option<&str> {
+        match &self.kind {
+            Some(Kind::TextValue(text)) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+/// Prints the text that a column of the value's type reads back as the same value, or `NULL`.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            None => f.write_str("NULL"),
+            Some(Kind::BoolValue(value)) => write!(f, "{value}"),
+            Some(Kind::IntegerValue(value)) => write!(f, "{value}"),
+            Some(Kind::DoubleValue(value)) if value.is_infinite() => {
+                f.write_str(if *value > 0.0 { "Infinity" } else { "-Infinity" })
+            }
+            Some(Kind::DoubleValue(value)) => write!(f, "{value:?}"),
+            Some(Kind::TextValue(value)) => f.write_str(value),
+            Some(Kind::BytesValue(value)) => {
+                f.write_str("0x")?;
+                value.iter().try_for_each(|byte| write!(f, "{byte:02X}"))
+            }
+        }
+    }
+}
+
+macro_rules! value_from {
+    ($($source:ty => $kind:ident),*) => {$(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Value {
+                Value { kind: Some(Kind::$kind(value.into())) }
+            }
+        }
+    )*};
+}
+
+value_from!(
+    bool => BoolValue, i32 => IntegerValue, u32 => IntegerValue, i64 => IntegerValue,
+    f64 => DoubleValue, &str => TextValue, String => TextValue, &[u8] => BytesValue,
+    Vec<u8> => BytesValue
+);
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Value {
+        value.map_or(Value::NULL, Into::into)
+    }
+}
+
+impl FromIterator<Value> for Row {
+    fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Row {
+        Row { values: values.into_iter().collect() }
+    }
+}

@@ -1,0 +1,213 @@
+//! Column types, and the one form in which each keeps its values.
+//!
+//! [`ColumnType::admit`] is the only way into a table. It takes a value of the type's own kind, or
+//! its text, and either gives the stored form or says why it cannot: it never rounds, cuts or
+//! shifts a value. Admitting a stored form changes nothing.
+
+mod decimal;
+mod temporal;
+
+use std::fmt;
+
+pub use decimal::Decimal;
+pub use temporal::{parse_date, parse_time, parse_timestamp, parse_timestamp_tz};
+
+use crate::{
+    Error, Reason, Result, excerpt, limits,
+    v1::{Column, ColumnType, TypeKind, Value, value::Kind},
+};
+
+impl From<TypeKind> for ColumnType {
+    fn from(kind: TypeKind) -> ColumnType {
+        ColumnType { kind: kind.into(), ..ColumnType::default() }
+    }
+}
+
+impl ColumnType {
+    /// Checks that the kind is known, and that its sizes belong to it.
+    pub fn validate(&self) -> Result<()> {
+        let (kind, most) = (self.kind(), limits::DECIMAL_DIGITS as u32);
+        let problem = if kind == TypeKind::Unspecified {
+            "it has no type; set type.kind".to_owned()
+        } else if kind != TypeKind::Decimal && (self.precision.is_some() || self.scale.is_some()) {
+            "only a decimal has a precision or a scale; leave them out".to_owned()
+        } else if !matches!(kind, TypeKind::Text | TypeKind::Bytes) && self.max_length.is_some() {
+            "only text and bytes have a max_length; leave it out".to_owned()
+        } else if self.max_length == Some(0) {
+            "max_length is 0; leave it out to set no limit".to_owned()
+        } else if self.precision.is_some_and(|precision| !(1..=most).contains(&precision)) {
+            format!("the precision must be from 1 to {most}")
+        } else if self.scale.unwrap_or(0) > self.precision.unwrap_or(most) {
+            "the scale must not be above the precision".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(problem))
+    }
+
+    /// Turns `value` into the form that a column of this type stores. NULL stays NULL. On failure
+    /// the value is left as it was.
+    pub fn admit(&self, value: &mut Value) -> Result<()> {
+        let Some(given) = &value.kind else { return Ok(()) };
+        match self.convert(given) {
+            Ok(None) => Ok(()),
+            Ok(stored) => {
+                value.kind = stored;
+                Ok(())
+            }
+            Err(advice) => {
+                let message = format!("{} does not fit {self}: {advice}", describe(value));
+                Err(Error::new(Reason::InvalidValue, message))
+            }
+        }
+    }
+
+    /// The stored form, or `None` if `given` is in it already.
+    fn convert(&self, given: &Kind) -> Result<Option<Kind>, String> {
+        use TypeKind as T;
+        let text = |text: String| Some(Kind::TextValue(text));
+        Ok(match (self.kind(), given) {
+            (T::Bool, Kind::BoolValue(_)) | (T::Float64, Kind::DoubleValue(_)) => None,
+            (T::Bool, Kind::TextValue(given)) => Some(Kind::BoolValue(parse_bool(given)?)),
+            (T::Bool, Kind::IntegerValue(bit @ (0 | 1))) => Some(Kind::BoolValue(*bit == 1)),
+            (T::Int16 | T::Int32 | T::Int64, Kind::IntegerValue(given)) => {
+                Some(self.integer(i128::from(*given))?)
+            }
+            (T::Int16 | T::Int32 | T::Int64, Kind::TextValue(given)) => {
+                Some(self.integer(given.parse().or(Err("write a whole number, such as -42"))?)?)
+            }
+            (T::Float64, Kind::IntegerValue(given))
+                if *given as f64 as i128 == i128::from(*given) =>
+            {
+                Some(Kind::DoubleValue(*given as f64))
+            }
+            (T::Float64, Kind::TextValue(given)) => Some(Kind::DoubleValue(parse_float(given)?)),
+            (T::Decimal, Kind::IntegerValue(given)) => text(self.decimal(&given.to_string())?),
+            (T::Decimal, Kind::TextValue(given)) => text(self.decimal(given)?),
+            (T::Decimal, Kind::DoubleValue(_)) => {
+                return Err("a float is not exact; send text".into());
+            }
+            (T::Text, Kind::TextValue(given)) => {
+                self.length(|| given.chars().count(), "characters").map(|()| None)?
+            }
+            (T::Bytes, Kind::BytesValue(given)) => {
+                self.length(|| given.len(), "bytes").map(|()| None)?
+            }
+            (T::Bytes, Kind::TextValue(given)) => {
+                let bytes = parse_hex(given).ok_or("write 0x and two hex digits for each byte")?;
+                self.length(|| bytes.len(), "bytes")?;
+                Some(Kind::BytesValue(bytes))
+            }
+            (T::Date, Kind::TextValue(given)) => text(parse_date(given)?.to_string()),
+            (T::Time, Kind::TextValue(given)) => text(parse_time(given)?.to_string()),
+            (T::Timestamp, Kind::TextValue(given)) => text(parse_timestamp(given)?.to_string()),
+            (T::TimestampTz, Kind::TextValue(given)) => text(temporal::timestamp_tz_text(given)?),
+            (T::Uuid, Kind::TextValue(given)) => {
+                let uuid =
+                    uuid::Uuid::try_parse(given).or(Err("write 32 hex digits, as 8-4-4-4-12"))?;
+                text(uuid.to_string())
+            }
+            (T::Json, Kind::TextValue(given)) => {
+                serde_json::from_str::<serde::de::IgnoredAny>(given).map_err(|e| e.to_string())?;
+                None
+            }
+            _ => return Err("send a value of the column's type, or its text".into()),
+        })
+    }
+
+    fn integer(&self, given: i128) -> Result<Kind, String> {
+        let most = match self.kind() {
+            TypeKind::Int16 => i128::from(i16::MAX),
+            TypeKind::Int32 => i128::from(i32::MAX),
+            _ => i128::from(i64::MAX),
+        };
+        if !(-most - 1..=most).contains(&given) {
+            return Err(format!("it holds {} to {most}", -most - 1));
+        }
+        Ok(Kind::IntegerValue(given as i64))
+    }
+
+    fn decimal(&self, given: &str) -> Result<String, String> {
+        let decimal = Decimal::parse(given).ok_or("write a number such as -1234.50")?;
+        decimal.fit(self.precision, self.scale.or(self.precision.map(|_| 0)))
+    }
+
+    fn length(&self, length: impl FnOnce() -> usize, unit: &str) -> Result<(), String> {
+        match self.max_length.map(|most| (most as usize, length())) {
+            Some((most, length)) if length > most => Err(format!("it has {length} {unit}")),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn describe(value: &Value) -> String {
+    match &value.kind {
+        Some(Kind::TextValue(text)) => excerpt(text),
+        Some(Kind::BytesValue(bytes)) => format!("a value of {} bytes", bytes.len()),
+        _ => value.to_string(),
+    }
+}
+
+fn parse_bool(text: &str) -> Result<bool, &'static str> {
+    let among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    match (among(["true", "t", "yes", "1"]), among(["false", "f", "no", "0"])) {
+        (false, false) => Err("write true or false"),
+        (value, _) => Ok(value),
+    }
+}
+
+fn parse_float(text: &str) -> Result<f64, &'static str> {
+    let value: f64 = text.parse().or(Err("write a number such as -1.5e10"))?;
+    let digits = text.split(['e', 'E']).next().unwrap_or(text);
+    if (value.is_infinite() || value == 0.0) && digits.contains(|c| matches!(c, '1'..='9')) {
+        return Err("it is beyond the range of a float; use a decimal column");
+    }
+    Ok(value)
+}
+
+fn parse_hex(text: &str) -> Option<Vec<u8>> {
+    let digits = ["0x", "0X", "\\x"].iter().find_map(|prefix| text.strip_prefix(prefix))?;
+    let digit = |byte: u8| char::from(byte).to_digit(16);
+    match digits.as_bytes().as_chunks() {
+        (pairs, []) => {
+            pairs.iter().map(|&[a, b]| Some((digit(a)? * 16 + digit(b)?) as u8)).collect()
+        }
+        _ => None,
+    }
+}
+
+/// Prints as `int64`, `text(50)` or `decimal(18,4)`.
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.kind().as_str_name().trim_start_matches("TYPE_KIND_");
+        f.write_str(&name.to_lowercase().replace('_', ""))?;
+        match (self.precision.or(self.max_length), self.scale) {
+            (None, None) => Ok(()),
+            (Some(size), None) => write!(f, "({size})"),
+            (size, Some(scale)) => {
+                write!(f, "({},{scale})", size.unwrap_or(limits::DECIMAL_DIGITS as u32))
+            }
+        }
+    }
+}
+
+impl Column {
+    /// A column that takes NULL.
+    pub fn new(name: impl Into<String>, column_type: impl Into<ColumnType>) -> Column {
+        Column { name: name.into(), r#type: Some(column_type.into()), ..Column::default() }
+    }
+
+    /// Makes the column refuse NULL.
+    #[must_use]
+    pub fn required(self) -> Column {
+        Column { not_null: true, ..self }
+    }
+
+    /// The column's type.
+    pub fn column_type(&self) -> ColumnType {
+        self.r#type.unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,58 @@
+//! Dates and times in ISO 8601. A parser here fails rather than drop a part of its text, such as
+//! the offset of a value bound for a column with no zone, or a leap second.
+
+use jiff::{
+    civil::{Date, DateTime, Time},
+    fmt::temporal::{Pieces, PiecesOffset},
+    tz::Offset,
+};
+
+type Parsed<T> = Result<T, &'static str>;
+
+fn pieces(text: &str) -> Option<Pieces<'_>> {
+    Pieces::parse(text).ok().filter(|_| !text.contains('[') && !text.contains(":60"))
+}
+
+/// Reads a date. A time of midnight may follow it.
+pub fn parse_date(text: &str) -> Parsed<Date> {
+    let pieces = pieces(text).ok_or("write a date that exists, as 2011-06-12")?;
+    if pieces.offset().is_some() || pieces.time().is_some_and(|time| time != Time::midnight()) {
+        return Err("a date has no time or zone; use a timestamp column");
+    }
+    Ok(pieces.date())
+}
+
+/// Reads a time of day.
+pub fn parse_time(text: &str) -> Parsed<Time> {
+    let plain = text.contains(':') && text.chars().all(|c| matches!(c, '0'..='9' | ':' | '.'));
+    (text.parse().ok().filter(|_| plain && !text.contains(":60")))
+        .ok_or("write a time of day with no zone, as 14:30:00")
+}
+
+/// Reads a date and time with no zone. A date alone means its midnight.
+pub fn parse_timestamp(text: &str) -> Parsed<DateTime> {
+    let pieces = pieces(text).ok_or("write a time that exists, as 2011-06-12T14:30:00")?;
+    if pieces.offset().is_some() {
+        return Err("its zone would be lost; use a timestamptz column");
+    }
+    Ok(pieces.date().to_datetime(pieces.time().unwrap_or_default()))
+}
+
+/// Reads a date and time with its offset from UTC.
+pub fn parse_timestamp_tz(text: &str) -> Parsed<(DateTime, Offset)> {
+    const FORM: &str = "write a time that exists with its offset, as 2011-06-12T14:30:00+02:00";
+    let pieces = pieces(text).ok_or(FORM)?;
+    let offset = pieces.offset().as_ref().map(PiecesOffset::to_numeric_offset).ok_or(FORM)?;
+    Ok((pieces.date().to_datetime(pieces.time().ok_or(FORM)?), offset))
+}
+
+pub(super) fn timestamp_tz_text(text: &str) -> Parsed<String> {
+    let (local, offset) = parse_timestamp_tz(text)?;
+    let seconds = offset.seconds().abs();
+    let sign = if offset.is_negative() { '-' } else { '+' };
+    Ok(match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
+        (0, 0, 0) => format!("{local}Z"),
+        (hours, minutes, 0) => format!("{local}{sign}{hours:02}:{minutes:02}"),
+        (hours, minutes, seconds) => format!("{local}{sign}{hours:02}:{minutes:02}:{seconds:02}"),
+    })
+}
