@@ -46,6 +46,25 @@ impl Error {
         Error::new(Reason::LimitExceeded, message).with("limit", limit)
     }
 
+    /// No database has this name.
+    pub fn unknown_database(name: &str) -> Error {
+        let message =
+            format!("there is no database {}; list the databases, or create it", excerpt(name));
+        Error::new(Reason::UnknownDatabase, message)
+    }
+
+    /// No capture instance of `database` has this name.
+    pub fn unknown_instance(name: &str, database: &str) -> Error {
+        let message = format!(
+            "database {} has no capture instance {}; list its instances, or enable capture for the \
+             table (the default name is <schema>_<table>)",
+            excerpt(database),
+            excerpt(name)
+        );
+        let name = &name[..name.floor_char_boundary(4 * crate::limits::INSTANCE_NAME_CHARS)];
+        Error::new(Reason::UnknownInstance, message).with("instance", name)
+    }
+
     /// Adds a fact.
     #[must_use]
     pub fn with(mut self, name: &str, value: impl fmt::Display) -> Error {

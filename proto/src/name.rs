@@ -9,6 +9,11 @@ pub const DEFAULT_DATABASE: &str = "main";
 /// The schema that every database has.
 pub const DEFAULT_SCHEMA: &str = "dbo";
 
+/// The database that a request's `database` field names.
+pub fn database_or_default(field: &str) -> &str {
+    if field.is_empty() { DEFAULT_DATABASE } else { field }
+}
+
 /// The form in which names that match are equal.
 pub fn fold(name: &str) -> String {
     name.chars().flat_map(char::to_lowercase).collect()

@@ -1,0 +1,67 @@
+//! Storage faults. Each names its file and the remedy.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+/// The result of a storage call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A storage fault. After one in a write, a node stops: it cannot know what reached the disk.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The operating system refused.
+    #[error(
+        "cannot use {path}: {cause}; mend the disk or its permissions, then start the node again"
+    )]
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The bytes are not those that were written.
+    #[error(
+        "{path} is damaged: {what}; move this node's data folder aside and start the node again \
+         to copy the data from its peers, or restore a backup"
+    )]
+    Damaged {
+        /// The file or folder.
+        path: PathBuf,
+        /// What is wrong with it.
+        what: String,
+    },
+    /// A later release wrote the file.
+    #[error(
+        "{path} has format version {found}, and this release reads up to {known}; run a newer sillage"
+    )]
+    Newer {
+        /// The file.
+        path: PathBuf,
+        /// Its version.
+        found: u32,
+        /// The newest version that this release reads.
+        known: u32,
+    },
+}
+
+impl Error {
+    /// A damaged file.
+    pub fn damaged(path: &Path, what: impl ToString) -> Error {
+        Error::Damaged { path: path.to_owned(), what: what.to_string() }
+    }
+
+    /// Ties an error of the operating system to its file.
+    pub fn io(path: &Path) -> impl FnOnce(io::Error) -> Error {
+        move |cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => Error::damaged(path, "it ends too soon"),
+            _ => Error::Io { path: path.to_owned(), cause },
+        }
+    }
+
+    /// Whether the file does not exist.
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+}

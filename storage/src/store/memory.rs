@@ -1,0 +1,155 @@
+//! The twins of the real engines, for tests: a map in memory, with a journal of its batches on the
+//! [`Dir`]'s disk. So a power cut on that disk loses what it would lose of a real engine.
+
+use std::{
+    collections::BTreeMap,
+    ops::{Bound, RangeBounds},
+    sync::Arc,
+};
+
+use bytes::{Buf, BufMut, Bytes};
+use parking_lot::Mutex;
+
+use super::{Batch, Engines, Index, Read, Span, Store, Visitor};
+use crate::{
+    Dir, Result,
+    segment::{self, Format, Writer},
+};
+
+const FORMAT: Format = Format { kind: b"TWIN", version: 1 };
+const JOURNAL: &str = "journal";
+const REMOVED: u32 = u32::MAX;
+
+type Map = BTreeMap<Bytes, Bytes>;
+
+/// The in-memory twins of fjall and sled.
+pub struct MemoryEngines;
+
+impl Engines for MemoryEngines {
+    fn store(&self, dir: &Dir) -> Result<Arc<dyn Store>> {
+        Ok(Twin::open(dir)?)
+    }
+
+    fn scratch(&self, parent: &Dir) -> Result<Arc<dyn Store>> {
+        Ok(Twin::new(Map::new(), Writer::create(parent.create_unnamed()?, FORMAT)))
+    }
+
+    fn index(&self, dir: &Dir) -> Result<Arc<dyn Index>> {
+        Ok(Twin::open(dir)?)
+    }
+}
+
+struct Twin {
+    map: Mutex<Arc<Map>>,
+    journal: Mutex<Writer>,
+}
+
+impl Twin {
+    fn new(map: Map, journal: Writer) -> Arc<Twin> {
+        Arc::new(Twin { map: Mutex::new(Arc::new(map)), journal: Mutex::new(journal) })
+    }
+
+    fn open(dir: &Dir) -> Result<Arc<Twin>> {
+        let mut map = Map::new();
+        if dir.list()?.iter().all(|name| name != JOURNAL) {
+            let mut journal = Writer::create(dir.create(JOURNAL)?, FORMAT);
+            journal.sync()?;
+            dir.sync()?;
+            return Ok(Twin::new(map, journal));
+        }
+        let file = dir.open(JOURNAL)?;
+        let end = segment::recover(&file, |_, mut batch| {
+            let mut part = || {
+                let length = batch.try_get_u32().ok().filter(|&length| length != REMOVED)?;
+                Some(batch.split_to(length as usize))
+            };
+            while let Some(key) = part() {
+                set(&mut map, key, part());
+            }
+            Ok(())
+        })?;
+        Ok(Twin::new(map, Writer::cut(file, end)?))
+    }
+
+    fn map(&self) -> Arc<Map> {
+        self.map.lock().clone()
+    }
+}
+
+fn set(map: &mut Map, key: Bytes, value: Option<Bytes>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}
+
+/// As `BTreeMap::range`, but a reversed span is empty, as it is in the real engines.
+fn range<'a>(map: &'a Map, span: Span<'a>) -> impl Iterator<Item = (&'a Bytes, &'a Bytes)> {
+    let from = map.range::<[u8], _>((span.0, Bound::Unbounded));
+    from.take_while(move |(key, _)| RangeBounds::<[u8]>::contains(&span, &key[..]))
+}
+
+impl Read for Map {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        Ok(BTreeMap::get(self, key).cloned())
+    }
+
+    fn scan(&self, span: Span<'_>, visit: &mut Visitor<'_>) -> Result<()> {
+        let _ = range(self, span).try_for_each(|(key, value)| visit(key, value));
+        Ok(())
+    }
+}
+
+impl Read for Twin {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        Read::get(&*self.map(), key)
+    }
+
+    fn scan(&self, span: Span<'_>, visit: &mut Visitor<'_>) -> Result<()> {
+        self.map().scan(span, visit)
+    }
+}
+
+impl Store for Twin {
+    fn write(&self, batch: Batch) -> Result<()> {
+        let mut frame = Vec::new();
+        for part in batch.iter().flat_map(|(key, value)| [Some(key), value.as_ref()]) {
+            frame.put_u32(part.map_or(REMOVED, |part| part.len() as u32));
+            frame.put_slice(part.map_or(&[], |part| part));
+        }
+        let mut journal = self.journal.lock();
+        journal.append(&[&frame]);
+        journal.flush()?;
+        let mut map = self.map.lock();
+        let map = Arc::make_mut(&mut map);
+        batch.into_iter().for_each(|(key, value)| set(map, key, value));
+        Ok(())
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.journal.lock().sync()
+    }
+
+    fn snapshot(&self) -> Arc<dyn Read> {
+        self.map()
+    }
+}
+
+impl Index for Twin {
+    fn insert(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.write(vec![(Bytes::copy_from_slice(key), Some(Bytes::copy_from_slice(value)))])
+    }
+
+    fn clear(&self, span: Span<'_>) -> Result<()> {
+        let batch: Batch = range(&self.map(), span).map(|(key, _)| (key.clone(), None)).collect();
+        if batch.is_empty() { Ok(()) } else { self.write(batch) }
+    }
+
+    fn first(&self, span: Span<'_>) -> Result<Option<Vec<u8>>> {
+        Ok(range(&self.map(), span).next().map(|(_, value)| value.to_vec()))
+    }
+
+    fn last(&self, span: Span<'_>) -> Result<Option<Vec<u8>>> {
+        Ok(range(&self.map(), span).last().map(|(_, value)| value.to_vec()))
+    }
+}

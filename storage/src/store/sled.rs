@@ -1,0 +1,57 @@
+//! sled as an [`Index`]. Its flush is no fsync on Linux, which is why nothing rests on it.
+
+use std::path::{Path, PathBuf};
+
+use super::{Index, Span};
+use crate::{Error, Result};
+
+const CACHE_BYTES: u64 = 4 << 20;
+
+pub(super) struct SledIndex {
+    tree: sled::Db,
+    path: PathBuf,
+}
+
+fn fault(path: &Path, error: sled::Error) -> Error {
+    match error {
+        sled::Error::Io(cause) => Error::io(path)(cause),
+        other => Error::damaged(path, other),
+    }
+}
+
+impl SledIndex {
+    pub(super) fn open(path: &Path) -> Result<SledIndex> {
+        let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES);
+        Ok(SledIndex {
+            tree: config.open().map_err(|error| fault(path, error))?,
+            path: path.into(),
+        })
+    }
+
+    fn value(
+        &self,
+        pair: Option<sled::Result<(sled::IVec, sled::IVec)>>,
+    ) -> Result<Option<Vec<u8>>> {
+        let pair = pair.transpose().map_err(|error| fault(&self.path, error))?;
+        Ok(pair.map(|(_, value)| value.to_vec()))
+    }
+}
+
+impl Index for SledIndex {
+    fn insert(&self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.tree.insert(key, value).map(drop).map_err(|error| fault(&self.path, error))
+    }
+
+    fn clear(&self, span: Span<'_>) -> Result<()> {
+        let mut keys = self.tree.range::<&[u8], _>(span).keys();
+        keys.try_for_each(|key| self.tree.remove(key?).map(drop)).map_err(|e| fault(&self.path, e))
+    }
+
+    fn first(&self, span: Span<'_>) -> Result<Option<Vec<u8>>> {
+        self.value(self.tree.range::<&[u8], _>(span).next())
+    }
+
+    fn last(&self, span: Span<'_>) -> Result<Option<Vec<u8>>> {
+        self.value(self.tree.range::<&[u8], _>(span).next_back())
+    }
+}
