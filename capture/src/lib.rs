@@ -1,1 +1,23 @@
+//! Change data capture: from the transaction log to pages of changes.
+//!
+//! [`log`] is the format of the log's entries. The [`LogReader`] turns them into change tables,
+//! and [`Changes`] serves those. Every node builds the same changes from the same log. Nothing
+//! here knows of Raft, threads or clocks.
 
+#![deny(missing_docs)]
+
+mod catalog;
+mod fault;
+pub mod log;
+mod position;
+mod read;
+mod reader;
+mod table;
+pub mod time;
+pub mod token;
+
+pub use catalog::{Changes, Places, Tuning};
+pub use fault::{Fault, Result};
+pub use position::{Mark, Position, SnapshotId};
+pub use read::{EncodedPage, Lag, Limits, Query, Source};
+pub use reader::LogReader;

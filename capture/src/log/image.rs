@@ -1,0 +1,49 @@
+//! Rows as bytes. An image is an encoded `sillage.v1.Row`. The leader encodes each value in one
+//! way only, so values are equal exactly when their bytes are, and nothing here decodes one.
+
+use bytes::Bytes;
+use prost::encoding::decode_varint;
+
+/// The values of an image, each with its tag and length. Joined, any of them make an image.
+pub fn values(mut image: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let mut body = image.get(1..)?;
+        let length = decode_varint(&mut body).ok()? as usize;
+        image.split_off(..(image.len() - body.len()).checked_add(length)?)
+    })
+}
+
+/// Appends the values of `image` at `places`.
+pub fn pick(image: &[u8], places: &[u32], out: &mut Vec<u8>) {
+    let (mut rest, mut next) = (values(image), 0);
+    for &place in places {
+        if place < next {
+            (rest, next) = (values(image), 0);
+        }
+        out.extend_from_slice(rest.nth((place - next) as usize).unwrap_or_default());
+        next = place + 1;
+    }
+}
+
+/// The image of the values at `places`.
+pub fn project(image: &[u8], places: &[u32]) -> Bytes {
+    let mut out = Vec::new();
+    pick(image, places, &mut out);
+    out.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use sillage_proto::{row, v1::Value};
+
+    use super::*;
+
+    #[test]
+    fn picked_values_are_a_row() {
+        let long = "x".repeat(300);
+        let image = row![1, Value::NULL, long.as_str(), 0.5].encode_to_vec();
+        assert_eq!(values(&image).count(), 4);
+        assert_eq!(project(&image, &[2, 3, 1]), row![long, 0.5, Value::NULL].encode_to_vec());
+    }
+}

@@ -1,0 +1,136 @@
+//! Places in the stream of changes.
+
+use prost::Message;
+use sillage_proto::Lsn;
+
+use crate::{
+    log::{Id, Index},
+    token::Token,
+};
+
+/// The place of one change, or the end of a commit. Marks are ordered as changes are.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Message)]
+pub struct Mark {
+    #[prost(uint64, tag = "1")]
+    index: Index,
+    #[prost(uint32, tag = "2")]
+    place: u32,
+    #[prost(uint64, tag = "3")]
+    seqval: u64,
+}
+
+impl Mark {
+    pub(crate) const BYTES: usize = 18;
+
+    /// The change `seqval` of the commit `lsn`.
+    pub fn new(lsn: Lsn, seqval: u64) -> Mark {
+        Mark { index: lsn.index(), place: lsn.place().into(), seqval }
+    }
+
+    /// After every change of the commit `lsn`.
+    pub fn end_of(lsn: Lsn) -> Mark {
+        Mark::new(lsn, u64::MAX)
+    }
+
+    /// Its commit.
+    pub fn lsn(self) -> Lsn {
+        Lsn::new(self.index, self.place as u16)
+    }
+
+    /// The last commit that lies wholly at or before it.
+    pub fn through(self) -> Lsn {
+        if self == Mark::end_of(self.lsn()) { self.lsn() } else { self.lsn().previous() }
+    }
+
+    /// The mark just before that of a change.
+    pub(crate) fn just_before(self) -> Mark {
+        Mark { seqval: self.seqval.saturating_sub(1), ..self }
+    }
+
+    /// The form that sorts as marks do.
+    pub(crate) fn to_bytes(self) -> [u8; Mark::BYTES] {
+        let mut bytes = [0; Mark::BYTES];
+        bytes[..10].copy_from_slice(&self.lsn().to_bytes());
+        bytes[10..].copy_from_slice(&self.seqval.to_be_bytes());
+        bytes
+    }
+
+    /// Takes the sortable form off the front of `bytes`.
+    pub(crate) fn take(bytes: &mut impl bytes::Buf) -> Mark {
+        Mark::new(Lsn::new(bytes.get_u64(), bytes.get_u16()), bytes.get_u64())
+    }
+}
+
+/// How far a reader of some instances has come.
+#[derive(Clone, PartialEq, Message)]
+pub struct Position {
+    /// The history that the marks belong to.
+    #[prost(fixed64, tag = "1")]
+    pub history: u64,
+    /// The instances, by ascending id. One that is dropped and enabled again has a new id.
+    #[prost(uint32, repeated, tag = "2")]
+    pub instances: Vec<Id>,
+    /// All up to here has been delivered. Inside a net range, this is the range's start.
+    #[prost(message, required, tag = "3")]
+    pub after: Mark,
+    /// Set inside a net range.
+    #[prost(message, optional, tag = "4")]
+    pub net: Option<NetProgress>,
+}
+
+/// How far a net range has been delivered.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct NetProgress {
+    #[prost(message, required, tag = "1")]
+    pub(crate) end: Mark,
+    #[prost(message, required, tag = "2")]
+    pub(crate) reached: Mark,
+}
+
+impl Position {
+    /// Whether a reader at `other` would come here by reading on.
+    pub fn is_past(&self, other: &Position) -> bool {
+        let progress = |p: &Position| (p.after, p.net.map(|net| (net.end, net.reached)));
+        progress(self) > progress(other)
+    }
+}
+
+impl Token for Position {
+    const LETTER: char = 'P';
+    const WHAT: &'static str = "the position of a page";
+}
+
+/// Names a snapshot of tables.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct SnapshotId {
+    /// The history that it belongs to.
+    #[prost(fixed64, tag = "1")]
+    pub history: u64,
+    /// The end of its commit.
+    #[prost(message, required, tag = "2")]
+    pub at: Mark,
+}
+
+impl Token for SnapshotId {
+    const LETTER: char = 'S';
+    const WHAT: &'static str = "the id of a snapshot";
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_changed_token_is_never_read_as_another() {
+        let after = Mark::end_of(Lsn::new(42, 3));
+        let position = Position { history: 7, instances: vec![3, 4], after, net: None };
+        let token = position.to_token();
+        assert_eq!(Position::from_token(&token), Ok(position));
+        for at in 0..token.len() {
+            assert!(Position::from_token(&token[..at]).is_err());
+            let mut changed = token.clone();
+            changed.replace_range(at..=at, if &token[at..=at] == "A" { "B" } else { "A" });
+            assert!(Position::from_token(&changed).is_err());
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Questions about change tables that need no page: bounds, times and lag.
+
+use sillage_proto::{
+    Error, Lsn, Timestamp,
+    v1::{self, GetBoundsResponse, Start, TimeRelation},
+};
+
+use super::{Scope, Source};
+use crate::{
+    Changes, Mark, Position, Result,
+    time::{self, Micros},
+    token::Token,
+};
+
+/// What lies after a position.
+#[derive(Clone, Copy, Default)]
+pub struct Lag {
+    /// How many changes.
+    pub changes: u64,
+    /// The commit time of the oldest.
+    pub since: Option<Micros>,
+}
+
+impl Changes {
+    fn whole_database(&self, database: &str) -> Result<Scope> {
+        Ok(self.scope_or_all(&Source { database: database.to_owned(), instances: Vec::new() })?)
+    }
+
+    /// The instances of a database, by name.
+    pub fn instances(&self, database: &str) -> Result<Vec<v1::Instance>> {
+        let catalog = self.catalog.read();
+        let instances: Vec<_> = catalog.database(database)?.instances.values().cloned().collect();
+        let frontier = Mark::end_of(catalog.frontier);
+        drop(catalog);
+        let mut described = Vec::new();
+        for instance in instances {
+            let end = instance.table.summary_at(frontier)?;
+            described.push(v1::Instance {
+                schema: Some(instance.def.schema.clone()),
+                index: instance.def.index.clone(),
+                all_columns: instance.def.projection.is_empty(),
+                min_lsn: instance.start.to_string(),
+                last_lsn: (end.count > 0).then(|| end.mark.lsn().to_string()),
+                create_time: Some(time::to_timestamp(instance.create_time)),
+                changes: end.count,
+            });
+        }
+        Ok(described)
+    }
+
+    /// The LSNs that can be read.
+    pub fn bounds(&self, source: &Source) -> Result<GetBoundsResponse> {
+        let scope = self.scope_or_all(source)?;
+        let max = scope.timeline.summary_at(Mark::end_of(scope.frontier))?.mark.lsn();
+        Ok(GetBoundsResponse {
+            min_lsn: scope.min_lsn().min(max.next()).to_string(),
+            max_lsn: max.to_string(),
+            frontier_lsn: scope.frontier.to_string(),
+        })
+    }
+
+    /// The captured commit that is nearest to `at`, on the side that `relation` names.
+    pub fn time_to_lsn(
+        &self,
+        database: &str,
+        relation: TimeRelation,
+        at: Timestamp,
+    ) -> Result<Option<Lsn>> {
+        let scope = self.whole_database(database)?;
+        let last_before = |time| {
+            let last = scope.timeline.summary_before(time)?.mark.min(Mark::end_of(scope.frontier));
+            let last = scope.timeline.summary_at(last)?;
+            Ok((last.count > 0).then(|| last.mark.lsn()))
+        };
+        let (from, after) = (time::ceil(at), time::floor(at).saturating_add(1));
+        match relation {
+            TimeRelation::LargestLessThan => last_before(from),
+            TimeRelation::LargestLessThanOrEqual => last_before(after),
+            TimeRelation::SmallestGreaterThan => scope.first_commit_from(after),
+            TimeRelation::SmallestGreaterThanOrEqual => scope.first_commit_from(from),
+            TimeRelation::Unspecified => {
+                Err(Error::invalid("`relation` is not set; choose one of the four").into())
+            }
+        }
+    }
+
+    /// The time of the captured commit `lsn`.
+    pub fn lsn_to_time(&self, database: &str, lsn: Lsn) -> Result<Option<Timestamp>> {
+        let commit = self.whole_database(database)?.timeline.summary_at(Mark::end_of(lsn))?;
+        Ok((commit.count > 0 && commit.mark.lsn() == lsn).then(|| time::to_timestamp(commit.time)))
+    }
+
+    /// What lies after `position`, or why a read from there would fail.
+    pub fn lag(&self, source: &Source, position: &Position) -> Result<Lag> {
+        let scope = self.scope(source)?;
+        let range = scope.range(&Start::position(position.to_token()), None, 0)?;
+        let mut lag = Lag::default();
+        for table in scope.tables() {
+            let (from, to) = (table.summary_at(position.after)?, table.summary_at(range.end)?);
+            if to.count > from.count {
+                lag.changes += to.count - from.count;
+                let oldest = table.first_after(position.after)?.map(|(_, time)| time);
+                lag.since = lag.since.into_iter().chain(oldest).min();
+            }
+        }
+        Ok(lag)
+    }
+
+    /// Whether a read from `position` would give anything but an empty page. It reads no disk.
+    pub fn has_news(&self, source: &Source, position: &Position) -> bool {
+        let Ok(scope) = self.scope(source) else { return true };
+        scope.check_position(position).is_err()
+            || scope.tables().any(|table| table.end().mark > position.after)
+    }
+}

@@ -1,0 +1,85 @@
+//! Reads of change tables.
+//!
+//! A read answers from this node's frontier. The caller first waits for the frontier to reach what
+//! it needs: an answer that something is unknown or in the future is true only after that.
+
+mod lookup;
+mod net;
+mod page;
+mod plan;
+mod range;
+mod scope;
+
+pub use lookup::Lag;
+pub use page::{EncodedPage, Limits};
+pub(crate) use plan::Plans;
+use range::Range;
+use scope::Scope;
+pub use scope::Source;
+use sillage_proto::{
+    Error,
+    v1::{End, ReadMode, Start},
+};
+
+use crate::{Changes, Position, Result, table::Merge, time::Micros};
+
+/// Asks for one page.
+#[derive(Clone)]
+pub struct Query {
+    /// What to read.
+    pub source: Source,
+    /// Where to start.
+    pub from: Start,
+    /// Where to end, if anywhere.
+    pub to: Option<End>,
+    /// All changes, or net changes.
+    pub mode: ReadMode,
+    /// The size of the page.
+    pub limits: Limits,
+}
+
+impl Changes {
+    /// Reads one page. `now` tells a time that has passed from one that has not.
+    pub fn read(&self, query: &Query, now: Micros) -> Result<EncodedPage> {
+        let scope = self.scope(&query.source)?;
+        let range = scope.range(&query.from, query.to.as_ref(), now)?;
+        let page = match query.mode {
+            ReadMode::Unspecified | ReadMode::All => read_all(&scope, &range, query.limits),
+            mode => net::read(&self.plans, &scope, &range, mode, query.limits),
+        };
+        // The read took no lock. If what it read was dropped meanwhile, that is the answer.
+        if page.is_err() {
+            self.scope(&query.source)?.check_position(&range.start)?;
+        }
+        page
+    }
+
+    /// The position that `start` means for `source`.
+    pub fn resolve(&self, source: &Source, start: &Start, now: Micros) -> Result<Position> {
+        Ok(self.scope(source)?.range(start, None, now)?.start)
+    }
+
+    /// Lets go of the net ranges that nobody has read since the last call.
+    pub fn drop_idle_plans(&self) {
+        self.plans.drop_idle();
+    }
+}
+
+fn read_all(scope: &Scope, range: &Range, limits: Limits) -> Result<EncodedPage> {
+    if range.start.net.is_some() {
+        let message = "the position is inside a range of net changes; read the rest of that range \
+                       in a net mode, or start again from an LSN";
+        return Err(Error::invalid(message).into());
+    }
+    let mut page = page::Builder::new(limits);
+    let mut merge = Merge::new(scope.tables(), range.start.after, range.end)?;
+    while let Some(record) = merge.peek().and_then(|(_, cursor)| cursor.record()) {
+        if let Some(reached) = page.push(record.mark, record.schema, record.payload) {
+            let position = Position { after: reached, ..range.start.clone() };
+            return Ok(page.finish(scope, range, position, true));
+        }
+        merge.advance()?;
+    }
+    let position = Position { after: range.end.max(range.start.after), ..range.start.clone() };
+    Ok(page.finish(scope, range, position, false))
+}

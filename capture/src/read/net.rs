@@ -1,0 +1,91 @@
+//! Pages of net changes: each step of the range's plan, joined with the change that it names.
+
+use bytes::Bytes;
+use sillage_proto::{
+    Error, Reason, excerpt,
+    v1::{ChangeKind, ReadMode},
+};
+
+use super::{EncodedPage, Limits, Plans, Range, Scope, page::Builder, plan::Step};
+use crate::{
+    Position, Result,
+    position::NetProgress,
+    table::{Cursor, RawChange},
+};
+
+pub fn read(
+    plans: &Plans,
+    scope: &Scope,
+    range: &Range,
+    mode: ReadMode,
+    limits: Limits,
+) -> Result<EncodedPage> {
+    check_keys(scope)?;
+    let after = range.start.after;
+    let NetProgress { end, reached } =
+        range.start.net.unwrap_or(NetProgress { end: range.end.max(after), reached: after });
+    if range.start.net.is_some() && range.closed && range.end < end {
+        let message = format!(
+            "the position is inside a net range that ends at {}; read to there, or leave the end open",
+            end.lsn()
+        );
+        return Err(Error::invalid(message).into());
+    }
+
+    let plan = plans.get(scope, after, end)?;
+    let mut cursors: Vec<Option<Cursor<'_>>> = scope.tables().map(|_| None).collect();
+    let (mut page, mut payload) = (Builder::new(limits), Vec::new());
+    for block in plan.blocks_after(reached) {
+        for step in Step::all(&block?).filter(|step| step.mark > reached) {
+            let table = &scope.instances[step.instance].table;
+            let cursor = match &mut cursors[step.instance] {
+                Some(cursor) => cursor,
+                empty => empty.insert(Cursor::new(table, step.mark.just_before())?),
+            };
+            cursor.skip_through(step.mark.just_before())?;
+            if cursor.record().is_none_or(|record| record.mark != step.mark) {
+                return Err(table
+                    .damaged(format!("a change at {} is missing", step.mark.lsn()))
+                    .into());
+            }
+            let mut change =
+                RawChange::from_payload(cursor.payload()).map_err(|e| table.damaged(e))?;
+            make_net(&mut change, &step, mode);
+            change.write_payload(&mut payload);
+            if let Some(reached) = page.push(step.mark, change.schema_id, &payload) {
+                let position =
+                    Position { net: Some(NetProgress { end, reached }), ..range.start.clone() };
+                return Ok(page.finish(scope, range, position, true));
+            }
+        }
+    }
+    Ok(page.finish(scope, range, scope.position(end), range.closed && end < range.end))
+}
+
+fn check_keys(scope: &Scope) -> Result<(), Error> {
+    let Some(keyless) = scope.instances.iter().find(|instance| instance.def.key.is_empty()) else {
+        return Ok(());
+    };
+    let name = &keyless.def.schema.instance;
+    let message = format!(
+        "instance {} has no key, so it has no net changes; read all its changes, or give the table a \
+         primary key",
+        excerpt(name)
+    );
+    Err(Error::new(Reason::NetUnsupported, message).with("instance", name))
+}
+
+/// Turns a key's last change into its net change.
+fn make_net(change: &mut RawChange, step: &Step<'_>, mode: ReadMode) {
+    let merged = mode == ReadMode::NetWithMerge && step.kind != ChangeKind::Delete;
+    change.set_kind(if merged { ChangeKind::Upsert } else { step.kind });
+    if merged || step.kind == ChangeKind::Insert {
+        change.before = None;
+    } else if let Some(before) = step.before {
+        change.before = Some(Bytes::copy_from_slice(before));
+    }
+    change.update_mask.clear();
+    if mode == ReadMode::NetWithMask && step.kind == ChangeKind::Update {
+        change.update_mask.extend_from_slice(step.mask);
+    }
+}

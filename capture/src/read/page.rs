@@ -1,0 +1,129 @@
+//! Fills a page. It ends where a transaction ends, unless its first transaction overflows it.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+use sillage_proto::{
+    Error, Result, limits,
+    v1::{Page, PageLimits},
+};
+
+use super::{Range, Scope};
+use crate::{Mark, Position, log::Id, token::Token};
+
+/// The size of a page.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    rows: usize,
+    bytes: usize,
+}
+
+impl Limits {
+    /// Checks a caller's limits, and fills in the defaults.
+    pub fn new(asked: Option<PageLimits>) -> Result<Limits> {
+        let asked = asked.unwrap_or_default();
+        let rows = asked.max_rows.map_or(usize::MAX, |rows| rows as usize);
+        let bytes = asked.max_bytes.map_or(limits::DEFAULT_PAGE_BYTES, |bytes| bytes as usize);
+        if rows == 0 || bytes == 0 {
+            return Err(Error::invalid(
+                "a page limit is 0; raise it, or leave it out for the default",
+            ));
+        }
+        if bytes > limits::PAGE_BYTES {
+            return Err(Error::limit(
+                limits::PAGE_BYTES,
+                "a page holds up to 64 MiB; lower max_bytes",
+            ));
+        }
+        Ok(Limits { rows, bytes })
+    }
+
+    /// Whether a page can hold `rows` rows of `bytes` in all. It can always hold one.
+    pub fn admit(self, rows: usize, bytes: usize) -> bool {
+        rows <= 1 || (rows <= self.rows && bytes <= self.bytes)
+    }
+}
+
+/// A `sillage.v1.Page` as it goes on the wire, with what a server needs to know of it.
+pub struct EncodedPage {
+    /// The message.
+    pub bytes: Vec<u8>,
+    /// How many changes it holds.
+    pub changes: usize,
+    /// Where it ends.
+    pub position: Position,
+    /// Whether more changes are ready.
+    pub more: bool,
+    /// Whether it ends a closed range.
+    pub last: bool,
+}
+
+pub struct Builder {
+    limits: Limits,
+    bytes: Vec<u8>,
+    now: Fill,
+    /// The page without its last transaction.
+    whole: Fill,
+    /// The row at which each schema is first needed.
+    schemas: BTreeMap<Id, usize>,
+    partial: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Fill {
+    rows: usize,
+    bytes: usize,
+    last: Mark,
+}
+
+impl Builder {
+    pub fn new(limits: Limits) -> Builder {
+        let (bytes, now, whole, schemas, partial) = Default::default();
+        Builder { limits, bytes, now, whole, schemas, partial }
+    }
+
+    /// Adds a change. If the page is full instead, gives the mark that it reaches.
+    pub fn push(&mut self, mark: Mark, schema: Id, payload: &[u8]) -> Option<Mark> {
+        if mark.lsn() != self.now.last.lsn() {
+            self.whole = self.now;
+        }
+        let next =
+            Fill { rows: self.now.rows + 1, bytes: self.now.bytes + payload.len(), last: mark };
+        if self.limits.admit(next.rows, next.bytes) {
+            self.schemas.entry(schema).or_insert(self.now.rows);
+            self.bytes.extend_from_slice(payload);
+            self.now = next;
+            return None;
+        }
+        if self.whole.rows == 0 {
+            self.partial = true;
+            return Some(self.now.last);
+        }
+        self.now = self.whole;
+        self.bytes.truncate(self.now.bytes);
+        Some(Mark::end_of(self.now.last.lsn()))
+    }
+
+    pub fn finish(
+        mut self,
+        scope: &Scope,
+        range: &Range,
+        position: Position,
+        more: bool,
+    ) -> EncodedPage {
+        let needed = |id| self.schemas.get(&id).is_some_and(|&row| row < self.now.rows);
+        let schemas = scope.instances.iter().map(|instance| &instance.def.schema);
+        let rest = Page {
+            schemas: schemas.filter(|schema| needed(schema.id)).cloned().collect(),
+            position: position.to_token(),
+            through_lsn: position.after.through().to_string(),
+            more,
+            partial_transaction: self.partial,
+            ..Page::default()
+        };
+        // Encoded messages that are joined read as one.
+        self.bytes.extend(rest.encode_to_vec());
+        let last = range.closed && !more;
+        EncodedPage { bytes: self.bytes, changes: self.now.rows, position, more, last }
+    }
+}

@@ -1,0 +1,243 @@
+//! Works out a net range once, for all its pages.
+//!
+//! A plan lists the last change of each key that has a net effect, in order, with what a page must
+//! alter in it. It takes two sorts in bounded memory: by key to fold each key's changes, then by
+//! mark. A plan is only a cache: any node makes the same one from its change tables.
+
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes};
+use parking_lot::Mutex;
+use prost::encoding::encode_varint;
+use sillage_proto::v1::ChangeKind;
+use sillage_storage::{
+    Dir, Result,
+    segment::{self, Format, Writer},
+    sort::Sorter,
+};
+
+use super::Scope;
+use crate::{
+    Mark, Tuning,
+    log::{Id, image},
+    table::{Merge, RawChange},
+};
+
+const FORMAT: Format = Format { kind: b"PLAN", version: 1 };
+/// How many plans a node keeps. Each holds a file, or one block of memory.
+const KEPT: usize = 64;
+/// How many plans are made at a time. Each holds two sorts' memory.
+const MAKERS: usize = 2;
+
+/// What becomes of a key's last change.
+pub struct Step<'a> {
+    pub mark: Mark,
+    /// The instance's place in the scope.
+    pub instance: usize,
+    pub kind: ChangeKind,
+    pub mask: &'a [u8],
+    /// The row before the range, where the last change's own before image is not that.
+    pub before: Option<&'a [u8]>,
+}
+
+impl<'a> Step<'a> {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.put_slice(&self.mark.to_bytes());
+        out.put_u32(self.instance as u32);
+        out.put_u8(self.kind as u8);
+        out.put_u8(self.mask.len() as u8);
+        out.put_slice(self.mask);
+        out.put_slice(self.before.unwrap_or_default());
+    }
+
+    fn read(mut bytes: &'a [u8]) -> Step<'a> {
+        let (mark, instance) = (Mark::take(&mut bytes), bytes.get_u32() as usize);
+        let kind = ChangeKind::try_from(i32::from(bytes.get_u8())).unwrap_or_default();
+        let mask_length = usize::from(bytes.get_u8());
+        let (mask, before) = bytes.split_at(mask_length);
+        Step { mark, instance, kind, mask, before: Some(before).filter(|image| !image.is_empty()) }
+    }
+
+    /// The steps of one block of a plan.
+    pub fn all(mut block: &'a [u8]) -> impl Iterator<Item = Step<'a>> {
+        std::iter::from_fn(move || {
+            let length = block.try_get_u32().ok()? as usize;
+            block.split_off(..length).map(Step::read)
+        })
+    }
+}
+
+/// The changes of one key so far.
+#[derive(Default)]
+struct Fold {
+    key: Vec<u8>,
+    changes: u64,
+    existed: bool,
+    before: Vec<u8>,
+    mask: Vec<u8>,
+    last: (Mark, usize, ChangeKind),
+}
+
+impl Fold {
+    fn add(&mut self, key: &[u8], change: &Step<'_>) {
+        if self.changes == 0 {
+            key.clone_into(&mut self.key);
+            self.existed = change.kind != ChangeKind::Insert;
+            change.before.unwrap_or_default().clone_into(&mut self.before);
+            change.mask.clone_into(&mut self.mask);
+        }
+        self.mask.iter_mut().zip(change.mask).for_each(|(all, one)| *all |= one);
+        self.last = (change.mark, change.instance, change.kind);
+        self.changes += 1;
+    }
+
+    /// Ends the key, and hands on its step if it has a net effect.
+    fn finish(&mut self, steps: &mut Sorter, buffer: &mut Vec<u8>) -> Result<()> {
+        let (changes, (mark, instance, last)) = (std::mem::take(&mut self.changes), self.last);
+        let kind = match (self.existed, last != ChangeKind::Delete) {
+            _ if changes == 0 => return Ok(()),
+            (false, false) => return Ok(()),
+            (false, true) => ChangeKind::Insert,
+            (true, false) => ChangeKind::Delete,
+            (true, true) => ChangeKind::Update,
+        };
+        let before = (kind == ChangeKind::Update && changes > 1).then_some(&self.before[..]);
+        buffer.clear();
+        Step { mark, instance, kind, mask: &self.mask, before }.put(buffer);
+        steps.push(&[buffer])
+    }
+}
+
+/// Steps in blocks. The last block stays in memory, so a small plan has no file.
+#[derive(Default)]
+pub struct Plan {
+    file: Option<Writer>,
+    /// The last mark and the offset of each block in the file.
+    spilled: Vec<(Mark, u64)>,
+    last_block: Bytes,
+}
+
+impl Plan {
+    fn make(scope: &Scope, after: Mark, end: Mark, spill: &Dir, tuning: Tuning) -> Result<Plan> {
+        let mut by_key = Sorter::new(spill.clone(), tuning.sort_bytes);
+        let (mut key, mut item) = (Vec::new(), Vec::new());
+        let mut merge = Merge::new(scope.tables(), after, end)?;
+        while let Some((n, cursor)) = merge.peek() {
+            let instance = &scope.instances[n];
+            let change =
+                RawChange::from_payload(cursor.payload()).map_err(|e| instance.table.damaged(e))?;
+            let mark = cursor.record().map(|record| record.mark).unwrap_or_default();
+            key.clear();
+            encode_varint(n as u64, &mut key);
+            let row = change.after.as_ref().or(change.before.as_ref());
+            image::pick(row.map_or(&[], |row| row), &instance.def.key, &mut key);
+            item.clear();
+            let (kind, mask, before) =
+                (change.kind(), &change.update_mask, change.before.as_deref());
+            Step { mark, instance: n, kind, mask, before }.put(&mut item);
+            // No key is the start of another, so items sort by key and then by mark.
+            by_key.push(&[&key, &item, &(key.len() as u32).to_be_bytes()])?;
+            merge.advance()?;
+        }
+
+        let mut by_mark = Sorter::new(spill.clone(), tuning.sort_bytes);
+        let mut fold = Fold::default();
+        by_key.drain(|sorted| {
+            let (sorted, mut key_length) = sorted.split_at(sorted.len() - 4);
+            let (key, change) = sorted.split_at(key_length.get_u32() as usize);
+            if key != fold.key {
+                fold.finish(&mut by_mark, &mut item)?;
+            }
+            fold.add(key, &Step::read(change));
+            Ok(())
+        })?;
+        fold.finish(&mut by_mark, &mut item)?;
+
+        let (mut plan, mut block) = (Plan::default(), Vec::new());
+        by_mark.drain(|step| {
+            block.put_u32(step.len() as u32);
+            block.put_slice(step);
+            if block.len() >= tuning.block_bytes {
+                let file = match &mut plan.file {
+                    Some(file) => file,
+                    None => plan.file.insert(Writer::create(spill.create_unnamed()?, FORMAT)),
+                };
+                plan.spilled.push((Step::read(step).mark, file.append(&[&block])));
+                file.flush()?;
+                block.clear();
+            }
+            Ok(())
+        })?;
+        Ok(Plan { last_block: block.into(), ..plan })
+    }
+
+    /// The blocks from the one that holds the first step after `mark`.
+    pub fn blocks_after(&self, mark: Mark) -> impl Iterator<Item = Result<Bytes>> {
+        let spilled = &self.spilled[self.spilled.partition_point(|(last, _)| *last <= mark)..];
+        let read =
+            |file: &Writer, offset| segment::read(file.file(), offset).map(|(block, _)| block);
+        let spilled =
+            spilled.iter().filter_map(move |(_, offset)| Some(read(self.file.as_ref()?, *offset)));
+        spilled.chain([Ok(self.last_block.clone())])
+    }
+}
+
+/// The plans that are being read.
+pub struct Plans {
+    spill: Dir,
+    tuning: Tuning,
+    /// The least recently used first.
+    kept: Mutex<Vec<Kept>>,
+    makers: [Mutex<()>; MAKERS],
+}
+
+struct Kept {
+    range: (Vec<Id>, Mark, Mark),
+    /// Locked while the plan is made, so that a retry waits for it and starts no second one.
+    plan: Arc<Mutex<Option<Arc<Plan>>>>,
+    used: bool,
+}
+
+impl Plans {
+    pub fn new(spill: Dir, tuning: Tuning) -> Plans {
+        Plans { spill, tuning, kept: Mutex::default(), makers: Default::default() }
+    }
+
+    /// The plan for the changes of `scope` after `after`, up to `end`.
+    pub fn get(&self, scope: &Scope, after: Mark, end: Mark) -> Result<Arc<Plan>> {
+        let make = || Plan::make(scope, after, end, &self.spill, self.tuning).map(Arc::new);
+        // A follower's ranges are many and tiny. They must not push out, or wait for, a large one.
+        if scope.tables().all(|table| table.in_memory_after(after)) {
+            return make();
+        }
+        let range = (scope.position(after).instances, after, end);
+        let slot = {
+            let mut kept = self.kept.lock();
+            let found = kept.iter().position(|kept| kept.range == range);
+            let slot = found.map_or_else(Arc::default, |at| kept.remove(at).plan);
+            kept.push(Kept { range, plan: slot.clone(), used: true });
+            if kept.len() > KEPT {
+                // Of the plans that are cheap to make again, the oldest; or else the oldest of all.
+                let cheap = |kept: &Kept| {
+                    kept.plan
+                        .try_lock()
+                        .is_some_and(|plan| plan.as_ref().is_some_and(|plan| plan.file.is_none()))
+                };
+                let evicted = kept.iter().position(cheap).unwrap_or(0);
+                kept.remove(evicted);
+            }
+            slot
+        };
+        let mut slot = slot.lock();
+        if let Some(plan) = &*slot {
+            return Ok(plan.clone());
+        }
+        let free = self.makers.iter().find_map(Mutex::try_lock);
+        let _turn = free.unwrap_or_else(|| self.makers[end.lsn().index() as usize % MAKERS].lock());
+        Ok(slot.insert(make()?).clone())
+    }
+
+    pub fn drop_idle(&self) {
+        self.kept.lock().retain_mut(|kept| std::mem::take(&mut kept.used) || kept.plan.is_locked());
+    }
+}

@@ -1,0 +1,129 @@
+//! From the two ends that a caller names to marks, or to the one error that applies: reversed,
+//! then future, then expired.
+
+use sillage_proto::{
+    Error, Lsn, Reason, excerpt,
+    v1::{End, Start, end, start},
+};
+
+use super::Scope;
+use crate::{
+    Mark, Position, Result, SnapshotId,
+    time::{self, Micros},
+    token::Token,
+};
+
+/// How far a caller's clock may run ahead before its "now" counts as the future.
+const SKEW: Micros = 5_000_000;
+
+/// The changes after `start`, up to and including `end`.
+pub struct Range {
+    pub start: Position,
+    pub end: Mark,
+    /// Whether `end` is the caller's, and not just how far this node has come.
+    pub closed: bool,
+}
+
+impl Scope {
+    pub fn range(&self, from: &Start, to: Option<&End>, now: Micros) -> Result<Range> {
+        let missing =
+            |field| Error::invalid(format!("`{field}` names no place; set one of its fields"));
+        let from = from.at.as_ref().ok_or_else(|| missing("from"))?;
+        let to = to.map(|to| to.at.as_ref().ok_or_else(|| missing("to"))).transpose()?;
+        let (start, by_lsn) = self.start(from, now)?;
+        let end = to.map(|to| self.end(to, now)).transpose()?.flatten();
+
+        let reversed = match (from, to) {
+            (start::At::Time(from), Some(end::At::Time(to))) => {
+                time::floor(*from) > time::floor(*to)
+            }
+            (_, Some(end::At::Lsn(_))) => by_lsn && end.is_some_and(|end| start.after.lsn() > end),
+            _ => false,
+        };
+        if reversed {
+            let what = "the range ends before it starts; swap its ends";
+            return Err(self.out_of_bounds(Reason::RangeReversed, what).into());
+        }
+        let net_end = start.net.map(|net| net.end.lsn());
+        let farthest = [Some(start.after.lsn()), net_end, end].into_iter().flatten().max();
+        if let Some(lsn) = farthest.filter(|lsn| lsn.index() > self.frontier.index()) {
+            let lsn = if by_lsn && Some(lsn) != end { lsn.next() } else { lsn };
+            let what = format!(
+                "nothing is committed at {lsn} yet; name an earlier LSN, or leave the end open"
+            );
+            return Err(self.out_of_bounds(Reason::LsnInFuture, &what).into());
+        }
+        if by_lsn {
+            self.check_captured(start.after.lsn().next())?;
+        }
+        Ok(Range { start, end: Mark::end_of(end.unwrap_or(self.frontier)), closed: end.is_some() })
+    }
+
+    /// The position, and whether the caller named it by LSN.
+    fn start(&self, from: &start::At, now: Micros) -> Result<(Position, bool)> {
+        let (after, by_lsn) = match from {
+            start::At::Oldest(_) => (self.before_first_start(), false),
+            start::At::Now(_) => (self.frontier, false),
+            start::At::Lsn(lsn) => (lsn.parse::<Lsn>()?.previous(), true),
+            start::At::AfterLsn(lsn) => (lsn.parse()?, true),
+            start::At::Snapshot(id) => {
+                let id = SnapshotId::from_token(id)?;
+                self.check_history(id.history)?;
+                (id.at.lsn(), true)
+            }
+            start::At::Time(at) => {
+                let first = self.first_commit_from(time::ceil(*at))?;
+                if first.is_none() && time::ceil(*at) > now.saturating_add(SKEW) {
+                    let what = format!("{at} is in the future; name an earlier time, or start now");
+                    return Err(self.out_of_bounds(Reason::LsnInFuture, &what).into());
+                }
+                (first.map_or(self.frontier, Lsn::previous), false)
+            }
+            start::At::Position(token) => {
+                let position = Position::from_token(token)?;
+                self.check_position(&position)?;
+                return Ok((position, false));
+            }
+        };
+        Ok((self.position(Mark::end_of(after)), by_lsn))
+    }
+
+    fn before_first_start(&self) -> Lsn {
+        self.instances.iter().map(|instance| instance.start).min().unwrap_or_default().previous()
+    }
+
+    /// The last LSN of the range, or `None` while that is not settled.
+    fn end(&self, to: &end::At, now: Micros) -> Result<Option<Lsn>> {
+        Ok(match to {
+            end::At::Lsn(lsn) => Some(lsn.parse()?),
+            end::At::Time(at) => {
+                match self.first_commit_from(time::floor(*at).saturating_add(1))? {
+                    Some(later) => Some(later.previous()),
+                    None => (time::floor(*at) <= now).then_some(self.frontier),
+                }
+            }
+        })
+    }
+
+    /// The first captured commit at or after `time`.
+    pub fn first_commit_from(&self, time: Micros) -> Result<Option<Lsn>> {
+        let first = self.timeline.first_after(self.timeline.summary_before(time)?.mark)?;
+        let first = first.filter(|(mark, at)| mark.lsn() <= self.frontier && *at >= time);
+        Ok(first.map(|(mark, _)| mark.lsn()))
+    }
+
+    /// Checks that every instance was capturing from `first` on.
+    fn check_captured(&self, first: Lsn) -> Result<(), Error> {
+        let Some(late) = self.instances.iter().find(|instance| first < instance.start) else {
+            return Ok(());
+        };
+        let name = &late.def.schema.instance;
+        let what = format!(
+            "instance {} keeps no changes from before {}; start there or at the oldest change, or \
+             load a snapshot and start after that",
+            excerpt(name),
+            late.start
+        );
+        Err(self.out_of_bounds(Reason::LsnExpired, &what).with("instance", name))
+    }
+}

@@ -1,0 +1,93 @@
+//! The instances of one read, and the frontier that it reads up to.
+
+use std::sync::Arc;
+
+use sillage_proto::{Error, Lsn, Reason, Result};
+
+use crate::{Changes, Mark, Position, catalog::Instance, table::ChangeTable};
+
+/// Names the instances of a read.
+#[derive(Clone)]
+pub struct Source {
+    /// Their database.
+    pub database: String,
+    /// Their names.
+    pub instances: Vec<String>,
+}
+
+pub struct Scope {
+    pub history: u64,
+    pub frontier: Lsn,
+    pub timeline: Arc<ChangeTable>,
+    /// By ascending id, and never empty for a read.
+    pub instances: Vec<Arc<Instance>>,
+}
+
+impl Changes {
+    pub(super) fn scope(&self, source: &Source) -> Result<Scope> {
+        if source.instances.is_empty() {
+            return Err(Error::invalid("no capture instance is named; name at least one"));
+        }
+        self.scope_or_all(source)
+    }
+
+    /// As [`Changes::scope`], but no names mean all instances of the database.
+    pub(super) fn scope_or_all(&self, source: &Source) -> Result<Scope> {
+        let catalog = self.catalog.read();
+        let database = catalog.database(&source.database)?;
+        let mut instances: Vec<_> = match source.instances.as_slice() {
+            [] => database.instances.values().cloned().collect(),
+            names => {
+                names.iter().map(|name| database.instance(name).cloned()).collect::<Result<_>>()?
+            }
+        };
+        instances.sort_by_key(|instance| instance.def.id);
+        instances.dedup_by_key(|instance| instance.def.id);
+        let timeline = database.timeline()?.clone();
+        Ok(Scope { history: self.history, frontier: catalog.frontier, timeline, instances })
+    }
+}
+
+impl Scope {
+    pub fn tables(&self) -> impl Iterator<Item = &ChangeTable> {
+        self.instances.iter().map(|instance| &instance.table)
+    }
+
+    pub fn position(&self, after: Mark) -> Position {
+        let instances = self.instances.iter().map(|instance| instance.def.id).collect();
+        Position { history: self.history, instances, after, net: None }
+    }
+
+    /// The lowest LSN at which all the instances can be read.
+    pub fn min_lsn(&self) -> Lsn {
+        self.instances.iter().map(|instance| instance.start).max().unwrap_or(self.frontier)
+    }
+
+    /// Adds the valid bounds to an error about a range.
+    pub fn out_of_bounds(&self, reason: Reason, what: &str) -> Error {
+        let (min, max) = (self.min_lsn(), self.frontier);
+        let message = format!("{what} (the valid range is {min} to {max})");
+        Error::new(reason, message).with("min_lsn", min).with("max_lsn", max)
+    }
+
+    pub fn check_history(&self, history: u64) -> Result<()> {
+        if history == self.history {
+            return Ok(());
+        }
+        let message = "the position or snapshot comes from another cluster; check the endpoints, or \
+                       load a new snapshot from this one";
+        Err(Error::new(Reason::PositionDiverged, message))
+    }
+
+    /// Checks that `position` was given for these instances.
+    pub fn check_position(&self, position: &Position) -> Result<()> {
+        self.check_history(position.history)?;
+        if position.instances.iter().eq(self.instances.iter().map(|instance| &instance.def.id)) {
+            return Ok(());
+        }
+        let message = "the position is of other capture instances, or of one that has been dropped \
+                       and enabled again since; name the instances that it was given for, or load a \
+                       snapshot and start after that";
+        Err(Error::new(Reason::PositionDiverged, message))
+    }
+}

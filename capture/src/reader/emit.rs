@@ -1,0 +1,92 @@
+//! Turns the row changes of one commit into each instance's changes.
+
+use bytes::Bytes;
+use sillage_proto::{Lsn, mask, v1::ChangeKind};
+use sillage_storage::Result;
+
+use crate::{
+    Mark,
+    catalog::Instance,
+    log::{Commit, RowChange, image},
+    table::{RawChange, Record},
+    time::{self, Micros},
+};
+
+pub struct Emitter {
+    lsn: Lsn,
+    time: Micros,
+    /// The last change, whose fields of the commit serve again.
+    change: RawChange,
+    payload: Vec<u8>,
+}
+
+impl Emitter {
+    pub fn new(lsn: Lsn, commit: &Commit) -> Emitter {
+        let change = RawChange {
+            lsn: lsn.to_string().into(),
+            time: time::to_timestamp(commit.time),
+            user: commit.user.clone().into(),
+            context: commit.context.clone().into(),
+            ..RawChange::default()
+        };
+        Emitter { lsn, time: commit.time, change, payload: Vec::new() }
+    }
+
+    /// Whether it has emitted a change.
+    pub fn captured(&self) -> bool {
+        self.change.seqval > 0
+    }
+
+    /// Emits what `row` means to `instance`, which may be nothing.
+    pub fn row(&mut self, instance: &Instance, row: &RowChange) -> Result<()> {
+        let def = &instance.def;
+        let captured = |whole: &Bytes| match def.projection.as_slice() {
+            [] => whole.clone(),
+            places => image::project(whole, places),
+        };
+        let (mut before, mut after) =
+            (row.before.as_ref().map(captured), row.after.as_ref().map(captured));
+        let columns = def.schema.columns.len();
+        if let (Some(old), Some(new)) = (&before, &after) {
+            let mut changed = mask::empty(columns);
+            let pairs = image::values(old).zip(image::values(new)).enumerate();
+            pairs
+                .filter(|(_, (old, new))| old != new)
+                .for_each(|(n, _)| mask::set(&mut changed, n));
+            let moved = def.key.iter().any(|&place| mask::is_set(&changed, place as usize));
+            match (moved, row.leaving) {
+                (true, true) => after = None,
+                (true, false) => before = None,
+                (false, false) if old != new => {
+                    return self.emit(instance, ChangeKind::Update, before, after, changed);
+                }
+                (false, _) => return Ok(()),
+            }
+        }
+        let kind = if after.is_some() { ChangeKind::Insert } else { ChangeKind::Delete };
+        self.emit(instance, kind, before, after, mask::full(columns))
+    }
+
+    fn emit(
+        &mut self,
+        instance: &Instance,
+        kind: ChangeKind,
+        before: Option<Bytes>,
+        after: Option<Bytes>,
+        changed: Vec<u8>,
+    ) -> Result<()> {
+        let change = &mut self.change;
+        change.seqval += 1;
+        change.schema_id = instance.def.schema.id;
+        change.set_kind(kind);
+        (change.before, change.after, change.update_mask) = (before, after, changed);
+        change.write_payload(&mut self.payload);
+        let mark = Mark::new(self.lsn, change.seqval);
+        instance.table.append(&Record {
+            mark,
+            time: self.time,
+            schema: change.schema_id,
+            payload: &self.payload,
+        })
+    }
+}

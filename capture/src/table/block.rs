@@ -1,0 +1,107 @@
+//! The unit in which a change table is compressed, stored and read.
+//!
+//! ```text
+//! block  = summary  length:u32  lz4(record*)
+//! record = mark[18]  time:i64  schema:u32  length:u32  payload        (big-endian)
+//! ```
+//!
+//! A change's payload is its element of `Page.changes`, as it goes on the wire.
+
+use bytes::{Buf, BufMut, Bytes};
+use prost::Message;
+use sillage_storage::{Error, File, Result, segment};
+
+use crate::{Mark, time::Micros};
+
+const RECORD_HEAD: usize = Mark::BYTES + 16;
+
+/// A point in a table: its last record up to there, and how many records the table had by then.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Summary {
+    #[prost(message, required, tag = "1")]
+    pub mark: Mark,
+    #[prost(int64, tag = "2")]
+    pub time: Micros,
+    #[prost(uint64, tag = "3")]
+    pub count: u64,
+}
+
+impl Summary {
+    pub fn put(self, out: &mut Vec<u8>) {
+        out.put_slice(&self.mark.to_bytes());
+        out.put_i64(self.time);
+        out.put_u64(self.count);
+    }
+
+    pub fn take(bytes: &mut impl Buf) -> Summary {
+        Summary { mark: Mark::take(bytes), time: bytes.get_i64(), count: bytes.get_u64() }
+    }
+}
+
+pub struct Record<'a> {
+    pub mark: Mark,
+    pub time: Micros,
+    pub schema: u32,
+    pub payload: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub fn put(&self, out: &mut Vec<u8>) {
+        out.put_slice(&self.mark.to_bytes());
+        out.put_i64(self.time);
+        out.put_u32(self.schema);
+        out.put_u32(self.payload.len() as u32);
+        out.put_slice(self.payload);
+    }
+
+    /// The record at the start of `records`.
+    pub fn first(mut records: &'a [u8]) -> Option<Record<'a>> {
+        if records.len() < RECORD_HEAD {
+            return None;
+        }
+        let (mark, time) = (Mark::take(&mut records), records.get_i64());
+        let (schema, length) = (records.get_u32(), records.get_u32() as usize);
+        Some(Record { mark, time, schema, payload: records.get(..length)? })
+    }
+
+    pub fn size(&self) -> usize {
+        RECORD_HEAD + self.payload.len()
+    }
+}
+
+/// Appends the block of `records`, which end at `end`, and gives its offset.
+pub fn write(writer: &mut segment::Writer, end: Summary, records: &[u8]) -> u64 {
+    let mut head = Vec::new();
+    end.put(&mut head);
+    head.put_u32(records.len() as u32);
+    writer.append(&[&head, &lz4_flex::compress(records)])
+}
+
+/// A block that has been read and checked, but not decompressed.
+pub struct Stored {
+    pub end: Summary,
+    pub next_offset: u64,
+    length: usize,
+    compressed: Bytes,
+}
+
+impl Stored {
+    pub fn read(file: &File, offset: u64) -> Result<Stored> {
+        let (mut body, next_offset) = segment::read(file, offset)?;
+        if body.len() < Mark::BYTES + 20 {
+            return Err(Error::damaged(
+                file.path(),
+                format!("the block at byte {offset} is short"),
+            ));
+        }
+        let (end, length) = (Summary::take(&mut body), body.get_u32() as usize);
+        Ok(Stored { end, next_offset, length, compressed: body })
+    }
+
+    pub fn records(&self, file: &File) -> Result<Bytes> {
+        // LZ4 cannot expand further than this, so a wrong length allocates no more.
+        let length = self.length.min(self.compressed.len().saturating_mul(256));
+        let records = lz4_flex::decompress(&self.compressed, length);
+        records.map(Bytes::from).map_err(|error| Error::damaged(file.path(), error))
+    }
+}

@@ -1,0 +1,45 @@
+//! `sillage.v1.Change` with its images left as bytes. The two are the same on the wire.
+
+use bytes::Bytes;
+use prost::{DecodeError, Message, encoding};
+use sillage_proto::{Timestamp, v1::ChangeKind};
+
+/// The tag of `Page.changes`.
+const CHANGES: u32 = 1;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct RawChange {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub lsn: Bytes,
+    #[prost(uint64, tag = "2")]
+    pub seqval: u64,
+    #[prost(message, required, tag = "3")]
+    pub time: Timestamp,
+    #[prost(uint32, tag = "4")]
+    pub schema_id: u32,
+    #[prost(enumeration = "ChangeKind", tag = "5")]
+    pub kind: i32,
+    #[prost(bytes = "bytes", optional, tag = "6")]
+    pub before: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "7")]
+    pub after: Option<Bytes>,
+    #[prost(bytes = "vec", tag = "8")]
+    pub update_mask: Vec<u8>,
+    #[prost(bytes = "bytes", tag = "9")]
+    pub user: Bytes,
+    #[prost(bytes = "bytes", tag = "10")]
+    pub context: Bytes,
+}
+
+impl RawChange {
+    /// Makes `payload` this change as an element of `Page.changes`.
+    pub fn write_payload(&self, payload: &mut Vec<u8>) {
+        payload.clear();
+        encoding::message::encode(CHANGES, self, payload);
+    }
+
+    pub fn from_payload(mut payload: Bytes) -> Result<RawChange, DecodeError> {
+        encoding::decode_key(&mut payload)?;
+        RawChange::decode_length_delimited(payload)
+    }
+}
