@@ -1,1 +1,30 @@
+//! Reads CSV, TSV and JSON Lines into typed rows. It is synchronous and knows no cluster.
+//!
+//! An [`Input`] is a file that can be read again and again, and each job is one pass over it:
+//! [`infer`] proposes a table, [`Load::parts`] turns rows into operations, and [`Load::line_of`]
+//! finds the row that a cluster refused. No pass holds more than one part, so memory does not grow
+//! with the file.
+//!
+//! Nothing is guessed that could change a value. Where a file has two readings, the [`Error`] names
+//! the line and the option that settles it.
 
+#![deny(missing_docs)]
+
+mod advice;
+mod bind;
+mod convert;
+mod error;
+mod infer;
+mod load;
+mod notation;
+mod options;
+mod read;
+
+pub use error::{Error, Result};
+pub use infer::{Inferred, TypeOverride, infer};
+pub use load::{Load, Mode, Part, Parts};
+pub use options::{DateOrder, DecimalMark, EmptyRows, InputFormat, Options};
+pub use read::{Input, Source};
+
+#[cfg(test)]
+mod tests;

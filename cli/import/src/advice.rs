@@ -1,0 +1,74 @@
+//! Names the habit behind a value that is nearly a number or a date, and the option that reads it.
+
+use sillage_proto::{excerpt, types};
+
+use crate::{DateOrder, DecimalMark, Options, notation};
+
+/// Why a value on `line` is no value at all.
+pub fn not_a_value(text: &str, line: u64) -> Option<String> {
+    const MISSING: [&str; 12] =
+        ["null", "(null)", "\\N", "na", "n/a", "#n/a", "nan", "none", "nil", "-", "?", "."];
+    if MISSING.iter().any(|word| word.eq_ignore_ascii_case(text)) {
+        Some(format!("if it means NULL, pass --null '' --null '{text}'"))
+    } else if text.starts_with('#') && text.ends_with(['!', '?', '#']) {
+        Some(format!("it is a spreadsheet's error; mend it, or pass --null {}", excerpt(text)))
+    } else if is_total(text) {
+        Some(format!("if the row holds totals, pass --last-line {}", line - 1))
+    } else {
+        None
+    }
+}
+
+pub fn is_total(text: &str) -> bool {
+    let text = text.trim_end_matches(':');
+    ["total", "totals", "grand total", "sum"].iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+/// How to read `text` as a number, if it looks like one in another notation.
+pub fn number(text: &str, options: &Options) -> Option<&'static str> {
+    if !text.contains(char::is_numeric) {
+        return None;
+    }
+    let reads = |text, mark| notation::number(text, mark).is_some();
+    let either = |text| reads(text, DecimalMark::Point) || reads(text, DecimalMark::Comma);
+    if options.decimal_mark.is_some_and(|mark| reads(text, mark)) {
+        return None;
+    }
+    match (reads(text, DecimalMark::Point), reads(text, DecimalMark::Comma)) {
+        (true, true) if text.contains(['.', ',']) => {
+            Some("its mark may part decimals or thousands; pass --decimal-mark point or comma")
+        }
+        _ if options.decimal_mark.is_none() && types::Decimal::parse(text).is_some() => None,
+        (true, _) => Some("to read numbers written like 1,234.5, pass --decimal-mark point"),
+        (_, true) => Some("to read numbers with a decimal comma, pass --decimal-mark comma"),
+        _ if text.contains(|c| matches!(c, '０'..='９')) => Some("write it in the digits 0 to 9"),
+        _ if either(text.trim_matches(['(', ')', '-', '−', '–'])) => {
+            Some("write a negative number with a plain - before it")
+        }
+        _ if either(without_unit(text)) => Some("a number cannot have a currency sign or a unit"),
+        _ => None,
+    }
+}
+
+fn without_unit(text: &str) -> &str {
+    match text.rsplit_once(' ') {
+        Some((number, unit)) if unit.len() <= 3 && unit.chars().all(char::is_alphabetic) => number,
+        _ => text.trim_start_matches('-').trim_matches(['$', '€', '£', '¥', '%', ' ', '\u{A0}']),
+    }
+}
+
+/// How to read `text` as a date, if only the order of its day and month is in doubt.
+pub fn date(text: &str) -> Option<&'static str> {
+    let reads = |order| {
+        notation::date(text, Some(order)).is_some_and(|iso| {
+            types::parse_timestamp(&iso).is_ok() || types::parse_timestamp_tz(&iso).is_ok()
+        })
+    };
+    match (reads(DateOrder::Dmy), reads(DateOrder::Mdy)) {
+        _ if notation::date(text, None).is_some() => None,
+        (true, true) => Some("its day may come first or second; pass --date-order dmy or mdy"),
+        (true, false) => Some("to read dates with the day first, pass --date-order dmy"),
+        (false, true) => Some("to read dates with the month first, pass --date-order mdy"),
+        (false, false) => None,
+    }
+}

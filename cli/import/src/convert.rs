@@ -1,0 +1,84 @@
+//! A field as a value of a column's type. The type's own `admit` has the last word, so a value that
+//! passes here is one that the cluster stores unchanged.
+
+use sillage_proto::{
+    excerpt,
+    types::Decimal,
+    v1::{ColumnType, TypeKind, Value},
+};
+
+use crate::{
+    Options, advice, notation,
+    read::{Field, Form},
+};
+
+/// The stored form of `field`, which is on `line`, or why it has none.
+pub fn value(field: Field, to: ColumnType, options: &Options, line: u64) -> Result<Value, String> {
+    use TypeKind as T;
+    let kind = to.kind();
+    let text = if matches!(kind, T::Text | T::Json) { field.text } else { field.text.trim() };
+    if field.form == Form::Null || (text.is_empty() && kind != T::Text) {
+        return Ok(Value::NULL);
+    }
+    let respelled = match kind {
+        T::Int16 | T::Int32 | T::Int64 | T::Decimal | T::Float64 => {
+            number(Field { text, ..field }, kind, options)?
+        }
+        T::Date | T::Timestamp | T::TimestampTz => notation::date(text, options.date_order),
+        T::Time => notation::clock(text),
+        _ => None,
+    };
+    let mut value = respelled.map_or_else(|| Value::from(text), Value::from);
+    let Err(error) = to.admit(&mut value) else { return Ok(value) };
+    let advice = match kind {
+        T::Int16 | T::Int32 | T::Int64 | T::Decimal | T::Float64 => advice::number(text, options),
+        T::Date | T::Timestamp | T::TimestampTz if notation::digits(text) && text.len() == 5 => {
+            Some("it looks like a spreadsheet's day number; format the column as dates and save it")
+        }
+        T::Date | T::Timestamp | T::TimestampTz if value.as_text() == Some(text) => {
+            advice::date(text)
+        }
+        _ => None,
+    };
+    Err(match advice.map(str::to_owned).or_else(|| advice::not_a_value(text, line)) {
+        Some(advice) => format!("{} does not fit {to}: {advice}", excerpt(text)),
+        None if value.as_text() == Some(text) => error.message,
+        None => format!("{} reads as {value}, and {}", excerpt(text), error.message),
+    })
+}
+
+/// The number in the spelling that `kind` reads, if that is not the field's own.
+fn number(field: Field, kind: TypeKind, options: &Options) -> Result<Option<String>, String> {
+    let text = field.text;
+    if notation::digits(text) {
+        return Ok(None);
+    }
+    // JSON has one notation, whatever the option says of the strings beside its numbers.
+    let plain = match options.decimal_mark.filter(|_| field.form != Form::Literal) {
+        None => None,
+        Some(mark) => match notation::number(text, mark) {
+            None if Decimal::parse(text).is_some() => {
+                return Err(format!("{} has a point, but --decimal-mark is comma", excerpt(text)));
+            }
+            plain => plain,
+        },
+    };
+    if matches!(kind, TypeKind::Decimal | TypeKind::Float64) {
+        return Ok(plain);
+    }
+    // 12.0 is 12, but 12.000 may be twelve thousand.
+    let in_doubt = plain.is_none()
+        && field.form != Form::Literal
+        && text.contains('.')
+        && advice::number(text, options).is_some();
+    Ok(whole(plain.as_deref().unwrap_or(text)).filter(|_| !in_doubt).or(plain))
+}
+
+/// The digits of a number such as 12.0 or 1.2e3, if it is whole and no longer than an integer.
+fn whole(text: &str) -> Option<String> {
+    let decimal = Decimal::parse(text)?;
+    let (digits, before_point) = decimal.significant();
+    let width = usize::try_from(before_point).ok().filter(|w| (digits.len()..=20).contains(w))?;
+    let sign = if decimal.negative { "-" } else { "" };
+    Some(format!("{sign}{digits:0<width$}", width = width.max(1)))
+}

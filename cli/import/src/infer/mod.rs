@@ -1,0 +1,102 @@
+//! Proposes a table for a file, from all of its rows.
+//!
+//! Every row of the file fits the proposal. Types leave room for later rows: integers are 64 bits
+//! wide, text and decimals have no size, and only the key refuses NULL.
+
+mod class;
+mod evidence;
+mod type_override;
+
+use sillage_proto::{
+    excerpt,
+    name::TableName,
+    v1::{Column, Table, TypeKind},
+};
+pub use type_override::TypeOverride;
+
+use self::{class::Class, evidence::Evidence};
+use crate::{
+    Error, Input, Result, bind,
+    read::{Field, Form, Reader, Record},
+};
+
+/// A table that holds a file.
+#[derive(Clone, Debug)]
+pub struct Inferred {
+    /// Its name, columns and primary key.
+    pub table: Table,
+    /// Why columns that look like numbers or dates are text.
+    pub notes: Vec<String>,
+}
+
+/// Reads all of `input` and proposes the table `name`, with the primary key `key`.
+pub fn infer(
+    input: &Input,
+    name: TableName,
+    key: &[String],
+    types: &[TypeOverride],
+) -> Result<Inferred> {
+    let mut reader = input.reader()?;
+    check_header(&reader, input)?;
+    let mut evidence = Vec::new();
+    let mut record = Record::default();
+    while reader.next(&mut record)? {
+        evidence.resize_with(reader.names().len(), Evidence::default);
+        for field in record.fields() {
+            evidence[field.slot].add(field, record.line, input);
+        }
+    }
+    evidence.resize_with(reader.names().len(), Evidence::default);
+    bind::check_ignored(reader.names(), &input.options)?;
+    let (names, evidence): (Vec<&str>, Vec<Evidence>) =
+        (reader.names().iter().map(String::as_str).zip(evidence))
+            .filter(|(name, _)| !bind::is_ignored(name, &input.options))
+            .unzip();
+    if names.is_empty() {
+        return Err(Error::new("the file has no columns to make a table of"));
+    }
+    let find = |option, wanted: &str| {
+        let names = names.iter().copied();
+        bind::find(names.clone(), wanted).ok_or_else(|| bind::unknown(option, wanted, names))
+    };
+    let mut chosen = vec![None; names.len()];
+    for TypeOverride { column, column_type } in types {
+        chosen[find("--type", column)?] = Some(*column_type);
+    }
+    let mut table = Table { schema: name.schema, name: name.table, ..Table::default() };
+    let mut notes = Vec::new();
+    for ((name, evidence), chosen) in names.iter().zip(&evidence).zip(chosen) {
+        if chosen.is_none() {
+            evidence.check(name, input)?;
+            notes.extend(evidence.note(name, input));
+        }
+        table.columns.push(Column::new(*name, chosen.unwrap_or(evidence.kind().into())));
+    }
+    for wanted in key {
+        let column = &mut table.columns[find("--key", wanted)?];
+        if std::mem::replace(&mut column.not_null, true) {
+            return Err(Error::new("--key names it twice").in_column(&column.name));
+        }
+        table.primary_key.push(column.name.clone());
+    }
+    Ok(Inferred { table, notes })
+}
+
+/// A file with no header would lose its first row to the names of the columns.
+fn check_header(reader: &Reader, input: &Input) -> Result<()> {
+    let Some(line) = reader.header_line().filter(|_| input.options.columns.is_empty()) else {
+        return Ok(());
+    };
+    let Some(text) = reader.names().first() else { return Ok(()) };
+    match class::classify(Field { slot: 0, form: Form::Plain, text }, &input.options) {
+        Some(Class::Typed(kind)) if kind != TypeKind::Bool => {
+            let message = format!(
+                "{} looks like a value and not the name of a column; name the columns with \
+                 --columns, and add --no-header if this line is a row",
+                excerpt(text)
+            );
+            Err(Error::at(line, message))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,230 @@
+//! Turns a file into the operations of one transaction, a part at a time.
+//!
+//! The same file always gives the same operations. So a transaction can be sent again from its
+//! start, and a refused row is found by reading again instead of by remembering every line.
+
+use prost::Message;
+use sillage_proto::{
+    excerpt, limits,
+    v1::{Insert, Operation, Row, Table, TypeKind, Upsert, Value, operation::Kind},
+};
+
+use crate::{
+    EmptyRows, Error, Input, Result,
+    bind::{self, Binding},
+    convert,
+    error::list,
+    read::{Reader, Record, too_long},
+};
+
+const PART_BYTES: usize = 1 << 20;
+
+/// What happens to a row whose key exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// The load fails.
+    Insert,
+    /// The columns that the file gives are set.
+    Upsert,
+}
+
+/// A file bound for a table.
+pub struct Load {
+    /// The file.
+    pub input: Input,
+    /// The table, which need not exist yet.
+    pub table: Table,
+    /// How rows are written.
+    pub mode: Mode,
+}
+
+/// About 1 MiB of rows.
+#[derive(Debug, Default)]
+pub struct Part {
+    /// Inserts or upserts. A new one starts wherever a row gives other columns than the one before.
+    pub operations: Vec<Operation>,
+    /// The line of each row of each operation.
+    lines: Vec<Vec<u64>>,
+}
+
+impl Load {
+    /// Starts a pass. The header is checked at once.
+    pub fn parts(&self) -> Result<Parts<'_>> {
+        let reader = self.input.reader()?;
+        let mut binding = Binding::default();
+        (binding.extend(reader.names(), &self.table, &self.input.options))
+            .map_err(|error| Error { line: reader.header_line(), ..error })?;
+        let record = Record::default();
+        Ok(Parts { load: self, reader, binding, record, rows: 0, done: false })
+    }
+
+    /// The line of a row, given its place in its operation and that operation's among all parts.
+    pub fn line_of(&self, operation: usize, row: usize) -> Option<u64> {
+        let mut operations = self.parts().ok()?.map_while(Result::ok).flat_map(|part| part.lines);
+        operations.nth(operation)?.get(row).copied()
+    }
+
+    fn operation(&self, columns: Vec<String>, rows: Vec<Row>) -> Operation {
+        let table = self.table.full_name().to_string();
+        let kind = match self.mode {
+            Mode::Insert => Kind::Insert(Insert { table, columns, rows }),
+            Mode::Upsert => Kind::Upsert(Upsert { table, columns, rows, index: String::new() }),
+        };
+        Operation { kind: Some(kind) }
+    }
+
+    /// Whether a row with no values is loaded. Only a table that could hold it leaves any doubt.
+    fn keeps_empty_row(&self, line: u64) -> Result<bool> {
+        match self.input.options.empty_rows {
+            Some(choice) => Ok(choice == EmptyRows::Keep),
+            None if self.table.columns.iter().any(|column| column.not_null) => Ok(false),
+            None => Err(Error::at(
+                line,
+                "the row is empty, and the table has no key; pass --empty-rows skip to pass over \
+                 such rows, or --empty-rows keep to load them as NULLs",
+            )),
+        }
+    }
+}
+
+/// One pass over a load. It ends after the first error.
+pub struct Parts<'a> {
+    load: &'a Load,
+    reader: Reader<'a>,
+    binding: Binding,
+    record: Record,
+    rows: u64,
+    done: bool,
+}
+
+/// Rows that give the same columns.
+struct Run {
+    places: Vec<usize>,
+    rows: Vec<Row>,
+    lines: Vec<u64>,
+}
+
+impl Parts<'_> {
+    /// The rows read so far.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// What the user may not expect of the rows read so far.
+    pub fn notes(&self) -> Vec<String> {
+        let (columns, bound) = (&self.load.table.columns, &self.binding.columns);
+        let mut notes = Vec::new();
+        let absent = (0..columns.len()).filter(|&place| !bound.contains(&Some(place)));
+        let absent = list(absent.map(|place| columns[place].name.as_str()));
+        if !absent.is_empty() && self.rows > 0 {
+            notes.push(format!("the file lacks {absent}, which new rows have as NULL"));
+        }
+        let trimmed = bound.iter().enumerate().find_map(|(slot, place)| {
+            let column = &columns[(*place)?];
+            let line = self.reader.trimmed(slot)?;
+            (column.column_type().kind() == TypeKind::Text).then_some((line, &column.name))
+        });
+        notes.extend(trimmed.map(|(line, column)| {
+            format!(
+                "spaces around unquoted text were dropped, as on line {line} in column {}; \
+                 --keep-spaces keeps them",
+                excerpt(column)
+            )
+        }));
+        notes
+    }
+
+    fn read_part(&mut self) -> Result<Option<Part>> {
+        let columns = &self.load.table.columns;
+        let (mut runs, mut bytes) = (Vec::<Run>::new(), 0);
+        let mut cells = Vec::new();
+        while bytes < PART_BYTES && self.read_row(&mut cells)? {
+            let places = || cells.iter().map(|&(place, _)| place);
+            if !runs.last().is_some_and(|run| places().eq(run.places.iter().copied())) {
+                self.check_given(places())?;
+                bytes += places().map(|place| columns[place].name.len() + 2).sum::<usize>();
+                runs.push(Run { places: places().collect(), rows: Vec::new(), lines: Vec::new() });
+            }
+            let row: Row = cells.drain(..).map(|(_, value)| value).collect();
+            let row_bytes = row.encoded_len();
+            if row_bytes > limits::ROW_BYTES {
+                return Err(too_long(self.record.line));
+            }
+            bytes += row_bytes + 2;
+            self.rows += 1;
+            if let Some(run) = runs.last_mut() {
+                run.rows.push(row);
+                run.lines.push(self.record.line);
+            }
+        }
+        let mut part = Part::default();
+        for run in runs {
+            let names = run.places.iter().map(|&place| columns[place].name.clone()).collect();
+            part.operations.push(self.load.operation(names, run.rows));
+            part.lines.push(run.lines);
+        }
+        Ok((!part.operations.is_empty()).then_some(part))
+    }
+
+    /// Reads the values of the next row, each with its column's place, in the table's order.
+    fn read_row(&mut self, cells: &mut Vec<(usize, Value)>) -> Result<bool> {
+        let (table, options) = (&self.load.table, &self.load.input.options);
+        loop {
+            if !self.reader.next(&mut self.record)? {
+                if self.rows > 0 {
+                    bind::check_ignored(self.reader.names(), options)?;
+                }
+                return Ok(false);
+            }
+            if !self.record.empty || self.load.keeps_empty_row(self.record.line)? {
+                break;
+            }
+        }
+        let line = self.record.line;
+        (self.binding.extend(self.reader.names(), table, options))
+            .map_err(|error| Error { line: Some(line), ..error })?;
+        for field in self.record.fields() {
+            let Some(place) = self.binding.columns[field.slot] else { continue };
+            let column = &table.columns[place];
+            let fault = |message: String| Error::at(line, message).in_column(&column.name);
+            let value =
+                convert::value(field, column.column_type(), options, line).map_err(fault)?;
+            if value.is_null() && column.not_null {
+                return Err(fault("it has no value, but the column cannot be NULL".to_owned()));
+            }
+            cells.push((place, value));
+        }
+        if cells.is_empty() {
+            // An operation that names no column would mean all of them.
+            cells.extend((0..table.columns.len()).map(|place| (place, Value::NULL)));
+        }
+        cells.sort_by_key(|&(place, _)| place);
+        Ok(true)
+    }
+
+    /// An upsert may meet a row that has the other required columns, so it needs only the key.
+    fn check_given(&self, given: impl Iterator<Item = usize> + Clone) -> Result<()> {
+        let Load { table, mode, .. } = self.load;
+        let missing = table.columns.iter().enumerate().find(|(place, column)| {
+            let required = match mode {
+                Mode::Insert => column.not_null,
+                Mode::Upsert => table.primary_key.contains(&column.name),
+            };
+            required && !given.clone().any(|given| given == *place)
+        });
+        missing.map_or(Ok(()), |(_, column)| {
+            let message = "the row lacks this column, which cannot be NULL";
+            Err(Error::at(self.record.line, message).in_column(&column.name))
+        })
+    }
+}
+
+impl Iterator for Parts<'_> {
+    type Item = Result<Part>;
+
+    fn next(&mut self) -> Option<Result<Part>> {
+        let part = if self.done { None } else { self.read_part().transpose() };
+        self.done = !matches!(part, Some(Ok(_)));
+        part
+    }
+}

@@ -1,0 +1,108 @@
+//! Numbers and dates as people write them, turned into the text that a column reads. Only the
+//! spelling changes here; whether the value exists and fits is for the column's type to say.
+
+use jiff::{civil::Time, fmt::strtime};
+
+use crate::{DateOrder, DecimalMark};
+
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+
+pub fn digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The number with a decimal point and no groups. Groups must be of three digits, so that a number
+/// written with the other mark is refused and not read a hundred times too large.
+pub fn number(text: &str, mark: DecimalMark) -> Option<String> {
+    let (point, group) = match mark {
+        DecimalMark::Point => ('.', ','),
+        DecimalMark::Comma => (',', '.'),
+    };
+    let (mantissa, exponent) = text.split_at(text.find(['e', 'E']).unwrap_or(text.len()));
+    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+    let (whole, fraction) = match unsigned.split_once(point) {
+        Some((whole, fraction)) => (whole, Some(fraction)),
+        None => (unsigned, None),
+    };
+    let mut groups = whole.split([group, ' ', '\u{A0}', '\u{202F}', '\'', '’']);
+    let first = groups.next()?;
+    let mut plain = format!("{}{first}", &mantissa[..mantissa.len() - unsigned.len()]);
+    for group in groups {
+        if !(1..=3).contains(&first.len()) || first.starts_with('0') || group.len() != 3 {
+            return None;
+        }
+        plain.push_str(group);
+    }
+    if plain.contains('.') {
+        return None;
+    }
+    if let Some(fraction) = fraction {
+        plain.extend([".", fraction]);
+    }
+    plain.push_str(exponent);
+    sillage_proto::types::Decimal::parse(&plain).map(|_| plain)
+}
+
+/// The ISO form of a date with a four-digit year, and of the time that may follow it. A date such as
+/// 01/02/2020 needs an `order`; 2020/02/01, 1 Feb 2020 and Feb 1, 2020 do not.
+pub fn date(text: &str, order: Option<DateOrder>) -> Option<String> {
+    let (first, rest) = text.split_once(['/', '.', '-', ' '])?;
+    let (second, rest) = rest.split_once(['/', '.', '-', ' '])?;
+    let (third, time) = rest.split_once([' ', 'T']).unwrap_or((rest, ""));
+    let same_marks =
+        text.as_bytes()[first.len()] == text.as_bytes()[first.len() + second.len() + 1];
+    let spaced = text.as_bytes()[first.len()] == b' ';
+    let small = |part: &str| part.parse::<u8>().ok().filter(|_| part.len() <= 2 && digits(part));
+    let (year, month, day) = match (month_named(first), month_named(second)) {
+        _ if !same_marks => return None,
+        (Some(month), _) => (third, month, small(second.trim_end_matches(','))?),
+        (_, Some(month)) => (third, month, small(first)?),
+        _ if spaced => return None,
+        _ if first.len() == 4 => (first, small(second)?, small(third)?),
+        _ => match order? {
+            DateOrder::Dmy => (third, small(second)?, small(first)?),
+            DateOrder::Mdy => (third, small(first)?, small(second)?),
+        },
+    };
+    if year.len() != 4 || !digits(year) {
+        return None;
+    }
+    Some(match time {
+        "" if third == rest => format!("{year}-{month:02}-{day:02}"),
+        time => format!("{year}-{month:02}-{day:02}T{}", clock(time)?),
+    })
+}
+
+fn month_named(word: &str) -> Option<u8> {
+    let named =
+        |month: &str| word.eq_ignore_ascii_case(month) || word.eq_ignore_ascii_case(&month[..3]);
+    (1..).zip(MONTHS).find_map(|(number, month)| named(month).then_some(number))
+}
+
+/// The ISO form of a time such as 9:05, 2:30:00 PM or 14:30:00 +02:00.
+pub fn clock(text: &str) -> Option<String> {
+    let (hour, _) = text.split_once(':').filter(|(hour, _)| hour.len() <= 2 && digits(hour))?;
+    if text.ends_with(['M', 'm']) && !text.contains(":60") {
+        let read = |form| strtime::parse(form, text).and_then(|parts| parts.to_time()).ok();
+        return ["%I:%M:%S%.f %p", "%I:%M %p"]
+            .into_iter()
+            .find_map(read)
+            .as_ref()
+            .map(Time::to_string);
+    }
+    let zero = if hour.len() == 1 { "0" } else { "" };
+    Some(format!("{zero}{}", text.replace(" +", "+").replace(" -", "-").replace(" UTC", "Z")))
+}
