@@ -1,0 +1,121 @@
+//! The client and its settings. Clones share their connections, and their choice of node.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use prost::Message;
+use sillage_proto::name::DEFAULT_DATABASE;
+
+use crate::{
+    Result, names,
+    transport::{Nodes, Patience, Retry, encode},
+    v1::{GetStatusRequest, GetStatusResponse},
+};
+
+/// A handle to a cluster, and to one of its databases. It is cheap to clone, and any number of
+/// tasks can use it at once.
+///
+/// A call is retried while it fails with an error that [is retryable](crate::Error::is_retryable).
+/// If a write still fails so when the retry deadline has passed, it may yet take effect: see
+/// [`Transaction::request_id`](crate::Transaction::request_id).
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) nodes: Arc<Nodes>,
+    database: Arc<str>,
+}
+
+/// The settings of a [`Client`].
+///
+/// ```
+/// # use std::time::Duration;
+/// let client = sillage_client::Client::builder(["db1:7400", "db2:7400", "db3:7400"])
+///     .database("shop")
+///     .retry_for(Duration::from_secs(60))
+///     .build()?;
+/// # Ok::<(), sillage_client::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    endpoints: Vec<String>,
+    database: String,
+    retry_for: Duration,
+    connect_for: Option<Duration>,
+}
+
+impl Builder {
+    /// The database that calls are about, `main` by default.
+    pub fn database(self, name: impl Into<String>) -> Builder {
+        Builder { database: name.into(), ..self }
+    }
+
+    /// The retry deadline: how long after its first failure a call is still tried again, 30 seconds
+    /// by default. However short it is, each endpoint gets one try.
+    pub fn retry_for(self, retry_for: Duration) -> Builder {
+        Builder { retry_for, ..self }
+    }
+
+    /// The retry deadline as long as no node has ever answered this client. A short one reports a
+    /// wrong address quickly. By default it is the same as [`Builder::retry_for`].
+    pub fn connect_for(self, connect_for: Duration) -> Builder {
+        Builder { connect_for: Some(connect_for), ..self }
+    }
+
+    /// Makes the client, which connects at its first call. Fails if an endpoint is malformed.
+    pub fn build(self) -> Result<Client> {
+        let connect_for = self.connect_for.unwrap_or(self.retry_for);
+        let nodes = Nodes::new(&self.endpoints, Retry { retry_for: self.retry_for, connect_for })?;
+        Ok(Client { nodes: Arc::new(nodes), database: self.database.into() })
+    }
+}
+
+impl Client {
+    /// A client with the default settings. See [`Client::builder`].
+    pub fn new(endpoints: impl IntoIterator<Item = impl Into<String>>) -> Result<Client> {
+        Client::builder(endpoints).build()
+    }
+
+    /// Starts the settings of a client. An endpoint is `host:port`, with or without `http://`.
+    /// They are tried in order, and the client stays with one for as long as it works.
+    pub fn builder(endpoints: impl IntoIterator<Item = impl Into<String>>) -> Builder {
+        Builder {
+            endpoints: names(endpoints),
+            database: DEFAULT_DATABASE.to_owned(),
+            retry_for: Duration::from_secs(30),
+            connect_for: None,
+        }
+    }
+
+    /// The database that calls are about.
+    pub fn database(&self) -> &str {
+        &self.database
+    }
+
+    /// A client for another database, on the same connections.
+    #[must_use]
+    pub fn with_database(&self, name: &str) -> Client {
+        Client { nodes: self.nodes.clone(), database: name.into() }
+    }
+
+    /// Describes the cluster as one node sees it. It needs no leader and no majority.
+    pub async fn status(&self) -> Result<GetStatusResponse> {
+        self.call("/sillage.v1.ClusterService/GetStatus", GetStatusRequest {}).await
+    }
+
+    /// Makes a call that a healthy node answers at once.
+    pub(crate) async fn call<R: Message + Default + 'static>(
+        &self,
+        path: &'static str,
+        request: impl Message,
+    ) -> Result<R> {
+        self.nodes.unary(path, encode(&[&request])?, Patience::QUICK).await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("endpoints", &self.nodes.addresses())
+            .field("database", &self.database)
+            .finish()
+    }
+}

@@ -1,0 +1,87 @@
+//! Requests are encoded once, before their first attempt, so being ready to retry clones no rows.
+
+use std::marker::PhantomData;
+
+use bytes::{BufMut, Bytes};
+use prost::Message;
+use sillage_proto::limits::REQUEST_BYTES;
+use tonic::{
+    Status,
+    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+};
+
+use crate::{Error, Result};
+
+/// Encodes the merge of `layers`, which in protobuf is their concatenation. So a request can take
+/// its database from the client and the rest from a builder that is only borrowed.
+pub(crate) fn encode<M: Message>(layers: &[&M]) -> Result<Bytes> {
+    let bytes: usize = layers.iter().map(|layer| layer.encoded_len()).sum();
+    if bytes > REQUEST_BYTES {
+        let message = format!(
+            "the request has {bytes} bytes, and the limit is {} MiB; send it as a streamed \
+             transaction, in smaller parts",
+            REQUEST_BYTES >> 20
+        );
+        return Err(Error::limit(REQUEST_BYTES, message));
+    }
+    let mut buffer = Vec::with_capacity(bytes);
+    layers.iter().for_each(|layer| layer.encode_raw(&mut buffer));
+    Ok(buffer.into())
+}
+
+/// Sends requests that are already encoded, and decodes answers as `R`.
+pub(super) struct Encoded<R>(PhantomData<R>);
+
+impl<R> Encoded<R> {
+    pub(super) fn new() -> Encoded<R> {
+        Encoded(PhantomData)
+    }
+}
+
+impl<R: Message + Default + 'static> Codec for Encoded<R> {
+    type Encode = Bytes;
+    type Decode = R;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Encoded::new()
+    }
+
+    fn decoder(&mut self) -> Self {
+        Encoded::new()
+    }
+}
+
+impl<R> Encoder for Encoded<R> {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn encode(&mut self, request: Bytes, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.put_slice(&request);
+        Ok(())
+    }
+}
+
+impl<R: Message + Default> Decoder for Encoded<R> {
+    type Item = R;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<R>, Status> {
+        R::decode(buffer).map(Some).map_err(|error| Status::internal(error.to_string()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::v1::WriteRequest;
+
+    #[test]
+    fn layers_decode_as_one_request() {
+        let head = WriteRequest { database: "shop".into(), ..Default::default() };
+        let body = WriteRequest { context: "ticket 7".into(), ..Default::default() };
+        let merged = WriteRequest::decode(encode(&[&head, &body]).unwrap()).unwrap();
+        assert_eq!(merged, WriteRequest { database: "shop".into(), ..body });
+    }
+}

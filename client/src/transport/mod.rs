@@ -1,0 +1,284 @@
+//! Connections and failover.
+//!
+//! All calls go to the current node. An attempt that fails in a retryable way moves its call on to
+//! the next node, and the other calls with it. A dead node shows at once, a frozen or cut-off one
+//! by unanswered HTTP/2 pings; the time limit of an attempt is only for a node that answers pings
+//! and not the call, so it can be generous.
+
+mod codec;
+mod retry;
+
+use std::{
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{Stream, stream};
+use http::{Uri, uri::PathAndQuery};
+use prost::Message;
+use sillage_proto::{excerpt, limits};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{
+    Request, Status,
+    client::Grpc,
+    transport::{Channel, Endpoint},
+};
+
+use self::codec::Encoded;
+pub(crate) use self::{
+    codec::encode,
+    retry::{Patience, Retry},
+};
+use crate::{Error, Reason, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
+/// What a subscription that nobody reads can leave in memory.
+const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+/// Far above a stream's, so that stalled subscriptions do not hold up other calls.
+const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
+const FRAME_BYTES: u32 = 256 << 10;
+
+/// One endpoint.
+pub(crate) struct Node {
+    address: String,
+    endpoint: Endpoint,
+    /// Made at the first call, as that needs a runtime. It reconnects by itself.
+    channel: OnceLock<Channel>,
+}
+
+impl Node {
+    fn new(text: &str) -> Result<Node> {
+        let text = text.trim();
+        let address = text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/');
+        let uri = format!("http://{address}").parse::<Uri>().ok().filter(|uri| {
+            let parts = uri.host().filter(|host| !host.is_empty()).zip(uri.port_u16());
+            parts.is_some_and(|(host, port)| address == format!("{host}:{port}"))
+        });
+        let uri = uri.ok_or_else(|| {
+            let text = excerpt(text);
+            Error::invalid(format!("{text} is not an endpoint; write host:port, as 127.0.0.1:7400"))
+        })?;
+        let endpoint = Endpoint::from(uri)
+            .tcp_nodelay(true)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES);
+        Ok(Node { address: address.to_owned(), endpoint, channel: OnceLock::new() })
+    }
+
+    async fn ready(&self) -> Result<Grpc<Channel>, Status> {
+        let channel = self.channel.get_or_init(|| self.endpoint.connect_lazy());
+        let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(limits::RESPONSE_BYTES);
+        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+        Ok(grpc)
+    }
+
+    /// Sends `requests` as one call, and takes its one answer.
+    pub(crate) async fn send<R: Message + Default + 'static>(
+        &self,
+        path: &'static str,
+        requests: impl Stream<Item = Bytes> + Send + 'static,
+    ) -> Result<R, Status> {
+        let (mut grpc, path) = (self.ready().await?, PathAndQuery::from_static(path));
+        Ok(grpc.client_streaming(Request::new(requests), path, Encoded::new()).await?.into_inner())
+    }
+
+    /// Sends one request, and opens its stream of answers.
+    pub(crate) async fn open<R: Message + Default + 'static>(
+        &self,
+        path: &'static str,
+        request: Bytes,
+    ) -> Result<tonic::Streaming<R>, Status> {
+        let (mut grpc, path) = (self.ready().await?, PathAndQuery::from_static(path));
+        Ok(grpc.server_streaming(Request::new(request), path, Encoded::new()).await?.into_inner())
+    }
+}
+
+/// The endpoints of a client.
+pub(crate) struct Nodes {
+    /// Never empty.
+    nodes: Vec<Node>,
+    current: AtomicUsize,
+    /// Whether any node has ever answered.
+    reached: AtomicBool,
+    retry: Retry,
+}
+
+impl Nodes {
+    pub(crate) fn new(endpoints: &[String], retry: Retry) -> Result<Nodes> {
+        if endpoints.is_empty() {
+            return Err(Error::invalid("there is no endpoint; give one, such as 127.0.0.1:7400"));
+        }
+        let nodes = endpoints.iter().map(|text| Node::new(text)).collect::<Result<_>>()?;
+        Ok(Nodes { nodes, current: AtomicUsize::new(0), reached: AtomicBool::new(false), retry })
+    }
+
+    pub(crate) fn addresses(&self) -> Vec<&str> {
+        self.nodes.iter().map(|node| node.address.as_str()).collect()
+    }
+
+    pub(crate) fn node(&self, place: usize) -> &Node {
+        &self.nodes[place]
+    }
+
+    /// Gives the node after the one at `place`, and makes it current unless another call has
+    /// moved on already.
+    pub(crate) fn leave(&self, place: usize) -> usize {
+        let next = (place + 1) % self.nodes.len();
+        let _ = self.current.compare_exchange(place, next, Relaxed, Relaxed);
+        next
+    }
+
+    /// Makes a call with one request and one answer. Each attempt sends the same bytes.
+    pub(crate) async fn unary<R: Message + Default + 'static>(
+        &self,
+        path: &'static str,
+        request: Bytes,
+        patience: Patience,
+    ) -> Result<R> {
+        let patience = patience.sending(request.len());
+        let attempt = |place| self.node(place).send(path, stream::iter([request.clone()]));
+        self.retry(patience, attempt).await
+    }
+
+    /// Runs `attempt` on node after node, until it succeeds, fails for good or is out of time.
+    pub(crate) async fn retry<T, F: Future<Output = Result<T, Status>>>(
+        &self,
+        patience: Patience,
+        attempt: impl Fn(usize) -> F,
+    ) -> Result<T> {
+        let mut place = self.current.load(Relaxed);
+        let mut outage: Option<Outage> = None;
+        loop {
+            let started = Instant::now();
+            let status = match timeout(patience.limit(), attempt(place)).await {
+                Ok(Ok(answer)) => {
+                    self.note_reached();
+                    return Ok(answer);
+                }
+                Ok(Err(status)) => status,
+                Err(_) => Status::deadline_exceeded("no answer in time"),
+            };
+            // Only a node puts details in a status.
+            let answered = !status.details().is_empty();
+            if answered {
+                self.note_reached();
+            }
+            let error = Error::from(status);
+            if !error.is_retryable() {
+                return Err(error);
+            }
+            if patience.was_waiting(started.elapsed()) {
+                outage = None;
+            }
+            let outage = outage.get_or_insert_with(Outage::new);
+            outage.failures += 1;
+            // A lock is the same on every node.
+            if error.reason != Reason::Locked {
+                place = self.leave(place);
+            }
+            let lasted = outage.since.elapsed();
+            let deadline = self.retry.deadline(self.reached.load(Relaxed));
+            if lasted >= deadline && outage.failures >= self.nodes.len() {
+                let answer = if answered { Some(error.clone()) } else { outage.answer.take() };
+                return Err(answer.unwrap_or_else(|| self.unreachable(&error)));
+            }
+            if answered {
+                outage.answer = Some(error);
+            }
+            sleep(retry::pause(outage.failures, lasted, fastrand::f64())).await;
+        }
+    }
+
+    fn note_reached(&self) {
+        // Read first, so that busy tasks do not fight over the cache line.
+        if !self.reached.load(Relaxed) {
+            self.reached.store(true, Relaxed);
+        }
+    }
+
+    fn unreachable(&self, cause: &Error) -> Error {
+        let message = format!(
+            "no Sillage node answered at {}: {cause}; start one with `sillage serve`, or pass the \
+             addresses of running nodes with --endpoints",
+            self.addresses().join(", ")
+        );
+        Error::new(Reason::Unavailable, message)
+    }
+}
+
+/// A run of failed attempts of one call.
+struct Outage {
+    since: Instant,
+    failures: usize,
+    /// The last error that a node sent. It says more than a broken connection does.
+    answer: Option<Error>,
+}
+
+impl Outage {
+    fn new() -> Outage {
+        Outage { since: Instant::now(), failures: 0, answer: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn nodes() -> Nodes {
+        let retry = Retry { retry_for: Duration::ZERO, connect_for: Duration::ZERO };
+        Nodes::new(&["a:1", "b:2", "c:3"].map(String::from), retry).unwrap()
+    }
+
+    #[test]
+    fn an_endpoint_is_a_host_and_a_port() {
+        for text in ["db:7400", " http://db:7400/ "] {
+            assert_eq!(Node::new(text).unwrap().address, "db:7400");
+        }
+        assert!(Node::new("[::1]:7400").is_ok());
+        for text in ["", "db", ":7400", "db:99999", "https://db:1", "db:1/x", "u@db:1", "a b:1"] {
+            assert!(Node::new(text).is_err(), "{text}");
+        }
+    }
+
+    #[tokio::test]
+    async fn calls_stay_with_the_node_that_worked() {
+        let nodes = nodes();
+        let only_last =
+            async |place| if place == 2 { Ok(()) } else { Err(Status::unavailable("down")) };
+        nodes.retry(Patience::QUICK, only_last).await.unwrap();
+        assert_eq!(nodes.retry(Patience::QUICK, async |place| Ok(place)).await, Ok(2));
+    }
+
+    #[tokio::test]
+    async fn a_refusal_is_not_retried() {
+        let refuse_once = async |place| match place {
+            0 => Err(Error::invalid("bad").into()),
+            _ => Ok(()),
+        };
+        assert_eq!(nodes().retry(Patience::QUICK, refuse_once).await, Err(Error::invalid("bad")));
+    }
+
+    #[tokio::test]
+    async fn giving_up_names_the_endpoints_unless_a_node_said_more() {
+        let down = async |_| Err::<(), _>(Status::unavailable("refused"));
+        let error = nodes().retry(Patience::QUICK, down).await.unwrap_err();
+        assert!(error.message.contains("a:1, b:2, c:3: refused; start one with `sillage serve`"));
+
+        let no_leader = Error::new(Reason::Unavailable, "no leader");
+        let one_up = async |place| match place {
+            1 => Err::<(), _>(no_leader.clone().into()),
+            _ => Err(Status::unavailable("refused")),
+        };
+        assert_eq!(nodes().retry(Patience::QUICK, one_up).await, Err(no_leader.clone()));
+    }
+}
