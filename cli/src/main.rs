@@ -1,1 +1,177 @@
-fn main() {}
+//! The `sillage` command. Results go to stdout, progress and errors to stderr, and a failure exits
+//! non-zero. A reader that closes stdout has had enough, which is no failure.
+
+mod commands;
+mod demo;
+mod moment;
+pub mod output;
+mod signals;
+
+use std::{io, process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use sillage_client::Client;
+
+use crate::{
+    commands::{capture, changes, consumer, database, export, status, table},
+    output::Format,
+};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Long enough for a node that was started just now, and short enough for a wrong address.
+const CONNECT_FOR: Duration = Duration::from_secs(2);
+
+/// A distributed change-stream broker: it hosts tables, and serves their changes by LSN range
+#[derive(Parser)]
+#[command(name = "sillage", version, after_help = "To see it at work, run: sillage demo")]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+struct Global {
+    /// The nodes to call, as host:port
+    #[arg(long, global = true, env = "SILLAGE_ENDPOINTS", value_name = "A,B,C")]
+    #[arg(value_delimiter = ',', default_value = "127.0.0.1:7400")]
+    endpoints: Vec<String>,
+    /// The database to work in
+    #[arg(long, global = true, value_name = "NAME", default_value = "main")]
+    database: String,
+    /// How to print results
+    #[arg(long, global = true, value_enum, default_value_t)]
+    format: Format,
+    /// How long to go on retrying a call while the cluster cannot take it
+    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 30)]
+    retry_for: u64,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start three nodes, write orders, kill the leader, and check that nothing was lost
+    Demo,
+    #[command(flatten)]
+    Client(ClientCommand),
+    /// Print the completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The commands that call a cluster.
+#[derive(Subcommand)]
+enum ClientCommand {
+    /// Show the nodes, and which of them leads
+    Status,
+    /// Print a table as of one commit, with that commit's LSN on stderr
+    Export(export::Args),
+    /// Choose the tables whose changes are kept
+    #[command(subcommand)]
+    Capture(capture::Command),
+    /// Print the changes of capture instances
+    Changes(changes::Args),
+    /// Manage named consumers, whose positions the cluster stores
+    #[command(subcommand)]
+    Consumer(consumer::Command),
+    /// Manage databases
+    #[command(subcommand)]
+    Database(database::Command),
+    /// List, describe and drop tables
+    #[command(subcommand)]
+    Table(table::Command),
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            match error.downcast_ref::<signals::Interrupted>() {
+                Some(interrupted) => ExitCode::from(interrupted.exit_code),
+                None => ExitCode::FAILURE,
+            }
+        }
+    }
+}
+
+fn run(Cli { global, command }: Cli) -> Result<()> {
+    match command {
+        Command::Demo => block_on(demo::run()),
+        Command::Client(command) => block_on(call(global, command)),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sillage", &mut script);
+            Ok(io::Write::write_all(&mut io::stdout(), &script)?)
+        }
+    }
+}
+
+/// Commands print from this thread, so a slow reader never holds up the connections.
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command);
+    runtime.shutdown_background();
+    result
+}
+
+async fn call(global: Global, command: ClientCommand) -> Result<()> {
+    let Global { endpoints, database, format, retry_for } = global;
+    let retry_for = Duration::from_secs(retry_for);
+    let client = Client::builder(endpoints)
+        .database(database)
+        .retry_for(retry_for)
+        .connect_for(CONNECT_FOR.min(retry_for))
+        .build()?;
+    match command {
+        ClientCommand::Status => status::run(&client, format).await,
+        ClientCommand::Export(args) => export::run(args, &client, format).await,
+        ClientCommand::Capture(command) => capture::run(command, &client, format).await,
+        ClientCommand::Changes(args) => changes::run(args, &client, format).await,
+        ClientCommand::Consumer(command) => consumer::run(command, &client, format).await,
+        ClientCommand::Database(command) => database::run(command, &client, format).await,
+        ClientCommand::Table(command) => table::run(command, &client, format).await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<Cli, clap::Error> {
+        Cli::try_parse_from(line.split(' '))
+    }
+
+    #[test]
+    fn the_options_are_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn global_options_go_before_or_after_the_command() {
+        let cli = parse("sillage --endpoints a:1,b:2 consumer list --format json").unwrap();
+        assert_eq!(cli.global.endpoints, ["a:1", "b:2"]);
+        assert_eq!(cli.global.format, Format::Json);
+    }
+
+    #[test]
+    fn options_that_contradict_each_other_are_refused() {
+        for line in [
+            "sillage changes t --mask",
+            "sillage changes t --net --mask --merge",
+            "sillage changes t --from oldest --after 0x000000000000002A0000",
+            "sillage consumer create c",
+            "sillage capture disable",
+        ] {
+            assert!(parse(line).is_err(), "{line}");
+        }
+    }
+}

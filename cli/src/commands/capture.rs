@@ -1,0 +1,139 @@
+//! `sillage capture`: the capture instances of a database.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use sillage_client::{
+    Client, Reason, Transaction,
+    v1::{ChangeSchema, EnableCapture, Instance, operation::Kind},
+};
+use sillage_proto::{
+    excerpt,
+    name::{self, TableName},
+};
+
+use crate::output::{self, Format};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Keep every later change of a table
+    Enable {
+        /// The table, as table or schema.table
+        table: String,
+        /// The name of the capture instance [default: <schema>_<table>]
+        #[arg(long, value_name = "NAME")]
+        instance: Option<String>,
+        /// The columns to capture, the key's among them [default: all]
+        #[arg(long, value_name = "A,B", value_delimiter = ',')]
+        columns: Vec<String>,
+        /// A unique index to be the instance's key [default: the primary key]
+        #[arg(long, value_name = "NAME")]
+        index: Option<String>,
+        /// Do nothing if the table has an instance of this name
+        #[arg(long)]
+        if_not_exists: bool,
+    },
+    /// Drop capture instances, with the changes that they keep
+    Disable {
+        /// The table whose instances to drop, or the name of one instance
+        #[arg(required_unless_present_any = ["instance", "all"])]
+        table: Option<String>,
+        /// Drop only this instance
+        #[arg(long, value_name = "NAME")]
+        instance: Option<String>,
+        /// Drop every instance of the database
+        #[arg(long, conflicts_with_all = ["table", "instance"])]
+        all: bool,
+    },
+    /// List the capture instances
+    List,
+}
+
+pub async fn run(command: Command, client: &Client, format: Format) -> Result<()> {
+    match command {
+        Command::Enable { table, instance, columns, index, if_not_exists } => {
+            let table = client.get_table(&table).await?;
+            let instance = instance.unwrap_or_else(|| format!("{}_{}", table.schema, table.name));
+            let enable = Kind::EnableCapture(EnableCapture {
+                table: table.full_name().to_string(),
+                instance: instance.clone(),
+                columns: columns.iter().map(|column| column.trim().to_owned()).collect(),
+                index: index.unwrap_or_default(),
+                if_not_exists,
+            });
+            client.write(Transaction::new().enable_database_capture().operation(enable)).await?;
+            let instances = client.list_instances().await?;
+            print(format, find(&instances, &instance))
+        }
+        Command::Disable { table, instance, .. } => disable(client, table, instance).await,
+        Command::List => print(format, &client.list_instances().await?),
+    }
+}
+
+/// The instance that `wanted` names.
+pub fn find<'a>(instances: &'a [Instance], wanted: &str) -> Option<&'a Instance> {
+    let names = instances.iter().map(|one| one.schema.as_ref().map_or("", |s| &s.instance));
+    instances.get(name::position(names, wanted)?)
+}
+
+fn table_of(schema: &ChangeSchema) -> TableName {
+    TableName::new(&schema.table_schema, &schema.table_name)
+}
+
+async fn disable(client: &Client, table: Option<String>, instance: Option<String>) -> Result<()> {
+    let instances = client.list_instances().await?;
+    let (table, instance) = match table {
+        None => (None, instance),
+        Some(name) => match client.get_table(&name).await {
+            Ok(table) => (Some(table.full_name()), instance),
+            Err(error) => {
+                let no_table = matches!(error.reason, Reason::UnknownTable | Reason::UnknownSchema);
+                ensure!(no_table && instance.is_none() && find(&instances, &name).is_some(), error);
+                (None, Some(name))
+            }
+        },
+    };
+    let (transaction, what) = match (table, instance) {
+        (table, Some(instance)) => {
+            let owner = find(&instances, &instance).and_then(|one| one.schema.as_ref());
+            if let Some((table, owner)) = table.zip(owner.map(table_of)) {
+                let instance = excerpt(&instance);
+                ensure!(
+                    table == owner,
+                    "{instance} captures {owner}, not {table}; check the names"
+                );
+            }
+            (Transaction::new().disable_capture(&instance), format!("instance {instance}"))
+        }
+        (Some(table), None) => {
+            (Transaction::new().disable_table_capture(&table.to_string()), format!("table {table}"))
+        }
+        (None, None) => (
+            Transaction::new().disable_database_capture(),
+            format!("database {}", client.database()),
+        ),
+    };
+    client.write(transaction).await?;
+    output::note(format_args!("Disabled capture for {what}"));
+    Ok(())
+}
+
+fn print<'a>(format: Format, instances: impl IntoIterator<Item = &'a Instance>) -> Result<()> {
+    let record = |instance: &Instance| {
+        let schema = instance.schema.as_ref()?;
+        let columns = match format {
+            Format::Table if instance.all_columns => json!("(all)"),
+            _ => schema.columns.iter().map(|column| column.name.as_str()).collect(),
+        };
+        Some(json!([
+            schema.instance,
+            table_of(schema).to_string(),
+            schema.key,
+            instance.changes,
+            instance.min_lsn,
+            instance.last_lsn,
+            columns
+        ]))
+    };
+    let names = ["instance", "table", "key", "changes", "min_lsn", "last_lsn", "columns"];
+    Ok(output::records(format, &names, instances.into_iter().filter_map(record))?)
+}

@@ -1,0 +1,233 @@
+//! `sillage changes`: prints changes page by page, from a subscription or a named consumer.
+//!
+//! A consumer's position is committed only after its page is flushed, and it never pulls more than
+//! `--limit` leaves. So what it has committed has been printed, and the next run goes on from there.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use sillage_client::{
+    Client, Error, HeldConsumer, Lsn, Pull, Read, Streaming,
+    v1::{End, Page, ReadMode, Start},
+};
+
+use super::capture;
+use crate::{
+    moment::{Moment, wire_time},
+    output::{self, ChangePrinter, CsvOptions, Format},
+};
+
+/// How long a following consumer waits for a change, before it commits the empty page's position.
+const POLL: Duration = Duration::from_secs(30);
+/// The same when the range ends at a time, which passes without a change to wake the poll.
+const POLL_UNTIL_TIME: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A TIME is 2026-01-05T10:00Z, \"2026-01-05 10:00\" (local), 10:00 (today), \
+                        yesterday or \"15 minutes ago\"."
+)]
+pub struct Args {
+    /// The capture instances, as `capture list` names them
+    #[arg(required = true, value_name = "INSTANCE")]
+    instances: Vec<String>,
+    /// Where to start, inclusive; also `now` [default: oldest]
+    #[arg(long, value_name = "LSN|TIME", value_parser = Moment::parse_start)]
+    from: Option<Moment>,
+    /// Start just after this LSN, such as that of an export
+    #[arg(long, value_name = "LSN", conflicts_with = "from")]
+    after: Option<Lsn>,
+    /// Where to end, inclusive [default: now]
+    #[arg(long, value_name = "LSN|TIME", value_parser = Moment::parse_end)]
+    to: Option<Moment>,
+    /// Print one change for each key: its net effect over the range
+    #[arg(long)]
+    net: bool,
+    /// With --net, list every column that an update's key had changed
+    #[arg(long, requires = "net")]
+    mask: bool,
+    /// With --net, print inserts and updates alike as upserts
+    #[arg(long, requires = "net", conflicts_with = "mask")]
+    merge: bool,
+    /// Go on from this consumer's position, and save it. A new one starts at the oldest change
+    #[arg(long, value_name = "NAME")]
+    consumer: Option<String>,
+    /// Stop after exactly this many changes
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+    /// Wait for more changes, and print them as they are committed
+    #[arg(long, short)]
+    follow: bool,
+    /// Also print who made each change, and its transaction's context
+    #[arg(long)]
+    audit: bool,
+    #[command(flatten)]
+    csv: CsvOptions,
+}
+
+impl Args {
+    fn mode(&self) -> ReadMode {
+        match (self.net, self.mask, self.merge) {
+            (false, ..) => ReadMode::All,
+            (true, true, _) => ReadMode::NetWithMask,
+            (true, _, true) => ReadMode::NetWithMerge,
+            (true, ..) => ReadMode::Net,
+        }
+    }
+
+    /// The end of the range, given the last LSN that was committed when the command began.
+    fn end(&self, committed: Lsn, now: Timestamp) -> Option<End> {
+        match self.to {
+            Some(Moment::Lsn(lsn)) => Some(End::lsn(lsn)),
+            Some(Moment::Time(time)) if self.follow || time < now => {
+                Some(End::time(wire_time(time)))
+            }
+            None if self.follow => None,
+            _ => Some(End::lsn(committed)),
+        }
+    }
+
+    fn start(&self, committed: Lsn) -> Start {
+        match (self.after, self.from) {
+            (Some(lsn), _) => Start::after_lsn(lsn),
+            // The node's own "now" could be past the end.
+            (None, Some(Moment::Now)) => Start::after_lsn(committed),
+            (None, from) => from.unwrap_or(Moment::Oldest).into(),
+        }
+    }
+}
+
+pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
+    let csv = args.csv.check(format)?;
+    let mut source = Source::open(&args, client).await?;
+
+    let instances = if format == Format::Csv { client.list_instances().await? } else { Vec::new() };
+    let named = args.instances.iter().filter_map(|name| capture::find(&instances, name));
+    let schemas = Vec::from_iter(named.filter_map(|instance| instance.schema.as_ref()));
+    let mut printer = ChangePrinter::new(output::stdout(), format, csv, args.audit, &schemas)?;
+
+    let mut left = args.limit.unwrap_or(u64::MAX);
+    while left > 0
+        && let Some(page) = source.next(left).await?
+    {
+        printer.page(&page)?;
+        if let Source::Consumer { held, .. } = &source {
+            held.commit(&page.position).await?;
+        }
+        left = left.saturating_sub(page.changes.len() as u64);
+    }
+    printer.flush()
+}
+
+enum Source {
+    Range(Streaming<Page>),
+    Consumer { held: Box<HeldConsumer>, pull: Box<Pull>, stop: Stop },
+}
+
+/// When a consumer that has caught up has finished.
+enum Stop {
+    AtOnce,
+    After(Timestamp),
+    Never,
+    Finished,
+}
+
+impl Source {
+    async fn open(args: &Args, client: &Client) -> Result<Source> {
+        let held = match &args.consumer {
+            Some(name) => Some(acquire(args, name, client).await?),
+            None => None,
+        };
+        // After the takeover, so that no earlier holder can commit past it.
+        let committed = client.bounds(&args.instances).await?.frontier_lsn;
+        let end = args.end(committed, Timestamp::now());
+
+        let Some(held) = held else {
+            let mut read = Read::new(&args.instances, args.start(committed)).mode(args.mode());
+            if let Some(limit) = args.limit {
+                read = read.max_rows(page_rows(limit));
+            }
+            if let Some(end) = end {
+                read = read.to(end);
+            }
+            return Ok(Source::Range(client.subscribe(read).await?));
+        };
+        let pull = Pull::new().mode(args.mode());
+        let (pull, stop) = match (end, args.to) {
+            (None, _) => (pull.wait(POLL), Stop::Never),
+            (Some(end), Some(Moment::Time(time))) if args.follow => {
+                (pull.to(end).wait(POLL_UNTIL_TIME), Stop::After(time))
+            }
+            (Some(end), _) => (pull.to(end), Stop::AtOnce),
+        };
+        Ok(Source::Consumer { held: Box::new(held), pull: Box::new(pull), stop })
+    }
+
+    /// The next page, of at most `most` changes.
+    async fn next(&mut self, most: u64) -> Result<Option<Page>, Error> {
+        match self {
+            Source::Range(pages) => {
+                let mut page = pages.try_next().await?;
+                if let Some(page) = &mut page {
+                    page.changes.truncate(page_rows(most) as usize);
+                }
+                Ok(page)
+            }
+            Source::Consumer { held, pull, stop } => {
+                let last_range = match *stop {
+                    Stop::AtOnce => true,
+                    Stop::After(time) => time < Timestamp::now(),
+                    Stop::Never => false,
+                    Stop::Finished => return Ok(None),
+                };
+                let page = held.pull(pull.clone().max_rows(page_rows(most))).await?;
+                if last_range && !page.more {
+                    *stop = Stop::Finished;
+                }
+                Ok(Some(page))
+            }
+        }
+    }
+}
+
+async fn acquire(args: &Args, name: &str, client: &Client) -> Result<HeldConsumer> {
+    ensure!(
+        args.from.is_none() && args.after.is_none(),
+        "a consumer goes on from its own position; to move it, use `sillage consumer seek`, or \
+         leave out --consumer"
+    );
+    client.create_consumer_if_not_exists(name, &args.instances, Start::oldest()).await?;
+    Ok(client.acquire_consumer(name).await?)
+}
+
+fn page_rows(most: u64) -> u32 {
+    most.clamp(1, u32::MAX.into()) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args as _, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn only_a_follower_reads_past_what_was_committed_at_the_start() {
+        let time = |text: &str| text.parse::<Timestamp>().unwrap();
+        let (committed, now) = (Lsn::new(9, 0), time("2026-01-05T10:00Z"));
+        let at = |text| Some(End::time(wire_time(time(text))));
+        for (options, end) in [
+            ("", Some(End::lsn(committed))),
+            ("--follow", None),
+            ("--follow --to now", Some(End::lsn(committed))),
+            ("--to 2026-01-05T09:00Z", at("2026-01-05T09:00Z")),
+            ("--to 2026-01-05T11:00Z", Some(End::lsn(committed))),
+            ("--to 2026-01-05T11:00Z --follow", at("2026-01-05T11:00Z")),
+        ] {
+            let words = ["changes", "t"].into_iter().chain(options.split_whitespace());
+            let matches = Args::augment_args(Command::new("changes")).get_matches_from(words);
+            let args = Args::from_arg_matches(&matches).unwrap();
+            assert_eq!(args.end(committed, now), end, "{options}");
+        }
+    }
+}

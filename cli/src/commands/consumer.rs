@@ -1,0 +1,116 @@
+//! `sillage consumer`: named consumers. To read as one, see `changes --consumer`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use sillage_client::{
+    Client, Lsn,
+    v1::{Consumer, Start},
+};
+
+use crate::{
+    moment::Moment,
+    output::{self, Format},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a consumer
+    Create {
+        /// Its name
+        name: String,
+        /// The capture instances that it reads
+        #[arg(required = true, value_name = "INSTANCE")]
+        instances: Vec<String>,
+        #[command(flatten)]
+        place: Place,
+        /// Do nothing if a consumer of these instances has this name
+        #[arg(long)]
+        if_not_exists: bool,
+    },
+    /// List the consumers, with how far each is behind
+    List,
+    /// Move a consumer. A process that is reading as it is stopped
+    Seek {
+        /// The consumer
+        name: String,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Drop a consumer. Its changes stay
+    Drop {
+        /// The consumer
+        name: String,
+        /// Do nothing if it does not exist
+        #[arg(long)]
+        if_exists: bool,
+    },
+}
+
+/// Where a consumer goes on from.
+#[derive(clap::Args)]
+#[group(multiple = false)]
+pub struct Place {
+    /// Go on from here, inclusive. A new consumer starts at `oldest` by default
+    #[arg(long, visible_alias = "to", value_name = "oldest|now|LSN|TIME")]
+    #[arg(value_parser = Moment::parse_start)]
+    from: Option<Moment>,
+    /// Go on just after this LSN, such as that of an export
+    #[arg(long, value_name = "LSN")]
+    after: Option<Lsn>,
+    /// Go on just after this snapshot, from `export --keep-snapshot`
+    #[arg(long, value_name = "ID")]
+    snapshot: Option<String>,
+}
+
+impl Place {
+    fn start(self) -> Option<Start> {
+        (self.from.map(Start::from))
+            .or(self.after.map(Start::after_lsn))
+            .or(self.snapshot.map(Start::snapshot))
+    }
+}
+
+pub async fn run(command: Command, client: &Client, format: Format) -> Result<()> {
+    let consumers = match command {
+        Command::Create { name, instances, place, if_not_exists } => {
+            let start = place.start().unwrap_or_else(Start::oldest);
+            vec![if if_not_exists {
+                client.create_consumer_if_not_exists(&name, instances, start).await?
+            } else {
+                client.create_consumer(&name, instances, start).await?
+            }]
+        }
+        Command::List => client.list_consumers().await?,
+        Command::Seek { name, place } => {
+            let advice =
+                "say where to move it, with --to oldest|now|LSN|TIME, --after or --snapshot";
+            vec![client.seek_consumer(&name, place.start().context(advice)?).await?]
+        }
+        Command::Drop { name, if_exists } => {
+            if if_exists {
+                client.drop_consumer_if_exists(&name).await?;
+            } else {
+                client.drop_consumer(&name).await?;
+            }
+            output::note(format_args!("Consumer {name} is gone"));
+            return Ok(());
+        }
+    };
+    let record = |consumer: &Consumer| {
+        let lag = consumer.lag_time.and_then(|lag| Duration::try_from(lag).ok());
+        json!([
+            consumer.name,
+            consumer.instances,
+            consumer.through_lsn,
+            consumer.lag_changes,
+            lag.unwrap_or_default().as_millis() as f64 / 1000.0,
+            output::time(consumer.update_time),
+            Some(&consumer.problem).filter(|problem| !problem.is_empty())
+        ])
+    };
+    let names =
+        ["name", "instances", "through_lsn", "lag_changes", "lag_seconds", "updated", "problem"];
+    Ok(output::records(format, &names, consumers.iter().map(record))?)
+}

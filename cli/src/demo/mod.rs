@@ -1,0 +1,194 @@
+//! `sillage demo`: three real nodes, generated orders, two consumers, and a killed leader.
+//!
+//! It ends by comparing four accounts of the tables that were kept apart: the writers', the
+//! cluster's, and each consumer's. However it ends, it leaves no process and no file behind.
+
+mod actors;
+mod cluster;
+mod replica;
+mod shop;
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use sillage_client::{
+    Client, Lsn, Read, SnapshotRead,
+    v1::{ReadMode, Start},
+};
+use tokio::sync::watch;
+
+use self::{
+    actors::{Ledger, Reader},
+    cluster::Cluster,
+    shop::{Clerk, Rows, TABLES},
+};
+use crate::{
+    output::{self, ChangePrinter, CsvOptions, Format, count},
+    signals,
+};
+
+const CLERKS: i64 = 4;
+/// The transactions of the first round, and of each side of the kill.
+const ROUND: usize = 500;
+
+macro_rules! say {
+    ($($words:tt)*) => { writeln!(io::stdout(), $($words)*)? };
+}
+
+pub async fn run() -> Result<()> {
+    let signal = signals::catch()?;
+    let mut cluster = Cluster::new()?;
+    let result = tokio::select! {
+        biased;
+        interrupted = signal => Err(interrupted.into()),
+        result = story(&mut cluster) => result,
+    };
+    if result.as_ref().is_err_and(|e| !e.is::<signals::Interrupted>() && !output::is_closed_pipe(e))
+    {
+        output::note(cluster.last_words());
+    }
+    result.and(cluster.stop().await)?;
+    say!(
+        "\nThe nodes and their files are gone. To run a node of your own: sillage serve --data DIR"
+    );
+    Ok(())
+}
+
+struct Demo {
+    client: Client,
+    clerks: Vec<Clerk>,
+    ledger: watch::Sender<Ledger>,
+    audit: Reader,
+    warehouse: Reader,
+}
+
+async fn story(cluster: &mut Cluster) -> Result<()> {
+    say!("1. Start three nodes, with their data in {}", cluster.folder().display());
+    cluster.start()?;
+    for node in &cluster.nodes {
+        let process = node.process.id().unwrap_or_default();
+        say!("   {} listens on {} (process {process})", node.name, node.address);
+    }
+    let leader = cluster.leader().await?;
+    say!("   They elect {leader}.");
+
+    // Calls go to the leader, so that killing it breaks the clients' connection too.
+    let mut demo = Demo::open(cluster.client(leader)?).await?;
+    demo.write_orders().await?;
+    demo.consume().await?;
+    demo.kill_leader(cluster).await?;
+    demo.check().await
+}
+
+impl Demo {
+    async fn open(client: Client) -> Result<Demo> {
+        client.write(shop::setup()).await?;
+        Ok(Demo {
+            clerks: (0..CLERKS).map(|number| Clerk::new(number, CLERKS)).collect(),
+            ledger: watch::Sender::new(Ledger { goal: ROUND, ..Ledger::default() }),
+            audit: Reader::create(&client, "audit", ReadMode::All).await?,
+            warehouse: Reader::create(&client, "warehouse", ReadMode::Net).await?,
+            client,
+        })
+    }
+
+    /// The LSNs of the acknowledged commits, in order.
+    fn commits(&self) -> Vec<Lsn> {
+        self.ledger.borrow().commits.keys().copied().collect()
+    }
+
+    async fn write_orders(&mut self) -> Result<()> {
+        say!("\n2. Capture the tables orders and lines, and let {CLERKS} clerks write to them");
+        actors::write(&self.client, &mut self.clerks, &self.ledger).await?;
+        let commits = self.commits();
+        let written = count(commits.len() as u64, "transaction");
+        say!("   {written} place, pay, ship and cancel orders. Some of the changes:\n");
+        let read = Read::new([TABLES[0].1], Start::lsn(commits[ROUND / 2])).max_rows(6);
+        let page = self.client.read_changes(read).await?;
+        ChangePrinter::new(io::stdout(), Format::Table, CsvOptions::default(), false, &[])?
+            .page(&page)
+    }
+
+    async fn consume(&mut self) -> Result<()> {
+        say!("\n3. Two consumers read them, each at its own pace");
+        let commits = self.commits();
+        self.audit.read_to(commits[commits.len() - 1]).await?;
+        let changes = count(self.audit.replica.changes(), "change");
+        say!("   audit takes every change, and is up to date after {changes}.");
+
+        let half = commits[ROUND / 2];
+        self.warehouse.read_to(half).await?;
+        let all: u64 = self.audit.replica.commits.range(..=half).map(|(_, count)| count).sum();
+        let net = self.warehouse.replica.changes();
+        say!("   warehouse takes net changes, and stops half-way: {net} stand for {all}.\n");
+
+        let consumers = self.client.list_consumers().await?;
+        let records = consumers.iter().map(|c| json!([c.name, c.through_lsn, c.lag_changes]));
+        Ok(output::records(Format::Table, &["consumer", "position", "changes behind"], records)?)
+    }
+
+    async fn kill_leader(&mut self, cluster: &mut Cluster) -> Result<()> {
+        say!("\n4. Kill the leader, while the clerks write and audit reads");
+        let Demo { client, clerks, ledger, audit, .. } = self;
+        ledger.send_modify(|ledger| ledger.goal = usize::MAX);
+        let kill = async {
+            ledger.subscribe().wait_for(|ledger| ledger.commits.len() >= 2 * ROUND).await?;
+            let leader = cluster.leader().await?;
+            cluster.kill(leader).await?;
+            let before = ledger.borrow().commits.len();
+            ledger.send_modify(|ledger| ledger.goal = before + ROUND);
+            say!("   {leader} gets SIGKILL after {}.", count(before as u64, "transaction"));
+            say!("   {} takes over.", cluster.leader().await?);
+            Ok(before)
+        };
+        let (before, (), ()) =
+            tokio::try_join!(kill, actors::write(client, clerks, ledger), audit.follow(ledger))?;
+        let ledger = ledger.borrow();
+        let (more, slowest) = (ledger.commits.len() - before, ledger.slowest_write.as_secs_f64());
+        say!("   {more} more commit. No write failed, and the slowest took {slowest:.2} s.");
+        Ok(())
+    }
+
+    async fn check(&mut self) -> Result<()> {
+        say!("\n5. Check that nothing was lost or doubled");
+        let (lsn, tables) = self.read_tables().await?;
+        self.audit.read_to(lsn).await.context("audit")?;
+        self.warehouse.read_to(lsn).await.context("warehouse")?;
+
+        let written = Rows::from_iter(self.clerks.iter().flat_map(|clerk| clerk.rows.clone()));
+        ensure!(tables == written, "the tables differ from what the clerks wrote");
+        let rows = count(tables.len() as u64, "row");
+        say!("   ok  The tables hold exactly the {rows} that the clerks wrote.");
+
+        let (audit, warehouse) = (&self.audit.replica, &self.warehouse.replica);
+        let once = audit.commits == self.ledger.borrow().commits;
+        ensure!(once, "audit's changes differ from the acknowledged transactions");
+        let commits = count(audit.commits.len() as u64, "acknowledged transaction");
+        say!("   ok  audit got each of the {commits} once, whole and in order.");
+
+        for (name, replica, noun) in
+            [("audit", audit, "change"), ("warehouse", warehouse, "net change")]
+        {
+            ensure!(replica.rows == tables, "{name}'s changes do not rebuild the tables");
+            say!("   ok  {name} rebuilt both tables from {}.", count(replica.changes(), noun));
+        }
+        Ok(())
+    }
+
+    async fn read_tables(&self) -> Result<(Lsn, Rows)> {
+        let snapshot = self.client.create_snapshot(TABLES.map(|table| table.0)).await?;
+        let mut rows = Rows::new();
+        for (table, (name, ..)) in TABLES.into_iter().enumerate() {
+            let mut pages = self.client.read_snapshot(SnapshotRead::new(&snapshot.id, name));
+            while let Some(page) = pages.try_next().await? {
+                for row in page.rows {
+                    let twice = rows.insert(shop::key(table, &row), row).is_some();
+                    ensure!(!twice, "the table {name} has a key twice");
+                }
+            }
+        }
+        self.client.release_snapshot(&snapshot.id).await?;
+        Ok((snapshot.lsn.parse()?, rows))
+    }
+}

@@ -1,0 +1,58 @@
+//! One value of a record, as text and as JSON. Neither form loses anything: what JSON has no exact
+//! number for is a string.
+
+use std::borrow::Cow;
+
+use serde::{Serialize, Serializer};
+use serde_json::Value as Json;
+use sillage_client::v1::{Value, value::Kind};
+
+/// One value of a record.
+#[derive(Clone, Copy, Debug)]
+pub enum Cell<'a> {
+    /// A value from a table.
+    Value(&'a Value),
+    /// Text.
+    Text(&'a str),
+    /// A fact about the cluster. As text, a list has commas between its items.
+    Json(&'a Json),
+}
+
+impl<'a> Cell<'a> {
+    /// NULL.
+    pub const NULL: Cell<'static> = Cell::Value(&Value::NULL);
+
+    /// The text, or `None` for NULL.
+    pub(super) fn text(self) -> Option<Cow<'a, str>> {
+        Some(match self {
+            Cell::Value(Value { kind: None }) | Cell::Json(Json::Null) => return None,
+            Cell::Value(value) => {
+                value.as_text().map_or_else(|| value.to_string().into(), Cow::from)
+            }
+            Cell::Text(text) => text.into(),
+            Cell::Json(Json::String(text)) => text.into(),
+            Cell::Json(Json::Array(items)) => {
+                let items = items.iter().filter_map(|item| Cell::Json(item).text());
+                Vec::from_iter(items).join(",").into()
+            }
+            Cell::Json(other) => other.to_string().into(),
+        })
+    }
+}
+
+impl Serialize for Cell<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Cell::Text(text) => out.serialize_str(text),
+            Cell::Json(json) => json.serialize(out),
+            Cell::Value(value) => match &value.kind {
+                None => out.serialize_none(),
+                Some(Kind::BoolValue(value)) => out.serialize_bool(*value),
+                Some(Kind::IntegerValue(value)) => out.serialize_i64(*value),
+                Some(Kind::DoubleValue(value)) if value.is_finite() => out.serialize_f64(*value),
+                Some(Kind::TextValue(text)) => out.serialize_str(text),
+                Some(Kind::DoubleValue(_) | Kind::BytesValue(_)) => out.collect_str(value),
+            },
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! What commands print. A result is a list of records, which goes to stdout as a table for people,
+//! or as JSON Lines or CSV for programs. Only a table holds records back, and only until a flush.
+
+mod cell;
+mod changes;
+mod csv;
+mod table;
+
+use std::{
+    fmt,
+    io::{self, BufWriter, Stdout, Write},
+};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serializer;
+
+use self::table::Table;
+pub use self::{cell::Cell, changes::ChangePrinter};
+
+/// How results are printed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Aligned columns, for people
+    #[default]
+    Table,
+    /// One JSON object a line
+    Json,
+    /// Comma-separated values with a header
+    Csv,
+}
+
+/// The options of commands that print users' rows.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct CsvOptions {
+    /// In CSV, put ' before text that a spreadsheet would run as a formula
+    #[arg(long)]
+    spreadsheet: bool,
+}
+
+impl CsvOptions {
+    /// Refuses an option that would do nothing.
+    pub fn check(self, format: Format) -> anyhow::Result<CsvOptions> {
+        let fits = !self.spreadsheet || format == Format::Csv;
+        anyhow::ensure!(fits, "--spreadsheet is for CSV; add --format csv");
+        Ok(self)
+    }
+}
+
+/// Prints records that share their columns.
+pub struct Printer<W: Write> {
+    out: W,
+    layout: Layout,
+}
+
+enum Layout {
+    Table(Table),
+    Json { names: Vec<String> },
+    Csv(CsvOptions),
+}
+
+impl<W: Write> Printer<W> {
+    /// Starts a list with these column names.
+    pub fn new(mut out: W, format: Format, csv: CsvOptions, names: &[&str]) -> io::Result<Self> {
+        let layout = match format {
+            Format::Table => Layout::Table(Table::new(names)),
+            Format::Json => Layout::Json { names: names.iter().map(|&name| name.into()).collect() },
+            Format::Csv => {
+                csv::write_record(&mut out, names.iter().map(|name| Cell::Text(name)), csv)?;
+                Layout::Csv(csv)
+            }
+        };
+        Ok(Printer { out, layout })
+    }
+
+    /// Adds a record, with a cell for each column.
+    pub fn record<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) -> io::Result<()> {
+        match &mut self.layout {
+            Layout::Table(table) => table.push(cells),
+            Layout::Json { names } => {
+                serde_json::Serializer::new(&mut self.out).collect_map(names.iter().zip(cells))?;
+                self.out.write_all(b"\n")?;
+            }
+            Layout::Csv(options) => csv::write_record(&mut self.out, cells, *options)?,
+        }
+        Ok(())
+    }
+
+    /// Hands every record so far to the operating system.
+    pub fn flush(&mut self) -> io::Result<()> {
+        if let Layout::Table(table) = &mut self.layout {
+            table.write_page(&mut self.out)?;
+        }
+        self.out.flush()
+    }
+}
+
+/// Stdout, buffered for a [`Printer`].
+pub fn stdout() -> BufWriter<Stdout> {
+    BufWriter::with_capacity(64 << 10, io::stdout())
+}
+
+/// Prints a whole list, whose records are JSON arrays with an item for each name.
+pub fn records(
+    format: Format,
+    names: &[&str],
+    records: impl IntoIterator<Item = serde_json::Value>,
+) -> io::Result<()> {
+    let mut printer = Printer::new(stdout(), format, CsvOptions::default(), names)?;
+    for record in records {
+        printer.record(record.as_array().into_iter().flatten().map(Cell::Json))?;
+    }
+    printer.flush()
+}
+
+/// Tells the user something on stderr. It may hold users' text.
+pub fn note(message: impl fmt::Display) {
+    for line in message.to_string().lines() {
+        // With stderr closed there is nobody left to tell.
+        let _ = writeln!(io::stderr(), "{}", table::printable(line));
+    }
+}
+
+/// A progress bar on stderr, hidden when that is no terminal and cleared when it is dropped. It
+/// counts bytes if their total is known, and rows if not.
+pub fn progress(total_bytes: Option<u64>) -> ProgressBar {
+    let (bar, template) = match total_bytes {
+        Some(total) => (ProgressBar::new(total), "{wide_bar} {bytes}/{total_bytes} {eta} {msg}"),
+        None => (ProgressBar::new_spinner(), "{spinner} {human_pos} rows {elapsed} {msg}"),
+    };
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// A time in UTC, to the microsecond. Empty if there is none.
+pub fn time(time: Option<sillage_client::Timestamp>) -> String {
+    let time = time.and_then(|time| jiff::Timestamp::new(time.seconds, time.nanos).ok());
+    time.map(|time| format!("{time:.6}")).unwrap_or_default()
+}
+
+/// A number with its noun, as `1 row` or `1,200 rows`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+/// Whether a command ended because the reader of its output went away.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,123 @@
+//! Each format, byte for byte.
+
+use sillage_client::{
+    Lsn, row,
+    v1::{Change, ChangeKind, ChangeSchema, Column, Page, Row, TypeKind},
+};
+
+use super::*;
+
+fn print(format: Format, spreadsheet: bool, names: &[&str], pages: &[Row]) -> String {
+    let mut out = Vec::new();
+    let mut printer = Printer::new(&mut out, format, CsvOptions { spreadsheet }, names).unwrap();
+    for row in pages {
+        printer.record(row.values.iter().map(Cell::Value)).unwrap();
+        printer.flush().unwrap();
+    }
+    String::from_utf8(out).unwrap()
+}
+
+#[test]
+fn csv_tells_null_from_text_that_looks_like_it() {
+    let row = row![None::<i64>, "", "NULL", " a", "b\"c,\n", "plain"];
+    assert_eq!(
+        print(Format::Csv, false, &["a", "b", "c", "d", "e", "f;g"], &[row]),
+        "a,b,c,d,e,\"f;g\"\n,\"\",\"NULL\",\" a\",\"b\"\"c,\n\",plain\n"
+    );
+}
+
+#[test]
+fn a_spreadsheet_gets_formulas_as_text_and_numbers_as_numbers() {
+    let rows = [row!["=1+1"], row![" @x"], row!["-1.10"], row!["-1+1"], row!["+49"], row![-5]];
+    assert_eq!(
+        print(Format::Csv, true, &["=a"], &rows),
+        "\"'=a\"\n\"'=1+1\"\n\"' @x\"\n-1.10\n\"'-1+1\"\n\"'+49\"\n-5\n"
+    );
+    assert_eq!(print(Format::Csv, false, &["a"], &rows[..1]), "a\n=1+1\n");
+}
+
+#[test]
+fn json_uses_strings_where_a_number_would_not_be_exact() {
+    let row = row![i64::MAX, 0.1, f64::NAN, f64::NEG_INFINITY, "1.10", vec![0u8, 255], None::<i64>];
+    assert_eq!(
+        print(Format::Json, false, &["a", "b", "c", "d", "e", "f", "g"], &[row]).trim_end(),
+        r#"{"a":9223372036854775807,"b":0.1,"c":"NaN","d":"-Infinity","e":"1.10","f":"0x00FF","g":null}"#
+    );
+}
+
+#[test]
+fn a_table_has_one_header_and_no_control_characters() {
+    let rows = [row!["日本語", "\x1b[2J\n\u{9b}\u{202e}"], row![None::<i64>, ""]];
+    assert_eq!(
+        Vec::from_iter(print(Format::Table, false, &["a", "b\x07"], &rows).lines()),
+        [
+            r"a       b\u{7}",
+            r"------  -------------------------",
+            r"日本語  \u{1b}[2J\n\u{9b}\u{202e}",
+            r"NULL"
+        ]
+    );
+}
+
+fn schema(id: u32, instance: &str, column: &str) -> ChangeSchema {
+    let columns = vec![Column::new("id", TypeKind::Int64), Column::new(column, TypeKind::Text)];
+    let (instance, key) = (instance.into(), vec!["id".into()]);
+    ChangeSchema { id, instance, columns, key, ..Default::default() }
+}
+
+/// An update of `orders`, then a net insert into `notes`, under the header of the first `known`.
+fn print_changes(format: Format, audit: bool, known: usize) -> anyhow::Result<Vec<String>> {
+    let update = Change {
+        lsn: Lsn::new(42, 0).to_string(),
+        seqval: 1,
+        time: Some("2026-01-05T10:00:00Z".parse().unwrap()),
+        schema_id: 1,
+        kind: ChangeKind::Update.into(),
+        before: Some(row![7, "2011-06-12"]),
+        after: Some(row![7, "2011-06-20"]),
+        update_mask: vec![0b10],
+        user: "ada".into(),
+        context: "late".into(),
+    };
+    let mut insert = Change { seqval: 26, schema_id: 2, before: None, ..update.clone() };
+    insert.set_kind(ChangeKind::Insert);
+    insert.update_mask.clear();
+    let schemas = vec![schema(1, "orders", "due"), schema(2, "notes", "text")];
+    let page = Page { changes: vec![update, insert], schemas, ..Default::default() };
+    let (mut out, header) = (Vec::new(), Vec::from_iter(&page.schemas[..known]));
+    ChangePrinter::new(&mut out, format, CsvOptions::default(), audit, &header)?.page(&page)?;
+    Ok(String::from_utf8(out)?.lines().map(String::from).collect())
+}
+
+#[test]
+fn a_change_is_one_line_of_json() {
+    let lines = print_changes(Format::Json, false, 0).unwrap();
+    let expected = concat!(
+        r#"{"lsn":"0x000000000000002A0000","seqval":"0x00000000000000000001","#,
+        r#""time":"2026-01-05T10:00:00.000000Z","instance":"orders","op":"update","#,
+        r#""changed":["due"],"before":{"id":7,"due":"2011-06-12"},"#,
+        r#""after":{"id":7,"due":"2011-06-20"}}"#
+    );
+    assert_eq!(lines[0], expected);
+    assert!(lines[1].contains(r#""op":"insert","changed":null,"before":null,"#));
+}
+
+#[test]
+fn changes_of_several_instances_share_a_csv_header() {
+    let lines = print_changes(Format::Csv, true, 2).unwrap();
+    let tails = Vec::from_iter(lines.iter().map(|line| line.splitn(4, ',').last().unwrap()));
+    let header = "instance,op,user,context,changed,before.id,before.due,before.text,\
+                  after.id,after.due,after.text";
+    let update = "orders,update,ada,late,due,7,2011-06-12,,7,2011-06-20,";
+    assert_eq!(tails, [header, update, "notes,insert,ada,late,,,,,7,,2011-06-20"]);
+
+    let error = print_changes(Format::Csv, false, 1).unwrap_err();
+    assert!(error.to_string().contains("\"text\", which the CSV header lacks"));
+}
+
+#[test]
+fn a_table_shows_the_key_and_what_happened() {
+    let lines = print_changes(Format::Table, false, 0).unwrap();
+    assert!(lines[2].ends_with("orders    update  id=7  due: 2011-06-12 -> 2011-06-20"));
+    assert!(lines[3].ends_with("notes     insert  id=7  text=2011-06-20"));
+}
