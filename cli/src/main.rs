@@ -3,6 +3,7 @@
 
 mod commands;
 mod demo;
+mod import;
 mod moment;
 pub mod output;
 mod signals;
@@ -70,6 +71,8 @@ enum Command {
 enum ClientCommand {
     /// Show the nodes, and which of them leads
     Status,
+    /// Load a CSV, TSV or JSON Lines file into a table, as one transaction
+    Import(Box<import::Args>),
     /// Print a table as of one commit, with that commit's LSN on stderr
     Export(export::Args),
     /// Choose the tables whose changes are kept
@@ -133,6 +136,7 @@ async fn call(global: Global, command: ClientCommand) -> Result<()> {
         .build()?;
     match command {
         ClientCommand::Status => status::run(&client, format).await,
+        ClientCommand::Import(args) => import::run(*args, &client, format).await,
         ClientCommand::Export(args) => export::run(args, &client, format).await,
         ClientCommand::Capture(command) => capture::run(command, &client, format).await,
         ClientCommand::Changes(args) => changes::run(args, &client, format).await,

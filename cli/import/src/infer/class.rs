@@ -21,8 +21,6 @@ pub enum Class {
     /// A whole number that alone is more likely a label: too long for an integer, or a JSON string.
     /// Beside numbers with a fraction it is a decimal.
     Digits,
-    /// A value in quotes that nothing but being text explains.
-    Quoted,
     /// A number whose spelling a numeric column would lose.
     Spelled,
     /// A number in a notation that the options do not read.
@@ -41,15 +39,11 @@ pub fn classify(field: Field, options: &Options) -> Option<Class> {
         Form::Literal => literal(text),
         Form::Plain if text.is_empty() => return None,
         Form::Plain => plain(text, options),
-        // Some writers quote whatever holds a space.
-        Form::Quoted => match plain(text, options) {
-            Class::Typed(_) | Class::Digits if !text.contains(' ') => Class::Quoted,
-            class => class,
-        },
+        Form::Quoted => Class::Text,
         // JSON has its own integers and booleans, but no exact decimals, dates or bytes.
         Form::String => match plain(text, options) {
             Class::Typed(TypeKind::Int64) => Class::Digits,
-            Class::Typed(TypeKind::Bool) => Class::Quoted,
+            Class::Typed(TypeKind::Bool) => Class::Text,
             class => class,
         },
     })

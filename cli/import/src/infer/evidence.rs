@@ -97,9 +97,7 @@ impl Evidence {
         let odd = text.or(untyped).or_else(|| self.tallies.iter().find(clashes))?;
         let why = match odd.class {
             Class::Spelled => Some("a number would lose its spelling; --type makes it one".into()),
-            Class::Digits | Class::Quoted => {
-                Some("it may be a label; --type sets another type".into())
-            }
+            Class::Digits => Some("it may be a label; --type sets another type".into()),
             Class::OtherNumber => advice::number(&odd.example, &input.options).map(str::to_owned),
             Class::OtherDate => advice::date(&odd.example).map(str::to_owned),
             Class::Text | Class::Typed(_) => advice::not_a_value(&odd.example, odd.line),

@@ -7,7 +7,7 @@ use sillage_proto::excerpt;
 
 use super::{
     record::{Field, Form, Record},
-    sniff::{Dialect, Quoting, needs_quotes},
+    sniff::{Dialect, Quoting},
     split::Splitter,
 };
 use crate::{Error, Options, Result};
@@ -120,7 +120,7 @@ impl<'a> Delimited<'a> {
     }
 
     fn fill(&mut self, record: &mut Record) -> Result<()> {
-        let Dialect { delimiter, quoting } = self.dialect;
+        let quoting = self.dialect.quoting;
         for Field { slot, form, text } in self.raw.fields().take(self.named) {
             let bare = form == Form::Plain;
             let trimmed = if bare { text.trim_matches([' ', '\t']) } else { text };
@@ -139,7 +139,7 @@ impl<'a> Delimited<'a> {
             let text = if self.options.keep_spaces { text } else { trimmed };
             let form = if (bare || quoting == Quoting::All) && self.means_null(text) {
                 Form::Null
-            } else if !bare && quoting == Quoting::Minimal && !needs_quotes(text, delimiter) {
+            } else if !bare && quoting == Quoting::Minimal && text.is_empty() {
                 Form::Quoted
             } else {
                 Form::Plain

@@ -11,7 +11,7 @@ pub enum Form {
     Null,
     /// Delimited text whose syntax says nothing.
     Plain,
-    /// Delimited text in quotes. Past the header, they stay a form only where they mark text.
+    /// Delimited text in quotes. Of a finished row, only a `""` that is surely empty text.
     Quoted,
     /// A JSON string, without its quotes and escapes.
     String,

@@ -30,9 +30,9 @@ pub struct Dialect {
 /// What the writer of a file put in quotes, which decides what they mean.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Quoting {
-    /// Only what needs them. Quotes with no other cause mark text.
+    /// Only what needs them, so `""` is empty text.
     Minimal,
-    /// The header and more, but not everything. Quotes tell text from NULL, and no more.
+    /// The header and more, but not everything. `""` can also stand for a missing number.
     Liberal,
     /// Every field. Quotes mean nothing.
     All,
@@ -62,7 +62,7 @@ pub fn layout(name: &Path, source: &dyn Source, options: &Options) -> Result<Lay
         Some(delimiter) => delimiter,
         None => find_delimiter(source, options, matches!(extension, Some("tsv" | "tab")))?,
     };
-    let quoting = find_quoting(splitter(source, delimiter, options)?, delimiter)?;
+    let quoting = find_quoting(splitter(source, delimiter, options)?)?;
     Ok(Layout::Delimited(Dialect { delimiter, quoting }))
 }
 
@@ -189,12 +189,12 @@ fn find_delimiter(source: &dyn Source, options: &Options, named_tsv: bool) -> Re
 }
 
 /// Reads up to the first field with no quotes, which in most files is the first of all.
-fn find_quoting(mut splitter: Splitter, delimiter: u8) -> Result<Quoting> {
+fn find_quoting(mut splitter: Splitter) -> Result<Quoting> {
     let mut record = Record::default();
     let quoted = |record: &Record| record.fields().all(|field| field.form == Form::Quoted);
     if !splitter.next_filled(&mut record)?
         || !quoted(&record)
-        || record.fields().all(|field| needs_quotes(field.text, delimiter))
+        || record.fields().all(|field| needs_quotes(field.text))
     {
         return Ok(Quoting::Minimal);
     }
@@ -206,6 +206,6 @@ fn find_quoting(mut splitter: Splitter, delimiter: u8) -> Result<Quoting> {
     Ok(Quoting::All)
 }
 
-pub fn needs_quotes(text: &str, delimiter: u8) -> bool {
-    text.bytes().any(|byte| byte == delimiter || byte == b'"' || ends_line(byte))
+fn needs_quotes(text: &str) -> bool {
+    text.bytes().any(|byte| DELIMITERS.contains(&byte) || byte == b'"' || ends_line(byte))
 }

@@ -63,9 +63,9 @@ fn json_numbers_never_pass_through_a_float() {
 }
 
 #[test]
-fn needless_quotes_mark_text() {
-    let loaded = create("a,b,c\n\"1\",2,\"2020-01-02 03:04:05\"\n", "").unwrap();
-    assert_eq!(loaded[0], "a text, b int64, c timestamp");
+fn quotes_mark_only_empty_text() {
+    let loaded = create("a,b\n\"1\",2\n\"3\",\"\"\n", "").unwrap();
+    assert_eq!(loaded, ["a int64, b text", "1|2", "3|"]);
 }
 
 #[test]
