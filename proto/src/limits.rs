@@ -39,3 +39,9 @@ pub const WAIT: Duration = Duration::from_secs(300);
 pub const SNAPSHOTS: usize = 256;
 /// The longest time that an unread table snapshot is kept.
 pub const SNAPSHOT_KEEP: Duration = Duration::from_secs(24 * 3600);
+/// The members of a cluster.
+pub const MEMBERS: usize = 32;
+/// The streamed transactions that are open at a time.
+pub const STREAMS: usize = 32;
+/// The longest pause between the parts of a streamed transaction.
+pub const STREAM_IDLE: Duration = Duration::from_secs(30);

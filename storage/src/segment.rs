@@ -154,7 +154,13 @@ fn take_frame(bytes: &mut Bytes, offset: u64) -> Option<Bytes> {
         .then(|| bytes.split_to(HEAD + head.length).split_off(HEAD))
 }
 
-fn bad_frame(file: &File, offset: u64) -> Error {
+/// The end of the frame at `offset` whose body has `length` bytes.
+pub fn frame_end(offset: u64, length: usize) -> u64 {
+    offset + (HEAD + length) as u64
+}
+
+/// Says that the frame at `offset` is not whole.
+pub fn bad_frame(file: &File, offset: u64) -> Error {
     Error::damaged(file.path(), format!("the record at byte {offset} fails its checksum"))
 }
 
@@ -166,7 +172,7 @@ pub fn read(file: &File, offset: u64) -> Result<(Bytes, u64)> {
     if crc32fast::hash(&body) != head.body_crc {
         return Err(bad_frame(file, offset));
     }
-    Ok((body.into(), offset + (HEAD + head.length) as u64))
+    Ok((body.into(), frame_end(offset, head.length)))
 }
 
 /// The bodies of the frames that fill `start..end`, in one read.

@@ -1,0 +1,175 @@
+//! A node's data folder.
+//!
+//! ```text
+//! identity                 the node's id and name
+//! data-N/log, state, changes
+//! sled/N                   indexes of data-N, rebuilt if they are missing
+//! temp                     emptied at each start
+//! ```
+//!
+//! A generation `data-N` is built under another name and then renamed, so it is there whole or not
+//! at all. The highest N counts. A node that has lost its data must not vote again under its old id,
+//! so the identity records that it once had some.
+
+use std::sync::Arc;
+
+use prost::Message;
+use sillage_capture::{LogReader, Places};
+use sillage_storage::{Dir, Error, Result, segment::Format, store::Engines, whole};
+
+use crate::{
+    Machine, Scratch, Settings,
+    replication::{Ballot, Members, NodeId, Replica, WalWriter},
+    state::State,
+};
+
+const FORMAT: Format = Format { kind: b"NODE", version: 1 };
+const IDENTITY: &str = "identity";
+const INCOMING: &str = "incoming";
+const INDEXES: &str = "sled";
+const TEMP: &str = "temp";
+pub(crate) const LOG: &str = "log";
+pub(crate) const STATE: &str = "state";
+pub(crate) const CHANGES: &str = "changes";
+
+/// Who a node is.
+#[derive(Clone, PartialEq, Message)]
+pub struct Identity {
+    /// Its id.
+    #[prost(fixed64, tag = "1")]
+    pub id: NodeId,
+    /// Its name.
+    #[prost(string, tag = "2")]
+    pub name: String,
+    /// Whether it has taken part in a cluster.
+    #[prost(bool, tag = "3")]
+    had_data: bool,
+}
+
+/// A data folder. The caller makes sure that no other process uses it.
+pub struct Folder {
+    dir: Dir,
+    pub(crate) engines: Arc<dyn Engines>,
+    identity: Identity,
+    generation: Option<u64>,
+}
+
+/// The three parts of a node that run side by side. `B` and `R` stand for the callers of barriers
+/// and of requests.
+pub struct Parts<B, R> {
+    /// Replicates the log.
+    pub replica: Replica<B>,
+    /// Applies it to the tables.
+    pub machine: Machine<R>,
+    /// Turns it into change tables.
+    pub reader: LogReader,
+}
+
+fn generation_name(number: u64) -> String {
+    format!("data-{number}")
+}
+
+impl Folder {
+    /// Opens a folder. If it is new, its node gets `id` and `name`.
+    pub fn open(dir: Dir, engines: Arc<dyn Engines>, id: NodeId, name: &str) -> Result<Folder> {
+        let generation =
+            dir.list()?.iter().filter_map(|name| name.strip_prefix("data-")?.parse().ok()).max();
+        let identity = match (whole::read::<Identity>(&dir, IDENTITY, FORMAT)?, generation) {
+            (None, Some(_)) => {
+                return Err(Error::damaged(&dir.path().join(IDENTITY), "it is missing"));
+            }
+            (Some(identity), None) if identity.had_data => {
+                return Err(Error::damaged(dir.path(), "its folder data-N is missing"));
+            }
+            (Some(identity), _) => identity,
+            (None, None) => {
+                let identity = Identity { id, name: name.to_owned(), had_data: false };
+                whole::write(&dir, IDENTITY, FORMAT, &identity)?;
+                identity
+            }
+        };
+        dir.remove(TEMP)?;
+        dir.remove(INCOMING)?;
+        Ok(Folder { dir, engines, identity, generation })
+    }
+
+    /// Who the node is.
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// Whether the node belongs to a cluster.
+    pub fn has_data(&self) -> bool {
+        self.generation.is_some()
+    }
+
+    /// Starts with an empty log, as one of `members`.
+    pub fn format(&mut self, members: Members, history: u64) -> Result<()> {
+        let incoming = self.begin_generation()?;
+        WalWriter::format(&incoming.child(LOG), 0, 0)?;
+        Ballot { members, ..Ballot::default() }.write(&incoming.child(LOG))?;
+        State::format(&*self.engines.store(&incoming.child(STATE))?)?;
+        LogReader::format(&incoming.child(CHANGES), history)?;
+        self.adopt_generation()
+    }
+
+    /// Makes the empty folders of the next generation.
+    pub(crate) fn begin_generation(&self) -> Result<Dir> {
+        self.dir.remove(INCOMING)?;
+        let incoming = self.dir.create_child(INCOMING)?;
+        [LOG, STATE, CHANGES].iter().try_for_each(|name| incoming.create_child(name).map(drop))?;
+        Ok(incoming)
+    }
+
+    pub(crate) fn adopt_generation(&mut self) -> Result<()> {
+        let number = self.generation.map_or(1, |number| number + 1);
+        self.dir.create_child(INDEXES)?.remove(&number.to_string())?;
+        self.dir.rename(INCOMING, &generation_name(number))?;
+        self.generation = Some(number);
+        Ok(())
+    }
+
+    /// Recovers the node's parts. Those of an earlier call must have been dropped.
+    pub fn start<B, R>(&mut self, settings: &Settings, seed: u64) -> Result<Parts<B, R>> {
+        let number = self.generation.expect("a folder is formatted before it starts");
+        if !std::mem::replace(&mut self.identity.had_data, true) {
+            whole::write(&self.dir, IDENTITY, FORMAT, &self.identity)?;
+        }
+        let (data, temp) = (self.dir.child(&generation_name(number)), self.dir.create_child(TEMP)?);
+        let writer = WalWriter::open(&data.child(LOG), settings)?;
+        let store = self.engines.store(&data.child(STATE))?;
+        let state = State::open(store, data.child(STATE).path(), &**writer.wal(), settings)?;
+        let indexes = self.dir.create_child(INDEXES)?;
+        let index = self.engines.index(&indexes.create_child(&number.to_string())?)?;
+        let reader = LogReader::open(
+            Places { home: data.child(CHANGES), spill: temp.clone() },
+            index,
+            settings.capture,
+        )?;
+
+        let needed = state.needs_from().min(reader.needs_from());
+        if needed < writer.wal().first() {
+            return Err(Error::damaged(
+                data.child(LOG).path(),
+                format!("entry {needed} is missing"),
+            ));
+        }
+        let applied = state.applied().max(reader.changes().frontier().index());
+        let replica =
+            Replica::open(self.identity.id, &data.child(LOG), writer, applied, settings, seed)?;
+        let machine =
+            Machine::new(state, settings, Scratch { engines: self.engines.clone(), dir: temp });
+
+        // Only now is it sure that nothing older is needed.
+        let is_older = |name: &&String| {
+            name.strip_prefix("data-").and_then(|n| n.parse().ok()).is_some_and(|n: u64| n < number)
+        };
+        self.dir.list()?.iter().filter(is_older).try_for_each(|name| self.dir.remove(name))?;
+        indexes
+            .list()?
+            .iter()
+            .filter(|name| **name != number.to_string())
+            .try_for_each(|name| indexes.remove(name))?;
+        Ok(Parts { replica, machine, reader })
+    }
+}

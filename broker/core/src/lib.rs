@@ -1,0 +1,23 @@
+//! The core of a Sillage node. It has no threads, sockets or clocks: inputs come in as calls,
+//! effects go out through traits, and time and randomness are passed in. The server and the
+//! simulator run this same code.
+//!
+//! ```text
+//! request -> Machine (evaluate) -> Replica -> log -> Machine (apply) -> View, answer
+//!                                                 '-> LogReader -> change tables
+//! ```
+
+#![deny(missing_docs)]
+
+mod evaluate;
+mod folder;
+mod machine;
+pub mod replication;
+mod request;
+mod settings;
+pub mod state;
+
+pub use folder::{Folder, Identity, Parts};
+pub use machine::{Machine, MachineOutput, Scratch};
+pub use request::*;
+pub use settings::{Now, Settings};

@@ -1,0 +1,249 @@
+//! The end of the log as a leader has proposed it: the entries in flight, and the state after them.
+//!
+//! Commits gather in an open group. It is proposed at once while few entries are in flight, and
+//! otherwise grows until one commits. So a lone writer never waits, and many share one sync.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use prost::Message;
+use sillage_capture::{
+    Mark,
+    log::{Commit, Effect, EffectList, Entry, Id, Index},
+    time::Micros,
+};
+use sillage_proto::Lsn;
+use sillage_storage::store::Store;
+
+use super::MachineOutput;
+use crate::{
+    Outcome, Settings,
+    replication::{Proposal, Reign},
+    state::{
+        Catalog, State,
+        keys::{Cells, Stored},
+    },
+};
+
+const ENTRIES_IN_FLIGHT: usize = 2;
+const COMMITS_PER_ENTRY: usize = 1 << 16;
+
+pub struct Head<T> {
+    pub reign: Reign,
+    pub catalog: Arc<Catalog>,
+    pub last_id: Id,
+    /// The time of the last commit.
+    pub time: Micros,
+    pub overlay: Overlay,
+    /// The outcomes of the requests in flight, by the keys of their receipts.
+    outcomes: BTreeMap<Bytes, Outcome>,
+    /// The first fragment of each transaction that has not ended.
+    open_fragments: BTreeSet<Index>,
+    /// Whether the last entry keeps the log for a fragment that no longer needs it.
+    holds_log: bool,
+    commits: Vec<Commit>,
+    open: Group<T>,
+    in_flight: VecDeque<Group<T>>,
+    in_flight_bytes: usize,
+    settings: Settings,
+}
+
+/// The applied state, with the writes in flight on top.
+pub struct Overlay {
+    store: Arc<dyn Store>,
+    writes: BTreeMap<Bytes, (Lsn, Option<Bytes>)>,
+}
+
+impl Cells for Overlay {
+    fn cell(&self, key: &[u8]) -> sillage_storage::Result<Option<Stored>> {
+        match self.writes.get(key) {
+            Some((lsn, body)) => Ok(body.clone().map(|body| Stored { lsn: *lsn, body })),
+            None => self.store.cell(key),
+        }
+    }
+}
+
+/// What is owed once one entry is applied.
+struct Group<T> {
+    index: Index,
+    bytes: usize,
+    keys: Vec<Bytes>,
+    receipts: Vec<Bytes>,
+    waiting: Vec<(T, Outcome)>,
+    snapshots: usize,
+}
+
+impl<T> Group<T> {
+    fn new(index: Index) -> Group<T> {
+        Group {
+            index,
+            bytes: 0,
+            keys: Vec::new(),
+            receipts: Vec::new(),
+            waiting: Vec::new(),
+            snapshots: 0,
+        }
+    }
+}
+
+impl<T> Head<T> {
+    pub fn new(reign: Reign, state: &State, settings: &Settings) -> Head<T> {
+        assert_eq!(state.applied(), reign.after, "a reign starts from all that came before it");
+        Head {
+            reign,
+            catalog: state.catalog.clone(),
+            last_id: state.last_id(),
+            time: state.view().time,
+            overlay: Overlay { store: state.store.clone(), writes: BTreeMap::new() },
+            outcomes: BTreeMap::new(),
+            open_fragments: BTreeSet::new(),
+            // An earlier reign of the same term may have left a transaction open.
+            holds_log: state.keeps_fragments(),
+            commits: Vec::new(),
+            open: Group::new(reign.after + 1),
+            in_flight: VecDeque::new(),
+            in_flight_bytes: 0,
+            settings: *settings,
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.in_flight_bytes >= self.settings.in_flight_bytes
+    }
+
+    /// The LSN of the next commit.
+    pub fn next_lsn(&self) -> Lsn {
+        Lsn::new(self.open.index, self.commits.len() as u16)
+    }
+
+    pub fn snapshots_in_flight(&self) -> usize {
+        self.in_flight.iter().map(|group| group.snapshots).sum()
+    }
+
+    /// If the request with this receipt is in flight, has `ticket` wait for the same answer.
+    pub fn join(&mut self, receipt: &[u8], ticket: T) -> Option<T> {
+        let Some(outcome) = self.outcomes.get(receipt) else { return Some(ticket) };
+        let index = outcome.commit.map(|commit| commit.lsn().index());
+        let group = self.in_flight.iter_mut().find(|group| Some(group.index) == index);
+        group.unwrap_or(&mut self.open).waiting.push((ticket, outcome.clone()));
+        None
+    }
+
+    /// Proposes effects as fragments, and adds their indexes to the transaction's.
+    pub fn stage(
+        &mut self,
+        effects: Vec<Effect>,
+        fragments: &mut Vec<Index>,
+        out: &mut impl MachineOutput<T>,
+    ) {
+        if !self.commits.is_empty() {
+            self.seal(Entry::default(), out);
+        }
+        let mut rest = Bytes::from(EffectList { effects }.encode_to_vec());
+        while !rest.is_empty() {
+            fragments.push(self.open.index);
+            self.open_fragments.insert(fragments[0]);
+            // A run ends a little past the size of an entry, and is cut only if it is far past.
+            let fragment = rest.split_to(rest.len().min(2 * self.settings.entry_bytes));
+            self.seal(Entry { fragment, continues: !rest.is_empty(), ..Entry::default() }, out);
+        }
+    }
+
+    /// Lets go of the fragments of a transaction that has ended.
+    pub fn release(&mut self, fragments: &[Index]) {
+        if let Some(first) = fragments.first() {
+            self.open_fragments.remove(first);
+            self.holds_log = true;
+        }
+    }
+
+    /// Makes writes visible to later requests. They belong to the next commit.
+    pub fn write(&mut self, writes: BTreeMap<Bytes, Option<Bytes>>) {
+        let lsn = self.next_lsn();
+        for (key, body) in writes {
+            self.open.keys.push(key.clone());
+            self.overlay.writes.insert(key, (lsn, body));
+        }
+    }
+
+    /// Adds a commit of about `bytes`. `ticket` is answered when it is applied.
+    pub fn commit(&mut self, mut commit: Commit, bytes: usize, mut outcome: Outcome, ticket: T) {
+        self.time = commit.time;
+        outcome.time = commit.time;
+        if let Some(receipt) = &mut commit.receipt {
+            receipt.outcome = outcome.encode_to_vec().into();
+        }
+        outcome.commit = Some(Mark::end_of(self.next_lsn()));
+        if let Some(receipt) = &commit.receipt {
+            self.open.bytes += receipt.key.len() + receipt.outcome.len();
+            self.open.receipts.push(receipt.key.clone());
+            self.outcomes.insert(receipt.key.clone(), outcome.clone());
+        }
+        self.release(&commit.fragments);
+        self.open.bytes += 32 + bytes + commit.user.len() + commit.context.len();
+        self.open.snapshots += usize::from(!outcome.tables.is_empty());
+        self.open.waiting.push((ticket, outcome));
+        self.commits.push(commit);
+    }
+
+    /// Proposes the open group if it can take no more, or if it must end here.
+    pub fn close_if_full(&mut self, must: bool, out: &mut impl MachineOutput<T>) {
+        if must
+            || self.open.bytes >= self.settings.entry_bytes
+            || self.commits.len() == COMMITS_PER_ENTRY
+        {
+            self.seal(Entry::default(), out);
+        }
+    }
+
+    /// Proposes the open group if it is its turn, or if the replica wants an entry.
+    pub fn send(&mut self, wanted: bool, out: &mut impl MachineOutput<T>) {
+        if wanted
+            || ((self.holds_log || !self.commits.is_empty())
+                && self.in_flight.len() < ENTRIES_IN_FLIGHT)
+        {
+            self.seal(Entry::default(), out);
+        }
+    }
+
+    fn seal(&mut self, entry: Entry, out: &mut impl MachineOutput<T>) {
+        let (commits, open_since) =
+            (std::mem::take(&mut self.commits), self.open_fragments.first().copied());
+        let data = Bytes::from(Entry { commits, open_since, ..entry }.encode_to_vec());
+        let next = Group::new(self.open.index + 1);
+        let group = Group { bytes: data.len(), ..std::mem::replace(&mut self.open, next) };
+        out.propose(Proposal { reign: self.reign, index: group.index, data });
+        self.holds_log = false;
+        self.in_flight_bytes += group.bytes;
+        self.in_flight.push_back(group);
+    }
+
+    /// Answers those whose entries are applied, and forgets what the state now holds.
+    pub fn settle(&mut self, applied: Index, out: &mut impl MachineOutput<T>) {
+        while let Some(group) = self.in_flight.pop_front_if(|group| group.index <= applied) {
+            group.waiting.into_iter().for_each(|(ticket, outcome)| out.answer(ticket, outcome));
+            self.in_flight_bytes -= group.bytes;
+            group.receipts.iter().for_each(|key| drop(self.outcomes.remove(key)));
+            for key in group.keys {
+                if let std::collections::btree_map::Entry::Occupied(write) =
+                    self.overlay.writes.entry(key)
+                    && write.get().0.index() <= applied
+                {
+                    write.remove();
+                }
+            }
+        }
+    }
+
+    /// All who still wait.
+    pub fn into_waiting(self) -> impl Iterator<Item = T> {
+        self.in_flight
+            .into_iter()
+            .chain([self.open])
+            .flat_map(|group| group.waiting)
+            .map(|(ticket, _)| ticket)
+    }
+}

@@ -1,0 +1,36 @@
+//! What Raft must remember beside its log.
+
+use prost::Message;
+use sillage_storage::{Dir, Error, Result, segment::Format, whole};
+
+use super::{Members, NodeId, Term};
+
+const FORMAT: Format = Format { kind: b"BALL", version: 1 };
+const NAME: &str = "ballot";
+
+/// A node's term and vote, and the members as far as it has applied the log.
+#[derive(Clone, PartialEq, Message)]
+pub struct Ballot {
+    /// The highest term that it has seen.
+    #[prost(uint64, tag = "1")]
+    pub term: Term,
+    /// Whom it voted for in that term, or 0.
+    #[prost(fixed64, tag = "2")]
+    pub vote: NodeId,
+    /// The members.
+    #[prost(message, required, tag = "3")]
+    pub members: Members,
+}
+
+impl Ballot {
+    /// Durably replaces the ballot in the log's folder.
+    pub fn write(&self, dir: &Dir) -> Result<()> {
+        whole::write(dir, NAME, FORMAT, self)
+    }
+
+    /// The ballot in the log's folder.
+    pub fn read(dir: &Dir) -> Result<Ballot> {
+        let missing = || Error::damaged(&dir.path().join(NAME), "it is missing");
+        whole::read(dir, NAME, FORMAT)?.ok_or_else(missing)
+    }
+}

@@ -1,0 +1,71 @@
+//! Who is in the cluster. An entry that changes the members holds the whole new list, so a node
+//! can take any later list in place of its own.
+
+use prost::{Enumeration, Message};
+use sillage_capture::log::Index;
+
+use super::NodeId;
+
+/// The members of a cluster.
+#[derive(Clone, PartialEq, Message)]
+pub struct Members {
+    /// The cluster's id. It is random, and a restore makes a new one.
+    #[prost(fixed64, tag = "1")]
+    pub cluster: u64,
+    /// The entry that made this list. The founders' is 0.
+    #[prost(uint64, tag = "2")]
+    pub index: Index,
+    /// By name.
+    #[prost(message, repeated, tag = "3")]
+    pub list: Vec<Member>,
+}
+
+/// One member.
+#[derive(Clone, PartialEq, Message)]
+pub struct Member {
+    /// Its id.
+    #[prost(fixed64, tag = "1")]
+    pub id: NodeId,
+    /// Unique in the cluster.
+    #[prost(string, tag = "2")]
+    pub name: String,
+    /// Where its peers reach it.
+    #[prost(string, tag = "3")]
+    pub address: String,
+    /// Whether it votes.
+    #[prost(enumeration = "Seat", tag = "4")]
+    pub seat: i32,
+}
+
+/// Whether a member votes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Seat {
+    /// It does.
+    Voter = 0,
+    /// It will, once it has caught up.
+    Learner = 1,
+    /// It never will.
+    Replica = 2,
+}
+
+impl Members {
+    /// The member with this id.
+    pub fn get(&self, id: NodeId) -> Option<&Member> {
+        self.list.iter().find(|member| member.id == id)
+    }
+
+    /// The member with this name.
+    pub fn named(&self, name: &str) -> Option<&Member> {
+        self.list.iter().find(|member| sillage_proto::name::matches(&member.name, name))
+    }
+
+    /// The ids of those that vote.
+    pub fn voters(&self) -> impl Iterator<Item = NodeId> {
+        self.list.iter().filter(|member| member.seat() == Seat::Voter).map(|member| member.id)
+    }
+
+    pub(super) fn conf_state(&self) -> raft::prelude::ConfState {
+        let others = self.list.iter().filter(|member| member.seat() != Seat::Voter);
+        (self.voters(), others.map(|member| member.id)).into()
+    }
+}

@@ -1,0 +1,217 @@
+//! What the leader is asked to do, and what it answers. Both cross the network when a follower
+//! forwards a call, and an [`Outcome`] is stored for retries: a tag keeps its meaning for ever.
+
+use std::collections::BTreeMap;
+
+use prost::{Message, Oneof};
+use sillage_capture::{
+    Mark, Position,
+    time::{self, Micros},
+};
+use sillage_proto::{Error, Reason, Result, limits, v1};
+
+use crate::state::ConsumerState;
+
+/// Anything that changes replicated state.
+#[derive(Clone, PartialEq, Message)]
+pub struct Request {
+    /// Who asks.
+    #[prost(string, tag = "1")]
+    pub user: String,
+    /// Makes it take effect once.
+    #[prost(message, optional, tag = "2")]
+    pub id: Option<v1::RequestId>,
+    /// The database, as the caller named it.
+    #[prost(string, tag = "3")]
+    pub database: String,
+    /// The caller's context text.
+    #[prost(string, tag = "4")]
+    pub context: String,
+    /// What to do.
+    #[prost(oneof = "Command", tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
+    pub command: Option<Command>,
+}
+
+/// What a request does.
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Command {
+    /// Runs a transaction.
+    #[prost(message, tag = "8")]
+    Write(Write),
+    /// Runs one part of a streamed transaction.
+    #[prost(message, tag = "9")]
+    Part(Part),
+    /// Ends the streamed transaction with this number, with nothing written.
+    #[prost(fixed64, tag = "10")]
+    Abort(u64),
+    /// Creates the database. True if it may exist.
+    #[prost(bool, tag = "11")]
+    CreateDatabase(bool),
+    /// Drops the database. True if it may be missing.
+    #[prost(bool, tag = "12")]
+    DropDatabase(bool),
+    /// Holds tables as of this commit.
+    #[prost(message, tag = "13")]
+    CreateSnapshot(CreateSnapshot),
+    /// Lets go of the snapshot at this mark.
+    #[prost(message, tag = "14")]
+    ReleaseSnapshot(Mark),
+    /// Creates a consumer.
+    #[prost(message, tag = "15")]
+    CreateConsumer(ConsumerCommand),
+    /// Takes a consumer over.
+    #[prost(message, tag = "16")]
+    AcquireConsumer(ConsumerCommand),
+    /// Moves a consumer forward, for its holder.
+    #[prost(message, tag = "17")]
+    CommitPosition(ConsumerCommand),
+    /// Moves a consumer anywhere.
+    #[prost(message, tag = "18")]
+    SeekConsumer(ConsumerCommand),
+    /// Drops a consumer.
+    #[prost(message, tag = "19")]
+    DropConsumer(ConsumerCommand),
+}
+
+/// A transaction.
+#[derive(Clone, PartialEq, Message)]
+pub struct Write {
+    /// In order.
+    #[prost(message, repeated, tag = "1")]
+    pub operations: Vec<v1::Operation>,
+}
+
+/// One part of a streamed transaction. The next is sent only once this one is answered.
+#[derive(Clone, PartialEq, Message)]
+pub struct Part {
+    /// Random, and the same for all parts of one stream.
+    #[prost(fixed64, tag = "1")]
+    pub stream: u64,
+    /// Counts the parts, from 0.
+    #[prost(uint64, tag = "2")]
+    pub ordinal: u64,
+    /// In order.
+    #[prost(message, repeated, tag = "3")]
+    pub operations: Vec<v1::Operation>,
+    /// Whether it is the last.
+    #[prost(bool, tag = "4")]
+    pub commit: bool,
+}
+
+/// Asks for a snapshot.
+#[derive(Clone, PartialEq, Message)]
+pub struct CreateSnapshot {
+    /// The tables, by name.
+    #[prost(string, repeated, tag = "1")]
+    pub tables: Vec<String>,
+    /// How long it is kept unread.
+    #[prost(int64, tag = "2")]
+    pub keep_for: Micros,
+}
+
+/// Names a consumer, with whatever its command needs.
+#[derive(Clone, PartialEq, Message)]
+pub struct ConsumerCommand {
+    /// The consumer.
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// Where to start, or move to. It names the instances by id.
+    #[prost(message, optional, tag = "2")]
+    pub position: Option<Position>,
+    /// The holder's lease.
+    #[prost(message, optional, tag = "3")]
+    pub lease: Option<Mark>,
+    /// Whether it is no error that a consumer to create exists, or one to drop does not.
+    #[prost(bool, tag = "4")]
+    pub lenient: bool,
+}
+
+/// What a request did.
+#[derive(Clone, PartialEq, Message)]
+pub struct Outcome {
+    /// The end of its commit. `None` for a part that did not end its transaction.
+    #[prost(message, optional, tag = "1")]
+    pub commit: Option<Mark>,
+    /// The time of its commit.
+    #[prost(int64, tag = "2")]
+    pub time: Micros,
+    /// The rows that it added.
+    #[prost(uint64, tag = "3")]
+    pub inserted: u64,
+    /// The rows that its updates found.
+    #[prost(uint64, tag = "4")]
+    pub updated: u64,
+    /// The rows that it removed.
+    #[prost(uint64, tag = "5")]
+    pub deleted: u64,
+    /// Why it did nothing.
+    #[prost(message, optional, boxed, tag = "6")]
+    refusal: Option<Box<Refusal>>,
+    /// The consumer, after a command that gives it.
+    #[prost(message, optional, boxed, tag = "7")]
+    pub consumer: Option<Box<ConsumerState>>,
+    /// The tables of a new snapshot.
+    #[prost(message, repeated, tag = "8")]
+    pub tables: Vec<v1::Table>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Refusal {
+    #[prost(enumeration = "Reason", tag = "1")]
+    reason: i32,
+    #[prost(string, tag = "2")]
+    message: String,
+    #[prost(btree_map = "string, string", tag = "3")]
+    facts: BTreeMap<String, String>,
+}
+
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Outcome {
+        let refusal =
+            Refusal { reason: error.reason.into(), message: error.message, facts: error.facts };
+        Outcome { refusal: Some(Box::new(refusal)), ..Outcome::default() }
+    }
+}
+
+impl Outcome {
+    /// An error if the request was refused.
+    pub fn into_result(mut self) -> Result<Outcome> {
+        let Some(refusal) = self.refusal.take() else { return Ok(self) };
+        let mut error = Error::new(refusal.reason(), refusal.message);
+        error.facts = refusal.facts;
+        Err(error)
+    }
+
+    /// Its commit, for the API.
+    pub fn to_commit(&self) -> v1::Commit {
+        v1::Commit {
+            lsn: self.commit.unwrap_or_default().lsn().to_string(),
+            time: Some(time::to_timestamp(self.time)),
+            inserted: self.inserted,
+            updated: self.updated,
+            deleted: self.deleted,
+        }
+    }
+}
+
+impl Request {
+    /// Checks what can be checked without any state.
+    pub fn validate(&self) -> Result<()> {
+        if self.context.len() > limits::CONTEXT_BYTES {
+            return Err(Error::limit(
+                limits::CONTEXT_BYTES,
+                "the context text is over 1,024 bytes; shorten it",
+            ));
+        }
+        match &self.id {
+            Some(id) if id.token.len() > limits::REQUEST_TOKEN_BYTES => {
+                let message = "the request id's token is over 128 bytes; use a UUID";
+                Err(Error::limit(limits::REQUEST_TOKEN_BYTES, message))
+            }
+            Some(id) if id.token.is_empty() || id.first_sent.is_none() => Err(Error::invalid(
+                "a request id needs both `token` and `first_sent`; set them, or send no id",
+            )),
+            _ => Ok(()),
+        }
+    }
+}

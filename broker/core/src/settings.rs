@@ -1,0 +1,54 @@
+//! Sizes and times of a node. Tests make them small, to reach the edges quickly.
+
+use sillage_capture::{Tuning, time::Micros};
+
+/// Sizes and times. Nodes of one cluster may differ in any of them.
+#[derive(Clone, Copy)]
+pub struct Settings {
+    /// A follower that hears no leader campaigns after this many ticks, or up to 75% more.
+    pub election_ticks: usize,
+    /// A group of commits is closed at this size, and a larger commit is cut into fragments.
+    pub entry_bytes: usize,
+    /// The leader takes no more requests while this much is proposed and not yet applied.
+    pub in_flight_bytes: usize,
+    /// What a streamed transaction keeps of its own writes in memory, before it spills.
+    pub stage_bytes: usize,
+    /// How much log is applied between syncs of the tables, at most.
+    pub sync_bytes: usize,
+    /// A segment of the log takes no more entries at this size.
+    pub log_segment_bytes: u64,
+    /// How much of the end of the log is kept in memory.
+    pub log_cache_bytes: usize,
+    /// How much log is kept though this node needs it no more, for a peer that was briefly away.
+    pub log_spare_bytes: u64,
+    /// How much log a leader keeps for a follower that is up, but behind.
+    pub log_follower_bytes: u64,
+    /// Those of the change tables.
+    pub capture: Tuning,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            election_ticks: 8,
+            entry_bytes: 1 << 20,
+            in_flight_bytes: 4 << 20,
+            stage_bytes: 8 << 20,
+            sync_bytes: 64 << 20,
+            log_segment_bytes: 16 << 20,
+            log_cache_bytes: 16 << 20,
+            log_spare_bytes: 32 << 20,
+            log_follower_bytes: 1 << 30,
+            capture: Tuning::default(),
+        }
+    }
+}
+
+/// The time, by a node's two clocks.
+#[derive(Clone, Copy, Default)]
+pub struct Now {
+    /// Since 1970. It can jump either way.
+    pub wall: Micros,
+    /// Since some moment. It never jumps.
+    pub steady: Micros,
+}

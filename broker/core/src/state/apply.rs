@@ -1,0 +1,367 @@
+//! Applies committed entries to the store.
+//!
+//! Each batch carries the marker. A commit that lies in fragments takes many batches, and the
+//! marker then says how far it has come: a restart finishes it before anything is read.
+
+use std::{collections::VecDeque, ops::ControlFlow, sync::Arc};
+
+use bytes::Bytes;
+use prost::Message;
+use sillage_capture::{
+    Mark,
+    log::{Action, Commit, Effect, Effects, Id, Index, Log, MAIN, Receipt, SnapshotDef},
+    time::Micros,
+};
+use sillage_proto::Lsn;
+use sillage_storage::{
+    Error, Result,
+    store::{Batch, Store},
+};
+
+use super::{
+    Catalog, Pins, View,
+    garbage::Garbage,
+    keys::{self, Stored},
+    receipts::Receipts,
+};
+use crate::{Now, Outcome, Settings};
+
+const VERSION: u32 = 1;
+
+/// How far the log is applied. It is a stored format.
+#[derive(Clone, Copy, PartialEq, Message)]
+struct Marker {
+    /// The version of the store's layout.
+    #[prost(uint32, tag = "1")]
+    version: u32,
+    /// The end of the last entry that is applied in full.
+    #[prost(message, required, tag = "2")]
+    applied: Mark,
+    /// The oldest entry that going on from there needs.
+    #[prost(uint64, tag = "3")]
+    keep_from: Index,
+    /// The time of the last commit.
+    #[prost(int64, tag = "4")]
+    time: Micros,
+    /// The highest id that has been given.
+    #[prost(uint32, tag = "5")]
+    last_id: Id,
+    /// Requests first sent up to here may have been forgotten.
+    #[prost(int64, optional, tag = "6")]
+    horizon: Option<Micros>,
+    /// How far the next entry is applied.
+    #[prost(message, optional, tag = "7")]
+    partial: Option<Partial>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+struct Partial {
+    #[prost(uint32, tag = "1")]
+    place: u32,
+    #[prost(uint64, tag = "2")]
+    fragments_left: u64,
+}
+
+/// The rest of the entry that is being applied.
+struct Unfinished {
+    lsn: Lsn,
+    commits: VecDeque<Commit>,
+    /// Of the first of those commits, once it has begun.
+    effects: Option<Effects>,
+    end: Lsn,
+    keep_from: Index,
+}
+
+/// The only writer of the replicated state.
+pub struct State {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) catalog: Arc<Catalog>,
+    marker: Marker,
+    receipts: Receipts,
+    garbage: Garbage,
+    pins: Arc<Pins>,
+    view: Arc<View>,
+    unfinished: Option<Unfinished>,
+    batch: Batch,
+    batch_bytes: usize,
+    /// The snapshot that the last commit asked for.
+    to_pin: Option<(Option<Id>, SnapshotDef)>,
+    unsynced_bytes: usize,
+    needs_from: Index,
+    settings: Settings,
+}
+
+impl State {
+    /// Sets up an empty store for a log that has no entries yet.
+    pub fn format(store: &dyn Store) -> Result<()> {
+        let applied = Mark::end_of(Lsn::ZERO);
+        let marker =
+            Marker { version: VERSION, applied, keep_from: 1, last_id: MAIN, ..Marker::default() };
+        store.write(vec![(keys::MARKER.into(), Some(marker.encode_to_vec().into()))])?;
+        store.sync()
+    }
+
+    /// Opens the state in `store`, which lies at `path`.
+    pub fn open(
+        store: Arc<dyn Store>,
+        path: &std::path::Path,
+        log: &dyn Log,
+        settings: &Settings,
+    ) -> Result<State> {
+        let marker = store.get(keys::MARKER)?.ok_or_else(|| Error::damaged(path, "it is empty"))?;
+        let marker: Marker = keys::decode(&marker)?;
+        if marker.version > VERSION {
+            return Err(Error::Newer { path: path.into(), found: marker.version, known: VERSION });
+        }
+        let mut effects = Vec::new();
+        store.scan_prefix(keys::CATALOG, &mut |_, value| {
+            effects.push(keys::decode::<Effect>(value));
+            ControlFlow::Continue(())
+        })?;
+        let mut catalog = Catalog::default();
+        for effect in effects {
+            catalog.apply(
+                &effect?.action.ok_or_else(|| Error::damaged(path, "a newer release wrote it"))?,
+            );
+        }
+        let catalog = Arc::new(catalog);
+        let view = View {
+            store: store.snapshot(),
+            catalog: catalog.clone(),
+            lsn: marker.applied.lsn(),
+            time: marker.time,
+        };
+        let mut state = State {
+            receipts: Receipts::load(&*store, marker.horizon)?,
+            garbage: Garbage::load(&*store)?,
+            store,
+            catalog,
+            marker,
+            pins: Arc::default(),
+            view: Arc::new(view),
+            unfinished: None,
+            batch: Batch::new(),
+            batch_bytes: 0,
+            to_pin: None,
+            unsynced_bytes: 1,
+            needs_from: 0,
+            settings: *settings,
+        };
+        while state.marker.partial.is_some() {
+            state.apply(log, marker.applied.lsn().index() + 1, Now::default())?;
+        }
+        // What an earlier process wrote may have outlived it without being synced.
+        state.sync()?;
+        Ok(state)
+    }
+
+    /// The state at the end of the last entry that is applied in full.
+    pub fn view(&self) -> &Arc<View> {
+        &self.view
+    }
+
+    /// The snapshots that this node holds.
+    pub fn pins(&self) -> &Arc<Pins> {
+        &self.pins
+    }
+
+    /// The last entry that is applied in full.
+    pub fn applied(&self) -> Index {
+        self.marker.applied.lsn().index()
+    }
+
+    /// The oldest entry that it would need after a crash.
+    pub fn needs_from(&self) -> Index {
+        self.needs_from
+    }
+
+    /// Whether it keeps the log for a transaction that has not ended.
+    pub(crate) fn keeps_fragments(&self) -> bool {
+        self.marker.keep_from <= self.applied()
+    }
+
+    pub(crate) fn last_id(&self) -> Id {
+        self.marker.last_id
+    }
+
+    pub(crate) fn outcome_of(
+        &self,
+        request: &Receipt,
+        time: Micros,
+    ) -> sillage_capture::Result<Option<Outcome>> {
+        self.receipts.find(&*self.store, request, time)
+    }
+
+    /// Makes all that is applied durable, so that the log before it can go.
+    pub fn sync(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.unsynced_bytes) > 0 {
+            self.store.sync()?;
+            self.needs_from = self.marker.keep_from;
+        }
+        Ok(())
+    }
+
+    /// Removes some garbage, and says whether there was any.
+    pub fn collect_garbage(&mut self) -> Result<bool> {
+        self.garbage.collect(&*self.store)
+    }
+
+    /// Applies some of the entries up to `committed`, and says whether there were any.
+    pub fn apply(&mut self, log: &dyn Log, committed: Index, now: Now) -> Result<bool> {
+        if self.applied() >= committed {
+            return Ok(false);
+        }
+        while self.applied() < committed
+            && self.batch_bytes < self.settings.entry_bytes
+            && self.to_pin.is_none()
+        {
+            let entry = match self.unfinished.take() {
+                Some(entry) => entry,
+                None => self.begin_entry(log)?,
+            };
+            self.unfinished = self.apply_entry(log, entry)?;
+        }
+        self.receipts.save(&mut self.batch);
+        self.marker.horizon = self.receipts.horizon;
+        self.batch.push((keys::MARKER.into(), Some(self.marker.encode_to_vec().into())));
+        self.store.write(std::mem::take(&mut self.batch))?;
+        if self.unfinished.is_none() {
+            let (store, catalog) = (self.store.snapshot(), self.catalog.clone());
+            self.view = Arc::new(View {
+                store,
+                catalog,
+                lsn: self.marker.applied.lsn(),
+                time: self.marker.time,
+            });
+            if let Some((database, def)) = self.to_pin.take() {
+                self.pins.hold(self.view.clone(), database, def, now.steady);
+            }
+        }
+        self.unsynced_bytes += std::mem::take(&mut self.batch_bytes) + 1;
+        if self.unsynced_bytes >= self.settings.sync_bytes {
+            self.sync()?;
+        }
+        Ok(true)
+    }
+
+    fn begin_entry(&mut self, log: &dyn Log) -> Result<Unfinished> {
+        let index = self.applied() + 1;
+        let entry = log.entry(index)?;
+        self.batch_bytes += 64 + entry.fragment.len();
+        let (end, keep_from) = (entry.last_lsn(index), entry.keep_from(index));
+        let (mut commits, mut effects) = (VecDeque::from(entry.commits), None);
+        let partial = self.marker.partial.unwrap_or_default();
+        commits.drain(..commits.len().min(partial.place as usize));
+        if let Some(commit) = commits.front_mut().filter(|_| self.marker.partial.is_some()) {
+            effects.insert(Effects::take(index, commit)).resume(partial.fragments_left as usize);
+        }
+        Ok(Unfinished {
+            lsn: Lsn::new(index, partial.place as u16),
+            commits,
+            effects,
+            end,
+            keep_from,
+        })
+    }
+
+    /// Applies an entry, or stops inside a large commit and gives what is left.
+    fn apply_entry(&mut self, log: &dyn Log, mut entry: Unfinished) -> Result<Option<Unfinished>> {
+        while let Some(commit) = entry.commits.front_mut() {
+            let mut effects =
+                entry.effects.take().unwrap_or_else(|| Effects::take(entry.lsn.index(), commit));
+            while let Some(actions) = effects.next(log)? {
+                actions
+                    .into_iter()
+                    .for_each(|action| self.apply_effect(entry.lsn, commit.database, action));
+                if effects.fragments_left() > 0 && self.batch_bytes >= self.settings.entry_bytes {
+                    let (place, fragments_left) =
+                        (entry.lsn.place().into(), effects.fragments_left() as u64);
+                    self.marker.partial = Some(Partial { place, fragments_left });
+                    return Ok(Some(Unfinished { effects: Some(effects), ..entry }));
+                }
+            }
+            self.marker.time = commit.time;
+            while let Some(prefix) = self.receipts.forget(commit.time, &mut self.batch) {
+                self.garbage.add(prefix, &mut self.batch);
+            }
+            if let Some(receipt) = &commit.receipt {
+                self.batch_bytes += 64 + receipt.key.len() + receipt.outcome.len();
+                self.receipts.add(entry.lsn, commit.time, receipt, &mut self.batch);
+            }
+            entry.commits.pop_front();
+            entry.lsn = entry.lsn.next();
+        }
+        self.marker = Marker {
+            applied: Mark::end_of(entry.end),
+            keep_from: entry.keep_from,
+            partial: None,
+            ..self.marker
+        };
+        Ok(None)
+    }
+
+    fn put(&mut self, key: Bytes, value: Option<Bytes>) {
+        self.batch_bytes += 64 + key.len() + value.as_ref().map_or(0, Bytes::len);
+        self.batch.push((key, value));
+    }
+
+    fn apply_effect(&mut self, lsn: Lsn, database: Option<Id>, action: Action) {
+        let (key, exists, last_id) = match &action {
+            Action::Rows(rows) => {
+                for row in &rows.changes {
+                    let after = row.after.as_ref().filter(|_| !row.leaving);
+                    self.put(
+                        row.key.clone(),
+                        after.map(|image| Stored::encode(lsn, rows.version, image)),
+                    );
+                }
+                return;
+            }
+            Action::Cells(cells) => {
+                for cell in &cells.cells {
+                    self.put(
+                        cell.key.clone(),
+                        cell.value.as_ref().map(|body| Stored::encode(lsn, 0, body)),
+                    );
+                }
+                return;
+            }
+            Action::HoldSnapshot(def) => return self.to_pin = Some((database, def.clone())),
+            Action::ReleaseSnapshot(at) => return self.pins.release(at.lsn()),
+            Action::CreateDatabase(def) => (keys::object(def.id), true, def.id),
+            Action::DropDatabase(id) => {
+                self.garbage.add(keys::consumer(*id, ""), &mut self.batch);
+                (keys::object(*id), false, 0)
+            }
+            Action::CreateSchema(def) => {
+                let known = self.catalog.databases().find(|database| database.id == def.database);
+                if known.is_some_and(|database| {
+                    database.schemas.contains_key(&sillage_proto::name::fold(&def.name))
+                }) {
+                    return;
+                }
+                (keys::schema(def.database, &def.name), true, 0)
+            }
+            Action::DropSchema(def) => (keys::schema(def.database, &def.name), false, 0),
+            Action::CreateTable(def) => (
+                keys::object(def.id),
+                true,
+                def.indexes.iter().fold(def.id, |last, index| last.max(index.id)),
+            ),
+            Action::DropTable(id) => {
+                self.garbage.add(keys::table(*id), &mut self.batch);
+                (keys::object(*id), false, 0)
+            }
+            Action::SetCapture(switch) => (
+                keys::capture_switch(switch.database),
+                switch.timeline.is_some(),
+                switch.timeline.unwrap_or(0),
+            ),
+            Action::CreateInstance(def) => (keys::object(def.id), true, def.id.max(def.schema.id)),
+            Action::DropInstance(id) => (keys::object(*id), false, 0),
+        };
+        self.marker.last_id = self.marker.last_id.max(last_id);
+        Arc::make_mut(&mut self.catalog).apply(&action);
+        self.put(key, exists.then(|| Effect::from(action).encode_to_vec().into()));
+    }
+}

@@ -1,0 +1,71 @@
+//! What the cluster stores of a named consumer.
+
+use prost::Message;
+use sillage_capture::{Mark, Position, Result, log::Id, time::Micros};
+use sillage_proto::{Error, Reason, excerpt, limits};
+
+use super::{
+    Database,
+    keys::{self, Cells},
+};
+
+/// A consumer. It is a stored format.
+#[derive(Clone, PartialEq, Message)]
+pub struct ConsumerState {
+    /// Its name.
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// The names of its instances.
+    #[prost(string, repeated, tag = "2")]
+    pub instances: Vec<String>,
+    /// Its committed position.
+    #[prost(message, required, tag = "3")]
+    pub position: Position,
+    /// The commit by which its holder acquired it. `None` if it has no holder.
+    #[prost(message, optional, tag = "4")]
+    pub lease: Option<Mark>,
+    /// When it last changed.
+    #[prost(int64, tag = "5")]
+    pub update_time: Micros,
+}
+
+impl ConsumerState {
+    pub(crate) fn find(
+        cells: &(impl Cells + ?Sized),
+        database: Id,
+        name: &str,
+    ) -> Result<Option<ConsumerState>> {
+        if name.len() > 4 * limits::NAME_CHARS {
+            return Ok(None);
+        }
+        let stored = cells.cell(&keys::consumer(database, name))?;
+        Ok(stored.map(|stored| keys::decode(&stored.body)).transpose()?)
+    }
+
+    pub(crate) fn get(
+        cells: &(impl Cells + ?Sized),
+        database: &Database,
+        name: &str,
+    ) -> Result<ConsumerState> {
+        ConsumerState::find(cells, database.id, name)?.ok_or_else(|| {
+            let (database, name) = (excerpt(&database.name), excerpt(name));
+            let message = format!(
+                "database {database} has no consumer {name}; list its consumers, or create it"
+            );
+            Error::new(Reason::UnknownConsumer, message).into()
+        })
+    }
+
+    /// Checks that `lease` is its holder's.
+    pub fn check_lease(&self, lease: Option<Mark>) -> Result<(), Error> {
+        if lease.is_some() && lease == self.lease {
+            return Ok(());
+        }
+        let message = format!(
+            "consumer {} has been taken over by another process, or moved by a seek; stop, or acquire \
+             it again and go on from its committed position",
+            excerpt(&self.name)
+        );
+        Err(Error::new(Reason::ConsumerFenced, message))
+    }
+}

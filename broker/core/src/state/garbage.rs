@@ -1,0 +1,61 @@
+//! Removes dropped tables and forgotten receipts a little at a time, so that no commit waits for
+//! it. Nothing reads or writes under such a prefix again, so each node goes at its own pace.
+
+use std::{
+    collections::VecDeque,
+    ops::{Bound, ControlFlow},
+};
+
+use bytes::Bytes;
+use sillage_storage::{
+    Result,
+    store::{Batch, Store, prefix_end},
+};
+
+use super::keys;
+
+const KEYS_PER_STEP: usize = 512;
+
+#[derive(Default)]
+pub struct Garbage {
+    /// Each prefix, and the key at which its removal goes on.
+    prefixes: VecDeque<(Bytes, Bytes)>,
+}
+
+impl Garbage {
+    pub fn load(store: &dyn Store) -> Result<Garbage> {
+        let mut garbage = Garbage::default();
+        store.scan_prefix(keys::GARBAGE, &mut |key, _| {
+            garbage.add(Bytes::copy_from_slice(&key[1..]), &mut Batch::new());
+            ControlFlow::Continue(())
+        })?;
+        Ok(garbage)
+    }
+
+    pub fn add(&mut self, prefix: Bytes, batch: &mut Batch) {
+        batch.push((keys::join(&[keys::GARBAGE, &prefix]), Some(Bytes::new())));
+        self.prefixes.push_back((prefix.clone(), prefix));
+    }
+
+    /// Removes some, and says whether there was any.
+    pub fn collect(&mut self, store: &dyn Store) -> Result<bool> {
+        let Some((prefix, from)) = self.prefixes.front_mut() else { return Ok(false) };
+        let (mut batch, end) = (Batch::new(), prefix_end(prefix));
+        store.scan((Bound::Included(from), end.as_ref().map(Vec::as_slice)), &mut |key, _| {
+            batch.push((Bytes::copy_from_slice(key), None));
+            if batch.len() < KEYS_PER_STEP {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        })?;
+        match batch.get(KEYS_PER_STEP - 1) {
+            Some((last, _)) => *from = last.clone(),
+            None => {
+                batch.push((keys::join(&[keys::GARBAGE, prefix]), None));
+                self.prefixes.pop_front();
+            }
+        }
+        store.write(batch).map(|()| true)
+    }
+}

@@ -1,0 +1,120 @@
+//! The layout of the store. It is a stored format.
+//!
+//! ```text
+//! 00                            the marker: how far the log is applied
+//! 01 id 00                      the effect that made a database, table or instance
+//! 01 database 01 name           the effect that made a schema
+//! 01 database 02                the effect that enabled capture
+//! 02 database name              a consumer
+//! 03 bucket                     the latest time at which one of its requests was first sent
+//! 04 bucket user token          the outcome of a request
+//! 05 prefix                     all keys with this prefix are to be removed
+//! 10 table 00 key               a row; with no primary key, its key is its number
+//! 10 table 01                   the number of the next such row
+//! 10 table 02 hash              the number of the last row whose image has this hash
+//! 10 table 02 hash number       the number of the equal row before that one
+//! 10 table 03 index key         the key of the row that has this unique value
+//! ```
+//!
+//! Ids are four bytes, big-endian, and names are folded. The value of a row, or of a cell of an
+//! effect, is a [`Stored`].
+
+use bytes::{BufMut, Bytes};
+use sillage_capture::log::Id;
+use sillage_proto::{Lsn, name};
+
+pub const MARKER: &[u8] = &[0x00];
+pub const CATALOG: &[u8] = &[0x01];
+pub const CONSUMERS: &[u8] = &[0x02];
+pub const BUCKETS: &[u8] = &[0x03];
+pub const RECEIPTS: &[u8] = &[0x04];
+pub const GARBAGE: &[u8] = &[0x05];
+pub const TABLES: &[u8] = &[0x10];
+
+/// What a key under a table is for.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Rows = 0,
+    Counter = 1,
+    Hashes = 2,
+    Indexes = 3,
+}
+
+/// The length of [`table_part`].
+pub const TABLE_PART_BYTES: usize = 6;
+
+pub fn join(parts: &[&[u8]]) -> Bytes {
+    parts.concat().into()
+}
+
+pub fn object(id: Id) -> Bytes {
+    join(&[CATALOG, &id.to_be_bytes(), &[0]])
+}
+
+pub fn schema(database: Id, schema: &str) -> Bytes {
+    join(&[CATALOG, &database.to_be_bytes(), &[1], name::fold(schema).as_bytes()])
+}
+
+pub fn capture_switch(database: Id) -> Bytes {
+    join(&[CATALOG, &database.to_be_bytes(), &[2]])
+}
+
+/// With an empty name, the prefix of the database's consumers.
+pub fn consumer(database: Id, consumer: &str) -> Bytes {
+    join(&[CONSUMERS, &database.to_be_bytes(), name::fold(consumer).as_bytes()])
+}
+
+pub fn table(table: Id) -> Bytes {
+    join(&[TABLES, &table.to_be_bytes()])
+}
+
+pub fn table_part(table: Id, part: Part) -> Vec<u8> {
+    let mut key = Vec::with_capacity(32);
+    key.put_slice(TABLES);
+    key.put_u32(table);
+    key.put_u8(part as u8);
+    key
+}
+
+/// A value, with the commit that wrote it: `lsn[10] version:u32 body`.
+#[derive(Clone)]
+pub struct Stored {
+    pub lsn: Lsn,
+    pub body: Bytes,
+}
+
+impl Stored {
+    const HEAD: usize = 14;
+
+    /// `version` is that of the table's definition for a row, and else 0.
+    pub fn encode(lsn: Lsn, version: u32, body: &[u8]) -> Bytes {
+        join(&[&lsn.to_bytes(), &version.to_be_bytes(), body])
+    }
+
+    pub fn split(value: &[u8]) -> (Lsn, &[u8]) {
+        let lsn = value.first_chunk().copied().map(Lsn::from_bytes).unwrap_or_default();
+        (lsn, value.get(Stored::HEAD..).unwrap_or_default())
+    }
+
+    pub fn decode(value: Bytes) -> Stored {
+        let (lsn, body) = Stored::split(&value);
+        Stored { lsn, body: value.slice_ref(body) }
+    }
+}
+
+/// Stored values to read.
+pub trait Cells {
+    fn cell(&self, key: &[u8]) -> sillage_storage::Result<Option<Stored>>;
+}
+
+impl<R: sillage_storage::store::Read + ?Sized> Cells for R {
+    fn cell(&self, key: &[u8]) -> sillage_storage::Result<Option<Stored>> {
+        Ok(self.get(key)?.map(Stored::decode))
+    }
+}
+
+/// Reads a message that the store has checked.
+pub fn decode<M: prost::Message + Default>(bytes: &[u8]) -> sillage_storage::Result<M> {
+    M::decode(bytes)
+        .map_err(|error| sillage_storage::Error::damaged("the folder `state`".as_ref(), error))
+}

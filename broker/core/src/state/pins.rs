@@ -1,0 +1,84 @@
+//! The table snapshots that this node holds. Each node pins its own view when it applies the
+//! commit that asks for one. Pins live in memory, so a restart may lose them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use sillage_capture::{
+    Result,
+    log::{Id, SnapshotDef},
+    time::Micros,
+};
+use sillage_proto::{
+    Error, Lsn, Reason, excerpt, limits,
+    v1::{ReadSnapshotRequest, ReadSnapshotResponse},
+};
+
+use super::View;
+
+/// The snapshots of a node, by LSN.
+#[derive(Default)]
+pub struct Pins(Mutex<BTreeMap<Lsn, Pin>>);
+
+struct Pin {
+    view: Arc<View>,
+    database: Option<Id>,
+    def: Arc<SnapshotDef>,
+    /// By the steady clock.
+    used: Micros,
+}
+
+impl Pins {
+    pub(super) fn hold(
+        &self,
+        view: Arc<View>,
+        database: Option<Id>,
+        def: SnapshotDef,
+        steady: Micros,
+    ) {
+        let mut pins = self.0.lock();
+        pins.insert(view.lsn, Pin { view, database, def: Arc::new(def), used: steady });
+        // The leader keeps to the limit, but this node may hold some that the leader has lost.
+        if pins.len() > limits::SNAPSHOTS {
+            let idlest = pins.iter().min_by_key(|(_, pin)| pin.used).map(|(lsn, _)| *lsn);
+            pins.retain(|lsn, _| Some(*lsn) != idlest);
+        }
+    }
+
+    pub(super) fn release(&self, lsn: Lsn) {
+        self.0.lock().remove(&lsn);
+    }
+
+    pub(crate) fn drop_idle(&self, steady: Micros) {
+        self.0.lock().retain(|_, pin| steady - pin.used <= pin.def.keep_for);
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.0.lock().len()
+    }
+
+    /// Reads a page of the snapshot at `lsn`, or gives `None` if this node does not hold it.
+    pub fn read(
+        &self,
+        lsn: Lsn,
+        request: &ReadSnapshotRequest,
+        steady: Micros,
+    ) -> Result<Option<ReadSnapshotResponse>> {
+        let (view, database, def) = {
+            let mut pins = self.0.lock();
+            let Some(pin) = pins.get_mut(&lsn) else { return Ok(None) };
+            pin.used = steady;
+            (pin.view.clone(), pin.database, pin.def.clone())
+        };
+        let database = view.catalog.databases().find(|other| Some(other.id) == database);
+        let table = database.map(|database| database.table(&request.table)).transpose()?;
+        let table = table.filter(|table| def.tables.contains(&table.def.id)).ok_or_else(|| {
+            let message = format!(
+                "the snapshot does not hold {}; make one that names it",
+                excerpt(&request.table)
+            );
+            Error::new(Reason::UnknownTable, message)
+        })?;
+        view.read_snapshot(table, request).map(Some)
+    }
+}

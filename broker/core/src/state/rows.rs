@@ -1,0 +1,157 @@
+//! Where a table's rows lie, and how one is found by a key.
+
+use bytes::{BufMut, Bytes};
+use prost::Message;
+use sillage_capture::{Result, log::IndexDef};
+use sillage_proto::{
+    Error, excerpt, limits,
+    v1::{Row, Value},
+};
+
+use super::{
+    Table,
+    keys::{self, Cells, Part, Stored},
+    order,
+};
+
+/// What a caller's key is a key of.
+#[derive(Clone, Copy)]
+pub enum Access<'a> {
+    Primary,
+    Unique(&'a IndexDef),
+    /// The table has no primary key, so the key is a whole row.
+    WholeRow,
+}
+
+/// A row, and where it lies.
+pub struct Found {
+    pub key: Bytes,
+    pub stored: Stored,
+}
+
+impl Table {
+    pub(crate) fn access(&self, index: &str) -> Result<Access<'_>, Error> {
+        Ok(match index {
+            "" if self.def.primary_key.is_empty() => Access::WholeRow,
+            "" => Access::Primary,
+            name => Access::Unique(self.index(name)?),
+        })
+    }
+
+    /// Turns a value into the form that the column at `place` stores.
+    pub(crate) fn admit(&self, place: usize, value: &mut Value) -> Result<(), Error> {
+        let column = &self.def.columns[place];
+        column.column_type().admit(value).map_err(|mut error| {
+            error.message =
+                format!("column {} of {}: {}", excerpt(&column.name), self.quoted(), error.message);
+            error.with("column", &column.name)
+        })
+    }
+
+    /// Appends the sortable form of `values`, which belong to the columns at `places`. Gives
+    /// `None` if one is NULL.
+    pub(crate) fn sortable<'v>(
+        &self,
+        mut key: Vec<u8>,
+        places: &[u32],
+        values: impl Iterator<Item = &'v Value>,
+    ) -> Option<Vec<u8>> {
+        for (&place, value) in places.iter().zip(values) {
+            value.kind.as_ref()?;
+            order::put(self.def.columns[place as usize].column_type().kind(), value, &mut key);
+        }
+        Some(key)
+    }
+
+    fn prefix(&self, index: Option<&IndexDef>) -> Vec<u8> {
+        let Some(index) = index else { return keys::table_part(self.def.id, Part::Rows) };
+        let mut prefix = keys::table_part(self.def.id, Part::Indexes);
+        prefix.put_u32(index.id);
+        prefix
+    }
+
+    /// The key of a whole row in a unique index or, with none, in the primary key. `None` if the
+    /// row has a NULL there.
+    pub(crate) fn key_of(
+        &self,
+        index: Option<&IndexDef>,
+        row: &[Value],
+    ) -> Result<Option<Bytes>, Error> {
+        let (prefix, places) =
+            (self.prefix(index), index.map_or(&self.def.primary_key, |index| &index.columns));
+        let most = prefix.len() + limits::KEY_BYTES;
+        match self.sortable(prefix, places, places.iter().map(|&place| &row[place as usize])) {
+            Some(key) if key.len() > most => {
+                let columns = self.names(places).join(", ");
+                let message = format!(
+                    "the key ({columns}) of a row of {} is over 4 KiB; key it by something shorter",
+                    self.quoted()
+                );
+                Err(Error::limit(limits::KEY_BYTES, message))
+            }
+            key => Ok(key.map(Bytes::from)),
+        }
+    }
+
+    /// The key under which a table with no primary key lists the rows that have this image.
+    pub(crate) fn hash_key(&self, image: &[u8]) -> Vec<u8> {
+        let mut key = keys::table_part(self.def.id, Part::Hashes);
+        key.put_u128(xxhash_rust::xxh3::xxh3_128(image));
+        key
+    }
+
+    /// The row that has a caller's key.
+    pub(crate) fn find(
+        &self,
+        cells: &(impl Cells + ?Sized),
+        access: Access<'_>,
+        key: &mut Row,
+    ) -> Result<Option<Found>> {
+        let all: Vec<u32>;
+        let (index, places) = match access {
+            Access::Primary => (None, &self.def.primary_key),
+            Access::Unique(index) => (Some(index), &index.columns),
+            Access::WholeRow => {
+                all = (0..self.def.columns.len() as u32).collect();
+                (None, &all)
+            }
+        };
+        if key.values.len() != places.len() {
+            let (given, columns) = (key.values.len(), excerpt(&self.names(places).join(", ")));
+            let message = format!(
+                "the key has {given} values; give one for each of {columns} of {}",
+                self.quoted()
+            );
+            return Err(Error::invalid(message).into());
+        }
+        places
+            .iter()
+            .zip(&mut key.values)
+            .try_for_each(|(&place, value)| self.admit(place as usize, value))?;
+        let first = match access {
+            Access::WholeRow => Some(self.hash_key(&key.encode_to_vec())),
+            _ => self.sortable(self.prefix(index), places, key.values.iter()),
+        };
+        // No such key can have been stored, and the store refuses to look for a huge one.
+        let Some(first) = first.filter(|key| key.len() <= 2 * limits::KEY_BYTES) else {
+            return Ok(None);
+        };
+        match access {
+            Access::Primary => {
+                Ok(cells.cell(&first)?.map(|stored| Found { key: first.into(), stored }))
+            }
+            _ => self.follow(cells, &first),
+        }
+    }
+
+    /// The row that an entry of an index points to.
+    pub(crate) fn follow(
+        &self,
+        cells: &(impl Cells + ?Sized),
+        entry: &[u8],
+    ) -> Result<Option<Found>> {
+        let Some(entry) = cells.cell(entry)? else { return Ok(None) };
+        let key = keys::join(&[&self.prefix(None), &entry.body]);
+        Ok(cells.cell(&key)?.map(|stored| Found { key, stored }))
+    }
+}

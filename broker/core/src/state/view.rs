@@ -1,0 +1,180 @@
+//! Reads of the state as of one commit.
+
+use std::{
+    ops::{Bound, ControlFlow},
+    sync::Arc,
+};
+
+use prost::Message;
+use sillage_capture::{Limits, Result, log::Id, time::Micros, token::Token};
+use sillage_proto::{
+    Error, Lsn, limits,
+    v1::{
+        GetRequest, GetResponse, ReadSnapshotRequest, ReadSnapshotResponse, Row, ScanRequest,
+        ScanResponse, StoredRow,
+    },
+};
+use sillage_storage::store::{Read, prefix_end};
+
+use super::{
+    Catalog, ConsumerState, Table,
+    keys::{self, Part, Stored},
+};
+
+/// What a row costs in a page beside its image: its LSN, tags and lengths.
+const ROW_OVERHEAD_BYTES: usize = 36;
+
+/// The state at the end of one entry. It never changes.
+pub struct View {
+    pub(crate) store: Arc<dyn Read>,
+    /// The catalog.
+    pub catalog: Arc<Catalog>,
+    /// It holds every commit up to here.
+    pub lsn: Lsn,
+    /// The time of the last commit.
+    pub time: Micros,
+}
+
+/// Where a scan goes on.
+#[derive(Clone, PartialEq, Message)]
+struct PageToken {
+    #[prost(uint32, tag = "1")]
+    table: Id,
+    /// The key of the next row, without the table's prefix.
+    #[prost(bytes = "vec", tag = "2")]
+    key: Vec<u8>,
+}
+
+impl Token for PageToken {
+    const LETTER: char = 'R';
+    const WHAT: &'static str = "the token of a page of rows";
+}
+
+fn stored_row(lsn: Lsn, image: &[u8]) -> sillage_storage::Result<StoredRow> {
+    Ok(StoredRow { row: Some(keys::decode(image)?), lsn: lsn.to_string() })
+}
+
+impl View {
+    /// Reads one row.
+    pub fn get(&self, request: GetRequest) -> Result<GetResponse> {
+        let table = self.catalog.database(&request.database)?.table(&request.table)?;
+        let found = table.find(
+            &*self.store,
+            table.access(&request.index)?,
+            &mut request.key.unwrap_or_default(),
+        )?;
+        let row =
+            found.map(|found| stored_row(found.stored.lsn, &found.stored.body)).transpose()?;
+        Ok(GetResponse { row, columns: table.def.columns.clone(), lsn: self.lsn.to_string() })
+    }
+
+    /// Reads a page of rows.
+    pub fn scan(&self, request: ScanRequest) -> Result<ScanResponse> {
+        let table = self.catalog.database(&request.database)?.table(&request.table)?;
+        let span = (bound(table, request.from_key)?, bound(table, request.to_key)?);
+        let (rows, next_page_token) =
+            self.page(table, span, &request.page_token, Limits::new(request.limits)?, stored_row)?;
+        Ok(ScanResponse {
+            rows,
+            columns: table.def.columns.clone(),
+            lsn: self.lsn.to_string(),
+            next_page_token,
+        })
+    }
+
+    pub(super) fn read_snapshot(
+        &self,
+        table: &Table,
+        request: &ReadSnapshotRequest,
+    ) -> Result<ReadSnapshotResponse> {
+        let (span, limits) =
+            ((bound(table, None)?, bound(table, None)?), Limits::new(request.limits)?);
+        let (rows, next_page_token) =
+            self.page(table, span, &request.page_token, limits, |_, image| keys::decode(image))?;
+        Ok(ReadSnapshotResponse { rows, next_page_token })
+    }
+
+    /// A page of the rows from the prefix `from` through the prefix `to`, and the next token.
+    fn page<R>(
+        &self,
+        table: &Table,
+        (mut from, to): (Vec<u8>, Vec<u8>),
+        token: &str,
+        limits: Limits,
+        read: impl Fn(Lsn, &[u8]) -> sillage_storage::Result<R>,
+    ) -> Result<(Vec<R>, String)> {
+        if !token.is_empty() {
+            let token = PageToken::from_token(token)?;
+            if token.table != table.def.id || token.key.len() > limits::KEY_BYTES {
+                return Err(Error::invalid(
+                    "the page token is of another table; start again with none",
+                )
+                .into());
+            }
+            from = from.max([&keys::table_part(token.table, Part::Rows)[..], &token.key].concat());
+        }
+        let (mut rows, mut bytes, mut next) = (Vec::new(), 0, String::new());
+        let end = prefix_end(&to);
+        self.store.scan(
+            (Bound::Included(&from), end.as_ref().map(Vec::as_slice)),
+            &mut |key, value| {
+                let (lsn, image) = Stored::split(value);
+                bytes += image.len() + ROW_OVERHEAD_BYTES;
+                if !limits.admit(rows.len() + 1, bytes) {
+                    next = PageToken {
+                        table: table.def.id,
+                        key: key[keys::TABLE_PART_BYTES..].to_vec(),
+                    }
+                    .to_token();
+                    return ControlFlow::Break(());
+                }
+                rows.push(read(lsn, image));
+                ControlFlow::Continue(())
+            },
+        )?;
+        Ok((rows.into_iter().collect::<sillage_storage::Result<_>>()?, next))
+    }
+
+    /// One consumer.
+    pub fn consumer(&self, database: &str, name: &str) -> Result<ConsumerState> {
+        ConsumerState::get(&*self.store, self.catalog.database(database)?, name)
+    }
+
+    /// The consumers of a database, by name.
+    pub fn consumers(&self, database: &str) -> Result<Vec<ConsumerState>> {
+        let mut found = Vec::new();
+        self.store.scan_prefix(
+            &keys::consumer(self.catalog.database(database)?.id, ""),
+            &mut |_, value| {
+                found.push(keys::decode(Stored::split(value).1));
+                ControlFlow::Continue(())
+            },
+        )?;
+        Ok(found.into_iter().collect::<sillage_storage::Result<_>>()?)
+    }
+}
+
+/// The prefix of the rows whose primary key starts with `key`.
+fn bound(table: &Table, key: Option<Row>) -> Result<Vec<u8>, Error> {
+    let (mut values, places) = (key.unwrap_or_default().values, &table.def.primary_key);
+    places
+        .iter()
+        .zip(&mut values)
+        .try_for_each(|(&place, value)| table.admit(place as usize, value))?;
+    let prefix = table.sortable(keys::table_part(table.def.id, Part::Rows), places, values.iter());
+    match prefix.filter(|_| values.len() <= places.len()) {
+        Some(prefix) if prefix.len() > keys::TABLE_PART_BYTES + limits::KEY_BYTES => {
+            Err(Error::limit(
+                limits::KEY_BYTES,
+                "an end of the scan is over 4 KiB, which no key is; shorten it",
+            ))
+        }
+        Some(prefix) => Ok(prefix),
+        None => Err(Error::invalid(format!(
+            "an end of the scan must give leading columns of the primary key of {}, which has {}, \
+             and no NULL; leave it out to set no end",
+            table.quoted(),
+            places.len()
+        ))),
+    }
+}
