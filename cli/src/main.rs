@@ -6,6 +6,7 @@ mod demo;
 mod import;
 mod moment;
 pub mod output;
+mod serve;
 mod signals;
 
 use std::{io, process::ExitCode, time::Duration};
@@ -57,6 +58,8 @@ struct Global {
 enum Command {
     /// Start three nodes, write orders, kill the leader, and check that nothing was lost
     Demo,
+    /// Run a node: alone, unless it is told of a cluster
+    Serve(Box<serve::Args>),
     #[command(flatten)]
     Client(ClientCommand),
     /// Print the completion script for a shell
@@ -108,6 +111,7 @@ fn main() -> ExitCode {
 fn run(Cli { global, command }: Cli) -> Result<()> {
     match command {
         Command::Demo => block_on(demo::run()),
+        Command::Serve(args) => serve::run(*args),
         Command::Client(command) => block_on(call(global, command)),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.

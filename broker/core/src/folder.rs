@@ -70,6 +70,11 @@ fn generation_name(number: u64) -> String {
 }
 
 impl Folder {
+    /// Whether `dir` is the folder of a node. Any other must be empty, as a node removes files.
+    pub fn exists(dir: &Dir) -> Result<bool> {
+        Ok(dir.list()?.iter().any(|name| name == IDENTITY || name.starts_with("data-")))
+    }
+
     /// Opens a folder. If it is new, its node gets `id` and `name`.
     pub fn open(dir: Dir, engines: Arc<dyn Engines>, id: NodeId, name: &str) -> Result<Folder> {
         let generation =
@@ -101,6 +106,12 @@ impl Folder {
     /// Whether the node belongs to a cluster.
     pub fn has_data(&self) -> bool {
         self.generation.is_some()
+    }
+
+    /// The members, as the node last knew them.
+    pub fn members(&self) -> Result<Option<Members>> {
+        let log = self.generation.map(|number| self.dir.child(&generation_name(number)).child(LOG));
+        log.map(|log| Ok(Ballot::read(&log)?.members)).transpose()
     }
 
     /// Starts with an empty log, as one of `members`.

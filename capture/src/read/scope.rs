@@ -23,7 +23,21 @@ pub struct Scope {
     pub instances: Vec<Arc<Instance>>,
 }
 
+fn check_history(own: u64, history: u64) -> Result<()> {
+    if history == own {
+        return Ok(());
+    }
+    let message = "the position or snapshot comes from another cluster; check the endpoints, or \
+                   load a new snapshot from this one";
+    Err(Error::new(Reason::PositionDiverged, message))
+}
+
 impl Changes {
+    /// Checks that a token's `history` is this node's.
+    pub fn check_history(&self, history: u64) -> Result<()> {
+        check_history(self.history, history)
+    }
+
     pub(super) fn scope(&self, source: &Source) -> Result<Scope> {
         if source.instances.is_empty() {
             return Err(Error::invalid("no capture instance is named; name at least one"));
@@ -71,12 +85,7 @@ impl Scope {
     }
 
     pub fn check_history(&self, history: u64) -> Result<()> {
-        if history == self.history {
-            return Ok(());
-        }
-        let message = "the position or snapshot comes from another cluster; check the endpoints, or \
-                       load a new snapshot from this one";
-        Err(Error::new(Reason::PositionDiverged, message))
+        check_history(self.history, history)
     }
 
     /// Checks that `position` was given for these instances.

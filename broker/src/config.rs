@@ -1,0 +1,128 @@
+//! What an operator says of a node.
+
+use std::{net::SocketAddr, path::PathBuf, str::FromStr, time::Duration};
+
+use sillage_core::{Settings, replication::Members};
+use sillage_proto::{excerpt, name};
+
+use crate::Failure;
+
+/// The name of a node that was given none.
+const DEFAULT_NAME: &str = "n1";
+
+/// The settings of one node.
+#[derive(Clone)]
+pub struct Config {
+    /// Its data folder, which is made if it is missing.
+    pub data: PathBuf,
+    /// Its name. A data folder keeps the one that it was made with.
+    pub name: Option<String>,
+    /// Where it takes calls, as host:port.
+    pub listen: String,
+    /// Where it listens for its peers.
+    pub peer_listen: String,
+    /// Where its peers reach it, if not there.
+    pub peer_address: Option<String>,
+    /// The nodes that found a cluster, unless one of them has one.
+    pub initial_cluster: Vec<Founder>,
+    /// The endpoints of a cluster to join.
+    pub join: Vec<String>,
+    /// Whether it waits to be added to a cluster.
+    pub standby: bool,
+    /// Whether it joins as a member that never votes.
+    pub replica: bool,
+    /// The least time without a leader before it calls an election.
+    pub election_timeout: Duration,
+    /// The sizes of its core.
+    pub settings: Settings,
+}
+
+/// One of the nodes that found a cluster.
+#[derive(Clone, PartialEq)]
+pub struct Founder {
+    /// Its name.
+    pub name: String,
+    /// Where its peers reach it.
+    pub address: String,
+}
+
+impl FromStr for Founder {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Founder, String> {
+        let (name, address) = text.split_once('=').ok_or("write each node as NAME=HOST:PORT")?;
+        let (name, address) = (name.trim(), address.trim().trim_start_matches("http://"));
+        check_name(name).and_then(|()| check_address(address))?;
+        Ok(Founder { name: name.into(), address: address.into() })
+    }
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    if (1..=63).contains(&name.len()) && name.chars().all(is_plain) {
+        return Ok(());
+    }
+    Err(format!(
+        "{} cannot name a node; use up to 63 letters, digits, dots, - and _",
+        excerpt(name)
+    ))
+}
+
+pub(crate) fn check_address(address: &str) -> Result<(), String> {
+    match address.parse::<http::uri::Authority>() {
+        Ok(authority) if authority.port().is_some() => Ok(()),
+        _ => Err(format!(
+            "{} is not an address; write HOST:PORT, such as 10.0.0.1:7401",
+            excerpt(address)
+        )),
+    }
+}
+
+impl Config {
+    /// The name for a new data folder.
+    pub(crate) fn new_name(&self) -> Result<&str, Failure> {
+        let by_address =
+            self.initial_cluster.iter().find(|founder| founder.address == self.peer_listen);
+        let is_alone = self.initial_cluster.is_empty() && self.join.is_empty() && !self.standby;
+        let name = self.name.as_deref().or(by_address.map(|founder| &*founder.name));
+        let name = name.or(is_alone.then_some(DEFAULT_NAME));
+        let name = name
+            .ok_or_else(|| Failure::Usage("a node of a cluster needs a name; add --name".into()))?;
+        check_name(name).map_err(Failure::Usage)?;
+        let founders = &self.initial_cluster;
+        for (n, founder) in founders.iter().enumerate() {
+            if founders[..n].iter().any(|other| {
+                name::matches(&other.name, &founder.name) || other.address == founder.address
+            }) {
+                return Err(Failure::Usage(
+                    "--initial-cluster has a name or an address twice; give each node its own"
+                        .into(),
+                ));
+            }
+        }
+        if founders.len() > sillage_proto::limits::MEMBERS {
+            return Err(Failure::Usage(
+                "--initial-cluster names over 32 nodes; name three or five".into(),
+            ));
+        }
+        Ok(name)
+    }
+
+    /// Where peers reach the node `name`, which listens at `bound`.
+    pub(crate) fn advertised(
+        &self,
+        name: &str,
+        bound: SocketAddr,
+        members: Option<&Members>,
+    ) -> Result<String, Failure> {
+        let founder = self.initial_cluster.iter().find(|founder| founder.name == name);
+        let given = self.peer_address.clone().or(founder.map(|founder| founder.address.clone()));
+        let own = (!bound.ip().is_unspecified()).then(|| bound.to_string());
+        let stored = members.and_then(|members| Some(members.named(name)?.address.clone()));
+        let address = given.or(own).or(stored).ok_or_else(|| {
+            Failure::Usage(format!("peers cannot reach a node at {bound}; say where they can with --peer-address HOST:PORT"))
+        })?;
+        check_address(&address).map_err(Failure::Usage)?;
+        Ok(address)
+    }
+}

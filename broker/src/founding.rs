@@ -1,0 +1,219 @@
+//! How a node with no data finds its cluster.
+//!
+//! It greets the peers that it knows of. If one has a cluster, it joins that. It founds one only
+//! when every named founder says that it has none, and only if its own name is the least, so an
+//! emptied node can never start a second cluster. A founder votes from the start, under the id that
+//! it gave in its greeting. Any other node is added as a learner.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use sillage_core::replication::{Member, MemberChange, MemberEdit, Members, Seat};
+use sillage_proto::v1::{GetStatusRequest, cluster_service_client::ClusterServiceClient};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::{
+    Config, Failure, Stop,
+    life::{self, Sockets},
+    node::Profile,
+    peer::{
+        self, Peers,
+        wire::{
+            self, Ask, Greeting,
+            peer_server::{Peer, PeerServer},
+        },
+    },
+    service,
+};
+
+const POLL: Duration = Duration::from_millis(100);
+const REMIND: Duration = Duration::from_secs(5);
+
+/// The members and the history to start from. `None` if the node was stopped first.
+pub async fn find_cluster(
+    config: &Config,
+    own: &Profile,
+    sockets: &Sockets,
+    mut stop: Stop,
+) -> Result<Option<(Members, u64)>, Failure> {
+    let mut founders: Vec<_> =
+        config.initial_cluster.iter().map(|founder| founder.name.clone()).collect();
+    founders.sort();
+    let seeds = config.initial_cluster.iter().filter(|founder| founder.name != own.name);
+    let newcomer = Arc::new(Newcomer {
+        greeting: Greeting { id: own.id, name: own.name.clone(), founders, ..Greeting::default() },
+        seeds: Mutex::new(seeds.map(|founder| founder.address.clone()).collect()),
+    });
+    let [callers, peers] = sockets.incoming()?;
+    tokio::spawn(service::serve_while_joining(callers));
+    tokio::spawn(life::server().serve_with_incoming(PeerServer::from_arc(newcomer.clone()), peers));
+
+    let (peers, mut remind_at) = (Peers::default(), Instant::now() + REMIND / 5);
+    loop {
+        let waiting_for = tokio::select! {
+            _ = stop.wait_for(|&stop| stop) => return Ok(None),
+            tried = newcomer.try_once(config, own, &peers) => match tried? {
+                Ok(found) => return Ok(Some(found)),
+                Err(waiting_for) => waiting_for,
+            },
+        };
+        if Instant::now() >= remind_at {
+            tracing::info!("waiting for {waiting_for}");
+            remind_at = Instant::now() + REMIND;
+        }
+        sleep(POLL).await;
+    }
+}
+
+struct Newcomer {
+    greeting: Greeting,
+    /// The peer addresses that it knows of.
+    seeds: Mutex<BTreeSet<String>>,
+}
+
+impl Newcomer {
+    /// The inner error says what it is waiting for.
+    async fn try_once(
+        &self,
+        config: &Config,
+        own: &Profile,
+        peers: &Peers,
+    ) -> Result<Result<(Members, u64), String>, Failure> {
+        for endpoint in &config.join {
+            let addresses = peer_addresses(endpoint).await?;
+            self.seeds
+                .lock()
+                .extend(addresses.into_iter().filter(|address| *address != own.peer_address));
+        }
+        let seeds = self.seeds.lock().clone();
+        let greetings = join_all(seeds.iter().map(|address| peers.hello(address))).await;
+        let answered: Vec<_> = seeds
+            .iter()
+            .zip(greetings)
+            .filter_map(|(address, greeting)| Some((address, greeting.ok()?)))
+            .collect();
+
+        let clusters = answered.iter().filter_map(|(address, greeting)| {
+            Some((*address, greeting, greeting.members.as_ref()?))
+        });
+        if let Some((address, greeting, members)) =
+            clusters.clone().max_by_key(|(_, greeting, members)| (members.index, greeting.leads))
+        {
+            if let Some((other, ..)) =
+                clusters.clone().find(|(.., theirs)| theirs.cluster != members.cluster)
+            {
+                return Err(Failure::Join(format!(
+                    "{address} and {other} are in different clusters; name the nodes of one"
+                )));
+            }
+            if members.get(own.id).is_some() {
+                tracing::info!("joined cluster {:016x}", members.cluster);
+                return Ok(Ok((members.clone(), greeting.history)));
+            }
+            if config.standby {
+                return Ok(Err("`sillage member add`".into()));
+            }
+            let seat = if config.replica { Seat::Replica } else { Seat::Learner };
+            let ask = Ask::ChangeMembers(MemberChange {
+                edit: Some(MemberEdit::Add(own.as_member(seat))),
+            });
+            return match peers.call(address, members.cluster, greeting.id, ask).await {
+                Err(error) if !error.is_retryable() => Err(Failure::Join(error.message)),
+                Err(error) => Ok(Err(format!("the cluster to add this node: {error}"))),
+                Ok(_) => Ok(Err("the cluster to add this node".into())),
+            };
+        }
+        if config.standby {
+            return Ok(Err(format!("`sillage member add {}`", own.peer_address)));
+        }
+        if !config.join.is_empty() {
+            return Ok(Err(format!("a node at {} to answer", config.join.join(" or "))));
+        }
+        self.found(config, own, &answered)
+    }
+
+    fn found(
+        &self,
+        config: &Config,
+        own: &Profile,
+        answered: &[(&String, Greeting)],
+    ) -> Result<Result<(Members, u64), String>, Failure> {
+        let mut list = vec![own.as_member(Seat::Voter)];
+        for founder in config.initial_cluster.iter().filter(|founder| founder.name != own.name) {
+            let (name, address) = (founder.name.clone(), founder.address.clone());
+            let Some((_, greeting)) = answered.iter().find(|(other, _)| **other == address) else {
+                return Ok(Err(format!("{name} to answer at {address}")));
+            };
+            if greeting.name != name {
+                let theirs = &greeting.name;
+                return Err(Failure::Usage(format!(
+                    "the node at {address} is named {theirs}, not {name}; correct --initial-cluster"
+                )));
+            }
+            if greeting.founders != self.greeting.founders || !greeting.founders.contains(&own.name)
+            {
+                return Ok(Err(format!(
+                    "{name} and this node to have one --initial-cluster that names both"
+                )));
+            }
+            list.push(Member { id: greeting.id, name, address, seat: Seat::Voter.into() });
+        }
+        list.sort_by(|a, b| a.name.cmp(&b.name));
+        if list[0].id != own.id {
+            return Ok(Err(format!("{} to found the cluster", list[0].name)));
+        }
+        let cluster = fastrand::u64(1..);
+        tracing::info!("founded cluster {cluster:016x}");
+        Ok(Ok((Members { cluster, index: 0, list }, cluster)))
+    }
+}
+
+/// The peer addresses of the cluster that takes calls at `endpoint`. None if it does not answer.
+async fn peer_addresses(endpoint: &str) -> Result<Vec<String>, Failure> {
+    let address = endpoint.trim_start_matches("http://");
+    crate::config::check_address(address).map_err(Failure::Usage)?;
+    let mut client = ClusterServiceClient::new(peer::channel(address).map_err(Failure::internal)?);
+    match timeout(REMIND, client.get_status(GetStatusRequest {})).await {
+        Ok(Ok(status)) => {
+            Ok(status.into_inner().nodes.into_iter().map(|node| node.peer_address).collect())
+        }
+        Ok(Err(status)) if status.code() == tonic::Code::Unimplemented => {
+            Err(Failure::Usage(format!(
+                "{address} does not serve Sillage's API; give --join a member's --listen address, not its peer address"
+            )))
+        }
+        _ => Ok(Vec::new()),
+    }
+}
+
+fn not_yet() -> Status {
+    sillage_proto::Error::new(
+        sillage_proto::Reason::Unavailable,
+        "the node has not joined a cluster yet",
+    )
+    .into()
+}
+
+#[tonic::async_trait]
+impl Peer for Newcomer {
+    async fn hello(&self, _: Request<wire::Nothing>) -> Result<Response<Greeting>, Status> {
+        Ok(Response::new(self.greeting.clone()))
+    }
+
+    /// A leader that calls this node by its id has added it.
+    async fn raft(
+        &self,
+        request: Request<Streaming<wire::Envelope>>,
+    ) -> Result<Response<wire::Nothing>, Status> {
+        let opening = request.into_inner().message().await?.and_then(|envelope| envelope.opening);
+        let opening = opening.filter(|opening| opening.to == self.greeting.id);
+        self.seeds.lock().extend(opening.map(|opening| opening.from_address));
+        Err(not_yet())
+    }
+
+    async fn call(&self, _: Request<wire::Call>) -> Result<Response<wire::Reply>, Status> {
+        Err(not_yet())
+    }
+}

@@ -1,0 +1,164 @@
+//! A running node, as the services see it.
+//!
+//! The replica, the machine and the log reader each have a thread, since each waits for the disk.
+//! Work goes to them through queues that are bounded in bytes, and what they have reached comes
+//! back through watches.
+
+mod changes;
+pub mod chores;
+mod members;
+mod reads;
+mod replica_thread;
+mod threads;
+mod writes;
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant, SystemTime},
+};
+
+use sillage_capture::{Changes, Fault, time};
+use sillage_core::{
+    Now,
+    replication::{Member, Message, NodeId, Progress, Seat},
+    state::{Pins, View},
+};
+use sillage_proto::{Error, Lsn, Reason, Result, v1::NodeReport};
+pub use threads::Threads;
+use tokio::sync::{Semaphore, mpsc, watch};
+
+use crate::{
+    Failure,
+    peer::{Peers, wire::Greeting},
+};
+pub use changes::Follow;
+use replica_thread::ReplicaInput;
+use threads::MachineInput;
+pub use writes::WriteStream;
+
+/// How long a call waits for a leader, a lock or this node's progress, before it is told to retry.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// What may wait for the replica, of messages from peers.
+const INBOUND_BYTES: usize = 64 << 20;
+
+/// Who a node is, and where.
+#[derive(Clone)]
+pub struct Profile {
+    pub id: NodeId,
+    pub name: String,
+    pub api_address: String,
+    pub peer_address: String,
+}
+
+impl Profile {
+    pub fn as_member(&self, seat: Seat) -> Member {
+        Member {
+            id: self.id,
+            name: self.name.clone(),
+            address: self.peer_address.clone(),
+            seat: seat.into(),
+        }
+    }
+}
+
+pub struct Node {
+    pub profile: Profile,
+    pub cluster: u64,
+    pub peers: Peers,
+    pub changes: Arc<Changes>,
+    pins: Arc<Pins>,
+
+    progress: watch::Sender<Progress>,
+    /// Changes far more seldom than `progress`.
+    leader: watch::Sender<Option<NodeId>>,
+    view: watch::Sender<Arc<View>>,
+    frontier: watch::Sender<Lsn>,
+    retiring: watch::Sender<bool>,
+
+    replica: crossbeam_channel::Sender<ReplicaInput>,
+    machine: crossbeam_channel::Sender<MachineInput>,
+    inbound_room: Arc<Semaphore>,
+    request_room: Arc<Semaphore>,
+    /// Net ranges can take long to work out, so they get only some of the threads that read.
+    net_readers: Arc<Semaphore>,
+    failures: mpsc::UnboundedSender<Failure>,
+}
+
+pub fn now() -> Now {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let wall = SystemTime::UNIX_EPOCH.elapsed().map_or(0, time::span);
+    Now { wall, steady: time::span(START.elapsed()) }
+}
+
+fn unavailable(message: impl Into<String>) -> Error {
+    Error::new(Reason::Unavailable, message)
+}
+
+impl Node {
+    /// Stops the process.
+    pub fn fail(&self, failure: Failure) {
+        let _ = self.failures.send(failure);
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.progress.borrow().clone()
+    }
+
+    /// Where a peer is.
+    pub fn address_of(&self, peer: NodeId) -> Option<String> {
+        let heard = self.peers.heard_at.lock().get(&peer).cloned();
+        heard.or_else(|| Some(self.progress.borrow().members.get(peer)?.address.clone()))
+    }
+
+    pub fn greeting(&self) -> Greeting {
+        let progress = self.progress();
+        Greeting {
+            id: self.profile.id,
+            name: self.profile.name.clone(),
+            members: Some((*progress.members).clone()),
+            history: self.changes.history(),
+            founders: Vec::new(),
+            leads: progress.leader == Some(self.profile.id),
+            has_leader: progress.leader.is_some(),
+            report: Some(NodeReport {
+                address: self.profile.api_address.clone(),
+                version: env!("CARGO_PKG_VERSION").into(),
+                applied_lsn: self.view.borrow().lsn.to_string(),
+                captured_lsn: self.changes.frontier().to_string(),
+            }),
+        }
+    }
+
+    /// Hands a peer's message to the replica, once there is room for it.
+    pub async fn deliver(&self, from: NodeId, message: Message) {
+        let weight = message.weight().min(INBOUND_BYTES) as u32;
+        if let Ok(room) = self.inbound_room.clone().acquire_many_owned(weight).await {
+            let _ = self.replica.send(ReplicaInput::Message(from, message, room));
+        }
+    }
+
+    /// Runs a read of the disk off the threads that serve calls. Damage stops the node.
+    async fn read_disk<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T> {
+        let result = tokio::task::spawn_blocking(read).await;
+        self.vet(result.map_err(|error| Error::new(Reason::Internal, error.to_string()))?)
+    }
+
+    fn vet<T>(&self, result: Result<T, Fault>) -> Result<T> {
+        result.map_err(|fault| match fault {
+            Fault::Storage(damage @ sillage_storage::Error::Damaged { .. }) => {
+                let error = unavailable(damage.to_string());
+                self.fail(damage.into());
+                error
+            }
+            fault => fault.into(),
+        })
+    }
+
+    /// Ends once the node takes no more calls.
+    pub async fn retired(&self) {
+        let _ = self.retiring.subscribe().wait_for(|&retiring| retiring).await;
+    }
+}

@@ -1,0 +1,137 @@
+//! Linearizable reads. A barrier asks the leader how far the log is committed; once this node has
+//! come that far, what it holds is at least as new as the call.
+
+use std::sync::Arc;
+
+use sillage_capture::{Changes, Fault, SnapshotId, log::Index, token::Token};
+use sillage_core::state::View;
+use sillage_proto::{
+    Error, Reason, Result,
+    v1::{ReadSnapshotRequest, ReadSnapshotResponse},
+};
+use tokio::{
+    sync::{oneshot, watch},
+    time::timeout,
+};
+
+use super::{Node, PATIENCE, now, replica_thread::ReplicaInput, unavailable, writes::no_leader};
+use crate::peer::{self, wire::Ask};
+
+impl Node {
+    async fn barrier(&self) -> Result<Index> {
+        let (caller, index) = oneshot::channel();
+        let _ = self.replica.send(ReplicaInput::Barrier(caller));
+        index.await.ok().flatten().ok_or_else(no_leader)
+    }
+
+    /// Waits until `part` has reached `index`. A node that merely has work to do, such as a large
+    /// commit, is waited for. One that lacks the log is given up on.
+    async fn reach<T>(
+        &self,
+        part: &watch::Sender<T>,
+        index: Index,
+        reached: impl Fn(&T) -> Index,
+    ) -> Result<()> {
+        let mut part = part.subscribe();
+        while timeout(PATIENCE, part.wait_for(|part| reached(part) >= index)).await.is_err() {
+            if self.progress.borrow().committed < index || *self.retiring.borrow() {
+                return Err(unavailable(
+                    "this node is still catching up with the cluster; try another",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the tables hold the entry `index`.
+    pub async fn view_at(&self, index: Index) -> Result<Arc<View>> {
+        self.reach(&self.view, index, |view| view.lsn.index()).await?;
+        Ok(self.view.borrow().clone())
+    }
+
+    pub async fn latest_view(&self) -> Result<Arc<View>> {
+        self.view_at(self.barrier().await?).await
+    }
+
+    /// Waits until the log reader has read the entry `index`.
+    pub async fn capture_through(&self, index: Index) -> Result<()> {
+        self.reach(&self.frontier, index, |frontier| frontier.index()).await
+    }
+
+    /// Waits until both the tables and the change tables hold all that is committed.
+    pub async fn catch_up(&self) -> Result<Arc<View>> {
+        let view = self.latest_view().await?;
+        self.capture_through(view.lsn.index()).await.map(|()| view)
+    }
+
+    pub(super) async fn capture_latest(&self) -> Result<()> {
+        self.capture_through(self.barrier().await?).await
+    }
+
+    pub async fn read_view<T: Send + 'static>(
+        &self,
+        view: Arc<View>,
+        read: impl FnOnce(&View) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T> {
+        self.read_disk(move || read(&view)).await
+    }
+
+    /// Reads the change tables as they are.
+    pub async fn read_changes<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Changes) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T> {
+        let changes = self.changes.clone();
+        self.read_disk(move || read(&changes)).await
+    }
+
+    /// Reads the change tables once they hold all that is committed.
+    pub async fn read_latest<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Changes) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T> {
+        self.capture_latest().await?;
+        self.read_changes(read).await
+    }
+
+    pub fn snapshot_id(&self, token: &str) -> Result<SnapshotId> {
+        let id = SnapshotId::from_token(token)?;
+        self.changes.check_history(id.history).map(|()| id)
+    }
+
+    /// Reads a page of a snapshot that this node holds.
+    pub async fn read_own_snapshot(
+        &self,
+        request: ReadSnapshotRequest,
+    ) -> Result<ReadSnapshotResponse> {
+        let (lsn, pins) = (self.snapshot_id(&request.snapshot)?.at.lsn(), self.pins.clone());
+        if self.view.borrow().lsn < lsn {
+            self.latest_view().await?;
+        }
+        self.read_disk(move || pins.read(lsn, &request, now().steady)).await?.ok_or_else(|| {
+            let message = "the snapshot was released, went unread too long, or was lost as the nodes \
+                           restarted; make a new one, and read it from its start";
+            Error::new(Reason::SnapshotExpired, message)
+        })
+    }
+
+    /// Reads a page of a snapshot that any node holds.
+    pub async fn read_snapshot(
+        &self,
+        request: ReadSnapshotRequest,
+    ) -> Result<ReadSnapshotResponse> {
+        let expired = match self.read_own_snapshot(request.clone()).await {
+            Err(error) if error.reason == Reason::SnapshotExpired => error,
+            result => return result,
+        };
+        for member in
+            self.progress().members.list.iter().filter(|member| member.id != self.profile.id)
+        {
+            match self.call_peer(member.id, Ask::ReadSnapshot(request.clone())).await {
+                Err(error) if error.reason == Reason::SnapshotExpired || error.is_retryable() => {}
+                page => return peer::decode(page?),
+            }
+        }
+        Err(expired)
+    }
+}

@@ -1,0 +1,204 @@
+//! Starts and stops a node's threads, and runs those of the machine and the log reader. A thread
+//! that fails, or panics, stops the process: the others cannot go on without it.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use sillage_capture::{LogReader, log::Index};
+use sillage_core::{
+    Machine, MachineOutput, Outcome, Parts, Request,
+    replication::{Progress, Proposal, Wal},
+    state::View,
+};
+use sillage_storage::Result;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+
+use super::{
+    INBOUND_BYTES, Node, Profile, now,
+    replica_thread::{Barrier, ReplicaInput, ReplicaThread},
+    writes::REQUEST_ROOM_BYTES,
+};
+use crate::{Config, Failure};
+
+/// How often an idle thread looks at the time.
+const IDLE: Duration = Duration::from_millis(250);
+/// How long applied or captured work may stay unsynced. It bounds what a restart does again.
+const SYNC_EVERY: Duration = Duration::from_secs(30);
+
+/// The caller of a request, and the room that the request takes.
+pub type Ticket = (oneshot::Sender<Outcome>, OwnedSemaphorePermit);
+
+#[expect(clippy::large_enum_variant, reason = "most are requests")]
+pub enum MachineInput {
+    Request(Request, Ticket),
+    Progress(Progress),
+    Stop,
+}
+
+/// The oldest entries that the machine and the log reader would need after a crash.
+#[derive(Default)]
+pub struct Needs([AtomicU64; 2]);
+
+impl Needs {
+    pub fn least(&self) -> Index {
+        self.0.iter().map(|needs| needs.load(Ordering::Acquire)).min().unwrap_or(0)
+    }
+}
+
+pub struct Threads {
+    node: Arc<Node>,
+    handles: Vec<JoinHandle<()>>,
+}
+
+impl Node {
+    /// Runs the parts. Failures come out of the channel.
+    pub fn start(
+        config: &Config,
+        profile: Profile,
+        Parts { replica, machine, reader }: Parts<Barrier, Ticket>,
+    ) -> Result<(Arc<Node>, Threads, mpsc::UnboundedReceiver<Failure>), Failure> {
+        let ((to_replica, replica_inputs), (to_machine, machine_inputs)) =
+            (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
+        let (wake_reader, reader_wakes) = crossbeam_channel::bounded(1);
+        let (failures, failed) = mpsc::unbounded_channel();
+        let node = Arc::new(Node {
+            profile,
+            cluster: replica.progress().members.cluster,
+            peers: Default::default(),
+            changes: reader.changes().clone(),
+            pins: machine.state().pins().clone(),
+            progress: watch::Sender::new(replica.progress().clone()),
+            leader: watch::Sender::new(None),
+            view: watch::Sender::new(machine.state().view().clone()),
+            frontier: watch::Sender::new(reader.changes().frontier()),
+            retiring: watch::Sender::new(false),
+            replica: to_replica,
+            machine: to_machine,
+            inbound_room: Arc::new(Semaphore::new(INBOUND_BYTES)),
+            request_room: Arc::new(Semaphore::new(REQUEST_ROOM_BYTES)),
+            net_readers: Arc::new(Semaphore::new(16)),
+            failures,
+        });
+        let needs = Arc::new(Needs::default());
+        let shared = || (node.clone(), replica.wal().clone(), needs.clone());
+        let (for_machine, for_reader) = (shared(), shared());
+        let tick = config.election_timeout / config.settings.election_ticks as u32;
+        let replica_thread = ReplicaThread::new(node.clone(), wake_reader, needs, tick);
+        let handles = vec![
+            node.spawn("replica", move || replica_thread.run(replica, &replica_inputs))?,
+            node.spawn("machine", move || run_machine(machine, &machine_inputs, for_machine))?,
+            node.spawn("log-reader", move || run_reader(reader, &reader_wakes, for_reader))?,
+        ];
+        Ok((node.clone(), Threads { node, handles }, failed))
+    }
+
+    fn spawn(
+        &self,
+        name: &'static str,
+        work: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<JoinHandle<()>, Failure> {
+        let failures = self.failures.clone();
+        let run = move || {
+            let failure = match catch_unwind(AssertUnwindSafe(work)) {
+                Ok(Ok(())) => return,
+                Ok(Err(fault)) => fault.into(),
+                Err(_) => Failure::internal(format!("the {name} thread failed, as said above")),
+            };
+            if let Err(mpsc::error::SendError(failure)) = failures.send(failure) {
+                tracing::error!("{failure}");
+            }
+        };
+        std::thread::Builder::new().name(name.into()).spawn(run).map_err(Failure::internal)
+    }
+}
+
+impl Threads {
+    /// Has each thread sync its work and end.
+    pub fn finish(self) -> Result<(), Failure> {
+        // The log reader ends when the replica no longer wakes it.
+        let _ = self.node.replica.send(ReplicaInput::Stop);
+        let _ = self.node.machine.send(MachineInput::Stop);
+        self.handles
+            .into_iter()
+            .try_for_each(JoinHandle::join)
+            .map_err(|_| Failure::internal("a thread failed"))
+    }
+}
+
+type Shared = (Arc<Node>, Arc<Wal>, Arc<Needs>);
+
+struct Output<'a> {
+    node: &'a Node,
+    replica: &'a Sender<ReplicaInput>,
+}
+
+impl MachineOutput<Ticket> for Output<'_> {
+    fn propose(&mut self, proposal: Proposal) {
+        let _ = self.replica.send(ReplicaInput::Propose(proposal));
+    }
+
+    fn applied(&mut self, view: &Arc<View>) {
+        self.node.view.send_replace(view.clone());
+    }
+
+    fn answer(&mut self, (caller, _): Ticket, outcome: Outcome) {
+        let _ = caller.send(outcome);
+    }
+}
+
+fn run_machine(
+    mut machine: Machine<Ticket>,
+    inputs: &Receiver<MachineInput>,
+    (node, wal, needs): Shared,
+) -> Result<()> {
+    let (mut busy, mut synced) = (true, Instant::now());
+    loop {
+        let first = if busy { None } else { inputs.recv_timeout(IDLE).ok() };
+        for input in first.into_iter().chain(inputs.try_iter().take(4096)) {
+            match input {
+                MachineInput::Request(request, ticket) => machine.submit(request, ticket),
+                MachineInput::Progress(progress) => machine.observe(&progress),
+                MachineInput::Stop => return machine.sync(),
+            }
+        }
+        busy = machine.step(&*wal, now(), &mut Output { node: &node, replica: &node.replica })?;
+        if synced.elapsed() >= SYNC_EVERY {
+            machine.sync()?;
+            synced = Instant::now();
+        }
+        needs.0[0].store(machine.state().needs_from(), Ordering::Release);
+    }
+}
+
+fn run_reader(
+    mut reader: LogReader,
+    wakes: &Receiver<()>,
+    (node, wal, needs): Shared,
+) -> Result<()> {
+    let (mut busy, mut synced) = (true, Instant::now());
+    loop {
+        if wakes.recv_timeout(if busy { Duration::ZERO } else { IDLE })
+            == Err(RecvTimeoutError::Disconnected)
+        {
+            return reader.checkpoint();
+        }
+        let committed = node.progress.borrow().committed;
+        if reader.step(&*wal, committed)? {
+            node.frontier.send_replace(node.changes.frontier());
+        }
+        busy = node.changes.frontier().index() < committed;
+        if synced.elapsed() >= SYNC_EVERY {
+            reader.checkpoint()?;
+            synced = Instant::now();
+        }
+        needs.0[1].store(reader.needs_from(), Ordering::Release);
+    }
+}

@@ -1,0 +1,204 @@
+//! Gets requests to the leader, wherever that is, and again if it changes. A request that has no id
+//! is given one here, so that sending it again is safe.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use prost::Message;
+use sillage_capture::time;
+use sillage_core::{Command, Outcome, Part, Request, replication::NodeId};
+use sillage_proto::{
+    Error, Reason, Result, limits,
+    v1::{Operation, RequestId},
+};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use super::{Node, PATIENCE, now, threads::MachineInput, unavailable};
+use crate::peer::{self, wire::Ask};
+
+/// The size of the requests that the machine has yet to answer.
+pub const REQUEST_ROOM_BYTES: usize = limits::REQUEST_BYTES;
+/// What a request counts for beside its size.
+const REQUEST_OVERHEAD_BYTES: usize = 2048;
+
+pub fn no_leader() -> Error {
+    unavailable(
+        "this node can reach no leader; check that most nodes are running, or try another node",
+    )
+}
+
+impl Node {
+    /// Has this node's machine answer a request of `bytes`.
+    pub async fn submit_here(&self, bytes: usize, request: Request) -> Outcome {
+        let weight = (bytes + REQUEST_OVERHEAD_BYTES).min(REQUEST_ROOM_BYTES) as u32;
+        let room = match self.request_room.clone().try_acquire_many_owned(weight) {
+            Ok(room) => Some(room),
+            Err(_) => timeout(PATIENCE, self.request_room.clone().acquire_many_owned(weight))
+                .await
+                .ok()
+                .and_then(Result::ok),
+        };
+        let Some(room) = room else {
+            return Error::new(
+                Reason::Overloaded,
+                "the leader has more writes than it can take; try again",
+            )
+            .into();
+        };
+        let (caller, outcome) = oneshot::channel();
+        let _ = self.machine.send(MachineInput::Request(request, (caller, room)));
+        outcome.await.unwrap_or_else(|_| unavailable("the node is stopping; try another").into())
+    }
+
+    /// The leader, once there is one.
+    pub(super) async fn find_leader(&self, deadline: Instant) -> Result<NodeId> {
+        if let Some(leader) = *self.leader.borrow() {
+            return Ok(leader);
+        }
+        let mut leader = self.leader.subscribe();
+        let found = timeout_at(deadline, leader.wait_for(Option::is_some)).await;
+        found.ok().and_then(|leader| *leader.ok()?).ok_or_else(no_leader)
+    }
+
+    /// Ends when `leader` is the leader no more.
+    pub(super) async fn leader_lost(&self, leader: NodeId) {
+        let _ = self.leader.subscribe().wait_for(|now| *now != Some(leader)).await;
+    }
+
+    pub(super) async fn call_peer(&self, peer: NodeId, ask: Ask) -> Result<Bytes> {
+        let address = self.address_of(peer).ok_or_else(no_leader)?;
+        self.peers.call(&address, self.cluster, peer, ask).await
+    }
+
+    /// One try. `request` saves decoding `encoded`.
+    async fn submit_to(
+        &self,
+        leader: NodeId,
+        encoded: &Bytes,
+        request: Option<Request>,
+    ) -> Result<Outcome> {
+        if leader == self.profile.id {
+            let request = request.map_or_else(|| peer::decode(encoded.clone()), Ok)?;
+            return self.submit_here(encoded.len(), request).await.into_result();
+        }
+        drop(request);
+        tokio::select! {
+            biased;
+            reply = self.call_peer(leader, Ask::Submit(encoded.clone())) => peer::decode::<Outcome>(reply?)?.into_result(),
+            () = self.leader_lost(leader) => Err(no_leader()),
+        }
+    }
+
+    /// Runs a request, and gives the leader that answered too.
+    async fn submit_anywhere(&self, request: Request) -> Result<(Outcome, NodeId)> {
+        let (encoded, mut request) = (Bytes::from(request.encode_to_vec()), Some(request));
+        let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(2));
+        loop {
+            let leader = self.find_leader(deadline).await?;
+            match self.submit_to(leader, &encoded, request.take()).await {
+                Err(error)
+                    if error.is_retryable()
+                        && Instant::now() < deadline
+                        && !*self.retiring.borrow() => {}
+                result => return result.map(|outcome| (outcome, leader)),
+            }
+            tokio::select! {
+                () = sleep(pause) => pause = Duration::from_millis(100).min(pause * 2),
+                () = self.leader_lost(leader) => {}
+            }
+        }
+    }
+
+    /// Runs a request.
+    pub async fn submit(&self, mut request: Request) -> Result<Outcome> {
+        request.validate()?;
+        let is_idempotent = matches!(
+            request.command,
+            Some(Command::CommitPosition(_) | Command::ReleaseSnapshot(_))
+        );
+        if request.id.is_none() && !is_idempotent {
+            let token = uuid::Uuid::now_v7().simple().to_string();
+            request.id =
+                Some(RequestId { token, first_sent: Some(time::to_timestamp(now().wall)) });
+        }
+        Ok(self.submit_anywhere(request).await?.0)
+    }
+}
+
+/// A streamed transaction. All its parts go to one leader. Dropping it aborts it.
+pub struct WriteStream {
+    node: Arc<Node>,
+    number: u64,
+    parts: u64,
+    /// Set while the transaction is open.
+    leader: Option<NodeId>,
+}
+
+impl WriteStream {
+    pub fn new(node: Arc<Node>) -> WriteStream {
+        WriteStream { node, number: fastrand::u64(..), parts: 0, leader: None }
+    }
+
+    /// Runs the next part. `header` counts only for the first. An outcome with a commit is the end,
+    /// which comes early if the transaction has committed before.
+    pub async fn send(
+        &mut self,
+        header: Request,
+        operations: Vec<Operation>,
+        commit: bool,
+    ) -> Result<Outcome> {
+        let command = Some(Command::Part(Part {
+            stream: self.number,
+            ordinal: self.parts,
+            operations,
+            commit,
+        }));
+        self.parts += 1;
+        let outcome = match self.leader {
+            None if commit => self.node.submit(Request { command, ..header }).await?,
+            None => {
+                self.leader = *self.node.leader.borrow();
+                let (outcome, leader) =
+                    self.node.submit_anywhere(Request { command, ..header }).await?;
+                self.leader = Some(leader);
+                outcome
+            }
+            Some(leader) => {
+                let request = Request { command, ..Request::default() };
+                let outcome = self
+                    .node
+                    .submit_to(leader, &request.encode_to_vec().into(), Some(request))
+                    .await;
+                outcome.map_err(|error| match error.reason {
+                    Reason::Unavailable if !commit => {
+                        let message = "the leader changed, and nothing was written; send the transaction again from its start";
+                        Error::new(Reason::TransactionAborted, message)
+                    }
+                    _ => error,
+                })?
+            }
+        };
+        self.leader.take_if(|_| outcome.commit.is_some());
+        Ok(outcome)
+    }
+}
+
+impl Drop for WriteStream {
+    /// Frees the locks now. If this is lost, the leader frees them when the stream has been idle.
+    fn drop(&mut self) {
+        let (Some(leader), Ok(runtime)) = (self.leader, tokio::runtime::Handle::try_current())
+        else {
+            return;
+        };
+        let (node, abort) = (
+            self.node.clone(),
+            Request { command: Some(Command::Abort(self.number)), ..Request::default() },
+        );
+        runtime.spawn(
+            async move { node.submit_to(leader, &abort.encode_to_vec().into(), None).await },
+        );
+    }
+}

@@ -1,0 +1,60 @@
+//! One stream of Raft messages to one peer. Raft copes with lost messages, so a link never waits:
+//! it drops what does not fit its queue, and when its connection fails, it is over.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use sillage_core::replication::Message;
+use tokio::{
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    task::JoinHandle,
+};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use super::wire::{Envelope, Opening};
+
+const QUEUE_BYTES: usize = 32 << 20;
+/// How long a link that failed counts as alive, so that a peer that is down is not dialled in a loop.
+const PAUSE: Duration = Duration::from_millis(40);
+
+pub struct Link {
+    queue: mpsc::UnboundedSender<(Message, OwnedSemaphorePermit)>,
+    room: Arc<Semaphore>,
+    task: JoinHandle<()>,
+}
+
+impl Link {
+    pub fn open(runtime: &Handle, address: String, opening: Opening) -> Link {
+        let (queue, queued) = mpsc::unbounded_channel();
+        let task = runtime.spawn(async move {
+            let first = Envelope { opening: Some(opening), message: None };
+            let rest = UnboundedReceiverStream::new(queued)
+                .map(|(message, _)| Envelope { opening: None, message: Some(message) });
+            if let Ok(mut client) = super::client(&address)
+                && let Err(status) = client.raft(stream::iter([first]).chain(rest)).await
+            {
+                tracing::debug!(address, "link ended: {}", status.message());
+            }
+            tokio::time::sleep(PAUSE).await;
+        });
+        Link { queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)), task }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.task.is_finished()
+    }
+
+    /// Says whether the message was queued.
+    pub fn send(&self, message: Message) -> bool {
+        let permit =
+            self.room.clone().try_acquire_many_owned(message.weight().min(QUEUE_BYTES) as u32);
+        permit.is_ok_and(|permit| self.queue.send((message, permit)).is_ok())
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

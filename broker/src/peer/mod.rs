@@ -1,0 +1,85 @@
+//! The other nodes. Raft messages have a connection of their own to each, so that no large call
+//! ever delays a heartbeat.
+
+mod link;
+pub mod server;
+pub mod wire;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+pub use link::Link;
+use parking_lot::Mutex;
+use sillage_core::replication::NodeId;
+use sillage_proto::{Error, Reason, Result, limits};
+use tonic::transport::{Channel, Endpoint};
+use wire::{Ask, Call, Greeting, Nothing, peer_client::PeerClient};
+
+/// The largest message between peers: a forwarded request or a page, and its wrapping.
+const MESSAGE_BYTES: usize = limits::RESPONSE_BYTES;
+const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A connection that is made when it is first used, and again when it has broken. The name is
+/// looked up anew each time.
+pub fn channel(address: &str) -> Result<Channel> {
+    let endpoint = Endpoint::from_shared(format!("http://{address}"))
+        .map_err(|error| Error::invalid(error.to_string()))?;
+    Ok(endpoint
+        .connect_timeout(Duration::from_secs(1))
+        .http2_keep_alive_interval(Duration::from_secs(1))
+        .keep_alive_timeout(Duration::from_secs(3))
+        .initial_stream_window_size(2 << 20)
+        .initial_connection_window_size(16 << 20)
+        .connect_lazy())
+}
+
+fn client(address: &str) -> Result<PeerClient<Channel>> {
+    Ok(PeerClient::new(channel(address)?).max_decoding_message_size(MESSAGE_BYTES))
+}
+
+/// Calls peers.
+#[derive(Default)]
+pub struct Peers {
+    /// By address.
+    clients: Mutex<BTreeMap<String, PeerClient<Channel>>>,
+    /// Where each node last said that it is. That is newer than any list of members.
+    pub heard_at: Mutex<BTreeMap<NodeId, String>>,
+}
+
+impl Peers {
+    pub fn client(&self, address: &str) -> Result<PeerClient<Channel>> {
+        let mut clients = self.clients.lock();
+        if let Some(client) = clients.get(address) {
+            return Ok(client.clone());
+        }
+        if clients.len() > 4 * limits::MEMBERS {
+            clients.clear();
+        }
+        Ok(clients.entry(address.to_owned()).or_insert(client(address)?).clone())
+    }
+
+    pub async fn hello(&self, address: &str) -> Result<Greeting> {
+        let silent =
+            |_| Error::new(Reason::Unavailable, format!("{address} did not answer in time"));
+        let greeting =
+            tokio::time::timeout(GREETING_TIMEOUT, self.client(address)?.hello(Nothing {})).await;
+        Ok(greeting.map_err(silent)??.into_inner())
+    }
+
+    pub async fn call(&self, address: &str, cluster: u64, to: NodeId, ask: Ask) -> Result<Bytes> {
+        let reply = self.client(address)?.call(Call { cluster, to, ask: Some(ask) }).await;
+        reply.map(|reply| reply.into_inner().answer).map_err(|status| match Error::from(status) {
+            // Whatever else went wrong on the way, the call may have arrived.
+            error if error.reason == Reason::Unspecified => {
+                Error::new(Reason::Unavailable, error.message)
+            }
+            error => error,
+        })
+    }
+}
+
+/// Reads a peer's message.
+pub fn decode<M: prost::Message + Default>(bytes: Bytes) -> Result<M> {
+    M::decode(bytes)
+        .map_err(|error| Error::new(Reason::Internal, format!("a peer sent nonsense: {error}")))
+}

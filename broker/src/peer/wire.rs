@@ -1,0 +1,87 @@
+//! The messages between peers. Nodes of different releases meet during an upgrade, so a tag keeps
+//! its meaning for ever. Every call but a greeting names the cluster and the node that it is for.
+
+use bytes::Bytes;
+use prost::{Message, Oneof};
+use sillage_core::replication::{self, MemberChange, Members, NodeId};
+use sillage_proto::v1;
+
+include!(concat!(env!("OUT_DIR"), "/sillage.peer.v1.Peer.rs"));
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Nothing {}
+
+/// What a node says of itself to anyone.
+#[derive(Clone, PartialEq, Message)]
+pub struct Greeting {
+    #[prost(fixed64, tag = "1")]
+    pub id: NodeId,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    /// `None` until it has a cluster.
+    #[prost(message, optional, tag = "3")]
+    pub members: Option<Members>,
+    #[prost(fixed64, tag = "4")]
+    pub history: u64,
+    /// Until it has a cluster, the sorted names of those that it would found one with.
+    #[prost(string, repeated, tag = "5")]
+    pub founders: Vec<String>,
+    #[prost(bool, tag = "6")]
+    pub leads: bool,
+    #[prost(bool, tag = "7")]
+    pub has_leader: bool,
+    #[prost(message, optional, tag = "8")]
+    pub report: Option<v1::NodeReport>,
+}
+
+/// One item of a stream of Raft messages. The first has only an opening.
+#[derive(Clone, PartialEq, Message)]
+pub struct Envelope {
+    #[prost(message, optional, tag = "1")]
+    pub opening: Option<Opening>,
+    #[prost(message, optional, tag = "2")]
+    pub message: Option<replication::Message>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Opening {
+    #[prost(fixed64, tag = "1")]
+    pub cluster: u64,
+    #[prost(fixed64, tag = "2")]
+    pub to: NodeId,
+    #[prost(fixed64, tag = "3")]
+    pub from: NodeId,
+    /// The receiver may be too far behind to have the sender among its members.
+    #[prost(string, tag = "4")]
+    pub from_address: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Call {
+    #[prost(fixed64, tag = "1")]
+    pub cluster: u64,
+    #[prost(fixed64, tag = "2")]
+    pub to: NodeId,
+    #[prost(oneof = "Ask", tags = "3, 4, 5")]
+    pub ask: Option<Ask>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Ask {
+    /// An encoded `Request` for the leader. The answer is an `Outcome`.
+    #[prost(bytes = "bytes", tag = "3")]
+    Submit(Bytes),
+    /// A page from the peer's own snapshots.
+    #[prost(message, tag = "4")]
+    ReadSnapshot(v1::ReadSnapshotRequest),
+    /// For any member, which passes it on to the leader. The answer is empty.
+    #[prost(message, tag = "5")]
+    ChangeMembers(MemberChange),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Reply {
+    /// The encoded answer.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub answer: Bytes,
+}

@@ -1,0 +1,58 @@
+//! gRPC health and reflection. The service "liveness" is healthy while the process runs, so that a
+//! lost majority restarts nothing. The node as a whole, "", is healthy while it has caught up with
+//! a leader.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{sleep, timeout};
+use tonic::service::Routes;
+use tonic_health::{
+    ServingStatus::{NotServing, Serving},
+    server::HealthReporter,
+};
+
+use crate::{Failure, node::Node};
+
+const READY_CHECK: Duration = Duration::from_millis(500);
+const UNREADY_CHECK: Duration = Duration::from_millis(50);
+/// A node that takes longer than this to catch up is not ready.
+const CAUGHT_UP: Duration = Duration::from_secs(30);
+
+pub async fn routes(node: Option<Arc<Node>>) -> Result<Routes, Failure> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_service_status("", NotServing).await;
+    reporter.set_service_status("liveness", Serving).await;
+    if let Some(node) = node {
+        tokio::spawn(report(node, reporter));
+    }
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(sillage_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    Ok(Routes::new(health)
+        .add_service(reflection().build_v1().map_err(Failure::internal)?)
+        .add_service(reflection().build_v1alpha().map_err(Failure::internal)?))
+}
+
+async fn report(node: Arc<Node>, reporter: HealthReporter) {
+    let watch = async {
+        let mut was_ready = false;
+        loop {
+            let is_ready = timeout(CAUGHT_UP, node.catch_up()).await.is_ok_and(|view| view.is_ok());
+            if is_ready != std::mem::replace(&mut was_ready, is_ready) {
+                reporter.set_service_status("", if is_ready { Serving } else { NotServing }).await;
+                tracing::info!(
+                    "{} for calls at {}",
+                    if is_ready { "ready" } else { "not ready" },
+                    node.profile.api_address
+                );
+            }
+            sleep(if is_ready { READY_CHECK } else { UNREADY_CHECK }).await;
+        }
+    };
+    tokio::select! {
+        () = watch => {}
+        () = node.retired() => reporter.set_service_status("", NotServing).await,
+    }
+}
