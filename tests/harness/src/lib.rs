@@ -1,0 +1,32 @@
+//! Runs clusters of real `sillage serve` processes. Whatever goes wrong is a panic, and a cluster
+//! that is dropped in one prints the logs of its nodes.
+//!
+//! ```no_run
+//! use sillage_harness::Cluster;
+//!
+//! # async fn example() {
+//! let mut cluster = Cluster::start("target/debug/sillage", 3).await;
+//! let leader = cluster.leader().await;
+//! cluster[leader].kill();
+//! println!("{}", cluster.cli(["status"]).run().await.success());
+//! cluster[leader].start().await;
+//!
+//! let joiner = cluster.add();
+//! let endpoint = cluster[0].endpoint();
+//! cluster[joiner].flag("--join", endpoint).start().await;
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod cli;
+mod cluster;
+mod node;
+mod port;
+mod wait;
+
+pub use cli::{Cli, Output};
+pub use cluster::Cluster;
+pub use node::Node;
+pub use port::Port;
+pub use wait::{PATIENCE, eventually, until, within};

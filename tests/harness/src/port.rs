@@ -1,0 +1,42 @@
+//! Ports that stay ours while a node is down. They lie below the range that the kernel gives to
+//! outgoing connections, and a file lock keeps other tests off them, in this process or another.
+
+use std::{fs, net::Ipv4Addr, ops::Range};
+
+use tokio::net::TcpSocket;
+
+const RANGE: Range<u16> = 20_000..26_000;
+
+/// A TCP port, reserved until it is dropped.
+pub struct Port {
+    number: u16,
+    _lock: fs::File,
+}
+
+impl Port {
+    /// Reserves a port on which nothing listens.
+    pub fn reserve() -> Port {
+        let user = rustix::process::getuid().as_raw();
+        let locks = std::env::temp_dir().join(format!("sillage-ports-{user}"));
+        fs::create_dir_all(&locks).expect("a folder for port locks");
+        let try_port = |number: u16| {
+            let lock = fs::File::create(locks.join(number.to_string())).ok()?;
+            (lock.try_lock().is_ok() && is_free(number)).then_some(Port { number, _lock: lock })
+        };
+        RANGE.map(|_| fastrand::u16(RANGE)).find_map(try_port).expect("a free port")
+    }
+
+    /// Its number.
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+}
+
+/// The probe never listens: a child forked just now could hold a copy, and keep a node off the port.
+fn is_free(number: u16) -> bool {
+    let bind = |socket: TcpSocket| {
+        socket.set_reuseaddr(true)?;
+        socket.bind((Ipv4Addr::LOCALHOST, number).into())
+    };
+    TcpSocket::new_v4().and_then(bind).is_ok()
+}
