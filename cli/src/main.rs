@@ -100,6 +100,9 @@ fn main() -> ExitCode {
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             output::note(format_args!("error: {error:#}"));
+            if let Some(command) = error.downcast_ref().and_then(commands::next_step) {
+                output::note(format_args!("see: sillage {command}"));
+            }
             match error.downcast_ref::<signals::Interrupted>() {
                 Some(interrupted) => ExitCode::from(interrupted.exit_code),
                 None => ExitCode::FAILURE,

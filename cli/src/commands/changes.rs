@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use sillage_client::{
-    Client, Error, HeldConsumer, Lsn, Pull, Read, Streaming,
+    Client, Error, HeldConsumer, Lsn, Pull, Read, Reason, Streaming,
     v1::{End, Page, ReadMode, Start},
 };
 
@@ -121,6 +121,7 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
 }
 
 enum Source {
+    Empty,
     Range(Streaming<Page>),
     Consumer { held: Box<HeldConsumer>, pull: Box<Pull>, stop: Stop },
 }
@@ -143,16 +144,7 @@ impl Source {
         let committed = client.bounds(&args.instances).await?.frontier_lsn;
         let end = args.end(committed, Timestamp::now());
 
-        let Some(held) = held else {
-            let mut read = Read::new(&args.instances, args.start(committed)).mode(args.mode());
-            if let Some(limit) = args.limit {
-                read = read.max_rows(page_rows(limit));
-            }
-            if let Some(end) = end {
-                read = read.to(end);
-            }
-            return Ok(Source::Range(client.subscribe(read).await?));
-        };
+        let Some(held) = held else { return Source::range(args, client, committed, end).await };
         let pull = Pull::new().mode(args.mode());
         let (pull, stop) = match (end, args.to) {
             (None, _) => (pull.wait(POLL), Stop::Never),
@@ -164,9 +156,30 @@ impl Source {
         Ok(Source::Consumer { held: Box::new(held), pull: Box::new(pull), stop })
     }
 
+    async fn range(
+        args: &Args,
+        client: &Client,
+        committed: Lsn,
+        end: Option<End>,
+    ) -> Result<Source> {
+        let rows = page_rows(args.limit.unwrap_or(u64::MAX));
+        let open = Read::new(&args.instances, args.start(committed)).max_rows(rows);
+        let read = end.into_iter().fold(open.clone().mode(args.mode()), Read::to);
+        match client.subscribe(read).await {
+            // The user gave no end, so the start is at fault: the node says why, unless it has
+            // been committed since the command began.
+            Err(error) if error.reason == Reason::RangeReversed && args.to.is_none() => {
+                client.read_changes(open).await?;
+                Ok(Source::Empty)
+            }
+            pages => Ok(Source::Range(pages?)),
+        }
+    }
+
     /// The next page, of at most `most` changes.
     async fn next(&mut self, most: u64) -> Result<Option<Page>, Error> {
         match self {
+            Source::Empty => Ok(None),
             Source::Range(pages) => {
                 let mut page = pages.try_next().await?;
                 if let Some(page) = &mut page {

@@ -7,3 +7,17 @@ pub mod database;
 pub mod export;
 pub mod status;
 pub mod table;
+
+use sillage_client::{Error, Reason};
+
+/// The command that shows what a refusal is about. A node's message cannot name it, as it is
+/// written for any client.
+pub fn next_step(error: &Error) -> Option<&'static str> {
+    Some(match error.reason {
+        Reason::UnknownDatabase => "database list",
+        Reason::UnknownSchema | Reason::UnknownTable => "table list",
+        Reason::UnknownInstance => "capture list",
+        Reason::UnknownConsumer => "consumer list",
+        _ => return None,
+    })
+}
