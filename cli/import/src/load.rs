@@ -10,7 +10,7 @@ use sillage_proto::{
 };
 
 use crate::{
-    EmptyRows, Error, Input, Result,
+    EmptyRows, Error, Input, Result, advice,
     bind::{self, Binding},
     convert,
     error::list,
@@ -55,7 +55,7 @@ impl Load {
         (binding.extend(reader.names(), &self.table, &self.input.options))
             .map_err(|error| Error { line: reader.header_line(), ..error })?;
         let record = Record::default();
-        Ok(Parts { load: self, reader, binding, record, rows: 0, done: false })
+        Ok(Parts { load: self, reader, binding, record, rows: 0, totals: None, done: false })
     }
 
     /// The line of a row, given its place in its operation and that operation's among all parts.
@@ -94,6 +94,8 @@ pub struct Parts<'a> {
     binding: Binding,
     record: Record,
     rows: u64,
+    /// The line of the latest row, if that starts with a word such as "Total".
+    totals: Option<u64>,
     done: bool,
 }
 
@@ -130,6 +132,9 @@ impl Parts<'_> {
                  --keep-spaces keeps them",
                 excerpt(column)
             )
+        }));
+        notes.extend(self.totals.map(|line| {
+            format!("line {line} looks like totals; --last-line {} leaves it out", line - 1)
         }));
         notes
     }
@@ -181,6 +186,8 @@ impl Parts<'_> {
             }
         }
         let line = self.record.line;
+        let first = self.record.fields().find(|field| !field.text.is_empty());
+        self.totals = first.is_some_and(|field| advice::is_total(field.text)).then_some(line);
         (self.binding.extend(self.reader.names(), table, options))
             .map_err(|error| Error { line: Some(line), ..error })?;
         for field in self.record.fields() {
@@ -190,7 +197,14 @@ impl Parts<'_> {
             let value =
                 convert::value(field, column.column_type(), options, line).map_err(fault)?;
             if value.is_null() && column.not_null {
-                return Err(fault("it has no value, but the column cannot be NULL".to_owned()));
+                let advice = match self.reader.header_line().filter(|_| self.rows == 0) {
+                    Some(_) => format!(
+                        "; if the line is part of the header, such as units, pass --skip {line} \
+                         --no-header --columns A,B,..."
+                    ),
+                    None => String::new(),
+                };
+                return Err(fault(format!("it has no value, but cannot be NULL{advice}")));
             }
             cells.push((place, value));
         }

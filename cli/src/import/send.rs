@@ -72,8 +72,10 @@ impl<'a> Sender<'a> {
                 }
                 _ if is_passing(&error) => {
                     if attempts == 1 {
-                        self.progress
-                            .suspend(|| output::note(format_args!("starting again: {error}")));
+                        let cause = error.message.split(';').next().unwrap_or_default();
+                        self.progress.suspend(|| {
+                            output::note(format_args!("note: {cause}; starting again"))
+                        });
                     }
                     tokio::time::sleep(PAUSE).await;
                     continue;

@@ -9,7 +9,7 @@ mod type_override;
 
 use sillage_proto::{
     excerpt,
-    name::TableName,
+    name::{self, TableName},
     v1::{Column, Table, TypeKind},
 };
 pub use type_override::TypeOverride;
@@ -66,6 +66,11 @@ pub fn infer(
     let mut table = Table { schema: name.schema, name: name.table, ..Table::default() };
     let mut notes = Vec::new();
     for ((name, evidence), chosen) in names.iter().zip(&evidence).zip(chosen) {
+        if let Some(twin) = table.columns.iter().find(|twin| name::matches(&twin.name, name)) {
+            let twin = excerpt(&twin.name);
+            let message = format!("only case tells it from {twin}; rename one with --columns");
+            return Err(Error::new(message).in_column(name));
+        }
         if chosen.is_none() {
             evidence.check(name, input)?;
             notes.extend(evidence.note(name, input));

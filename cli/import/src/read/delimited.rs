@@ -97,6 +97,16 @@ impl<'a> Delimited<'a> {
         if fits && width >= named && !spills {
             return Ok(());
         }
+        if let Some(header) =
+            self.header_line.filter(|_| fits && spills && !padded && line == first_line)
+        {
+            let message = format!(
+                "the header names only {named} of {width} columns; if it is a title, pass --skip \
+                 {}, or else name all columns with --columns",
+                line - 1
+            );
+            return Err(Error::at(header, message));
+        }
         let start = self.raw.fields().next().map(|field| excerpt(field.text)).unwrap_or_default();
         let expected = match self.header_line {
             _ if padded && line != first_line => format!("line {first_line} has {first_width}"),

@@ -54,7 +54,7 @@ impl<'a> Json<'a> {
         self.cut_object()?;
         let object = piece(&self.object, line)?;
         let members = serde_json::Deserializer::from_str(object).deserialize_map(Members);
-        for (key, raw) in members.map_err(|error| malformed(line, &error))? {
+        for (key, raw) in members.map_err(|error| malformed(object, line, &error))? {
             let fault = |message: String| Error::at(line, message).in_column(&key);
             let slot = self.keys.slot(&key, self.rows).map_err(fault)?;
             let raw = raw.get();
@@ -160,15 +160,22 @@ impl Keys {
     }
 }
 
-fn malformed(line: u64, error: &serde_json::Error) -> Error {
-    let place = match error.line() as u64 {
-        _ if error.is_eof() => {
-            return Error::at(line, "the object or a string in it is never closed");
-        }
-        0 | 1 => format!("at byte {} of the object", error.column()),
-        later => format!("on line {}", line + later - 1),
+fn malformed(object: &str, line: u64, error: &serde_json::Error) -> Error {
+    if error.is_eof() {
+        return Error::at(line, "the object or a string in it is never closed");
+    }
+    let lines_down = error.line().saturating_sub(1);
+    let text = object.lines().nth(lines_down).unwrap_or_default();
+    let rest = &text[text.floor_char_boundary(error.column().saturating_sub(1))..];
+    let place = match lines_down {
+        0 => excerpt(rest),
+        _ => format!("{} on line {}", excerpt(rest), line + lines_down as u64),
     };
-    Error::at(line, format!("the row is not valid JSON: {} {place}", cause(error)))
+    let advice = match rest.starts_with("NaN") || rest.starts_with("Infinity") {
+        true => "; JSON has no such number, so write null, or put it in quotes",
+        false => "",
+    };
+    Error::at(line, format!("the row is not valid JSON: {} at {place}{advice}", cause(error)))
 }
 
 /// The parser's message, without a place that counts from the start of the object.

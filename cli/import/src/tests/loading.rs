@@ -28,6 +28,16 @@ fn notes_tell_of_absent_columns_and_dropped_spaces() {
 }
 
 #[test]
+fn rows_of_units_and_totals_are_pointed_out() {
+    let table = "item=text! weight=text";
+    refused(load(table, "item,weight\n,kg\n", ""), "line 2, column \"item\":", "--skip 2");
+    let load = existing(table, "item,weight\nnail,2\nTotal,2\n", "").unwrap();
+    let mut parts = load.parts().unwrap();
+    assert_eq!(parts.by_ref().count(), 1);
+    assert_eq!(parts.notes(), ["line 3 looks like totals; --last-line 2 leaves it out"]);
+}
+
+#[test]
 fn an_upsert_sets_only_the_keys_that_an_object_has() {
     let file = "{\"id\":1,\"a\":1}\n{\"a\":null,\"id\":2}\n\n{\"id\":3,\"b\":3}\n";
     let load =
