@@ -1,0 +1,64 @@
+//! Benchmarks of Sillage beside its peers: `cargo bench --bench peers -- --help`.
+//!
+//! Every run starts a fresh cluster of three processes with fsync on, and fails unless what comes
+//! out is what went in. Systems take turns run by run, so that a drift of the machine falls on all
+//! alike. A new peer is a [`system::System`], and a new comparison a [`workload::Workload`].
+//! Figures about processes come from `/proc`, so this runs on Linux only.
+
+mod digest;
+mod load;
+mod options;
+mod process;
+mod report;
+mod rows;
+mod system;
+mod workload;
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{options::Options, system::Etcd};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.worker_threads(options.threads).enable_all().build()?.block_on(async {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        // Dropping the run stops its cluster and removes its folders.
+        tokio::select! {
+            outcome = run(&options) => outcome,
+            _ = interrupt.recv() => bail!("interrupted"),
+            _ = terminate.recv() => bail!("terminated"),
+        }
+    })
+}
+
+async fn run(options: &Options) -> Result<()> {
+    let names = options.workloads();
+    println!("Sillage {}", env!("CARGO_PKG_VERSION"));
+    if !options.no_peers && names.iter().any(|name| name.has_peers()) {
+        println!("{}", Etcd::version(options)?);
+    }
+    println!(
+        "Three nodes each on {} cores, fsync on, data in {}",
+        std::thread::available_parallelism()?,
+        std::env::temp_dir().display()
+    );
+    println!(
+        "Rows of {} bytes on average; connections, all to the leader: {}",
+        rows::mean_bytes(),
+        options.connections
+    );
+    if options.quick || cfg!(debug_assertions) {
+        println!("A quick or unoptimized run shows that the program works, and measures nothing.");
+    }
+    for name in names {
+        name.run(options).await.with_context(|| format!("the workload {name:?} failed"))?;
+    }
+    Ok(())
+}
