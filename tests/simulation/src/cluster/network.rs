@@ -1,0 +1,54 @@
+//! The links between nodes. Each message takes its own time, so they overtake one another.
+
+use std::collections::BTreeSet;
+
+use sillage_capture::time::Micros;
+
+use crate::{
+    paths::Path,
+    sim::{Env, MILLI, SECOND},
+};
+
+/// The default loses nothing.
+#[derive(Default)]
+pub struct Network {
+    /// From which node to which nothing passes.
+    pub cut: BTreeSet<(usize, usize)>,
+    pub weather: Weather,
+}
+
+/// How many messages in a thousand meet each fate.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weather {
+    pub lost: u32,
+    pub repeated: u32,
+    pub late: u32,
+}
+
+impl Network {
+    pub fn passes(&self, from: usize, to: usize) -> bool {
+        !self.cut.contains(&(from, to))
+    }
+
+    pub fn loses(&self, env: &mut Env) -> bool {
+        env.random.u32(..1000) < self.weather.lost
+    }
+
+    /// When the copies of a message that is sent now arrive.
+    pub fn arrivals(&self, env: &mut Env) -> Vec<Micros> {
+        if self.loses(env) {
+            env.reach(Path::MessageLost);
+            return Vec::new();
+        }
+        let repeated = env.random.u32(..1000) < self.weather.repeated;
+        env.reach_if(repeated, Path::MessageRepeated);
+        let arrival = |copy| {
+            let late =
+                env.random.u32(..1000) < self.weather.late || (copy > 0 && env.random.bool());
+            env.reach_if(late, Path::MessageLate);
+            let most = if late { (3 * SECOND) >> env.random.u32(..4) } else { 3 * MILLI };
+            env.now + env.random.i64(100..most)
+        };
+        (0..=u8::from(repeated)).map(arrival).collect()
+    }
+}

@@ -1,0 +1,112 @@
+//! Changes as the model expects them, and as pages give them.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use sillage_capture::{
+    Mark,
+    time::{self, Micros},
+};
+use sillage_proto::{
+    Lsn,
+    v1::{ChangeKind, Page, ReadMode},
+};
+
+use super::{Instance, Row, Value, pick, row_of};
+
+/// What all changes of a commit share.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Origin {
+    pub lsn: Lsn,
+    pub time: Micros,
+    pub user: String,
+    pub context: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    pub origin: Rc<Origin>,
+    pub seqval: u64,
+    pub instance: Rc<str>,
+    pub kind: ChangeKind,
+    pub before: Option<Row>,
+    pub after: Option<Row>,
+    pub mask: Vec<u8>,
+}
+
+/// The update mask between two images. One that is missing differs in every column.
+pub fn mask(before: Option<&Row>, after: Option<&Row>) -> Vec<u8> {
+    let columns = before.or(after).map_or(0, |row| row.len());
+    let differs = |&n: &usize| before.map(|row| &row[n]) != after.map(|row| &row[n]);
+    let bits: u64 = (0..columns).filter(differs).map(|n| 1 << n).sum();
+    bits.to_be_bytes()[8 - columns.div_ceil(8)..].to_vec()
+}
+
+impl Change {
+    pub fn all_of(page: &Page) -> Vec<Change> {
+        let changes = page.changes.iter().map(|change| {
+            let schema = page.schemas.iter().find(|schema| schema.id == change.schema_id);
+            Change {
+                origin: Rc::new(Origin {
+                    lsn: change.lsn.parse().unwrap_or_default(),
+                    time: change.time.map_or(0, time::floor),
+                    user: change.user.clone(),
+                    context: change.context.clone(),
+                }),
+                seqval: change.seqval,
+                instance: schema.map_or("", |schema| &schema.instance).into(),
+                kind: change.kind(),
+                before: change.before.as_ref().map(row_of),
+                after: change.after.as_ref().map(row_of),
+                mask: change.update_mask.clone(),
+            }
+        });
+        changes.collect()
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark::new(self.origin.lsn, self.seqval)
+    }
+
+    pub fn key(&self, instance: &Instance) -> Row {
+        let row = self.after.as_ref().or(self.before.as_ref());
+        row.map(|row| pick(row, &instance.key)).unwrap_or_default()
+    }
+
+    /// No less than it takes in a page.
+    pub fn most_bytes(&self) -> usize {
+        let size = |value: &Value| match value {
+            Value::Text(text) => 6 + text.len(),
+            Value::Bytes(bytes) => 6 + bytes.len(),
+            _ => 13,
+        };
+        let values = self.before.iter().chain(&self.after).flat_map(|row| row.iter());
+        72 + self.origin.user.len() + self.origin.context.len() + values.map(size).sum::<usize>()
+    }
+}
+
+/// The net changes that `changes` of `instances` amount to.
+pub fn net_of(changes: &[&Change], instances: &[Rc<Instance>], mode: ReadMode) -> Vec<Change> {
+    let mut by_key: BTreeMap<_, Vec<&Change>> = BTreeMap::new();
+    for instance in instances {
+        for change in changes.iter().filter(|change| change.instance == instance.name) {
+            by_key.entry((&instance.name, change.key(instance))).or_default().push(change);
+        }
+    }
+    let fold = |changes: Vec<&Change>| {
+        let (first, last) = (changes[0], changes[changes.len() - 1]);
+        let (kind, before) = match (&first.before, &last.after) {
+            (None, None) => return None,
+            (Some(_), None) => (ChangeKind::Delete, last.before.clone()),
+            _ if mode == ReadMode::NetWithMerge => (ChangeKind::Upsert, None),
+            (None, Some(_)) => (ChangeKind::Insert, None),
+            (Some(_), Some(_)) => (ChangeKind::Update, first.before.clone()),
+        };
+        let union = |n| changes.iter().fold(0, |all, change| all | change.mask[n]);
+        let masked = mode == ReadMode::NetWithMask && kind == ChangeKind::Update;
+        let mask = (0..last.mask.len()).filter(|_| masked).map(union).collect();
+        Some(Change { kind, before, mask, ..last.clone() })
+    };
+    let mut net: Vec<_> = by_key.into_values().filter_map(fold).collect();
+    net.sort_by_key(Change::mark);
+    net
+}

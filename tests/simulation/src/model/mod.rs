@@ -1,0 +1,137 @@
+//! What the cluster should hold.
+//!
+//! The [`Ledger`] sees each entry as soon as any node counts it as committed, so it is never behind
+//! a node. From a commit it takes only the LSN, the time and the request id. It then runs that
+//! request itself, and so learns the answer, the rows and the changes without the core's help.
+
+mod change;
+mod execute;
+mod tables;
+mod value;
+
+use std::{collections::BTreeMap, rc::Rc};
+
+pub use change::{Change, Origin, mask, net_of};
+pub use execute::Counts;
+use execute::Execution;
+use sillage_capture::{
+    Mark,
+    log::{Commit, Index, Log},
+    time::Micros,
+};
+use sillage_core::{Request, replication::Wal};
+use sillage_proto::{Lsn, Reason};
+pub use tables::{Consumer, Database, Instance, Table};
+pub use value::{Row, Value, pick, row_of, to_wire};
+
+use crate::{
+    check::{self, Verdict},
+    paths::Path,
+    sim::Env,
+};
+
+/// What became of a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fate {
+    pub lsn: Lsn,
+    pub time: Micros,
+    pub result: Result<Counts, Reason>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// The committed log, from entry 1.
+    entries: Vec<bytes::Bytes>,
+    /// By token. A streamed transaction is here as one write.
+    pub requests: BTreeMap<String, Rc<Request>>,
+    pub fates: BTreeMap<String, Fate>,
+    /// The database after each commit that took effect.
+    states: BTreeMap<Lsn, Rc<Database>>,
+    changes: Vec<Change>,
+    /// The commits that enabled capture or had a change captured.
+    pub timeline: Vec<(Lsn, Micros)>,
+    /// The time of the last commit.
+    pub time: Micros,
+}
+
+impl Ledger {
+    pub fn committed(&self) -> Index {
+        self.entries.len() as Index
+    }
+
+    pub fn at(&self, lsn: Lsn) -> Rc<Database> {
+        self.states.range(..=lsn).next_back().map(|(_, state)| state.clone()).unwrap_or_default()
+    }
+
+    pub fn latest(&self) -> Rc<Database> {
+        self.at(Lsn::MAX)
+    }
+
+    /// The changes of `instances` after `after`, up to and including `end`.
+    pub fn changes<'a>(
+        &'a self,
+        instances: &'a [Rc<Instance>],
+        after: Mark,
+        end: Mark,
+    ) -> impl Iterator<Item = &'a Change> {
+        let later = &self.changes[self.changes.partition_point(|change| change.mark() <= after)..];
+        later.iter().take_while(move |change| change.mark() <= end).filter(|change| {
+            instances.iter().any(|of| of.name == change.instance && of.start <= change.origin.lsn)
+        })
+    }
+
+    /// Learns that a node counts the entry `index` of its log as committed.
+    pub fn observe(&mut self, wal: &Wal, index: Index, env: &mut Env) -> Verdict {
+        let data = wal.data(index)?;
+        if let Some(known) = self.entries.get(index as usize - 1) {
+            return check::durable_entry(index, known, &data);
+        }
+        assert_eq!(index, self.committed() + 1, "the ledger is never behind a node");
+        env.witness(&data);
+        self.entries.push(data);
+        let entry = wal.entry(index)?;
+        env.reach_if(entry.commits.len() > 1, Path::GroupCommit);
+        env.reach_if(!entry.fragment.is_empty(), Path::Fragment);
+        env.reach_if(entry.continues, Path::CutFragment);
+        let mut commits = (0..).zip(&entry.commits);
+        commits.try_for_each(|(place, commit)| self.commit(Lsn::new(index, place), commit, env))
+    }
+
+    fn commit(&mut self, lsn: Lsn, commit: &Commit, env: &mut Env) -> Verdict {
+        check::times_never_decrease(lsn, self.time, commit.time)?;
+        env.reach_if(commit.time == self.time && commit.time > env.wall(), Path::TimeHeldBack);
+        self.time = commit.time;
+        let Some(receipt) = &commit.receipt else { return Ok(()) };
+        let key = String::from_utf8_lossy(&receipt.key);
+        let token = key.rsplit('\0').next().unwrap_or_default();
+        check::once(token, self.fates.get(token), lsn)?;
+
+        let request = self.requests[token].clone();
+        let (user, context) = (request.user.clone(), request.context.clone());
+        let mut execution = Execution {
+            database: (*self.latest()).clone(),
+            origin: Rc::new(Origin { lsn, time: commit.time, user, context }),
+            changes: Vec::new(),
+            counts: Counts::default(),
+            moved_a_key: false,
+        };
+        let done = request.command.iter().try_for_each(|command| execution.run(command));
+        let result = done.map(|()| execution.counts);
+        self.fates.insert(token.to_owned(), Fate { lsn, time: commit.time, result });
+        env.reach(Path::Commit);
+        env.reach_if(done == Err(Reason::DuplicateKey), Path::DuplicateKey);
+        env.reach_if(done == Err(Reason::CheckFailed), Path::CheckFailed);
+        if done.is_ok() {
+            let Execution { database, changes, moved_a_key, .. } = execution;
+            env.reach_if(moved_a_key, Path::KeyMoved);
+            let dropped = database.instances.len() < self.latest().instances.len();
+            env.reach_if(dropped, Path::InstanceDropped);
+            if !changes.is_empty() || database.instances.iter().any(|new| new.start == lsn) {
+                self.timeline.push((lsn, commit.time));
+            }
+            self.changes.extend(changes);
+            self.states.insert(lsn, Rc::new(database));
+        }
+        Ok(())
+    }
+}

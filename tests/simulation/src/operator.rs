@@ -1,0 +1,99 @@
+//! The operator, who changes the members during a storm, one change at a time.
+
+use fastrand::Rng;
+use sillage_core::replication::{MemberEdit, Members, Seat};
+
+use crate::{
+    check::Verdict,
+    cluster::{Cluster, Event, Life, TICK, Thread},
+    paths::Path,
+    sim::{MILLI, Sim},
+};
+
+pub async fn round(sim: &Sim, random: &mut Rng) -> Verdict {
+    let Some(members) = sim.with(|cluster| cluster.agreed_members()) else { return Ok(()) };
+    let (n, voters) = (sim.with(Cluster::any_member), members.voters().count());
+    match random.u32(..5) {
+        0 | 1 if voters < 3 => {
+            for _ in voters..3 {
+                join(sim, None).await?;
+            }
+            sim.with(|cluster| cluster.env.reach_if(voters == 1, Path::GrewFromOneToThree));
+        }
+        0 if members.list.len() < 5 => join(sim, None).await?,
+        1 => remove(sim, n).await,
+        2 if voters >= 3 && voters == members.list.len() => {
+            let name = sim.with(|cluster| {
+                cluster.retire(n);
+                cluster.nodes[n].name.clone()
+            });
+            join(sim, Some(name)).await?;
+            sim.reach(Path::DiskEmptied);
+        }
+        _ => sim.with(|cluster| cluster.hand_over(random.bool().then_some(n))),
+    }
+    Ok(())
+}
+
+/// Adds a node with an empty disk, in place of any that has its name.
+pub async fn join(sim: &Sim, name: Option<String>) -> Verdict {
+    let n = sim.with(|cluster| cluster.add_node(name));
+    let member = sim.with(|cluster| cluster.nodes[n].as_member(Seat::Learner));
+    sim.with(|cluster| cluster.env.tell(format!("{} joins as {}", member.id, member.name)));
+    loop {
+        sim.with(|cluster| cluster.ask_leader(&MemberEdit::Add(member.clone())));
+        let list = sim.with(|cluster| cluster.lists().max_by_key(|list| list.index).cloned());
+        if let Some(list) = list.filter(|list| list.get(member.id).is_some()) {
+            sim.reach(Path::MemberAdded);
+            return sim.with(|cluster| {
+                cluster.env.plan(cluster.env.now, Event::Start(n));
+                Ok(cluster.nodes[n].format(list)?)
+            });
+        }
+        sim.sleep(TICK).await;
+    }
+}
+
+/// The node goes on running until it notices.
+async fn remove(sim: &Sim, n: usize) {
+    let id = sim.with(|cluster| cluster.nodes[n].id);
+    sim.with(|cluster| cluster.env.tell(format!("{id} is to be removed")));
+    while sim.with(|cluster| cluster.ask_leader(&MemberEdit::Remove(id))) != Some(true) {
+        sim.sleep(TICK).await;
+    }
+    sim.sleep(sim.random().i64(1..1500 * MILLI)).await;
+    sim.reach(Path::MemberRemoved);
+    sim.with(|cluster| cluster.retire(n));
+}
+
+impl Cluster {
+    /// The members as each running node knows them.
+    fn lists(&self) -> impl Iterator<Item = &Members> {
+        self.nodes.iter().filter_map(|node| Some(&*node.process.as_ref()?.progress.members))
+    }
+
+    /// The members, if all of them run and know the same list. Only then is a disk safe to lose.
+    pub fn agreed_members(&self) -> Option<Members> {
+        let first = self.lists().next()?;
+        let live = self.nodes.iter().filter(|node| node.life != Life::Gone).count();
+        let agree = self.lists().filter(|list| *list == first).count();
+        (agree == live && agree == first.list.len()).then(|| first.clone())
+    }
+
+    /// Takes a step towards `edit`, and says whether it is made. `None` if it was refused.
+    fn ask_leader(&mut self, edit: &MemberEdit) -> Option<bool> {
+        let n = self.leader().filter(|&n| self.serving(n).is_some())?;
+        self.wake(n, Thread::Replica);
+        self.nodes[n].process.as_mut()?.replica.change_members(edit).ok()
+    }
+
+    fn hand_over(&mut self, to: Option<usize>) {
+        let to = to.map(|to| self.nodes[to].id);
+        let Some(n) = self.leader().filter(|&n| self.serving(n).is_some()) else { return };
+        self.wake(n, Thread::Replica);
+        if self.nodes[n].process.as_mut().is_some_and(|process| process.replica.hand_over(to)) {
+            self.env.tell(format!("{} hands over", self.nodes[n].id));
+            self.env.reach(Path::HandOver);
+        }
+    }
+}

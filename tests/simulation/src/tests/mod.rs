@@ -1,0 +1,30 @@
+//! The quick set of seeds.
+
+use std::collections::BTreeSet;
+
+use crate::{Path, run};
+
+const QUICK_SEEDS: u64 = 64;
+
+#[test]
+fn the_quick_seeds_keep_every_promise_and_reach_every_rare_path() {
+    let mut missed = BTreeSet::from_iter(Path::ALL);
+    missed.remove(&Path::LogTrimmed);
+    for seed in 0..QUICK_SEEDS {
+        let report = run(seed);
+        if let Some(violation) = report.violation {
+            panic!("{}\nseed {seed} breaks {violation}", report.story.join("\n"));
+        }
+        missed.retain(|path| !report.reached.contains_key(path));
+    }
+    assert!(missed.is_empty(), "no seed reached {missed:?}");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let first: Vec<_> = (0..8).map(run).collect();
+    // Another thread has other hash keys and another global generator.
+    let again = std::thread::spawn(|| (0..8).map(run).collect::<Vec<_>>());
+    assert_eq!(first, again.join().unwrap());
+    assert_eq!(BTreeSet::from_iter(first.iter().map(|report| report.digest)).len(), first.len());
+}

@@ -1,0 +1,104 @@
+//! The clients. Each repeats its round while faults go on, and then once more, so a run that ends
+//! has shown that every kind of client makes progress.
+
+mod changes;
+mod reads;
+mod requests;
+mod schema;
+mod tables;
+mod transactions;
+
+use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
+
+use fastrand::Rng;
+pub use reads::Side;
+pub use requests::write;
+pub use schema::{PASSING_INSTANCE, create_all};
+use sillage_capture::time::Micros;
+use sillage_proto::v1::PageLimits;
+
+use crate::{
+    check::Verdict,
+    model::Instance,
+    sim::{MILLI, SECOND, Sim},
+};
+
+/// The names of the clients that have not ended.
+#[derive(Clone, Default)]
+pub struct Crowd(Rc<RefCell<BTreeSet<String>>>);
+
+impl Crowd {
+    pub fn busy(&self) -> Vec<String> {
+        self.0.borrow().iter().cloned().collect()
+    }
+
+    /// Adds a client that rests up to `rest` between rounds.
+    pub fn add(
+        &self,
+        sim: &Sim,
+        name: &str,
+        rest: Micros,
+        mut round: impl AsyncFnMut(&Sim, &mut Rng) -> Verdict + 'static,
+    ) {
+        let (crowd, name) = (self.clone(), format!("{name} {}", self.0.borrow().len()));
+        self.0.borrow_mut().insert(name.clone());
+        sim.spawn(async move |sim| {
+            let (mut random, mut stormy) = (sim.random(), true);
+            while stormy {
+                sim.sleep(random.i64(1..rest)).await;
+                stormy = sim.with(|cluster| cluster.stormy);
+                round(&sim, &mut random).await?;
+            }
+            crowd.0.borrow_mut().remove(&name);
+            Ok(())
+        });
+    }
+}
+
+/// Creates the consumers, before any fault, and starts every client.
+pub async fn start(sim: &Sim, crowd: &Crowd) -> Verdict {
+    let mut random = sim.random();
+    let consumers = [("all", false), ("net", true), ("stalled", false)]
+        .map(|(name, net)| (name, changes::follower(sim, net, &mut random)));
+    for (name, ask) in &consumers {
+        changes::create_consumer(sim, name, ask).await?;
+    }
+    for (name, ask) in [&consumers[0], &consumers[0], &consumers[1]].map(Clone::clone) {
+        let round = async move |sim: &Sim, random: &mut Rng| {
+            changes::consume(sim, name, ask.clone(), random).await
+        };
+        crowd.add(sim, "consumer", 4 * SECOND, round);
+    }
+    for net in [false, true] {
+        let mut ask = changes::follower(sim, net, &mut random);
+        let round = async move |sim: &Sim, random: &mut Rng| {
+            changes::read_on(sim, &mut ask, random).await.map(drop)
+        };
+        crowd.add(sim, "follower", (100 * MILLI) << random.u32(1..6), round);
+    }
+    for _ in 0..3 {
+        crowd.add(sim, "writer", 700 * MILLI, tables::write_once);
+    }
+    for _ in 0..3 {
+        crowd.add(sim, "getter", 400 * MILLI, tables::get);
+    }
+    crowd.add(sim, "scanner", 2 * SECOND, tables::scan);
+    crowd.add(sim, "copier", 3 * SECOND, tables::copy);
+    crowd.add(sim, "rereader", 2 * SECOND, changes::reread);
+    crowd.add(sim, "time mapper", 3 * SECOND, changes::map_times);
+    Ok(())
+}
+
+fn limits(random: &mut Rng) -> PageLimits {
+    let max_rows = (random.u32(..3) > 0).then(|| random.u32(1..20));
+    PageLimits { max_rows, max_bytes: (random.u32(..3) == 0).then(|| random.u32(1..2000)) }
+}
+
+/// At least one of the instances that last, in any order.
+fn some_instances(sim: &Sim, need_keys: bool, random: &mut Rng) -> Vec<Rc<Instance>> {
+    let mut instances = sim.with(|cluster| cluster.ledger.latest().instances.clone());
+    instances.retain(|one| *one.name != *PASSING_INSTANCE && !(need_keys && one.key.is_empty()));
+    random.shuffle(&mut instances);
+    instances.truncate(random.usize(1..=instances.len()));
+    instances
+}

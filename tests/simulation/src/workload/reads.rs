@@ -1,0 +1,118 @@
+//! How a client reads: on any node, and on another if that one gives no answer.
+//!
+//! As in the server, a `latest` read is a barrier and then a wait for the node to come that far,
+//! and a local read that is refused is tried again as `latest`.
+
+use prost::Message;
+use sillage_capture::{Fault, log::Index, time::Micros};
+use sillage_proto::v1::{Freshness, ReadMode};
+
+use crate::{
+    check::{self, Ask, Checker, Page, Verdict},
+    cluster::{Cluster, Process, ReplicaInput, Slot},
+    model::Ledger,
+    paths::Path,
+    sim::{MILLI, SECOND, Sim},
+};
+
+const PATIENCE: Micros = 5 * SECOND;
+
+/// What a read looks at.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Tables,
+    Changes,
+}
+
+impl Side {
+    fn reached(self, process: &Process) -> Index {
+        match self {
+            Side::Tables => process.view().lsn.index(),
+            Side::Changes => process.changes().frontier().index(),
+        }
+    }
+}
+
+impl Sim {
+    /// Says whether node `n` has come to hold all that was committed when the call began.
+    pub async fn catch_up(&self, n: usize, side: Side) -> Verdict<bool> {
+        let caller = Slot::default();
+        let (committed, starts) = self.with(|cluster| {
+            cluster.tell_replica(n, ReplicaInput::Barrier(caller.clone()));
+            (cluster.ledger.committed(), cluster.nodes[n].starts)
+        });
+        let has_died = |cluster: &Cluster| {
+            cluster.nodes[n].process.is_none() || cluster.nodes[n].starts != starts
+        };
+        let answer = |cluster: &mut Cluster| caller.take().or(has_died(cluster).then_some(None));
+        let Some(Some(index)) = self.until(PATIENCE, answer).await else { return Ok(false) };
+        check::linearizable_barrier(index, committed)?;
+        let reached = |cluster: &mut Cluster| match cluster.serving(n) {
+            _ if has_died(cluster) => Some(false),
+            process => {
+                process.is_some_and(|process| side.reached(process) >= index).then_some(true)
+            }
+        };
+        Ok(self.until(PATIENCE / 4, reached).await == Some(true))
+    }
+
+    /// A node that holds all that was committed when the call began.
+    pub async fn fresh_node(&self, side: Side) -> Verdict<usize> {
+        loop {
+            let n = self.with(Cluster::any_member);
+            if self.catch_up(n, side).await? {
+                return Ok(n);
+            }
+            self.sleep(30 * MILLI).await;
+        }
+    }
+
+    /// Looks at a node that is running.
+    pub fn on<T>(&self, n: usize, look: impl FnOnce(&Ledger, &Process) -> T) -> T {
+        self.with(|cluster| {
+            look(&cluster.ledger, cluster.nodes[n].process.as_ref().expect("the node runs"))
+        })
+    }
+
+    /// Reads and checks a page on node `n`. `None` if the node's disk has failed.
+    pub fn page_on(&self, n: usize, ask: &Ask) -> Verdict<Option<sillage_proto::Result<Page>>> {
+        self.with(|Cluster { env, ledger, nodes, .. }| {
+            let Some(process) = nodes[n].serving(env.now) else { return Ok(None) };
+            let read = ask.read(process.changes());
+            env.reach_if(nodes[n].disk.spilled(), Path::NetSpilled);
+            let page = match read {
+                Ok(page) => page,
+                Err(Fault::Refused(error)) => return Ok(Some(Err(error))),
+                Err(Fault::Storage(_)) if nodes[n].disk.memory.is_out() => return Ok(None),
+                Err(fault) => return Err(fault.into()),
+            };
+            env.witness((page.wire.encoded_len(), &page.wire.position));
+            env.reach(if page.changes.is_empty() { Path::EmptyPage } else { Path::Page });
+            env.reach_if(page.wire.partial_transaction, Path::PartialPage);
+            if ask.mode == ReadMode::All {
+                check::page(ledger, ask, &page)?;
+            }
+            Ok(Some(Ok(page)))
+        })
+    }
+
+    /// Reads and checks a page on any node.
+    pub async fn page(&self, ask: &Ask, freshness: Freshness) -> Verdict<Page> {
+        if freshness == Freshness::Local {
+            match self.page_on(self.with(Cluster::any_member), ask)? {
+                Some(Ok(page)) => return Ok(page),
+                Some(Err(_)) => self.reach(Path::LocalReadBehind),
+                None => {}
+            }
+        }
+        loop {
+            match self.page_on(self.fresh_node(Side::Changes).await?, ask)? {
+                Some(Ok(page)) => return Ok(page),
+                Some(Err(error)) => {
+                    return Checker::Gapless.fails(format!("a read failed: {error}"));
+                }
+                None => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! How a client gets a request to the leader, and again until it has an answer.
+
+use std::rc::Rc;
+
+use sillage_capture::time::{Micros, to_timestamp};
+use sillage_core::{Command, Outcome, Part, Request, Write};
+use sillage_proto::{
+    Reason,
+    v1::{Operation, RequestId},
+};
+
+use crate::{
+    check::{self, Verdict},
+    cluster::{Event, Slot, place_of},
+    paths::Path,
+    sim::{MILLI, SECOND, Sim},
+};
+
+const PATIENCE: Micros = SECOND;
+
+pub fn write(operations: Vec<Operation>) -> Command {
+    Command::Write(Write { operations })
+}
+
+pub fn refusal(outcome: &Outcome) -> Option<Reason> {
+    outcome.clone().into_result().err().map(|error| error.reason)
+}
+
+fn is_final(outcome: &Outcome) -> bool {
+    use Reason::*;
+    !matches!(refusal(outcome), Some(Unavailable | Locked | Overloaded | TransactionAborted))
+}
+
+impl Sim {
+    /// A request with a new id, which the ledger is told of.
+    pub fn request(&self, command: Command) -> Request {
+        self.with(|cluster| {
+            let number = cluster.ledger.requests.len();
+            let (token, first_sent) =
+                (format!("r{number}"), Some(to_timestamp(cluster.env.wall())));
+            let request = Request {
+                user: ["", "ana", "zoë"][number % 3].into(),
+                id: Some(RequestId { token: token.clone(), first_sent }),
+                database: String::new(),
+                context: if number.is_multiple_of(4) {
+                    format!("ticket {number}")
+                } else {
+                    String::new()
+                },
+                command: Some(command),
+            };
+            cluster.ledger.requests.insert(token, Rc::new(request.clone()));
+            request
+        })
+    }
+
+    /// The leader, as some node that can reach it sees it. That may be a deposed one.
+    async fn find_leader(&self) -> usize {
+        loop {
+            let found = self.with(|cluster| {
+                let via = cluster.any_member();
+                let leader = place_of(cluster.serving(via)?.progress.leader?);
+                cluster.network.passes(via, leader).then_some(leader)
+            });
+            match found {
+                Some(leader) => return leader,
+                None => self.sleep(40 * MILLI).await,
+            }
+        }
+    }
+
+    /// Sends a request to one node, and gives the place where its answer will be left.
+    pub fn send(&self, to: usize, request: &Request) -> Slot<Outcome> {
+        let caller = Slot::default();
+        self.with(|cluster| {
+            for at in cluster.network.arrivals(&mut cluster.env) {
+                let (request, caller) = (Box::new(request.clone()), caller.clone());
+                cluster.env.plan(at, Event::Submit { to, request, caller });
+            }
+        });
+        caller
+    }
+
+    /// One try. `None` if it must be tried again.
+    async fn attempt(&self, to: usize, request: &Request) -> Option<Outcome> {
+        let caller = self.send(to, request);
+        let outcome = self.until(PATIENCE, |_| caller.take()).await?;
+        self.with(|cluster| {
+            let reason = refusal(&outcome);
+            cluster.env.reach_if(reason == Some(Reason::Locked), Path::Locked);
+            cluster.env.reach_if(reason == Some(Reason::TransactionAborted), Path::StreamAborted);
+            let lost = cluster.stormy && cluster.env.one_in(12);
+            cluster.env.reach_if(lost, Path::ReplyLost);
+            Some(outcome).filter(|outcome| is_final(outcome) && !lost)
+        })
+    }
+
+    /// Tries until there is an answer, and checks it.
+    async fn settle(
+        &self,
+        request: &Request,
+        mut attempt: impl AsyncFnMut(usize) -> Option<Outcome>,
+    ) -> Verdict<Outcome> {
+        let (token, mut random) = (request.id.clone().unwrap_or_default().token, self.random());
+        let mut pause = 10 * MILLI;
+        loop {
+            let leader = self.find_leader().await;
+            let has_committed = self.with(|cluster| cluster.ledger.fates.contains_key(&token));
+            if let Some(outcome) = attempt(leader).await {
+                return self.with(|cluster| {
+                    cluster.env.reach_if(has_committed, Path::RetryOfCommitted);
+                    cluster.env.reach_if(outcome.commit.is_none(), Path::RequestTooOld);
+                    check::answer(&cluster.ledger, request, &outcome).map(|()| outcome)
+                });
+            }
+            self.sleep(random.i64(1..pause)).await;
+            pause = SECOND.min(2 * pause);
+        }
+    }
+
+    pub async fn retry(&self, request: &Request) -> Verdict<Outcome> {
+        self.settle(request, async |leader| self.attempt(leader, request).await).await
+    }
+
+    /// Gives the answer, or `None` if the request was refused or has grown too old to tell.
+    pub async fn submit(&self, command: Command) -> Verdict<Option<Outcome>> {
+        Ok(self.retry(&self.request(command)).await?.into_result().ok())
+    }
+
+    /// Runs a transaction as a stream, one operation to a part.
+    pub async fn stream(&self, operations: Vec<Operation>) -> Verdict {
+        let (whole, mut random) = (self.request(write(operations.clone())), self.random());
+        let attempt = async |leader| {
+            let stream = random.u64(..);
+            for (ordinal, operation) in (0..).zip(&operations) {
+                let (commit, operations) =
+                    (ordinal + 1 == operations.len() as u64, vec![operation.clone()]);
+                let command = Some(Command::Part(Part { stream, ordinal, operations, commit }));
+                let header = if ordinal == 0 { whole.clone() } else { Request::default() };
+                match self.attempt(leader, &Request { command, ..header }).await {
+                    Some(outcome) if outcome.commit.is_some() || refusal(&outcome).is_some() => {
+                        if commit && refusal(&outcome).is_none() {
+                            self.reach(Path::StreamCommitted);
+                        }
+                        return Some(outcome);
+                    }
+                    Some(_) => self.sleep(random.i64(1..20 * MILLI)).await,
+                    None => break,
+                }
+            }
+            let command = Some(Command::Abort(stream));
+            self.send(leader, &Request { command, ..Request::default() });
+            None
+        };
+        self.settle(&whole, attempt).await.map(drop)
+    }
+}

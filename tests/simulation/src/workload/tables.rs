@@ -1,0 +1,157 @@
+//! Clients of the hosted tables: writers, readers of rows, and those who copy a snapshot.
+
+use fastrand::Rng;
+use sillage_capture::Fault;
+use sillage_core::{Command, CreateSnapshot};
+use sillage_proto::{
+    Lsn,
+    v1::{Freshness, GetRequest, ReadSnapshotRequest, ScanRequest, StoredRow},
+};
+
+use super::{
+    Side, limits, schema::switch_passing_instance, some_instances, transactions::transaction, write,
+};
+use crate::{
+    check::{self, Ask, Checker::*, Verdict},
+    model::{Row, pick, row_of, to_wire},
+    paths::Path,
+    sim::{MILLI, MINUTE, Sim},
+};
+
+pub async fn write_once(sim: &Sim, random: &mut Rng) -> Verdict {
+    let database = sim.with(|cluster| cluster.ledger.latest());
+    let size = random.usize(1..4);
+    match random.u32(..24) {
+        0..3 => sim.stream(transaction(&database, 2 + size, random)).await,
+        3 => {
+            let mut operations = transaction(&database, size, random);
+            let on = database.instance(super::PASSING_INSTANCE).is_none();
+            operations.insert(random.usize(..=size), switch_passing_instance(on));
+            sim.submit(write(operations)).await.map(drop)
+        }
+        // A burst, so that commits share entries and read one another's unapplied writes.
+        4..7 => {
+            for _ in 0..size {
+                let command = write(transaction(&database, 1, random));
+                sim.spawn(async |sim| sim.submit(command).await.map(drop));
+            }
+            sim.submit(write(transaction(&database, size, random))).await.map(drop)
+        }
+        _ => sim.submit(write(transaction(&database, size, random))).await.map(drop),
+    }
+}
+
+fn decode(stored: StoredRow) -> (Row, Lsn) {
+    (row_of(&stored.row.unwrap_or_default()), stored.lsn.parse().unwrap_or_default())
+}
+
+pub async fn get(sim: &Sim, random: &mut Rng) -> Verdict {
+    let (name, index) =
+        [("accounts", ""), ("accounts", "by_code"), ("lines", ""), ("lines", "by_tag")]
+            [random.usize(..4)];
+    let known = sim.with(|cluster| cluster.ledger.latest().tables[name].clone());
+    let n = sim.fresh_node(Side::Tables).await?;
+    let Some((row, _)) = random.choice(&known.rows) else { return Ok(()) };
+    let key = pick(row, &known.key(index));
+    sim.on(n, |ledger, process| {
+        let (table, index) = (name.to_owned(), index.to_owned());
+        let request = GetRequest {
+            table,
+            key: Some(to_wire(&key)),
+            index: index.clone(),
+            database: String::new(),
+        };
+        let got = process.view().get(request)?;
+        let table = &ledger.at(got.lsn.parse()?).tables[name];
+        let due = table.find(&index, &key).map(|at| table.rows[at].clone());
+        Linearizable.expects("a row", got.row.map(decode), due)?;
+        check::independent(ledger, process.view())
+    })
+}
+
+/// Each page comes from any node, and is as of its own LSN.
+pub async fn scan(sim: &Sim, random: &mut Rng) -> Verdict {
+    let name = ["accounts", "lines", "samples"][random.usize(..3)];
+    let (mut page_token, mut from) = (String::new(), Row::default());
+    loop {
+        let n = sim.fresh_node(Side::Tables).await?;
+        let request = ScanRequest {
+            table: name.into(),
+            limits: Some(limits(random)),
+            page_token,
+            ..Default::default()
+        };
+        let got = sim.on(n, |_, process| process.view().scan(request))?;
+        let lsn = got.lsn.parse()?;
+        let table = sim.with(|cluster| cluster.ledger.at(lsn).tables[name].clone());
+        let (key, mut due) = (table.key(""), table.sorted());
+        due.retain(|(row, _)| pick(row, &key) >= from);
+        let rest = due.split_off(got.rows.len().min(due.len()));
+        Linearizable.expects_all("a scanned row", got.rows.into_iter().map(decode), due)?;
+        Linearizable.expects(
+            "the end of a scan",
+            got.next_page_token.is_empty(),
+            rest.is_empty(),
+        )?;
+        let Some((next, _)) = rest.first() else { return Ok(()) };
+        (page_token, from) = (got.next_page_token, pick(next, &key));
+        sim.reach(Path::ScanPaged);
+    }
+}
+
+/// Loads a snapshot, follows the changes after it, and compares the copy with the table.
+pub async fn copy(sim: &Sim, random: &mut Rng) -> Verdict {
+    let instance = some_instances(sim, false, random).remove(0);
+    let create = CreateSnapshot { tables: vec![instance.table.to_string()], keep_for: 60 * MINUTE };
+    let Some(at) = sim.submit(Command::CreateSnapshot(create)).await?.and_then(|done| done.commit)
+    else {
+        return Ok(());
+    };
+    let Some(rows) = load(sim, at.lsn(), &instance.table, random).await? else {
+        sim.reach(Path::SnapshotLost);
+        return Ok(());
+    };
+    sim.submit(Command::ReleaseSnapshot(at)).await?;
+    sim.sleep(random.i64(1..800 * MILLI)).await;
+    let view = sim.on(sim.fresh_node(Side::Tables).await?, |_, process| process.view().clone());
+    let table: Vec<_> =
+        check::rows_of(&view, &instance.table, true)?.into_iter().map(|(row, _)| row).collect();
+    let mut ask = Ask { to: Some(view.lsn), ..Ask::after(vec![instance.clone()], at.lsn()) };
+    let mut changes = Vec::new();
+    loop {
+        ask.limits = limits(random);
+        let page = sim.page(&ask, Freshness::Local).await?;
+        ask.go_on_from(&page.position);
+        changes.extend(page.changes);
+        if !page.wire.more {
+            sim.reach(Path::SnapshotFollowed);
+            return check::seamless(&instance, &rows, &changes, &table);
+        }
+    }
+}
+
+/// Each page comes from any node that holds the snapshot. `None` if none does.
+async fn load(sim: &Sim, lsn: Lsn, table: &str, random: &mut Rng) -> Verdict<Option<Vec<Row>>> {
+    let (mut rows, mut request) =
+        (Vec::new(), ReadSnapshotRequest { table: table.into(), ..Default::default() });
+    sim.fresh_node(Side::Tables).await?;
+    loop {
+        sim.sleep(random.i64(1..200 * MILLI)).await;
+        request.limits = Some(limits(random));
+        let page = sim.with(|cluster| {
+            let mut nodes = cluster.members();
+            random.shuffle(&mut nodes);
+            let pins = nodes
+                .iter()
+                .filter_map(|&n| Some(cluster.serving(n)?.applier.machine.state().pins()));
+            let mut pages = pins.map(|pins| pins.read(lsn, &request, cluster.env.now));
+            pages.find_map(Result::<_, Fault>::transpose)
+        });
+        let Some(page) = page.transpose()? else { return Ok(None) };
+        rows.extend(page.rows.iter().map(row_of));
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
+            return Ok(Some(rows));
+        }
+    }
+}
