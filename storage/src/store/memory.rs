@@ -18,6 +18,7 @@ use crate::{
 
 const FORMAT: Format = Format { kind: b"TWIN", version: 1 };
 const JOURNAL: &str = "journal";
+const DRAFT: &str = "journal.new";
 const REMOVED: u32 = u32::MAX;
 
 type Map = BTreeMap<Bytes, Bytes>;
@@ -52,9 +53,9 @@ impl Twin {
     fn open(dir: &Dir) -> Result<Arc<Twin>> {
         let mut map = Map::new();
         if dir.list()?.iter().all(|name| name != JOURNAL) {
-            let mut journal = Writer::create(dir.create(JOURNAL)?, FORMAT);
+            let mut journal = Writer::create(dir.create(DRAFT)?, FORMAT);
             journal.sync()?;
-            dir.sync()?;
+            dir.rename(DRAFT, JOURNAL)?;
             return Ok(Twin::new(map, journal));
         }
         let file = dir.open(JOURNAL)?;
