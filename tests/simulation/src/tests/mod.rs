@@ -1,4 +1,8 @@
-//! The quick set of seeds.
+//! The quick set of seeds, and scripts for faults that users of other systems have met.
+
+mod consumers;
+mod leaders;
+mod script;
 
 use std::collections::BTreeSet;
 

@@ -16,6 +16,8 @@ pub use requests::write;
 pub use schema::{PASSING_INSTANCE, create_all};
 use sillage_capture::time::Micros;
 use sillage_proto::v1::PageLimits;
+#[cfg(test)]
+pub use {changes::create_consumer, requests::refusal, schema::operation};
 
 use crate::{
     check::Verdict,
