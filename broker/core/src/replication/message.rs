@@ -71,6 +71,11 @@ impl Message {
         self.entries.iter().fold(128, |sum, entry| sum + 128 + entry.data.len())
     }
 
+    /// The context of a `ReadIndex`.
+    pub(super) fn read_context(&self) -> &[u8] {
+        self.entries.first().map_or(&[], |entry| &entry.data)
+    }
+
     pub(super) fn from_raft(mut raft: raft::prelude::Message) -> Option<Message> {
         if raft.msg_type == MessageType::MsgSnapshot {
             let start = raft.get_snapshot().get_metadata();

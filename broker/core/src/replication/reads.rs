@@ -2,8 +2,12 @@
 //!
 //! One request is in flight at a time, for all who were waiting when it was sent. Raft matches
 //! heartbeat replies to a request by its context, so no context is ever used twice, on any node:
-//! an old reply would otherwise confirm a leader that has been deposed since.
+//! an old reply would otherwise confirm a leader that has been deposed since. For the same
+//! reason a leader takes each request once, however often the network delivers it.
 
+use std::collections::BTreeMap;
+
+use bytes::Buf;
 use sillage_capture::log::Index;
 
 /// A request that has no answer after this many ticks is sent again.
@@ -20,11 +24,14 @@ pub struct Reads<T> {
     waiting: Vec<(T, u64)>,
     covered: usize,
     sent_at: Option<u64>,
+    /// The last request of each prefix that this node has taken as the leader of this term.
+    taken: BTreeMap<u128, u64>,
 }
 
 impl<T> Reads<T> {
     pub fn new(prefix: u128) -> Reads<T> {
-        Reads { prefix, requests: 0, ticks: 0, waiting: Vec::new(), covered: 0, sent_at: None }
+        let (waiting, taken) = Default::default();
+        Reads { prefix, requests: 0, ticks: 0, waiting, covered: 0, sent_at: None, taken }
     }
 
     pub fn add(&mut self, ticket: T) {
@@ -43,6 +50,16 @@ impl<T> Reads<T> {
     /// Gives up on the request in flight, as its leader has gone.
     pub fn restart(&mut self) {
         self.sent_at = None;
+        self.taken.clear();
+    }
+
+    /// Whether a leader may take a peer's request. It may only if it has taken no later one.
+    pub fn admit(&mut self, mut context: &[u8]) -> bool {
+        let (Ok(prefix), Ok(number)) = (context.try_get_u128(), context.try_get_u64()) else {
+            return false;
+        };
+        let last = self.taken.entry(prefix).or_default();
+        number > std::mem::replace(last, number.max(*last))
     }
 
     /// The context of a request to send now, if one is due.

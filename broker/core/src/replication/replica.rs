@@ -251,7 +251,9 @@ impl<T> Replica<T> {
             }
         }
         // raft-rs would pass it on to the leader, and the answer would come here, not to the asker.
-        if message.kind() == Kind::ReadIndex && !self.leads() {
+        if message.kind() == Kind::ReadIndex
+            && !(self.leads() && self.reads.admit(message.read_context()))
+        {
             return Ok(());
         }
         self.heard.insert(from, self.ticks);
