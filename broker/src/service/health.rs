@@ -29,6 +29,7 @@ pub async fn routes(node: Option<Arc<Node>>) -> Result<Routes, Failure> {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(sillage_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
     Ok(Routes::new(health)
         .add_service(reflection().build_v1().map_err(Failure::internal)?)
