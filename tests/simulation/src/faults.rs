@@ -6,17 +6,18 @@ use sillage_capture::time::Micros;
 
 use crate::{
     check::{self, Verdict},
-    cluster::{Cluster, Crash, Network, Thread, Weather},
+    cluster::{Cluster, Crash, Echoes, Event, Network, Thread, Weather},
     paths::Path,
     sim::{MILLI, MINUTE, SECOND, Sim},
 };
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     Weather,
     OneWayPartition,
     CutOff,
     Pause,
+    Depose,
     Stall,
     Crash,
     CrashInsideStep,
@@ -25,11 +26,12 @@ enum Fault {
     JumpClock,
 }
 
-const ALL: [Fault; 10] = [
+const ALL: [Fault; 11] = [
     Fault::Weather,
     Fault::OneWayPartition,
     Fault::CutOff,
     Fault::Pause,
+    Fault::Depose,
     Fault::Stall,
     Fault::Crash,
     Fault::CrashInsideStep,
@@ -46,6 +48,10 @@ pub async fn storm(sim: &Sim, span: Micros) -> Verdict {
     while sim.now() < end {
         sim.sleep(random.i64(1..gap)).await;
         let Some(&fault) = random.choice(&faults) else { continue };
+        if fault == Fault::Depose {
+            depose(sim, &mut random).await;
+            continue;
+        }
         let cut = sim.with(|cluster| cluster.strike(fault, &mut random))?;
         // Links come back one by one.
         for link in cut {
@@ -59,6 +65,36 @@ pub async fn storm(sim: &Sim, span: Micros) -> Verdict {
     }
     sim.with(Cluster::calm);
     Ok(())
+}
+
+/// Freezes the leader until another has taken over. It wakes cut off and believing that it leads,
+/// and gets only what was sent to it long before.
+async fn depose(sim: &Sim, random: &mut Rng) {
+    let Some(n) = sim.with(|cluster| cluster.leader().filter(|_| cluster.members().len() > 2))
+    else {
+        return;
+    };
+    sim.with(|cluster| cluster.network.echoes = Some(Echoes { to: n, heard: Vec::new() }));
+    sim.sleep(random.i64(1..600 * MILLI)).await;
+    let links: Vec<_> = sim.with(|cluster| {
+        cluster.env.tell(format!("{} is frozen", cluster.nodes[n].id));
+        cluster.nodes[n].stalled_until = [cluster.env.now + 2 * SECOND; 3];
+        (0..cluster.nodes.len()).flat_map(|other| [(other, n), (n, other)]).collect()
+    });
+    let echoes = sim.with(|cluster| {
+        cluster.network.cut.extend(links.iter().filter(|(from, to)| from != to));
+        cluster.network.echoes.take()
+    });
+    sim.sleep(2 * SECOND).await;
+    sim.with(|cluster| {
+        cluster.env.reach_if(cluster.leader().is_some_and(|new| new != n), Path::LeaderWokeDeposed);
+        for (from, message) in echoes.into_iter().flat_map(|echoes| echoes.heard) {
+            let at = cluster.env.now + random.i64(1..400 * MILLI);
+            cluster.env.plan(at, Event::Deliver { from, to: n, message });
+        }
+    });
+    sim.sleep(400 * MILLI).await;
+    sim.with(|cluster| cluster.network.cut.retain(|link| !links.contains(link)));
 }
 
 impl Cluster {
@@ -88,6 +124,7 @@ impl Cluster {
                 self.nodes[n].stalled_until = [self.env.now + SECOND / 2 + span; 3];
                 self.env.reach(Path::NodePaused);
             }
+            Fault::Depose => unreachable!("it takes time"),
             Fault::Stall => {
                 self.nodes[n].stalled_until[random.usize(..Thread::ALL.len())] =
                     self.env.now + span;

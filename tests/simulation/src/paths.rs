@@ -17,7 +17,7 @@ macro_rules! paths {
 
 paths! {
     // Faults.
-    MessageLost, MessageRepeated, MessageLate, OneWayPartition, LeaderCutOff, NodePaused,
+    MessageLost, MessageRepeated, MessageLate, OneWayPartition, LeaderCutOff, LeaderWokeDeposed, NodePaused,
     ThreadStalled, PowerCut, ProcessKilled, AllNodesCut, CrashInsideStep, CrashInsideStart,
     IndexesDeleted, ClockAhead, ClockBack,
     // Replication.

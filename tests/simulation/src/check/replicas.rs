@@ -38,7 +38,8 @@ pub fn newest_changes(ledger: &Ledger, changes: &Changes) -> Verdict {
     let mut instances = ledger.at(frontier).instances.clone();
     // The reader may be past its frontier, and have dropped an instance there.
     instances.retain(|instance| *instance.name != *crate::workload::PASSING_INSTANCE);
-    let Some(start) = instances.iter().map(|instance| instance.start).max() else { return Ok(()) };
+    let start = instances.iter().map(|instance| instance.start).max();
+    let Some(start) = start.filter(|start| start.index() < frontier.index()) else { return Ok(()) };
     let after = start.max(Lsn::new(frontier.index().saturating_sub(2), 0));
     to_the_frontier(ledger, changes, &Ask::after(instances, after))
 }

@@ -8,7 +8,7 @@ mod network;
 mod node;
 mod process;
 
-pub use network::{Network, Weather};
+pub use network::{Echoes, Network, Weather};
 pub use node::{Life, Node, Thread, tiny_settings};
 use process::Turn;
 pub use process::{MachineInput, Process, ReplicaInput, Slot, TICK};
@@ -184,6 +184,9 @@ impl Cluster {
                 self.tell_replica(from, ReplicaInput::LostContact(self.nodes[to].id));
             }
             return;
+        }
+        if let Some(echoes) = self.network.echoes.as_mut().filter(|echoes| echoes.to == to) {
+            echoes.heard.push((from, message.clone()));
         }
         for at in self.network.arrivals(&mut self.env) {
             self.env.plan(at, Event::Deliver { from, to, message: message.clone() });

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use sillage_capture::time::Micros;
+use sillage_core::replication::Message;
 
 use crate::{
     paths::Path,
@@ -15,6 +16,13 @@ pub struct Network {
     /// From which node to which nothing passes.
     pub cut: BTreeSet<(usize, usize)>,
     pub weather: Weather,
+    pub echoes: Option<Echoes>,
+}
+
+/// Copies of the messages to one node, each with its sender, to be delivered again much later.
+pub struct Echoes {
+    pub to: usize,
+    pub heard: Vec<(usize, Message)>,
 }
 
 /// How many messages in a thousand meet each fate.
