@@ -1,7 +1,8 @@
 //! Tests of whole clusters, through the public API and the command line. Each test starts real
 //! `sillage serve` processes of its own.
 //!
-//! The ignored ones need sample data or an outside program, and fail without it. `.ci/run` runs them.
+//! The ignored ones are slow, or need sample data or an outside program and fail without it.
+//! `.ci/run` runs them.
 
 mod capture;
 mod catalog;

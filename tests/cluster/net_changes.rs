@@ -114,3 +114,52 @@ async fn a_net_range_keeps_its_end_while_writes_go_on_and_nodes_restart() {
     let next = Vec::from_iter((0..12).map(|id| format!("update {id},new -> {id},after page 4")));
     assert_eq!(changes(&client, read(from).mode(ReadMode::Net)).await, next);
 }
+
+#[tokio::test]
+async fn a_net_subscription_keeps_a_copy_of_two_tables_in_step() {
+    let (cluster, client) = start(3).await;
+    commit(&client, captured_table("u")).await;
+    let read = Read::new(["dbo_t", "dbo_u"], Start::oldest()).mode(ReadMode::Net).max_rows(2);
+    let mut stream = cluster[1].client().subscribe(read).await.unwrap();
+    let (mut replica, mut random) = (Replica::default(), fastrand::Rng::with_seed(7));
+    for round in 0..10 {
+        let mut last = Lsn::ZERO;
+        for step in 0..8 {
+            let table = ["t", "u"][step % 2];
+            let upsert = tx().upsert(table, [row![random.i64(0..5), format!("{round}.{step}")]]);
+            last = commit(&client, upsert.delete(table, [row![random.i64(0..9)]])).await;
+        }
+        until("the copy to catch up", async || {
+            let page = stream.try_next().await.unwrap().unwrap();
+            replica.apply_net(&page);
+            page.through_lsn >= last.to_string()
+        })
+        .await;
+        replica.assert_equals(&client, "t").await;
+        replica.assert_equals(&client, "u").await;
+    }
+}
+
+#[tokio::test]
+async fn a_net_range_too_large_for_memory_goes_on_after_a_restart() {
+    const KEYS: i64 = 2000;
+    let (mut cluster, client) = start(1).await;
+    // A net update keeps its first before image, and 40 MB of them is more than a sort holds.
+    let (large, mut before) = ("x".repeat(20_000), Lsn::ZERO);
+    for start in (0..KEYS).step_by(250) {
+        before =
+            commit(&client, tx().insert("t", (start..start + 250).map(|id| row![id, &*large])))
+                .await;
+    }
+    commit(&client, tx().upsert("t", (0..KEYS).map(|id| row![id, "middle"]))).await;
+    commit(&client, tx().upsert("t", (0..KEYS).rev().map(|id| row![id, "last"]))).await;
+
+    let net = read(Start::after_lsn(before)).mode(ReadMode::Net);
+    let first = client.read_changes(&net).await.unwrap();
+    assert!(first.more);
+    cluster[0].kill();
+    cluster[0].start().await;
+    let rest = changes(&client, net.from(Start::position(&first.position))).await;
+    let expected = (0..KEYS).rev().map(|id| format!("update {id},{large} -> {id},last"));
+    assert!(describe_pages([&first]).into_iter().chain(rest).eq(expected));
+}

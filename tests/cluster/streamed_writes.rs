@@ -1,5 +1,6 @@
 //! Transactions that are sent in parts.
 
+use futures_util::future::join_all;
 use sillage_client::{Commit, WriteStream, v1::table_service_client::TableServiceClient};
 
 use crate::support::*;
@@ -121,4 +122,36 @@ async fn a_stream_too_large_for_memory_still_sees_its_first_writes() {
     let loaded = (0..ROWS).map(|id| format!("{id},{}", noise(id, 10_000)));
     assert!(replica.rows("t").into_iter().eq(["-1,changed".into()].into_iter().chain(loaded)));
     replica.assert_equals(&client, "t").await;
+}
+
+#[tokio::test]
+async fn only_so_many_streams_are_open_at_a_time() {
+    let (cluster, client) = start(1).await;
+    let mut open = Vec::new();
+    for table in (0..32).map(|n| format!("t{n}")) {
+        commit(&client, captured_table(&table)).await;
+        open.push(client.write_stream(tx().insert(&table, [row![1, "a"]])).await.unwrap());
+    }
+    join_all((0..32).map(async |n| until_locked(&cluster, &format!("t{n}")).await)).await;
+    let one_more = async || finish(client.write_stream(insert(1, "a")).await?, tx()).await;
+    refused(one_more().await, Reason::Overloaded);
+    open.pop().unwrap().commit().await.unwrap();
+    one_more().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "waits for 30 seconds"]
+async fn a_stream_that_falls_silent_or_loses_its_node_frees_its_locks() {
+    let (mut cluster, client) = start(3).await;
+    commit(&client, captured_table("u")).await;
+    let (leader, follower) = cluster.leader_and_follower().await;
+    let silent = cluster[leader].client().write_stream(insert(1, "lost")).await.unwrap();
+    let lost = tx().insert("u", [row![1, "lost"]]);
+    let _orphan = cluster[follower].client().write_stream(lost).await.unwrap();
+    tokio::join!(until_locked(&cluster, "t"), until_locked(&cluster, "u"));
+    cluster[follower].kill();
+
+    commit(&client, insert(1, "kept").insert("u", [row![1, "kept"]])).await;
+    refused(silent.commit().await, Reason::TransactionAborted);
+    assert_eq!(history(&client, "dbo_t").await, ["insert 1,kept"]);
 }
