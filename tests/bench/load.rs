@@ -55,8 +55,8 @@ impl<C: Session> Clients<C> {
     ) -> Result<Digest> {
         let batches = Arc::new(Mutex::new(batches));
         let mut tasks = JoinSet::new();
-        for session in self.0.iter().cloned() {
-            let batches = batches.clone();
+        for session in &self.0 {
+            let (session, batches) = (session.clone(), batches.clone());
             let next = move || batches.lock().next();
             tasks.spawn(async move {
                 let mut written = Digest::default();
