@@ -53,7 +53,7 @@ pub fn run(seed: u64) -> Report {
         workload::start(&sim, &crowd).await?;
         sim.with(|cluster| cluster.stormy = true);
         if sim.random().bool() {
-            crowd.add(&sim, "operator", 4 * SECOND, operator::round);
+            crowd.add(&sim, "operator", SECOND << sim.random().u32(..3), operator::round);
         }
         faults::storm(&sim, STORM).await?;
         if sim.until(DEADLINE, |_| crowd.busy().is_empty().then_some(())).await.is_none() {

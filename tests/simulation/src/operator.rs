@@ -1,33 +1,42 @@
 //! The operator, who changes the members during a storm, one change at a time.
 
 use fastrand::Rng;
-use sillage_core::replication::{MemberEdit, Members, Seat};
+use sillage_core::replication::{Member, MemberEdit, Members, Seat};
 
 use crate::{
     check::Verdict,
-    cluster::{Cluster, Event, Life, TICK, Thread},
+    cluster::{Cluster, Event, Life, TICK, Thread, place_of},
     paths::Path,
     sim::{MILLI, Sim},
 };
 
 pub async fn round(sim: &Sim, random: &mut Rng) -> Verdict {
-    let Some(members) = sim.with(|cluster| cluster.agreed_members()) else { return Ok(()) };
-    let (n, voters) = (sim.with(Cluster::any_member), members.voters().count());
-    match random.u32(..5) {
-        0 | 1 if voters < 3 => {
-            for _ in voters..3 {
-                join(sim, None).await?;
-            }
-            sim.with(|cluster| cluster.env.reach_if(voters == 1, Path::GrewFromOneToThree));
+    let members = sim.with(|cluster| {
+        let (list, live) = (cluster.newest_list()?, cluster.members());
+        // The nodes that know better may be down.
+        let is_live = |member: &Member| live.contains(&place_of(member.id));
+        (list.list.len() == live.len() && list.list.iter().all(is_live)).then_some(list)
+    });
+    let Some(members) = members else { return Ok(()) };
+    let (n, all_agree) = sim.with(|cluster| (cluster.any_member(), cluster.all_know(&members)));
+    let (voters, size) = (members.voters().count(), members.list.len());
+    match random.u32(..6) {
+        0 | 1 if size == 1 => {
+            join(sim, None, Seat::Learner).await?;
+            join(sim, None, Seat::Learner).await?;
+            sim.reach(Path::GrewFromOneToThree);
         }
-        0 if members.list.len() < 5 => join(sim, None).await?,
-        1 => remove(sim, n).await,
-        2 if voters >= 3 && voters == members.list.len() => {
+        0 if size < 5 => {
+            join(sim, None, if random.u32(..4) == 0 { Seat::Replica } else { Seat::Learner })
+                .await?;
+        }
+        1 | 2 if voters > 1 => remove(sim, n).await,
+        3 if voters >= 3 && all_agree => {
             let name = sim.with(|cluster| {
                 cluster.retire(n);
                 cluster.nodes[n].name.clone()
             });
-            join(sim, Some(name)).await?;
+            join(sim, Some(name), Seat::Learner).await?;
             sim.reach(Path::DiskEmptied);
         }
         _ => sim.with(|cluster| cluster.hand_over(random.bool().then_some(n))),
@@ -36,13 +45,13 @@ pub async fn round(sim: &Sim, random: &mut Rng) -> Verdict {
 }
 
 /// Adds a node with an empty disk, in place of any that has its name.
-pub async fn join(sim: &Sim, name: Option<String>) -> Verdict {
+async fn join(sim: &Sim, name: Option<String>, seat: Seat) -> Verdict {
     let n = sim.with(|cluster| cluster.add_node(name));
-    let member = sim.with(|cluster| cluster.nodes[n].as_member(Seat::Learner));
+    let member = sim.with(|cluster| cluster.nodes[n].as_member(seat));
     sim.with(|cluster| cluster.env.tell(format!("{} joins as {}", member.id, member.name)));
     loop {
         sim.with(|cluster| cluster.ask_leader(&MemberEdit::Add(member.clone())));
-        let list = sim.with(|cluster| cluster.lists().max_by_key(|list| list.index).cloned());
+        let list = sim.with(|cluster| cluster.newest_list());
         if let Some(list) = list.filter(|list| list.get(member.id).is_some()) {
             sim.reach(Path::MemberAdded);
             return sim.with(|cluster| {
@@ -72,12 +81,15 @@ impl Cluster {
         self.nodes.iter().filter_map(|node| Some(&*node.process.as_ref()?.progress.members))
     }
 
-    /// The members, if all of them run and know the same list. Only then is a disk safe to lose.
-    pub fn agreed_members(&self) -> Option<Members> {
-        let first = self.lists().next()?;
+    fn newest_list(&self) -> Option<Members> {
+        self.lists().max_by_key(|list| list.index).cloned()
+    }
+
+    /// Whether all nodes run and know this list. Only then is a disk sure to be safe to lose.
+    fn all_know(&self, members: &Members) -> bool {
         let live = self.nodes.iter().filter(|node| node.life != Life::Gone).count();
-        let agree = self.lists().filter(|list| *list == first).count();
-        (agree == live && agree == first.list.len()).then(|| first.clone())
+        let agree = self.lists().filter(|list| *list == members).count();
+        agree == live && agree == members.list.len()
     }
 
     /// Takes a step towards `edit`, and says whether it is made. `None` if it was refused.
