@@ -36,6 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .method(method("hello", "Hello", "Nothing", "Greeting").build())
         .method(method("raft", "Raft", "Envelope", "Nothing").client_streaming().build())
         .method(method("call", "Call", "Call", "Reply").build())
+        .method(method("image", "Image", "Call", "Reply").server_streaming().build())
         .build();
     Builder::new().compile(&[peer]);
     Ok(())

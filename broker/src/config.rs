@@ -8,7 +8,7 @@ use sillage_proto::{excerpt, name};
 use crate::Failure;
 
 /// The name of a node that was given none.
-const DEFAULT_NAME: &str = "n1";
+pub const DEFAULT_NAME: &str = "n1";
 
 /// The settings of one node.
 #[derive(Clone)]
@@ -33,6 +33,12 @@ pub struct Config {
     pub replica: bool,
     /// The least time without a leader before it calls an election.
     pub election_timeout: Duration,
+    /// Other directories for change tables.
+    pub filegroups: Vec<Filegroup>,
+    /// How much of each disk it keeps back, for when that is full.
+    pub disk_reserve: u64,
+    /// How often it compares the replicas while it leads. Zero is never.
+    pub compare_every: Duration,
     /// The sizes of its core.
     pub settings: Settings,
 }
@@ -57,13 +63,31 @@ impl FromStr for Founder {
     }
 }
 
-fn check_name(name: &str) -> Result<(), String> {
+/// A named directory for change tables.
+#[derive(Clone)]
+pub struct Filegroup {
+    /// The name that instances choose it by.
+    pub name: String,
+    /// It must exist, so that a disk that is not mounted is noticed.
+    pub path: PathBuf,
+}
+
+impl FromStr for Filegroup {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Filegroup, String> {
+        let (name, path) = text.split_once('=').ok_or("write a filegroup as NAME=DIR")?;
+        check_name(name).map(|()| Filegroup { name: name.into(), path: path.into() })
+    }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
     if (1..=63).contains(&name.len()) && name.chars().all(is_plain) {
         return Ok(());
     }
     Err(format!(
-        "{} cannot name a node; use up to 63 letters, digits, dots, - and _",
+        "{} cannot be the name; use up to 63 letters, digits, dots, - and _",
         excerpt(name)
     ))
 }

@@ -213,6 +213,12 @@ impl Peer for Newcomer {
         Err(not_yet())
     }
 
+    type ImageStream = futures_util::stream::Empty<Result<wire::Reply, Status>>;
+
+    async fn image(&self, _: Request<wire::Call>) -> Result<Response<Self::ImageStream>, Status> {
+        Err(not_yet())
+    }
+
     async fn call(&self, _: Request<wire::Call>) -> Result<Response<wire::Reply>, Status> {
         Err(not_yet())
     }

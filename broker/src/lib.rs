@@ -5,13 +5,16 @@
 #![deny(missing_docs)]
 
 mod config;
+mod data;
 mod failure;
 mod founding;
 mod life;
 mod node;
 mod peer;
+mod reserve;
 mod service;
 
-pub use config::{Config, Founder};
+pub use config::{Config, Filegroup, Founder};
+pub use data::restore;
 pub use failure::Failure;
 pub use life::{Stop, run};

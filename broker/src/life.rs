@@ -3,19 +3,27 @@
 //! Each phase has a runtime of its own, and dropping that ends all that the phase began. The
 //! sockets outlive the phases, so a caller that comes in between is only delayed.
 
-use std::{fs, net::TcpListener, sync::Arc, time::Duration};
+use std::{
+    net::TcpListener,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use sillage_core::Folder;
-use sillage_storage::{Dir, Error, disk::OsDisk, store::OsEngines};
-use tokio::sync::watch;
+use sillage_core::{Folder, image::Received};
+use sillage_storage::Error;
+use tokio::{runtime::Runtime, sync::watch};
 use tonic::transport::{Server, server::TcpIncoming};
 
 use crate::{
-    Config, Failure, founding,
+    Config, Failure, data, founding,
     node::{self, Node, Profile},
-    peer, service,
+    peer,
+    reserve::Reserve,
+    service,
 };
 
+/// How often a node starts again for lack of disk, and within how long, before it gives up.
+const RESTARTS: (usize, Duration) = (5, Duration::from_secs(60));
 /// How long calls may take to finish when the node stops.
 const DRAIN: Duration = Duration::from_secs(1);
 
@@ -29,16 +37,14 @@ pub struct Sockets {
 
 /// Runs a node until it is asked to stop, or fails.
 pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
-    let name = config.new_name();
-    fs::create_dir_all(&config.data).map_err(Error::io(&config.data))?;
-    let dir = Dir::new(Arc::new(OsDisk), &config.data);
-    let name = if Folder::exists(&dir)? { "" } else { check_empty(&dir).and(name)? };
-    let _lock = lock(config)?;
-    let sockets = Sockets {
-        api: bind(&config.listen, "--listen")?,
-        peers: bind(&config.peer_listen, "--peer-listen")?,
+    let sockets = || {
+        Ok(Sockets {
+            api: bind(&config.listen, "--listen")?,
+            peers: bind(&config.peer_listen, "--peer-listen")?,
+        })
     };
-    let mut folder = Folder::open(dir, Arc::new(OsEngines), fastrand::u64(1..), name)?;
+    let (_lock, mut folder, sockets) =
+        data::open(&config.data, config.new_name(), &config.filegroups, sockets)?;
     let identity = folder.identity().clone();
     if config.name.as_ref().is_some_and(|name| *name != identity.name) {
         let (path, name) = (config.data.display(), &identity.name);
@@ -60,37 +66,41 @@ pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
     tracing::info!(name = %profile.name, listen = %profile.api_address, peers = %profile.peer_address, "starting");
 
     if !folder.has_data() {
-        let Some((members, history)) =
-            phase(founding::find_cluster(config, &profile, &sockets, stop.clone()))?
-        else {
-            return Ok(());
-        };
+        let found = runtime()?.block_on(founding::find_cluster(
+            config,
+            &profile,
+            &sockets,
+            stop.clone(),
+        ))?;
+        let Some((members, history)) = found else { return Ok(()) };
         folder.format(members, history)?;
     }
-    serve(config, profile, &mut folder, &sockets, stop)
-}
-
-/// A node removes what it does not know from parts of its folder, so it takes none that is in use.
-fn check_empty(dir: &Dir) -> Result<(), Failure> {
-    let is_harmless = |name: &String| {
-        ["lock", "lost+found", "identity.new"].contains(&&**name) || name.starts_with('.')
-    };
-    match dir.list()?.into_iter().find(|name| !is_harmless(name)) {
-        None => Ok(()),
-        Some(name) => Err(Failure::Usage(format!(
-            "{} holds {name:?}, and is no node's data folder; give --data an empty or new folder",
-            dir.path().display()
-        ))),
-    }
-}
-
-fn lock(config: &Config) -> Result<fs::File, Failure> {
-    let path = config.data.join("lock");
-    let file = fs::File::create(&path).map_err(Error::io(&path))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(fs::TryLockError::WouldBlock) => Err(Failure::FolderInUse(config.data.clone())),
-        Err(fs::TryLockError::Error(cause)) => Err(Error::io(&path)(cause).into()),
+    let (reserve, mut restarts) = (Arc::new(Reserve::new(config)), Vec::<Instant>::new());
+    loop {
+        reserve.check()?;
+        let served =
+            serve(config, &profile, &mut folder, &reserve, &sockets, stop).and_then(|image| {
+                match image {
+                    Some(image) => Ok(Some(folder.install(image, &config.settings)?)),
+                    None => Ok(None),
+                }
+            });
+        restarts.retain(|restart| restart.elapsed() < RESTARTS.1);
+        match served {
+            Ok(None) => return Ok(()),
+            Ok(Some(true)) => tracing::info!("going on from the copy"),
+            Ok(Some(false)) => tracing::info!("the copy is not needed, as the log has caught up"),
+            // A write that found no room has changed nothing that recovery cannot cope with.
+            Err(Failure::Storage(fault @ Error::Io { .. }))
+                if restarts.len() < RESTARTS.0 && (fault.is_disk_full() | reserve.check()?) =>
+            {
+                tracing::warn!("{fault}; recovering now, on the reserved space");
+                reserve.give_up()?;
+                folder.abandon_generation()?;
+                restarts.push(Instant::now());
+            }
+            Err(failure) => return Err(failure),
+        }
     }
 }
 
@@ -124,37 +134,54 @@ pub fn server() -> Server {
         .http2_keepalive_timeout(Some(Duration::from_secs(60)))
 }
 
-fn phase<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+fn runtime() -> Result<Runtime, Failure> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.enable_all().max_blocking_threads(64).build().map_err(Failure::internal)?.block_on(work)
+    builder.enable_all().max_blocking_threads(64).build().map_err(Failure::internal)
 }
 
+/// Serves until the node is asked to stop, or until it has an image to go on from.
 fn serve(
     config: &Config,
-    profile: Profile,
+    profile: &Profile,
     folder: &mut Folder,
+    reserve: &Arc<Reserve>,
     sockets: &Sockets,
     stop: &Stop,
-) -> Result<(), Failure> {
-    let parts = folder.start(&config.settings, fastrand::u64(..))?;
-    let mut threads = None;
-    let served = phase(async {
-        let (node, started, mut failures) = Node::start(config, profile, parts)?;
-        threads = Some(started);
+) -> Result<Option<Received>, Failure> {
+    let (parts, runtime) = (folder.start(&config.settings, fastrand::u64(..))?, runtime()?);
+    let (node, threads, mut failures) =
+        runtime.block_on(async { Node::start(config, profile.clone(), parts) })?;
+    let served = runtime.block_on(async {
+        node.set_own_disk(reserve.check()?);
         let [callers, peers] = sockets.incoming()?;
         let api = tokio::spawn(service::serve(node.clone(), callers));
         tokio::spawn(peer::server::serve(node.clone(), peers));
-        tokio::spawn(node::chores::run(node.clone(), config.clone()));
+        tokio::spawn(node::chores::run(node.clone(), config.clone(), reserve.clone()));
 
         let mut stop = stop.clone();
-        tokio::select! {
+        let image = tokio::select! {
             Some(failure) = failures.recv() => return Err(failure),
-            _ = stop.wait_for(|&stop| stop) => tracing::info!("stopping"),
-        }
+            image = node.fetch_image(folder, &config.settings) => Some(image?),
+            _ = stop.wait_for(|&stop| stop) => None,
+        };
+        tracing::info!(
+            "{}",
+            if image.is_some() { "changing over to the copy" } else { "stopping" }
+        );
         node.retire().await;
         let _ = tokio::time::timeout(DRAIN, api).await;
-        Ok(())
+        Ok(image)
     });
-    // After a failure nothing more is written: it could hide what went wrong.
-    served.and_then(|()| threads.map_or(Ok(()), node::Threads::finish))
+    drop(failures);
+    match served {
+        // The folder may be opened again, so all that reads it must end first.
+        Ok(Some(_)) | Err(Failure::Storage(Error::Io { .. })) => drop(runtime),
+        Ok(None) => runtime.shutdown_timeout(DRAIN),
+        // Nothing more is written: it could hide what went wrong.
+        Err(_) => {
+            runtime.shutdown_background();
+            return served;
+        }
+    }
+    threads.finish().and(served)
 }

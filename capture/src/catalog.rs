@@ -5,13 +5,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use parking_lot::RwLock;
-use sillage_proto::{Error, Lsn, Reason, excerpt, name};
+use parking_lot::{Mutex, RwLock};
+use prost::Message;
+use sillage_proto::{Error, Lsn, Reason, excerpt, name, v1::CaptureJob};
 use sillage_storage::Dir;
 
 use crate::{
-    log::{Id, InstanceDef},
+    Mark,
+    log::{Id, Index, InstanceDef},
     read::Plans,
+    reader::Checkpoint,
     table::ChangeTable,
     time::Micros,
 };
@@ -23,6 +26,25 @@ pub struct Places {
     pub home: Dir,
     /// Where net changes spill. Nothing in it outlives the process.
     pub spill: Dir,
+    /// Other homes for tables, by name. Each is this node's alone.
+    pub filegroups: BTreeMap<String, Dir>,
+}
+
+impl Places {
+    /// The filegroup in which a new table that asks for `wanted` goes on this node.
+    pub(crate) fn choose(&self, wanted: &str) -> String {
+        if self.filegroups.contains_key(wanted) { wanted.to_owned() } else { String::new() }
+    }
+
+    pub(crate) fn dir(&self, filegroup: &str) -> sillage_storage::Result<&Dir> {
+        let found =
+            if filegroup.is_empty() { Some(&self.home) } else { self.filegroups.get(filegroup) };
+        found.ok_or_else(|| {
+            sillage_storage::Error::Setup(format!(
+                "this node has change tables in the filegroup {filegroup}; start it with --filegroup {filegroup}=DIR"
+            ))
+        })
+    }
 }
 
 /// Sizes that tests make small, to reach the edges quickly.
@@ -54,16 +76,48 @@ pub struct Changes {
     pub(crate) history: u64,
     pub(crate) catalog: RwLock<Catalog>,
     pub(crate) plans: Plans,
+    pub(crate) places: Places,
+    /// The last checkpoint. Whoever holds a clone keeps its files from being deleted.
+    pub(crate) saved: Mutex<Arc<Checkpoint>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Catalog {
     pub frontier: Lsn,
     pub databases: BTreeMap<Id, Database>,
+    pub gaps: Arc<[Gap]>,
 }
 
+/// The entries that a restore jumped over: those between the two.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Gap {
+    #[prost(uint64, tag = "1")]
+    pub after: Index,
+    #[prost(uint64, tag = "2")]
+    pub before: Index,
+}
+
+/// How far the log reader has come with a database that it reads apart from the others.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Lane {
+    #[prost(message, required, tag = "1")]
+    pub job: CaptureJob,
+    /// The end of the last entry read for it.
+    #[prost(message, required, tag = "2")]
+    pub frontier: Mark,
+    /// The oldest entry that reading on from there needs.
+    #[prost(uint64, tag = "3")]
+    pub keep_from: Index,
+    /// The last entry to read, while the job is stopped.
+    #[prost(uint64, optional, tag = "4")]
+    pub stop: Option<Index>,
+}
+
+#[derive(Default)]
 pub(crate) struct Database {
     pub name: String,
+    /// Set while its job is stopped, paced or catching up.
+    pub lane: Option<Lane>,
     /// `None` while capture is disabled.
     pub timeline: Option<Arc<ChangeTable>>,
     /// By folded name.
@@ -75,7 +129,7 @@ pub(crate) struct Instance {
     /// The commit that enabled it.
     pub start: Lsn,
     pub create_time: Micros,
-    pub table: ChangeTable,
+    pub table: Arc<ChangeTable>,
 }
 
 impl Changes {
@@ -88,21 +142,56 @@ impl Changes {
     pub fn frontier(&self) -> Lsn {
         self.catalog.read().frontier
     }
+
+    /// How far a database has been captured.
+    pub fn captured(&self, database: &str) -> Result<Lsn, Error> {
+        let catalog = self.catalog.read();
+        Ok(catalog.frontier_of(catalog.database(database)?.1))
+    }
+
+    /// Whether a database has been captured up to the entry `index`, or as far as it will be while
+    /// its job is stopped.
+    pub fn has_captured(&self, database: &str, index: Index) -> bool {
+        let catalog = self.catalog.read();
+        let lane = catalog.database(database).ok().and_then(|(_, database)| database.lane);
+        let is_there =
+            |lane: Lane| lane.frontier.lsn().index() >= index.min(lane.stop.unwrap_or(index));
+        catalog.frontier.index() >= index && lane.is_none_or(is_there)
+    }
 }
 
 impl Catalog {
-    pub fn database(&self, wanted: &str) -> Result<&Database, Error> {
+    pub fn database(&self, wanted: &str) -> Result<(Id, &Database), Error> {
         let wanted = name::database_or_default(wanted);
-        let found = self.databases.values().find(|database| name::matches(&database.name, wanted));
-        found.ok_or_else(|| Error::unknown_database(wanted))
+        let found =
+            self.databases.iter().find(|(_, database)| name::matches(&database.name, wanted));
+        found.map(|(id, database)| (*id, database)).ok_or_else(|| Error::unknown_database(wanted))
+    }
+
+    pub fn frontier_of(&self, database: &Database) -> Lsn {
+        database.lane.map_or(self.frontier, |lane| lane.frontier.lsn().min(self.frontier))
     }
 }
 
 impl Database {
+    pub fn is_stopped(&self) -> bool {
+        self.lane.is_some_and(|lane| lane.stop.is_some())
+    }
+
+    /// Its change tables, and its timeline.
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<ChangeTable>> {
+        self.instances.values().map(|instance| &instance.table).chain(&self.timeline)
+    }
+
     pub fn instance(&self, wanted: &str) -> Result<&Arc<Instance>, Error> {
-        self.instances
-            .get(&name::fold(wanted))
-            .ok_or_else(|| Error::unknown_instance(wanted, &self.name))
+        self.instances.get(&name::fold(wanted)).ok_or_else(|| {
+            let mut error = Error::unknown_instance(wanted, &self.name);
+            if self.is_stopped() {
+                error.message +=
+                    "; the capture job is stopped, and an instance appears only once it runs";
+            }
+            error
+        })
     }
 
     pub fn timeline(&self) -> Result<&Arc<ChangeTable>, Error> {

@@ -7,6 +7,8 @@
 #![deny(missing_docs)]
 
 mod catalog;
+mod cleanup;
+mod copy;
 mod fault;
 pub mod log;
 mod position;
@@ -17,6 +19,8 @@ pub mod time;
 pub mod token;
 
 pub use catalog::{Changes, Places, Tuning};
+pub use cleanup::{Hold, Policy, Rules};
+pub use copy::{Block, Paste, TablesCopy};
 pub use fault::{Fault, Result};
 pub use position::{Mark, Position, SnapshotId};
 pub use read::{EncodedPage, Lag, Limits, Query, Source};

@@ -6,6 +6,7 @@ mod demo;
 mod import;
 mod moment;
 pub mod output;
+mod restore;
 mod serve;
 mod signals;
 
@@ -60,6 +61,8 @@ enum Command {
     Demo,
     /// Run a node: alone, unless it is told of a cluster
     Serve(Box<serve::Args>),
+    /// Make the data folder of a new one-node cluster from a backup
+    Restore(restore::Args),
     #[command(flatten)]
     Client(ClientCommand),
     /// Print the completion script for a shell
@@ -115,6 +118,7 @@ fn run(Cli { global, command }: Cli) -> Result<()> {
     match command {
         Command::Demo => block_on(demo::run()),
         Command::Serve(args) => serve::run(*args),
+        Command::Restore(args) => restore::run(args),
         Command::Client(command) => block_on(call(global, command)),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.

@@ -3,7 +3,7 @@
 use std::{io::IsTerminal, path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use sillage_broker::{Config, Founder};
+use sillage_broker::{Config, Filegroup, Founder};
 use tokio::sync::watch;
 use tracing_subscriber::EnvFilter;
 
@@ -45,6 +45,20 @@ pub struct Args {
     #[arg(long, value_name = "MS", default_value_t = 400)]
     #[arg(value_parser = clap::value_parser!(u64).range(80..=60_000))]
     election_timeout: u64,
+    /// A directory that capture instances can choose by name for their changes; repeat for more
+    #[arg(long, value_name = "NAME=DIR")]
+    filegroup: Vec<Filegroup>,
+    /// Keep this much disk back, so that reads and cleanup still work when the rest is full
+    #[arg(long, value_name = "SIZE", default_value = "128MiB")]
+    disk_reserve: bytesize::ByteSize,
+    /// Compare the members' data this often, while this node leads; 0s never does
+    #[arg(long, value_name = "TIME", default_value = "6h", value_parser = pause)]
+    compare_every: Duration,
+}
+
+fn pause(text: &str) -> Result<Duration> {
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    Ok(text.parse::<jiff::Span>()?.to_duration(days)?.try_into()?)
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -67,6 +81,9 @@ pub fn run(args: Args) -> Result<()> {
         standby: args.standby,
         replica: args.replica,
         election_timeout: Duration::from_millis(args.election_timeout),
+        filegroups: args.filegroup,
+        disk_reserve: args.disk_reserve.as_u64(),
+        compare_every: args.compare_every,
         settings: Default::default(),
     };
 

@@ -89,13 +89,18 @@ impl Error {
             Unspecified => Code::Unknown,
             InvalidRequest | InvalidValue | LimitExceeded | RangeReversed => Code::InvalidArgument,
             UnknownDatabase | UnknownSchema | UnknownTable | UnknownColumn | UnknownIndex
-            | UnknownInstance | UnknownConsumer => Code::NotFound,
+            | UnknownInstance | UnknownConsumer | UnknownMember | UnknownFilegroup => {
+                Code::NotFound
+            }
             AlreadyExists | DuplicateKey => Code::AlreadyExists,
             CheckFailed | InUse | CaptureDisabled | NetUnsupported | PositionDiverged
-            | ConsumerFenced | SnapshotExpired | RequestTooOld => Code::FailedPrecondition,
+            | ConsumerFenced | SnapshotExpired | RequestTooOld | CaptureStopped => {
+                Code::FailedPrecondition
+            }
             LsnInFuture | LsnExpired => Code::OutOfRange,
             TransactionAborted => Code::Aborted,
             Locked | Overloaded | Unavailable => Code::Unavailable,
+            DiskFull => Code::ResourceExhausted,
             Internal => Code::Internal,
         }
     }

@@ -45,3 +45,9 @@ pub const MEMBERS: usize = 32;
 pub const STREAMS: usize = 32;
 /// The longest pause between the parts of a streamed transaction.
 pub const STREAM_IDLE: Duration = Duration::from_secs(30);
+/// The longest `max_age` or `max_hold` of a retention.
+pub const RETENTION: Duration = Duration::from_secs(36_525 * 24 * 3600);
+/// The least `max_bytes` of a retention.
+pub const LEAST_RETAINED_BYTES: u64 = MIB as u64;
+/// The longest pause between two scans of a capture job.
+pub const POLLING_INTERVAL: Duration = Duration::from_secs(24 * 3600);

@@ -21,6 +21,14 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
+    /// A sync failed. The system may since have dropped what was written, so it is never tried again.
+    #[error("cannot make {path} durable: {cause}; mend the disk, then start the node again")]
+    Sync {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
     /// The bytes are not those that were written.
     #[error(
         "{path} is damaged: {what}; move this node's data folder aside and start the node again \
@@ -32,6 +40,9 @@ pub enum Error {
         /// What is wrong with it.
         what: String,
     },
+    /// The node was not told where something lies.
+    #[error("{0}")]
+    Setup(String),
     /// A later release wrote the file.
     #[error(
         "{path} has format version {found}, and this release reads up to {known}; run a newer sillage"
@@ -58,6 +69,21 @@ impl Error {
             io::ErrorKind::UnexpectedEof => Error::damaged(path, "it ends too soon"),
             _ => Error::Io { path: path.to_owned(), cause },
         }
+    }
+
+    /// The same error, as that of a sync.
+    #[must_use]
+    pub fn in_sync(self) -> Error {
+        match self {
+            Error::Io { path, cause } => Error::Sync { path, cause },
+            other => other,
+        }
+    }
+
+    /// Whether the disk had no room.
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Error::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
     }
 
     /// Whether the file does not exist.

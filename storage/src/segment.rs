@@ -35,13 +35,16 @@ impl Format {
         header
     }
 
+    /// The version that `header` names, if it starts this kind of file.
+    pub fn version_of(self, header: &[u8]) -> Option<u32> {
+        let version = header.get(8..)?.try_get_u32_le().ok()?;
+        (header == Format { version, ..self }.header()).then_some(version)
+    }
+
     /// Checks that `file` is of this kind, and of a version that this release reads.
     pub fn check(self, file: &File) -> Result<()> {
-        let header = file.read(0, START as usize)?;
-        let found = (&header[8..]).get_u32_le();
-        if header != (Format { version: found, ..self }).header() {
-            return Err(Error::damaged(file.path(), "it does not start as this kind of file does"));
-        }
+        let foreign = || Error::damaged(file.path(), "it does not start as this kind of file does");
+        let found = self.version_of(&file.read(0, START as usize)?).ok_or_else(foreign)?;
         if found > self.version {
             return Err(Error::Newer { path: file.path().into(), found, known: self.version });
         }

@@ -11,10 +11,17 @@ async fn databases_are_apart_and_take_all_that_they_hold_with_them() {
     main.create_database("shop").await.unwrap();
     refused(main.create_database("shop").await, Reason::AlreadyExists);
     main.create_database_if_not_exists("shop").await.unwrap();
+    let days = |days: i64| Some(sillage_proto::Duration { seconds: days * 86_400, nanos: 0 });
     let database = |name: &str, capture_enabled| Database {
         name: name.into(),
         capture_enabled,
         schemas: names(["dbo"]),
+        retention: Some(sillage_proto::v1::Retention {
+            max_age: days(3),
+            max_hold: days(4),
+            max_bytes: None,
+        }),
+        capture_job: Some(Default::default()),
     };
     let listed = main.list_databases().await.unwrap();
     assert_eq!(listed, [database("main", true), database("shop", false)]);

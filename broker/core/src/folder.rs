@@ -5,20 +5,22 @@
 //! data-N/log, state, changes
 //! sled/N                   indexes of data-N, rebuilt if they are missing
 //! temp                     emptied at each start
+//! FILEGROUP/ID/N           change tables of data-N that lie in a filegroup
 //! ```
 //!
 //! A generation `data-N` is built under another name and then renamed, so it is there whole or not
 //! at all. The highest N counts. A node that has lost its data must not vote again under its old id,
 //! so the identity records that it once had some.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use prost::Message;
 use sillage_capture::{LogReader, Places};
 use sillage_storage::{Dir, Error, Result, segment::Format, store::Engines, whole};
 
 use crate::{
-    Machine, Scratch, Settings,
+    Machine, Settings,
+    machine::Site,
     replication::{Ballot, Members, NodeId, Replica, WalWriter},
     state::State,
 };
@@ -30,7 +32,7 @@ const INDEXES: &str = "sled";
 const TEMP: &str = "temp";
 pub(crate) const LOG: &str = "log";
 pub(crate) const STATE: &str = "state";
-pub(crate) const CHANGES: &str = "changes";
+const CHANGES: &str = "changes";
 
 /// Who a node is.
 #[derive(Clone, PartialEq, Message)]
@@ -47,11 +49,14 @@ pub struct Identity {
 }
 
 /// A data folder. The caller makes sure that no other process uses it.
+#[derive(Clone)]
 pub struct Folder {
     dir: Dir,
     pub(crate) engines: Arc<dyn Engines>,
     identity: Identity,
     generation: Option<u64>,
+    /// This node's own folder in each filegroup.
+    filegroups: BTreeMap<String, Dir>,
 }
 
 /// The three parts of a node that run side by side. `B` and `R` stand for the callers of barriers
@@ -95,7 +100,14 @@ impl Folder {
         };
         dir.remove(TEMP)?;
         dir.remove(INCOMING)?;
-        Ok(Folder { dir, engines, identity, generation })
+        Ok(Folder { dir, engines, identity, generation, filegroups: BTreeMap::new() })
+    }
+
+    /// Lets change tables lie under `dir`, which other nodes may share.
+    pub fn add_filegroup(&mut self, name: &str, dir: &Dir) -> Result<()> {
+        self.filegroups
+            .insert(name.to_owned(), dir.create_child(&format!("{:016x}", self.identity.id))?);
+        Ok(())
     }
 
     /// Who the node is.
@@ -110,13 +122,29 @@ impl Folder {
 
     /// The members, as the node last knew them.
     pub fn members(&self) -> Result<Option<Members>> {
-        let log = self.generation.map(|number| self.dir.child(&generation_name(number)).child(LOG));
-        log.map(|log| Ok(Ballot::read(&log)?.members)).transpose()
+        self.log().map(|log| Ok(Ballot::read(&log)?.members)).transpose()
+    }
+
+    pub(crate) fn log(&self) -> Option<Dir> {
+        self.generation.map(|number| self.dir.child(&generation_name(number)).child(LOG))
+    }
+
+    /// Where the change tables of the generation `number`, which is in `data`, lie.
+    fn places(&self, data: &Dir, number: u64) -> Result<Places> {
+        let group = |(name, dir): (&String, &Dir)| {
+            Ok((name.clone(), dir.create_child(&number.to_string())?))
+        };
+        let filegroups = self.filegroups.iter().map(group).collect::<Result<_>>()?;
+        Ok(Places { home: data.child(CHANGES), spill: self.dir.create_child(TEMP)?, filegroups })
+    }
+
+    fn next_generation(&self) -> u64 {
+        self.generation.map_or(1, |number| number + 1)
     }
 
     /// Starts with an empty log, as one of `members`.
     pub fn format(&mut self, members: Members, history: u64) -> Result<()> {
-        let incoming = self.begin_generation()?;
+        let (incoming, _) = self.begin_generation()?;
         WalWriter::format(&incoming.child(LOG), 0, 0)?;
         Ballot { members, ..Ballot::default() }.write(&incoming.child(LOG))?;
         State::format(&*self.engines.store(&incoming.child(STATE))?)?;
@@ -125,38 +153,59 @@ impl Folder {
     }
 
     /// Makes the empty folders of the next generation.
-    pub(crate) fn begin_generation(&self) -> Result<Dir> {
-        self.dir.remove(INCOMING)?;
+    pub(crate) fn begin_generation(&self) -> Result<(Dir, Places)> {
+        self.abandon_generation()?;
         let incoming = self.dir.create_child(INCOMING)?;
         [LOG, STATE, CHANGES].iter().try_for_each(|name| incoming.create_child(name).map(drop))?;
-        Ok(incoming)
+        let places = self.places(&incoming, self.next_generation())?;
+        Ok((incoming, places))
+    }
+
+    /// Removes what there is of a next generation.
+    pub fn abandon_generation(&self) -> Result<()> {
+        self.filegroups
+            .values()
+            .try_for_each(|dir| dir.remove(&self.next_generation().to_string()))?;
+        self.dir.remove(INCOMING)
     }
 
     pub(crate) fn adopt_generation(&mut self) -> Result<()> {
-        let number = self.generation.map_or(1, |number| number + 1);
+        let number = self.next_generation();
         self.dir.create_child(INDEXES)?.remove(&number.to_string())?;
         self.dir.rename(INCOMING, &generation_name(number))?;
         self.generation = Some(number);
         Ok(())
     }
 
-    /// Recovers the node's parts. Those of an earlier call must have been dropped.
-    pub fn start<B, R>(&mut self, settings: &Settings, seed: u64) -> Result<Parts<B, R>> {
-        let number = self.generation.expect("a folder is formatted before it starts");
+    /// Records that the folder must have data, so that it never passes for a new one again.
+    pub fn expect_data(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.identity.had_data, true) {
             whole::write(&self.dir, IDENTITY, FORMAT, &self.identity)?;
         }
-        let (data, temp) = (self.dir.child(&generation_name(number)), self.dir.create_child(TEMP)?);
+        Ok(())
+    }
+
+    /// Empties a folder that never got its data.
+    pub fn erase_unused(self) -> Result<()> {
+        if !self.has_data() {
+            self.abandon_generation()?;
+            [TEMP, INDEXES, IDENTITY].iter().try_for_each(|name| self.dir.remove(name))?;
+        }
+        Ok(())
+    }
+
+    /// Recovers the node's parts. Those of an earlier call must have been dropped.
+    pub fn start<B, R>(&mut self, settings: &Settings, seed: u64) -> Result<Parts<B, R>> {
+        let number = self.generation.expect("a folder is formatted before it starts");
+        self.expect_data()?;
+        let data = self.dir.child(&generation_name(number));
+        let places = self.places(&data, number)?;
         let writer = WalWriter::open(&data.child(LOG), settings)?;
         let store = self.engines.store(&data.child(STATE))?;
         let state = State::open(store, data.child(STATE).path(), &**writer.wal(), settings)?;
         let indexes = self.dir.create_child(INDEXES)?;
         let index = self.engines.index(&indexes.create_child(&number.to_string())?)?;
-        let reader = LogReader::open(
-            Places { home: data.child(CHANGES), spill: temp.clone() },
-            index,
-            settings.capture,
-        )?;
+        let reader = LogReader::open(places.clone(), index, settings.capture)?;
 
         let needed = state.needs_from().min(reader.needs_from());
         if needed < writer.wal().first() {
@@ -168,19 +217,22 @@ impl Folder {
         let applied = state.applied().max(reader.changes().frontier().index());
         let replica =
             Replica::open(self.identity.id, &data.child(LOG), writer, applied, settings, seed)?;
-        let machine =
-            Machine::new(state, settings, Scratch { engines: self.engines.clone(), dir: temp });
+        let filegroups = self.filegroups.keys().cloned().collect();
+        let site =
+            Site { engines: self.engines.clone(), temp: places.spill, filegroups, disk_full: None };
+        let machine = Machine::new(state, settings, site);
 
         // Only now is it sure that nothing older is needed.
         let is_older = |name: &&String| {
             name.strip_prefix("data-").and_then(|n| n.parse().ok()).is_some_and(|n: u64| n < number)
         };
         self.dir.list()?.iter().filter(is_older).try_for_each(|name| self.dir.remove(name))?;
-        indexes
-            .list()?
-            .iter()
-            .filter(|name| **name != number.to_string())
-            .try_for_each(|name| indexes.remove(name))?;
+        for dir in self.filegroups.values().chain([&indexes]) {
+            dir.list()?
+                .iter()
+                .filter(|name| **name != number.to_string())
+                .try_for_each(|name| dir.remove(name))?;
+        }
         Ok(Parts { replica, machine, reader })
     }
 }

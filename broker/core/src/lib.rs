@@ -11,6 +11,7 @@
 
 mod evaluate;
 mod folder;
+pub mod image;
 mod machine;
 pub mod replication;
 mod request;
@@ -18,6 +19,6 @@ mod settings;
 pub mod state;
 
 pub use folder::{Folder, Identity, Parts};
-pub use machine::{Machine, MachineOutput, Scratch};
+pub use machine::{Machine, MachineOutput};
 pub use request::*;
 pub use settings::{Now, Settings};

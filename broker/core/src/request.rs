@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use prost::{Message, Oneof};
 use sillage_capture::{
     Mark, Position,
+    log::{Cleanup, Index},
     time::{self, Micros},
 };
 use sillage_proto::{Error, Reason, Result, limits, v1};
@@ -28,7 +29,7 @@ pub struct Request {
     #[prost(string, tag = "4")]
     pub context: String,
     /// What to do.
-    #[prost(oneof = "Command", tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
+    #[prost(oneof = "Command", tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21")]
     pub command: Option<Command>,
 }
 
@@ -71,6 +72,12 @@ pub enum Command {
     /// Drops a consumer.
     #[prost(message, tag = "19")]
     DropConsumer(ConsumerCommand),
+    /// Removes old changes.
+    #[prost(message, tag = "20")]
+    CleanUp(CleanUp),
+    /// Holds the whole state as of this commit, unread for up to this long, to compare replicas.
+    #[prost(int64, tag = "21")]
+    HoldState(Micros),
 }
 
 /// A transaction.
@@ -124,6 +131,22 @@ pub struct ConsumerCommand {
     /// Whether it is no error that a consumer to create exists, or one to drop does not.
     #[prost(bool, tag = "4")]
     pub lenient: bool,
+    /// How far the log had been read when a start was turned into `position`. If cleanup has run
+    /// since, the answer is LOCKED: work the position out again.
+    #[prost(uint64, optional, tag = "5")]
+    pub resolved_at: Option<Index>,
+}
+
+/// Asks for a cleanup that has been worked out.
+#[derive(Clone, PartialEq, Message)]
+pub struct CleanUp {
+    /// What to remove.
+    #[prost(message, required, tag = "1")]
+    pub cleanup: Cleanup,
+    /// The entry as of which it heeds holds and retention. If those have changed since, the answer
+    /// is LOCKED: work it out again.
+    #[prost(uint64, tag = "2")]
+    pub rules_at: Index,
 }
 
 /// What a request did.
@@ -191,6 +214,21 @@ impl Outcome {
             updated: self.updated,
             deleted: self.deleted,
         }
+    }
+}
+
+impl Command {
+    /// Whether it was worked out from a state that may be out of date by the time it is sent again.
+    pub fn is_precomputed(&self) -> bool {
+        matches!(self, Command::CleanUp(_) | Command::CreateConsumer(_) | Command::SeekConsumer(_))
+    }
+
+    /// Whether running it twice is the same as running it once, so that it needs no request id.
+    pub fn is_idempotent(&self) -> bool {
+        matches!(
+            self,
+            Command::CommitPosition(_) | Command::ReleaseSnapshot(_) | Command::CleanUp(_)
+        )
     }
 }
 

@@ -31,7 +31,7 @@ impl Node {
             }
         }
         let began = now().wall;
-        self.capture_latest().await?;
+        self.capture_latest(&query.source.database).await?;
         self.local_page(query, began).await
     }
 

@@ -7,26 +7,30 @@ use sillage_core::replication::{MemberChange, MemberEdit};
 use tokio::time::sleep;
 
 use super::Node;
-use crate::{Config, Failure};
+use crate::{Config, Failure, reserve::Reserve};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 /// A net range that goes unread for between one and two of these is worked out again.
 const PLANS_EVERY: Duration = Duration::from_secs(300);
 
-pub async fn run(node: Arc<Node>, config: Config) {
-    let watch = async {
-        loop {
-            sleep(WATCH_EVERY).await;
-            watch_own_seat(&node, &config).await;
-        }
-    };
-    let tidy = async {
-        loop {
-            sleep(PLANS_EVERY).await;
-            node.changes.drop_idle_plans();
-        }
-    };
-    tokio::join!(watch, tidy);
+const CLEANUP_EVERY: Duration = Duration::from_secs(1);
+const DISK_EVERY: Duration = Duration::from_millis(100);
+
+pub async fn run(node: Arc<Node>, config: Config, reserve: Arc<Reserve>) {
+    tokio::join!(
+        every(WATCH_EVERY, || watch_own_seat(&node, &config)),
+        every(CLEANUP_EVERY, || node.clean_up_what_is_due()),
+        every(DISK_EVERY, || node.watch_disks(&reserve)),
+        every(config.compare_every, || node.compare_if_leading()),
+        every(PLANS_EVERY, || async { node.changes.drop_idle_plans() }),
+    );
+}
+
+async fn every<F: Future<Output = ()>>(pause: Duration, chore: impl Fn() -> F) {
+    while !pause.is_zero() {
+        sleep(pause).await;
+        chore().await;
+    }
 }
 
 /// Notices that the node has been removed, or has moved.

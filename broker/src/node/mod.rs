@@ -6,6 +6,10 @@
 
 mod changes;
 pub mod chores;
+mod cleanup;
+mod compare;
+mod disk;
+mod images;
 mod members;
 mod reads;
 mod replica_thread;
@@ -17,14 +21,18 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use parking_lot::Mutex;
 use sillage_capture::{Changes, Fault, time};
 use sillage_core::{
     Now,
-    replication::{Member, Message, NodeId, Progress, Seat},
-    state::{Pins, View},
+    image::ImageSource,
+    replication::{Member, Message, NodeId, Progress, Seat, Wal},
+    state::{CleanupClock, Pins, View},
 };
-use sillage_proto::{Error, Lsn, Reason, Result, v1::NodeReport};
-pub use threads::Threads;
+use sillage_proto::{
+    Error, Lsn, Reason, Result,
+    v1::{NodeReport, ReplicaComparison},
+};
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::{
@@ -67,6 +75,8 @@ pub struct Node {
     pub peers: Peers,
     pub changes: Arc<Changes>,
     pins: Arc<Pins>,
+    pub wal: Arc<Wal>,
+    image_source: ImageSource,
 
     progress: watch::Sender<Progress>,
     /// Changes far more seldom than `progress`.
@@ -74,6 +84,11 @@ pub struct Node {
     view: watch::Sender<Arc<View>>,
     frontier: watch::Sender<Lsn>,
     retiring: watch::Sender<bool>,
+    /// The leader whose log starts after this node's ends.
+    needs_image: watch::Sender<NodeId>,
+    disks: disk::Disks,
+    cleanup_clock: Mutex<CleanupClock>,
+    comparison: Mutex<Option<ReplicaComparison>>,
 
     replica: crossbeam_channel::Sender<ReplicaInput>,
     machine: crossbeam_channel::Sender<MachineInput>,
@@ -81,6 +96,7 @@ pub struct Node {
     request_room: Arc<Semaphore>,
     /// Net ranges can take long to work out, so they get only some of the threads that read.
     net_readers: Arc<Semaphore>,
+    exports: Arc<Semaphore>,
     failures: mpsc::UnboundedSender<Failure>,
 }
 
@@ -104,6 +120,15 @@ impl Node {
         self.progress.borrow().clone()
     }
 
+    fn leads(&self) -> bool {
+        *self.leader.borrow() == Some(self.profile.id)
+    }
+
+    /// The tables as this node has them.
+    pub fn own_view(&self) -> Arc<View> {
+        self.view.borrow().clone()
+    }
+
     /// Where a peer is.
     pub fn address_of(&self, peer: NodeId) -> Option<String> {
         let heard = self.peers.heard_at.lock().get(&peer).cloned();
@@ -125,7 +150,11 @@ impl Node {
                 version: env!("CARGO_PKG_VERSION").into(),
                 applied_lsn: self.view.borrow().lsn.to_string(),
                 captured_lsn: self.changes.frontier().to_string(),
+                log_bytes: self.wal.bytes_from(0),
+                disk_full: self.disks.own_is_full(),
             }),
+            clock: Some(self.cleanup_clock.lock().read(now())),
+            comparison: self.comparison.lock().clone(),
         }
     }
 

@@ -30,10 +30,10 @@ impl Node {
         &self,
         part: &watch::Sender<T>,
         index: Index,
-        reached: impl Fn(&T) -> Index,
+        has_reached: impl Fn(&T) -> bool,
     ) -> Result<()> {
         let mut part = part.subscribe();
-        while timeout(PATIENCE, part.wait_for(|part| reached(part) >= index)).await.is_err() {
+        while timeout(PATIENCE, part.wait_for(&has_reached)).await.is_err() {
             if self.progress.borrow().committed < index || *self.retiring.borrow() {
                 return Err(unavailable(
                     "this node is still catching up with the cluster; try another",
@@ -45,7 +45,7 @@ impl Node {
 
     /// Waits until the tables hold the entry `index`.
     pub async fn view_at(&self, index: Index) -> Result<Arc<View>> {
-        self.reach(&self.view, index, |view| view.lsn.index()).await?;
+        self.reach(&self.view, index, |view| view.lsn.index() >= index).await?;
         Ok(self.view.borrow().clone())
     }
 
@@ -53,19 +53,30 @@ impl Node {
         self.view_at(self.barrier().await?).await
     }
 
-    /// Waits until the log reader has read the entry `index`.
-    pub async fn capture_through(&self, index: Index) -> Result<()> {
-        self.reach(&self.frontier, index, |frontier| frontier.index()).await
+    /// Waits until a database is captured up to the entry `index`, or up to where its job is stopped.
+    pub async fn capture_through(&self, database: &str, index: Index) -> Result<()> {
+        self.reach(&self.frontier, index, |_| self.changes.has_captured(database, index)).await
     }
 
-    /// Waits until both the tables and the change tables hold all that is committed.
-    pub async fn catch_up(&self) -> Result<Arc<View>> {
+    /// Waits until the log reader has come to the entry `index`, whatever a job has put off.
+    pub async fn read_log_through(&self, index: Index) -> Result<()> {
+        self.reach(&self.frontier, index, |frontier| frontier.index() >= index).await
+    }
+
+    /// Waits until the node has dealt with all that is committed.
+    pub async fn keep_up(&self) -> Result<Arc<View>> {
         let view = self.latest_view().await?;
-        self.capture_through(view.lsn.index()).await.map(|()| view)
+        self.read_log_through(view.lsn.index()).await.map(|()| view)
     }
 
-    pub(super) async fn capture_latest(&self) -> Result<()> {
-        self.capture_through(self.barrier().await?).await
+    /// Waits until a database's tables and change tables both hold all that is committed.
+    pub async fn catch_up(&self, database: &str) -> Result<Arc<View>> {
+        let view = self.latest_view().await?;
+        self.capture_through(database, view.lsn.index()).await.map(|()| view)
+    }
+
+    pub(super) async fn capture_latest(&self, database: &str) -> Result<()> {
+        self.capture_through(database, self.barrier().await?).await
     }
 
     pub async fn read_view<T: Send + 'static>(
@@ -88,10 +99,11 @@ impl Node {
     /// Reads the change tables once they hold all that is committed.
     pub async fn read_latest<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&Changes) -> Result<T, Fault> + Send + 'static,
+        database: String,
+        read: impl FnOnce(&Changes, String) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T> {
-        self.capture_latest().await?;
-        self.read_changes(read).await
+        self.capture_latest(&database).await?;
+        self.read_changes(|changes| read(changes, database)).await
     }
 
     pub fn snapshot_id(&self, token: &str) -> Result<SnapshotId> {

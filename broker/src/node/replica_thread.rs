@@ -124,7 +124,8 @@ impl ReplicaThread {
 
 impl ReplicaOutput<Barrier> for ReplicaThread {
     fn send(&mut self, to: NodeId, message: Message) {
-        if !self.link(to).is_some_and(|link| link.send(message)) {
+        let disk_full = self.node.disks.own_is_full();
+        if !self.link(to).is_some_and(|link| link.send(message, disk_full)) {
             self.lost.push(to);
         }
     }
@@ -161,5 +162,7 @@ impl ReplicaOutput<Barrier> for ReplicaThread {
         let _ = caller.send(index);
     }
 
-    fn needs_image(&mut self, _leader: NodeId) {}
+    fn needs_image(&mut self, leader: NodeId) {
+        self.node.needs_image.send_replace(leader);
+    }
 }

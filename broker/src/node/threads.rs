@@ -15,7 +15,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use sillage_capture::{LogReader, log::Index};
 use sillage_core::{
     Machine, MachineOutput, Outcome, Parts, Request,
-    replication::{Progress, Proposal, Wal},
+    replication::{Progress, Proposal},
     state::View,
 };
 use sillage_storage::Result;
@@ -40,6 +40,7 @@ pub type Ticket = (oneshot::Sender<Outcome>, OwnedSemaphorePermit);
 pub enum MachineInput {
     Request(Request, Ticket),
     Progress(Progress),
+    DiskFull(Option<String>),
     Stop,
 }
 
@@ -63,10 +64,11 @@ impl Node {
     pub fn start(
         config: &Config,
         profile: Profile,
-        Parts { replica, machine, reader }: Parts<Barrier, Ticket>,
+        parts: Parts<Barrier, Ticket>,
     ) -> Result<(Arc<Node>, Threads, mpsc::UnboundedReceiver<Failure>), Failure> {
         let ((to_replica, replica_inputs), (to_machine, machine_inputs)) =
             (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
+        let (image_source, Parts { replica, machine, reader }) = (parts.image_source(), parts);
         let (wake_reader, reader_wakes) = crossbeam_channel::bounded(1);
         let (failures, failed) = mpsc::unbounded_channel();
         let node = Arc::new(Node {
@@ -75,20 +77,27 @@ impl Node {
             peers: Default::default(),
             changes: reader.changes().clone(),
             pins: machine.state().pins().clone(),
+            wal: replica.wal().clone(),
+            image_source,
             progress: watch::Sender::new(replica.progress().clone()),
             leader: watch::Sender::new(None),
             view: watch::Sender::new(machine.state().view().clone()),
             frontier: watch::Sender::new(reader.changes().frontier()),
             retiring: watch::Sender::new(false),
+            needs_image: watch::Sender::new(0),
+            disks: Default::default(),
+            cleanup_clock: Default::default(),
+            comparison: Default::default(),
             replica: to_replica,
             machine: to_machine,
             inbound_room: Arc::new(Semaphore::new(INBOUND_BYTES)),
             request_room: Arc::new(Semaphore::new(REQUEST_ROOM_BYTES)),
             net_readers: Arc::new(Semaphore::new(16)),
+            exports: Arc::new(Semaphore::new(4)),
             failures,
         });
         let needs = Arc::new(Needs::default());
-        let shared = || (node.clone(), replica.wal().clone(), needs.clone());
+        let shared = || (node.clone(), needs.clone());
         let (for_machine, for_reader) = (shared(), shared());
         let tick = config.election_timeout / config.settings.election_ticks as u32;
         let replica_thread = ReplicaThread::new(node.clone(), wake_reader, needs, tick);
@@ -133,7 +142,7 @@ impl Threads {
     }
 }
 
-type Shared = (Arc<Node>, Arc<Wal>, Arc<Needs>);
+type Shared = (Arc<Node>, Arc<Needs>);
 
 struct Output<'a> {
     node: &'a Node,
@@ -157,7 +166,7 @@ impl MachineOutput<Ticket> for Output<'_> {
 fn run_machine(
     mut machine: Machine<Ticket>,
     inputs: &Receiver<MachineInput>,
-    (node, wal, needs): Shared,
+    (node, needs): Shared,
 ) -> Result<()> {
     let (mut busy, mut synced) = (true, Instant::now());
     loop {
@@ -166,10 +175,12 @@ fn run_machine(
             match input {
                 MachineInput::Request(request, ticket) => machine.submit(request, ticket),
                 MachineInput::Progress(progress) => machine.observe(&progress),
+                MachineInput::DiskFull(node) => machine.set_disk_full(node),
                 MachineInput::Stop => return machine.sync(),
             }
         }
-        busy = machine.step(&*wal, now(), &mut Output { node: &node, replica: &node.replica })?;
+        busy =
+            machine.step(&*node.wal, now(), &mut Output { node: &node, replica: &node.replica })?;
         if synced.elapsed() >= SYNC_EVERY {
             machine.sync()?;
             synced = Instant::now();
@@ -178,11 +189,7 @@ fn run_machine(
     }
 }
 
-fn run_reader(
-    mut reader: LogReader,
-    wakes: &Receiver<()>,
-    (node, wal, needs): Shared,
-) -> Result<()> {
+fn run_reader(mut reader: LogReader, wakes: &Receiver<()>, (node, needs): Shared) -> Result<()> {
     let (mut busy, mut synced) = (true, Instant::now());
     loop {
         if wakes.recv_timeout(if busy { Duration::ZERO } else { IDLE })
@@ -191,10 +198,11 @@ fn run_reader(
             return reader.checkpoint();
         }
         let committed = node.progress.borrow().committed;
-        if reader.step(&*wal, committed)? {
+        busy = reader.step(&*node.wal, committed, now().steady)?;
+        if busy {
             node.frontier.send_replace(node.changes.frontier());
         }
-        busy = node.changes.frontier().index() < committed;
+        busy &= node.changes.frontier().index() < committed || reader.has_lanes();
         if synced.elapsed() >= SYNC_EVERY {
             reader.checkpoint()?;
             synced = Instant::now();

@@ -94,11 +94,15 @@ impl Node {
 
     /// Runs a request, and gives the leader that answered too.
     async fn submit_anywhere(&self, request: Request) -> Result<(Outcome, NodeId)> {
+        let is_precomputed = request.command.as_ref().is_some_and(Command::is_precomputed);
         let (encoded, mut request) = (Bytes::from(request.encode_to_vec()), Some(request));
         let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(2));
         loop {
             let leader = self.find_leader(deadline).await?;
             match self.submit_to(leader, &encoded, request.take()).await {
+                Err(error) if error.reason == Reason::Locked && is_precomputed => {
+                    return Err(error);
+                }
                 Err(error)
                     if error.is_retryable()
                         && Instant::now() < deadline
@@ -112,14 +116,24 @@ impl Node {
         }
     }
 
+    /// Runs a request that rests on an earlier state, and has it worked out again if that changed.
+    pub async fn submit_computed<F: Future<Output = Result<Request>>>(
+        &self,
+        compute: impl Fn() -> F,
+    ) -> Result<Outcome> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match self.submit(compute().await?).await {
+                Err(error) if error.reason == Reason::Locked && Instant::now() < deadline => {}
+                result => return result,
+            }
+        }
+    }
+
     /// Runs a request.
     pub async fn submit(&self, mut request: Request) -> Result<Outcome> {
         request.validate()?;
-        let is_idempotent = matches!(
-            request.command,
-            Some(Command::CommitPosition(_) | Command::ReleaseSnapshot(_))
-        );
-        if request.id.is_none() && !is_idempotent {
+        if request.id.is_none() && !request.command.as_ref().is_some_and(Command::is_idempotent) {
             let token = uuid::Uuid::now_v7().simple().to_string();
             request.id =
                 Some(RequestId { token, first_sent: Some(time::to_timestamp(now().wall)) });

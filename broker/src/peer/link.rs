@@ -19,7 +19,7 @@ const QUEUE_BYTES: usize = 32 << 20;
 const PAUSE: Duration = Duration::from_millis(40);
 
 pub struct Link {
-    queue: mpsc::UnboundedSender<(Message, OwnedSemaphorePermit)>,
+    queue: mpsc::UnboundedSender<(Envelope, OwnedSemaphorePermit)>,
     room: Arc<Semaphore>,
     task: JoinHandle<()>,
 }
@@ -28,9 +28,8 @@ impl Link {
     pub fn open(runtime: &Handle, address: String, opening: Opening) -> Link {
         let (queue, queued) = mpsc::unbounded_channel();
         let task = runtime.spawn(async move {
-            let first = Envelope { opening: Some(opening), message: None };
-            let rest = UnboundedReceiverStream::new(queued)
-                .map(|(message, _)| Envelope { opening: None, message: Some(message) });
+            let first = Envelope { opening: Some(opening), ..Envelope::default() };
+            let rest = UnboundedReceiverStream::new(queued).map(|(envelope, _)| envelope);
             if let Ok(mut client) = super::client(&address)
                 && let Err(status) = client.raft(stream::iter([first]).chain(rest)).await
             {
@@ -46,10 +45,11 @@ impl Link {
     }
 
     /// Says whether the message was queued.
-    pub fn send(&self, message: Message) -> bool {
+    pub fn send(&self, message: Message, disk_full: bool) -> bool {
         let permit =
             self.room.clone().try_acquire_many_owned(message.weight().min(QUEUE_BYTES) as u32);
-        permit.is_ok_and(|permit| self.queue.send((message, permit)).is_ok())
+        let envelope = Envelope { opening: None, message: Some(message), disk_full };
+        permit.is_ok_and(|permit| self.queue.send((envelope, permit)).is_ok())
     }
 }
 

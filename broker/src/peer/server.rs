@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, stream::BoxStream};
 use prost::Message;
 use sillage_core::replication::NodeId;
 use sillage_proto::{Error, Reason};
@@ -52,7 +53,10 @@ impl Peer for Service {
             envelopes.message().await?.and_then(|envelope| envelope.opening).unwrap_or_default();
         self.check_addressee(opening.cluster, opening.to)?;
         self.0.peers.heard_at.lock().insert(opening.from, opening.from_address);
-        while let Some(Envelope { message: Some(message), .. }) = envelopes.message().await? {
+        while let Some(Envelope { message: Some(message), disk_full, .. }) =
+            envelopes.message().await?
+        {
+            self.0.note_disk(opening.from, disk_full);
             self.0.deliver(opening.from, message).await;
         }
         Ok(Response::new(Nothing {}))
@@ -71,7 +75,19 @@ impl Peer for Service {
             Ask::ChangeMembers(change) => {
                 self.0.change_members(change).await.map(|()| Vec::new())?
             }
+            Ask::HandOver(to) => {
+                self.0.hand_over_here(Some(to).filter(|&to| to != 0)).await.map(|()| Vec::new())?
+            }
+            Ask::Fingerprint(at) => self.0.fingerprint(at.lsn()).await?.encode_to_vec(),
         };
         Ok(Response::new(Reply { answer: answer.into() }))
+    }
+
+    type ImageStream = BoxStream<'static, Result<Reply, Status>>;
+
+    async fn image(&self, request: Request<Call>) -> Result<Response<Self::ImageStream>, Status> {
+        self.check_addressee(request.get_ref().cluster, request.get_ref().to)?;
+        let parts = self.0.export_image()?.map(|part| Ok(Reply { answer: part?.0 }));
+        Ok(Response::new(parts.boxed()))
     }
 }

@@ -3,6 +3,7 @@
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
+use sillage_capture::Mark;
 use sillage_core::replication::{self, MemberChange, Members, NodeId};
 use sillage_proto::v1;
 
@@ -32,6 +33,12 @@ pub struct Greeting {
     pub has_leader: bool,
     #[prost(message, optional, tag = "8")]
     pub report: Option<v1::NodeReport>,
+    /// Its time for cleanup.
+    #[prost(int64, optional, tag = "9")]
+    pub clock: Option<i64>,
+    /// The last comparison that it made.
+    #[prost(message, optional, tag = "10")]
+    pub comparison: Option<v1::ReplicaComparison>,
 }
 
 /// One item of a stream of Raft messages. The first has only an opening.
@@ -41,6 +48,9 @@ pub struct Envelope {
     pub opening: Option<Opening>,
     #[prost(message, optional, tag = "2")]
     pub message: Option<replication::Message>,
+    /// Whether the sender is short of disk.
+    #[prost(bool, tag = "3")]
+    pub disk_full: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -62,7 +72,7 @@ pub struct Call {
     pub cluster: u64,
     #[prost(fixed64, tag = "2")]
     pub to: NodeId,
-    #[prost(oneof = "Ask", tags = "3, 4, 5")]
+    #[prost(oneof = "Ask", tags = "3, 4, 5, 6, 7")]
     pub ask: Option<Ask>,
 }
 
@@ -77,6 +87,12 @@ pub enum Ask {
     /// For any member, which passes it on to the leader. The answer is empty.
     #[prost(message, tag = "5")]
     ChangeMembers(MemberChange),
+    /// Has the leader start to hand over to this node, or to any if it is 0. The answer is empty.
+    #[prost(fixed64, tag = "6")]
+    HandOver(NodeId),
+    /// The `Fingerprint` of the state that is held at this mark.
+    #[prost(message, tag = "7")]
+    Fingerprint(Mark),
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -85,15 +85,25 @@ impl ChangeService for Api {
         &self,
         call: Request<ListInstancesRequest>,
     ) -> Answer<ListInstancesResponse> {
-        let instances =
-            self.0.read_latest(move |changes| changes.instances(&call.get_ref().database)).await?;
+        let name = call.into_inner().database;
+        let database = self.0.catch_up(&name).await?.catalog.database(&name)?.clone();
+        let instances = self.0.read_changes(move |changes| changes.instances(&name)).await?;
+        let with_retention = |(id, instance)| Instance {
+            retention: database.retentions.get(&id).copied(),
+            ..instance
+        };
+        let instances = instances.into_iter().map(with_retention).collect();
         Ok(Response::new(ListInstancesResponse { instances }))
     }
 
     async fn get_bounds(&self, call: Request<GetBoundsRequest>) -> Answer<GetBoundsResponse> {
         let GetBoundsRequest { database, instances } = call.into_inner();
         Ok(Response::new(
-            self.0.read_latest(|changes| changes.bounds(&Source { database, instances })).await?,
+            self.0
+                .read_latest(database, |changes, database| {
+                    changes.bounds(&Source { database, instances })
+                })
+                .await?,
         ))
     }
 
@@ -106,7 +116,9 @@ impl ChangeService for Api {
         let relation = known("relation", relation)?;
         let lsn = self
             .0
-            .read_latest(move |changes| changes.time_to_lsn(&database, relation, time))
+            .read_latest(database, move |changes, database| {
+                changes.time_to_lsn(&database, relation, time)
+            })
             .await?;
         Ok(Response::new(MapTimeToLsnResponse { lsn: lsn.map(|lsn| lsn.to_string()) }))
     }
@@ -116,7 +128,17 @@ impl ChangeService for Api {
         call: Request<MapLsnToTimeRequest>,
     ) -> Answer<MapLsnToTimeResponse> {
         let (lsn, database) = (call.get_ref().lsn.parse::<Lsn>()?, call.into_inner().database);
-        let time = self.0.read_latest(move |changes| changes.lsn_to_time(&database, lsn)).await?;
+        let time = self
+            .0
+            .read_latest(database, move |changes, database| changes.lsn_to_time(&database, lsn))
+            .await?;
         Ok(Response::new(MapLsnToTimeResponse { time }))
+    }
+
+    async fn clean_up(&self, call: Request<CleanUpRequest>) -> Answer<CleanUpResponse> {
+        let CleanUpRequest { database, instances, before_lsn, force } = call.into_inner();
+        let removed =
+            self.0.clean_up_before(&database, &instances, before_lsn.parse()?, force).await?;
+        Ok(Response::new(CleanUpResponse { removed }))
     }
 }

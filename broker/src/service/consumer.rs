@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use sillage_capture::{Changes, Fault, Mark, Position, Source, time, token::Token};
-use sillage_core::{Command, ConsumerCommand, state::ConsumerState};
+use sillage_capture::{Changes, Fault, Mark, Position, Source, log::Index, time, token::Token};
+use sillage_core::{Command, ConsumerCommand, Outcome, state::ConsumerState};
 use sillage_proto::{Error, Result, v1::*};
 use tonic::{Request, Response};
 
@@ -12,6 +12,9 @@ use super::{
     table::id_of_another_call,
 };
 use crate::node::{Follow, now};
+
+/// How often a pull that waits looks whether its lease still holds.
+const LEASE_POLL: Duration = Duration::from_secs(1);
 
 fn source(database: &str, consumer: &ConsumerState) -> Source {
     Source { database: database.to_owned(), instances: consumer.instances.clone() }
@@ -48,29 +51,36 @@ fn describe(changes: &Changes, database: &str, consumer: ConsumerState) -> Resul
 }
 
 impl Api {
-    async fn resolve(&self, source: Source, start: Option<Start>) -> Result<Option<Position>> {
+    /// Turns `start` into the position of a command.
+    async fn resolve(
+        &self,
+        database: &str,
+        instances: &[String],
+        start: Option<Start>,
+    ) -> Result<ConsumerCommand> {
         let start = start.filter(|start| start.at.is_some());
         let start = start.ok_or_else(|| {
             Error::invalid(
                 "no start is named; choose the oldest change, now, an LSN, a time or a snapshot",
             )
         })?;
-        self.0
-            .read_latest(move |changes| changes.resolve(&source, &start, now().wall))
-            .await
-            .map(Some)
+        let instances = instances.to_vec();
+        let resolve = move |changes: &Changes, database| {
+            let resolved_at = Some(changes.frontier().index());
+            let position = changes.resolve(&Source { database, instances }, &start, now().wall)?;
+            Ok(ConsumerCommand { position: Some(position), resolved_at, ..Default::default() })
+        };
+        self.0.read_latest(database.to_owned(), resolve).await
     }
 
-    /// Runs a command that gives a consumer, and gives that with its lease.
-    async fn run(
+    /// The consumer that a command gave, with its lease.
+    async fn given(
         &self,
         database: String,
-        id: Option<RequestId>,
-        command: Command,
+        outcome: Outcome,
     ) -> Result<(Option<Consumer>, Option<Mark>)> {
-        let outcome = self.0.submit(request(database.clone(), id, command)).await?;
         let consumer = *outcome.consumer.ok_or_else(id_of_another_call)?;
-        self.0.capture_through(outcome.commit.unwrap_or_default().lsn().index()).await?;
+        self.0.read_log_through(outcome.commit.unwrap_or_default().lsn().index()).await?;
         let lease = consumer.lease;
         Ok((
             Some(self.0.read_changes(move |changes| describe(changes, &database, consumer)).await?),
@@ -78,9 +88,19 @@ impl Api {
         ))
     }
 
+    /// Checks a lease as of the entry `index`, or later.
+    async fn check_lease(&self, call: &PullRequest, index: Index) -> Result<()> {
+        let (view, database, name) =
+            (self.0.view_at(index).await?, call.database.clone(), call.name.clone());
+        self.0
+            .read_view(view, move |view| view.consumer(&database, &name))
+            .await?
+            .check_lease(lease(&call.lease)?)
+    }
+
     async fn consumer(&self, database: &str, name: &str) -> Result<ConsumerState> {
         let (view, database, name) =
-            (self.0.catch_up().await?, database.to_owned(), name.to_owned());
+            (self.0.keep_up().await?, database.to_owned(), name.to_owned());
         self.0.read_view(view, move |view| view.consumer(&database, &name)).await
     }
 }
@@ -93,24 +113,23 @@ impl ConsumerService for Api {
     ) -> Answer<CreateConsumerResponse> {
         let CreateConsumerRequest { database, name, instances, start, if_not_exists, request_id } =
             call.into_inner();
-        let position = match self
-            .resolve(Source { database: database.clone(), instances: instances.clone() }, start)
-            .await
-        {
-            // Where an existing consumer was first to start may have expired long since.
-            Err(error)
-                if if_not_exists
-                    && error.reason == ErrorReason::LsnExpired
-                    && self.consumer(&database, &name).await.is_ok() =>
-            {
-                self.resolve(Source { database: database.clone(), instances }, Some(Start::now()))
-                    .await?
-            }
-            position => position?,
+        let compute = || async {
+            let placed = match self.resolve(&database, &instances, start.clone()).await {
+                // Where an existing consumer was first to start may have expired long since.
+                Err(error)
+                    if if_not_exists
+                        && error.reason == ErrorReason::LsnExpired
+                        && self.consumer(&database, &name).await.is_ok() =>
+                {
+                    self.resolve(&database, &instances, Some(Start::now())).await?
+                }
+                placed => placed?,
+            };
+            let command = ConsumerCommand { name: name.clone(), lenient: if_not_exists, ..placed };
+            Ok(request(database.clone(), request_id.clone(), Command::CreateConsumer(command)))
         };
-        let command = ConsumerCommand { name, position, lease: None, lenient: if_not_exists };
-        let (consumer, _) =
-            self.run(database, request_id, Command::CreateConsumer(command)).await?;
+        let outcome = self.0.submit_computed(compute).await?;
+        let (consumer, _) = self.given(database, outcome).await?;
         Ok(Response::new(CreateConsumerResponse { consumer }))
     }
 
@@ -120,7 +139,8 @@ impl ConsumerService for Api {
     ) -> Answer<AcquireConsumerResponse> {
         let AcquireConsumerRequest { database, name, request_id } = call.into_inner();
         let command = Command::AcquireConsumer(ConsumerCommand { name, ..Default::default() });
-        let (consumer, lease) = self.run(database, request_id, command).await?;
+        let outcome = self.0.submit(request(database.clone(), request_id, command)).await?;
+        let (consumer, lease) = self.given(database, outcome).await?;
         let lease = lease.ok_or_else(id_of_another_call)?.lsn().to_string();
         Ok(Response::new(AcquireConsumerResponse { consumer, lease }))
     }
@@ -133,23 +153,30 @@ impl ConsumerService for Api {
         let from = Start::position(if call.position.is_empty() {
             consumer.position.to_token()
         } else {
-            call.position
+            call.position.clone()
         });
         let query = change::query(
             source(&call.database, &consumer),
             Some(from),
-            call.to,
+            call.to.clone(),
             call.mode,
             call.limits,
         )?;
-        let page = Follow::new(self.0.clone(), query, Freshness::Local).next(wait).await?;
+        self.0.capture_through(&call.database, self.0.changes.frontier().index()).await?;
+        let mut follow = Follow::new(self.0.clone(), query, Freshness::Local);
+        let fenced = async {
+            loop {
+                tokio::time::sleep(LEASE_POLL).await;
+                self.check_lease(&call, 0).await?;
+            }
+        };
+        let page = tokio::select! {
+            page = follow.next(wait) => page?,
+            fenced = fenced => return fenced,
+        };
         if !wait.is_zero() {
             // It may have been taken over during the wait, and before the page's changes.
-            let view = self.0.view_at(page.position.after.lsn().index()).await?;
-            self.0
-                .read_view(view, move |view| view.consumer(&call.database, &call.name))
-                .await?
-                .check_lease(lease)?;
+            self.check_lease(&call, page.position.after.lsn().index()).await?;
         }
         Ok(Response::new(page.into()))
     }
@@ -160,7 +187,7 @@ impl ConsumerService for Api {
     ) -> Answer<CommitPositionResponse> {
         let call = call.into_inner();
         let (lease, position) = (lease(&call.lease)?, Some(Position::from_token(&call.position)?));
-        let command = ConsumerCommand { name: call.name, position, lease, lenient: false };
+        let command = ConsumerCommand { name: call.name, position, lease, ..Default::default() };
         self.0.submit(request(call.database, None, Command::CommitPosition(command))).await?;
         Ok(Response::new(CommitPositionResponse {}))
     }
@@ -170,13 +197,16 @@ impl ConsumerService for Api {
         call: Request<SeekConsumerRequest>,
     ) -> Answer<SeekConsumerResponse> {
         let SeekConsumerRequest { database, name, to, request_id } = call.into_inner();
-        let position =
-            self.resolve(source(&database, &self.consumer(&database, &name).await?), to).await?;
-        let command =
-            Command::SeekConsumer(ConsumerCommand { name, position, ..Default::default() });
-        Ok(Response::new(SeekConsumerResponse {
-            consumer: self.run(database, request_id, command).await?.0,
-        }))
+        let instances = self.consumer(&database, &name).await?.instances;
+        let compute = || async {
+            let command = ConsumerCommand {
+                name: name.clone(),
+                ..self.resolve(&database, &instances, to.clone()).await?
+            };
+            Ok(request(database.clone(), request_id.clone(), Command::SeekConsumer(command)))
+        };
+        let outcome = self.0.submit_computed(compute).await?;
+        Ok(Response::new(SeekConsumerResponse { consumer: self.given(database, outcome).await?.0 }))
     }
 
     async fn get_consumer(&self, call: Request<GetConsumerRequest>) -> Answer<GetConsumerResponse> {
@@ -191,7 +221,7 @@ impl ConsumerService for Api {
         &self,
         call: Request<ListConsumersRequest>,
     ) -> Answer<ListConsumersResponse> {
-        let (view, database) = (self.0.catch_up().await?, call.into_inner().database);
+        let (view, database) = (self.0.keep_up().await?, call.into_inner().database);
         let list = move |changes: &Changes| {
             view.consumers(&database)?
                 .into_iter()

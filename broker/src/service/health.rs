@@ -40,7 +40,7 @@ async fn report(node: Arc<Node>, reporter: HealthReporter) {
     let watch = async {
         let mut was_ready = false;
         loop {
-            let is_ready = timeout(CAUGHT_UP, node.catch_up()).await.is_ok_and(|view| view.is_ok());
+            let is_ready = timeout(CAUGHT_UP, node.keep_up()).await.is_ok_and(|view| view.is_ok());
             if is_ready != std::mem::replace(&mut was_ready, is_ready) {
                 reporter.set_service_status("", if is_ready { Serving } else { NotServing }).await;
                 tracing::info!(

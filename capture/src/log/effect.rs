@@ -2,16 +2,16 @@
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
-use sillage_proto::v1::{ChangeSchema, Column};
+use sillage_proto::v1::{CaptureJob, ChangeSchema, Column, Retention};
 
-use super::Id;
+use super::{Id, Index};
 use crate::{Mark, time::Micros};
 
 /// One step of a commit.
 #[derive(Clone, PartialEq, Message)]
 pub struct Effect {
     /// `None` only if a newer release wrote it.
-    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
     pub action: Option<Action>,
 }
 
@@ -63,6 +63,15 @@ pub enum Action {
     /// Lets go of the snapshot at the end of this commit.
     #[prost(message, tag = "13")]
     ReleaseSnapshot(Mark),
+    /// Replaces the retention of a database or an instance.
+    #[prost(message, tag = "14")]
+    SetRetention(RetentionDef),
+    /// Replaces a database's capture job, from the end of this entry on.
+    #[prost(message, tag = "15")]
+    SetJob(JobDef),
+    /// Removes old changes.
+    #[prost(message, tag = "16")]
+    CleanUp(Cleanup),
 }
 
 /// Changes of one table's rows, to be applied in order.
@@ -217,6 +226,9 @@ pub struct InstanceDef {
     /// The unique index that is its key, if one is.
     #[prost(string, tag = "7")]
     pub index: String,
+    /// The directory that its change table should be in, if not the data folder.
+    #[prost(string, tag = "8")]
+    pub filegroup: String,
 }
 
 /// A snapshot of tables.
@@ -228,4 +240,54 @@ pub struct SnapshotDef {
     /// How long it is kept unread.
     #[prost(int64, tag = "2")]
     pub keep_for: Micros,
+}
+
+/// How long changes are kept.
+#[derive(Clone, PartialEq, Message)]
+pub struct RetentionDef {
+    /// The database.
+    #[prost(uint32, tag = "1")]
+    pub database: Id,
+    /// One of its instances, or itself.
+    #[prost(uint32, tag = "2")]
+    pub object: Id,
+    /// The setting.
+    #[prost(message, required, tag = "3")]
+    pub retention: Retention,
+}
+
+/// How a database is captured.
+#[derive(Clone, PartialEq, Message)]
+pub struct JobDef {
+    /// The database.
+    #[prost(uint32, tag = "1")]
+    pub database: Id,
+    /// The setting. One that never pauses has no interval and no limit.
+    #[prost(message, required, tag = "2")]
+    pub job: CaptureJob,
+}
+
+/// The leader's new low-water marks for one database.
+#[derive(Clone, PartialEq, Message)]
+pub struct Cleanup {
+    /// The database.
+    #[prost(uint32, tag = "1")]
+    pub database: Id,
+    /// How far the leader had captured it. No cut lies later.
+    #[prost(uint64, tag = "2")]
+    pub captured: Index,
+    /// One for each change table or timeline that loses something.
+    #[prost(message, repeated, tag = "3")]
+    pub cuts: Vec<Cut>,
+}
+
+/// Where a table is cut.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Cut {
+    /// An instance, or a timeline.
+    #[prost(uint32, tag = "1")]
+    pub table: Id,
+    /// All up to here goes. It is the end of a commit.
+    #[prost(message, required, tag = "2")]
+    pub through: Mark,
 }

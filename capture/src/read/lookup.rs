@@ -8,6 +8,7 @@ use sillage_proto::{
 use super::{Scope, Source};
 use crate::{
     Changes, Mark, Position, Result,
+    log::Id,
     time::{self, Micros},
     token::Token,
 };
@@ -22,28 +23,33 @@ pub struct Lag {
 }
 
 impl Changes {
-    fn whole_database(&self, database: &str) -> Result<Scope> {
+    pub(crate) fn whole_database(&self, database: &str) -> Result<Scope> {
         Ok(self.scope_or_all(&Source { database: database.to_owned(), instances: Vec::new() })?)
     }
 
-    /// The instances of a database, by name.
-    pub fn instances(&self, database: &str) -> Result<Vec<v1::Instance>> {
+    /// The instances of a database by name, with their ids. Their retention is not known here.
+    pub fn instances(&self, database: &str) -> Result<Vec<(Id, v1::Instance)>> {
         let catalog = self.catalog.read();
-        let instances: Vec<_> = catalog.database(database)?.instances.values().cloned().collect();
-        let frontier = Mark::end_of(catalog.frontier);
+        let (_, database) = catalog.database(database)?;
+        let instances: Vec<_> = database.instances.values().cloned().collect();
+        let frontier = Mark::end_of(catalog.frontier_of(database));
         drop(catalog);
         let mut described = Vec::new();
         for instance in instances {
-            let end = instance.table.summary_at(frontier)?;
-            described.push(v1::Instance {
+            let (removed, end) = (instance.table.removed(), instance.table.summary_at(frontier)?);
+            let description = v1::Instance {
                 schema: Some(instance.def.schema.clone()),
                 index: instance.def.index.clone(),
                 all_columns: instance.def.projection.is_empty(),
-                min_lsn: instance.start.to_string(),
+                min_lsn: instance.start.max(removed.mark.lsn().next()).to_string(),
                 last_lsn: (end.count > 0).then(|| end.mark.lsn().to_string()),
                 create_time: Some(time::to_timestamp(instance.create_time)),
-                changes: end.count,
-            });
+                changes: end.count - removed.count,
+                bytes: instance.table.bytes_after(removed.mark)?,
+                retention: None,
+                filegroup: instance.def.filegroup.clone(),
+            };
+            described.push((instance.def.id, description));
         }
         Ok(described)
     }
@@ -70,7 +76,7 @@ impl Changes {
         let last_before = |time| {
             let last = scope.timeline.summary_before(time)?.mark.min(Mark::end_of(scope.frontier));
             let last = scope.timeline.summary_at(last)?;
-            Ok((last.count > 0).then(|| last.mark.lsn()))
+            Ok((last.count > scope.timeline.removed().count).then(|| last.mark.lsn()))
         };
         let (from, after) = (time::ceil(at), time::floor(at).saturating_add(1));
         match relation {
@@ -86,8 +92,10 @@ impl Changes {
 
     /// The time of the captured commit `lsn`.
     pub fn lsn_to_time(&self, database: &str, lsn: Lsn) -> Result<Option<Timestamp>> {
-        let commit = self.whole_database(database)?.timeline.summary_at(Mark::end_of(lsn))?;
-        Ok((commit.count > 0 && commit.mark.lsn() == lsn).then(|| time::to_timestamp(commit.time)))
+        let timeline = self.whole_database(database)?.timeline;
+        let commit = timeline.summary_at(Mark::end_of(lsn))?;
+        let is_it = commit.count > timeline.removed().count && commit.mark.lsn() == lsn;
+        Ok(is_it.then(|| time::to_timestamp(commit.time)))
     }
 
     /// What lies after `position`, or why a read from there would fail.
@@ -110,6 +118,7 @@ impl Changes {
     pub fn has_news(&self, source: &Source, position: &Position) -> bool {
         let Ok(scope) = self.scope(source) else { return true };
         scope.check_position(position).is_err()
-            || scope.tables().any(|table| table.end().mark > position.after)
+            || (scope.frontier > position.after.through()
+                && scope.tables().any(|table| table.end().mark > position.after))
     }
 }

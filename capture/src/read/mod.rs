@@ -14,11 +14,11 @@ pub use lookup::Lag;
 pub use page::{EncodedPage, Limits};
 pub(crate) use plan::Plans;
 use range::Range;
-use scope::Scope;
+pub(crate) use scope::Scope;
 pub use scope::Source;
 use sillage_proto::{
-    Error,
-    v1::{End, ReadMode, Start},
+    Error, Reason,
+    v1::{End, ReadMode, Start, start},
 };
 
 use crate::{Changes, Position, Result, table::Merge, time::Micros};
@@ -41,17 +41,26 @@ pub struct Query {
 impl Changes {
     /// Reads one page. `now` tells a time that has passed from one that has not.
     pub fn read(&self, query: &Query, now: Micros) -> Result<EncodedPage> {
-        let scope = self.scope(&query.source)?;
-        let range = scope.range(&query.from, query.to.as_ref(), now)?;
-        let page = match query.mode {
-            ReadMode::Unspecified | ReadMode::All => read_all(&scope, &range, query.limits),
-            mode => net::read(&self.plans, &scope, &range, mode, query.limits),
-        };
-        // The read took no lock. If what it read was dropped meanwhile, that is the answer.
-        if page.is_err() {
-            self.scope(&query.source)?.check_position(&range.start)?;
+        let mut rounds_left = 3_u8;
+        loop {
+            let scope = self.scope(&query.source)?;
+            let range = scope.range(&query.from, query.to.as_ref(), now)?;
+            let page = match query.mode {
+                ReadMode::Unspecified | ReadMode::All => read_all(&scope, &range, query.limits),
+                mode => net::read(&self.plans, &scope, &range, mode, query.limits),
+            };
+            // The read took no lock. If it was overtaken, the next round gives the error that says
+            // so, or starts at what is now the oldest change.
+            if !scope.was_overtaken(range.start.after) {
+                return page;
+            }
+            if matches!(query.from.at, Some(start::At::Oldest(_))) && rounds_left == 0 {
+                let message = "cleanup removes the oldest changes faster than they can be read; start later, or \
+                               read with a named consumer, which holds cleanup back";
+                return Err(scope.out_of_bounds(Reason::LsnExpired, message).into());
+            }
+            rounds_left = rounds_left.saturating_sub(1);
         }
-        page
     }
 
     /// The position that `start` means for `source`.

@@ -119,6 +119,7 @@ impl Builder {
             through_lsn: position.after.through().to_string(),
             more,
             partial_transaction: self.partial,
+            capture_stopped: scope.stopped,
             ..Page::default()
         };
         // Encoded messages that are joined read as one.

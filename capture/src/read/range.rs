@@ -1,5 +1,5 @@
 //! From the two ends that a caller names to marks, or to the one error that applies: reversed,
-//! then future, then expired.
+//! then future, then lost by a restore, then expired.
 
 use sillage_proto::{
     Error, Lsn, Reason, excerpt,
@@ -9,6 +9,8 @@ use sillage_proto::{
 use super::Scope;
 use crate::{
     Mark, Position, Result, SnapshotId,
+    catalog::Instance,
+    table::Summary,
     time::{self, Micros},
     token::Token,
 };
@@ -46,24 +48,39 @@ impl Scope {
         }
         let net_end = start.net.map(|net| net.end.lsn());
         let farthest = [Some(start.after.lsn()), net_end, end].into_iter().flatten().max();
-        if let Some(lsn) = farthest.filter(|lsn| lsn.index() > self.frontier.index()) {
+        if let Some(lsn) = farthest.filter(|lsn| lsn.index() > self.committed.index()) {
             let lsn = if by_lsn && Some(lsn) != end { lsn.next() } else { lsn };
             let what = format!(
                 "nothing is committed at {lsn} yet; name an earlier LSN, or leave the end open"
             );
             return Err(self.out_of_bounds(Reason::LsnInFuture, &what).into());
         }
-        if by_lsn {
-            self.check_captured(start.after.lsn().next())?;
+        if net_end.is_some_and(|end| end.index() > self.frontier.index()) {
+            return Err(Error::new(
+                Reason::Unavailable,
+                "this node has not captured that far yet; try again",
+            )
+            .into());
         }
+        [Some(start.after.lsn()), net_end, end]
+            .into_iter()
+            .flatten()
+            .try_for_each(|lsn| self.check_not_lost(lsn))?;
+        self.check_kept(|instance, removed| {
+            (by_lsn && start.after.lsn().next() < instance.start) || removed.mark > start.after
+        })?;
+        let end =
+            end.filter(|end| end.index() <= self.frontier.index() || *end <= start.after.lsn());
         Ok(Range { start, end: Mark::end_of(end.unwrap_or(self.frontier)), closed: end.is_some() })
     }
 
     /// The position, and whether the caller named it by LSN.
     fn start(&self, from: &start::At, now: Micros) -> Result<(Position, bool)> {
         let (after, by_lsn) = match from {
-            start::At::Oldest(_) => (self.before_first_start(), false),
-            start::At::Now(_) => (self.frontier, false),
+            start::At::Oldest(_) => {
+                (self.last_removed().unwrap_or_default().max(self.before_first_start()), false)
+            }
+            start::At::Now(_) => (self.committed, false),
             start::At::Lsn(lsn) => (lsn.parse::<Lsn>()?.previous(), true),
             start::At::AfterLsn(lsn) => (lsn.parse()?, true),
             start::At::Snapshot(id) => {
@@ -73,6 +90,11 @@ impl Scope {
             }
             start::At::Time(at) => {
                 let first = self.first_commit_from(time::ceil(*at))?;
+                self.check_kept(|_, removed| removed.count > 0 && removed.time >= time::ceil(*at))?;
+                if first.is_none() && self.stopped {
+                    let message = "the capture job was stopped before that time; start the job, or start at an LSN";
+                    return Err(Error::new(Reason::CaptureStopped, message).into());
+                }
                 if first.is_none() && time::ceil(*at) > now.saturating_add(SKEW) {
                     let what = format!("{at} is in the future; name an earlier time, or start now");
                     return Err(self.out_of_bounds(Reason::LsnInFuture, &what).into());
@@ -99,7 +121,7 @@ impl Scope {
             end::At::Time(at) => {
                 match self.first_commit_from(time::floor(*at).saturating_add(1))? {
                     Some(later) => Some(later.previous()),
-                    None => (time::floor(*at) <= now).then_some(self.frontier),
+                    None => (time::floor(*at) <= now && !self.stopped).then_some(self.frontier),
                 }
             }
         })
@@ -112,17 +134,36 @@ impl Scope {
         Ok(first.map(|(mark, _)| mark.lsn()))
     }
 
-    /// Checks that every instance was capturing from `first` on.
-    fn check_captured(&self, first: Lsn) -> Result<(), Error> {
-        let Some(late) = self.instances.iter().find(|instance| first < instance.start) else {
+    fn check_not_lost(&self, lsn: Lsn) -> Result<(), Error> {
+        let Some(gap) =
+            self.gaps.iter().find(|gap| gap.after < lsn.index() && lsn.index() < gap.before)
+        else {
             return Ok(());
         };
-        let name = &late.def.schema.instance;
+        Err(Error::new(
+            Reason::PositionDiverged,
+            format!(
+                "the cluster was restored from a backup that ends before {}, so it never had {lsn}; load a \
+             snapshot and start after that",
+                Lsn::new(gap.after + 1, 0)
+            ),
+        ))
+    }
+
+    /// Checks that no instance lacks something of the range.
+    fn check_kept(&self, lacks: impl Fn(&Instance, &Summary) -> bool) -> Result<(), Error> {
+        let mut instances = self.instances.iter().zip(&self.removed);
+        let Some((instance, removed)) =
+            instances.find(|(instance, removed)| lacks(instance, removed))
+        else {
+            return Ok(());
+        };
+        let name = &instance.def.schema.instance;
         let what = format!(
-            "instance {} keeps no changes from before {}; start there or at the oldest change, or \
-             load a snapshot and start after that",
+            "instance {} keeps no changes from before {}; load a snapshot and start after that, or \
+             start at the oldest change and do without those before",
             excerpt(name),
-            late.start
+            instance.start.max(removed.mark.lsn().next())
         );
         Err(self.out_of_bounds(Reason::LsnExpired, &what).with("instance", name))
     }

@@ -4,7 +4,12 @@ use std::sync::Arc;
 
 use sillage_proto::{Error, Lsn, Reason, Result};
 
-use crate::{Changes, Mark, Position, catalog::Instance, table::ChangeTable};
+use crate::{
+    Changes, Mark, Position,
+    catalog::{Gap, Instance},
+    log::Id,
+    table::{ChangeTable, Summary},
+};
 
 /// Names the instances of a read.
 #[derive(Clone)]
@@ -17,10 +22,18 @@ pub struct Source {
 
 pub struct Scope {
     pub history: u64,
+    pub database: Id,
+    /// How far the database has been captured.
     pub frontier: Lsn,
+    /// How far the log has been read. It is further only if the job is stopped or paced.
+    pub committed: Lsn,
+    pub stopped: bool,
+    pub gaps: Arc<[Gap]>,
     pub timeline: Arc<ChangeTable>,
     /// By ascending id, and never empty for a read.
     pub instances: Vec<Arc<Instance>>,
+    /// What cleanup had removed of each, as of the frontier.
+    pub removed: Vec<Summary>,
 }
 
 fn check_history(own: u64, history: u64) -> Result<()> {
@@ -46,9 +59,9 @@ impl Changes {
     }
 
     /// As [`Changes::scope`], but no names mean all instances of the database.
-    pub(super) fn scope_or_all(&self, source: &Source) -> Result<Scope> {
+    pub(crate) fn scope_or_all(&self, source: &Source) -> Result<Scope> {
         let catalog = self.catalog.read();
-        let database = catalog.database(&source.database)?;
+        let (id, database) = catalog.database(&source.database)?;
         let mut instances: Vec<_> = match source.instances.as_slice() {
             [] => database.instances.values().cloned().collect(),
             names => {
@@ -57,14 +70,23 @@ impl Changes {
         };
         instances.sort_by_key(|instance| instance.def.id);
         instances.dedup_by_key(|instance| instance.def.id);
-        let timeline = database.timeline()?.clone();
-        Ok(Scope { history: self.history, frontier: catalog.frontier, timeline, instances })
+        Ok(Scope {
+            history: self.history,
+            database: id,
+            frontier: catalog.frontier_of(database),
+            committed: catalog.frontier,
+            stopped: database.is_stopped(),
+            gaps: catalog.gaps.clone(),
+            timeline: database.timeline()?.clone(),
+            removed: instances.iter().map(|instance| instance.table.removed()).collect(),
+            instances,
+        })
     }
 }
 
 impl Scope {
     pub fn tables(&self) -> impl Iterator<Item = &ChangeTable> {
-        self.instances.iter().map(|instance| &instance.table)
+        self.instances.iter().map(|instance| &*instance.table)
     }
 
     pub fn position(&self, after: Mark) -> Position {
@@ -74,12 +96,27 @@ impl Scope {
 
     /// The lowest LSN at which all the instances can be read.
     pub fn min_lsn(&self) -> Lsn {
-        self.instances.iter().map(|instance| instance.start).max().unwrap_or(self.frontier)
+        let starts = self.instances.iter().map(|instance| instance.start);
+        starts.chain(self.last_removed().map(Lsn::next)).max().unwrap_or(self.frontier)
+    }
+
+    /// The last commit that one of the instances has lost changes of.
+    pub fn last_removed(&self) -> Option<Lsn> {
+        self.removed
+            .iter()
+            .filter(|removed| removed.count > 0)
+            .map(|removed| removed.mark.lsn())
+            .max()
+    }
+
+    /// Whether a read from `after` may have been overtaken by cleanup, or by a drop.
+    pub fn was_overtaken(&self, after: Mark) -> bool {
+        self.tables().any(|table| table.is_dropped() || table.removed().mark > after)
     }
 
     /// Adds the valid bounds to an error about a range.
     pub fn out_of_bounds(&self, reason: Reason, what: &str) -> Error {
-        let (min, max) = (self.min_lsn(), self.frontier);
+        let (min, max) = (self.min_lsn(), self.committed);
         let message = format!("{what} (the valid range is {min} to {max})");
         Error::new(reason, message).with("min_lsn", min).with("max_lsn", max)
     }

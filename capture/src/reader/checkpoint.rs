@@ -6,6 +6,7 @@ use sillage_storage::{Dir, Error, Result, segment::Format, whole};
 
 use crate::{
     Mark,
+    catalog::{Gap, Lane},
     log::{Id, Index, InstanceDef},
     table::TableState,
     time::Micros,
@@ -26,6 +27,8 @@ pub struct Checkpoint {
     pub keep_from: Index,
     #[prost(message, repeated, tag = "4")]
     pub databases: Vec<DatabaseState>,
+    #[prost(message, repeated, tag = "5")]
+    pub gaps: Vec<Gap>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -38,6 +41,8 @@ pub struct DatabaseState {
     pub timeline: Option<TimelineState>,
     #[prost(message, repeated, tag = "4")]
     pub instances: Vec<InstanceState>,
+    #[prost(message, optional, tag = "5")]
+    pub lane: Option<Lane>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -61,6 +66,21 @@ pub struct InstanceState {
 }
 
 impl Checkpoint {
+    /// The oldest entry that going on from it needs, for any database.
+    pub fn needs_from(&self) -> Index {
+        let lanes = self.databases.iter().filter_map(|database| database.lane);
+        lanes.fold(self.keep_from, |least, lane| least.min(lane.keep_from))
+    }
+
+    /// Each change table and timeline.
+    pub fn tables(&self) -> impl Iterator<Item = (Id, &TableState)> {
+        self.databases.iter().flat_map(|database| {
+            let instances =
+                database.instances.iter().map(|instance| (instance.def.id, &instance.table));
+            instances.chain(database.timeline.iter().map(|timeline| (timeline.id, &timeline.table)))
+        })
+    }
+
     pub fn write(&self, dir: &Dir) -> Result<()> {
         whole::write(dir, NAME, FORMAT, self)
     }

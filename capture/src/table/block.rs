@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! block  = summary  length:u32  lz4(record*)
+//! summary = mark[18]  time:i64  count:u64  hash:u64
 //! record = mark[18]  time:i64  schema:u32  length:u32  payload        (big-endian)
 //! ```
 //!
@@ -10,6 +11,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use sillage_storage::{Error, File, Result, segment};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Mark, time::Micros};
 
@@ -24,17 +26,35 @@ pub struct Summary {
     pub time: Micros,
     #[prost(uint64, tag = "3")]
     pub count: u64,
+    /// Of all those records, removed ones too. Replicas compare it.
+    #[prost(fixed64, tag = "4")]
+    pub hash: u64,
 }
 
 impl Summary {
+    pub const BYTES: usize = Mark::BYTES + 24;
+
+    /// The table with one more record.
+    pub fn with(self, record: &Record<'_>) -> Summary {
+        let place = xxh3_64_with_seed(&record.mark.to_bytes(), self.hash ^ record.time as u64);
+        let hash = xxh3_64_with_seed(record.payload, place);
+        Summary { mark: record.mark, time: record.time, count: self.count + 1, hash }
+    }
+
     pub fn put(self, out: &mut Vec<u8>) {
         out.put_slice(&self.mark.to_bytes());
         out.put_i64(self.time);
         out.put_u64(self.count);
+        out.put_u64(self.hash);
     }
 
     pub fn take(bytes: &mut impl Buf) -> Summary {
-        Summary { mark: Mark::take(bytes), time: bytes.get_i64(), count: bytes.get_u64() }
+        Summary {
+            mark: Mark::take(bytes),
+            time: bytes.get_i64(),
+            count: bytes.get_u64(),
+            hash: bytes.get_u64(),
+        }
     }
 }
 
@@ -88,7 +108,7 @@ pub struct Stored {
 impl Stored {
     pub fn read(file: &File, offset: u64) -> Result<Stored> {
         let (mut body, next_offset) = segment::read(file, offset)?;
-        if body.len() < Mark::BYTES + 20 {
+        if body.len() < Summary::BYTES + 4 {
             return Err(Error::damaged(
                 file.path(),
                 format!("the block at byte {offset} is short"),

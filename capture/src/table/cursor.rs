@@ -34,10 +34,10 @@ impl<'a> Cursor<'a> {
     }
 
     /// Moves on to the first record after `mark`.
-    pub fn skip_through(&mut self, mark: Mark) -> Result<()> {
+    pub fn skip_through(&mut self, mut mark: Mark) -> Result<()> {
         if mark >= self.block_end {
-            let (records, end) = self.table.block_after(mark)?;
-            (self.records, self.block_end) = (records, end.mark);
+            let (records, end, kept_after) = self.table.block_after(mark)?;
+            (self.records, self.block_end, mark) = (records, end.mark, kept_after);
         }
         while let Some(record) = self.record().filter(|record| record.mark <= mark) {
             self.records.advance(record.size());

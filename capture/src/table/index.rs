@@ -27,7 +27,7 @@ pub struct Location {
 
 impl Location {
     fn read(bytes: Option<Vec<u8>>) -> Option<Location> {
-        let mut bytes = bytes.as_deref().filter(|bytes| bytes.len() == Mark::BYTES + 32)?;
+        let mut bytes = bytes.as_deref().filter(|bytes| bytes.len() == 16 + Summary::BYTES)?;
         Some(Location {
             segment: bytes.get_u64(),
             offset: bytes.get_u64(),
@@ -61,7 +61,7 @@ impl BlockIndex {
     }
 
     fn greatest(&self) -> [Vec<u8>; 2] {
-        self.keys(Summary { time: Micros::MAX, mark: Mark::end_of(Lsn::MAX), count: 0 })
+        self.keys(Summary { time: Micros::MAX, mark: Mark::end_of(Lsn::MAX), ..Summary::default() })
     }
 
     pub fn insert(&self, location: Location) -> Result<()> {
@@ -90,6 +90,12 @@ impl BlockIndex {
     pub fn before_time(&self, time: Micros) -> Result<Option<Location>> {
         let ([from, _], to) = (self.least(), self.time_key(time, Mark::default()));
         self.index.last((Included(&from), Excluded(&to))).map(Location::read)
+    }
+
+    /// Forgets the blocks that end at or before `end`.
+    pub fn clear_through(&self, end: Summary) -> Result<()> {
+        let mut spans = self.least().into_iter().zip(self.keys(end));
+        spans.try_for_each(|(from, to)| self.index.clear((Included(&from), Included(&to))))
     }
 
     /// Forgets the blocks that end after `end`, or all if that is `None`.

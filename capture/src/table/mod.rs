@@ -4,17 +4,21 @@
 //! them too, until they fill a block. Nothing is synced before a checkpoint, which records each
 //! segment's size. Opening a table cuts it back to that, and the log gives the rest again.
 //!
+//! Cleanup removes records at once, by moving a mark. A segment's file goes later, once all of it
+//! is removed and no checkpoint lists it. A read that cleanup overtakes passes over what is gone,
+//! so it must look at the mark again when it is done.
+//!
 //! A database's timeline, with an empty record for each captured commit, is such a table too.
 
 mod block;
 mod change;
 mod cursor;
 mod index;
+mod lookup;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 pub use block::{Record, Summary};
-use bytes::Bytes;
 pub use change::RawChange;
 pub use cursor::{Cursor, Merge};
 use index::{BlockIndex, Location};
@@ -26,9 +30,9 @@ use sillage_storage::{
     store::Index,
 };
 
-use crate::{Mark, Tuning, log::Id, time::Micros};
+use crate::{Mark, Places, Tuning, log::Id, time::Micros};
 
-const FORMAT: Format = Format { kind: b"CHNG", version: 1 };
+pub const FORMAT: Format = Format { kind: b"CHNG", version: 1 };
 
 /// What a checkpoint keeps of a table.
 #[derive(Clone, PartialEq, Message)]
@@ -39,6 +43,12 @@ pub struct TableState {
     /// The end of the last block.
     #[prost(message, required, tag = "2")]
     pub sealed: Summary,
+    /// The last record that cleanup has removed.
+    #[prost(message, required, tag = "3")]
+    pub removed: Summary,
+    /// The filegroup that its files are in on this node. Empty for the data folder.
+    #[prost(string, tag = "4")]
+    pub filegroup: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -70,11 +80,14 @@ struct State {
     tail_records: Vec<(Mark, usize)>,
     end: Summary,
     unsynced: BTreeSet<u64>,
+    /// The mark and time of the first record that is kept, once that has been looked up.
+    oldest: Option<(Mark, Micros)>,
+    dropped: bool,
 }
 
 /// What it takes to open a table.
 pub struct Home<'a> {
-    pub parent: &'a Dir,
+    pub places: &'a Places,
     pub index: &'a Arc<dyn Index>,
     pub tuning: Tuning,
 }
@@ -86,7 +99,7 @@ pub fn dir_name(id: Id) -> String {
 impl ChangeTable {
     /// Opens the table `id` as it was at `stored`, and drops all that came later.
     pub fn open(home: &Home<'_>, id: Id, by_time: bool, stored: TableState) -> Result<ChangeTable> {
-        let dir = home.parent.create_child(&dir_name(id))?;
+        let dir = home.places.dir(&stored.filegroup)?.create_child(&dir_name(id))?;
         for segment in &stored.segments {
             let file = dir.open(&segment_name(segment.number))?;
             FORMAT.check(&file)?;
@@ -105,8 +118,16 @@ impl ChangeTable {
             .try_for_each(|name| dir.remove(name))?;
 
         let index = BlockIndex { index: home.index.clone(), table: id, by_time };
-        let (tail, tail_records, unsynced) = Default::default();
-        let state = Mutex::new(State { end: stored.sealed, stored, tail, tail_records, unsynced });
+        let (tail, tail_records, unsynced, oldest, dropped) = Default::default();
+        let state = Mutex::new(State {
+            end: stored.sealed,
+            stored,
+            tail,
+            tail_records,
+            unsynced,
+            oldest,
+            dropped,
+        });
         let table = ChangeTable { dir, index, tuning: home.tuning, state };
         table.mend_index()?;
         Ok(table)
@@ -117,6 +138,12 @@ impl ChangeTable {
     fn mend_index(&self) -> Result<()> {
         let stored = self.state.lock().stored.clone();
         let last = self.index.through(stored.sealed.mark)?;
+        let first = stored.segments.first().map_or(u64::MAX, |first| first.number);
+        if let Some(gone) =
+            self.index.through(stored.removed.mark)?.filter(|block| block.segment < first)
+        {
+            self.index.clear_through(gone.end)?;
+        }
         let trusted = last.filter(|last| self.read_stored(*last).is_ok());
         self.index.clear_after(trusted.map(|last| last.end))?;
         let (first, offset) =
@@ -155,23 +182,26 @@ impl ChangeTable {
         );
         state.tail_records.push((record.mark, state.tail.len()));
         record.put(&mut state.tail);
-        state.end = Summary { mark: record.mark, time: record.time, count: state.end.count + 1 };
+        state.end = state.end.with(record);
         if state.tail.len() >= self.tuning.block_bytes { self.seal(state) } else { Ok(()) }
     }
 
     fn seal(&self, state: &mut State) -> Result<()> {
-        let TableState { segments, sealed } = &mut state.stored;
-        let (number, mut writer) =
-            match segments.pop_if(|last| last.size < self.tuning.segment_bytes) {
-                Some(last) => (
-                    last.number,
-                    Writer::append_to(self.dir.open(&segment_name(last.number))?, last.size),
-                ),
-                None => (
-                    sealed.count,
-                    Writer::create(self.dir.create(&segment_name(sealed.count))?, FORMAT),
-                ),
-            };
+        let TableState { segments, sealed, removed, .. } = &mut state.stored;
+        // A segment that cleanup has reached takes no more, so that it can go soon.
+        let has_room = |last: &mut Segment| {
+            last.size < self.tuning.segment_bytes && last.number >= removed.count
+        };
+        let (number, mut writer) = match segments.pop_if(has_room) {
+            Some(last) => (
+                last.number,
+                Writer::append_to(self.dir.open(&segment_name(last.number))?, last.size),
+            ),
+            None => (
+                sealed.count,
+                Writer::create(self.dir.create(&segment_name(sealed.count))?, FORMAT),
+            ),
+        };
         let offset = block::write(&mut writer, state.end, &state.tail);
         writer.flush()?;
         self.index.insert(Location { segment: number, offset, end: state.end })?;
@@ -203,10 +233,37 @@ impl ChangeTable {
         Ok(stored)
     }
 
-    /// Removes all traces of the table `id`.
-    pub fn destroy(home: &Home<'_>, id: Id) -> Result<()> {
-        BlockIndex { index: home.index.clone(), table: id, by_time: true }.clear_after(None)?;
-        home.parent.remove(&dir_name(id))
+    /// Removes the records up to `through`, and gives the segments that hold nothing else.
+    pub fn remove_through(&self, through: Mark) -> Result<Vec<Segment>> {
+        let removed = self.summary_at(through)?;
+        let state = &mut *self.state.lock();
+        (state.stored.removed, state.oldest) = (removed, None);
+        let spent =
+            state.stored.segments.partition_point(|segment| segment.end.mark <= removed.mark);
+        let spent: Vec<_> = state.stored.segments.drain(..spent).collect();
+        spent.iter().for_each(|segment| _ = state.unsynced.remove(&segment.number));
+        Ok(spent)
+    }
+
+    /// Deletes a segment that [`ChangeTable::remove_through`] gave.
+    pub fn delete_segment(&self, segment: Segment) -> Result<()> {
+        self.index.clear_through(segment.end)?;
+        self.dir.remove(&segment_name(segment.number))
+    }
+
+    /// From now on it reads as empty.
+    pub fn mark_dropped(&self) {
+        self.state.lock().dropped = true;
+    }
+
+    pub fn is_dropped(&self) -> bool {
+        self.state.lock().dropped
+    }
+
+    /// Deletes all traces of a table that is dropped.
+    pub fn delete(&self, places: &Places) -> Result<()> {
+        self.index.clear_after(None)?;
+        places.dir(&self.state.lock().stored.filegroup)?.remove(&dir_name(self.id()))
     }
 
     pub fn id(&self) -> Id {
@@ -223,58 +280,8 @@ impl ChangeTable {
         self.state.lock().end
     }
 
-    /// Whether all records after `mark` are still in the tail, and so are few.
-    pub fn in_memory_after(&self, mark: Mark) -> bool {
-        mark >= self.state.lock().stored.sealed.mark
-    }
-
-    /// Records that include the first one after `mark`, if there is one, and their end.
-    fn block_after(&self, mark: Mark) -> Result<(Bytes, Summary)> {
-        {
-            let state = self.state.lock();
-            if mark >= state.stored.sealed.mark {
-                let first = state.tail_records.partition_point(|(other, _)| *other <= mark);
-                let from = state.tail_records.get(first).map_or(state.tail.len(), |(_, at)| *at);
-                return Ok((Bytes::copy_from_slice(&state.tail[from..]), state.end));
-            }
-        }
-        let (file, block) =
-            self.read_stored(self.index.after(mark)?.ok_or_else(|| self.index_is_wrong())?)?;
-        Ok((block.records(&file)?, block.end))
-    }
-
-    /// The table as it was at `mark`.
-    pub fn summary_at(&self, mark: Mark) -> Result<Summary> {
-        let start = |index: &BlockIndex| index.through(mark);
-        self.summary_while(start, |record| record.mark <= mark)
-    }
-
-    /// The table as it was just before `time`. Only a timeline can say.
-    pub fn summary_before(&self, time: Micros) -> Result<Summary> {
-        self.summary_while(|index| index.before_time(time), |record| record.time < time)
-    }
-
-    /// The table up to its first record that fails `holds`, which is after the block `start`.
-    fn summary_while(
-        &self,
-        start: impl FnOnce(&BlockIndex) -> Result<Option<Location>>,
-        holds: impl Fn(&Record<'_>) -> bool,
-    ) -> Result<Summary> {
-        let end = self.end();
-        if holds(&Record { mark: end.mark, time: end.time, schema: 0, payload: &[] }) {
-            return Ok(end);
-        }
-        let mut summary = start(&self.index)?.map(|block| block.end).unwrap_or_default();
-        let mut cursor = Cursor::new(self, summary.mark)?;
-        while let Some(record) = cursor.record().filter(&holds) {
-            summary = Summary { mark: record.mark, time: record.time, count: summary.count + 1 };
-            cursor.skip_through(summary.mark)?;
-        }
-        Ok(summary)
-    }
-
-    /// The mark and time of the first record after `mark`.
-    pub fn first_after(&self, mark: Mark) -> Result<Option<(Mark, Micros)>> {
-        Ok(Cursor::new(self, mark)?.record().map(|record| (record.mark, record.time)))
+    /// The last record that cleanup has removed, and how many it has.
+    pub fn removed(&self) -> Summary {
+        self.state.lock().stored.removed
     }
 }

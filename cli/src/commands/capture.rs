@@ -59,6 +59,7 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
                 columns: columns.iter().map(|column| column.trim().to_owned()).collect(),
                 index: index.unwrap_or_default(),
                 if_not_exists,
+                ..Default::default()
             });
             client.write(Transaction::new().enable_database_capture().operation(enable)).await?;
             let instances = client.list_instances().await?;

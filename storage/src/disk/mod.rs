@@ -111,7 +111,7 @@ impl Dir {
 
     /// Makes the names inside durable.
     pub fn sync(&self) -> Result<()> {
-        self.disk.sync_dir(&self.path).map_err(Error::io(&self.path))
+        self.disk.sync_dir(&self.path).map_err(Error::io(&self.path)).map_err(Error::in_sync)
     }
 
     /// Durably gives the file or folder `from` the name `to`.
@@ -168,6 +168,6 @@ impl File {
 
     /// Makes its contents durable.
     pub fn sync(&self) -> Result<()> {
-        self.raw.sync().map_err(Error::io(&self.path))
+        self.raw.sync().map_err(Error::io(&self.path)).map_err(Error::in_sync)
     }
 }

@@ -132,7 +132,11 @@ impl Store for Fjall {
     }
 
     fn sync(&self) -> Result<()> {
-        self.database.persist(PersistMode::SyncAll).map_err(|error| fault(&self.rows.path, error))
+        // In two steps, so that a write that finds no room is not taken for a sync that failed.
+        let persist =
+            |mode| self.database.persist(mode).map_err(|error| fault(&self.rows.path, error));
+        persist(PersistMode::Buffer)?;
+        persist(PersistMode::SyncAll).map_err(Error::in_sync)
     }
 
     fn snapshot(&self) -> Arc<dyn Read> {

@@ -1,13 +1,15 @@
 //! Enables and disables capture.
 
+use std::sync::Arc;
+
 use sillage_capture::log::{Action, CaptureSwitch, IndexDef, InstanceDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt, limits, name,
-    v1::{ChangeSchema, DisableCapture, EnableCapture, disable_capture::Target},
+    v1::{CaptureJob, ChangeSchema, DisableCapture, EnableCapture, disable_capture::Target},
 };
 
 use super::{Evaluation, check_name, locks::Lock, schema::taken};
-use crate::state::Table;
+use crate::state::{Database, Table};
 
 impl Evaluation<'_> {
     pub(super) fn enable_database_capture(&mut self) -> Result<()> {
@@ -24,6 +26,10 @@ impl Evaluation<'_> {
         let database = self.database()?;
         self.lock(Lock::Database(database.id))?;
         self.drop_instances(|_| true)?;
+        // A stopped job would keep the log for ever.
+        if database.job != CaptureJob::default() {
+            self.set_capture_job(CaptureJob::default())?;
+        }
         if database.capture_enabled {
             self.draft.effect(Action::SetCapture(CaptureSwitch {
                 database: database.id,
@@ -33,14 +39,26 @@ impl Evaluation<'_> {
         Ok(())
     }
 
-    pub(super) fn enable_capture(&mut self, enable: &EnableCapture) -> Result<()> {
-        let (database, table) = (self.database()?, self.locked_table(&enable.table)?);
+    pub(super) fn captured_database(&mut self) -> Result<Arc<Database>> {
+        let database = self.database()?;
         if !database.capture_enabled {
             let message = format!(
                 "capture is not enabled for database {}; enable it there first",
                 excerpt(&database.name)
             );
             return Err(Error::new(Reason::CaptureDisabled, message));
+        }
+        Ok(database)
+    }
+
+    pub(super) fn enable_capture(&mut self, enable: &EnableCapture) -> Result<()> {
+        let (table, database) = (self.locked_table(&enable.table)?, self.captured_database()?);
+        if !enable.filegroup.is_empty() && !self.filegroups.contains(&enable.filegroup) {
+            let (wanted, known) = (excerpt(&enable.filegroup), self.filegroups);
+            let message = format!(
+                "there is no filegroup {wanted}; choose one of {known:?}, or start the nodes with --filegroup"
+            );
+            return Err(Error::new(Reason::UnknownFilegroup, message));
         }
         let instance = match enable.instance.as_str() {
             "" => format!("{}_{}", table.def.schema, table.def.name),
@@ -97,6 +115,7 @@ impl Evaluation<'_> {
                 .collect(),
             index: index.map(|index| index.name.clone()).unwrap_or_default(),
             projection,
+            filegroup: enable.filegroup.clone(),
         };
         self.draft.effect(Action::CreateInstance(Box::new(def)));
         Ok(())

@@ -2,13 +2,16 @@
 //! position, as only change tables can.
 
 use prost::Message;
-use sillage_capture::{Mark, Position, Result};
+use sillage_capture::{Mark, Position, Result, log::Index};
 use sillage_proto::{Error, Reason, excerpt};
 
 use super::{Evaluation, check_name, schema::taken};
 use crate::{
     ConsumerCommand,
-    state::{ConsumerState, Database, keys},
+    state::{
+        ConsumerState, Database,
+        keys::{self, Guard},
+    },
 };
 
 fn given(position: Option<Position>) -> Result<Position, Error> {
@@ -34,6 +37,13 @@ impl Evaluation<'_> {
         ConsumerState::get(self, &database, name)
     }
 
+    fn place_hold(&mut self, resolved_at: Option<Index>) -> Result<()> {
+        let database = self.database()?.id;
+        self.check_guard(database, Guard::Cleanup, resolved_at.unwrap_or(Index::MAX))?;
+        self.pass_guard(database, Guard::Holds);
+        Ok(())
+    }
+
     fn save_consumer(&mut self, consumer: ConsumerState) -> Result<()> {
         let consumer = ConsumerState { update_time: self.time, ..consumer };
         let key = keys::consumer(self.database()?.id, &consumer.name);
@@ -47,6 +57,7 @@ impl Evaluation<'_> {
         let (database, position) = (self.database()?, given(command.position)?);
         let instances = instance_names(&database, &position)?;
         let Some(known) = ConsumerState::find(self, database.id, &command.name)? else {
+            self.place_hold(command.resolved_at)?;
             return self.save_consumer(ConsumerState {
                 name: command.name,
                 instances,
@@ -98,6 +109,7 @@ impl Evaluation<'_> {
     pub(super) fn seek_consumer(&mut self, command: ConsumerCommand) -> Result<()> {
         let (consumer, position) = (self.consumer(&command.name)?, given(command.position)?);
         let instances = instance_names(&*self.database()?, &position)?;
+        self.place_hold(command.resolved_at)?;
         self.save_consumer(ConsumerState { instances, position, lease: None, ..consumer })
     }
 

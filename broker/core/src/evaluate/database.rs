@@ -1,10 +1,13 @@
 //! Creates and drops databases, and holds snapshots of their tables.
 
-use sillage_capture::log::{Action, DatabaseDef, MAIN, SchemaDef, SnapshotDef};
+use sillage_capture::{
+    log::{Action, DatabaseDef, Id, MAIN, SchemaDef, SnapshotDef},
+    time::Micros,
+};
 use sillage_proto::{Error, Reason, Result, limits};
 
 use super::{Evaluation, check_name, schema::taken};
-use crate::CreateSnapshot;
+use crate::{CreateSnapshot, state::keys::Guard};
 
 impl Evaluation<'_> {
     pub(super) fn create_database(&mut self, may_exist: bool) -> Result<()> {
@@ -50,13 +53,17 @@ impl Evaluation<'_> {
         if ids.is_empty() || ids.len() < tables.len() {
             return Err(Error::invalid("a snapshot needs at least one table, and each only once"));
         }
+        self.draft.outcome.tables = tables.iter().map(|table| table.describe()).collect();
+        self.pass_guard(database.id, Guard::Holds);
+        self.hold(ids, create.keep_for)
+    }
+
+    pub(super) fn hold(&mut self, tables: Vec<Id>, keep_for: Micros) -> Result<()> {
         if self.snapshots >= limits::SNAPSHOTS {
             let message = "the cluster holds 256 snapshots; release one, or wait until an unread one is dropped";
             return Err(Error::limit(limits::SNAPSHOTS, message));
         }
-        self.draft.outcome.tables = tables.iter().map(|table| table.describe()).collect();
-        self.draft
-            .effect(Action::HoldSnapshot(SnapshotDef { tables: ids, keep_for: create.keep_for }));
+        self.draft.effect(Action::HoldSnapshot(SnapshotDef { tables, keep_for }));
         self.draft.ends_entry = true;
         Ok(())
     }

@@ -143,7 +143,10 @@ impl Draft {
 
     /// Adds an effect that is neither a row nor a cell.
     pub fn effect(&mut self, action: Action) {
-        if !matches!(action, Action::HoldSnapshot(_) | Action::ReleaseSnapshot(_)) {
+        if !matches!(
+            action,
+            Action::HoldSnapshot(_) | Action::ReleaseSnapshot(_) | Action::CleanUp(_)
+        ) {
             Arc::make_mut(&mut self.catalog).apply(&action);
             self.catalog_changes.push(action.clone());
         }

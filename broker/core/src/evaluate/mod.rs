@@ -9,6 +9,7 @@ mod consumer;
 mod database;
 mod draft;
 mod locks;
+mod policy;
 mod rows;
 mod schema;
 mod store_row;
@@ -23,7 +24,7 @@ use sillage_capture::{
     time::Micros,
 };
 use sillage_proto::{
-    Error, Lsn, excerpt, limits,
+    Error, Lsn, Reason, excerpt, limits,
     v1::{Operation, operation::Kind},
 };
 
@@ -50,6 +51,10 @@ pub struct Evaluation<'a> {
     pub time: Micros,
     /// How many table snapshots are held.
     pub snapshots: usize,
+    /// The names of the leader's filegroups.
+    pub filegroups: &'a [String],
+    /// The name of a voter that is short of disk.
+    pub disk_full: Option<&'a str>,
 }
 
 impl Cells for Evaluation<'_> {
@@ -76,6 +81,8 @@ impl Evaluation<'_> {
             Command::CommitPosition(command) => self.commit_position(command),
             Command::SeekConsumer(command) => self.seek_consumer(command),
             Command::DropConsumer(command) => self.drop_consumer(&command),
+            Command::CleanUp(command) => self.clean_up(command),
+            Command::HoldState(keep_for) => Ok(self.hold(Vec::new(), keep_for)?),
         }
     }
 
@@ -93,7 +100,17 @@ impl Evaluation<'_> {
     fn operation(&mut self, operation: Operation) -> Result<()> {
         let unknown =
             || Error::invalid("an operation has no kind that this release knows; set one");
-        match operation.kind.ok_or_else(unknown)? {
+        let kind = operation.kind.ok_or_else(unknown)?;
+        if let (Kind::Insert(_) | Kind::Update(_) | Kind::Upsert(_) | Kind::Delete(_), Some(node)) =
+            (&kind, self.disk_full)
+        {
+            let message = format!(
+                "node {node} is short of disk, so no rows are written; free space there, clean up or drop \
+                 what is not needed, or stop that node"
+            );
+            return Err(Error::new(Reason::DiskFull, message).with("node", node).into());
+        }
+        match kind {
             Kind::Insert(insert) => self.insert(insert)?,
             Kind::Update(update) => self.update(update)?,
             Kind::Upsert(upsert) => self.upsert(upsert)?,
@@ -107,6 +124,8 @@ impl Evaluation<'_> {
             Kind::DisableDatabaseCapture(_) => self.disable_database_capture()?,
             Kind::EnableCapture(enable) => self.enable_capture(&enable)?,
             Kind::DisableCapture(disable) => self.disable_capture(&disable)?,
+            Kind::SetRetention(set) => self.set_retention(&set)?,
+            Kind::SetCaptureJob(set) => self.set_capture_job(set.job.unwrap_or_default())?,
         }
         Ok(())
     }

@@ -5,10 +5,10 @@ use sillage_capture::{
     log::{Commit, Index, Receipt},
     time::{self, Micros},
 };
-use sillage_proto::{Error, Lsn};
+use sillage_proto::{Error, Lsn, Reason};
 use sillage_storage::Result;
 
-use super::{Head, MachineOutput, Scratch, stream::Streams};
+use super::{Head, MachineOutput, Site, stream::Streams};
 use crate::{
     Command, Now, Outcome, Request, Settings,
     evaluate::{Draft, Evaluation},
@@ -19,7 +19,7 @@ pub struct Leader<T> {
     pub head: Head<T>,
     pub(super) streams: Streams,
     pub(super) settings: Settings,
-    pub(super) scratch: Scratch,
+    pub(super) site: Site,
 }
 
 /// A transaction that has begun.
@@ -31,8 +31,8 @@ pub struct Transaction {
 }
 
 impl<T> Leader<T> {
-    pub fn new(head: Head<T>, settings: &Settings, scratch: Scratch) -> Leader<T> {
-        Leader { head, streams: Streams::default(), settings: *settings, scratch }
+    pub fn new(head: Head<T>, settings: &Settings, site: Site) -> Leader<T> {
+        Leader { head, streams: Streams::default(), settings: *settings, site }
     }
 
     pub fn settle(&mut self, state: &State, now: Now, out: &mut impl MachineOutput<T>) {
@@ -125,7 +125,9 @@ impl<T> Leader<T> {
         now: Now,
     ) -> Result<Result<(), Error>> {
         let snapshots = match command {
-            Command::CreateSnapshot(_) => state.pins().count() + self.head.snapshots_in_flight(),
+            Command::CreateSnapshot(_) | Command::HoldState(_) => {
+                state.pins().count() + self.head.snapshots_in_flight()
+            }
             _ => 0,
         };
         let mut evaluation = Evaluation {
@@ -137,6 +139,8 @@ impl<T> Leader<T> {
             last_id: &mut self.head.last_id,
             database: &transaction.database,
             snapshots,
+            filegroups: &self.site.filegroups,
+            disk_full: self.site.disk_full.as_deref(),
         };
         match evaluation.run(command) {
             Ok(()) => Ok(Ok(())),
@@ -184,7 +188,7 @@ impl<T> Leader<T> {
         out: &mut impl MachineOutput<T>,
     ) {
         self.head.release(&transaction.commit.fragments);
-        if error.is_retryable() {
+        if error.is_retryable() || error.reason == Reason::DiskFull {
             return out.answer(ticket, error.into());
         }
         let commit = Commit {

@@ -34,20 +34,22 @@ pub trait MachineOutput<T> {
     fn answer(&mut self, ticket: T, outcome: Outcome);
 }
 
-/// Where a large transaction spills.
+/// What a leader needs to know of the node that it runs on.
 #[derive(Clone)]
-pub struct Scratch {
-    /// Makes the store.
+pub(crate) struct Site {
     pub engines: Arc<dyn Engines>,
-    /// Nothing in it outlives the process.
-    pub dir: Dir,
+    /// Where a large transaction spills. Nothing in it outlives the process.
+    pub temp: Dir,
+    pub filegroups: Vec<String>,
+    /// The name of a voter that is short of disk.
+    pub disk_full: Option<String>,
 }
 
 /// The state machine.
 pub struct Machine<T> {
     state: State,
     settings: Settings,
-    scratch: Scratch,
+    site: Site,
     committed: Index,
     reign: Option<Reign>,
     wants_entry: bool,
@@ -58,18 +60,9 @@ pub struct Machine<T> {
 
 impl<T> Machine<T> {
     /// A machine that does not lead.
-    pub fn new(state: State, settings: &Settings, scratch: Scratch) -> Machine<T> {
+    pub(crate) fn new(state: State, settings: &Settings, site: Site) -> Machine<T> {
         let (committed, reign, wants_entry, leader, inbox) = Default::default();
-        Machine {
-            state,
-            settings: *settings,
-            scratch,
-            committed,
-            reign,
-            wants_entry,
-            leader,
-            inbox,
-        }
+        Machine { state, settings: *settings, site, committed, reign, wants_entry, leader, inbox }
     }
 
     /// What it has applied.
@@ -80,6 +73,12 @@ impl<T> Machine<T> {
     /// Makes all that is applied durable, so that the log before it can go.
     pub fn sync(&mut self) -> Result<()> {
         self.state.sync()
+    }
+
+    /// Names a voter that is short of disk, or says that none is. While one is, no rows are written.
+    pub fn set_disk_full(&mut self, node: Option<String>) {
+        self.leader.iter_mut().for_each(|leader| leader.site.disk_full.clone_from(&node));
+        self.site.disk_full = node;
     }
 
     /// Takes a request. A later step answers it.
@@ -133,7 +132,7 @@ impl<T> Machine<T> {
             Leader::new(
                 Head::new(reign, &self.state, &self.settings),
                 &self.settings,
-                self.scratch.clone(),
+                self.site.clone(),
             )
         });
         leader.settle(&self.state, now, out);

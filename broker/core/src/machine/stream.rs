@@ -128,7 +128,7 @@ impl<T> Leader<T> {
             self.head.stage(run.into_effects(), &mut transaction.commit.fragments, out);
         }
         if draft.write_bytes >= self.settings.stage_bytes {
-            draft.spill(|| self.scratch.engines.scratch(&self.scratch.dir))?;
+            draft.spill(|| self.site.engines.scratch(&self.site.temp))?;
         }
         self.streams.open.insert(number, Stream { transaction, next_part, heard: now.steady });
         Ok(())

@@ -15,13 +15,13 @@ use sillage_capture::{
 use sillage_proto::Lsn;
 use sillage_storage::{
     Error, Result,
-    store::{Batch, Store},
+    store::{Batch, Read, Store},
 };
 
 use super::{
     Catalog, Pins, View,
     garbage::Garbage,
-    keys::{self, Stored},
+    keys::{self, Guard, Stored},
     receipts::Receipts,
 };
 use crate::{Now, Outcome, Settings};
@@ -153,6 +153,22 @@ impl State {
         // What an earlier process wrote may have outlived it without being synced.
         state.sync()?;
         Ok(state)
+    }
+
+    /// The oldest entry that going on from the state in `store` needs.
+    pub(crate) fn needed_by(store: &dyn Read) -> Result<Index> {
+        keys::decode(&store.get(keys::MARKER)?.unwrap_or_default())
+            .map(|marker: Marker| marker.keep_from)
+    }
+
+    /// For a restore: applies all up to the entry `last`, and then durably goes on after the entry
+    /// `to` of a new log.
+    pub(crate) fn jump(mut self, log: &dyn Log, last: Index, to: Index) -> Result<()> {
+        while self.apply(log, last, Now::default())? {}
+        let marker =
+            Marker { applied: Mark::end_of(Lsn::new(to, 0)), keep_from: to + 1, ..self.marker };
+        self.store.write(vec![(keys::MARKER.into(), Some(marker.encode_to_vec().into()))])?;
+        self.store.sync()
     }
 
     /// The state at the end of the last entry that is applied in full.
@@ -331,6 +347,11 @@ impl State {
             Action::CreateDatabase(def) => (keys::object(def.id), true, def.id),
             Action::DropDatabase(id) => {
                 self.garbage.add(keys::consumer(*id, ""), &mut self.batch);
+                let guards = [Guard::Holds, Guard::Cleanup].map(|guard| keys::guard(*id, guard));
+                guards
+                    .into_iter()
+                    .chain([keys::retention(*id), keys::job(*id)])
+                    .for_each(|key| self.put(key, None));
                 (keys::object(*id), false, 0)
             }
             Action::CreateSchema(def) => {
@@ -358,7 +379,13 @@ impl State {
                 switch.timeline.unwrap_or(0),
             ),
             Action::CreateInstance(def) => (keys::object(def.id), true, def.id.max(def.schema.id)),
-            Action::DropInstance(id) => (keys::object(*id), false, 0),
+            Action::DropInstance(id) => {
+                self.put(keys::retention(*id), None);
+                (keys::object(*id), false, 0)
+            }
+            Action::SetRetention(def) => (keys::retention(def.object), true, 0),
+            Action::SetJob(def) => (keys::job(def.database), true, 0),
+            Action::CleanUp(_) => return,
         };
         self.marker.last_id = self.marker.last_id.max(last_id);
         Arc::make_mut(&mut self.catalog).apply(&action);

@@ -32,6 +32,10 @@ pub struct Database {
     tables: BTreeMap<(String, String), Arc<Table>>,
     /// By folded name.
     instances: BTreeMap<String, Arc<InstanceDef>>,
+    /// Its own and those of its instances, by id, where one was set.
+    pub retentions: BTreeMap<Id, v1::Retention>,
+    /// How it is captured.
+    pub job: v1::CaptureJob,
 }
 
 /// A table.
@@ -109,9 +113,20 @@ impl Catalog {
             }
             Action::DropInstance(id) => self.edit(
                 |database| database.instances().any(|instance| instance.id == *id),
-                |database| database.instances.retain(|_, instance| instance.id != *id),
+                |database| {
+                    database.instances.retain(|_, instance| instance.id != *id);
+                    database.retentions.remove(id);
+                },
             ),
+            Action::SetRetention(def) => self.edit(
+                |database| database.id == def.database,
+                |database| _ = database.retentions.insert(def.object, def.retention),
+            ),
+            Action::SetJob(def) => {
+                self.edit(|database| database.id == def.database, |database| database.job = def.job)
+            }
             Action::Rows(_)
+            | Action::CleanUp(_)
             | Action::Cells(_)
             | Action::HoldSnapshot(_)
             | Action::ReleaseSnapshot(_) => {}
@@ -122,8 +137,17 @@ impl Catalog {
 impl Database {
     fn new(id: Id, name: &str) -> Database {
         let schemas = [(name::DEFAULT_SCHEMA.to_owned(), name::DEFAULT_SCHEMA.to_owned())].into();
-        let (tables, instances) = Default::default();
-        Database { id, name: name.to_owned(), capture_enabled: false, schemas, tables, instances }
+        let (tables, instances, retentions, job) = Default::default();
+        Database {
+            id,
+            name: name.to_owned(),
+            capture_enabled: false,
+            schemas,
+            tables,
+            instances,
+            retentions,
+            job,
+        }
     }
 
     /// By schema and name.
@@ -169,7 +193,13 @@ impl Database {
     /// For the API.
     pub fn describe(&self) -> v1::Database {
         let schemas = self.schemas.values().cloned().collect();
-        v1::Database { name: self.name.clone(), capture_enabled: self.capture_enabled, schemas }
+        v1::Database {
+            name: self.name.clone(),
+            capture_enabled: self.capture_enabled,
+            schemas,
+            retention: Some(self.retention()),
+            capture_job: Some(self.job),
+        }
     }
 }
 

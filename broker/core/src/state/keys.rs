@@ -5,10 +5,14 @@
 //! 01 id 00                      the effect that made a database, table or instance
 //! 01 database 01 name           the effect that made a schema
 //! 01 database 02                the effect that enabled capture
+//! 01 id 03                      the effect that set the retention of a database or instance
+//! 01 database 04                the effect that set its capture job
 //! 02 database name              a consumer
 //! 03 bucket                     the latest time at which one of its requests was first sent
 //! 04 bucket user token          the outcome of a request
 //! 05 prefix                     all keys with this prefix are to be removed
+//! 06 database 00                written when a hold or a retention changes; only its LSN counts
+//! 06 database 01                written by each cleanup, likewise
 //! 10 table 00 key               a row; with no primary key, its key is its number
 //! 10 table 01                   the number of the next such row
 //! 10 table 02 hash              the number of the last row whose image has this hash
@@ -29,6 +33,7 @@ pub const CONSUMERS: &[u8] = &[0x02];
 pub const BUCKETS: &[u8] = &[0x03];
 pub const RECEIPTS: &[u8] = &[0x04];
 pub const GARBAGE: &[u8] = &[0x05];
+pub const GUARDS: &[u8] = &[0x06];
 pub const TABLES: &[u8] = &[0x10];
 
 /// What a key under a table is for.
@@ -57,6 +62,25 @@ pub fn schema(database: Id, schema: &str) -> Bytes {
 
 pub fn capture_switch(database: Id) -> Bytes {
     join(&[CATALOG, &database.to_be_bytes(), &[2]])
+}
+
+pub fn retention(id: Id) -> Bytes {
+    join(&[CATALOG, &id.to_be_bytes(), &[3]])
+}
+
+pub fn job(database: Id) -> Bytes {
+    join(&[CATALOG, &database.to_be_bytes(), &[4]])
+}
+
+/// Cleanup and new holds are each worked out from an earlier state, and must not cross.
+#[derive(Clone, Copy)]
+pub enum Guard {
+    Holds = 0,
+    Cleanup = 1,
+}
+
+pub fn guard(database: Id, guard: Guard) -> Bytes {
+    join(&[GUARDS, &database.to_be_bytes(), &[guard as u8]])
 }
 
 /// With an empty name, the prefix of the database's consumers.

@@ -7,16 +7,20 @@
 mod apply;
 mod catalog;
 mod consumer;
+mod fingerprint;
 mod garbage;
 pub(crate) mod keys;
 pub(crate) mod order;
 mod pins;
 mod receipts;
+mod retention;
 pub(crate) mod rows;
 mod view;
 
 pub use apply::State;
 pub use catalog::{Catalog, Database, Table};
 pub use consumer::ConsumerState;
+pub use fingerprint::Fingerprint;
 pub use pins::Pins;
+pub use retention::CleanupClock;
 pub use view::View;

@@ -57,6 +57,20 @@ impl Pins {
         self.0.lock().len()
     }
 
+    /// The LSN and the tables of each snapshot of a database.
+    pub(super) fn of_database(&self, database: Id) -> Vec<(Lsn, Arc<SnapshotDef>)> {
+        let pins = self.0.lock();
+        pins.iter()
+            .filter(|(_, pin)| pin.database == Some(database))
+            .map(|(lsn, pin)| (*lsn, pin.def.clone()))
+            .collect()
+    }
+
+    /// The whole state as of the snapshot at `lsn`, if this node holds it.
+    pub fn view(&self, lsn: Lsn) -> Option<Arc<View>> {
+        self.0.lock().get(&lsn).map(|pin| pin.view.clone())
+    }
+
     /// Reads a page of the snapshot at `lsn`, or gives `None` if this node does not hold it.
     pub fn read(
         &self,

@@ -23,7 +23,7 @@ pub fn equal_replicas(ledger: &Ledger, process: &Process) -> Verdict {
     let instances = ledger.at(changes.frontier()).instances.clone();
     let mut names: Vec<_> = instances.iter().map(|instance| instance.name.to_string()).collect();
     names.sort();
-    let listed = changes.instances("")?.into_iter().filter_map(|listed| listed.schema);
+    let listed = changes.instances("")?.into_iter().filter_map(|(_, listed)| listed.schema);
     EqualReplicas.expects_all("an instance", listed.map(|schema| schema.instance), names)?;
     for instance in instances {
         let start = instance.start.previous();

@@ -140,9 +140,10 @@ impl Process {
 
     pub fn step_reader(&mut self, turn: &mut Turn<'_>) -> Verdict<Micros> {
         let (needed, changes) = (self.reader.needs_from(), self.changes().clone());
+        let now = turn.env.now;
         let (ledger, state) = (&*turn.ledger, RefCell::new((&mut *turn.env, Ok(()))));
         let log = Interrupted { wal: self.replica.wal(), changes: &changes, ledger, state };
-        let stepped = self.reader.step(&log, self.progress.committed);
+        let stepped = self.reader.step(&log, self.progress.committed, now);
         log.state.into_inner().1?;
         stepped?;
         if turn.env.now >= self.next_checkpoint {

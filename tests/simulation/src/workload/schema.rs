@@ -31,7 +31,7 @@ fn table(name: &str, columns: Vec<Column>, key: &[&str], unique: Option<&str>) -
 fn capture(table: &str, instance: &str, columns: &[&str], index: &str) -> Kind {
     let (table, instance, index) = (table.into(), instance.into(), index.into());
     let columns = names(columns);
-    Kind::EnableCapture(EnableCapture { table, instance, columns, index, if_not_exists: false })
+    Kind::EnableCapture(EnableCapture { table, instance, columns, index, ..Default::default() })
 }
 
 pub fn create_all() -> Vec<Operation> {

@@ -1,0 +1,80 @@
+//! Hashes of all that replicas must agree on, as of one LSN. Making them reads every row and every
+//! kept change, so it finds damage too.
+
+use std::{collections::BTreeMap, ops::ControlFlow};
+
+use prost::Message;
+use sillage_capture::{Changes, Result};
+use sillage_proto::excerpt;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{View, keys};
+
+/// The hashes of one node.
+#[derive(Clone, PartialEq, Message)]
+pub struct Fingerprint {
+    /// By what they are hashes of, in words. A part that could not be hashed is 0.
+    #[prost(btree_map = "string, fixed64", tag = "1")]
+    pub parts: BTreeMap<String, u64>,
+}
+
+impl View {
+    fn hash(&self, prefix: &[u8]) -> Result<u64> {
+        let mut hash = Xxh3::new();
+        self.store.scan_prefix(prefix, &mut |key, value| {
+            for part in [key, value] {
+                hash.update(&(part.len() as u64).to_be_bytes());
+                hash.update(part);
+            }
+            ControlFlow::Continue(())
+        })?;
+        Ok(hash.digest() | 1)
+    }
+
+    /// Hashes this view, and the change tables up to it. Garbage is left out.
+    pub fn fingerprint(&self, changes: &Changes) -> Result<Fingerprint> {
+        let mut parts = BTreeMap::new();
+        // These come first, before cleanup can overtake them.
+        for database in self.catalog.databases() {
+            let through = changes
+                .captured(&database.name)
+                .map_or(self.lsn, |captured| captured.min(self.lsn));
+            for instance in database.instances() {
+                let (name, database) =
+                    (excerpt(&instance.schema.instance), excerpt(&database.name));
+                let hash = changes.verified_hash(instance.id, through)?.map_or(0, |hash| hash | 1);
+                parts.insert(
+                    format!("instance {name} of database {database} up to {through}"),
+                    hash,
+                );
+            }
+        }
+        for database in self.catalog.databases() {
+            let name = excerpt(&database.name);
+            parts.insert(
+                format!("the consumers of database {name}"),
+                self.hash(&keys::consumer(database.id, ""))?,
+            );
+            for table in database.tables() {
+                parts.insert(
+                    format!("table {} of database {name}", table.quoted()),
+                    self.hash(&keys::table(table.def.id))?,
+                );
+            }
+        }
+        let mut buckets = Vec::new();
+        self.store.scan_prefix(keys::BUCKETS, &mut |key, _| {
+            buckets.push(keys::join(&[keys::RECEIPTS, &key[1..]]));
+            ControlFlow::Continue(())
+        })?;
+        let receipts = buckets
+            .iter()
+            .try_fold(1, |all, bucket| self.hash(bucket).map(|hash| (all ^ hash) | 1))?;
+        parts.insert("the request ids".into(), receipts);
+        parts.insert(
+            "the catalog".into(),
+            (self.hash(keys::CATALOG)? ^ self.hash(keys::MARKER)?) | 1,
+        );
+        Ok(Fingerprint { parts })
+    }
+}
