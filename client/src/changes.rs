@@ -154,4 +154,20 @@ impl Client {
             self.call("/sillage.v1.ChangeService/MapLsnToTime", request).await?;
         Ok(response.time)
     }
+
+    /// Removes the changes before an LSN now, from these instances or from all if none is named,
+    /// and gives their number. Unless forced, it fails with [`Reason::InUse`](crate::Reason::InUse)
+    /// rather than make a named consumer expire.
+    pub async fn clean_up(
+        &self,
+        instances: impl IntoIterator<Item = impl Into<String>>,
+        before: Lsn,
+        force: bool,
+    ) -> Result<u64> {
+        let (database, instances) = (self.database().into(), names(instances));
+        let request = CleanUpRequest { database, instances, before_lsn: before.to_string(), force };
+        let response: CleanUpResponse =
+            self.call("/sillage.v1.ChangeService/CleanUp", request).await?;
+        Ok(response.removed)
+    }
 }

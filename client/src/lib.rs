@@ -44,9 +44,11 @@ macro_rules! page_limits {
     };
 }
 
+mod backup;
 mod catalog;
 mod changes;
 mod client;
+mod cluster;
 mod consumer;
 mod rows;
 mod streaming;

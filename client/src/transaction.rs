@@ -193,7 +193,14 @@ impl Transaction {
 
     /// Captures all columns of a table from here on, in the instance `<schema>_<table>`.
     pub fn enable_capture(self, table: &str) -> Transaction {
-        let enable = EnableCapture { table: table.into(), ..Default::default() };
+        self.enable_capture_in(table, "")
+    }
+
+    /// As [`Transaction::enable_capture`], with the changes kept in one of the directories that the
+    /// nodes were given by `--filegroup`.
+    pub fn enable_capture_in(self, table: &str, filegroup: &str) -> Transaction {
+        let (table, filegroup) = (table.into(), filegroup.into());
+        let enable = EnableCapture { table, filegroup, ..Default::default() };
         self.operation(Kind::EnableCapture(enable))
     }
 
@@ -207,6 +214,19 @@ impl Transaction {
     pub fn disable_table_capture(self, table: &str) -> Transaction {
         let target = Some(Target::Table(table.into()));
         self.operation(Kind::DisableCapture(DisableCapture { target }))
+    }
+
+    /// Replaces the whole retention of an instance, or with `None` that of the database. An absent
+    /// field of an instance follows the database, and one of the database has its default.
+    pub fn set_retention(self, instance: Option<&str>, retention: Retention) -> Transaction {
+        let (instance, retention) = (instance.unwrap_or_default().into(), Some(retention));
+        self.operation(Kind::SetRetention(SetRetention { instance, retention }))
+    }
+
+    /// Replaces the whole capture job of the database. If `job` is stopped, this commit is the last
+    /// to be captured, even if the job was stopped before.
+    pub fn set_capture_job(self, job: CaptureJob) -> Transaction {
+        self.operation(Kind::SetCaptureJob(SetCaptureJob { job: Some(job) }))
     }
 }
 

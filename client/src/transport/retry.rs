@@ -27,10 +27,14 @@ pub(crate) struct Patience {
 impl Patience {
     /// For a small answer.
     pub(crate) const QUICK: Patience = Patience::seconds(15);
+    /// For a change of members or of leader, which can wait for an election.
+    pub(crate) const MEMBERS: Patience = Patience::seconds(120);
     /// For rows, of which one can be 64 MiB.
     pub(crate) const PAGE: Patience = Patience::seconds(120);
     /// For work that grows with the data, such as sorting a net range.
     pub(crate) const LONG: Patience = Patience::seconds(3600);
+    /// For reading all that a node has.
+    pub(crate) const ALL_DATA: Patience = Patience::seconds(24 * 3600);
 
     const fn seconds(seconds: u64) -> Patience {
         Patience { work: Duration::from_secs(seconds), wait: Duration::ZERO }
