@@ -1,6 +1,7 @@
 //! The `sillage` command. Results go to stdout, progress and errors to stderr, and a failure exits
 //! non-zero. A reader that closes stdout has had enough, which is no failure.
 
+mod amount;
 mod commands;
 mod demo;
 mod import;
@@ -17,7 +18,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 use sillage_client::Client;
 
 use crate::{
-    commands::{capture, changes, consumer, database, export, status, table},
+    commands::{
+        backup, capture, changes, cleanup, consumer, database, export, member, retention, status,
+        table,
+    },
     output::Format,
 };
 
@@ -89,12 +93,22 @@ enum ClientCommand {
     /// Manage named consumers, whose positions the cluster stores
     #[command(subcommand)]
     Consumer(consumer::Command),
+    /// Say how long changes are kept
+    #[command(subcommand)]
+    Retention(retention::Command),
+    /// Remove old changes now
+    Cleanup(cleanup::Args),
     /// Manage databases
     #[command(subcommand)]
     Database(database::Command),
     /// List, describe and drop tables
     #[command(subcommand)]
     Table(table::Command),
+    /// Add, remove and compare nodes, and choose the leader
+    #[command(subcommand)]
+    Member(member::Command),
+    /// Write all databases, with their changes and consumers, to one file
+    Backup(backup::Args),
 }
 
 fn main() -> ExitCode {
@@ -152,8 +166,12 @@ async fn call(global: Global, command: ClientCommand) -> Result<()> {
         ClientCommand::Capture(command) => capture::run(command, &client, format).await,
         ClientCommand::Changes(args) => changes::run(args, &client, format).await,
         ClientCommand::Consumer(command) => consumer::run(command, &client, format).await,
+        ClientCommand::Retention(command) => retention::run(command, &client, format).await,
+        ClientCommand::Cleanup(args) => cleanup::run(args, &client, format).await,
         ClientCommand::Database(command) => database::run(command, &client, format).await,
         ClientCommand::Table(command) => table::run(command, &client, format).await,
+        ClientCommand::Member(command) => member::run(command, &client, format).await,
+        ClientCommand::Backup(args) => backup::run(args, &client, format).await,
     }
 }
 
@@ -185,6 +203,8 @@ mod tests {
             "sillage changes t --from oldest --after 0x000000000000002A0000",
             "sillage consumer create c",
             "sillage capture disable",
+            "sillage capture job tune",
+            "sillage retention set --instance t",
         ] {
             assert!(parse(line).is_err(), "{line}");
         }

@@ -4,14 +4,18 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use sillage_client::{
     Client, Reason, Transaction,
-    v1::{ChangeSchema, EnableCapture, Instance, operation::Kind},
+    v1::{ChangeSchema, Database, EnableCapture, Instance, operation::Kind},
 };
 use sillage_proto::{
     excerpt,
     name::{self, TableName},
 };
 
-use crate::output::{self, Format};
+use super::{database, job, retention};
+use crate::{
+    amount,
+    output::{self, Format},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,6 +32,9 @@ pub enum Command {
         /// A unique index to be the instance's key [default: the primary key]
         #[arg(long, value_name = "NAME")]
         index: Option<String>,
+        /// Keep the changes in this filegroup of `serve` [default: the data folder]
+        #[arg(long, value_name = "NAME")]
+        filegroup: Option<String>,
         /// Do nothing if the table has an instance of this name
         #[arg(long)]
         if_not_exists: bool,
@@ -44,13 +51,16 @@ pub enum Command {
         #[arg(long, conflicts_with_all = ["table", "instance"])]
         all: bool,
     },
-    /// List the capture instances
+    /// List the capture instances, with their size and retention
     List,
+    /// Stop, start or pace the database's capture job
+    #[command(subcommand)]
+    Job(job::Command),
 }
 
 pub async fn run(command: Command, client: &Client, format: Format) -> Result<()> {
     match command {
-        Command::Enable { table, instance, columns, index, if_not_exists } => {
+        Command::Enable { table, instance, columns, index, filegroup, if_not_exists } => {
             let table = client.get_table(&table).await?;
             let instance = instance.unwrap_or_else(|| format!("{}_{}", table.schema, table.name));
             let enable = Kind::EnableCapture(EnableCapture {
@@ -59,14 +69,17 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
                 columns: columns.iter().map(|column| column.trim().to_owned()).collect(),
                 index: index.unwrap_or_default(),
                 if_not_exists,
-                ..Default::default()
+                filegroup: filegroup.unwrap_or_default(),
             });
             client.write(Transaction::new().enable_database_capture().operation(enable)).await?;
             let instances = client.list_instances().await?;
-            print(format, find(&instances, &instance))
+            print(format, &database::current(client).await?, find(&instances, &instance))
         }
         Command::Disable { table, instance, .. } => disable(client, table, instance).await,
-        Command::List => print(format, &client.list_instances().await?),
+        Command::List => {
+            print(format, &database::current(client).await?, &client.list_instances().await?)
+        }
+        Command::Job(command) => job::run(command, client, format).await,
     }
 }
 
@@ -76,7 +89,8 @@ pub fn find<'a>(instances: &'a [Instance], wanted: &str) -> Option<&'a Instance>
     instances.get(name::position(names, wanted)?)
 }
 
-fn table_of(schema: &ChangeSchema) -> TableName {
+/// The table that an instance captures.
+pub fn table_of(schema: &ChangeSchema) -> TableName {
     TableName::new(&schema.table_schema, &schema.table_name)
 }
 
@@ -118,13 +132,23 @@ async fn disable(client: &Client, table: Option<String>, instance: Option<String
     Ok(())
 }
 
-fn print<'a>(format: Format, instances: impl IntoIterator<Item = &'a Instance>) -> Result<()> {
+fn print<'a>(
+    format: Format,
+    database: &Database,
+    instances: impl IntoIterator<Item = &'a Instance>,
+) -> Result<()> {
     let record = |instance: &Instance| {
         let schema = instance.schema.as_ref()?;
         let columns = match format {
             Format::Table if instance.all_columns => json!("(all)"),
             _ => schema.columns.iter().map(|column| column.name.as_str()).collect(),
         };
+        let filegroup = match instance.filegroup.as_str() {
+            "" => (format == Format::Table).then_some("(default)"),
+            name => Some(name),
+        };
+        let limits = retention::in_force(instance, database.retention.unwrap_or_default());
+        let [max_age, max_hold, max_size] = retention::cells(format, limits);
         Some(json!([
             schema.instance,
             table_of(schema).to_string(),
@@ -132,9 +156,22 @@ fn print<'a>(format: Format, instances: impl IntoIterator<Item = &'a Instance>) 
             instance.changes,
             instance.min_lsn,
             instance.last_lsn,
-            columns
+            columns,
+            amount::size_cell(format, instance.bytes),
+            filegroup,
+            max_age,
+            max_hold,
+            max_size
         ]))
     };
     let names = ["instance", "table", "key", "changes", "min_lsn", "last_lsn", "columns"];
-    Ok(output::records(format, &names, instances.into_iter().filter_map(record))?)
+    let names = [&names[..], &["size", "filegroup"], &retention::COLUMNS].concat();
+    output::records(format, &names, instances.into_iter().filter_map(record))?;
+    if database.capture_job.is_some_and(|job| job.stopped) {
+        output::note(
+            "The capture job is stopped. Later changes and instances appear after `sillage capture \
+             job start`.",
+        );
+    }
+    Ok(())
 }

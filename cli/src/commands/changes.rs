@@ -9,10 +9,13 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use sillage_client::{
     Client, Error, HeldConsumer, Lsn, Pull, Read, Reason, Streaming,
-    v1::{End, Page, ReadMode, Start},
+    v1::{End, Page, ReadMode, Start, TimeRelation},
 };
 
-use super::capture;
+use super::{
+    capture,
+    way_back::{self, Reader},
+};
 use crate::{
     moment::{Moment, wire_time},
     output::{self, ChangePrinter, CsvOptions, Format},
@@ -22,6 +25,9 @@ use crate::{
 const POLL: Duration = Duration::from_secs(30);
 /// The same when the range ends at a time, which passes without a change to wake the poll.
 const POLL_UNTIL_TIME: Duration = Duration::from_secs(1);
+
+const STOPPED: &str =
+    "The capture job is stopped. Later commits appear after `sillage capture job start`.";
 
 #[derive(clap::Args)]
 #[command(
@@ -92,15 +98,23 @@ impl Args {
         match (self.after, self.from) {
             (Some(lsn), _) => Start::after_lsn(lsn),
             // The node's own "now" could be past the end.
-            (None, Some(Moment::Now)) => Start::after_lsn(committed),
+            (None, Some(Moment::Now)) if !self.follow || self.to.is_some() => {
+                Start::after_lsn(committed)
+            }
             (None, from) => from.unwrap_or(Moment::Oldest).into(),
         }
     }
 }
 
 pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
+    let Err(error) = print(&args, client, format).await else { return Ok(()) };
+    let reader = args.consumer.as_deref().map_or(Reader::Range, Reader::Consumer);
+    Err(way_back::explain(error, client, reader, &args.instances).await)
+}
+
+async fn print(args: &Args, client: &Client, format: Format) -> Result<()> {
     let csv = args.csv.check(format)?;
-    let mut source = Source::open(&args, client).await?;
+    let mut source = Source::open(args, client).await?;
 
     let instances = if format == Format::Csv { client.list_instances().await? } else { Vec::new() };
     let named = args.instances.iter().filter_map(|name| capture::find(&instances, name));
@@ -108,6 +122,7 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     let mut printer = ChangePrinter::new(output::stdout(), format, csv, args.audit, &schemas)?;
 
     let mut left = args.limit.unwrap_or(u64::MAX);
+    let mut stopped = false;
     while left > 0
         && let Some(page) = source.next(left).await?
     {
@@ -116,8 +131,34 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
             held.commit(&page.position).await?;
         }
         left = left.saturating_sub(page.changes.len() as u64);
+        if page.capture_stopped != stopped {
+            stopped = page.capture_stopped;
+            output::note(if stopped { STOPPED } else { "The capture job runs again." });
+        }
+        // The node would keep the range open until the job starts again.
+        if stopped && !page.more && !args.follow && left > 0 {
+            ensure!(
+                reaches_end(args, client, &page).await?,
+                "the changes end at {}, which may be short of --to; start the capture job, or wait \
+                 for it with --follow",
+                page.through_lsn
+            );
+            break;
+        }
     }
     printer.flush()
+}
+
+/// Whether the last page before a stopped job's backlog is sure to end the range that was named.
+async fn reaches_end(args: &Args, client: &Client, page: &Page) -> Result<bool, Error> {
+    Ok(match args.to {
+        Some(Moment::Lsn(lsn)) => lsn <= page.through_lsn.parse()?,
+        Some(Moment::Time(time)) => {
+            let later = client.map_time_to_lsn(TimeRelation::SmallestGreaterThan, wire_time(time));
+            later.await?.is_some()
+        }
+        _ => true,
+    })
 }
 
 enum Source {
@@ -169,7 +210,9 @@ impl Source {
             // The user gave no end, so the start is at fault: the node says why, unless it has
             // been committed since the command began.
             Err(error) if error.reason == Reason::RangeReversed && args.to.is_none() => {
-                client.read_changes(open).await?;
+                if client.read_changes(open).await?.capture_stopped {
+                    output::note(STOPPED);
+                }
                 Ok(Source::Empty)
             }
             pages => Ok(Source::Range(pages?)),

@@ -9,6 +9,7 @@ use sillage_client::{
     v1::{Consumer, Start},
 };
 
+use super::way_back::{self, Reader};
 use crate::{
     moment::Moment,
     output::{self, Format},
@@ -76,17 +77,32 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
     let consumers = match command {
         Command::Create { name, instances, place, if_not_exists } => {
             let start = place.start().unwrap_or_else(Start::oldest);
-            vec![if if_not_exists {
-                client.create_consumer_if_not_exists(&name, instances, start).await?
+            let created = if if_not_exists {
+                client.create_consumer_if_not_exists(&name, &instances, start).await
             } else {
-                client.create_consumer(&name, instances, start).await?
-            }]
+                client.create_consumer(&name, &instances, start).await
+            };
+            match created {
+                Ok(consumer) => vec![consumer],
+                Err(error) => {
+                    let reader = Reader::NewConsumer(&name);
+                    return Err(way_back::explain(error.into(), client, reader, &instances).await);
+                }
+            }
         }
         Command::List => client.list_consumers().await?,
         Command::Seek { name, place } => {
             let advice =
                 "say where to move it, with --to oldest|now|LSN|TIME, --after or --snapshot";
-            vec![client.seek_consumer(&name, place.start().context(advice)?).await?]
+            let start = place.start().context(advice)?;
+            let instances = client.get_consumer(&name).await?.instances;
+            match client.seek_consumer(&name, start).await {
+                Ok(consumer) => vec![consumer],
+                Err(error) => {
+                    let reader = Reader::Consumer(&name);
+                    return Err(way_back::explain(error.into(), client, reader, &instances).await);
+                }
+            }
         }
         Command::Drop { name, if_exists } => {
             if if_exists {
@@ -112,5 +128,23 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
     };
     let names =
         ["name", "instances", "through_lsn", "lag_changes", "lag_seconds", "updated", "problem"];
-    Ok(output::records(format, &names, consumers.iter().map(record))?)
+    output::records(format, &names, consumers.iter().map(record))?;
+    advise(client, &consumers).await;
+    Ok(())
+}
+
+/// Gives the way back for each consumer that cannot go on.
+async fn advise(client: &Client, consumers: &[Consumer]) {
+    let stuck = Vec::from_iter(consumers.iter().filter(|consumer| !consumer.problem.is_empty()));
+    if !stuck.is_empty()
+        && let Ok(known) = client.list_instances().await
+    {
+        for Consumer { name, instances, .. } in stuck {
+            let steps =
+                way_back::steps(client.database(), &known, Reader::Consumer(name), instances);
+            if let Some(steps) = steps {
+                output::note(format_args!("Consumer {name} has lost its place. {steps}"));
+            }
+        }
+    }
 }

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use serde_json::json;
-use sillage_client::Client;
+use sillage_client::{Client, Error, v1::Database};
+use sillage_proto::name;
 
 use crate::output::{self, Format};
 
@@ -54,4 +55,12 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
         }
     }
     Ok(())
+}
+
+/// The database that the command works in.
+pub async fn current(client: &Client) -> Result<Database, Error> {
+    let (mut all, wanted) = (client.list_databases().await?, client.database());
+    let names = all.iter().map(|database| database.name.as_str());
+    let place = name::position(names, name::database_or_default(wanted));
+    Ok(all.swap_remove(place.ok_or_else(|| Error::unknown_database(wanted))?))
 }

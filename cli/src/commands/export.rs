@@ -22,7 +22,7 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Args {
     /// The table, as table or schema.table
     table: String,
-    /// Keep the snapshot for an hour and print its id, for `consumer create --snapshot`
+    /// Keep the snapshot for an hour and print its id, for `consumer create` or `seek`
     #[arg(long)]
     keep_snapshot: bool,
     #[command(flatten)]

@@ -1,12 +1,18 @@
 //! The commands that call a cluster, one to a file. Each has its options and a `run`.
 
+pub mod backup;
 pub mod capture;
 pub mod changes;
+pub mod cleanup;
 pub mod consumer;
 pub mod database;
 pub mod export;
+mod job;
+pub mod member;
+pub mod retention;
 pub mod status;
 pub mod table;
+mod way_back;
 
 use sillage_client::{Error, Reason};
 
@@ -18,6 +24,9 @@ pub fn next_step(error: &Error) -> Option<&'static str> {
         Reason::UnknownSchema | Reason::UnknownTable => "table list",
         Reason::UnknownInstance => "capture list",
         Reason::UnknownConsumer => "consumer list",
+        Reason::UnknownMember => "member list",
+        Reason::CaptureStopped => "capture job show",
+        Reason::DiskFull => "status",
         _ => return None,
     })
 }

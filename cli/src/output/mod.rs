@@ -9,6 +9,7 @@ mod table;
 use std::{
     fmt,
     io::{self, BufWriter, Stdout, Write},
+    time::Duration,
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -129,6 +130,14 @@ pub fn progress(total_bytes: Option<u64>) -> ProgressBar {
     };
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// As [`progress`], for work of unknown length that can be silent for long.
+pub fn spinner(template: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    let bar = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar
 }
 
 /// A time in UTC, to the microsecond. Empty if there is none.
