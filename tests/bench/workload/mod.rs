@@ -6,6 +6,7 @@ mod failover;
 mod latency;
 mod memory;
 mod replay;
+mod soak;
 mod writes;
 
 use anyhow::{Context, Result};
@@ -40,11 +41,13 @@ pub enum Name {
     Failover,
     /// Peak memory in a huge transaction and a huge net range (Sillage only)
     Memory,
+    /// Disk, memory, open files and restart time under steady updates (Sillage only)
+    Soak,
 }
 
 impl Name {
     pub fn has_peers(self) -> bool {
-        !matches!(self, Name::Memory)
+        !matches!(self, Name::Memory | Name::Soak)
     }
 
     pub async fn run(self, options: &Options) -> Result<()> {
@@ -89,6 +92,14 @@ impl Name {
                     format!("memory: net changes over {net_changes} changes of {keys} keys");
                 alone(&title, memory::net_changes(options).await?);
                 Ok(())
+            }
+            Name::Soak => {
+                let Options { soak_rate, soak_keys, soak_for, soak_retention, .. } = *options;
+                println!(
+                    "\nsoak: {soak_rate} updates/s over {soak_keys} keys for {soak_for:?}, \
+                     each kept {soak_retention:?}"
+                );
+                soak::run(options).await
             }
         }
     }
