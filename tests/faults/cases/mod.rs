@@ -1,0 +1,6 @@
+//! The faults, a kind to a file.
+
+mod damage;
+mod full_disk;
+mod partitions;
+mod processes;
