@@ -62,6 +62,7 @@ async fn to_file(args: &Args, client: &Client) -> Result<Taken> {
         ensure!(args.force, "{shown} exists; name another file, or replace it with --force");
     }
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    ensure!(folder.is_dir(), "there is no folder {}; make it first", folder.display());
     // It is made with mode 0600, and deleted when it is dropped.
     let mut partial = (tempfile::Builder::new().prefix(".sillage-backup-").tempfile_in(folder))
         .map_err(|error| anyhow!("cannot make a file in {}: {}", folder.display(), error.kind()))?;

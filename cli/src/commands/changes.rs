@@ -126,15 +126,15 @@ async fn print(args: &Args, client: &Client, format: Format) -> Result<()> {
     while left > 0
         && let Some(page) = source.next(left).await?
     {
+        if page.capture_stopped != stopped {
+            stopped = page.capture_stopped;
+            output::note(if stopped { STOPPED } else { "The capture job runs again." });
+        }
         printer.page(&page)?;
         if let Source::Consumer { held, .. } = &source {
             held.commit(&page.position).await?;
         }
         left = left.saturating_sub(page.changes.len() as u64);
-        if page.capture_stopped != stopped {
-            stopped = page.capture_stopped;
-            output::note(if stopped { STOPPED } else { "The capture job runs again." });
-        }
         // The node would keep the range open until the job starts again.
         if stopped && !page.more && !args.follow && left > 0 {
             ensure!(

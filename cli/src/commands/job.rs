@@ -59,6 +59,8 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
         client.write(Transaction::new().set_capture_job(job)).await?;
         if job.stopped && old.stopped {
             output::note("The job stays stopped, but first captures all that came before this.");
+        } else if !job.stopped && pause(&job).is_some() {
+            output::note("Commands that read changes or instances now wait for the next scan.");
         }
     }
 
