@@ -45,20 +45,34 @@ impl Node {
             .ok_or_else(|| Error::invalid("no change of the members is named"))?;
         let deadline = Instant::now() + 2 * PATIENCE;
         while Instant::now() < deadline {
-            let (leader, edit) = (self.find_leader(deadline).await?, edit.clone());
+            let (leader, step) = (self.find_leader(deadline).await?, edit.clone());
             let made = match leader == self.profile.id {
-                true => self.on_replica(move |replica| replica.change_members(&edit)).await?,
+                true => self.on_replica(move |replica| replica.change_members(&step)).await?,
                 false => {
                     self.call_peer(leader, Ask::ChangeMembers(change.clone())).await.map(|_| true)
                 }
             };
             match made {
                 Ok(true) => return Ok(()),
+                Err(error)
+                    if error.reason == Reason::AlreadyExists && self.has_just_gone(&edit).await =>
+                {
+                    sleep(POLL).await
+                }
                 Err(error) if !error.is_retryable() => return Err(error),
                 _ => sleep(POLL).await,
             }
         }
         Err(unavailable("the change of the members has not committed yet; try again"))
+    }
+
+    /// Whether the member whose name `edit` takes answers no more. The leader counts it as running
+    /// for a little longer, and its successor can be quicker than that.
+    async fn has_just_gone(&self, edit: &MemberEdit) -> bool {
+        let MemberEdit::Add(new) = edit else { return false };
+        let Ok(old) = self.member(&new.name) else { return true };
+        let address = self.address_of(old.id).unwrap_or(old.address);
+        !self.peers.hello(&address).await.is_ok_and(|greeting| greeting.id == old.id)
     }
 
     pub fn member(&self, name: &str) -> Result<Member> {
@@ -143,7 +157,9 @@ impl Node {
     pub async fn survey(&self) -> Vec<(Member, Option<Greeting>)> {
         let greet = async |member: Member| {
             if member.id == self.profile.id {
-                return (member, Some(self.greeting()));
+                // After a move or a restore the list is stale for a moment, and joiners go by this.
+                let address = self.profile.peer_address.clone();
+                return (Member { address, ..member }, Some(self.greeting()));
             }
             let greeting = self.peers.hello(&self.address_of(member.id).unwrap_or_default()).await;
             let greeting = greeting.ok().filter(|greeting| greeting.id == member.id);
