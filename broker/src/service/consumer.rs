@@ -186,7 +186,9 @@ impl ConsumerService for Api {
         call: Request<CommitPositionRequest>,
     ) -> Answer<CommitPositionResponse> {
         let call = call.into_inner();
-        let (lease, position) = (lease(&call.lease)?, Some(Position::from_token(&call.position)?));
+        let (lease, position) = (lease(&call.lease)?, Position::from_token(&call.position)?);
+        self.0.changes.check_not_lost(&position)?;
+        let position = Some(position);
         let command = ConsumerCommand { name: call.name, position, lease, ..Default::default() };
         self.0.submit(request(call.database, None, Command::CommitPosition(command))).await?;
         Ok(Response::new(CommitPositionResponse {}))

@@ -68,6 +68,13 @@ impl Changes {
         Ok(self.scope(source)?.range(start, None, now)?.start)
     }
 
+    /// Checks that no part of `position` lies in what a restore lost.
+    pub fn check_not_lost(&self, position: &Position) -> Result<(), Error> {
+        let gaps = &self.catalog.read().gaps;
+        let mut marks = position.net.iter().map(|net| net.end).chain([position.after]);
+        marks.try_for_each(|mark| range::check_not_lost(gaps, mark.lsn()))
+    }
+
     /// Lets go of the net ranges that nobody has read since the last call.
     pub fn drop_idle_plans(&self) {
         self.plans.drop_idle();

@@ -9,7 +9,7 @@ use sillage_proto::{
 use super::Scope;
 use crate::{
     Mark, Position, Result, SnapshotId,
-    catalog::Instance,
+    catalog::{Gap, Instance},
     table::Summary,
     time::{self, Micros},
     token::Token,
@@ -65,7 +65,7 @@ impl Scope {
         [Some(start.after.lsn()), net_end, end]
             .into_iter()
             .flatten()
-            .try_for_each(|lsn| self.check_not_lost(lsn))?;
+            .try_for_each(|lsn| check_not_lost(&self.gaps, lsn))?;
         self.check_kept(|instance, removed| {
             (by_lsn && start.after.lsn().next() < instance.start) || removed.mark > start.after
         })?;
@@ -134,22 +134,6 @@ impl Scope {
         Ok(first.map(|(mark, _)| mark.lsn()))
     }
 
-    fn check_not_lost(&self, lsn: Lsn) -> Result<(), Error> {
-        let Some(gap) =
-            self.gaps.iter().find(|gap| gap.after < lsn.index() && lsn.index() < gap.before)
-        else {
-            return Ok(());
-        };
-        Err(Error::new(
-            Reason::PositionDiverged,
-            format!(
-                "the cluster was restored from a backup that ends before {}, so it never had {lsn}; load a \
-             snapshot and start after that",
-                Lsn::new(gap.after + 1, 0)
-            ),
-        ))
-    }
-
     /// Checks that no instance lacks something of the range.
     fn check_kept(&self, lacks: impl Fn(&Instance, &Summary) -> bool) -> Result<(), Error> {
         let mut instances = self.instances.iter().zip(&self.removed);
@@ -167,4 +151,18 @@ impl Scope {
         );
         Err(self.out_of_bounds(Reason::LsnExpired, &what).with("instance", name))
     }
+}
+
+/// Checks that `lsn` does not lie in what a restore lost.
+pub fn check_not_lost(gaps: &[Gap], lsn: Lsn) -> Result<(), Error> {
+    let Some(gap) = gaps.iter().find(|gap| gap.after < lsn.index() && lsn.index() < gap.before)
+    else {
+        return Ok(());
+    };
+    let message = format!(
+        "the cluster was restored from a backup that ends before {}, so it never had {lsn}; load a \
+         snapshot and start after that",
+        Lsn::new(gap.after + 1, 0)
+    );
+    Err(Error::new(Reason::PositionDiverged, message))
 }
