@@ -4,17 +4,24 @@
 //! The ignored ones are slow, or need sample data or an outside program and fail without it.
 //! `.ci/run` runs them.
 
+mod backups;
 mod capture;
+mod capture_job;
 mod catalog;
+mod catching_up;
+mod cleanup;
 mod command_line;
 mod consumers;
+mod filegroups;
 mod following;
 mod limits;
+mod members;
 mod net_changes;
 mod nodes;
 mod pages;
 mod ranges;
 mod request_ids;
+mod retention;
 mod sales_orders;
 mod snapshots;
 mod streamed_writes;

@@ -1,8 +1,6 @@
 //! Processes: founding, crashes, mistakes at the start, and what a node says of itself.
 
-use std::{cell::RefCell, fs, process::Command};
-
-use futures_util::future::join_all;
+use std::{fs, process::Command};
 
 use crate::support::*;
 
@@ -17,30 +15,55 @@ async fn last_words(cluster: &mut Cluster, node: usize) -> String {
 async fn every_acknowledged_write_outlives_a_kill_of_all_nodes() {
     for nodes in [1, 3] {
         let (mut cluster, client) = start(nodes).await;
-        let acknowledged = RefCell::new(Vec::new());
-        let write = async |writer: i64| {
-            for id in (writer..400).step_by(8) {
-                let lsn = commit(&client, insert(id, "a")).await;
-                acknowledged.borrow_mut().push((lsn.to_string(), format!("insert {id},a")));
-            }
-        };
-        let crash = async {
-            for after in [50, 150] {
-                until("writes", async || acknowledged.borrow().len() >= after).await;
+        let ledger = Ledger::default();
+        for _ in 0..2 {
+            let crash = async {
                 cluster.kill_all();
                 cluster.start_all().await;
-            }
-        };
-        tokio::join!(join_all((0..8).map(write)), crash);
-
-        let mut acknowledged = acknowledged.into_inner();
-        acknowledged.sort();
+            };
+            ledger.write_during(&client, crash).await;
+        }
         for node in &cluster.nodes {
-            let changes = raw_changes(&node.client(), read(Start::oldest())).await;
-            let seen = changes.iter().map(|change| (change.lsn.clone(), describe(change)));
-            assert_eq!(Vec::from_iter(seen), acknowledged);
-            assert!(changes.is_sorted_by_key(|c| c.time.map(|time| (time.seconds, time.nanos))));
-            assert_eq!(rows(&node.client(), "t").await.len(), 400);
+            ledger.assert_held_by(&node.client()).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn deleting_the_sled_folder_loses_nothing() {
+    let (mut cluster, client) = start(1).await;
+    client.create_consumer("c", ["dbo_t"], Start::oldest()).await.unwrap();
+    let mut held = client.acquire_consumer("c").await.unwrap();
+    let mut commits = Vec::new();
+    for killed in [false, true] {
+        // Each is a block of its own in the change table.
+        for _ in 0..10 {
+            let id = commits.len() as i64;
+            commits.push(client.write(insert(id, &noise(id, 70_000))).await.unwrap());
+        }
+        let page = held.pull(Pull::new().max_rows(3)).await.unwrap();
+        held.commit(&page.position).await.unwrap();
+        client.clean_up(NONE, commits[2].lsn, false).await.unwrap();
+        let observe = async || {
+            let consumer = client.get_consumer("c").await.unwrap();
+            let consumer = (consumer.position, consumer.lag_changes);
+            (consumer, history(&client, "dbo_t").await, rows(&client, "t").await)
+        };
+        let before = observe().await;
+
+        if killed {
+            cluster[0].kill()
+        } else {
+            cluster[0].stop().await
+        }
+        fs::remove_dir_all(cluster[0].data.join("sled")).unwrap();
+        cluster[0].start().await;
+        assert!(observe().await == before);
+        for done in &commits[2..] {
+            let by_time = client.map_time_to_lsn(TimeRelation::LargestLessThanOrEqual, done.time);
+            assert_eq!(by_time.await, Ok(Some(done.lsn)));
+            let page = client.read_changes(read(Start::lsn(done.lsn)).max_rows(1)).await.unwrap();
+            assert_eq!(page.changes[0].lsn, done.lsn.to_string());
         }
     }
 }

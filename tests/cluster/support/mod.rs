@@ -1,9 +1,13 @@
 //! What the tests share. Most use the table `t (id, v)`, and compare rows and changes as text.
 
+mod load;
 mod replica;
 mod text;
 
+use std::{fs, path::Path};
+
 use futures_util::TryStreamExt;
+pub use load::Ledger;
 pub use replica::Replica;
 pub use sillage_client::{
     Client, Error, Lsn, Pull, Read, Reason, Result, Scan, SnapshotRead, Transaction,
@@ -125,4 +129,41 @@ pub async fn rows(client: &Client, table: &str) -> Vec<String> {
 pub async fn snapshot_rows(client: &Client, read: SnapshotRead) -> Result<Vec<Row>> {
     let pages: Vec<_> = client.read_snapshot(read).try_collect().await?;
     Ok(pages.into_iter().flat_map(|page| page.rows).collect())
+}
+
+/// The size of the files in a folder and below it. A file that goes meanwhile counts for nothing.
+pub fn bytes_under(folder: &Path) -> usize {
+    let size = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => bytes_under(&entry.path()),
+        metadata => metadata.map_or(0, |metadata| metadata.len() as usize),
+    };
+    fs::read_dir(folder).into_iter().flatten().flatten().map(size).sum()
+}
+
+pub fn seconds(seconds: i64) -> Option<sillage_proto::Duration> {
+    Some(sillage_proto::Duration { seconds, nanos: 0 })
+}
+
+/// Adds a node that joins by the first one, and does not start it.
+pub fn add_joiner(cluster: &mut Cluster) -> usize {
+    let (joiner, endpoint) = (cluster.add(), cluster[0].endpoint());
+    cluster[joiner].flag("--join", endpoint);
+    joiner
+}
+
+/// Waits until each node, all of which must be running, knows of this many voters.
+pub async fn until_voters(cluster: &Cluster, voters: usize) {
+    for client in cluster.nodes.iter().map(|node| node.client()) {
+        until("learners to vote", async || {
+            let members = client.status().await.unwrap().nodes;
+            members.iter().filter(|member| member.seat() == Seat::Voter).count() == voters
+        })
+        .await;
+    }
+}
+
+/// Has the members compare all their data.
+pub async fn assert_replicas_equal(client: &Client) {
+    let comparison = client.compare_replicas().await.unwrap();
+    assert_eq!(comparison.verdict(), Verdict::Equal, "{:?}", comparison.problems);
 }

@@ -1,0 +1,126 @@
+//! Backups, and the new clusters that are restored from them.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use sillage_harness::Output;
+
+use crate::support::*;
+
+/// Gives the file, and the LSN that it reaches.
+async fn back_up(cluster: &Cluster, options: &[&str]) -> (PathBuf, Lsn) {
+    let file = cluster.folder().join("backup");
+    let backup = cluster.cli(["backup", "--format", "json"]).arg(&file).args(options);
+    (file, backup.run().await.json()[0]["lsn"].as_str().unwrap().parse().unwrap())
+}
+
+async fn restore(into: &Cluster, file: &Path) -> Output {
+    into.cli(["restore"]).arg(file).arg("--data").arg(&into[0].data).run().await
+}
+
+async fn restored(file: &Path) -> (Cluster, Client) {
+    let mut cluster = Cluster::new(BINARY, 1);
+    restore(&cluster, file).await.success();
+    cluster.found().await;
+    let client = cluster.client();
+    (cluster, client)
+}
+
+#[tokio::test]
+async fn a_restore_keeps_history_and_positions_and_what_came_after_it_diverges() {
+    let (old, client) = start(3).await;
+    commit(&client, insert(1, "a")).await;
+    let early = client.create_consumer("c", ["dbo_t"], Start::now()).await.unwrap().position;
+    commit(&client, set(1, "b")).await;
+    let saved = raw_changes(&client, read(Start::oldest())).await;
+    let (file, _) = back_up(&old, &[]).await;
+    let lost = commit(&client, insert(2, "lost")).await;
+    let late = client.read_changes(read(Start::now())).await.unwrap().position;
+
+    let (mut new, fresh) = restored(&file).await;
+    assert_ne!(fresh.status().await.unwrap().cluster_id, client.status().await.unwrap().cluster_id);
+    assert_eq!(raw_changes(&fresh, read(Start::oldest())).await, saved);
+    let latest_of_old = commit(&client, insert(3, "lost")).await;
+    assert!(commit(&fresh, insert(2, "new")).await > latest_of_old);
+
+    let joiner = add_joiner(&mut new);
+    new[joiner].start().await;
+    let since = ["update 1,a -> 1,b", "insert 2,new"];
+    for fresh in new.nodes.iter().map(|node| node.client()) {
+        assert_eq!(rows(&fresh, "t").await, ["1,b", "2,new"]);
+        assert_eq!(changes(&fresh, read(Start::position(&early))).await, since);
+        let mut held = fresh.acquire_consumer("c").await.unwrap();
+        assert_eq!(describe_pages(&held.pull(Pull::new()).await), since);
+        for in_the_gap in [Start::position(&late), Start::after_lsn(lost)] {
+            refused(fresh.read_changes(read(in_the_gap.clone())).await, Reason::PositionDiverged);
+            refused(fresh.subscribe(read(in_the_gap)).await, Reason::PositionDiverged);
+        }
+        refused(held.commit(&late).await, Reason::PositionDiverged);
+    }
+}
+
+#[tokio::test]
+async fn two_restores_of_one_backup_never_take_each_others_positions() {
+    let (old, _) = start(1).await;
+    let (file, _) = back_up(&old, &[]).await;
+    let ((_first, one), (_second, other)) = (restored(&file).await, restored(&file).await);
+    let lsns = [commit(&one, insert(1, "one")).await, commit(&other, insert(1, "other")).await];
+    assert_ne!(lsns[0], lsns[1]);
+    for (from, to) in [(&one, &other), (&other, &one)] {
+        let position = from.read_changes(read(Start::oldest())).await.unwrap().position;
+        let error = to.read_changes(read(Start::position(position))).await.unwrap_err();
+        assert!(matches!(error.reason, Reason::PositionDiverged | Reason::LsnInFuture), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_backup_under_writes_is_the_database_as_of_its_lsn() {
+    let (old, client) = start(3).await;
+    let (file, lsn) = Ledger::default().write_during(&client, back_up(&old, &[])).await;
+    let (_new, fresh) = restored(&file).await;
+    let expected = raw_changes(&client, read(Start::oldest()).to(End::lsn(lsn))).await;
+    assert_eq!(raw_changes(&fresh, read(Start::oldest())).await, expected);
+    let mut replica = Replica::default();
+    replica
+        .apply(&Page { changes: expected, ..pages(&fresh, read(Start::oldest())).await.remove(0) });
+    replica.assert_equals(&fresh, "t").await;
+}
+
+#[tokio::test]
+async fn a_local_backup_is_the_way_out_of_a_lost_majority() {
+    let (mut old, client) = start(3).await;
+    commit(&client, insert(1, "a")).await;
+    let saved = history(&old[0].client(), "dbo_t").await;
+    old[1].kill();
+    old[2].kill();
+    let (file, _) = back_up(&old, &["--local"]).await;
+    let (_new, fresh) = restored(&file).await;
+    assert_eq!(history(&fresh, "dbo_t").await, saved);
+    commit(&fresh, insert(2, "b")).await;
+}
+
+#[tokio::test]
+async fn a_damaged_backup_or_a_folder_in_use_is_refused() {
+    let (old, client) = start(1).await;
+    commit(&client, insert(1, &noise(1, 100_000))).await;
+    let (file, _) = back_up(&old, &[]).await;
+    assert!(old.cli(["backup"]).arg(&file).run().await.failure().contains("--force"));
+    assert!(restore(&old, &file).await.failure().contains("is a node's data folder"));
+
+    let whole = fs::read(&file).unwrap();
+    let mut flipped = whole.clone();
+    flipped[whole.len() / 2] ^= 1;
+    let mut new = Cluster::new(BINARY, 1);
+    for damaged in
+        [&flipped[..], &whole[..whole.len() - 1], &whole[..whole.len() / 2], b"", b"id,v\n"]
+    {
+        fs::write(&file, damaged).unwrap();
+        restore(&new, &file).await.failure();
+    }
+    fs::write(&file, whole).unwrap();
+    restore(&new, &file).await.success();
+    new.found().await;
+    assert!(rows(&new.client(), "t").await == rows(&client, "t").await);
+}
