@@ -176,10 +176,9 @@ impl ChangeTable {
     /// Adds a record after all others.
     pub fn append(&self, record: &Record<'_>) -> Result<()> {
         let state = &mut *self.state.lock();
-        assert!(
-            record.mark > state.end.mark && record.time >= state.end.time,
-            "changes are ordered"
-        );
+        if record.mark <= state.end.mark || record.time < state.end.time {
+            return Err(self.damaged("the log gives a change that lies before its last"));
+        }
         state.tail_records.push((record.mark, state.tail.len()));
         record.put(&mut state.tail);
         state.end = state.end.with(record);

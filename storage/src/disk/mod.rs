@@ -146,6 +146,10 @@ impl File {
 
     /// Reads exactly `length` bytes.
     pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
+        // The length may come from the file. A small one is not worth a system call.
+        if length > 1 << 20 && offset.saturating_add(length as u64) > self.size()? {
+            return Err(Error::io(&self.path)(io::ErrorKind::UnexpectedEof.into()));
+        }
         let mut buffer = vec![0; length];
         self.raw.read_at(offset, &mut buffer).map_err(Error::io(&self.path))?;
         Ok(buffer)

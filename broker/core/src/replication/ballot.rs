@@ -30,7 +30,12 @@ impl Ballot {
 
     /// The ballot in the log's folder.
     pub fn read(dir: &Dir) -> Result<Ballot> {
-        let missing = || Error::damaged(&dir.path().join(NAME), "it is missing");
-        whole::read(dir, NAME, FORMAT)?.ok_or_else(missing)
+        let damaged = |what| Error::damaged(&dir.path().join(NAME), what);
+        let ballot: Ballot =
+            whole::read(dir, NAME, FORMAT)?.ok_or_else(|| damaged("it is missing"))?;
+        if ballot.term > Term::MAX / 2 {
+            return Err(damaged("no cluster reaches its term"));
+        }
+        Ok(ballot)
     }
 }

@@ -218,7 +218,7 @@ impl Wal {
 
 impl Log for Wal {
     fn data(&self, index: Index) -> Result<Bytes> {
-        let entry = self.entries(index, index + 1, 0)?.pop();
+        let entry = self.entries(index, index.saturating_add(1), 0)?.pop();
         entry.map(|entry| entry.data).ok_or_else(|| self.damaged(index, "it is missing"))
     }
 
