@@ -104,6 +104,14 @@ impl Run {
         self.await_calls(nodes, "a call to fail", |call| call.outcome == Outcome::Unknown).await;
     }
 
+    /// Waits until `node` has refused to go on, and gives its reason.
+    pub async fn last_words(&mut self, node: usize) -> String {
+        let status = self.cluster[node].exited().await;
+        assert_eq!(status.code(), Some(1), "a panic, a signal or a clean exit is no refusal");
+        let log = self.cluster[node].log();
+        log.lines().rfind(|line| line.starts_with("error: ")).expect("a reason").to_owned()
+    }
+
     /// Records all that one node has, if it gives that at the first try.
     pub async fn sight(&self, node: usize) -> Result<()> {
         let (client, record) = (self.cluster[node].impatient_client(), &self.workload.record);

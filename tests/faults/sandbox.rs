@@ -51,7 +51,7 @@ impl Sandbox {
             .expect("setpriv and unshare, from util-linux");
         let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
         println!("{stdout}{stderr}");
-        assert!(output.status.success(), "it failed in its sandbox, which takes root to make");
+        assert!(output.status.success(), "it failed in its sandbox, or is not run as root");
         assert!(stdout.contains("ok. 1 passed"), "no test ran in the sandbox");
         None
     }

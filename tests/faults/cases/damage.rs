@@ -68,13 +68,6 @@ async fn voter_id(run: &Run, node: usize) -> String {
     .await
 }
 
-/// Waits until `node` has refused to go on, and gives its last line.
-async fn last_words(run: &mut Run, node: usize) -> String {
-    let status = run.cluster[node].exited().await;
-    assert_eq!(status.code(), Some(1), "a panic, a signal or a clean exit is no refusal");
-    run.cluster[node].log().lines().last().unwrap().to_owned()
-}
-
 /// Reads all that `node` has until that has worked or the node has stopped, and says if it runs.
 async fn survives_reading(run: &mut Run, node: usize) -> bool {
     until("the node to serve all its data, or stop", async || {
@@ -110,7 +103,7 @@ async fn bytes_are_flipped() {
         if survives_reading(&mut run, victim).await {
             println!("harmless");
         } else {
-            let words = last_words(&mut run, victim).await;
+            let words = run.last_words(victim).await;
             println!("{words}");
             let is_named = flipped[victim].drain(..).any(|path| words.contains(name(&path)));
             assert!(is_named && words.contains(REMEDY), "no file or no remedy in: {words}");
@@ -167,7 +160,7 @@ async fn a_sync_fails() {
             .expect("strace");
         let traced = within("the node to exit", strace.wait()).await.unwrap();
         assert!(traced.success(), "strace could not trace the node");
-        let words = last_words(&mut run, victim).await;
+        let words = run.last_words(victim).await;
         let data = run.cluster[victim].data.to_str().unwrap();
         assert!(words.contains(data) && words.contains("Input/output error"), "{words}");
         run.progress(&others(victim)).await;

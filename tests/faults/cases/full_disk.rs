@@ -14,7 +14,7 @@ use sillage_harness::{eventually, until};
 
 use crate::{
     history::Outcome,
-    run::{ALL, Run},
+    run::{ALL, Run, others},
     sandbox::Sandbox,
     workload::tables,
 };
@@ -44,21 +44,25 @@ impl Disks {
         self.run.cluster[node].data.with_file_name("ballast")
     }
 
-    /// Takes all of a node's disk but `spare` bytes, with one file.
+    /// Has one file grow until a node's disk has only `spare` bytes free.
     fn fill(&self, node: usize, spare: u64) {
-        let mut file = File::create(self.ballast(node)).unwrap();
+        let mut file = File::options().create(true).append(true).open(self.ballast(node)).unwrap();
         let zeros = vec![0; MIB as usize];
-        // With room to spare, the disk must never be quite full.
-        let has_room = |file: &File| {
-            let disk = rustix::fs::fstatvfs(file).unwrap();
-            spare == 0 || disk.f_bavail * disk.f_frsize > spare
-        };
-        while has_room(&file) {
+        while rustix::fs::fstatvfs(&file).map(|disk| disk.f_bavail * disk.f_frsize).unwrap() > spare
+        {
             match file.write_all(&zeros) {
                 Err(error) if error.kind() == ErrorKind::StorageFull => return,
                 written => written.unwrap(),
             }
         }
+    }
+
+    /// Takes the last byte. The node is frozen meanwhile, so it cannot see that coming.
+    fn fill_at_once(&mut self, node: usize) {
+        self.fill(node, 24 * MIB);
+        self.run.cluster[node].pause();
+        self.fill(node, 0);
+        self.run.cluster[node].resume();
     }
 
     /// Writes one batch of bulk rows, and says whether there was room.
@@ -117,17 +121,14 @@ impl Disks {
 async fn writes_fill_a_disk() {
     let Some(sandbox) = Sandbox::enter() else { return };
     let mut disks = Disks::start(&sandbox).await;
-    while disks.run.goes_on(2) {
+    // The rows of `bulk` stay, so only so many rounds have room.
+    while disks.run.goes_on(2) && disks.batches < 400 {
         let victim = disks.run.victim().await;
         let spare = disks.run.random.u64(24..40) * MIB;
         disks.fill(victim, spare);
         while disks.write_bulk().await {}
         disks.expect_full().await;
         disks.free(victim).await;
-        // The rows of `bulk` stay, and must leave room for the next round.
-        if disks.batches > 400 {
-            break;
-        }
     }
     disks.run.finish().await;
 }
@@ -139,15 +140,40 @@ async fn another_file_fills_a_disk() {
     let mut disks = Disks::start(&sandbox).await;
     while disks.run.goes_on(2) {
         let victim = disks.run.victim().await;
-        disks.write_bulk().await;
-        disks.write_bulk().await;
-        disks.fill(victim, 0);
+        until("room for two batches", async || {
+            disks.write_bulk().await && disks.write_bulk().await
+        })
+        .await;
+        disks.fill_at_once(victim);
         disks.expect_full().await;
         // It must also come back from a crash on that disk.
         disks.run.cluster[victim].kill();
         disks.run.cluster[victim].start().await;
         disks.expect_full().await;
         disks.free(victim).await;
+    }
+    disks.run.finish().await;
+}
+
+/// With no room at all a node cannot work. It must say so, and lose nothing.
+#[tokio::test]
+#[ignore = "needs root, to mount a tmpfs"]
+async fn another_file_takes_the_reserve_too() {
+    let Some(sandbox) = Sandbox::enter() else { return };
+    let mut disks = Disks::start(&sandbox).await;
+    while disks.run.goes_on(2) {
+        let victim = disks.run.victim().await;
+        until("the node to give up", async || {
+            disks.fill(victim, 0);
+            !disks.run.cluster[victim].is_running()
+        })
+        .await;
+        let words = disks.run.last_words(victim).await;
+        assert!(words.contains("No space left on device"), "{words}");
+        disks.run.progress(&others(victim)).await;
+        fs::remove_file(disks.ballast(victim)).unwrap();
+        disks.run.cluster[victim].start().await;
+        disks.run.progress(&ALL).await;
     }
     disks.run.finish().await;
 }
