@@ -143,8 +143,8 @@ pub struct CleanUp {
     /// What to remove.
     #[prost(message, required, tag = "1")]
     pub cleanup: Cleanup,
-    /// The entry as of which it heeds holds and retention. If those have changed since, the answer
-    /// is LOCKED: work it out again.
+    /// The entry as of which it heeds holds and retention. If those have changed since, or another
+    /// cleanup has run, the answer is LOCKED: work it out again.
     #[prost(uint64, tag = "2")]
     pub rules_at: Index,
 }

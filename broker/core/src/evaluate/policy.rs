@@ -117,6 +117,8 @@ impl Evaluation<'_> {
             return Err(Error::unknown_database(self.database).into());
         }
         self.check_guard(database, Guard::Holds, rules_at)?;
+        // Beside a later cleanup, a consumer that has moved on since would seem to have expired.
+        self.check_guard(database, Guard::Cleanup, rules_at)?;
         self.pass_guard(database, Guard::Cleanup);
         self.draft.effect(Action::CleanUp(cleanup));
         Ok(())
