@@ -9,6 +9,7 @@
 mod check;
 mod cluster;
 mod faults;
+mod images;
 mod model;
 mod operator;
 mod paths;
@@ -49,6 +50,7 @@ pub fn run(seed: u64) -> Report {
     let founders = [3, 1, 3, 5][seed as usize % 4];
     Sim::run(Cluster::new(seed, founders), async |sim| {
         let crowd = Crowd::default();
+        sim.spawn(images::carry);
         sim.submit(workload::write(workload::create_all())).await?;
         workload::start(&sim, &crowd).await?;
         sim.with(|cluster| cluster.stormy = true);

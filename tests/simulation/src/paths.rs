@@ -22,15 +22,17 @@ paths! {
     IndexesDeleted, ClockAhead, ClockBack,
     // Replication.
     Election, TailReplaced, LogTrimmed, BarrierFailed, HandOver, MemberAdded, MemberRemoved,
-    DiskEmptied, GrewFromOneToThree,
+    DiskEmptied, GrewFromOneToThree, ImageInstalled, ImageNotNeeded, ImageBrokenOff,
+    CrashInsideImage, HashesCompared,
     // Writes.
     Commit, GroupCommit, Fragment, CutFragment, StreamCommitted, StreamSpilled, StreamAborted,
     Locked, ReplyLost, RetryOfCommitted, RequestTooOld, DuplicateKey, CheckFailed, KeyMoved,
     TimeHeldBack,
     // Change tables.
-    ChangeSegment, Checkpoint, InstanceDropped,
+    ChangeSegment, Checkpoint, InstanceDropped, CleanupByAge, CleanupBySize, CleanupOnDemand,
+    CleanupRefused, GuardCrossed, JobStopped, JobPaced,
     // Reads.
     Page, PartialPage, EmptyPage, ReadInsideStep, LocalReadBehind, RangeRepeated, NetRange,
     NetRangePaged, NetSpilled, ScanPaged, SnapshotFollowed, SnapshotLost, PositionCommitted,
-    ConsumerFenced,
+    ConsumerFenced, ReadExpired, ConsumerExpired,
 }

@@ -59,6 +59,14 @@ impl Env {
         self.agenda.insert((at, self.planned), event);
     }
 
+    fn next_event(&mut self, end: Micros) -> Option<Event> {
+        let next = self.agenda.first_entry().filter(|next| next.key().0 <= end)?;
+        let ((at, number), event) = next.remove_entry();
+        self.now = at;
+        self.witness(number);
+        Some(event)
+    }
+
     pub fn one_in(&mut self, n: u32) -> bool {
         self.random.u32(..n) == 0
     }
@@ -71,6 +79,11 @@ impl Env {
         if reached {
             self.reach(path);
         }
+    }
+
+    #[cfg(test)]
+    pub fn has_reached(&self, path: Path) -> bool {
+        self.reached.contains_key(&path)
     }
 
     /// Adds to the digest that a replay must match.
@@ -92,22 +105,28 @@ pub struct Sim(Rc<Shared>);
 
 struct Shared {
     cluster: RefCell<Cluster>,
-    spawned: RefCell<Vec<Task>>,
+    /// A task is taken out while it runs, and for good when it ends.
+    tasks: RefCell<Vec<Option<Task>>>,
     current: Cell<usize>,
+    ending: RefCell<Option<Verdict>>,
 }
 
 impl Sim {
     /// Runs until `main` ends or a checker objects.
     pub fn run(cluster: Cluster, main: impl AsyncFnOnce(Sim) -> Verdict + 'static) -> Report {
-        let (spawned, current) = Default::default();
-        let sim = Sim(Rc::new(Shared { cluster: RefCell::new(cluster), spawned, current }));
+        let (tasks, current, ending) = Default::default();
+        let sim = Sim(Rc::new(Shared { cluster: RefCell::new(cluster), tasks, current, ending }));
         sim.spawn(main);
-        let verdict = catch_unwind(AssertUnwindSafe(|| sim.drive())).unwrap_or_else(|panic| {
+        let drive = || {
+            sim.meanwhile(END_OF_TIME);
+            sim.0.ending.take().unwrap_or_else(|| Checker::Progress.fails("the run never ends"))
+        };
+        let verdict = catch_unwind(AssertUnwindSafe(drive)).unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
             Checker::Running.fails(format!("a panic: {text}"))
         });
-        sim.0.spawned.take();
+        sim.0.tasks.take();
         sim.with(|Cluster { env, .. }| Report {
             violation: verdict.err(),
             digest: env.digest.finish(),
@@ -116,35 +135,37 @@ impl Sim {
         })
     }
 
-    fn drive(&self) -> Verdict {
-        let mut tasks: Vec<Task> = Vec::new();
-        loop {
-            for task in self.0.spawned.take() {
-                self.with(|Cluster { env, .. }| env.plan(env.now, Event::Wake(tasks.len())));
-                tasks.push(task);
-            }
-            let mut cluster = self.0.cluster.borrow_mut();
-            let next = cluster.env.agenda.pop_first().filter(|((at, _), _)| *at < END_OF_TIME);
-            let Some(((now, number), event)) = next else {
-                return Checker::Progress.fails("the run never ends");
+    /// Lets all else run for `span`. It is for a task that is inside a call, and cannot sleep.
+    pub fn meanwhile(&self, span: Micros) {
+        let (caller, end) = (self.0.current.get(), self.now() + span);
+        while self.0.ending.borrow().is_none()
+            && let Some(event) = self.with(|cluster| cluster.env.next_event(end))
+        {
+            let ending = match event {
+                Event::Wake(task) => {
+                    self.poll(task).filter(|verdict| task == 0 || verdict.is_err())
+                }
+                event => self.with(|cluster| cluster.handle(event)).err().map(Err),
             };
-            cluster.env.now = now;
-            cluster.env.witness(number);
-            let Event::Wake(task) = event else {
-                cluster.handle(event)?;
-                continue;
-            };
-            drop(cluster);
-            self.0.current.set(task);
-            match tasks[task].as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(verdict) if task == 0 || verdict.is_err() => return verdict,
-                _ => {}
-            }
+            self.0.ending.replace_with(|earlier| earlier.take().or(ending));
         }
+        self.0.current.set(caller);
+    }
+
+    fn poll(&self, number: usize) -> Option<Verdict> {
+        let mut task = self.0.tasks.borrow_mut()[number].take()?;
+        self.0.current.set(number);
+        if let Poll::Ready(verdict) = task.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            return Some(verdict);
+        }
+        self.0.tasks.borrow_mut()[number] = Some(task);
+        None
     }
 
     pub fn spawn(&self, task: impl AsyncFnOnce(Sim) -> Verdict + 'static) {
-        self.0.spawned.borrow_mut().push(Box::pin(task(self.clone())));
+        let mut tasks = self.0.tasks.borrow_mut();
+        self.with(|Cluster { env, .. }| env.plan(env.now, Event::Wake(tasks.len())));
+        tasks.push(Some(Box::pin(task(self.clone()))));
     }
 
     pub fn with<T>(&self, work: impl FnOnce(&mut Cluster) -> T) -> T {

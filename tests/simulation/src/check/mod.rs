@@ -1,6 +1,7 @@
 //! The checkers. Each compares what a node gave with the [`Ledger`](crate::model::Ledger), and a
 //! function's name starts with the promise that it checks.
 
+mod cleanup;
 mod pages;
 mod replicas;
 mod times;
@@ -8,6 +9,7 @@ mod writes;
 
 use std::fmt;
 
+pub use cleanup::*;
 pub use pages::*;
 pub use replicas::*;
 use sillage_capture::Fault;
@@ -35,7 +37,7 @@ pub enum Checker {
     Net,
     /// A snapshot, plus the changes after it, is the table.
     Seamless,
-    /// Only its holder moves a consumer.
+    /// Only its holder moves a consumer, and cleanup heeds its hold.
     Independent,
     /// Values arrive as they were written.
     Exact,

@@ -37,6 +37,10 @@ impl Ask {
         Ask { instances, from, after, to: None, mode: ReadMode::All, limits: PageLimits::default() }
     }
 
+    pub fn start_at(&mut self, lsn: Lsn) {
+        (self.from, self.after) = (Start::lsn(lsn), Mark::end_of(lsn.previous()));
+    }
+
     pub fn go_on_from(&mut self, position: &Position) {
         (self.from, self.after) = (Start::position(position.to_token()), position.after);
     }
@@ -164,7 +168,9 @@ pub fn net(ledger: &Ledger, ask: &Ask, pages: &[(PageLimits, Page)]) -> Verdict 
 }
 
 pub fn repeatable(first: &Page, again: &Page) -> Verdict {
-    Repeatable.requires(first.wire.encode_to_vec() == again.wire.encode_to_vec(), || {
+    let bytes =
+        |page: &Page| v1::Page { capture_stopped: false, ..page.wire.clone() }.encode_to_vec();
+    Repeatable.requires(bytes(first) == bytes(again), || {
         format!("a page was {:?}, and is now {:?}", first.wire, again.wire)
     })
 }

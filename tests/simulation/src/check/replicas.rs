@@ -2,12 +2,16 @@
 
 use sillage_capture::Changes;
 use sillage_core::state::View;
-use sillage_proto::{Lsn, v1::ScanRequest};
+use sillage_proto::{
+    Lsn,
+    v1::{ScanRequest, Start},
+};
 
 use super::{Ask, Checker::*, Verdict, page, times_map_to_lsns};
 use crate::{
     cluster::Process,
     model::{Consumer, Ledger, Row, row_of},
+    workload::PASSING_INSTANCE,
 };
 
 /// A node that has just started holds all that it says it has applied and captured.
@@ -20,34 +24,35 @@ pub fn durable_recovery(ledger: &Ledger, process: &Process) -> Verdict {
 pub fn equal_replicas(ledger: &Ledger, process: &Process) -> Verdict {
     tables(ledger, process.view())?;
     let changes = process.changes();
-    let instances = ledger.at(changes.frontier()).instances.clone();
-    let mut names: Vec<_> = instances.iter().map(|instance| instance.name.to_string()).collect();
-    names.sort();
-    let listed = changes.instances("")?.into_iter().filter_map(|(_, listed)| listed.schema);
-    EqualReplicas.expects_all("an instance", listed.map(|schema| schema.instance), names)?;
-    for instance in instances {
-        let start = instance.start.previous();
-        to_the_frontier(ledger, changes, &Ask::after(vec![instance], start))?;
+    let (database, captured) = (ledger.at(changes.frontier()), changes.captured("")?);
+    let mut instances = ledger.at(captured).instances.clone();
+    instances.sort_by_key(|instance| instance.name.clone());
+    let mut due = Vec::new();
+    for instance in instances.chunks(1) {
+        let removed = ledger.last_removed(&database, instance).map(|last| last.lsn().next());
+        let min_lsn = removed.unwrap_or(instance[0].start);
+        let ask = Ask { from: Start::oldest(), ..Ask::after(instance.into(), min_lsn.previous()) };
+        let read = ask.read(changes)?;
+        page(ledger, &ask, &read)?;
+        EqualReplicas.expects("the end of a full read", read.position.after.lsn(), captured)?;
+        due.push((instance[0].name.to_string(), min_lsn.to_string(), read.changes.len() as u64));
     }
+    let listed = changes.instances("")?.into_iter().map(|(_, listed)| {
+        (listed.schema.unwrap_or_default().instance, listed.min_lsn, listed.changes)
+    });
+    EqualReplicas.expects_all("an instance", listed, due)?;
     times_map_to_lsns(ledger, changes, ledger.timeline.len() / 2)
 }
 
-/// Reads the last few commits before the frontier.
+/// Reads the last few commits that are captured. The log reader may be in the middle of a step.
 pub fn newest_changes(ledger: &Ledger, changes: &Changes) -> Verdict {
-    let frontier = changes.frontier();
-    let mut instances = ledger.at(frontier).instances.clone();
-    // The reader may be past its frontier, and have dropped an instance there.
-    instances.retain(|instance| *instance.name != *crate::workload::PASSING_INSTANCE);
-    let start = instances.iter().map(|instance| instance.start).max();
-    let Some(start) = start.filter(|start| start.index() < frontier.index()) else { return Ok(()) };
-    let after = start.max(Lsn::new(frontier.index().saturating_sub(2), 0));
-    to_the_frontier(ledger, changes, &Ask::after(instances, after))
-}
-
-fn to_the_frontier(ledger: &Ledger, changes: &Changes, ask: &Ask) -> Verdict {
-    let read = ask.read(changes)?;
-    page(ledger, ask, &read)?;
-    EqualReplicas.expects("the end of a full read", read.position.after.lsn(), changes.frontier())
+    let (captured, mut instances) = (changes.captured("")?, ledger.latest().instances.clone());
+    instances.retain(|one| *one.name != *PASSING_INSTANCE && one.start.index() < captured.index());
+    let Some(start) = instances.first().map(|instance| instance.start) else { return Ok(()) };
+    let removed = ledger.latest().cuts.values().fold(start, |last, cut| last.max(*cut));
+    let recent = ledger.timeline.iter().rev().filter(|(lsn, _)| *lsn <= captured).nth(2);
+    let ask = Ask::after(instances, recent.map_or(removed, |(lsn, _)| removed.max(*lsn)));
+    if removed < captured { page(ledger, &ask, &ask.read(changes)?) } else { Ok(()) }
 }
 
 /// All rows of a table, in the order of the model's `sorted`.

@@ -15,9 +15,10 @@ pub fn times_never_decrease(lsn: Lsn, earlier: Micros, time: Micros) -> Verdict 
 
 /// Maps the times at and beside that of one captured commit, which `choice` picks.
 pub fn times_map_to_lsns(ledger: &Ledger, changes: &Changes, choice: usize) -> Verdict {
-    let seen = ledger.timeline.partition_point(|(lsn, _)| *lsn <= changes.frontier());
-    let timeline = &ledger.timeline[..seen];
-    let Some(&(lsn, time)) = timeline.get(choice % seen.max(1)) else { return Ok(()) };
+    let (cut, captured) = (ledger.at(changes.frontier()).timeline_cut, changes.captured("")?);
+    let place = |end| ledger.timeline.partition_point(|(lsn, _)| *lsn <= end);
+    let timeline = &ledger.timeline[place(cut)..place(captured)];
+    let Some(&(lsn, time)) = timeline.get(choice % timeline.len().max(1)) else { return Ok(()) };
     Times.expects(
         "the time of a commit",
         changes.lsn_to_time("", lsn)?,

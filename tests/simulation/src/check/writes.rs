@@ -1,6 +1,6 @@
 //! Checks of the log, and of the answers to requests.
 
-use sillage_capture::{log::Index, time};
+use sillage_capture::{Changes, log::Index, time};
 use sillage_core::{Outcome, Request};
 use sillage_proto::{Lsn, Reason};
 
@@ -47,5 +47,14 @@ pub fn answer(ledger: &Ledger, request: &Request, outcome: &Outcome) -> Verdict 
 pub fn linearizable_barrier(barrier: Index, committed: Index) -> Verdict {
     Linearizable.requires(barrier >= committed, || {
         format!("a read was let through at entry {barrier}, after {committed} had committed")
+    })
+}
+
+/// A `latest` read waits for the barrier, or for the commit that stopped the capture job.
+pub fn linearizable_capture(ledger: &Ledger, changes: &Changes, barrier: Index) -> Verdict {
+    let stop = ledger.at(changes.frontier()).stopped_at.map_or(Index::MAX, Lsn::index);
+    let captured = changes.captured("")?.index();
+    Linearizable.requires((barrier.min(stop)..=stop).contains(&captured), || {
+        format!("entry {captured} is captured, for a read at {barrier} and a stop at {stop}")
     })
 }

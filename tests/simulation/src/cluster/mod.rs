@@ -9,12 +9,12 @@ mod node;
 mod process;
 
 pub use network::{Echoes, Network, Weather};
-pub use node::{Life, Node, Thread, tiny_settings};
+pub use node::{FILEGROUP, Life, Node, Thread, tiny_settings};
 use process::Turn;
 pub use process::{MachineInput, Process, ReplicaInput, Slot, TICK};
 use sillage_capture::time::Micros;
 use sillage_core::{
-    Outcome, Request,
+    Folder, Outcome, Request,
     replication::{Members, Message, NodeId, Seat},
 };
 
@@ -152,7 +152,7 @@ impl Cluster {
         }
         let now = node.clocks(env);
         let Some(process) = &mut node.process else { return Ok(()) };
-        let mut turn = Turn { env, ledger, now, sent: Vec::new(), needs_image: None };
+        let mut turn = Turn { env, ledger, now, sent: Vec::new() };
         let committed = process.progress.committed;
         let stepped = match thread {
             Thread::Replica => process.step_replica(&mut turn),
@@ -194,7 +194,7 @@ impl Cluster {
     }
 
     /// Crashes a node whose disk was told to fail. Any other failure is passed on.
-    fn failed(&mut self, n: usize, mut violation: Violation, path: Path) -> Verdict {
+    pub fn failed(&mut self, n: usize, mut violation: Violation, path: Path) -> Verdict {
         if !violation.is_outage() {
             violation.detail = format!("on node {}, {}", self.nodes[n].id, violation.detail);
             return Err(violation);
@@ -234,9 +234,10 @@ impl Cluster {
             node.disk.memory.fail_after(env.random.u32(..40));
         }
         let seed = env.random.u64(..);
-        match node.folder().and_then(|mut folder| folder.start(&node.settings, seed)) {
-            Ok(parts) => {
-                let process = node.process.insert(Process::new(parts));
+        let start = |mut folder: Folder| Ok((folder.start(&node.settings, seed)?, folder));
+        match node.folder().and_then(start) {
+            Ok((parts, folder)) => {
+                let process = node.process.insert(Process::new(folder, parts));
                 let (applied, captured) = (process.view().lsn, process.changes().frontier());
                 env.tell(format!("{} starts: applied {applied}, captured {captured}", node.id));
                 node.starts += 1;

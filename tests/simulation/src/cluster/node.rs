@@ -14,7 +14,8 @@ use super::{Process, disk::WatchedDisk};
 use crate::sim::Env;
 
 /// The history of every simulated cluster.
-pub const HISTORY: u64 = 7;
+const HISTORY: u64 = 7;
+pub const FILEGROUP: &str = "cold";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Thread {
@@ -82,7 +83,12 @@ impl Node {
     }
 
     pub fn folder(&self) -> Result<Folder> {
-        Folder::open(self.dir(), Arc::new(MemoryEngines), self.id, &self.name)
+        let mut folder = Folder::open(self.dir(), Arc::new(MemoryEngines), self.id, &self.name)?;
+        // The founders have it, so that the first leader accepts it. Some later nodes lack it.
+        if self.id <= 5 || self.id.is_multiple_of(2) {
+            folder.add_filegroup(FILEGROUP, &self.dir().create_child(FILEGROUP)?)?;
+        }
+        Ok(folder)
     }
 
     pub fn format(&mut self, members: Members) -> Result<()> {
@@ -92,6 +98,11 @@ impl Node {
 
     pub fn clocks(&self, env: &Env) -> Now {
         Now { wall: env.wall() + self.skew, steady: env.now }
+    }
+
+    /// Whether the process of this start still runs.
+    pub fn lives_since(&self, start: u32) -> bool {
+        self.process.is_some() && self.starts == start
     }
 
     /// Its process, unless that is paused.
@@ -111,7 +122,7 @@ pub fn tiny_settings(random: &mut Rng) -> Settings {
         sync_bytes: size(1024, 7),
         log_segment_bytes: size(1024, 4) as u64,
         log_cache_bytes: size(256, 7),
-        log_spare_bytes: u64::MAX,
+        log_spare_bytes: size(256, 7) as u64,
         log_follower_bytes: size(1024, 6) as u64,
         capture: Tuning {
             block_bytes: size(256, 4),

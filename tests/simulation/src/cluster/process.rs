@@ -13,9 +13,10 @@ use sillage_capture::{
     time::Micros,
 };
 use sillage_core::{
-    Machine, MachineOutput, Now, Outcome, Parts, Request,
+    Folder, Machine, MachineOutput, Now, Outcome, Parts, Request,
+    image::ImageSource,
     replication::{Message, NodeId, Progress, Proposal, Replica, ReplicaOutput, Wal},
-    state::View,
+    state::{CleanupClock, View},
 };
 
 use crate::{
@@ -52,6 +53,11 @@ pub struct Process {
     pub reader: LogReader,
     /// What the replica last published.
     pub progress: Progress,
+    pub folder: Folder,
+    pub image_source: ImageSource,
+    /// The node to fetch one from.
+    pub needs_image: Option<usize>,
+    pub cleanup_clock: CleanupClock,
     next_tick: Micros,
     next_checkpoint: Micros,
 }
@@ -76,16 +82,34 @@ pub struct Turn<'a> {
     pub ledger: &'a mut Ledger,
     pub now: Now,
     pub sent: Vec<(NodeId, Message)>,
-    pub needs_image: Option<NodeId>,
 }
 
 impl Process {
-    pub fn new(Parts { replica, machine, reader }: Parts<Barrier, Slot<Outcome>>) -> Process {
+    pub fn new(folder: Folder, parts: Parts<Barrier, Slot<Outcome>>) -> Process {
+        let (image_source, Parts { replica, machine, reader }) = (parts.image_source(), parts);
         let published = Published { view: machine.state().view().clone(), proposals: Vec::new() };
         let (wal, progress) = (replica.wal().clone(), replica.progress().clone());
         let applier = Applier { machine, inputs: Vec::new(), published, wal, next_sync: 0 };
-        let (inputs, next_tick, next_checkpoint) = Default::default();
-        Process { replica, inputs, applier, reader, progress, next_tick, next_checkpoint }
+        let (inputs, needs_image, cleanup_clock, next_tick, next_checkpoint) = Default::default();
+        Process {
+            replica,
+            inputs,
+            applier,
+            reader,
+            progress,
+            folder,
+            image_source,
+            needs_image,
+            cleanup_clock,
+            next_tick,
+            next_checkpoint,
+        }
+    }
+
+    /// Ends in good order.
+    pub fn stop(mut self) -> sillage_storage::Result<Folder> {
+        self.applier.machine.sync()?;
+        self.reader.checkpoint().map(|()| self.folder)
     }
 
     pub fn view(&self) -> &Arc<View> {
@@ -117,8 +141,8 @@ impl Process {
                 self.replica.trim(machine.min(self.reader.needs_from()))?;
             }
         }
-        let Process { replica, applier, progress, .. } = self;
-        let mut output = Output { turn, applier, progress, verdict: Ok(()) };
+        let Process { replica, applier, progress, needs_image, .. } = self;
+        let mut output = Output { turn, applier, progress, needs_image, verdict: Ok(()) };
         let flushed = replica.flush(&mut output);
         output.verdict?;
         flushed?;
@@ -151,7 +175,7 @@ impl Process {
             self.reader.checkpoint()?;
         }
         turn.env.reach_if(self.reader.needs_from() > needed, Path::Checkpoint);
-        Ok(turn.env.now + 2 * IDLE)
+        Ok(turn.env.now + if self.reader.has_lanes() { IDLE / 2 } else { 2 * IDLE })
     }
 }
 
@@ -190,6 +214,7 @@ struct Output<'a, 'b> {
     turn: &'a mut Turn<'b>,
     applier: &'a mut Applier,
     progress: &'a mut Progress,
+    needs_image: &'a mut Option<usize>,
     verdict: Verdict,
 }
 
@@ -233,7 +258,7 @@ impl ReplicaOutput<Barrier> for Output<'_, '_> {
     }
 
     fn needs_image(&mut self, leader: NodeId) {
-        self.turn.needs_image = Some(leader);
+        *self.needs_image = Some(super::place_of(leader));
     }
 }
 

@@ -1,6 +1,8 @@
 //! What a request does, by the comments of the protos. It shares no code with the core.
 
-use std::{cmp::Ordering, rc::Rc};
+use std::{cmp::Ordering, collections::BTreeMap, rc::Rc};
+
+use sillage_capture::log::Id;
 
 use sillage_core::{Command, ConsumerCommand};
 use sillage_proto::{
@@ -12,12 +14,14 @@ use sillage_proto::{
 };
 
 use super::{Change, Consumer, Database, Instance, Origin, Row, Table, Value, mask, pick, row_of};
+use crate::sim::SECOND;
 
 /// The rows that a transaction inserted, updated and deleted.
 pub type Counts = [u64; 3];
 
 /// A request at work on its own copy of the database.
-pub struct Execution {
+pub struct Execution<'a> {
+    pub names: &'a BTreeMap<Id, Rc<str>>,
     pub database: Database,
     pub origin: Rc<Origin>,
     pub changes: Vec<Change>,
@@ -35,7 +39,7 @@ fn given(row: &Option<v1::Row>) -> Row {
     row.as_ref().map(row_of).unwrap_or_default()
 }
 
-impl Execution {
+impl Execution<'_> {
     pub fn run(&mut self, command: &Command) -> Done {
         match command {
             Command::Write(write) => {
@@ -47,6 +51,16 @@ impl Execution {
             Command::AcquireConsumer(given) => {
                 let lease = Some(self.origin.lsn);
                 self.set_consumer(given, |_| lease)
+            }
+            Command::CleanUp(command) => {
+                for cut in &command.cleanup.cuts {
+                    let mark = match self.names.get(&cut.table) {
+                        Some(name) => self.database.cuts.entry(name.clone()).or_default(),
+                        None => &mut self.database.timeline_cut,
+                    };
+                    *mark = cut.through.lsn().max(*mark);
+                }
+                Ok(())
             }
             Command::CommitPosition(given) => {
                 let known = &self.database.consumers[given.name.as_str()];
@@ -99,6 +113,18 @@ impl Execution {
             Kind::CreateTable(def) => {
                 let table = Table { def: Rc::new(def.clone()), rows: Vec::new() };
                 self.database.tables.insert(def.table.as_str().into(), Rc::new(table));
+                Ok(())
+            }
+            Kind::SetRetention(set) => {
+                let v1::Retention { max_age, max_hold, .. } = set.retention.unwrap_or_default();
+                let spans =
+                    [max_age, max_hold].map(|span| span.unwrap_or_default().seconds * SECOND);
+                self.database.retentions.insert(set.instance.as_str().into(), spans.into());
+                Ok(())
+            }
+            Kind::SetCaptureJob(set) => {
+                self.database.stopped_at =
+                    set.job.filter(|job| job.stopped).map(|_| self.origin.lsn);
                 Ok(())
             }
             Kind::EnableCapture(enable) => self.enable(enable),

@@ -15,8 +15,8 @@ pub use change::{Change, Origin, mask, net_of};
 pub use execute::Counts;
 use execute::Execution;
 use sillage_capture::{
-    Mark,
-    log::{Commit, Index, Log},
+    Changes, Mark, Position,
+    log::{Commit, Id, Index, Log},
     time::Micros,
 };
 use sillage_core::{Request, replication::Wal};
@@ -40,8 +40,9 @@ pub struct Fate {
 
 #[derive(Default)]
 pub struct Ledger {
-    /// The committed log, from entry 1.
-    entries: Vec<bytes::Bytes>,
+    entries: BTreeMap<Index, bytes::Bytes>,
+    /// The names of instances, for the ids in cuts and positions.
+    names: BTreeMap<Id, Rc<str>>,
     /// By token. A streamed transaction is here as one write.
     pub requests: BTreeMap<String, Rc<Request>>,
     pub fates: BTreeMap<String, Fate>,
@@ -56,7 +57,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn committed(&self) -> Index {
-        self.entries.len() as Index
+        self.entries.last_key_value().map_or(0, |(index, _)| *index)
     }
 
     pub fn at(&self, lsn: Lsn) -> Rc<Database> {
@@ -80,15 +81,44 @@ impl Ledger {
         })
     }
 
+    /// The last change of `instances` that `database` no longer has.
+    pub fn last_removed(&self, database: &Database, instances: &[Rc<Instance>]) -> Option<Mark> {
+        let end = Mark::end_of(database.cuts.values().copied().max()?);
+        let removed = self.changes(instances, Mark::default(), end);
+        removed.filter(|change| database.has_removed(change)).last().map(Change::mark)
+    }
+
+    pub fn learn_ids(&mut self, changes: &Changes) -> sillage_capture::Result<()> {
+        for (id, instance) in changes.instances("")? {
+            self.names.insert(id, instance.schema.unwrap_or_default().instance.into());
+        }
+        Ok(())
+    }
+
+    pub fn instances_of(&self, database: &Database, position: &Position) -> Vec<Rc<Instance>> {
+        let names = position.instances.iter().filter_map(|id| self.names.get(id));
+        names.filter_map(|name| database.instance(name).cloned()).collect()
+    }
+
+    /// Goes back to `lsn`, and on after the entry `to`, as a restore does.
+    #[cfg(test)]
+    pub fn restore(&mut self, lsn: Lsn, to: Index) {
+        self.entries.insert(to, bytes::Bytes::new());
+        self.fates.retain(|_, fate| fate.lsn <= lsn);
+        self.states.retain(|at, _| *at <= lsn);
+        self.changes.retain(|change| change.origin.lsn <= lsn);
+        self.timeline.retain(|(at, _)| *at <= lsn);
+    }
+
     /// Learns that a node counts the entry `index` of its log as committed.
     pub fn observe(&mut self, wal: &Wal, index: Index, env: &mut Env) -> Verdict {
         let data = wal.data(index)?;
-        if let Some(known) = self.entries.get(index as usize - 1) {
+        if let Some(known) = self.entries.get(&index) {
             return check::durable_entry(index, known, &data);
         }
         assert_eq!(index, self.committed() + 1, "the ledger is never behind a node");
         env.witness(&data);
-        self.entries.push(data);
+        self.entries.insert(index, data);
         let entry = wal.entry(index)?;
         env.reach_if(entry.commits.len() > 1, Path::GroupCommit);
         env.reach_if(!entry.fragment.is_empty(), Path::Fragment);
@@ -109,6 +139,7 @@ impl Ledger {
         let request = self.requests[token].clone();
         let (user, context) = (request.user.clone(), request.context.clone());
         let mut execution = Execution {
+            names: &self.names,
             database: (*self.latest()).clone(),
             origin: Rc::new(Origin { lsn, time: commit.time, user, context }),
             changes: Vec::new(),

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use sillage_capture::Position;
+use sillage_capture::{Position, time::Micros};
 use sillage_proto::{Lsn, v1::CreateTable};
 
-use super::{Row, Value, pick};
+use super::{Change, Row, Value, pick};
+
+const DAY: Micros = 24 * 60 * crate::sim::MINUTE;
 
 #[derive(Clone, Default)]
 pub struct Database {
@@ -13,6 +15,13 @@ pub struct Database {
     /// Oldest first.
     pub instances: Vec<Rc<Instance>>,
     pub consumers: BTreeMap<Rc<str>, Rc<Consumer>>,
+    /// The age and the hold, by instance. Those of the database have no name.
+    pub retentions: BTreeMap<Rc<str>, (Micros, Micros)>,
+    /// Cleanup has removed each instance's changes up to here.
+    pub cuts: BTreeMap<Rc<str>, Lsn>,
+    pub timeline_cut: Lsn,
+    /// The commit that stopped the capture job.
+    pub stopped_at: Option<Lsn>,
 }
 
 #[derive(Clone)]
@@ -41,6 +50,15 @@ pub struct Consumer {
 impl Database {
     pub fn instance(&self, name: &str) -> Option<&Rc<Instance>> {
         self.instances.iter().find(|instance| *instance.name == *name)
+    }
+
+    pub fn retention(&self, instance: &str) -> (Micros, Micros) {
+        let set = self.retentions.get(instance).or(self.retentions.get(""));
+        set.copied().unwrap_or((3 * DAY, 4 * DAY))
+    }
+
+    pub fn has_removed(&self, change: &Change) -> bool {
+        self.cuts.get(&change.instance).is_some_and(|cut| change.origin.lsn <= *cut)
     }
 
     /// The table as an instance sees it, sorted.

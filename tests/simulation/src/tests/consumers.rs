@@ -1,24 +1,28 @@
 //! Scripts in which a reader's node fails.
 
 use sillage_core::{Command, ConsumerCommand};
-use sillage_proto::{
-    Lsn,
-    v1::{Freshness, Start},
-};
+use sillage_proto::{Reason, v1::Start};
 
-use super::script::{event, play};
+use super::script::{event, others, play};
 use crate::{
     check::Ask,
-    cluster::Crash,
-    sim::SECOND,
+    cluster::{Crash, Event, Life},
+    images,
+    paths::Path,
+    sim::{MILLI, SECOND, Sim},
     workload::{Side, create_consumer},
 };
+
+fn refusal_on(sim: &Sim, n: usize, ask: &Ask) -> Option<Reason> {
+    let read = sim.on(n, |_, process| ask.read(process.changes()));
+    read.err().map(|fault| sillage_proto::Error::from(fault).reason)
+}
 
 #[test]
 fn a_consumer_made_from_now_keeps_its_start_through_a_power_cut() {
     play(async |sim| {
         sim.commit(event()).await?;
-        let mut ask = Ask { from: Start::now(), ..Ask::after(sim.instance("events"), Lsn::ZERO) };
+        let mut ask = Ask { from: Start::now(), ..sim.ask_for("events") };
         create_consumer(sim, "new", &ask).await?;
         let written = sim.commit(event()).await?.commit.map(|commit| commit.lsn());
         sim.with(|cluster| (0..3).for_each(|n| cluster.crash(n, Crash::PowerCut, SECOND)));
@@ -28,8 +32,71 @@ fn a_consumer_made_from_now_keeps_its_start_through_a_power_cut() {
         let named = ConsumerCommand { name: "new".into(), ..ConsumerCommand::default() };
         let acquired = sim.commit(Command::AcquireConsumer(named)).await?;
         ask.go_on_from(&acquired.consumer.expect("it is given").position);
-        let page = sim.page(&ask, Freshness::Latest).await?;
+        let page = sim.kept_page(&ask).await?;
         assert!(page.changes.iter().map(|change| change.origin.lsn).eq(written));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_node_that_is_cut_off_never_takes_a_reader_back_and_returns_by_an_image() {
+    play(async |sim| {
+        let [lagging, _] = others(sim.leader().await);
+        let links = others(lagging).into_iter().flat_map(|n| [(n, lagging), (lagging, n)]);
+        sim.with(|cluster| cluster.network.cut.extend(links));
+        sim.sleep(2 * SECOND).await;
+        assert_eq!(sim.on(lagging, |_, process| process.progress.leader), None);
+        assert!(!sim.catch_up(lagging, Side::Changes).await?);
+
+        let end = sim.on(lagging, |_, process| process.replica.wal().last());
+        let first = |n| sim.on(n, |_, process| process.replica.wal().first());
+        while others(lagging).into_iter().any(|n| first(n) <= end + 1) {
+            sim.commit(event()).await?;
+            sim.sleep(20 * MILLI).await;
+        }
+        let mut ask = sim.ask_for("events");
+        ask.go_on_from(&sim.kept_page(&ask).await?.position);
+        assert_eq!(refusal_on(sim, lagging, &ask), Some(Reason::LsnInFuture));
+
+        let written = sim.lsn_of(event()).await?;
+        sim.with(|cluster| cluster.network.cut.clear());
+        crate::all_nodes_catch_up(sim).await?;
+        assert!(sim.with(|cluster| cluster.env.has_reached(Path::ImageInstalled)));
+        let page = sim.page_on(lagging, &ask)?.expect("the node serves")?;
+        assert!(page.changes.iter().map(|change| change.origin.lsn).eq([written]));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_restore_keeps_positions_in_the_backup_and_openly_breaks_later_ones() {
+    play(async |sim| {
+        let (mut kept, mut lost) = (sim.ask_for("events"), sim.ask_for("events"));
+        sim.commit(event()).await?;
+        kept.go_on_from(&sim.kept_page(&kept).await?.position);
+        let saved = sim.lsn_of(event()).await?;
+        let source = sim.fresh_node(Side::Tables).await?;
+        let (backup, end) = images::export(sim, source, &mut sim.random())?.expect("it runs");
+        let forgotten = sim.lsn_of(event()).await?;
+        lost.go_on_from(&sim.kept_page(&lost).await?.position);
+
+        let n = sim.with(|cluster| {
+            (0..3).for_each(|n| cluster.retire(n));
+            let n = cluster.add_node(None);
+            let (node, wall) = (&mut cluster.nodes[n], cluster.env.wall());
+            let mut folder = node.folder()?;
+            let mut incoming = folder.receive(&node.settings)?;
+            incoming.push(&backup)?;
+            assert_eq!(folder.restore(incoming.finish()?, 2, "", wall, &node.settings)?, end);
+            cluster.ledger.restore(end, folder.members()?.unwrap_or_default().index);
+            node.life = Life::Member;
+            cluster.handle(Event::Start(n)).map(|()| n)
+        })?;
+        let new = sim.lsn_of(event()).await?;
+        assert!(new > forgotten);
+        let page = sim.kept_page(&kept).await?;
+        assert!(page.changes.iter().map(|change| change.origin.lsn).eq([saved, new]));
+        assert_eq!(refusal_on(sim, n, &lost), Some(Reason::PositionDiverged));
         Ok(())
     });
 }

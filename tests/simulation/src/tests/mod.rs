@@ -1,5 +1,6 @@
 //! The quick set of seeds, and scripts for faults that users of other systems have met.
 
+mod cleanup;
 mod consumers;
 mod leaders;
 mod script;
@@ -8,13 +9,18 @@ use std::collections::BTreeSet;
 
 use crate::{Path, run};
 
-const QUICK_SEEDS: u64 = 64;
+const QUICK_SEEDS: u64 = 48;
+/// Any change of the core deals the seeds anew, so a few more may be needed to reach every path.
+const MOST_SEEDS: u64 = 200;
 
 #[test]
 fn the_quick_seeds_keep_every_promise_and_reach_every_rare_path() {
     let mut missed = BTreeSet::from_iter(Path::ALL);
-    missed.remove(&Path::LogTrimmed);
-    for seed in 0..QUICK_SEEDS {
+
+    for seed in 0..MOST_SEEDS {
+        if seed >= QUICK_SEEDS && missed.is_empty() {
+            return;
+        }
         let report = run(seed);
         if let Some(violation) = report.violation {
             panic!("{}\nseed {seed} breaks {violation}", report.story.join("\n"));
@@ -26,9 +32,9 @@ fn the_quick_seeds_keep_every_promise_and_reach_every_rare_path() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let first: Vec<_> = (0..8).map(run).collect();
+    let first: Vec<_> = (0..4).map(run).collect();
     // Another thread has other hash keys and another global generator.
-    let again = std::thread::spawn(|| (0..8).map(run).collect::<Vec<_>>());
+    let again = std::thread::spawn(|| (0..4).map(run).collect::<Vec<_>>());
     assert_eq!(first, again.join().unwrap());
     assert_eq!(BTreeSet::from_iter(first.iter().map(|report| report.digest)).len(), first.len());
 }

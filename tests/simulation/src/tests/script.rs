@@ -1,18 +1,15 @@
 //! What scripted runs share. Every checker stays on while a script runs.
 
-use std::rc::Rc;
-
 use sillage_core::{Command, Outcome};
 use sillage_proto::{
-    row,
-    v1::{Insert, Row, operation::Kind},
+    Lsn, row,
+    v1::{Freshness, Insert, Row, operation::Kind},
 };
 
 use crate::{
     all_nodes_catch_up,
-    check::Verdict,
+    check::{Ask, Page, Verdict},
     cluster::Cluster,
-    model::Instance,
     sim::{MINUTE, Sim},
     workload::{create_all, operation, write},
 };
@@ -21,6 +18,7 @@ use crate::{
 pub fn play(script: impl AsyncFn(&Sim) -> Verdict + Copy + 'static) {
     for seed in 0..4 {
         let report = Sim::run(Cluster::new(seed, 3), async move |sim| {
+            sim.spawn(crate::images::carry);
             sim.commit(write(create_all())).await?;
             all_nodes_catch_up(&sim).await?;
             script(&sim).await?;
@@ -52,8 +50,19 @@ impl Sim {
         self.until(MINUTE, |cluster| cluster.leader()).await.expect("a leader is elected")
     }
 
-    pub fn instance(&self, name: &str) -> Vec<Rc<Instance>> {
-        self.with(|cluster| cluster.ledger.latest().instance(name).cloned().into_iter().collect())
+    pub async fn lsn_of(&self, command: Command) -> Verdict<Lsn> {
+        Ok(self.commit(command).await?.commit.unwrap_or_default().lsn())
+    }
+
+    /// All changes of one instance.
+    pub fn ask_for(&self, name: &str) -> Ask {
+        let database = self.with(|cluster| cluster.ledger.latest());
+        let instance = database.instance(name).expect("the instance exists");
+        Ask::after(vec![instance.clone()], instance.start)
+    }
+
+    pub async fn kept_page(&self, ask: &Ask) -> Verdict<Page> {
+        Ok(self.page(ask, Freshness::Latest).await?.expect("the range has not expired"))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Clients of the change tables. Each page may come from another node, with other limits.
 
 use fastrand::Rng;
-use sillage_capture::{Mark, Position};
+use sillage_capture::Position;
 use sillage_core::{Command, ConsumerCommand};
 use sillage_proto::{
     Lsn,
@@ -11,6 +11,7 @@ use sillage_proto::{
 use super::{Side, limits, some_instances};
 use crate::{
     check::{self, Ask, Checker, Verdict},
+    cluster::Cluster,
     paths::Path,
     sim::{MILLI, SECOND, Sim},
 };
@@ -30,11 +31,18 @@ pub fn follower(sim: &Sim, net: bool, random: &mut Rng) -> Ask {
 }
 
 /// Reads to the end of the range or of what a node has, and gives the position of each page.
+/// If the range expires it gives none, and moves `ask` to the lowest valid LSN.
 pub async fn read_on(sim: &Sim, ask: &mut Ask, random: &mut Rng) -> Verdict<Vec<Position>> {
     let (start, mut pages) = (ask.clone(), Vec::new());
     loop {
         ask.limits = limits(random);
-        let page = sim.page(ask, freshness(random)).await?;
+        let page = match sim.page(ask, freshness(random)).await? {
+            Ok(page) => page,
+            Err(min_lsn) => {
+                ask.start_at(min_lsn);
+                return Ok(Vec::new());
+            }
+        };
         ask.go_on_from(&page.position);
         let more = page.wire.more;
         pages.push((ask.limits, page));
@@ -61,15 +69,17 @@ pub async fn reread(sim: &Sim, random: &mut Rng) -> Verdict {
         let to = Lsn::new(timeline[to].0.index(), timeline[to].0.place() + random.u16(..2));
         (timeline[from].0, to)
     });
-    (ask.from, ask.after, ask.to) = (Start::lsn(after), Mark::end_of(after.previous()), Some(to));
+    ask.start_at(after);
+    ask.to = Some(to);
     ask.limits = limits(random);
-    let first = sim.page(&ask, freshness(random)).await?;
+    let Ok(first) = sim.page(&ask, freshness(random)).await? else { return Ok(()) };
     if ask.mode != ReadMode::All {
         read_on(sim, &mut ask.clone(), random).await?;
     }
     sim.sleep(random.i64(1..SECOND)).await;
+    let Ok(again) = sim.page(&ask, freshness(random)).await? else { return Ok(()) };
     sim.reach(Path::RangeRepeated);
-    check::repeatable(&first, &sim.page(&ask, freshness(random)).await?)
+    check::repeatable(&first, &again)
 }
 
 pub async fn map_times(sim: &Sim, random: &mut Rng) -> Verdict {
@@ -88,6 +98,26 @@ pub async fn create_consumer(sim: &Sim, name: &str, ask: &Ask) -> Verdict {
     sim.submit(Command::CreateConsumer(command)).await.map(drop)
 }
 
+/// Moves a consumer to the oldest change, or to the present. Cleanup must not slip in between.
+async fn seek(sim: &Sim, name: &str, ask: &Ask, random: &mut Rng) -> Verdict {
+    let to = if random.u32(..4) > 0 { Start::oldest() } else { Start::now() };
+    let (position, resolved_at) = sim.on(sim.fresh_node(Side::Changes).await?, |_, process| {
+        let changes = process.changes();
+        changes.resolve(&ask.source(), &to, 0).map(|at| (at, Some(changes.frontier().index())))
+    })?;
+    let (after, position) = (position.after, Some(position));
+    let command =
+        ConsumerCommand { name: name.into(), position, resolved_at, ..Default::default() };
+    let Some(at) = sim.submit(Command::SeekConsumer(command)).await?.and_then(|done| done.commit)
+    else {
+        return Ok(());
+    };
+    let removed = sim
+        .with(|Cluster { ledger, .. }| ledger.last_removed(&ledger.at(at.lsn()), &ask.instances));
+    Checker::Resumable
+        .requires(removed <= Some(after), || format!("a seek to {after:?} had expired"))
+}
+
 /// Takes a consumer over, and reads and commits for a while or until another takes it.
 pub async fn consume(sim: &Sim, name: &str, mut ask: Ask, random: &mut Rng) -> Verdict {
     let named = ConsumerCommand { name: name.into(), ..ConsumerCommand::default() };
@@ -104,6 +134,10 @@ pub async fn consume(sim: &Sim, name: &str, mut ask: Ask, random: &mut Rng) -> V
     ask.go_on_from(&Position { net: None, ..held.position.clone() });
     for _ in 0..random.u32(1..4) {
         let mut positions = read_on(sim, &mut ask, random).await?;
+        if positions.is_empty() {
+            sim.reach(Path::ConsumerExpired);
+            return seek(sim, name, &ask, random).await;
+        }
         positions.drain(..positions.len() - 1 - random.usize(..positions.len().min(2)));
         positions.retain(|position| position.after > held.position.after);
         // An earlier position, such as a late retry brings, must change nothing.

@@ -2,6 +2,7 @@
 //! has shown that every kind of client makes progress.
 
 mod changes;
+mod policies;
 mod reads;
 mod requests;
 mod schema;
@@ -17,7 +18,12 @@ pub use schema::{PASSING_INSTANCE, create_all};
 use sillage_capture::time::Micros;
 use sillage_proto::v1::PageLimits;
 #[cfg(test)]
-pub use {changes::create_consumer, requests::refusal, schema::operation};
+pub use {
+    changes::create_consumer,
+    policies::{clean_up, clean_up_by, clean_up_what_is_due, set_retention},
+    requests::refusal,
+    schema::operation,
+};
 
 use crate::{
     check::Verdict,
@@ -88,6 +94,18 @@ pub async fn start(sim: &Sim, crowd: &Crowd) -> Verdict {
     crowd.add(sim, "copier", 3 * SECOND, tables::copy);
     crowd.add(sim, "rereader", 2 * SECOND, changes::reread);
     crowd.add(sim, "time mapper", 3 * SECOND, changes::map_times);
+    crowd.add(sim, "comparer", 8 * SECOND, policies::compare_replicas);
+    if random.u32(..3) > 0 {
+        policies::change_retention(sim, &mut random).await?;
+        crowd.add(sim, "retention setter", 10 * SECOND, policies::change_retention);
+        crowd.add(sim, "janitor", SECOND, policies::clean_up_what_is_due);
+    }
+    if random.bool() {
+        crowd.add(sim, "cleaner", 4 * SECOND, policies::clean_up_on_demand);
+    }
+    if random.u32(..3) == 0 {
+        crowd.add(sim, "job setter", 6 * SECOND, policies::pause_job);
+    }
     Ok(())
 }
 

@@ -5,10 +5,13 @@
 
 use prost::Message;
 use sillage_capture::{Fault, log::Index, time::Micros};
-use sillage_proto::v1::{Freshness, ReadMode};
+use sillage_proto::{
+    Lsn, Reason,
+    v1::{Freshness, ReadMode},
+};
 
 use crate::{
-    check::{self, Ask, Checker, Page, Verdict},
+    check::{self, Ask, Page, Verdict},
     cluster::{Cluster, Process, ReplicaInput, Slot},
     model::Ledger,
     paths::Path,
@@ -25,10 +28,10 @@ pub enum Side {
 }
 
 impl Side {
-    fn reached(self, process: &Process) -> Index {
+    fn has_reached(self, process: &Process, index: Index) -> bool {
         match self {
-            Side::Tables => process.view().lsn.index(),
-            Side::Changes => process.changes().frontier().index(),
+            Side::Tables => process.view().lsn.index() >= index,
+            Side::Changes => process.changes().has_captured("", index),
         }
     }
 }
@@ -41,19 +44,23 @@ impl Sim {
             cluster.tell_replica(n, ReplicaInput::Barrier(caller.clone()));
             (cluster.ledger.committed(), cluster.nodes[n].starts)
         });
-        let has_died = |cluster: &Cluster| {
-            cluster.nodes[n].process.is_none() || cluster.nodes[n].starts != starts
-        };
+        let has_died = |cluster: &Cluster| !cluster.nodes[n].lives_since(starts);
         let answer = |cluster: &mut Cluster| caller.take().or(has_died(cluster).then_some(None));
         let Some(Some(index)) = self.until(PATIENCE, answer).await else { return Ok(false) };
         check::linearizable_barrier(index, committed)?;
         let reached = |cluster: &mut Cluster| match cluster.serving(n) {
             _ if has_died(cluster) => Some(false),
             process => {
-                process.is_some_and(|process| side.reached(process) >= index).then_some(true)
+                process.is_some_and(|process| side.has_reached(process, index)).then_some(true)
             }
         };
-        Ok(self.until(PATIENCE / 4, reached).await == Some(true))
+        let has_reached = self.until(PATIENCE / 4, reached).await == Some(true);
+        if has_reached && matches!(side, Side::Changes) {
+            self.on(n, |ledger, process| {
+                check::linearizable_capture(ledger, process.changes(), index)
+            })?;
+        }
+        Ok(has_reached)
     }
 
     /// A node that holds all that was committed when the call began.
@@ -74,7 +81,7 @@ impl Sim {
         })
     }
 
-    /// Reads and checks a page on node `n`. `None` if the node's disk has failed.
+    /// Reads and checks a page on node `n`. `None` if the node cannot give it yet.
     pub fn page_on(&self, n: usize, ask: &Ask) -> Verdict<Option<sillage_proto::Result<Page>>> {
         self.with(|Cluster { env, ledger, nodes, .. }| {
             let Some(process) = nodes[n].serving(env.now) else { return Ok(None) };
@@ -82,6 +89,7 @@ impl Sim {
             env.reach_if(nodes[n].disk.spilled(), Path::NetSpilled);
             let page = match read {
                 Ok(page) => page,
+                Err(Fault::Refused(error)) if error.is_retryable() => return Ok(None),
                 Err(Fault::Refused(error)) => return Ok(Some(Err(error))),
                 Err(Fault::Storage(_)) if nodes[n].disk.memory.is_out() => return Ok(None),
                 Err(fault) => return Err(fault.into()),
@@ -89,29 +97,39 @@ impl Sim {
             env.witness((page.wire.encoded_len(), &page.wire.position));
             env.reach(if page.changes.is_empty() { Path::EmptyPage } else { Path::Page });
             env.reach_if(page.wire.partial_transaction, Path::PartialPage);
+            // A range stays open while its end waits for a stopped or paced job.
+            let captured = process.changes().captured("")?;
+            let to = ask.to.filter(|to| to.index() <= captured.index());
             if ask.mode == ReadMode::All {
-                check::page(ledger, ask, &page)?;
+                check::page(ledger, &Ask { to, ..ask.clone() }, &page)?;
             }
-            Ok(Some(Ok(page)))
+            Ok((to == ask.to).then_some(Ok(page)))
         })
     }
 
-    /// Reads and checks a page on any node.
-    pub async fn page(&self, ask: &Ask, freshness: Freshness) -> Verdict<Page> {
+    /// Reads and checks a page on any node. If the range has expired, gives the lowest valid LSN.
+    pub async fn page(&self, ask: &Ask, freshness: Freshness) -> Verdict<Result<Page, Lsn>> {
         if freshness == Freshness::Local {
             match self.page_on(self.with(Cluster::any_member), ask)? {
-                Some(Ok(page)) => return Ok(page),
-                Some(Err(_)) => self.reach(Path::LocalReadBehind),
-                None => {}
+                Some(Ok(page)) => return Ok(Ok(page)),
+                Some(Err(error)) if error.reason == Reason::LsnInFuture => {
+                    self.reach(Path::LocalReadBehind)
+                }
+                _ => {}
             }
         }
         loop {
-            match self.page_on(self.fresh_node(Side::Changes).await?, ask)? {
-                Some(Ok(page)) => return Ok(page),
+            let n = self.fresh_node(Side::Changes).await?;
+            match self.page_on(n, ask)? {
+                Some(Ok(page)) => return Ok(Ok(page)),
                 Some(Err(error)) => {
-                    return Checker::Gapless.fails(format!("a read failed: {error}"));
+                    self.reach(Path::ReadExpired);
+                    return self.on(n, |ledger, process| {
+                        let at = process.changes().frontier();
+                        check::resumable_unless_removed(ledger, at, ask, &error).map(Err)
+                    });
                 }
-                None => {}
+                None => self.sleep(200 * MILLI).await,
             }
         }
     }

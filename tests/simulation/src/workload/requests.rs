@@ -91,7 +91,9 @@ impl Sim {
             cluster.env.reach_if(reason == Some(Reason::TransactionAborted), Path::StreamAborted);
             let lost = cluster.stormy && cluster.env.one_in(12);
             cluster.env.reach_if(lost, Path::ReplyLost);
-            Some(outcome).filter(|outcome| is_final(outcome) && !lost)
+            let is_stale = reason == Some(Reason::Locked)
+                && request.command.as_ref().is_some_and(Command::is_precomputed);
+            Some(outcome).filter(|outcome| (is_final(outcome) || is_stale) && !lost)
         })
     }
 
@@ -107,6 +109,10 @@ impl Sim {
             let leader = self.find_leader().await;
             let has_committed = self.with(|cluster| cluster.ledger.fates.contains_key(&token));
             if let Some(outcome) = attempt(leader).await {
+                if refusal(&outcome) == Some(Reason::Locked) {
+                    self.reach(Path::GuardCrossed);
+                    return Ok(outcome);
+                }
                 return self.with(|cluster| {
                     cluster.env.reach_if(has_committed, Path::RetryOfCommitted);
                     cluster.env.reach_if(outcome.commit.is_none(), Path::RequestTooOld);

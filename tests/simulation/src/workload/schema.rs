@@ -6,6 +6,8 @@ use sillage_proto::v1::{
     UniqueIndex, Value, disable_capture::Target, operation::Kind,
 };
 
+use crate::cluster::FILEGROUP;
+
 /// An instance that is enabled and disabled while the others are read.
 pub const PASSING_INSTANCE: &str = "passing";
 
@@ -29,9 +31,17 @@ fn table(name: &str, columns: Vec<Column>, key: &[&str], unique: Option<&str>) -
 }
 
 fn capture(table: &str, instance: &str, columns: &[&str], index: &str) -> Kind {
-    let (table, instance, index) = (table.into(), instance.into(), index.into());
+    let (table, instance, index) = (table.into(), instance.to_owned(), index.into());
     let columns = names(columns);
-    Kind::EnableCapture(EnableCapture { table, instance, columns, index, ..Default::default() })
+    let filegroup = if instance == "lines" { FILEGROUP.into() } else { String::new() };
+    Kind::EnableCapture(EnableCapture {
+        table,
+        instance,
+        columns,
+        index,
+        filegroup,
+        ..Default::default()
+    })
 }
 
 pub fn create_all() -> Vec<Operation> {

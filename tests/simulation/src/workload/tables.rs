@@ -15,7 +15,7 @@ use crate::{
     check::{self, Ask, Checker::*, Verdict},
     model::{Row, pick, row_of, to_wire},
     paths::Path,
-    sim::{MILLI, MINUTE, Sim},
+    sim::{MILLI, SECOND, Sim},
 };
 
 pub async fn write_once(sim: &Sim, random: &mut Rng) -> Verdict {
@@ -102,7 +102,7 @@ pub async fn scan(sim: &Sim, random: &mut Rng) -> Verdict {
 /// Loads a snapshot, follows the changes after it, and compares the copy with the table.
 pub async fn copy(sim: &Sim, random: &mut Rng) -> Verdict {
     let instance = some_instances(sim, false, random).remove(0);
-    let create = CreateSnapshot { tables: vec![instance.table.to_string()], keep_for: 60 * MINUTE };
+    let create = CreateSnapshot { tables: vec![instance.table.to_string()], keep_for: 5 * SECOND };
     let Some(at) = sim.submit(Command::CreateSnapshot(create)).await?.and_then(|done| done.commit)
     else {
         return Ok(());
@@ -111,7 +111,9 @@ pub async fn copy(sim: &Sim, random: &mut Rng) -> Verdict {
         sim.reach(Path::SnapshotLost);
         return Ok(());
     };
-    sim.submit(Command::ReleaseSnapshot(at)).await?;
+    if random.bool() {
+        sim.submit(Command::ReleaseSnapshot(at)).await?;
+    }
     sim.sleep(random.i64(1..800 * MILLI)).await;
     let view = sim.on(sim.fresh_node(Side::Tables).await?, |_, process| process.view().clone());
     let table: Vec<_> =
@@ -120,7 +122,7 @@ pub async fn copy(sim: &Sim, random: &mut Rng) -> Verdict {
     let mut changes = Vec::new();
     loop {
         ask.limits = limits(random);
-        let page = sim.page(&ask, Freshness::Local).await?;
+        let Ok(page) = sim.page(&ask, Freshness::Local).await? else { return Ok(()) };
         ask.go_on_from(&page.position);
         changes.extend(page.changes);
         if !page.wire.more {
