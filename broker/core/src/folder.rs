@@ -211,7 +211,10 @@ impl Folder {
         if needed < writer.wal().first() {
             return Err(Error::damaged(
                 data.child(LOG).path(),
-                format!("entry {needed} is missing"),
+                format!(
+                    "entry {needed} is missing, or {} has lost writes that it had synced",
+                    data.child(STATE).path().display()
+                ),
             ));
         }
         let applied = state.applied().max(reader.changes().frontier().index());

@@ -6,7 +6,7 @@ use std::{io, path::PathBuf, sync::Arc};
 use bytes::Bytes;
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable};
 
-use super::{Batch, Engines, Index, Read, Span, Store, Visitor, sled::SledIndex};
+use super::{Batch, Engines, Index, Read, Span, Store, Visitor, fjall_audit, sled::SledIndex};
 use crate::{Dir, Error, Result};
 
 const CACHE_BYTES: u64 = 32 << 20;
@@ -19,6 +19,7 @@ pub struct OsEngines;
 
 impl Engines for OsEngines {
     fn store(&self, dir: &Dir) -> Result<Arc<dyn Store>> {
+        fjall_audit::audit(dir.path())?;
         Fjall::open(dir.path().to_owned(), false)
     }
 
@@ -50,7 +51,13 @@ struct Snapshot {
 fn fault(path: &std::path::Path, error: fjall::Error) -> Error {
     match error {
         fjall::Error::Io(cause) | fjall::Error::Storage(fjall::LsmError::Io(cause)) => {
-            Error::io(path)(cause)
+            match cause.kind() {
+                // It has sought to an offset, or parsed bytes, that it read from a file.
+                io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => {
+                    Error::damaged(path, cause)
+                }
+                _ => Error::io(path)(cause),
+            }
         }
         fjall::Error::Poisoned => Error::io(path)(io::Error::other("an earlier write failed")),
         fjall::Error::Locked => Error::io(path)(io::ErrorKind::ResourceBusy.into()),

@@ -5,6 +5,7 @@
 //! lose any of its latest writes, so it holds only what can be rebuilt.
 
 mod fjall;
+mod fjall_audit;
 mod memory;
 mod sled;
 
