@@ -1,16 +1,19 @@
 //! What is changed, and what must hold then.
 
 use fastrand::Rng;
-use sillage_capture::Result;
+use sillage_capture::{Fault, Result};
 use sillage_core::Folder;
-use sillage_storage::segment::{self, Format};
+use sillage_storage::{
+    Error,
+    segment::{self, Format},
+};
 
 use crate::{
-    frames::{file_of, new_disk, reseal_head, reseal_image, reseal_segment},
+    frames::{file_of, new_disk, real_disk, reseal_head, reseal_image, reseal_segment},
     mutate,
     node::{self, Node},
     runner::fuzz,
-    sample::{Files, SAMPLE, disk_of, upsert},
+    sample::{Files, REAL_SAMPLE, SAMPLE, lay_out, upsert},
 };
 
 /// The term, the index and the length of the members, which come before an entry's message.
@@ -27,7 +30,7 @@ fn exercise(folder: Result<Folder>) -> Result<Vec<Vec<u8>>> {
 }
 
 fn open(files: &Files) -> Result<Vec<Vec<u8>>> {
-    exercise(node::folder(disk_of(files)))
+    exercise(node::folder(lay_out(files, new_disk())))
 }
 
 fn restore(image: &[u8]) -> Result<Vec<Vec<u8>>> {
@@ -64,6 +67,14 @@ fn forge(ending: &str, random: &mut Rng, edit: fn(&mut Vec<u8>, &mut Rng)) -> bo
         *bytes = reseal_segment(bytes, |bodies| edit_bodies(bodies, random, edit));
     });
     open(&files).is_ok()
+}
+
+/// A refusal must call it damage, as only that gives the remedy.
+fn is_damage_or_right(found: Result<Vec<Vec<u8>>>) -> bool {
+    if let Err(fault) = &found {
+        assert!(matches!(fault, Fault::Storage(Error::Damaged { .. })), "{fault}");
+    }
+    is_refused_or_right(found)
 }
 
 fn is_refused_or_right(found: Result<Vec<Vec<u8>>>) -> bool {
@@ -121,8 +132,34 @@ fn damaged_files() {
             true => mutate::overwrite(bytes, random),
             false => mutate::bytes(bytes, random),
         });
-        is_refused_or_right(open(&files))
+        is_damage_or_right(open(&files))
     });
+}
+
+/// Changes a file of the real store that has `part` in its path.
+fn damage_store(part: &str, random: &mut Rng) -> bool {
+    let mut files = REAL_SAMPLE.files.clone();
+    let fitting = files.iter_mut().filter(|(path, bytes)| path.contains(part) && !bytes.is_empty());
+    let (_, bytes) = random.choice(Vec::from_iter(fitting)).unwrap();
+    let used = bytes.iter().rposition(|&byte| byte != 0).map_or(bytes.len(), |last| last + 1);
+    mutate::overwrite(&mut bytes[..used], random);
+    let (_temp, dir) = real_disk();
+    is_damage_or_right(exercise(node::real_folder(lay_out(&files, dir))))
+}
+
+#[test]
+fn damaged_fjall_journals() {
+    fuzz(40, |random| damage_store(".jnl", random));
+}
+
+#[test]
+fn damaged_fjall_files() {
+    fuzz(40, |random| damage_store("/state/", random));
+}
+
+#[test]
+fn damaged_sled_files() {
+    fuzz(40, |random| damage_store("/sled/", random));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sillage_storage::{
     Dir, File,
-    disk::MemoryDisk,
+    disk::{MemoryDisk, OsDisk},
     segment::{self, Writer},
 };
 
@@ -13,6 +13,12 @@ const HEADER: usize = segment::START as usize;
 
 pub fn new_disk() -> Dir {
     Dir::new(Arc::new(MemoryDisk::default()), "/")
+}
+
+pub fn real_disk() -> (tempfile::TempDir, Dir) {
+    let temp = tempfile::tempdir().unwrap();
+    let dir = Dir::new(Arc::new(OsDisk), temp.path());
+    (temp, dir)
 }
 
 pub fn file_of(bytes: &[u8]) -> File {

@@ -1,4 +1,4 @@
-//! Feeds changed bytes to the decoders of all that Sillage stores in formats of its own.
+//! Feeds changed bytes to the decoders of all that Sillage stores.
 //!
 //! Bytes that are changed under their checksums must give an error, or the right result. Bytes
 //! whose checksums are made valid again reach the code behind, and may give any error or result.

@@ -1,4 +1,4 @@
-//! The production core as a one-node cluster on a disk in memory, stepped by hand.
+//! The production core as a one-node cluster, stepped by hand.
 
 use std::sync::Arc;
 
@@ -10,7 +10,10 @@ use sillage_core::{
     state::View,
 };
 use sillage_proto::v1::{PageLimits, ReadMode, ScanRequest, Start, TimeRelation};
-use sillage_storage::{Dir, store::MemoryEngines};
+use sillage_storage::{
+    Dir,
+    store::{MemoryEngines, OsEngines},
+};
 
 pub const ID: NodeId = 7;
 /// Ample for a sound node. One whose members are changed may never lead.
@@ -31,6 +34,11 @@ pub fn settings() -> Settings {
 
 pub fn folder(dir: Dir) -> Result<Folder> {
     Ok(Folder::open(dir, Arc::new(MemoryEngines), ID, "n1")?)
+}
+
+/// A folder on the real disk, with fjall and sled.
+pub fn real_folder(dir: Dir) -> Result<Folder> {
+    Ok(Folder::open(dir, Arc::new(OsEngines), ID, "n1")?)
 }
 
 pub fn restore(image: &[u8], dir: Dir) -> Result<Folder> {

@@ -8,7 +8,9 @@ use std::{
 
 use fastrand::Rng;
 
-/// A sound case takes under 2 MiB.
+use crate::sample::{REAL_SAMPLE, SAMPLE};
+
+/// The sample is a few KiB, and the stores set aside some MiB.
 const MOST_BYTES: u64 = 16 << 20;
 const HANG: Duration = Duration::from_secs(120);
 
@@ -19,6 +21,8 @@ fn setting(name: &str) -> u64 {
 /// Runs `seeds` seeds, and more while `SILLAGE_FUZZ_SECONDS` last. A case says whether its input was
 /// accepted. Some must be and some must not, or the mutations miss the code that they are for.
 pub fn fuzz(seeds: u64, case: fn(&mut Rng) -> bool) {
+    // Made here, so that they count against no case.
+    let _ = (&*SAMPLE, &*REAL_SAMPLE);
     let first = setting("SILLAGE_FUZZ_SEED");
     let end = Instant::now() + Duration::from_secs(setting("SILLAGE_FUZZ_SECONDS"));
     let (sender, verdicts) = mpsc::channel();

@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use sillage_core::{
-    Command, Write,
+    Command, Folder, Write,
     replication::{Member, Members},
 };
 use sillage_proto::{
@@ -14,11 +14,20 @@ use sillage_proto::{
 use sillage_storage::Dir;
 
 use crate::{
-    frames::{contents, new_disk},
+    frames::{contents, new_disk, real_disk},
     node::{self, Node},
 };
 
-pub static SAMPLE: LazyLock<Sample> = LazyLock::new(Sample::make);
+pub static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
+    let dir = new_disk();
+    Sample::make(&dir, node::folder(dir.clone()).unwrap())
+});
+
+/// The same with fjall and sled.
+pub static REAL_SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
+    let (_temp, dir) = real_disk();
+    Sample::make(&dir, node::real_folder(dir.clone()).unwrap())
+});
 
 /// Contents, by path.
 pub type Files = BTreeMap<String, Vec<u8>>;
@@ -83,34 +92,32 @@ fn activity(base: i64) -> [Command; 6] {
 }
 
 impl Sample {
-    fn make() -> Sample {
-        let dir = new_disk();
-        let mut folder = node::folder(dir.clone()).unwrap();
+    fn make(dir: &Dir, mut folder: Folder) -> Sample {
         let member = Member { id: node::ID, name: "n1".into(), address: "n1:1".into(), seat: 0 };
         folder.format(Members { cluster: 1, index: 0, list: vec![member] }, 9).unwrap();
         let mut node = Node::start(folder).unwrap();
         let run = |node: &mut Node, command| drop(node.request(command).unwrap());
 
         let enable = Kind::EnableDatabaseCapture(EnableDatabaseCapture {});
-        run(&mut node, write([create("t"), enable, capture("whole", &[])]));
+        run(&mut node, write([create("t"), enable.clone(), capture("whole", &[])]));
         activity(0).into_iter().for_each(|command| run(&mut node, command));
         node.parts.reader.checkpoint().unwrap();
         node.parts.machine.sync().unwrap();
-        let state = read_files(&dir, "").into_iter().filter(|(path, _)| path.contains("/state/"));
+        let state = read_files(dir, "").into_iter().filter(|(path, _)| path.contains("/state/"));
         let state = Files::from_iter(state);
 
         run(&mut node, write([capture("part", &["id", "price"]), create("other")]));
         activity(100).into_iter().for_each(|command| run(&mut node, command));
-        run(
-            &mut node,
-            write([Kind::DropTable(DropTable { table: "other".into(), if_exists: false })]),
-        );
+        let drop_other = DropTable { table: "other".into(), if_exists: false };
+        run(&mut node, write([Kind::DropTable(drop_other)]));
         // Damage to the very last entry can pass for a torn tail, so this one changes nothing.
-        run(&mut node, write([Kind::EnableDatabaseCapture(EnableDatabaseCapture {})]));
+        run(&mut node, write([enable]));
 
-        let mut files = read_files(&dir, "");
+        let (image, data) = (node.image().unwrap(), node.read_all().unwrap());
+        drop(node);
+        let mut files = read_files(dir, "");
         files.extend(state);
-        Sample { files, image: node.image().unwrap(), data: node.read_all().unwrap() }
+        Sample { files, image, data }
     }
 }
 
@@ -119,16 +126,25 @@ fn read_files(dir: &Dir, prefix: &str) -> Files {
     for name in dir.list().unwrap() {
         let path = format!("{prefix}/{name}");
         match dir.open(&name) {
-            Ok(file) => files.extend([(path, contents(&file))]),
+            Ok(file) => {
+                let mut bytes = contents(&file);
+                // fjall pads its journal to 64 MiB.
+                if name.ends_with(".jnl") {
+                    bytes.truncate(
+                        bytes.iter().take(1 << 20).rposition(|&byte| byte != 0).unwrap() + 100,
+                    );
+                    bytes.shrink_to_fit();
+                }
+                files.insert(path, bytes);
+            }
             Err(_) => files.extend(read_files(&dir.child(&name), &path)),
         }
     }
     files
 }
 
-/// A new disk with these files.
-pub fn disk_of(files: &Files) -> Dir {
-    let root = new_disk();
+/// Fills the empty folder `root` with these files.
+pub fn lay_out(files: &Files, root: Dir) -> Dir {
     for (path, bytes) in files {
         let (folders, name) = path.rsplit_once('/').unwrap();
         let folders = folders.split('/').skip(1);
