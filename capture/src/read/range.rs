@@ -69,8 +69,10 @@ impl Scope {
         self.check_kept(|instance, removed| {
             (by_lsn && start.after.lsn().next() < instance.start) || removed.mark > start.after
         })?;
-        let end =
-            end.filter(|end| end.index() <= self.frontier.index() || *end <= start.after.lsn());
+        // An end that is not captured yet leaves the range open, unless all of it is behind the reader.
+        let end = end.filter(|&end| {
+            end.index() <= self.frontier.index() || Mark::end_of(end) <= start.after
+        });
         Ok(Range { start, end: Mark::end_of(end.unwrap_or(self.frontier)), closed: end.is_some() })
     }
 
