@@ -59,6 +59,15 @@ impl Changes {
         drop(catalog);
         if is_captured { table.verified_hash(Mark::end_of(lsn)) } else { Ok(None) }
     }
+
+    /// Reads all that the databases' timelines keep, and checks it against their running hashes.
+    pub fn verify_timelines(&self) -> Result<()> {
+        let catalog = self.catalog.read();
+        let timelines = catalog.databases.values().filter_map(|database| database.timeline.clone());
+        let timelines: Vec<_> = timelines.collect();
+        drop(catalog);
+        timelines.iter().try_for_each(|table| table.verified_hash(table.end().mark).map(drop))
+    }
 }
 
 impl TablesCopy {

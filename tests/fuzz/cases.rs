@@ -89,6 +89,25 @@ fn the_sample_reads_the_same_from_its_folder_and_its_image() {
     assert!(restore(&SAMPLE.image).unwrap() == SAMPLE.data);
 }
 
+/// The index spares most blocks a read at the start, so damage can lie hidden until then.
+#[test]
+fn a_comparison_meets_damage_in_any_change_segment() {
+    for path in SAMPLE.files.keys().filter(|path| path.ends_with(".changes")) {
+        let mut files = SAMPLE.files.clone();
+        files.get_mut(path).unwrap()[40] ^= 1;
+        let folder = node::folder(lay_out(&files, new_disk())).unwrap();
+        let compared = Node::start(folder).and_then(|node| {
+            node.parts.machine.state().view().fingerprint(node.parts.reader.changes())
+        });
+        // What came after the checkpoint is made again from the log.
+        let is_made_again = |_| open(&files).is_ok_and(|data| data == SAMPLE.data);
+        assert!(
+            compared.map_or_else(|fault| fault.to_string().contains(path), is_made_again),
+            "{path}"
+        );
+    }
+}
+
 #[test]
 fn segments() {
     fuzz(5000, |random| {

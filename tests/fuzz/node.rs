@@ -106,13 +106,14 @@ impl Node {
     pub fn read_all(&self) -> Result<Vec<Vec<u8>>> {
         let (changes, mut found) = (self.parts.reader.changes(), Vec::new());
         let scan = ScanRequest { table: "t".into(), ..Default::default() };
-        let rows = self.parts.machine.state().view().scan(scan)?.rows;
+        let view = self.parts.machine.state().view();
+        view.fingerprint(changes)?;
+        let rows = view.scan(scan)?.rows;
         found.extend(rows.iter().map(|row| row.encode_to_vec()));
-        for (id, instance) in changes.instances("main")? {
+        for (_, instance) in changes.instances("main")? {
             let name = instance.schema.unwrap_or_default().instance;
             let source = Source { database: "main".into(), instances: vec![name] };
             changes.bounds(&source)?;
-            changes.verified_hash(id, changes.frontier())?;
             let limits = Limits::new(Some(PageLimits { max_rows: Some(25), max_bytes: None }))?;
             for mode in [ReadMode::All, ReadMode::NetWithMask] {
                 let mut query =

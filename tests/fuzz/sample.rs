@@ -75,7 +75,7 @@ fn create(table: &str) -> Kind {
 fn activity(base: i64) -> [Command; 6] {
     let job = |stopped| {
         let job = Some(CaptureJob { stopped, ..Default::default() });
-        write([Kind::SetCaptureJob(SetCaptureJob { job })])
+        write([Kind::SetCaptureJob(SetCaptureJob { job, ..Default::default() })])
     };
     let (table, keys) = (String::from("t"), vec![row![base + 1]]);
     let delete = Delete { table: table.clone(), keys, ..Default::default() };

@@ -49,6 +49,7 @@ impl View {
                 );
             }
         }
+        changes.verify_timelines()?;
         for database in self.catalog.databases() {
             let name = excerpt(&database.name);
             parts.insert(
