@@ -29,6 +29,7 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(100);
+const LISTEN: Duration = Duration::from_millis(700);
 const REMIND: Duration = Duration::from_secs(5);
 
 /// The members and the history to start from. `None` if the node was stopped first.
@@ -43,13 +44,24 @@ pub async fn find_cluster(
     founders.sort();
     let seeds = config.initial_cluster.iter().filter(|founder| founder.name != own.name);
     let newcomer = Arc::new(Newcomer {
-        greeting: Greeting { id: own.id, name: own.name.clone(), founders, ..Greeting::default() },
+        greeting: Greeting {
+            id: own.id,
+            name: own.name.clone(),
+            founders,
+            level: sillage_capture::log::LEVEL,
+            ..Greeting::default()
+        },
+        callers: Mutex::default(),
         seeds: Mutex::new(seeds.map(|founder| founder.address.clone()).collect()),
     });
-    let [callers, peers] = sockets.incoming()?;
+    let (callers, peers) = (sockets.callers()?, sockets.peers()?);
     tokio::spawn(service::serve_while_joining(callers));
     tokio::spawn(life::server().serve_with_incoming(PeerServer::from_arc(newcomer.clone()), peers));
 
+    if config.initial_cluster.len() < 2 && config.join.is_empty() && !config.standby {
+        // A lone node may have grown into a cluster before it lost its disk. Its peers then call.
+        sleep(LISTEN).await;
+    }
     let (peers, mut remind_at) = (Peers::default(), Instant::now() + REMIND / 5);
     loop {
         let waiting_for = tokio::select! {
@@ -71,6 +83,8 @@ struct Newcomer {
     greeting: Greeting,
     /// The peer addresses that it knows of.
     seeds: Mutex<BTreeSet<String>>,
+    /// Those of nodes that have called its address, but under another id.
+    callers: Mutex<BTreeSet<String>>,
 }
 
 impl Newcomer {
@@ -86,6 +100,13 @@ impl Newcomer {
             self.seeds
                 .lock()
                 .extend(addresses.into_iter().filter(|address| *address != own.peer_address));
+        }
+        let callers = std::mem::take(&mut *self.callers.lock());
+        for address in callers {
+            let members = peers.hello(&address).await.ok().and_then(|greeting| greeting.members);
+            if members.is_some_and(|members| members.named(&own.name).is_some()) {
+                self.seeds.lock().insert(address);
+            }
         }
         let seeds = self.seeds.lock().clone();
         let greetings = join_all(seeds.iter().map(|address| peers.hello(address))).await;
@@ -130,6 +151,12 @@ impl Newcomer {
         }
         if !config.join.is_empty() {
             return Ok(Err(format!("a node at {} to answer", config.join.join(" or "))));
+        }
+        if let Some(stray) = seeds
+            .iter()
+            .find(|seed| config.initial_cluster.iter().all(|founder| founder.address != **seed))
+        {
+            return Ok(Err(format!("{stray}, whose cluster has a member of this name, to answer")));
         }
         self.found(config, own, &answered)
     }
@@ -208,8 +235,10 @@ impl Peer for Newcomer {
         request: Request<Streaming<wire::Envelope>>,
     ) -> Result<Response<wire::Nothing>, Status> {
         let opening = request.into_inner().message().await?.and_then(|envelope| envelope.opening);
-        let opening = opening.filter(|opening| opening.to == self.greeting.id);
-        self.seeds.lock().extend(opening.map(|opening| opening.from_address));
+        if let Some(opening) = opening {
+            let known = if opening.to == self.greeting.id { &self.seeds } else { &self.callers };
+            known.lock().insert(opening.from_address);
+        }
         Err(not_yet())
     }
 

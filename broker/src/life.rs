@@ -66,7 +66,7 @@ pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
     tracing::info!(name = %profile.name, listen = %profile.api_address, peers = %profile.peer_address, "starting");
 
     if !folder.has_data() {
-        let found = runtime()?.block_on(founding::find_cluster(
+        let found = runtime("founding", 1)?.block_on(founding::find_cluster(
             config,
             &profile,
             &sockets,
@@ -110,16 +110,19 @@ fn bind(address: &str, flag: &'static str) -> Result<TcpListener, Failure> {
     socket.map_err(|cause| Failure::Listen { address: address.into(), flag, cause })
 }
 
+/// The connections to a socket, for the current runtime.
+fn incoming(socket: &TcpListener) -> Result<TcpIncoming, Failure> {
+    let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
+    Ok(TcpIncoming::from(socket.map_err(Failure::internal)?).with_nodelay(Some(true)))
+}
+
 impl Sockets {
-    /// The connections of callers, and of peers.
-    pub fn incoming(&self) -> Result<[TcpIncoming; 2], Failure> {
-        let incoming = |socket: &TcpListener| {
-            let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
-            Ok::<_, Failure>(
-                TcpIncoming::from(socket.map_err(Failure::internal)?).with_nodelay(Some(true)),
-            )
-        };
-        Ok([incoming(&self.api)?, incoming(&self.peers)?])
+    pub fn callers(&self) -> Result<TcpIncoming, Failure> {
+        incoming(&self.api)
+    }
+
+    pub fn peers(&self) -> Result<TcpIncoming, Failure> {
+        incoming(&self.peers)
     }
 }
 
@@ -134,9 +137,15 @@ pub fn server() -> Server {
         .http2_keepalive_timeout(Some(Duration::from_secs(60)))
 }
 
-fn runtime() -> Result<Runtime, Failure> {
+fn runtime(name: &str, workers: usize) -> Result<Runtime, Failure> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.enable_all().max_blocking_threads(64).build().map_err(Failure::internal)
+    builder
+        .thread_name(name)
+        .worker_threads(workers)
+        .max_blocking_threads(64)
+        .enable_all()
+        .build()
+        .map_err(Failure::internal)
 }
 
 /// Serves until the node is asked to stop, or until it has an image to go on from.
@@ -148,14 +157,21 @@ fn serve(
     sockets: &Sockets,
     stop: &Stop,
 ) -> Result<Option<Received>, Failure> {
-    let (parts, runtime) = (folder.start(&config.settings, fastrand::u64(..))?, runtime()?);
+    // Raft's messages have a thread of their own, so that no call, however large, delays a heartbeat.
+    // The core's threads need cores too.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let (runtime, links) = (runtime("calls", cores.div_ceil(2))?, runtime("peers", 1)?);
+    let parts = folder.start(&config.settings, fastrand::u64(..))?;
     let (node, threads, mut failures) =
-        runtime.block_on(async { Node::start(config, profile.clone(), parts) })?;
+        links.block_on(async { Node::start(config, profile.clone(), parts) })?;
     let served = runtime.block_on(async {
         node.set_own_disk(reserve.check()?);
-        let [callers, peers] = sockets.incoming()?;
-        let api = tokio::spawn(service::serve(node.clone(), callers));
-        tokio::spawn(peer::server::serve(node.clone(), peers));
+        let api = tokio::spawn(service::serve(node.clone(), sockets.callers()?));
+        let peers = {
+            let _inside = links.enter();
+            sockets.peers()?
+        };
+        links.spawn(peer::server::serve(node.clone(), peers, runtime.handle().clone()));
         tokio::spawn(node::chores::run(node.clone(), config.clone(), reserve.clone()));
 
         let mut stop = stop.clone();
@@ -172,7 +188,8 @@ fn serve(
         let _ = tokio::time::timeout(DRAIN, api).await;
         Ok(image)
     });
-    drop(failures);
+    node.changes.allow_spilling(false);
+    drop(links);
     match served {
         // The folder may be opened again, so all that reads it must end first.
         Ok(Some(_)) | Err(Failure::Storage(Error::Io { .. })) => drop(runtime),
@@ -183,5 +200,10 @@ fn serve(
             return served;
         }
     }
-    threads.finish().and(served)
+    threads.finish()?;
+    // A last sync may have failed. That outranks a write that found no room.
+    let mut later = std::iter::from_fn(|| failures.try_recv().ok());
+    later
+        .find(|failure| served.is_ok() || !matches!(failure, Failure::Storage(Error::Io { .. })))
+        .map_or(served, Err)
 }

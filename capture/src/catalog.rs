@@ -77,6 +77,8 @@ pub struct Changes {
     pub(crate) catalog: RwLock<Catalog>,
     pub(crate) plans: Plans,
     pub(crate) places: Places,
+    /// The entry that a reader waits for, in each database that has a lane.
+    pub(crate) awaited: Mutex<BTreeMap<Id, Index>>,
     /// The last checkpoint. Whoever holds a clone keeps its files from being deleted.
     pub(crate) saved: Mutex<Arc<Checkpoint>>,
 }
@@ -96,6 +98,10 @@ pub(crate) struct Gap {
     #[prost(uint64, tag = "2")]
     pub before: Index,
 }
+
+/// A restored log goes on at the time in microseconds, times this. No cluster makes entries that
+/// fast, so no two lives of one history ever use the same index.
+pub const INDEXES_PER_MICROSECOND: u64 = 1024;
 
 /// How far the log reader has come with a database that it reads apart from the others.
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -147,6 +153,25 @@ impl Changes {
     pub fn captured(&self, database: &str) -> Result<Lsn, Error> {
         let catalog = self.catalog.read();
         Ok(catalog.frontier_of(catalog.database(database)?.1))
+    }
+
+    /// Has a paced job capture up to the entry `index` without a pause, as a reader waits for it.
+    /// Says whether the log reader now has something to do.
+    pub fn hurry(&self, database: &str, index: Index) -> bool {
+        let catalog = self.catalog.read();
+        let paced = catalog
+            .database(database)
+            .ok()
+            .filter(|(_, database)| database.lane.is_some() && !database.is_stopped());
+        let Some((id, _)) = paced else { return false };
+        let mut awaited = self.awaited.lock();
+        let awaited = awaited.entry(id).or_default();
+        index > std::mem::replace(awaited, index.max(*awaited))
+    }
+
+    /// Says whether net ranges may spill to disk. If not, those that do are given up.
+    pub fn allow_spilling(&self, allowed: bool) {
+        self.plans.allow_spilling(allowed);
     }
 
     /// Whether a database has been captured up to the entry `index`, or as far as it will be while

@@ -3,6 +3,7 @@
 //!
 //! A change goes when it is older than its instance's age, unless someone holds it. It goes in any
 //! case when it is older than the age and the hold together, or when the size limit needs its room.
+//! For a day after a restore nothing goes by age, or an old backup would lose its history at once.
 //! A holder that has already lost a change holds nothing: it must start again from a snapshot.
 
 use std::collections::BTreeMap;
@@ -10,12 +11,14 @@ use std::collections::BTreeMap;
 use sillage_proto::{Error, Lsn, Reason, excerpt};
 
 use crate::{
-    Changes, Mark, Result, Source,
+    Changes, INDEXES_PER_MICROSECOND, Mark, Result, Source,
     log::{Cleanup, Cut, Id},
     read::Scope,
     table::ChangeTable,
     time::Micros,
 };
+
+const AFTER_RESTORE: Micros = 24 * 3_600_000_000;
 
 /// How long, and how much, an instance or a database keeps.
 #[derive(Clone, Copy)]
@@ -54,10 +57,13 @@ impl Changes {
     /// What is due at `now`, if anything is.
     pub fn cleanup_due(&self, rules: &Rules, now: Micros) -> Result<Option<Cleanup>> {
         let scope = self.whole_database(&rules.database)?;
+        let restored =
+            scope.gaps.last().map(|gap| (gap.before / INDEXES_PER_MICROSECOND) as Micros);
+        let ages = restored.is_none_or(|restored| now.saturating_sub(restored) >= AFTER_RESTORE);
         let older_than = |table: &ChangeTable, age: Micros| {
             let time = now.saturating_sub(age);
             match table.oldest()? {
-                Some((_, oldest)) if oldest < time => {
+                Some((_, oldest)) if ages && oldest < time => {
                     Ok(scope.timeline.summary_before(time)?.mark.lsn())
                 }
                 _ => Ok::<_, crate::Fault>(Lsn::ZERO),

@@ -18,7 +18,7 @@ mod table;
 pub mod time;
 pub mod token;
 
-pub use catalog::{Changes, Places, Tuning};
+pub use catalog::{Changes, INDEXES_PER_MICROSECOND, Places, Tuning};
 pub use cleanup::{Hold, Policy, Rules};
 pub use copy::{Block, Paste, TablesCopy};
 pub use fault::{Fault, Result};

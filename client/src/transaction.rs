@@ -223,10 +223,15 @@ impl Transaction {
         self.operation(Kind::SetRetention(SetRetention { instance, retention }))
     }
 
-    /// Replaces the whole capture job of the database. If `job` is stopped, this commit is the last
-    /// to be captured, even if the job was stopped before.
+    /// Replaces the whole capture job of the database. If that stops it, this commit is the last to
+    /// be captured.
     pub fn set_capture_job(self, job: CaptureJob) -> Transaction {
-        self.operation(Kind::SetCaptureJob(SetCaptureJob { job: Some(job) }))
+        self.operation(Kind::SetCaptureJob(SetCaptureJob { job: Some(job), scan: false }))
+    }
+
+    /// The same, but it captures up to this commit even if the job was stopped and stays so.
+    pub fn scan_and_set_capture_job(self, job: CaptureJob) -> Transaction {
+        self.operation(Kind::SetCaptureJob(SetCaptureJob { job: Some(job), scan: true }))
     }
 }
 

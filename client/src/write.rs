@@ -16,7 +16,8 @@ use crate::{
 
 /// A request id that no other request has, first sent now.
 pub fn new_request_id() -> RequestId {
-    let token = uuid::Uuid::new_v4().simple().to_string();
+    // Ids that rise with time are the cheapest for the cluster to keep.
+    let token = uuid::Uuid::now_v7().simple().to_string();
     RequestId { token, first_sent: Some(SystemTime::now().into()) }
 }
 

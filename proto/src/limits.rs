@@ -51,3 +51,7 @@ pub const RETENTION: Duration = Duration::from_secs(36_525 * 24 * 3600);
 pub const LEAST_RETAINED_BYTES: u64 = MIB as u64;
 /// The longest pause between two scans of a capture job.
 pub const POLLING_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+/// The rows that one request, or one part of a streamed transaction, changes: before and after.
+pub const CHANGED_BYTES: usize = 512 * MIB;
+/// The subscriptions that one node serves at a time.
+pub const SUBSCRIPTIONS: usize = 10_000;

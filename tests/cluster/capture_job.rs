@@ -52,10 +52,11 @@ async fn while_the_job_is_stopped_writes_go_on_and_none_is_lost_even_in_a_crash(
 }
 
 #[tokio::test]
-async fn stopping_a_stopped_job_captures_its_backlog_once() {
+async fn a_stopped_job_captures_its_backlog_only_when_told_to_scan() {
     let (_cluster, client) = start(1).await;
-    let stop = || tx().set_capture_job(CaptureJob { stopped: true, ..Default::default() });
-    for transaction in [stop(), insert(1, "a"), stop(), insert(2, "b")] {
+    let job = CaptureJob { stopped: true, ..Default::default() };
+    let (stop, scan) = (|| tx().set_capture_job(job), tx().scan_and_set_capture_job(job));
+    for transaction in [stop(), insert(1, "a"), scan, insert(2, "b"), stop()] {
         commit(&client, transaction).await;
     }
     assert_eq!(history(&client, "dbo_t").await, ["insert 1,a"]);
@@ -76,6 +77,11 @@ async fn a_paced_job_captures_everything_and_a_new_pace_applies_at_once() {
     }
     let local = read(Start::oldest()).freshness(Freshness::Local);
     assert!(changes(&client, local).await.len() < 20);
+    assert_eq!(within("a latest read", history(&client, "dbo_t")).await.len(), 20);
+
+    commit(&client, insert(20, "a")).await;
     commit(&client, tx().set_capture_job(CaptureJob::default())).await;
-    assert_eq!(within("the backlog", history(&client, "dbo_t")).await.len(), 20);
+    let local = read(Start::oldest()).freshness(Freshness::Local);
+    within("the backlog", async { while changes(&client, local.clone()).await.len() < 21 {} })
+        .await;
 }

@@ -10,7 +10,7 @@ use sillage_proto::{
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Node, PATIENCE, now, unavailable, writes::no_leader};
+use super::{Node, PATIENCE, unavailable, writes::no_leader};
 
 /// How often a range that ends at a time looks whether that time has come.
 const CLOCK_POLL: Duration = Duration::from_millis(250);
@@ -30,9 +30,8 @@ impl Node {
                 return Ok(page);
             }
         }
-        let began = now().wall;
-        self.capture_latest(&query.source.database).await?;
-        self.local_page(query, began).await
+        let time = self.settle(&query.source.database, &query.from, query.to.as_ref()).await?;
+        self.local_page(query, time).await
     }
 
     async fn local_page(&self, query: &Query, time: i64) -> Result<EncodedPage> {

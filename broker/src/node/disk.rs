@@ -56,9 +56,13 @@ impl Node {
     pub fn set_own_disk(&self, is_full: bool) {
         match (self.disks.own.swap(is_full, Ordering::Relaxed), is_full) {
             (false, true) => {
+                self.changes.allow_spilling(false);
                 tracing::warn!("short of disk: rows are refused until twice --disk-reserve is free")
             }
-            (true, false) => tracing::info!("there is enough disk again"),
+            (true, false) => {
+                self.changes.allow_spilling(true);
+                tracing::info!("there is enough disk again");
+            }
             _ => {}
         }
         let (members, mut peers) = (self.progress().members, self.disks.peers.lock());

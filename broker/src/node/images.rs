@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures_util::Stream;
 use sillage_capture::Fault;
-use sillage_core::{Folder, Settings, image::Received, replication::NodeId};
+use sillage_core::{
+    Folder, Settings,
+    image::Received,
+    replication::{NodeId, Progress},
+};
 use sillage_proto::{Error, Lsn, Reason, Result};
 use tokio::{
     sync::mpsc,
@@ -14,7 +18,7 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Node, unavailable};
+use super::{Node, replica_thread::ReplicaInput, unavailable};
 use crate::{Failure, peer::wire::Call};
 
 /// An image keeps files from being deleted, so a side that takes or gives nothing for this long is
@@ -22,10 +26,21 @@ use crate::{Failure, peer::wire::Call};
 const STALL: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
+/// What an image is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Peer(NodeId),
+    Backup,
+    /// A backup with no majority. This node may have forgotten how far its log is committed, so it
+    /// takes all of it: a write that was never answered is allowed to take effect.
+    Salvage,
+}
+
 impl Node {
     /// The chunks of an image, and then its last LSN with no bytes.
     pub fn export_image(
         self: &Arc<Node>,
+        purpose: Purpose,
     ) -> Result<impl Stream<Item = Result<(Bytes, Option<Lsn>)>> + use<>> {
         let busy = |_| {
             Error::new(
@@ -59,7 +74,19 @@ impl Node {
                     std::thread::sleep(Duration::from_millis(2));
                 }
             };
-            let lsn = node.image_source.export(|| node.progress(), &mut sink);
+            let progress = || match purpose {
+                Purpose::Salvage => Progress { committed: node.wal.last(), ..node.progress() },
+                Purpose::Peer(_) | Purpose::Backup => node.progress(),
+            };
+            let hold = node.wal.hold();
+            let lsn = node.image_source.export(progress, &mut sink);
+            if let (Purpose::Peer(peer), Ok(last)) = (purpose, lsn.as_ref().map(|lsn| lsn.index()))
+            {
+                let _ = node.replica.send(ReplicaInput::Errand(Box::new(move |replica| {
+                    replica.sent_image(peer, last);
+                    drop(hold);
+                })));
+            }
             end.send(node.vet(lsn).map(|lsn| (Bytes::new(), Some(lsn))));
         });
         Ok(ReceiverStream::new(stream))
@@ -98,7 +125,7 @@ impl Node {
         let address = self
             .address_of(from)
             .ok_or_else(|| unavailable("the leader's address is not known"))?;
-        let call = Call { cluster: self.cluster, to: from, ask: None };
+        let call = Call { cluster: self.cluster, to: from, ask: None, from: self.profile.id };
         let mut parts =
             self.peers.client(&address)?.image(call).await.map_err(Error::from)?.into_inner();
         let (chunks, mut to_write) = mpsc::channel::<Bytes>(2);

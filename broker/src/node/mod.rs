@@ -40,6 +40,7 @@ use crate::{
     peer::{Peers, wire::Greeting},
 };
 pub use changes::Follow;
+pub use images::Purpose;
 use replica_thread::ReplicaInput;
 use threads::MachineInput;
 pub use writes::WriteStream;
@@ -92,10 +93,12 @@ pub struct Node {
 
     replica: crossbeam_channel::Sender<ReplicaInput>,
     machine: crossbeam_channel::Sender<MachineInput>,
+    wake_reader: crossbeam_channel::Sender<()>,
     inbound_room: Arc<Semaphore>,
     request_room: Arc<Semaphore>,
     /// Net ranges can take long to work out, so they get only some of the threads that read.
     net_readers: Arc<Semaphore>,
+    pub subscriptions: Arc<Semaphore>,
     exports: Arc<Semaphore>,
     failures: mpsc::UnboundedSender<Failure>,
 }
@@ -143,6 +146,7 @@ impl Node {
             members: Some((*progress.members).clone()),
             history: self.changes.history(),
             founders: Vec::new(),
+            level: sillage_capture::log::LEVEL,
             leads: progress.leader == Some(self.profile.id),
             has_leader: progress.leader.is_some(),
             report: Some(NodeReport {

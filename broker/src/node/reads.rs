@@ -1,21 +1,29 @@
 //! Linearizable reads. A barrier asks the leader how far the log is committed; once this node has
 //! come that far, what it holds is at least as new as the call.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use sillage_capture::{Changes, Fault, SnapshotId, log::Index, token::Token};
-use sillage_core::state::View;
+use sillage_capture::{
+    Changes, Fault, SnapshotId,
+    log::Index,
+    time::{self, Micros},
+    token::Token,
+};
+use sillage_core::{Command, Request, state::View};
 use sillage_proto::{
     Error, Reason, Result,
-    v1::{ReadSnapshotRequest, ReadSnapshotResponse},
+    v1::{End, ReadSnapshotRequest, ReadSnapshotResponse, Start, end, start},
 };
 use tokio::{
     sync::{oneshot, watch},
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
 
 use super::{Node, PATIENCE, now, replica_thread::ReplicaInput, unavailable, writes::no_leader};
 use crate::peer::{self, wire::Ask};
+
+/// How far a caller's clock may run ahead before its "now" counts as the future.
+const SKEW: Duration = Duration::from_secs(2);
 
 impl Node {
     async fn barrier(&self) -> Result<Index> {
@@ -55,7 +63,13 @@ impl Node {
 
     /// Waits until a database is captured up to the entry `index`, or up to where its job is stopped.
     pub async fn capture_through(&self, database: &str, index: Index) -> Result<()> {
-        self.reach(&self.frontier, index, |_| self.changes.has_captured(database, index)).await
+        let is_captured = |_: &_| {
+            if self.changes.hurry(database, index) {
+                let _ = self.wake_reader.try_send(());
+            }
+            self.changes.has_captured(database, index)
+        };
+        self.reach(&self.frontier, index, is_captured).await
     }
 
     /// Waits until the log reader has come to the entry `index`, whatever a job has put off.
@@ -75,8 +89,34 @@ impl Node {
         self.capture_through(database, view.lsn.index()).await.map(|()| view)
     }
 
-    pub(super) async fn capture_latest(&self, database: &str) -> Result<()> {
+    async fn capture_latest(&self, database: &str) -> Result<()> {
         self.capture_through(database, self.barrier().await?).await
+    }
+
+    /// Captures all that is committed, and gives a time before which no commit can still come. If
+    /// one of the ends is a time that has passed, or is about to, it is later than that.
+    pub async fn settle(&self, database: &str, from: &Start, to: Option<&End>) -> Result<Micros> {
+        let from = if let Some(start::At::Time(at)) = from.at { Some(at) } else { None };
+        let to = if let Some(End { at: Some(end::At::Time(at)) }) = to { Some(*at) } else { None };
+        let (deadline, near) = (Instant::now() + SKEW + SKEW / 4, now().wall + time::span(SKEW));
+        let times: Vec<_> = from.into_iter().chain(to).map(time::ceil).collect();
+        if times.is_empty() {
+            return self.capture_latest(database).await.map(|()| 0);
+        }
+        let wanted = times.into_iter().filter(|&time| time <= near).max();
+        let mut view = self.catch_up(database).await?;
+        while let Some(wanted) =
+            wanted.filter(|&wanted| view.time <= wanted && Instant::now() < deadline)
+        {
+            // An empty commit moves the cluster's time on to the leader's.
+            sleep(Duration::from_micros((wanted - now().wall).max(0) as u64)).await;
+            let command = Some(Command::Write(Default::default()));
+            if self.submit(Request { command, ..Request::default() }).await?.time <= wanted {
+                sleep(SKEW / 8).await;
+            }
+            view = self.catch_up(database).await?;
+        }
+        Ok(view.time)
     }
 
     pub async fn read_view<T: Send + 'static>(
@@ -132,7 +172,7 @@ impl Node {
         &self,
         request: ReadSnapshotRequest,
     ) -> Result<ReadSnapshotResponse> {
-        let expired = match self.read_own_snapshot(request.clone()).await {
+        let mut failure = match self.read_own_snapshot(request.clone()).await {
             Err(error) if error.reason == Reason::SnapshotExpired => error,
             result => return result,
         };
@@ -140,10 +180,21 @@ impl Node {
             self.progress().members.list.iter().filter(|member| member.id != self.profile.id)
         {
             match self.call_peer(member.id, Ask::ReadSnapshot(request.clone())).await {
-                Err(error) if error.reason == Reason::SnapshotExpired || error.is_retryable() => {}
+                Err(error) if error.reason == Reason::SnapshotExpired => {}
+                // A peer that is down has lost its snapshots, but one that is only busy has not.
+                Err(error) if error.is_retryable() => {
+                    if self
+                        .peers
+                        .hello(&self.address_of(member.id).unwrap_or_default())
+                        .await
+                        .is_ok()
+                    {
+                        failure = error;
+                    }
+                }
                 page => return peer::decode(page?),
             }
         }
-        Err(expired)
+        Err(failure)
     }
 }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 use sillage_capture::log::Index;
 use sillage_core::replication::{Message, NodeId, Progress, Proposal, Replica, ReplicaOutput};
 use sillage_storage::Result;
@@ -43,24 +43,17 @@ pub struct ReplicaThread {
     links: BTreeMap<NodeId, Link>,
     /// The peers to which messages were lost in this round.
     lost: Vec<NodeId>,
-    wake_reader: Sender<()>,
     needs: Arc<Needs>,
     tick: Duration,
 }
 
 impl ReplicaThread {
-    pub fn new(
-        node: Arc<Node>,
-        wake_reader: Sender<()>,
-        needs: Arc<Needs>,
-        tick: Duration,
-    ) -> ReplicaThread {
+    pub fn new(node: Arc<Node>, needs: Arc<Needs>, tick: Duration) -> ReplicaThread {
         ReplicaThread {
             node,
             runtime: Handle::current(),
             links: BTreeMap::new(),
             lost: Vec::new(),
-            wake_reader,
             needs,
             tick,
         }
@@ -133,7 +126,7 @@ impl ReplicaOutput<Barrier> for ReplicaThread {
     fn progress(&mut self, progress: &Progress) {
         let before = self.node.progress.send_replace(progress.clone());
         let _ = self.node.machine.send(MachineInput::Progress(progress.clone()));
-        let _ = self.wake_reader.try_send(());
+        let _ = self.node.wake_reader.try_send(());
         if before.leader != progress.leader {
             self.node.leader.send_replace(progress.leader);
             match progress.leader.and_then(|id| progress.members.get(id)) {

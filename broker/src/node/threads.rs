@@ -5,13 +5,13 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     thread::JoinHandle,
     time::{Duration, Instant},
 };
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, Sender};
 use sillage_capture::{LogReader, log::Index};
 use sillage_core::{
     Machine, MachineOutput, Outcome, Parts, Request,
@@ -44,9 +44,10 @@ pub enum MachineInput {
     Stop,
 }
 
-/// The oldest entries that the machine and the log reader would need after a crash.
+/// The oldest entries that the machine and the log reader would need after a crash, and whether
+/// the log reader is to stop.
 #[derive(Default)]
-pub struct Needs([AtomicU64; 2]);
+pub struct Needs([AtomicU64; 2], AtomicBool);
 
 impl Needs {
     pub fn least(&self) -> Index {
@@ -56,6 +57,7 @@ impl Needs {
 
 pub struct Threads {
     node: Arc<Node>,
+    needs: Arc<Needs>,
     handles: Vec<JoinHandle<()>>,
 }
 
@@ -90,9 +92,11 @@ impl Node {
             comparison: Default::default(),
             replica: to_replica,
             machine: to_machine,
+            wake_reader,
             inbound_room: Arc::new(Semaphore::new(INBOUND_BYTES)),
             request_room: Arc::new(Semaphore::new(REQUEST_ROOM_BYTES)),
             net_readers: Arc::new(Semaphore::new(16)),
+            subscriptions: Arc::new(Semaphore::new(sillage_proto::limits::SUBSCRIPTIONS)),
             exports: Arc::new(Semaphore::new(4)),
             failures,
         });
@@ -100,13 +104,13 @@ impl Node {
         let shared = || (node.clone(), needs.clone());
         let (for_machine, for_reader) = (shared(), shared());
         let tick = config.election_timeout / config.settings.election_ticks as u32;
-        let replica_thread = ReplicaThread::new(node.clone(), wake_reader, needs, tick);
+        let replica_thread = ReplicaThread::new(node.clone(), needs.clone(), tick);
         let handles = vec![
             node.spawn("replica", move || replica_thread.run(replica, &replica_inputs))?,
             node.spawn("machine", move || run_machine(machine, &machine_inputs, for_machine))?,
             node.spawn("log-reader", move || run_reader(reader, &reader_wakes, for_reader))?,
         ];
-        Ok((node.clone(), Threads { node, handles }, failed))
+        Ok((node.clone(), Threads { node, needs, handles }, failed))
     }
 
     fn spawn(
@@ -121,9 +125,7 @@ impl Node {
                 Ok(Err(fault)) => fault.into(),
                 Err(_) => Failure::internal(format!("the {name} thread failed, as said above")),
             };
-            if let Err(mpsc::error::SendError(failure)) = failures.send(failure) {
-                tracing::error!("{failure}");
-            }
+            let _ = failures.send(failure);
         };
         std::thread::Builder::new().name(name.into()).spawn(run).map_err(Failure::internal)
     }
@@ -132,7 +134,8 @@ impl Node {
 impl Threads {
     /// Has each thread sync its work and end.
     pub fn finish(self) -> Result<(), Failure> {
-        // The log reader ends when the replica no longer wakes it.
+        self.needs.1.store(true, Ordering::Release);
+        let _ = self.node.wake_reader.try_send(());
         let _ = self.node.replica.send(ReplicaInput::Stop);
         let _ = self.node.machine.send(MachineInput::Stop);
         self.handles
@@ -192,9 +195,8 @@ fn run_machine(
 fn run_reader(mut reader: LogReader, wakes: &Receiver<()>, (node, needs): Shared) -> Result<()> {
     let (mut busy, mut synced) = (true, Instant::now());
     loop {
-        if wakes.recv_timeout(if busy { Duration::ZERO } else { IDLE })
-            == Err(RecvTimeoutError::Disconnected)
-        {
+        let _ = wakes.recv_timeout(if busy { Duration::ZERO } else { IDLE });
+        if needs.1.load(Ordering::Acquire) {
             return reader.checkpoint();
         }
         let committed = node.progress.borrow().committed;

@@ -97,18 +97,25 @@ impl Node {
         let is_precomputed = request.command.as_ref().is_some_and(Command::is_precomputed);
         let (encoded, mut request) = (Bytes::from(request.encode_to_vec()), Some(request));
         let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(2));
+        let mut in_doubt = None;
         loop {
             let leader = self.find_leader(deadline).await?;
-            match self.submit_to(leader, &encoded, request.take()).await {
-                Err(error) if error.reason == Reason::Locked && is_precomputed => {
-                    return Err(error);
-                }
-                Err(error)
-                    if error.is_retryable()
-                        && Instant::now() < deadline
-                        && !*self.retiring.borrow() => {}
-                result => return result.map(|outcome| (outcome, leader)),
+            let error = match self.submit_to(leader, &encoded, request.take()).await {
+                Ok(outcome) => return Ok((outcome, leader)),
+                Err(error) => error,
+            };
+            let is_stale = error.reason == Reason::Locked && is_precomputed;
+            if is_stale
+                || !error.is_retryable()
+                || Instant::now() >= deadline
+                || *self.retiring.borrow()
+            {
+                // This one says that nothing was written, without having looked for the id.
+                return Err(in_doubt
+                    .filter(|_| error.reason == Reason::Overloaded)
+                    .unwrap_or(error));
             }
+            in_doubt = in_doubt.or(Some(error).filter(|error| error.reason == Reason::Unavailable));
             tokio::select! {
                 () = sleep(pause) => pause = Duration::from_millis(100).min(pause * 2),
                 () = self.leader_lost(leader) => {}
@@ -135,8 +142,10 @@ impl Node {
         request.validate()?;
         if request.id.is_none() && !request.command.as_ref().is_some_and(Command::is_idempotent) {
             let token = uuid::Uuid::now_v7().simple().to_string();
-            request.id =
-                Some(RequestId { token, first_sent: Some(time::to_timestamp(now().wall)) });
+            request.id = Some(RequestId {
+                token,
+                first_sent: Some(time::to_timestamp(now().wall.max(self.view.borrow().time))),
+            });
         }
         Ok(self.submit_anywhere(request).await?.0)
     }

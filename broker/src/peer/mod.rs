@@ -67,7 +67,7 @@ impl Peers {
     }
 
     pub async fn call(&self, address: &str, cluster: u64, to: NodeId, ask: Ask) -> Result<Bytes> {
-        let reply = self.client(address)?.call(Call { cluster, to, ask: Some(ask) }).await;
+        let reply = self.client(address)?.call(Call { cluster, to, ask: Some(ask), from: 0 }).await;
         reply.map(|reply| reply.into_inner().answer).map_err(|status| match Error::from(status) {
             // Whatever else went wrong on the way, the call may have arrived.
             error if error.reason == Reason::Unspecified => {

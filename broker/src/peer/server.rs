@@ -6,23 +6,46 @@ use futures_util::{StreamExt, stream::BoxStream};
 use prost::Message;
 use sillage_core::replication::NodeId;
 use sillage_proto::{Error, Reason};
+use tokio::runtime::Handle;
 use tonic::{Request, Response, Status, Streaming, transport::server::TcpIncoming};
 
 use super::wire::{
     Ask, Call, Envelope, Greeting, Nothing, Reply,
     peer_server::{Peer, PeerServer},
 };
-use crate::{Failure, life, node::Node};
+use crate::{
+    Failure, life,
+    node::{Node, Purpose},
+};
 
-pub async fn serve(node: Arc<Node>, incoming: TcpIncoming) {
-    let service =
-        PeerServer::new(Service(node.clone())).max_decoding_message_size(super::MESSAGE_BYTES);
+/// All work but passing on Raft's messages is done on the runtime `calls`.
+pub async fn serve(node: Arc<Node>, incoming: TcpIncoming, calls: Handle) {
+    let service = PeerServer::new(Service(node.clone(), calls))
+        .max_decoding_message_size(super::MESSAGE_BYTES);
     if let Err(error) = life::server().serve_with_incoming(service, incoming).await {
         node.fail(Failure::internal(error));
     }
 }
 
-struct Service(Arc<Node>);
+struct Service(Arc<Node>, Handle);
+
+async fn answer(node: Arc<Node>, ask: Option<Ask>) -> Result<Vec<u8>, Error> {
+    Ok(
+        match ask
+            .ok_or_else(|| Error::invalid("a peer runs an older release; upgrade every node"))?
+        {
+            Ask::Submit(request) => {
+                node.submit_here(request.len(), super::decode(request)?).await.encode_to_vec()
+            }
+            Ask::ReadSnapshot(request) => node.read_own_snapshot(request).await?.encode_to_vec(),
+            Ask::ChangeMembers(change) => node.change_members(change).await.map(|()| Vec::new())?,
+            Ask::HandOver(to) => {
+                node.hand_over_here(Some(to).filter(|&to| to != 0)).await.map(|()| Vec::new())?
+            }
+            Ask::Fingerprint(at) => node.fingerprint(at.lsn()).await?.encode_to_vec(),
+        },
+    )
+}
 
 impl Service {
     fn check_addressee(&self, cluster: u64, to: NodeId) -> Result<(), Error> {
@@ -63,23 +86,11 @@ impl Peer for Service {
     }
 
     async fn call(&self, request: Request<Call>) -> Result<Response<Reply>, Status> {
-        let Call { cluster, to, ask } = request.into_inner();
+        let Call { cluster, to, ask, .. } = request.into_inner();
         self.check_addressee(cluster, to)?;
-        let answer = match ask
-            .ok_or_else(|| Error::invalid("a peer runs an older release; upgrade every node"))?
-        {
-            Ask::Submit(request) => {
-                self.0.submit_here(request.len(), super::decode(request)?).await.encode_to_vec()
-            }
-            Ask::ReadSnapshot(request) => self.0.read_own_snapshot(request).await?.encode_to_vec(),
-            Ask::ChangeMembers(change) => {
-                self.0.change_members(change).await.map(|()| Vec::new())?
-            }
-            Ask::HandOver(to) => {
-                self.0.hand_over_here(Some(to).filter(|&to| to != 0)).await.map(|()| Vec::new())?
-            }
-            Ask::Fingerprint(at) => self.0.fingerprint(at.lsn()).await?.encode_to_vec(),
-        };
+        let answer = self.1.spawn(answer(self.0.clone(), ask)).await;
+        let answer = answer
+            .map_err(|_| Error::new(Reason::Unavailable, "the peer is stopping; try again"))??;
         Ok(Response::new(Reply { answer: answer.into() }))
     }
 
@@ -87,7 +98,11 @@ impl Peer for Service {
 
     async fn image(&self, request: Request<Call>) -> Result<Response<Self::ImageStream>, Status> {
         self.check_addressee(request.get_ref().cluster, request.get_ref().to)?;
-        let parts = self.0.export_image()?.map(|part| Ok(Reply { answer: part?.0 }));
+        let _inside = self.1.enter();
+        let parts = self
+            .0
+            .export_image(Purpose::Peer(request.get_ref().from))?
+            .map(|part| Ok(Reply { answer: part?.0 }));
         Ok(Response::new(parts.boxed()))
     }
 }

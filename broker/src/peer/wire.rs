@@ -39,6 +39,9 @@ pub struct Greeting {
     /// The last comparison that it made.
     #[prost(message, optional, tag = "10")]
     pub comparison: Option<v1::ReplicaComparison>,
+    /// The level of the log's format that it can read.
+    #[prost(uint32, tag = "11")]
+    pub level: u32,
 }
 
 /// One item of a stream of Raft messages. The first has only an opening.
@@ -74,6 +77,9 @@ pub struct Call {
     pub to: NodeId,
     #[prost(oneof = "Ask", tags = "3, 4, 5, 6, 7")]
     pub ask: Option<Ask>,
+    /// Who asks for an image.
+    #[prost(fixed64, tag = "15")]
+    pub from: NodeId,
 }
 
 #[derive(Clone, PartialEq, Oneof)]

@@ -68,16 +68,25 @@ impl ChangeService for Api {
         let source = Source { database: call.database, instances: call.instances };
         let query = query(source, call.from, call.to, call.mode, call.limits)?;
         let mut follow = Follow::new(self.0.clone(), query, known("freshness", call.freshness)?);
+        let busy = |_| {
+            Error::new(
+                ErrorReason::Overloaded,
+                "this node serves 10,000 subscriptions; try another, or add a replica",
+            )
+        };
+        let seat = self.0.subscriptions.clone().try_acquire_owned().map_err(busy)?;
         let first = follow.next(Duration::ZERO).await?;
-        let rest =
-            stream::try_unfold((follow, first.last), move |(mut follow, ended)| async move {
+        let rest = stream::try_unfold(
+            (follow, first.last, seat),
+            move |(mut follow, ended, seat)| async move {
                 if ended {
                     return Ok(None);
                 }
                 let page = follow.next(heartbeat).await?;
                 let ended = page.last;
-                Ok(Some((page.into(), (follow, ended))))
-            });
+                Ok(Some((page.into(), (follow, ended, seat))))
+            },
+        );
         Ok(Response::new(stream::iter([Ok(first.into())]).chain(rest).boxed()))
     }
 

@@ -7,7 +7,7 @@ use sillage_proto::v1::*;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, generated::cluster_service_server::ClusterService};
-use crate::peer::wire::Greeting;
+use crate::{node::Purpose, peer::wire::Greeting};
 
 fn describe((member, greeting): (Member, Option<Greeting>)) -> Node {
     let role = match &greeting {
@@ -105,10 +105,11 @@ impl ClusterService for Api {
     type BackupStream = BoxStream<'static, Result<BackupResponse, Status>>;
 
     async fn backup(&self, call: Request<BackupRequest>) -> Answer<Self::BackupStream> {
-        if !call.get_ref().local {
+        let purpose = if call.get_ref().local { Purpose::Salvage } else { Purpose::Backup };
+        if purpose == Purpose::Backup {
             self.0.latest_view().await?;
         }
-        let parts = self.0.export_image()?.map(|part| {
+        let parts = self.0.export_image(purpose)?.map(|part| {
             let (data, lsn) = part?;
             Ok(BackupResponse {
                 data: data.into(),

@@ -64,13 +64,14 @@ impl Api {
                 "no start is named; choose the oldest change, now, an LSN, a time or a snapshot",
             )
         })?;
-        let instances = instances.to_vec();
-        let resolve = move |changes: &Changes, database| {
+        let time = self.0.settle(database, &start, None).await?;
+        let (database, instances) = (database.to_owned(), instances.to_vec());
+        let resolve = move |changes: &Changes| {
             let resolved_at = Some(changes.frontier().index());
-            let position = changes.resolve(&Source { database, instances }, &start, now().wall)?;
+            let position = changes.resolve(&Source { database, instances }, &start, time)?;
             Ok(ConsumerCommand { position: Some(position), resolved_at, ..Default::default() })
         };
-        self.0.read_latest(database.to_owned(), resolve).await
+        self.0.read_changes(resolve).await
     }
 
     /// The consumer that a command gave, with its lease.

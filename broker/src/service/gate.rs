@@ -2,14 +2,17 @@
 //!
 //! A call takes room for itself, and for its request as soon as the size of that is known, which is
 //! before it is read. With no room it is refused at once, and can be retried. So the memory of the
-//! calls in progress is bounded, however many callers there are.
+//! calls in progress is bounded, however many callers there are. Large answers have room of their
+//! own, which they hold until they have been sent: stalled readers never keep out a writer.
 
 use std::{
     sync::Arc,
     task::{Context, Poll},
 };
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use http_body::Frame;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use sillage_proto::{Error, Reason, limits};
@@ -19,6 +22,9 @@ use tower::{Layer, Service};
 use tracing::Instrument;
 
 const ROOM_BYTES: usize = 2 * limits::REQUEST_BYTES;
+const ANSWER_ROOM_BYTES: usize = 4 * limits::REQUEST_BYTES;
+/// An answer up to this size takes no room.
+const SMALL_ANSWER_BYTES: usize = 16 << 10;
 /// What a call counts for beside its request.
 const CALL_BYTES: usize = 8 << 10;
 /// A gRPC message starts with a flag and its length.
@@ -28,15 +34,16 @@ const PREFIX_BYTES: usize = 5;
 pub struct Gate {
     /// `None` while the node has no cluster.
     room: Option<Arc<Semaphore>>,
+    answer_room: Arc<Semaphore>,
 }
 
 impl Gate {
     pub fn open() -> Gate {
-        Gate { room: Some(Arc::new(Semaphore::new(ROOM_BYTES))) }
+        Gate { room: Some(Arc::new(Semaphore::new(ROOM_BYTES))), ..Gate::closed() }
     }
 
     pub fn closed() -> Gate {
-        Gate { room: None }
+        Gate { room: None, answer_room: Arc::new(Semaphore::new(ANSWER_ROOM_BYTES)) }
     }
 
     /// Gives a body that takes room for each message, and what holds that room.
@@ -73,6 +80,41 @@ fn take(room: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit, Err
     let busy =
         |_| Error::new(Reason::Overloaded, "this node has more calls than it can take; try again");
     room.clone().try_acquire_many_owned((CALL_BYTES + bytes) as u32).map_err(busy)
+}
+
+/// Bytes that hold their room until the connection has sent them.
+struct Outgoing(
+    Bytes,
+    #[expect(dead_code, reason = "dropping it frees the room")] OwnedSemaphorePermit,
+);
+
+impl AsRef<[u8]> for Outgoing {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// With no room for a message, the answer ends with an error in its place.
+fn meter_answer(body: Body, room: Arc<Semaphore>) -> Body {
+    Body::new(body.map_frame(move |frame| match frame.into_data() {
+        Ok(data) if data.len() > SMALL_ANSWER_BYTES => {
+            match room.clone().try_acquire_many_owned(data.len().min(ANSWER_ROOM_BYTES) as u32) {
+                Ok(held) => Frame::data(Bytes::from_owner(Outgoing(data, held))),
+                Err(_) => {
+                    // Not OVERLOADED, which would say that nothing was written.
+                    let error = Error::new(
+                        Reason::Unavailable,
+                        "too many answers wait for slow readers on this node; try again",
+                    );
+                    let mut trailers = http::HeaderMap::new();
+                    let _ = Status::from(error).add_header(&mut trailers);
+                    Frame::trailers(trailers)
+                }
+            }
+        }
+        Ok(data) => Frame::data(data),
+        Err(frame) => frame,
+    }))
 }
 
 /// Follows the messages of one call, and holds room for the latest.
@@ -142,11 +184,15 @@ where
             Err(error) => return Box::pin(std::future::ready(Ok(Status::from(error).into_http()))),
         };
         let response = self.inner.call(http::Request::from_parts(head, body));
+        let room = self.gate.answer_room.clone();
         let answer = async move {
             let response = response.await;
             drop(meter);
             tracing::debug!(status = ?response.as_ref().ok().and_then(|response| response.headers().get("grpc-status")));
-            response
+            response.map(|response| {
+                let is_refusal = response.headers().contains_key("grpc-status");
+                if is_refusal { response } else { response.map(|body| meter_answer(body, room)) }
+            })
         };
         Box::pin(answer.instrument(span))
     }
@@ -155,6 +201,20 @@ where
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn an_answer_holds_its_room_until_it_is_sent_and_the_next_is_told_to_retry() {
+        let room = Arc::new(Semaphore::new(3 * SMALL_ANSWER_BYTES));
+        let answer = async || {
+            let page = http_body_util::Full::new(Bytes::from(vec![0; 2 * SMALL_ANSWER_BYTES]));
+            meter_answer(Body::new(page), room.clone()).frame().await.unwrap().unwrap()
+        };
+        let unsent = answer().await.into_data().unwrap();
+        let status = Status::from_header_map(answer().await.trailers_ref().unwrap()).unwrap();
+        assert!(Error::from(status).is_retryable());
+        drop(unsent);
+        assert!(answer().await.is_data());
+    }
 
     #[test]
     fn room_follows_the_messages_however_they_are_cut() {

@@ -265,6 +265,9 @@ pub struct JobDef {
     /// The setting. One that never pauses has no interval and no limit.
     #[prost(message, required, tag = "2")]
     pub job: CaptureJob,
+    /// Whether a job that was stopped, and stays so, reads up to here.
+    #[prost(bool, tag = "3")]
+    pub scan: bool,
 }
 
 /// The leader's new low-water marks for one database.

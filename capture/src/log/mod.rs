@@ -28,6 +28,11 @@ pub type Id = u32;
 /// The id of the database "main".
 pub const MAIN: Id = 1;
 
+/// What this release knows of the log's format. A release that gives entries a new kind of effect,
+/// or a field that must not be ignored, raises this and marks such entries with it. It writes none
+/// until every member has greeted it with that level.
+pub const LEVEL: u32 = 1;
+
 /// Gives committed entries.
 pub trait Log {
     /// The bytes of the entry at `index`.
@@ -38,7 +43,17 @@ pub trait Log {
 
     /// The entry at `index`.
     fn entry(&self, index: Index) -> Result<Entry> {
-        Entry::decode(self.data(index)?).map_err(|error| self.damaged(index, &error.to_string()))
+        self.parse(index, self.data(index)?)
+    }
+
+    /// Reads the bytes of the entry at `index`.
+    fn parse(&self, index: Index, data: Bytes) -> Result<Entry> {
+        match Entry::decode(data).map_err(|error| self.damaged(index, &error.to_string()))? {
+            Entry { level: found, .. } if found > LEVEL => {
+                Err(Error::Newer { path: format!("log entry {index}").into(), found, known: LEVEL })
+            }
+            entry => Ok(entry),
+        }
     }
 }
 
@@ -57,6 +72,9 @@ pub struct Entry {
     /// The oldest fragment that a later commit may still list. The log is kept from there.
     #[prost(uint64, optional, tag = "4")]
     pub open_since: Option<Index>,
+    /// The least [`LEVEL`] that reads it right. It is left out while that is the first.
+    #[prost(uint32, tag = "5")]
+    pub level: u32,
 }
 
 impl Entry {

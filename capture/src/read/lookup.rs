@@ -45,7 +45,7 @@ impl Changes {
                 last_lsn: (end.count > 0).then(|| end.mark.lsn().to_string()),
                 create_time: Some(time::to_timestamp(instance.create_time)),
                 changes: end.count - removed.count,
-                bytes: instance.table.bytes_after(removed.mark)?,
+                bytes: instance.table.bytes_after(removed.mark)? + instance.table.tail_bytes(),
                 retention: None,
                 filegroup: instance.def.filegroup.clone(),
             };

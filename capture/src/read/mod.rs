@@ -39,7 +39,8 @@ pub struct Query {
 }
 
 impl Changes {
-    /// Reads one page. `now` tells a time that has passed from one that has not.
+    /// Reads one page. `now` is the time of a commit that has been captured: no commit before that
+    /// time can still come. A clock could not say so, as a commit gets its time before it commits.
     pub fn read(&self, query: &Query, now: Micros) -> Result<EncodedPage> {
         let mut rounds_left = 3_u8;
         loop {

@@ -4,12 +4,15 @@
 //! alter in it. It takes two sorts in bounded memory: by key to fold each key's changes, then by
 //! mark. A plan is only a cache: any node makes the same one from its change tables.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use bytes::{Buf, BufMut, Bytes};
 use parking_lot::Mutex;
 use prost::encoding::encode_varint;
-use sillage_proto::v1::ChangeKind;
+use sillage_proto::{Error, Reason, v1::ChangeKind};
 use sillage_storage::{
     Dir, Result,
     segment::{self, Format, Writer},
@@ -118,7 +121,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    fn make(scope: &Scope, after: Mark, end: Mark, spill: &Dir, tuning: Tuning) -> Result<Plan> {
+    fn make(scope: &Scope, after: Mark, end: Mark, plans: &Plans) -> crate::Result<Plan> {
+        let (spill, tuning, mut bytes) = (&plans.spill, plans.tuning, 0);
         let mut by_key = Sorter::new(spill.clone(), tuning.sort_bytes);
         let (mut key, mut item) = (Vec::new(), Vec::new());
         let mut merge = Merge::new(scope.tables(), after, end)?;
@@ -138,6 +142,12 @@ impl Plan {
             // No key is the start of another, so items sort by key and then by mark.
             by_key.push(&[&key, &item, &(key.len() as u32).to_be_bytes()])?;
             merge.advance()?;
+            bytes += key.len() + item.len();
+            if bytes > tuning.sort_bytes && !plans.may_spill.load(Ordering::Relaxed) {
+                let message = "this node is stopping, or has no disk to work out so large a net range; try \
+                               another node, or a shorter range";
+                return Err(Error::new(Reason::Unavailable, message).into());
+            }
         }
 
         let mut by_mark = Sorter::new(spill.clone(), tuning.sort_bytes);
@@ -189,6 +199,7 @@ pub struct Plans {
     /// The least recently used first.
     kept: Mutex<Vec<Kept>>,
     makers: [Mutex<()>; MAKERS],
+    may_spill: AtomicBool,
 }
 
 struct Kept {
@@ -200,12 +211,18 @@ struct Kept {
 
 impl Plans {
     pub fn new(spill: Dir, tuning: Tuning) -> Plans {
-        Plans { spill, tuning, kept: Mutex::default(), makers: Default::default() }
+        Plans {
+            spill,
+            tuning,
+            kept: Mutex::default(),
+            makers: Default::default(),
+            may_spill: true.into(),
+        }
     }
 
     /// The plan for the changes of `scope` after `after`, up to `end`.
-    pub fn get(&self, scope: &Scope, after: Mark, end: Mark) -> Result<Arc<Plan>> {
-        let make = || Plan::make(scope, after, end, &self.spill, self.tuning).map(Arc::new);
+    pub fn get(&self, scope: &Scope, after: Mark, end: Mark) -> crate::Result<Arc<Plan>> {
+        let make = || Plan::make(scope, after, end, self).map(Arc::new);
         // A follower's ranges are many and tiny. They must not push out, or wait for, a large one.
         if scope.tables().all(|table| table.in_memory_after(after)) {
             return make();
@@ -235,6 +252,13 @@ impl Plans {
         let free = self.makers.iter().find_map(Mutex::try_lock);
         let _turn = free.unwrap_or_else(|| self.makers[end.lsn().index() as usize % MAKERS].lock());
         Ok(slot.insert(make()?).clone())
+    }
+
+    pub fn allow_spilling(&self, allowed: bool) {
+        self.may_spill.store(allowed, Ordering::Relaxed);
+        if !allowed {
+            self.kept.lock().clear();
+        }
     }
 
     pub fn drop_idle(&self) {

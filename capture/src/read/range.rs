@@ -15,9 +15,6 @@ use crate::{
     token::Token,
 };
 
-/// How far a caller's clock may run ahead before its "now" counts as the future.
-const SKEW: Micros = 5_000_000;
-
 /// The changes after `start`, up to and including `end`.
 pub struct Range {
     pub start: Position,
@@ -97,7 +94,7 @@ impl Scope {
                     let message = "the capture job was stopped before that time; start the job, or start at an LSN";
                     return Err(Error::new(Reason::CaptureStopped, message).into());
                 }
-                if first.is_none() && time::ceil(*at) > now.saturating_add(SKEW) {
+                if first.is_none() && time::ceil(*at) > now {
                     let what = format!("{at} is in the future; name an earlier time, or start now");
                     return Err(self.out_of_bounds(Reason::LsnInFuture, &what).into());
                 }
@@ -123,7 +120,7 @@ impl Scope {
             end::At::Time(at) => {
                 match self.first_commit_from(time::floor(*at).saturating_add(1))? {
                     Some(later) => Some(later.previous()),
-                    None => (time::floor(*at) <= now && !self.stopped).then_some(self.frontier),
+                    None => (time::floor(*at) < now && !self.stopped).then_some(self.frontier),
                 }
             }
         })

@@ -10,7 +10,7 @@ use super::{LogReader, emit::Emitter};
 use crate::{
     Changes, Mark,
     catalog::{Database, Instance},
-    log::{Action, Cleanup, Commit, Effects, Id, Log},
+    log::{Action, Cleanup, Commit, Effects, Id, JobDef, Log},
     table::{ChangeTable, Home, Record, TableState},
 };
 
@@ -129,7 +129,14 @@ impl LogReader {
                 });
                 gone.iter().for_each(|(_, instance)| self.drop_table(&instance.table));
             }
-            Action::SetJob(def) => drop(self.new_jobs.insert(def.database, def.job)),
+            Action::SetJob(def) => {
+                // A job that ran earlier in this entry has read up to here.
+                let ran = self
+                    .new_jobs
+                    .get(&def.database)
+                    .is_some_and(|earlier| earlier.scan || !earlier.job.stopped);
+                self.new_jobs.insert(def.database, JobDef { scan: def.scan || ran, ..def });
+            }
             Action::CleanUp(cleanup) => self.clean_up(log, &cleanup)?,
             _ => {}
         }

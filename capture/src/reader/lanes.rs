@@ -11,7 +11,7 @@ use super::{LogReader, Pass, STEP_BYTES};
 use crate::{
     Mark,
     catalog::Lane,
-    log::{Id, Index, Log},
+    log::{Id, Index, JobDef, Log},
     time::{self, Micros},
 };
 
@@ -32,14 +32,15 @@ impl LogReader {
 
     /// Follows the jobs of the entry that has just been read.
     pub(super) fn take_new_jobs(&mut self) {
-        for (id, job) in std::mem::take(&mut self.new_jobs) {
+        for (id, JobDef { job, scan, .. }) in std::mem::take(&mut self.new_jobs) {
             let Some(mut database) = self.changes.edit(id) else { continue };
             let here = Lane {
                 frontier: Mark::end_of(self.frontier),
                 keep_from: self.keep_from,
                 ..Lane::default()
             };
-            let stop = job.stopped.then_some(self.frontier.index());
+            let earlier = database.lane.and_then(|lane| lane.stop).filter(|_| !scan);
+            let stop = job.stopped.then(|| earlier.unwrap_or(self.frontier.index()));
             database.lane = Some(Lane { job, stop, ..database.lane.unwrap_or(here) });
             self.scans.insert(id, Scan::default());
         }
@@ -47,11 +48,15 @@ impl LogReader {
 
     pub(super) fn step_lanes(&mut self, log: &dyn Log, steady: Micros) -> Result<()> {
         for (id, mut scan) in self.scans.clone() {
-            let Some(Lane { job, stop, .. }) = self.lane(id) else { continue };
-            let pause = job
-                .polling_interval
-                .and_then(|pause| pause.try_into().ok())
-                .filter(|_| stop.is_none());
+            let Some(Lane { job, stop, frontier, .. }) = self.lane(id) else { continue };
+            let is_awaited = self
+                .changes
+                .awaited
+                .lock()
+                .get(&id)
+                .is_some_and(|&index| index > frontier.lsn().index());
+            let interval = job.polling_interval.and_then(|pause| pause.try_into().ok());
+            let pause = interval.filter(|_| stop.is_none() && !is_awaited);
             if pause.is_none() || (scan.end.is_none() && steady >= scan.due) {
                 scan.end = Some(stop.unwrap_or(self.frontier.index()));
                 scan.commits_left = job
@@ -63,12 +68,13 @@ impl LogReader {
             while let Some(end) = scan.end.filter(|_| self.unsaved_bytes - before < STEP_BYTES) {
                 match if scan.commits_left > 0 { self.read_in_lane(log, id, end)? } else { None } {
                     Some(commits) => scan.commits_left = scan.commits_left.saturating_sub(commits),
-                    None => (scan.end, scan.due) = (None, steady + pause.map_or(0, time::span)),
+                    None => (scan.end, scan.due) = (None, steady + interval.map_or(0, time::span)),
                 }
             }
             self.scans.insert(id, scan);
             if job == CaptureJob::default() && scan.end.is_none() {
                 self.changes.edit(id).map(|mut database| database.lane.take());
+                self.changes.awaited.lock().remove(&id);
                 self.scans.remove(&id);
             }
         }

@@ -16,14 +16,13 @@ use std::{
 
 pub(crate) use checkpoint::Checkpoint;
 use commit::Pass;
-use prost::Message;
-use sillage_proto::{Lsn, v1::CaptureJob};
+use sillage_proto::Lsn;
 use sillage_storage::{Result, store};
 
 use crate::{
     Changes, Tuning,
     catalog::Instance,
-    log::{Entry, Id, Index, Log},
+    log::{Entry, Id, Index, JobDef, Log},
     table::{ChangeTable, Segment},
     time::Micros,
 };
@@ -43,7 +42,7 @@ pub struct LogReader {
     /// The databases that it reads apart from the others.
     scans: BTreeMap<Id, lanes::Scan>,
     /// The jobs that the entry being read has set.
-    new_jobs: BTreeMap<Id, CaptureJob>,
+    new_jobs: BTreeMap<Id, JobDef>,
     unsaved_bytes: usize,
     /// Segments, and whole tables, that the last checkpoint may still list.
     spent: Vec<(Arc<ChangeTable>, Option<Segment>)>,
@@ -101,7 +100,7 @@ impl LogReader {
     fn read_entry(&mut self, log: &dyn Log, index: Index) -> Result<Entry> {
         let data = log.data(index)?;
         self.unsaved_bytes += data.len() + 64;
-        Entry::decode(data).map_err(|error| log.damaged(index, &error.to_string()))
+        log.parse(index, data)
     }
 
     fn publish_frontier(&self) {

@@ -83,6 +83,7 @@ impl LogReader {
                 catalog: RwLock::new(catalog),
                 plans: Plans::new(places.spill.clone(), tuning),
                 places,
+                awaited: Mutex::default(),
                 saved: Mutex::new(Arc::new(saved)),
             }),
             unsaved_bytes: 0,

@@ -88,6 +88,12 @@ impl ChangeTable {
         Ok(oldest)
     }
 
+    /// The size of the records that are not in a block yet, before compression.
+    pub fn tail_bytes(&self) -> u64 {
+        let state = self.state.lock();
+        if state.end.mark > state.stored.removed.mark { state.tail.len() as u64 } else { 0 }
+    }
+
     /// The size on disk of the blocks that hold records after `mark`.
     pub fn bytes_after(&self, mark: Mark) -> Result<u64> {
         let Some(block) = self.index.after(mark.max(self.removed().mark))? else { return Ok(0) };

@@ -54,14 +54,8 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
     let database = database::current(client).await?;
     let old = database.capture_job.unwrap_or_default();
     let job = command.over(old);
-    // Setting a stopped job, even to what it is, captures its backlog.
     if job != old {
         client.write(Transaction::new().set_capture_job(job)).await?;
-        if job.stopped && old.stopped {
-            output::note("The job stays stopped, but first captures all that came before this.");
-        } else if !job.stopped && pause(&job).is_some() {
-            output::note("Commands that read changes or instances now wait for the next scan.");
-        }
     }
 
     let captures = client.status().await?.captures;

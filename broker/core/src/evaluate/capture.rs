@@ -28,7 +28,7 @@ impl Evaluation<'_> {
         self.drop_instances(|_| true)?;
         // A stopped job would keep the log for ever.
         if database.job != CaptureJob::default() {
-            self.set_capture_job(CaptureJob::default())?;
+            self.set_capture_job(CaptureJob::default(), false)?;
         }
         if database.capture_enabled {
             self.draft.effect(Action::SetCapture(CaptureSwitch {

@@ -34,6 +34,8 @@ pub struct Draft {
     /// Kept only for a streamed transaction.
     pub locks: Option<Locks>,
     pub operations: u64,
+    /// The memory that the request, or the part, being evaluated has taken.
+    pub request_bytes: usize,
     pub outcome: Outcome,
     /// Whether its commit must be the last of its entry.
     pub ends_entry: bool,
@@ -78,6 +80,7 @@ impl Draft {
             run_bytes,
             locks: None,
             operations: 0,
+            request_bytes: 0,
             outcome: Outcome::default(),
             ends_entry: false,
         }
@@ -128,6 +131,7 @@ impl Draft {
     }
 
     fn run(&mut self, bytes: usize) -> &mut Run {
+        self.request_bytes += bytes + 8 * WRITE_OVERHEAD_BYTES;
         if self.runs.last().is_none_or(|run| run.bytes >= self.run_bytes) {
             self.runs.push(Run::default());
         }

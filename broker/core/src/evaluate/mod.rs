@@ -88,6 +88,7 @@ impl Evaluation<'_> {
 
     fn operations(&mut self, operations: Vec<Operation>) -> Result<()> {
         let database = self.database()?.id;
+        self.draft.request_bytes = 0;
         self.share(locks::Lock::Database(database))?;
         for operation in operations {
             let ordinal = self.draft.operations;
@@ -125,7 +126,9 @@ impl Evaluation<'_> {
             Kind::EnableCapture(enable) => self.enable_capture(&enable)?,
             Kind::DisableCapture(disable) => self.disable_capture(&disable)?,
             Kind::SetRetention(set) => self.set_retention(&set)?,
-            Kind::SetCaptureJob(set) => self.set_capture_job(set.job.unwrap_or_default())?,
+            Kind::SetCaptureJob(set) => {
+                self.set_capture_job(set.job.unwrap_or_default(), set.scan)?
+            }
         }
         Ok(())
     }

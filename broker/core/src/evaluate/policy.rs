@@ -91,7 +91,7 @@ impl Evaluation<'_> {
         Ok(())
     }
 
-    pub(super) fn set_capture_job(&mut self, mut job: CaptureJob) -> Result<(), Error> {
+    pub(super) fn set_capture_job(&mut self, mut job: CaptureJob, scan: bool) -> Result<(), Error> {
         let database = self.captured_database()?.id;
         check_duration(
             "polling_interval",
@@ -106,7 +106,7 @@ impl Evaluation<'_> {
                 "`max_transactions` must be from 1, with a `polling_interval`; set both, or leave it out",
             ));
         }
-        self.draft.effect(Action::SetJob(JobDef { database, job }));
+        self.draft.effect(Action::SetJob(JobDef { database, job, scan }));
         self.draft.ends_entry = true;
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use sillage_capture::Result;
 use sillage_proto::{
-    Error, excerpt,
+    Error, excerpt, limits,
     v1::{Delete, Insert, Row, Update, Upsert, Value},
 };
 
@@ -44,17 +44,16 @@ impl<'a> Given<'a> {
             .try_for_each(|(n, value)| self.table.admit(self.place(n), value))
     }
 
-    /// The whole row that has the given values, and elsewhere those of `old`, or NULL.
-    fn fill(&self, given: Row, old: Option<&Row>) -> Row {
-        let Some(places) = &self.places else { return given };
-        let mut row = old
-            .cloned()
-            .unwrap_or_else(|| Row { values: vec![Value::NULL; self.table.def.columns.len()] });
+    /// The whole row that has the given values, and elsewhere those of the image `old`, or NULL.
+    fn fill(&self, given: Row, old: Option<&[u8]>) -> Result<Row> {
+        let Some(places) = &self.places else { return Ok(given) };
+        let nulls = || Ok(Row { values: vec![Value::NULL; self.table.def.columns.len()] });
+        let mut row = old.map_or_else(nulls, keys::decode)?;
         places
             .iter()
             .zip(given.values)
             .for_each(|(&place, value)| row.values[place as usize] = value);
-        row
+        Ok(row)
     }
 }
 
@@ -71,9 +70,21 @@ impl Evaluation<'_> {
         rows: Vec<R>,
         mut run: impl FnMut(&mut Self, usize, R) -> Result<()>,
     ) -> Result<()> {
-        rows.into_iter()
-            .enumerate()
-            .try_for_each(|(n, row)| run(self, n, row).map_err(|fault| with_fact(fault, "row", n)))
+        rows.into_iter().enumerate().try_for_each(|(n, row)| {
+            run(self, n, row)
+                .and_then(|()| self.check_size(0))
+                .map_err(|fault| with_fact(fault, "row", n))
+        })
+    }
+
+    /// A few keys can stand for very large rows, so the request's own size bounds nothing.
+    fn check_size(&self, more_bytes: usize) -> Result<()> {
+        if self.draft.request_bytes + more_bytes > limits::CHANGED_BYTES {
+            let message = "the rows that the request changes take over 512 MiB, before and after; send it \
+                           as a streamed transaction, with fewer rows in each part";
+            return Err(Error::limit(limits::CHANGED_BYTES, message).into());
+        }
+        Ok(())
     }
 
     pub(super) fn insert(&mut self, insert: Insert) -> Result<()> {
@@ -81,14 +92,14 @@ impl Evaluation<'_> {
         let given = Given::new(&table, &insert.columns)?;
         self.each_row(insert.rows, |this, _, mut row| {
             given.admit(&mut row)?;
-            this.add_row(&table, &given.fill(row, None))
+            this.add_row(&table, &given.fill(row, None)?)
         })
     }
 
     pub(super) fn update(&mut self, update: Update) -> Result<()> {
         let table = self.locked_table(&update.table)?;
         let (given, access) = (Given::new(&table, &update.columns)?, table.access(&update.index)?);
-        let (mut seen, mut rewrites) = (BTreeSet::new(), Vec::new());
+        let (mut seen, mut rewrites, mut bytes) = (BTreeSet::new(), Vec::new(), 0);
         self.each_row(update.rows, |this, n, row| {
             let mut values = row.values.unwrap_or_default();
             given.admit(&mut values)?;
@@ -100,10 +111,12 @@ impl Evaluation<'_> {
                 return Err(Error::invalid(message).into());
             }
             this.draft.outcome.updated += 1;
-            let old = keys::decode(&found.stored.body)?;
-            let new = given.fill(values, Some(&old));
-            rewrites.extend(Rewrite::new(&table, found, old, new)?.map(|rewrite| (n, rewrite)));
-            Ok(())
+            let new = given.fill(values, Some(&found.stored.body))?;
+            if let Some(rewrite) = Rewrite::new(&table, found, &new)? {
+                bytes += rewrite.bytes();
+                rewrites.push((n, rewrite));
+            }
+            this.check_size(bytes)
         })?;
         rewrites.iter().try_for_each(|(_, rewrite)| self.leave(&table, rewrite))?;
         rewrites.into_iter().try_for_each(|(n, rewrite)| {
@@ -140,12 +153,11 @@ impl Evaluation<'_> {
             given.admit(&mut row)?;
             let mut key = key_among_given.iter().map(|&n| row.values[n].clone()).collect();
             let Some(found) = table.find(this, access, &mut key)? else {
-                return this.add_row(&table, &given.fill(row, None));
+                return this.add_row(&table, &given.fill(row, None)?);
             };
             this.draft.outcome.updated += 1;
-            let old = keys::decode(&found.stored.body)?;
-            let new = given.fill(row, Some(&old));
-            let Some(rewrite) = Rewrite::new(&table, found, old, new)? else { return Ok(()) };
+            let new = given.fill(row, Some(&found.stored.body))?;
+            let Some(rewrite) = Rewrite::new(&table, found, &new)? else { return Ok(()) };
             this.leave(&table, &rewrite)?;
             this.arrive(&table, rewrite)
         })

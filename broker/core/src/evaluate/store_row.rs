@@ -21,9 +21,7 @@ use crate::state::{
 /// A row that gets new values.
 pub struct Rewrite {
     key: Bytes,
-    old: Row,
     before: Bytes,
-    new: Row,
     after: Bytes,
     /// Whether a value of its primary key or of a unique index changes.
     moves: bool,
@@ -31,13 +29,19 @@ pub struct Rewrite {
 
 impl Rewrite {
     /// `None` if no value changes.
-    pub fn new(table: &Table, found: Found, old: Row, new: Row) -> Result<Option<Rewrite>, Error> {
-        let (before, after) = (found.stored.body, encode(table, &new)?);
+    pub fn new(table: &Table, found: Found, new: &Row) -> Result<Option<Rewrite>, Error> {
+        let (before, after) = (found.stored.body, encode(table, new)?);
         let mut keys =
             table.def.indexes.iter().map(|index| &index.columns).chain([&table.def.primary_key]);
         let moves =
             keys.any(|places| image::project(&before, places) != image::project(&after, places));
-        Ok((before != after).then_some(Rewrite { key: found.key, old, before, new, after, moves }))
+        Ok((before != after).then_some(Rewrite { key: found.key, before, after, moves }))
+    }
+
+    /// What it will take in the log.
+    pub fn bytes(&self) -> usize {
+        (1 + usize::from(self.moves))
+            * (128 + self.key.len() + self.before.len() + self.after.len())
     }
 }
 
@@ -113,7 +117,7 @@ impl Evaluation<'_> {
 
     pub(super) fn leave(&mut self, table: &Table, rewrite: &Rewrite) -> Result<()> {
         if rewrite.moves {
-            self.leave_indexes(table, &rewrite.old)?;
+            self.leave_indexes(table, &keys::decode(&rewrite.before)?)?;
             let (before, after) = (Some(rewrite.before.clone()), Some(rewrite.after.clone()));
             self.draft.change_row(
                 &table.def,
@@ -124,8 +128,9 @@ impl Evaluation<'_> {
     }
 
     pub(super) fn arrive(&mut self, table: &Table, rewrite: Rewrite) -> Result<()> {
-        let Rewrite { mut key, before, new, after, moves, .. } = rewrite;
+        let Rewrite { mut key, before, after, moves } = rewrite;
         if moves {
+            let new = keys::decode(&after)?;
             key = self.free_primary_key(table, &new)?.unwrap_or(key);
             self.enter_indexes(table, &key, &new)?;
         }

@@ -11,7 +11,7 @@ use sillage_capture::{
     Changes, Result,
     log::{Cell, Cells, Log},
 };
-use sillage_proto::Lsn;
+use sillage_proto::{Error, Lsn, Reason};
 use sillage_storage::store::{Read, Store};
 
 use super::{Content, Entries, FORMAT, Piece, Start};
@@ -78,7 +78,8 @@ impl Output<'_> {
 
 impl ImageSource {
     /// Hands an image to `sink`, in chunks of up to 1 MiB, and gives the last LSN that it holds.
-    /// `progress` gives the replica's latest. The log and the change files are kept meanwhile.
+    /// `progress` gives the replica's latest, or for a salvage claims that all of the log is
+    /// committed. The log and the change files are kept meanwhile.
     pub fn export(
         &self,
         progress: impl FnOnce() -> Progress,
@@ -98,6 +99,7 @@ impl ImageSource {
         drop((state, changes));
 
         let (Progress { committed, members, .. }, mut next) = (progress(), index + 1);
+        let last_term = self.wal.term(committed);
         while next <= committed {
             let entries = self.wal.entries(next, committed + 1, CHUNK_BYTES)?;
             next += entries.len() as u64;
@@ -105,6 +107,13 @@ impl ImageSource {
         }
         if committed > last.index() {
             last = self.wal.entry(committed)?.last_lsn(committed);
+        }
+        if self.wal.term(committed) != last_term {
+            return Err(Error::new(
+                Reason::Unavailable,
+                "a new leader has changed the end of the log; try again",
+            )
+            .into());
         }
         out.put(Content::End((*members).clone()))?;
         (out.sink)(out.buffer.freeze()).map(|()| last)

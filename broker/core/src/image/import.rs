@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::{Buf, BytesMut};
 use prost::Message;
 use sillage_capture::{
-    Fault, LogReader, Paste, Places, Result,
+    Fault, INDEXES_PER_MICROSECOND, LogReader, Paste, Places, Result,
     log::{Index, Log},
     time::Micros,
 };
@@ -23,9 +23,6 @@ use crate::{
 
 /// A block with one change of the largest row is the largest piece.
 const PIECE_BYTES: usize = 2 * limits::RESPONSE_BYTES;
-/// A restored log goes on at the time in microseconds, times this. No cluster makes entries that
-/// fast, so no two lives of one history ever use the same index.
-const INDEXES_PER_MICROSECOND: u64 = 1024;
 
 /// An image that is being received.
 pub struct Incoming {

@@ -28,6 +28,8 @@ pub struct Transaction {
     /// Its commit, but for the time and the effects.
     pub commit: Commit,
     pub draft: Draft,
+    /// Whether it is a stream past its first part.
+    pub is_resumed: bool,
 }
 
 impl<T> Leader<T> {
@@ -93,6 +95,7 @@ impl<T> Leader<T> {
             database,
             commit: Commit { user, context, receipt, ..Commit::default() },
             draft,
+            is_resumed: false,
         }
     }
 
@@ -109,6 +112,8 @@ impl<T> Leader<T> {
         let Some(ticket) = self.head.join(&receipt.key, ticket) else { return Ok(None) };
         match state.outcome_of(receipt, self.time(now)) {
             Ok(None) => return Ok(Some(ticket)),
+            // A stream was new when it began, and has looked for its id at every part since.
+            Err(Fault::Refused(_)) if transaction.is_resumed => return Ok(Some(ticket)),
             Ok(Some(outcome)) => out.answer(ticket, outcome),
             Err(Fault::Refused(error)) => out.answer(ticket, error.into()),
             Err(Fault::Storage(fault)) => return Err(fault),

@@ -87,7 +87,7 @@ impl<T> Leader<T> {
             Error::new(Reason::TransactionAborted, message)
         })?;
         stream.transaction.draft.rebase(&self.head.catalog);
-        Ok(stream.transaction)
+        Ok(Transaction { is_resumed: true, ..stream.transaction })
     }
 
     pub(super) fn take_part(

@@ -98,6 +98,8 @@ pub struct Replica<T> {
     /// The members that the next proposal will carry.
     next_members: Option<Members>,
     image_from: Option<NodeId>,
+    /// The last entry of the image that each peer was sent.
+    images_sent: BTreeMap<NodeId, Index>,
     progress: Progress,
     published: Progress,
 }
@@ -163,6 +165,7 @@ impl<T> Replica<T> {
             reigns: 0,
             next_members: None,
             image_from: None,
+            images_sent: BTreeMap::new(),
         })
     }
 
@@ -337,11 +340,23 @@ impl<T> Replica<T> {
         true
     }
 
+    /// Keeps the log after the entry `last` for a peer that will go on from an image which ends
+    /// there. That takes it a while, in which it is silent.
+    pub fn sent_image(&mut self, peer: NodeId, last: Index) {
+        self.images_sent.insert(peer, last);
+    }
+
     /// Lets go of the log before `needed`, but for what followers that are up still lack.
     pub fn trim(&mut self, needed: Index) -> Result<()> {
+        let (leads, peers) = (self.leads(), self.raft.raft.prs());
+        self.images_sent
+            .retain(|id, last| leads && peers.get(*id).is_some_and(|peer| peer.matched < *last));
         let wal = self.wal();
         let peers = self.raft.raft.prs().iter().filter(|(id, _)| self.leads() && self.is_up(**id));
-        let lacking = peers.map(|(_, peer)| peer.matched + 1);
+        let lacking = peers
+            .map(|(_, peer)| peer.matched)
+            .chain(self.images_sent.values().copied())
+            .map(|last| last + 1);
         let worth_keeping = |&from: &Index| {
             from >= wal.first() && wal.bytes_from(from) <= self.settings.log_follower_bytes
         };

@@ -8,7 +8,11 @@
 use std::{collections::BTreeMap, ops::ControlFlow};
 
 use bytes::{Buf, Bytes};
-use sillage_capture::{Mark, Result, log::Receipt, time::Micros};
+use sillage_capture::{
+    Mark, Result,
+    log::Receipt,
+    time::{Micros, to_timestamp},
+};
 use sillage_proto::{Error, Lsn, Reason};
 use sillage_storage::store::{Batch, Read};
 
@@ -66,7 +70,9 @@ impl Receipts {
         if self.horizon.is_some_and(|horizon| request.first_sent <= horizon) {
             let message = "the request was first sent too long ago to tell whether it took effect; \
                            check the data, then send it with a new id (or set this computer's clock)";
-            return Err(Error::new(Reason::RequestTooOld, message).into());
+            return Err(Error::new(Reason::RequestTooOld, message)
+                .with("time", to_timestamp(time))
+                .into());
         }
         if request.first_sent > time.saturating_add(AHEAD) {
             let message = "the request id's `first_sent` is over a day ahead of the cluster's time; \

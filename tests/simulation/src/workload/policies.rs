@@ -109,7 +109,7 @@ pub async fn clean_up_on_demand(sim: &Sim, random: &mut Rng) -> Verdict {
 
 /// Stops or paces the capture job for a while, perhaps twice, and then lets it run.
 pub async fn pause_job(sim: &Sim, random: &mut Rng) -> Verdict {
-    let set = |job| write(vec![operation(Kind::SetCaptureJob(SetCaptureJob { job }))]);
+    let set = |job| write(vec![operation(Kind::SetCaptureJob(SetCaptureJob { job, scan: true }))]);
     for _ in 0..random.u32(1..3) {
         let paced = random.bool();
         let job = CaptureJob {
