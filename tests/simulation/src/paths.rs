@@ -17,9 +17,9 @@ macro_rules! paths {
 
 paths! {
     // Faults.
-    MessageLost, MessageRepeated, MessageLate, OneWayPartition, LeaderCutOff, LeaderWokeDeposed, NodePaused,
-    ThreadStalled, PowerCut, ProcessKilled, AllNodesCut, CrashInsideStep, CrashInsideStart,
-    IndexesDeleted, ClockAhead, ClockBack,
+    MessageLost, MessageRepeated, MessageLate, OneWayPartition, LeaderCutOff, LeaderWokeDeposed,
+    NodePaused, ThreadStalled, PowerCut, ProcessKilled, AllNodesCut, CrashInsideStep,
+    CrashInsideStart, IndexesDeleted, ClockAhead, ClockBack,
     // Replication.
     Election, TailReplaced, LogTrimmed, BarrierFailed, HandOver, MemberAdded, MemberRemoved,
     DiskEmptied, GrewFromOneToThree, ImageInstalled, ImageNotNeeded, ImageBrokenOff,

@@ -1,16 +1,20 @@
 //! Scripts in which a reader's node fails.
 
+use sillage_capture::{Mark, Position};
 use sillage_core::{Command, ConsumerCommand};
-use sillage_proto::{Reason, v1::Start};
+use sillage_proto::{
+    Reason, row,
+    v1::{CaptureJob, SetCaptureJob, Start, operation::Kind},
+};
 
-use super::script::{event, others, play};
+use super::script::{event, insert, others, play};
 use crate::{
     check::Ask,
     cluster::{Crash, Event, Life},
     images,
     paths::Path,
     sim::{MILLI, SECOND, Sim},
-    workload::{Side, create_consumer},
+    workload::{Side, create_consumer, operation, write},
 };
 
 fn refusal_on(sim: &Sim, n: usize, ask: &Ask) -> Option<Reason> {
@@ -97,6 +101,23 @@ fn a_restore_keeps_positions_in_the_backup_and_openly_breaks_later_ones() {
         let page = sim.kept_page(&kept).await?;
         assert!(page.changes.iter().map(|change| change.origin.lsn).eq([saved, new]));
         assert_eq!(refusal_on(sim, n, &lost), Some(Reason::PositionDiverged));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_node_whose_job_is_behind_does_not_close_a_range_inside_its_last_commit() {
+    play(async |sim| {
+        let job = Some(CaptureJob { stopped: true, ..CaptureJob::default() });
+        sim.commit(write(vec![operation(Kind::SetCaptureJob(SetCaptureJob { job, scan: false }))])).await?;
+        let lsn = sim.lsn_of(insert("accounts", row![1, "c1", 0, ""])).await?;
+        // The commit's second change is that of this instance.
+        let mut ask = sim.ask_for("codes");
+        let inside = Position { after: Mark::new(lsn, 1), ..sim.kept_page(&ask).await?.position };
+        ask.go_on_from(&inside);
+        ask.to = Some(lsn);
+        let n = sim.fresh_node(Side::Changes).await?;
+        assert_eq!(sim.on(n, |_, process| ask.read(process.changes()))?.position, inside);
         Ok(())
     });
 }
