@@ -12,7 +12,7 @@ use crate::{
     frames::{file_of, new_disk, real_disk, reseal_head, reseal_image, reseal_segment},
     mutate,
     node::{self, Node},
-    runner::fuzz,
+    runner::{fuzz, run},
     sample::{Files, REAL_SAMPLE, SAMPLE, lay_out, upsert},
 };
 
@@ -178,7 +178,8 @@ fn damaged_fjall_files() {
 
 #[test]
 fn damaged_sled_files() {
-    fuzz(40, |random| damage_store("/sled/", random));
+    let (rebuilt, _) = run(40, |random| damage_store("/sled/", random));
+    assert!(rebuilt > 0);
 }
 
 #[test]

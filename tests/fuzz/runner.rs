@@ -18,9 +18,15 @@ fn setting(name: &str) -> u64 {
     std::env::var(name).map_or(0, |text| text.parse().expect(name))
 }
 
-/// Runs `seeds` seeds, and more while `SILLAGE_FUZZ_SECONDS` last. A case says whether its input was
-/// accepted. Some must be and some must not, or the mutations miss the code that they are for.
+/// As [`run`]. Some inputs must be accepted and some not, or the mutations miss their code.
 pub fn fuzz(seeds: u64, case: fn(&mut Rng) -> bool) {
+    let (accepted, refused) = run(seeds, case);
+    assert!(accepted > 0 && refused > 0);
+}
+
+/// Runs `seeds` seeds, and more while `SILLAGE_FUZZ_SECONDS` last. A case says whether its input was
+/// accepted. Gives how many were, and how many were not.
+pub fn run(seeds: u64, case: fn(&mut Rng) -> bool) -> (u64, u64) {
     // Made here, so that they count against no case.
     let _ = (&*SAMPLE, &*REAL_SAMPLE);
     let first = setting("SILLAGE_FUZZ_SEED");
@@ -51,5 +57,5 @@ pub fn fuzz(seeds: u64, case: fn(&mut Rng) -> bool) {
     }
     println!("{accepted} inputs accepted, {refused} refused");
     assert!(failed.is_empty(), "it fails with SILLAGE_FUZZ_SEED set to any of {failed:?}");
-    assert!(accepted > 0 && refused > 0);
+    (accepted, refused)
 }

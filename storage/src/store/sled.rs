@@ -20,12 +20,20 @@ fn fault(path: &Path, error: sled::Error) -> Error {
 }
 
 impl SledIndex {
+    /// Starts afresh if the files make no sense, as they can after a full disk or a power cut.
     pub(super) fn open(path: &Path) -> Result<SledIndex> {
-        let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES);
-        Ok(SledIndex {
-            tree: config.open().map_err(|error| fault(path, error))?,
-            path: path.into(),
-        })
+        let open = || {
+            let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES);
+            config.open().map_err(|error| fault(path, error))
+        };
+        let tree = match open() {
+            Err(Error::Damaged { .. }) => {
+                std::fs::remove_dir_all(path).map_err(Error::io(path))?;
+                open()?
+            }
+            tree => tree?,
+        };
+        Ok(SledIndex { tree, path: path.into() })
     }
 
     fn value(
@@ -53,5 +61,20 @@ impl Index for SledIndex {
 
     fn last(&self, span: Span<'_>) -> Result<Option<Vec<u8>>> {
         self.value(self.tree.range::<&[u8], _>(span).next_back())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Bound::Unbounded;
+
+    use super::*;
+
+    #[test]
+    fn the_empty_snapshot_that_a_full_disk_leaves_gives_an_empty_index() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("snap.0000000000000060"), b"").unwrap();
+        let index = SledIndex::open(folder.path()).unwrap();
+        assert_eq!(index.first((Unbounded, Unbounded)).unwrap(), None);
     }
 }
