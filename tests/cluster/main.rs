@@ -13,6 +13,7 @@ mod cleanup;
 mod command_line;
 mod consumers;
 mod filegroups;
+mod fixtures;
 mod following;
 mod limits;
 mod members;
