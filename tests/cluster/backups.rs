@@ -124,3 +124,40 @@ async fn a_damaged_backup_or_a_folder_in_use_is_refused() {
     new.found().await;
     assert!(rows(&new.client(), "t").await == rows(&client, "t").await);
 }
+
+#[tokio::test]
+async fn a_local_backup_holds_what_the_survivor_no_longer_knows_to_be_committed() {
+    let (mut old, client) = start(3).await;
+    for id in 0..9 {
+        commit(&client, insert(id, "a")).await;
+    }
+    let saved = history(&old[0].client(), "dbo_t").await;
+    old.kill_all();
+    old[0].spawn();
+    let (file, _) = eventually("the survivor", async || {
+        old[0].impatient_client().status().await.ok()?;
+        Some(back_up(&old, &["--local"]).await)
+    })
+    .await;
+    assert_eq!(history(&restored(&file).await.1, "dbo_t").await, saved);
+}
+
+#[tokio::test]
+async fn an_old_backup_keeps_its_history_though_that_is_past_its_age() {
+    let (old, client) = start(1).await;
+    let brief = Retention { max_age: seconds(1), ..Default::default() };
+    client.create_consumer("holder", ["dbo_t"], Start::now()).await.unwrap();
+    commit(&client, insert(1, "a").set_retention(None, brief)).await;
+    let (file, _) = back_up(&old, &[]).await;
+    let (_new, fresh) = restored(&file).await;
+    fresh.drop_consumer("holder").await.unwrap();
+    client.drop_consumer("holder").await.unwrap();
+    until("the old cluster's cleanup", async || history(&client, "dbo_t").await.is_empty()).await;
+
+    // A cleanup by size, in another table, shows that one has run since.
+    let small = Retention { max_bytes: Some(MIB as u64), ..brief };
+    let large = captured_table("u").insert("u", [row![1, noise(1, 4 * MIB)]]);
+    commit(&fresh, large.set_retention(Some("dbo_u"), small)).await;
+    until("a cleanup", async || history(&fresh, "dbo_u").await.is_empty()).await;
+    assert_eq!(history(&fresh, "dbo_t").await, ["insert 1,a"]);
+}

@@ -85,3 +85,14 @@ async fn a_read_past_a_limit_is_refused() {
     client.release_snapshot(&snapshots[0].id).await.unwrap();
     client.create_snapshot(["t"]).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_small_request_that_changes_too_much_is_refused() {
+    let (_cluster, client) = start(1).await;
+    commit(&client, insert(0, &"x".repeat(4 * MIB))).await;
+    // Each change of the key puts the row in the log four times.
+    let shift = |tx: Transaction, id: i64| tx.update("t", ["id"], [(row![id], row![id + 1])]);
+    past_limit(client.write((0..33).fold(tx(), shift)).await, 512 * MIB);
+    commit(&client, shift(tx(), 0)).await;
+    assert!(rows(&client, "t").await[0].starts_with("1,"));
+}

@@ -183,3 +183,19 @@ async fn the_leader_compares_the_replicas_by_itself() {
     });
     assert_eq!(comparison.await.verdict(), Verdict::Equal);
 }
+
+#[tokio::test]
+async fn the_node_that_began_alone_founds_no_second_cluster_when_it_is_emptied() {
+    let (mut cluster, client) = start(1).await;
+    commit(&client, insert(1, "a")).await;
+    let id = client.status().await.unwrap().cluster_id;
+    let joiner = [add_joiner(&mut cluster), add_joiner(&mut cluster)][0];
+    cluster.start_all().await;
+    until_voters(&cluster, 3).await;
+    cluster[0].kill();
+    commit(&cluster[joiner].client(), insert(2, "b")).await;
+    fs::remove_dir_all(&cluster[0].data).unwrap();
+    cluster[0].start().await;
+    assert_eq!(client.status().await.unwrap().cluster_id, id);
+    assert_eq!(rows(&client, "t").await, ["1,a", "2,b"]);
+}

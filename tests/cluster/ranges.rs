@@ -126,3 +126,22 @@ async fn times_and_lsns_map_to_each_other_alike_on_every_node() {
     }
     refused(client.map_time_to_lsn(Unspecified, b.time).await, Reason::InvalidRequest);
 }
+
+#[tokio::test]
+async fn a_range_that_ends_at_a_time_never_gains_a_change_once_it_is_closed() {
+    let (cluster, client) = start(3).await;
+    let readers = async {
+        let mut closed = Vec::new();
+        for round in 0..30 {
+            // A commit may be in flight at this time, or the time may be just ahead.
+            let end = SystemTime::now() + Duration::from_millis(round % 2 * 30);
+            let range = read(Start::oldest()).to(End::time(end));
+            let changes = raw_changes(&cluster[round as usize % 3].client(), range.clone()).await;
+            closed.push((range, changes.len()));
+        }
+        closed
+    };
+    for (range, changes) in Ledger::default().write_during(&client, readers).await {
+        assert_eq!(raw_changes(&client, range).await.len(), changes);
+    }
+}
