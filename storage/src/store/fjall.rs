@@ -1,10 +1,20 @@
 //! fjall as a [`Store`]. One keyspace holds everything, so that a crash leaves a prefix of the
 //! batches whichever of the journal and the tables reached the disk.
+//!
+//! A snapshot is not one of fjall's. While one of those is open, fjall keeps every later memtable
+//! and every file that it has replaced, so memory would grow with the writes. Ours holds just the
+//! memtables and files of its own moment.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{
+    io,
+    ops::{Bound, ControlFlow},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use bytes::Bytes;
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable};
+use fjall::{AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode};
+use parking_lot::Mutex;
 
 use super::{Batch, Engines, Index, Read, Span, Store, Visitor, fjall_audit, sled::SledIndex};
 use crate::{Dir, Error, Result};
@@ -20,11 +30,11 @@ pub struct OsEngines;
 impl Engines for OsEngines {
     fn store(&self, dir: &Dir) -> Result<Arc<dyn Store>> {
         fjall_audit::audit(dir.path())?;
-        Fjall::open(dir.path().to_owned(), false)
+        Ok(Fjall::open(dir.path().to_owned(), false)?)
     }
 
     fn scratch(&self, parent: &Dir) -> Result<Arc<dyn Store>> {
-        Fjall::open(parent.path().join(format!("{:016x}", fastrand::u64(..))), true)
+        Ok(Fjall::open(parent.path().join(format!("{:016x}", fastrand::u64(..))), true)?)
     }
 
     fn index(&self, dir: &Dir) -> Result<Arc<dyn Index>> {
@@ -33,20 +43,15 @@ impl Engines for OsEngines {
 }
 
 struct Fjall {
-    rows: Rows,
-    database: Database,
-}
-
-#[derive(Clone)]
-struct Rows {
     keyspace: Keyspace,
     path: Arc<PathBuf>,
+    database: Database,
+    /// Keeps a snapshot from being taken in the middle of a batch.
+    writing: Mutex<()>,
 }
 
-struct Snapshot {
-    rows: Rows,
-    snapshot: fjall::Snapshot,
-}
+/// It holds its scan, as the type of what that reads from has no public name.
+struct Snapshot<S>(S);
 
 fn fault(path: &std::path::Path, error: fjall::Error) -> Error {
     match error {
@@ -66,7 +71,7 @@ fn fault(path: &std::path::Path, error: fjall::Error) -> Error {
 }
 
 impl Fjall {
-    fn open(path: PathBuf, temporary: bool) -> Result<Arc<dyn Store>> {
+    fn open(path: PathBuf, temporary: bool) -> Result<Arc<Fjall>> {
         let open = || {
             let database = Database::builder(&path)
                 .cache_size(if temporary { CACHE_BYTES / 4 } else { CACHE_BYTES })
@@ -83,43 +88,32 @@ impl Fjall {
             Ok((database.keyspace("state", options)?, database))
         };
         let (keyspace, database) = open().map_err(|error| fault(&path, error))?;
-        Ok(Arc::new(Fjall { rows: Rows { keyspace, path: Arc::new(path) }, database }))
-    }
-}
-
-impl Rows {
-    fn value(&self, found: fjall::Result<Option<fjall::Slice>>) -> Result<Option<Bytes>> {
-        Ok(found.map_err(|error| fault(&self.path, error))?.map(Bytes::from_owner))
-    }
-
-    fn visit(&self, pairs: fjall::Iter, visit: &mut Visitor<'_>) -> Result<()> {
-        for pair in pairs {
-            let (key, value) = pair.into_inner().map_err(|error| fault(&self.path, error))?;
-            if visit(&key, &value).is_break() {
-                break;
-            }
-        }
-        Ok(())
+        Ok(Arc::new(Fjall { keyspace, path: Arc::new(path), database, writing: Mutex::new(()) }))
     }
 }
 
 impl Read for Fjall {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        self.rows.value(self.rows.keyspace.get(key))
+        Ok(self.keyspace.get(key).map_err(|error| fault(&self.path, error))?.map(Bytes::from_owner))
     }
 
     fn scan(&self, span: Span<'_>, visit: &mut Visitor<'_>) -> Result<()> {
-        self.rows.visit(self.rows.keyspace.range::<&[u8], _>(span), visit)
+        self.snapshot().scan(span, visit)
     }
 }
 
-impl Read for Snapshot {
+impl<S: Fn(Span<'_>, &mut Visitor<'_>) -> Result<()> + Send + Sync> Read for Snapshot<S> {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        self.rows.value(self.snapshot.get(&self.rows.keyspace, key))
+        let mut found = None;
+        self.scan((Bound::Included(key), Bound::Included(key)), &mut |_, value| {
+            found = Some(Bytes::copy_from_slice(value));
+            ControlFlow::Break(())
+        })?;
+        Ok(found)
     }
 
     fn scan(&self, span: Span<'_>, visit: &mut Visitor<'_>) -> Result<()> {
-        self.rows.visit(self.snapshot.range::<&[u8], _>(&self.rows.keyspace, span), visit)
+        self.0(span, visit)
     }
 }
 
@@ -130,23 +124,69 @@ impl Store for Fjall {
         let mut writes = self.database.batch();
         for same_key in batch.chunk_by(|a, b| a.0 == b.0) {
             match &same_key[same_key.len() - 1] {
-                (key, Some(value)) => writes.insert(&self.rows.keyspace, &key[..], &value[..]),
-                (key, None) => writes.remove(&self.rows.keyspace, &key[..]),
+                (key, Some(value)) => writes.insert(&self.keyspace, &key[..], &value[..]),
+                (key, None) => writes.remove(&self.keyspace, &key[..]),
             }
         }
         drop(batch);
-        writes.commit().map_err(|error| fault(&self.rows.path, error))
+        let _writing = self.writing.lock();
+        writes.commit().map_err(|error| fault(&self.path, error))
     }
 
     fn sync(&self) -> Result<()> {
         // In two steps, so that a write that finds no room is not taken for a sync that failed.
-        let persist =
-            |mode| self.database.persist(mode).map_err(|error| fault(&self.rows.path, error));
+        let persist = |mode| self.database.persist(mode).map_err(|error| fault(&self.path, error));
         persist(PersistMode::Buffer)?;
         persist(PersistMode::SyncAll).map_err(Error::in_sync)
     }
 
     fn snapshot(&self) -> Arc<dyn Read> {
-        Arc::new(Snapshot { rows: self.rows.clone(), snapshot: self.database.snapshot() })
+        let _writing = self.writing.lock();
+        let moment = self.database.snapshot();
+        let (seqno, path) = (moment.seqno(), self.path.clone());
+        let version = self.keyspace.tree.get_version_history_lock().get_version_for_snapshot(seqno);
+        Arc::new(Snapshot(move |span: Span<'_>, visit: &mut Visitor<'_>| {
+            for pair in lsm_tree::Tree::create_internal_range::<&[u8], _>(
+                version.clone(),
+                &span,
+                seqno,
+                None,
+            ) {
+                let pair = pair.map_err(|error| fault(&path, error.into()))?;
+                if visit(&pair.key.user_key, &pair.value).is_break() {
+                    break;
+                }
+            }
+            Ok(())
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_outlives_compaction_and_keeps_nothing_that_came_later() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Fjall::open(folder.path().into(), false).unwrap();
+        let set = |key: &'static str, value: Option<String>| {
+            store.write(vec![(key.into(), value.map(Bytes::from))]).unwrap();
+        };
+        set("on disk", Some("old".into()));
+        store.keyspace.rotate_memtable_and_wait().unwrap();
+        set("in memory", Some("old".into()));
+        let snapshot = store.snapshot();
+        for round in 0..20 {
+            set("on disk", None);
+            set("in memory", Some(round.to_string().repeat(100_000)));
+            store.keyspace.rotate_memtable_and_wait().unwrap();
+        }
+        store.keyspace.major_compact().unwrap();
+        for key in ["on disk", "in memory"] {
+            assert_eq!(snapshot.get(key.as_bytes()).unwrap(), Some("old".into()));
+        }
+        assert_eq!(store.snapshot().get(b"on disk").unwrap(), None);
+        assert!(store.keyspace.tree.get_version_history_lock().free_list_len() < 10);
     }
 }
