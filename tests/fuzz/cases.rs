@@ -173,7 +173,7 @@ fn damaged_fjall_journals() {
 
 #[test]
 fn damaged_fjall_files() {
-    fuzz(40, |random| damage_store("/state/", random));
+    fuzz(150, |random| damage_store("/state/", random));
 }
 
 #[test]
