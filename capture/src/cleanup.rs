@@ -89,7 +89,7 @@ impl Changes {
                 policy.max_bytes,
             )?));
         }
-        finish(&scope, &cuts, older_than(&scope.timeline, rules.policy.max_age)?)
+        finish(&scope, rules, &cuts, older_than(&scope.timeline, rules.policy.max_age)?)
     }
 
     /// What it takes to remove the changes of some instances before `before`, and how many they
@@ -138,17 +138,19 @@ impl Changes {
             count += last.count - removed.count;
             cuts.push(cut);
         }
-        Ok((finish(&scope, &cuts, through)?, count))
+        Ok((finish(&scope, rules, &cuts, through)?, count))
     }
 }
 
 /// The holds of those who can still read on.
 fn live_holds<'a>(scope: &'a Scope, rules: &'a Rules) -> impl Iterator<Item = &'a Hold> {
-    rules.holds.iter().filter(|hold| {
-        hold.instances.iter().all(|id| {
-            let place = scope.instances.binary_search_by_key(id, |instance| instance.def.id);
-            place.is_ok_and(|place| scope.removed[place].mark <= hold.after)
-        })
+    rules.holds.iter().filter(|hold| is_live(scope, hold))
+}
+
+fn is_live(scope: &Scope, hold: &Hold) -> bool {
+    hold.instances.iter().all(|id| {
+        let place = scope.instances.binary_search_by_key(id, |instance| instance.def.id);
+        place.is_ok_and(|place| scope.removed[place].mark <= hold.after)
     })
 }
 
@@ -173,9 +175,15 @@ fn cut_to_size(scope: &Scope, tables: Vec<&ChangeTable>, most: Option<u64>) -> R
 
 /// Leaves out the cuts that remove nothing, and cuts the timeline up to the latest of them and
 /// `timeline`. That keeps the commit of every change that stays.
-fn finish(scope: &Scope, cuts: &[Lsn], timeline: Lsn) -> Result<Option<Cleanup>> {
-    let mut cleanup =
-        Cleanup { database: scope.database, captured: scope.frontier.index(), cuts: Vec::new() };
+fn finish(scope: &Scope, rules: &Rules, cuts: &[Lsn], timeline: Lsn) -> Result<Option<Cleanup>> {
+    let expired =
+        rules.holds.iter().filter(|hold| !hold.consumer.is_empty() && !is_live(scope, hold));
+    let mut cleanup = Cleanup {
+        database: scope.database,
+        captured: scope.frontier.index(),
+        cuts: Vec::new(),
+        expired: expired.map(|hold| hold.consumer.clone()).collect(),
+    };
     let mut cut = |table: &ChangeTable, through: Lsn| {
         let through = Mark::end_of(through.min(scope.frontier));
         let oldest = table.oldest()?;

@@ -282,6 +282,10 @@ pub struct Cleanup {
     /// One for each change table or timeline that loses something.
     #[prost(message, repeated, tag = "3")]
     pub cuts: Vec<Cut>,
+    /// The consumers whose holds it passes over, as they had expired. The leader checks that none
+    /// has moved since, and leaves them out of the log.
+    #[prost(string, repeated, tag = "4")]
+    pub expired: Vec<String>,
 }
 
 /// Where a table is cut.

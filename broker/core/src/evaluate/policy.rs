@@ -44,10 +44,11 @@ impl Evaluation<'_> {
 
     /// Checks that no commit after the entry `since` has.
     pub(super) fn check_guard(&self, database: Id, guard: Guard, since: Index) -> Result<()> {
-        if self
-            .cell(&keys::guard(database, guard))?
-            .is_some_and(|passed| passed.lsn.index() > since)
-        {
+        self.check_unwritten(&keys::guard(database, guard), since)
+    }
+
+    fn check_unwritten(&self, key: &[u8], since: Index) -> Result<()> {
+        if self.cell(key)?.is_some_and(|written| written.lsn.index() > since) {
             let message =
                 "cleanup crossed a change of consumers, snapshots or retention; try again";
             return Err(Error::new(Reason::Locked, message).into());
@@ -111,7 +112,7 @@ impl Evaluation<'_> {
         Ok(())
     }
 
-    pub(super) fn clean_up(&mut self, CleanUp { cleanup, rules_at }: CleanUp) -> Result<()> {
+    pub(super) fn clean_up(&mut self, CleanUp { mut cleanup, rules_at }: CleanUp) -> Result<()> {
         let database = self.database()?.id;
         if database != cleanup.database {
             return Err(Error::unknown_database(self.database).into());
@@ -119,6 +120,10 @@ impl Evaluation<'_> {
         self.check_guard(database, Guard::Holds, rules_at)?;
         // Beside a later cleanup, a consumer that has moved on since would seem to have expired.
         self.check_guard(database, Guard::Cleanup, rules_at)?;
+        // One that had expired holds again once it commits pages that it read in time.
+        for name in std::mem::take(&mut cleanup.expired) {
+            self.check_unwritten(&keys::consumer(database, &name), rules_at)?;
+        }
         self.pass_guard(database, Guard::Cleanup);
         self.draft.effect(Action::CleanUp(cleanup));
         Ok(())

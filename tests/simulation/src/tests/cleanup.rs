@@ -154,3 +154,28 @@ fn a_cleanup_with_an_old_view_does_not_take_a_live_consumer_for_an_expired_one()
         Ok(())
     });
 }
+
+#[test]
+fn an_expired_consumer_that_commits_what_it_read_in_time_holds_changes_again() {
+    play(async |sim| {
+        sim.commit(write(vec![set_retention("", 1, 3600)])).await?;
+        let mut ask = sim.ask_for("events");
+        create_consumer(sim, "late", &ask).await?;
+        let named = ConsumerCommand { name: "late".into(), ..ConsumerCommand::default() };
+        let lease = sim.commit(Command::AcquireConsumer(named.clone())).await?.commit;
+        sim.commit(event()).await?;
+        let reached = sim.kept_page(&ask).await?.position;
+        ask.go_on_from(&reached);
+        clean_up_before(sim, sim.lsn_of(event()).await?).await?;
+        sim.sleep(2 * SECOND).await;
+
+        let n = sim.fresh_node(Side::Tables).await?;
+        let old_view = sim.on(n, |_, process| process.view().clone());
+        let command = ConsumerCommand { position: Some(reached), lease, ..named };
+        sim.commit(Command::CommitPosition(command)).await?;
+        let now = sim.with(|cluster| cluster.env.wall());
+        assert_eq!(clean_up_by(sim, n, &old_view, Cause::Age(now), Vec::new()).await?, None);
+        assert_eq!(sim.kept_page(&ask).await?.changes.len(), 1);
+        Ok(())
+    });
+}

@@ -109,7 +109,8 @@ fn a_restore_keeps_positions_in_the_backup_and_openly_breaks_later_ones() {
 fn a_node_whose_job_is_behind_does_not_close_a_range_inside_its_last_commit() {
     play(async |sim| {
         let job = Some(CaptureJob { stopped: true, ..CaptureJob::default() });
-        sim.commit(write(vec![operation(Kind::SetCaptureJob(SetCaptureJob { job, scan: false }))])).await?;
+        sim.commit(write(vec![operation(Kind::SetCaptureJob(SetCaptureJob { job, scan: false }))]))
+            .await?;
         let lsn = sim.lsn_of(insert("accounts", row![1, "c1", 0, ""])).await?;
         // The commit's second change is that of this instance.
         let mut ask = sim.ask_for("codes");

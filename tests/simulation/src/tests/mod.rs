@@ -3,6 +3,7 @@
 mod cleanup;
 mod consumers;
 mod leaders;
+mod request_ids;
 mod script;
 
 use std::collections::BTreeSet;
