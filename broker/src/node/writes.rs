@@ -54,7 +54,7 @@ impl Node {
     }
 
     /// The leader, once there is one.
-    pub(super) async fn find_leader(&self, deadline: Instant) -> Result<NodeId> {
+    pub async fn find_leader(&self, deadline: Instant) -> Result<NodeId> {
         if let Some(leader) = *self.leader.borrow() {
             return Ok(leader);
         }

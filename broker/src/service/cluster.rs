@@ -1,9 +1,12 @@
 //! `ClusterService`.
 
+use std::time::Duration;
+
 use futures_util::{StreamExt, stream::BoxStream};
 use sillage_capture::time;
 use sillage_core::replication::{self, Member, MemberChange, MemberEdit};
 use sillage_proto::v1::*;
+use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, generated::cluster_service_server::ClusterService};
@@ -51,6 +54,10 @@ impl Api {
 #[tonic::async_trait]
 impl ClusterService for Api {
     async fn get_status(&self, _: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
+        if self.0.progress().members.voters().eq([self.0.profile.id]) {
+            // A lone node that has only just started is about to lead.
+            let _ = self.0.find_leader(Instant::now() + Duration::from_secs(2)).await;
+        }
         let (nodes, progress) = (self.0.survey().await, self.0.progress());
         let comparisons =
             nodes.iter().filter_map(|(_, greeting)| greeting.as_ref()?.comparison.clone());
