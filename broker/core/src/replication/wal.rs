@@ -7,7 +7,8 @@
 //!
 //! A segment is synced before the next is made, so only the last can be torn. A stamp is an empty
 //! frame: it records that the entries before it were synced, so that damage to them is never taken
-//! for a torn tail. One [`WalWriter`] changes the log, and any thread reads it through the [`Wal`].
+//! for a torn tail. Zeros may follow the last frame of the last segment.
+//! One [`WalWriter`] changes the log, and any thread reads it through the [`Wal`].
 
 use std::{
     collections::VecDeque,
@@ -234,6 +235,8 @@ pub struct WalWriter {
     segment_bytes: u64,
     cache_bytes: usize,
     needs_stamp: bool,
+    /// The size of the last segment's file, if zeros follow its frames.
+    zeroed_to: u64,
 }
 
 impl WalWriter {
@@ -264,7 +267,8 @@ impl WalWriter {
         let wal =
             Arc::new(Wal { dir: dir.clone(), map: RwLock::new(map), holds: Mutex::default() });
         let (segment_bytes, cache_bytes) = (settings.log_segment_bytes, settings.log_cache_bytes);
-        let mut opened = WalWriter { wal, writer, segment_bytes, cache_bytes, needs_stamp: true };
+        let mut opened =
+            WalWriter { wal, writer, segment_bytes, cache_bytes, needs_stamp: true, zeroed_to: 0 };
         opened.stamp()?;
         Ok(opened)
     }
@@ -287,7 +291,7 @@ impl WalWriter {
         {
             self.start_segment(first)?;
         }
-        let mut written = Vec::new();
+        let (start, mut written) = (self.writer.end(), Vec::new());
         for entry in entries {
             let mut head = [0; ENTRY_HEAD];
             head[..8].copy_from_slice(&entry.term.to_be_bytes());
@@ -296,6 +300,7 @@ impl WalWriter {
             self.writer.append(&[&head, &entry.members, &entry.data]);
             written.push((entry, self.writer.end()));
         }
+        self.write_zeros_ahead(self.writer.end() - start)?;
         self.writer.sync()?;
         self.needs_stamp = true;
 
@@ -311,6 +316,16 @@ impl WalWriter {
         Ok(())
     }
 
+    /// A sync that need not grow the file takes half the time, so small appends go over zeros.
+    fn write_zeros_ahead(&mut self, appended: u64) -> Result<()> {
+        let (end, ahead) = (self.writer.end(), self.segment_bytes / 16);
+        if end > self.zeroed_to && appended < ahead / 16 {
+            self.writer.file().write(end, &vec![0; ahead as usize])?;
+            self.zeroed_to = end + ahead;
+        }
+        Ok(())
+    }
+
     /// Records that the last entries were synced.
     pub fn stamp(&mut self) -> Result<()> {
         if std::mem::take(&mut self.needs_stamp) {
@@ -321,7 +336,8 @@ impl WalWriter {
     }
 
     fn start_segment(&mut self, first: Index) -> Result<()> {
-        self.writer.sync()?;
+        Writer::cut(self.writer.file().clone(), self.writer.end())?;
+        self.zeroed_to = 0;
         let term_before = self.wal.term(first - 1).expect("the log ends just before");
         WalWriter::format(&self.wal.dir, first - 1, term_before)?;
         let file = self.wal.dir.open(&segment_name(first))?;
@@ -341,6 +357,7 @@ impl WalWriter {
         let segment = map.segments.back_mut().expect("the index is in the log");
         segment.bounds.truncate((index - segment.first) as usize + 1);
         self.writer = Writer::cut(dir.open(&segment_name(segment.first))?, segment.end())?;
+        self.zeroed_to = 0;
         map.terms.retain(|(start, _)| *start < index);
         map.member_changes.retain(|change| *change < index);
         while let Some(dropped) = map.recent.pop_back_if(|entry| entry.index >= index) {
@@ -395,6 +412,8 @@ mod tests {
         let settings =
             Settings { log_segment_bytes: 300, log_cache_bytes: 500, ..Settings::default() };
         for seed in 0..200 {
+            // Only with large segments do these entries count as small.
+            let settings = Settings { log_segment_bytes: 300 << (seed % 2 * 9), ..settings };
             let (mut random, disk) = (fastrand::Rng::with_seed(seed), MemoryDisk::default());
             let dir = Dir::new(Arc::new(disk.clone()), "/");
             WalWriter::format(&dir, 0, 0).unwrap();
