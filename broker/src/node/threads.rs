@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 use sillage_capture::{LogReader, log::Index};
 use sillage_core::{
     Machine, MachineOutput, Outcome, Parts, Request,
@@ -44,20 +44,22 @@ pub enum MachineInput {
     Stop,
 }
 
-/// The oldest entries that the machine and the log reader would need after a crash, and whether
-/// the log reader is to stop.
+/// The oldest entries that the machine and the log reader would need after a crash.
 #[derive(Default)]
-pub struct Needs([AtomicU64; 2], AtomicBool);
+pub struct Needs {
+    machine: AtomicU64,
+    reader: AtomicU64,
+}
 
 impl Needs {
     pub fn least(&self) -> Index {
-        self.0.iter().map(|needs| needs.load(Ordering::Acquire)).min().unwrap_or(0)
+        self.machine.load(Ordering::Acquire).min(self.reader.load(Ordering::Acquire))
     }
 }
 
 pub struct Threads {
     node: Arc<Node>,
-    needs: Arc<Needs>,
+    stop_reader: Arc<AtomicBool>,
     handles: Vec<JoinHandle<()>>,
 }
 
@@ -103,14 +105,16 @@ impl Node {
         let needs = Arc::new(Needs::default());
         let shared = || (node.clone(), needs.clone());
         let (for_machine, for_reader) = (shared(), shared());
+        let stop_reader = Arc::new(AtomicBool::new(false));
+        let stop = stop_reader.clone();
         let tick = config.election_timeout / config.settings.election_ticks as u32;
-        let replica_thread = ReplicaThread::new(node.clone(), needs.clone(), tick);
+        let replica_thread = ReplicaThread::new(node.clone(), needs, tick);
         let handles = vec![
             node.spawn("replica", move || replica_thread.run(replica, &replica_inputs))?,
             node.spawn("machine", move || run_machine(machine, &machine_inputs, for_machine))?,
-            node.spawn("log-reader", move || run_reader(reader, &reader_wakes, for_reader))?,
+            node.spawn("log-reader", move || run_reader(reader, &reader_wakes, &stop, for_reader))?,
         ];
-        Ok((node.clone(), Threads { node, needs, handles }, failed))
+        Ok((node.clone(), Threads { node, stop_reader, handles }, failed))
     }
 
     fn spawn(
@@ -134,7 +138,7 @@ impl Node {
 impl Threads {
     /// Has each thread sync its work and end.
     pub fn finish(self) -> Result<(), Failure> {
-        self.needs.1.store(true, Ordering::Release);
+        self.stop_reader.store(true, Ordering::Release);
         let _ = self.node.wake_reader.try_send(());
         let _ = self.node.replica.send(ReplicaInput::Stop);
         let _ = self.node.machine.send(MachineInput::Stop);
@@ -149,12 +153,11 @@ type Shared = (Arc<Node>, Arc<Needs>);
 
 struct Output<'a> {
     node: &'a Node,
-    replica: &'a Sender<ReplicaInput>,
 }
 
 impl MachineOutput<Ticket> for Output<'_> {
     fn propose(&mut self, proposal: Proposal) {
-        let _ = self.replica.send(ReplicaInput::Propose(proposal));
+        let _ = self.node.replica.send(ReplicaInput::Propose(proposal));
     }
 
     fn applied(&mut self, view: &Arc<View>) {
@@ -182,21 +185,25 @@ fn run_machine(
                 MachineInput::Stop => return machine.sync(),
             }
         }
-        busy =
-            machine.step(&*node.wal, now(), &mut Output { node: &node, replica: &node.replica })?;
+        busy = machine.step(&*node.wal, now(), &mut Output { node: &node })?;
         if synced.elapsed() >= SYNC_EVERY {
             machine.sync()?;
             synced = Instant::now();
         }
-        needs.0[0].store(machine.state().needs_from(), Ordering::Release);
+        needs.machine.store(machine.state().needs_from(), Ordering::Release);
     }
 }
 
-fn run_reader(mut reader: LogReader, wakes: &Receiver<()>, (node, needs): Shared) -> Result<()> {
+fn run_reader(
+    mut reader: LogReader,
+    wakes: &Receiver<()>,
+    stop: &AtomicBool,
+    (node, needs): Shared,
+) -> Result<()> {
     let (mut busy, mut synced) = (true, Instant::now());
     loop {
         let _ = wakes.recv_timeout(if busy { Duration::ZERO } else { IDLE });
-        if needs.1.load(Ordering::Acquire) {
+        if stop.load(Ordering::Acquire) {
             return reader.checkpoint();
         }
         let committed = node.progress.borrow().committed;
@@ -209,6 +216,6 @@ fn run_reader(mut reader: LogReader, wakes: &Receiver<()>, (node, needs): Shared
             reader.checkpoint()?;
             synced = Instant::now();
         }
-        needs.0[1].store(reader.needs_from(), Ordering::Release);
+        needs.reader.store(reader.needs_from(), Ordering::Release);
     }
 }

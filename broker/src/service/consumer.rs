@@ -1,9 +1,12 @@
 //! `ConsumerService`.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use sillage_capture::{Changes, Fault, Mark, Position, Source, log::Index, time, token::Token};
-use sillage_core::{Command, ConsumerCommand, Outcome, state::ConsumerState};
+use sillage_core::{
+    Command, ConsumerCommand, Outcome,
+    state::{ConsumerState, View},
+};
 use sillage_proto::{Error, Result, v1::*};
 use tonic::{Request, Response};
 
@@ -91,17 +94,21 @@ impl Api {
 
     /// Checks a lease as of the entry `index`, or later.
     async fn check_lease(&self, call: &PullRequest, index: Index) -> Result<()> {
-        let (view, database, name) =
-            (self.0.view_at(index).await?, call.database.clone(), call.name.clone());
-        self.0
-            .read_view(view, move |view| view.consumer(&database, &name))
-            .await?
-            .check_lease(lease(&call.lease)?)
+        let view = self.0.view_at(index).await?;
+        self.consumer_in(view, &call.database, &call.name).await?.check_lease(lease(&call.lease)?)
     }
 
     async fn consumer(&self, database: &str, name: &str) -> Result<ConsumerState> {
-        let (view, database, name) =
-            (self.0.keep_up().await?, database.to_owned(), name.to_owned());
+        self.consumer_in(self.0.keep_up().await?, database, name).await
+    }
+
+    async fn consumer_in(
+        &self,
+        view: Arc<View>,
+        database: &str,
+        name: &str,
+    ) -> Result<ConsumerState> {
+        let (database, name) = (database.to_owned(), name.to_owned());
         self.0.read_view(view, move |view| view.consumer(&database, &name)).await
     }
 }

@@ -51,19 +51,15 @@ pub struct Run {
 
 impl Run {
     pub fn into_effects(mut self) -> Vec<Effect> {
-        if !self.cells.is_empty() {
-            self.effects.push(Action::Cells(Cells { cells: self.cells }).into());
-        }
+        self.close_cells();
         self.effects
     }
 
     fn close_cells(&mut self) {
-        self.effects = Run {
-            effects: std::mem::take(&mut self.effects),
-            cells: std::mem::take(&mut self.cells),
-            bytes: 0,
+        if !self.cells.is_empty() {
+            let cells = std::mem::take(&mut self.cells);
+            self.effects.push(Action::Cells(Cells { cells }).into());
         }
-        .into_effects();
     }
 }
 
