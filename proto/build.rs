@@ -17,6 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // The broker generates the servers, as it answers with pages that are already encoded.
     tonic_prost_build::configure()
         .build_server(false)
+        .btree_map(".")
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

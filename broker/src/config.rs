@@ -21,6 +21,8 @@ pub struct Config {
     pub listen: String,
     /// Where it listens for its peers.
     pub peer_listen: String,
+    /// Where it speaks PostgreSQL's protocol, or "off". `None` is the usual port, if that is free.
+    pub sql_listen: Option<String>,
     /// Where its peers reach it, if not there.
     pub peer_address: Option<String>,
     /// The nodes that found a cluster, unless one of them has one.

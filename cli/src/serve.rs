@@ -26,6 +26,10 @@ pub struct Args {
     /// Where to listen for the other nodes
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7401")]
     peer_listen: String,
+    /// Where to speak PostgreSQL's protocol, or off [default: 127.0.0.1:7432, if that is free]
+    #[arg(long, value_name = "HOST:PORT")]
+    sql_listen: Option<String>,
+
     /// Where the other nodes reach this one [default: as in --initial-cluster, or --peer-listen]
     #[arg(long, value_name = "HOST:PORT")]
     peer_address: Option<String>,
@@ -75,6 +79,7 @@ pub fn run(args: Args) -> Result<()> {
         name: args.name,
         listen: args.listen,
         peer_listen: args.peer_listen,
+        sql_listen: args.sql_listen,
         peer_address: args.peer_address,
         initial_cluster: args.initial_cluster,
         join: args.join,

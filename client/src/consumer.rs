@@ -158,6 +158,7 @@ impl Client {
             start: Some(start),
             if_not_exists,
             request_id: Some(new_request_id()),
+            ..Default::default()
         };
         let response: CreateConsumerResponse =
             self.call("/sillage.v1.ConsumerService/CreateConsumer", request).await?;

@@ -7,6 +7,7 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 pub use crate::v1::ErrorReason as Reason;
+use crate::v1::ready::Failure;
 
 const DOMAIN: &str = "sillage";
 const REASON_PREFIX: &str = "ERROR_REASON_";
@@ -82,27 +83,82 @@ impl Error {
         self.code() == Code::Unavailable
     }
 
+    /// The five characters by which SQL clients tell errors apart.
+    pub fn sqlstate(&self) -> &str {
+        use Reason::*;
+        self.facts.get("sqlstate").map_or(
+            match self.reason {
+                InvalidRequest | RangeReversed | LsnInFuture => "22023",
+                InvalidValue => "22P02",
+                LimitExceeded => "54000",
+                UnknownDatabase => "3D000",
+                UnknownSchema => "3F000",
+                UnknownTable => "42P01",
+                UnknownColumn => "42703",
+                UnknownIndex | UnknownInstance | UnknownConsumer | UnknownMember
+                | UnknownFilegroup | UnknownObject => "42704",
+                AlreadyExists => "42710",
+                DuplicateKey => "23505",
+                ConstraintViolated | CheckFailed => "23514",
+                InUse => "2BP01",
+                CaptureDisabled | CaptureStopped | NetUnsupported | PositionDiverged
+                | ConsumerFenced | RequestTooOld => "55000",
+                LsnExpired | SnapshotExpired => "72000",
+                Conflict | TransactionAborted => "40001",
+                Locked => "55P03",
+                Overloaded => "53000",
+                // A write may yet take effect.
+                Unavailable => "40003",
+                DiskFull => "53100",
+                InvalidSql => "42601",
+                Unsupported => "0A000",
+                Unauthenticated => "28P01",
+                PermissionDenied => "42501",
+                Canceled => "57014",
+                Raised => "P0001",
+                Internal | Unspecified => "XX000",
+            },
+            String::as_str,
+        )
+    }
+
     /// The gRPC code of the reason.
     pub fn code(&self) -> Code {
         use Reason::*;
         match self.reason {
             Unspecified => Code::Unknown,
-            InvalidRequest | InvalidValue | LimitExceeded | RangeReversed => Code::InvalidArgument,
-            UnknownDatabase | UnknownSchema | UnknownTable | UnknownColumn | UnknownIndex
-            | UnknownInstance | UnknownConsumer | UnknownMember | UnknownFilegroup => {
-                Code::NotFound
+            InvalidRequest | InvalidValue | LimitExceeded | RangeReversed | InvalidSql => {
+                Code::InvalidArgument
             }
+            UnknownDatabase | UnknownSchema | UnknownTable | UnknownColumn | UnknownIndex
+            | UnknownInstance | UnknownConsumer | UnknownMember | UnknownFilegroup
+            | UnknownObject => Code::NotFound,
             AlreadyExists | DuplicateKey => Code::AlreadyExists,
             CheckFailed | InUse | CaptureDisabled | NetUnsupported | PositionDiverged
-            | ConsumerFenced | SnapshotExpired | RequestTooOld | CaptureStopped => {
-                Code::FailedPrecondition
-            }
+            | ConsumerFenced | SnapshotExpired | RequestTooOld | CaptureStopped
+            | ConstraintViolated | Raised => Code::FailedPrecondition,
             LsnInFuture | LsnExpired => Code::OutOfRange,
-            TransactionAborted => Code::Aborted,
+            TransactionAborted | Conflict => Code::Aborted,
+            Unsupported => Code::Unimplemented,
+            Unauthenticated => Code::Unauthenticated,
+            PermissionDenied => Code::PermissionDenied,
+            Canceled => Code::Cancelled,
             Locked | Overloaded | Unavailable => Code::Unavailable,
             DiskFull => Code::ResourceExhausted,
             Internal => Code::Internal,
         }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(Error { reason, message, facts }: Error) -> Failure {
+        Failure { reason: reason.into(), message, facts }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Error {
+        Error { reason: failure.reason(), message: failure.message, facts: failure.facts }
     }
 }
 

@@ -15,8 +15,8 @@ pub const RESPONSE_BYTES: usize = 2 * ROW_BYTES + 16 * MIB;
 pub const KEY_BYTES: usize = 4096;
 /// The columns of a table.
 pub const COLUMNS: usize = 1024;
-/// The unique indexes of a table.
-pub const UNIQUE_INDEXES: usize = 64;
+/// The indexes and foreign keys of a table. Its check constraints, and its triggers, likewise.
+pub const INDEXES: usize = 64;
 /// The digits of a decimal.
 pub const DECIMAL_DIGITS: usize = 1000;
 /// The characters of a name.
@@ -55,3 +55,23 @@ pub const POLLING_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 pub const CHANGED_BYTES: usize = 512 * MIB;
 /// The subscriptions that one node serves at a time.
 pub const SUBSCRIPTIONS: usize = 10_000;
+/// The size of SQL text.
+pub const SQL_BYTES: usize = 64 * MIB;
+/// The words, signs and spaces of SQL text between two semicolons.
+pub const SQL_TOKENS: usize = 1_000_000;
+/// How deep parentheses, subqueries and blocks nest.
+pub const SQL_NESTING: usize = 128;
+/// The operators of one chain, such as `a OR b OR c`, with those of the chains around it.
+pub const SQL_CHAIN: usize = 1000;
+/// The size of SQL text that is stored: a default, a check, a view, a trigger or a capture filter.
+pub const STORED_SQL_BYTES: usize = 64 << 10;
+/// The size of the condition of a read's filter.
+pub const FILTER_BYTES: usize = 16 << 10;
+/// What one statement holds to sort, group or join.
+pub const QUERY_BYTES: usize = 256 * MIB;
+/// How deep triggers nest.
+pub const TRIGGER_NESTING: usize = 32;
+/// The SQL sessions that one node serves at a time.
+pub const SESSIONS: usize = 500;
+/// The longest pause inside a SQL transaction.
+pub const TRANSACTION_IDLE: Duration = Duration::from_secs(600);

@@ -12,6 +12,7 @@ fn users() -> Transaction {
         primary_key: names(["id"]),
         unique_indexes: vec![UniqueIndex { name: "by_email".into(), columns: names(["email"]) }],
         if_not_exists: false,
+        ..Default::default()
     };
     tx().operation(Kind::CreateTable(create))
 }

@@ -59,6 +59,15 @@ impl CatalogService for Api {
         Ok(Response::new(ListTablesResponse { tables }))
     }
 
+    async fn list_views(&self, _: Request<ListViewsRequest>) -> Answer<ListViewsResponse> {
+        Ok(Response::new(Default::default()))
+    }
+    async fn list_principals(
+        &self,
+        _: Request<ListPrincipalsRequest>,
+    ) -> Answer<ListPrincipalsResponse> {
+        Ok(Response::new(Default::default()))
+    }
     async fn get_table(&self, call: Request<GetTableRequest>) -> Answer<GetTableResponse> {
         let (view, call) = (self.0.latest_view().await?, call.into_inner());
         let table = view.catalog.database(&call.database)?.table(&call.table)?.describe();

@@ -50,6 +50,7 @@ fn describe(changes: &Changes, database: &str, consumer: ConsumerState) -> Resul
         lag_changes: lag.changes,
         lag_time: age.try_into().ok(),
         problem,
+        ..Default::default()
     })
 }
 
@@ -119,8 +120,15 @@ impl ConsumerService for Api {
         &self,
         call: Request<CreateConsumerRequest>,
     ) -> Answer<CreateConsumerResponse> {
-        let CreateConsumerRequest { database, name, instances, start, if_not_exists, request_id } =
-            call.into_inner();
+        let CreateConsumerRequest {
+            database,
+            name,
+            instances,
+            start,
+            if_not_exists,
+            request_id,
+            ..
+        } = call.into_inner();
         let compute = || async {
             let placed = match self.resolve(&database, &instances, start.clone()).await {
                 // Where an existing consumer was first to start may have expired long since.

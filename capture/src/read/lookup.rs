@@ -48,6 +48,7 @@ impl Changes {
                 bytes: instance.table.bytes_after(removed.mark)? + instance.table.tail_bytes(),
                 retention: None,
                 filegroup: instance.def.filegroup.clone(),
+                ..Default::default()
             };
             described.push((instance.def.id, description));
         }

@@ -70,6 +70,7 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
                 index: index.unwrap_or_default(),
                 if_not_exists,
                 filegroup: filegroup.unwrap_or_default(),
+                ..Default::default()
             });
             client.write(Transaction::new().enable_database_capture().operation(enable)).await?;
             let instances = client.list_instances().await?;

@@ -56,7 +56,7 @@ impl Cluster {
             let log = self.folder().join(format!("{name}.log"));
             let process = Command::new(std::env::current_exe()?)
                 .args(["serve", "--name", name, "--listen", address, "--peer-listen", peer])
-                .args(["--initial-cluster", &members, "--data"])
+                .args(["--sql-listen", "off", "--initial-cluster", &members, "--data"])
                 .arg(self.folder().join(name))
                 .stdin(Stdio::null())
                 .stdout(Stdio::null())

@@ -145,6 +145,7 @@ fn op(kind: ChangeKind) -> &'static str {
         ChangeKind::Update => "update",
         ChangeKind::Delete => "delete",
         ChangeKind::Upsert => "upsert",
+        ChangeKind::Schema => "schema",
         ChangeKind::Unspecified => "unknown",
     }
 }

@@ -78,6 +78,7 @@ fn print_changes(format: Format, audit: bool, known: usize) -> anyhow::Result<Ve
         update_mask: vec![0b10],
         user: "ada".into(),
         context: "late".into(),
+        ..Default::default()
     };
     let mut insert = Change { seqval: 26, schema_id: 2, before: None, ..update.clone() };
     insert.set_kind(ChangeKind::Insert);

@@ -39,6 +39,7 @@ pub struct Node {
     log: PathBuf,
     api_port: Port,
     peer_port: Port,
+    sql_port: Port,
     process: Option<Child>,
 }
 
@@ -55,6 +56,7 @@ impl Node {
             binary: binary.into(),
             api_port: Port::reserve(),
             peer_port: Port::reserve(),
+            sql_port: Port::reserve(),
             process: None,
         }
     }
@@ -68,6 +70,11 @@ impl Node {
     /// Where it takes calls.
     pub fn endpoint(&self) -> String {
         format!("{}:{}", self.host, self.api_port.number())
+    }
+
+    /// The port on which it speaks PostgreSQL's protocol.
+    pub fn sql_port(&self) -> u16 {
+        self.sql_port.number()
     }
 
     /// Where it listens for its peers.
@@ -104,6 +111,7 @@ impl Node {
             .args(words)
             .args(["serve", "--name", &self.name])
             .args(["--listen", &self.endpoint(), "--peer-listen", &self.peer_address()])
+            .args(["--sql-listen", &format!("{}:{}", self.host, self.sql_port())])
             .arg("--data")
             .arg(&self.data)
             .args(&self.flags)

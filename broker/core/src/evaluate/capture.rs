@@ -107,6 +107,7 @@ impl Evaluation<'_> {
                     .map(|&place| table.def.columns[place as usize].clone())
                     .collect(),
                 key: table.names(key),
+                ..Default::default()
             },
             key: key
                 .iter()

@@ -126,6 +126,7 @@ impl Evaluation<'_> {
             Kind::EnableCapture(enable) => self.enable_capture(&enable)?,
             Kind::DisableCapture(disable) => self.disable_capture(&disable)?,
             Kind::SetRetention(set) => self.set_retention(&set)?,
+            _ => return Err(unknown().into()),
             Kind::SetCaptureJob(set) => {
                 self.set_capture_job(set.job.unwrap_or_default(), set.scan)?
             }

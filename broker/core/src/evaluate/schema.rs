@@ -106,9 +106,9 @@ impl Evaluation<'_> {
             .schemas
             .get(&name::fold(&name.schema))
             .ok_or_else(|| unknown_schema(&database, &name.schema))?;
-        if create.unique_indexes.len() > limits::UNIQUE_INDEXES {
+        if create.unique_indexes.len() > limits::INDEXES {
             return Err(Error::limit(
-                limits::UNIQUE_INDEXES,
+                limits::INDEXES,
                 "a table has up to 64 unique indexes; leave some out",
             ));
         }

@@ -275,6 +275,7 @@ impl Table {
             unique_indexes: self.def.indexes.iter().map(index).collect(),
             id: self.def.id.into(),
             version: self.def.version,
+            ..Default::default()
         }
     }
 }

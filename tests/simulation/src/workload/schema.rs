@@ -27,6 +27,7 @@ fn table(name: &str, columns: Vec<Column>, key: &[&str], unique: Option<&str>) -
         primary_key: names(key),
         unique_indexes: unique.map(index).into_iter().collect(),
         if_not_exists: false,
+        ..Default::default()
     })
 }
 

@@ -1,0 +1,87 @@
+//! What the protocol needs of a node. It knows no SQL: text goes in, and typed results come out.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sillage_proto::{
+    Result,
+    v1::{Column, Parameter, Ready, Row, TypeKind, sql_result},
+};
+
+/// Logs users in, and opens their sessions.
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// What a user must prove, or `None` if it needs no password. A user who cannot log in gets a
+    /// verifier that no password matches, so that the exchange does not tell who exists.
+    async fn verifier(&self, user: &str) -> Result<Option<Verifier>>;
+
+    /// Opens a session. `proven` says whether the user gave its password.
+    async fn open(&self, user: &str, proven: bool, database: &str) -> Result<Box<dyn Session>>;
+}
+
+/// What is stored of a password, as RFC 5802 names its parts. The hash is SHA-256.
+#[derive(Clone)]
+pub struct Verifier {
+    /// The rounds of the hash.
+    pub iterations: u32,
+    /// The salt.
+    pub salt: Vec<u8>,
+    /// Checks the client's proof.
+    pub stored_key: Vec<u8>,
+    /// Signs the server's answer.
+    pub server_key: Vec<u8>,
+}
+
+/// A SQL session. It runs one text at a time. Dropping it cancels that, and rolls back.
+#[async_trait]
+pub trait Session: Send + Sync {
+    /// What text takes and gives, without running it. `types` are those that the client declared for
+    /// `$1` and on, where `Unspecified` is left to the server. An error fails an open transaction.
+    async fn describe(&mut self, sql: String, types: Vec<TypeKind>) -> Result<Description>;
+
+    /// Starts to run text. [`Session::next`] must then be called until it gives [`Event::Ready`].
+    async fn start(&mut self, sql: String, parameters: Vec<Parameter>);
+
+    /// What the running text gives next. It runs only a little ahead of this.
+    async fn next(&mut self) -> Event;
+
+    /// After [`Event::CopyIn`]: gives some rows, `None` to end, or why the copy fails. A value can
+    /// be text for any type. If the statement has failed, this does nothing, and `next` says why.
+    async fn copy(&mut self, rows: Result<Option<Vec<Row>>>);
+
+    /// Fails an open transaction, for an error that the session did not see.
+    async fn fail_transaction(&mut self);
+
+    /// Gives what cancels the text that is running at the time of its call, if any is.
+    fn canceler(&self) -> Arc<dyn Fn() + Send + Sync>;
+}
+
+/// What text takes and gives.
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    /// The type of `$1` and on. None is `Unspecified`.
+    pub parameters: Vec<TypeKind>,
+    /// The columns of its first statement that gives rows.
+    pub columns: Option<Vec<Column>>,
+}
+
+/// What running text gives.
+#[derive(Debug)]
+pub enum Event {
+    /// As `SqlResult` describes it.
+    Result(sql_result::Kind),
+    /// `COPY ... FROM STDIN` waits for rows. A `Done` follows the last.
+    CopyIn(CopyIn),
+    /// The text has ended.
+    Ready(Ready),
+}
+
+/// What a copy takes.
+#[derive(Clone, Debug)]
+pub struct CopyIn {
+    /// The columns of each row.
+    pub columns: Vec<Column>,
+    /// The statement's options, unchecked: each name in lower case, with its value if it has one.
+    /// Older spellings come as the new ones, so `CSV HEADER` is `format` `csv`, and `header`.
+    pub options: Vec<(String, Option<String>)>,
+}

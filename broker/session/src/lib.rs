@@ -1,0 +1,1 @@
+//! SQL sessions: scripts, transactions, and the capture procedures and catalog.

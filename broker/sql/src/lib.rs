@@ -1,0 +1,1 @@
+//! Sillage's SQL: its statements, its values and its query executor.
