@@ -1,1 +1,24 @@
-//! Sillage's SQL: its statements, its values and its query executor.
+//! Sillage's SQL. It knows no storage, session or clock: all of those are behind a [`Host`].
+//!
+//! ```text
+//! text -> Script -> Statement -> Binder -> Plan -> Run -> rows
+//! ```
+//!
+//! Where T-SQL and PostgreSQL spell a thing differently, both spellings are taken. Where one
+//! spelling means two things, it has PostgreSQL's meaning. A clause that is not run is refused by
+//! its name. Every recursion is bounded by a stated limit, and grows its stack as it needs.
+
+mod bind;
+pub mod error;
+mod functions;
+mod host;
+pub mod plan;
+mod run;
+pub mod syntax;
+pub mod value;
+
+pub use bind::Binder;
+pub use host::*;
+pub use run::Run;
+pub use sillage_capture::Result;
+pub use value::Datum;

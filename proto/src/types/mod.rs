@@ -10,7 +10,7 @@ mod temporal;
 use std::fmt;
 
 pub use decimal::Decimal;
-pub use temporal::{parse_date, parse_time, parse_timestamp, parse_timestamp_tz};
+pub use temporal::{format_timestamp_tz, parse_date, parse_time, parse_timestamp, parse_timestamp_tz};
 
 use crate::{
     Error, Reason, Result, excerpt, limits,

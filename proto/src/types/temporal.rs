@@ -47,12 +47,15 @@ pub fn parse_timestamp_tz(text: &str) -> Parsed<(DateTime, Offset)> {
 }
 
 pub(super) fn timestamp_tz_text(text: &str) -> Parsed<String> {
-    let (local, offset) = parse_timestamp_tz(text)?;
+    parse_timestamp_tz(text).map(|(local, offset)| format_timestamp_tz(local, offset))
+}
+
+/// The stored form of a date and time with its offset.
+pub fn format_timestamp_tz(local: DateTime, offset: Offset) -> String {
     let seconds = offset.seconds().abs();
     let sign = if offset.is_negative() { '-' } else { '+' };
-    Ok(match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
+    match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
         (0, 0, 0) => format!("{local}Z"),
         (hours, minutes, 0) => format!("{local}{sign}{hours:02}:{minutes:02}"),
-        (hours, minutes, seconds) => format!("{local}{sign}{hours:02}:{minutes:02}:{seconds:02}"),
-    })
+        (hours, minutes, seconds) => format!("{local}{sign}{hours:02}:{minutes:02}:{seconds:02}"), }
 }

@@ -1,0 +1,274 @@
+//! Chooses the order of a query's loops, and how each finds its rows.
+//!
+//! There are no statistics. The next loop is the one with the best access, given the loops around
+//! it. An access only narrows the rows: every condition is still tested, so a choice made here
+//! changes the time, and never the result.
+
+use super::{
+    Binder,
+    from::{Table, Tables},
+};
+use crate::{
+    Key, Relation, Result,
+    plan::{
+        Access, Action, Candidates, Comparison, Edge, Input, Scalar, Select, Slot, Sort, Step,
+        Wanted,
+    },
+};
+
+/// A set of a query's items.
+type Items = u64;
+
+/// A condition, read as: a value of `item` relates so to something that `needs` other items.
+struct Term<'a> {
+    item: usize,
+    own: &'a Scalar,
+    needs: Items,
+    relates: Relates<'a>,
+}
+
+enum Relates<'a> {
+    To(Comparison, &'a Scalar),
+    Among(&'a Action),
+}
+
+struct Planner<'a> {
+    tables: &'a [Table],
+    terms: Vec<Term<'a>>,
+}
+
+fn items_of(tables: &[Table], scalar: &Scalar) -> Items {
+    let mut items = 0;
+    scalar.each_slot(&mut |slot| {
+        let item = tables.iter().position(|table| slot.up == 0 && table.slots.contains(&slot.at));
+        items |= item.map_or(0, |item| 1 << item);
+    });
+    items
+}
+
+impl<'a> Planner<'a> {
+    fn new(tables: &'a [Table], conditions: &'a [Scalar]) -> Planner<'a> {
+        let mut planner = Planner { tables, terms: Vec::new() };
+        conditions.iter().for_each(|condition| planner.read(condition, None));
+        for (n, table) in tables.iter().enumerate() {
+            table.outer.iter().flatten().for_each(|condition| planner.read(condition, Some(n)));
+        }
+        planner
+    }
+
+    /// An item on the right of a left join is narrowed by that join's conditions alone.
+    fn read(&mut self, condition: &'a Scalar, join: Option<usize>) {
+        let Scalar::Apply(action, operands) = condition else { return };
+        let readings = match (action, &operands[..]) {
+            _ if condition.is_volatile() => return,
+            (Action::Compare(how), [a, b]) => {
+                vec![(a, Relates::To(*how, b)), (b, Relates::To(how.mirrored(), a))]
+            }
+            (Action::Among(_), [own]) => vec![(own, Relates::Among(action))],
+            (Action::Subquery(query, Wanted::Any(Comparison::Equal)), [own])
+                if query.1.reads.is_empty() =>
+            {
+                vec![(own, Relates::Among(action))]
+            }
+            _ => return,
+        };
+        for (own, relates) in readings {
+            let (items, mut is_local) = (items_of(self.tables, own), true);
+            own.each_slot(&mut |slot| is_local &= slot.up == 0);
+            let item = items.trailing_zeros() as usize;
+            if items.is_power_of_two()
+                && is_local
+                && join == self.tables[item].outer.as_ref().map(|_| item)
+            {
+                let needs = if let Relates::To(_, other) = relates {
+                    items_of(self.tables, other)
+                } else {
+                    0
+                };
+                self.terms.push(Term { item, own, needs, relates });
+            }
+        }
+    }
+
+    fn usable(&self, item: usize, placed: Items) -> impl Iterator<Item = &Term<'a>> {
+        self.terms.iter().filter(move |term| term.item == item && term.needs & !placed == 0)
+    }
+
+    /// The best seek by one key, and how good it is.
+    fn seek(
+        &self,
+        item: usize,
+        placed: Items,
+        relation: &Relation,
+        n: usize,
+    ) -> Option<(usize, Access)> {
+        let key = &relation.keys[n];
+        let (mut equal, mut low, mut high) = (Vec::new(), None, None);
+        for &place in &key.columns {
+            let column = Scalar::Column(Slot { up: 0, at: self.tables[item].slots.start + place });
+            let terms = || {
+                self.usable(item, placed)
+                    .filter(|term| *term.own == column)
+                    .map(|term| &term.relates)
+            };
+            let one = terms().find_map(|relates| match relates {
+                Relates::To(Comparison::Equal, value) => Some(Candidates::One((*value).clone())),
+                _ => None,
+            });
+            // Two lists would multiply.
+            let has_list = equal.iter().any(|values| !matches!(values, Candidates::One(_)));
+            let list = || {
+                terms().filter(|_| !has_list).find_map(|relates| match relates {
+                    Relates::Among(Action::Among(list)) => Some(Candidates::List(list.clone())),
+                    Relates::Among(Action::Subquery(query, _)) => {
+                        Some(Candidates::Query(query.1.clone()))
+                    }
+                    _ => None,
+                })
+            };
+            if let Some(values) = one.or_else(list) {
+                equal.push(values);
+                continue;
+            }
+            for relates in terms() {
+                let &Relates::To(how, value) = relates else { continue };
+                let inclusive = how.holds(std::cmp::Ordering::Equal);
+                match how {
+                    Comparison::Greater | Comparison::GreaterOrEqual => &mut low,
+                    Comparison::Less | Comparison::LessOrEqual => &mut high,
+                    _ => continue,
+                }
+                .get_or_insert_with(|| Edge { value: value.clone(), inclusive });
+            }
+            break;
+        }
+        let is_ranged = low.is_some() || high.is_some();
+        let bound = equal.len() + usize::from(is_ranged);
+        let score = match equal.len() {
+            all if all == key.columns.len() && key.unique => 10_000,
+            0 => 1,
+            some => 2 + 2 * some + usize::from(is_ranged),
+        };
+        (bound > 0 && is_complete(relation, key, bound))
+            .then_some((score, Access::Seek { key: n, equal, low, high }))
+    }
+
+    fn access(&self, item: usize, placed: Items) -> (usize, Access) {
+        let table = &self.tables[item];
+        let mut best = (0, Access::All);
+        if let Input::Relation { relation, .. } = &table.input {
+            let seeks =
+                (0..relation.keys.len()).rev().filter_map(|n| self.seek(item, placed, relation, n));
+            best = seeks.max_by_key(|(score, _)| *score).unwrap_or(best);
+        }
+        let (mut build, mut probe) = (Vec::new(), Vec::new());
+        for term in self.usable(item, placed) {
+            let Relates::To(Comparison::Equal, other) = term.relates else { continue };
+            let mut varies = false;
+            other.each_slot(&mut |_| varies = true);
+            if varies {
+                build.push(term.own.clone());
+                probe.push(other.clone());
+            }
+        }
+        let is_costly = placed != 0 && !matches!(table.input, Input::Relation { .. });
+        match best.0 {
+            ..2 if !table.varies && !build.is_empty() => (2, Access::Hash { build, probe }),
+            0 if !table.varies && is_costly => (0, Access::Hash { build, probe }),
+            _ => best,
+        }
+    }
+
+    fn order(&self, binder: &mut Binder<'_>) -> Result<Vec<(usize, Access)>> {
+        let (count, mut placed, mut order) = (self.tables.len(), 0, Vec::new());
+        let open = |placed: Items| {
+            let is_ready =
+                move |n: usize| self.tables[n].outer.is_none() || !placed & ((1 << n) - 1) == 0;
+            (0..count).rev().filter(move |&n| placed & 1 << n == 0 && is_ready(n))
+        };
+        while order.len() < count {
+            binder.spend(count * self.terms.len() / 4)?;
+            // The outermost loop should also let the next one seek.
+            let next = |n: usize| open(1 << n).map(|other| self.access(other, 1 << n).0).max();
+            let worth = |&n: &usize| (self.access(n, placed).0, (placed == 0).then(|| next(n)));
+            let Some(item) = open(placed).max_by_key(worth) else { break };
+            order.push((item, self.access(item, placed).1));
+            placed |= 1 << item;
+        }
+        Ok(order)
+    }
+}
+
+/// Whether a seek that binds the first `bound` columns of a key misses no row that matches.
+fn is_complete(relation: &Relation, key: &Key, bound: usize) -> bool {
+    !key.skips_nulls || key.columns[bound..].iter().all(|&place| relation.columns[place].not_null)
+}
+
+impl Binder<'_> {
+    /// The loops of a query that has no groups or outputs yet.
+    pub(super) fn join(&mut self, Tables { items, conditions, .. }: Tables) -> Result<Select> {
+        let order = Planner::new(&items, &conditions).order(self)?;
+        let all = order.iter().fold(0, |all, (item, _)| all | 1 << item);
+        let needs = |condition: &Scalar| {
+            if condition.is_volatile() { all } else { items_of(&items, condition) }
+        };
+        let mut waiting: Vec<_> = conditions.into_iter().map(|c| (needs(&c), c)).collect();
+        let mut take = |placed: Items| -> Vec<Scalar> {
+            waiting.extract_if(.., |(needs, _)| *needs & !placed == 0).map(|(_, c)| c).collect()
+        };
+        let (gate, mut placed, mut steps) = (take(0), 0, Vec::new());
+        let mut tables: Vec<_> = items.into_iter().map(Some).collect();
+        for (item, access) in order {
+            let Table { input, slots, outer, .. } =
+                tables[item].take().expect("each is placed once");
+            placed |= 1 << item;
+            let (on, outer) = match outer {
+                Some(on) => (on, Some(take(placed))),
+                None => (take(placed), None),
+            };
+            steps.push(Step { input, slots, access, on, outer });
+        }
+        Ok(Select { width: self.scope().width, gate, steps, group: None, outputs: Vec::new() })
+    }
+}
+
+impl Select {
+    /// Has the outermost loop give its rows in this order, and says whether it can.
+    pub(super) fn take_order(&mut self, order: &[Sort]) -> bool {
+        let Some(step) =
+            self.steps.first_mut().filter(|_| self.group.is_none() && !order.is_empty())
+        else {
+            return false;
+        };
+        let Input::Relation { relation, .. } = &step.input else { return false };
+        let gives = |key: &Key, fixed: usize| {
+            let is_next = |(sort, &place): (&Sort, &usize)| {
+                let column = Scalar::Column(Slot { up: 0, at: step.slots.start + place });
+                !sort.descending
+                    && relation.columns[place].not_null
+                    && self.outputs[sort.place] == column
+            };
+            let starts = |columns: &[usize]| {
+                order.len() <= columns.len() && order.iter().zip(columns).all(is_next)
+            };
+            (0..=fixed).any(|skipped| starts(&key.columns[skipped..]))
+        };
+        match &step.access {
+            Access::Seek { key, equal, .. } => {
+                let fixed =
+                    equal.iter().take_while(|values| matches!(values, Candidates::One(_))).count();
+                gives(&relation.keys[*key], fixed)
+            }
+            Access::All => {
+                let key = relation
+                    .keys
+                    .iter()
+                    .position(|key| gives(key, 0) && is_complete(relation, key, 0));
+                let seek =
+                    key.map(|key| Access::Seek { key, equal: Vec::new(), low: None, high: None });
+                seek.map(|seek| step.access = seek).is_some()
+            }
+            Access::Hash { .. } => false,
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Expressions: their literals, names and special forms.
+
+use sillage_proto::{
+    excerpt,
+    v1::{ColumnType, TypeKind as T},
+};
+use sqlparser::ast::{
+    BinaryOperator, CaseWhen, CastKind, CeilFloorKind, DataType, DateTimeField, Expr, Ident,
+    TrimWhereField, UnaryOperator, Value,
+};
+
+use super::{
+    Binder,
+    types::{apply, constant, is_integer},
+};
+use crate::{
+    Datum, Result,
+    error::{instead, misuse, refuse_any, unsupported},
+    plan::{Action, Comparison, Expression, Scalar, Wanted},
+    syntax::column_type,
+    value::{Casting, can_cast, cast},
+};
+
+/// The most that the PostgreSQL protocol can bind.
+const MOST_PARAMETERS: usize = 65_535;
+
+pub fn not(value: Expression, negated: bool) -> Expression {
+    if negated { apply(Action::Not, vec![value], T::Bool) } else { value }
+}
+
+impl Binder<'_> {
+    pub(super) fn scalar(&mut self, expr: &Expr) -> Result<Expression> {
+        self.deeper(1, |this| this.form(expr))
+    }
+
+    /// Binds a condition.
+    pub(super) fn test(&mut self, expr: &Expr) -> Result<Scalar> {
+        Ok(self.truth(expr)?.scalar)
+    }
+
+    pub(super) fn truth(&mut self, expr: &Expr) -> Result<Expression> {
+        let value = self.scalar(expr)?;
+        if !matches!(value.kind(), T::Bool | T::Unspecified) {
+            let message = format!("a condition is {}, not true or false; compare it", value.of);
+            return Err(misuse("42804", message).into());
+        }
+        self.convert(value, T::Bool.into(), Casting::Explicit)
+    }
+
+    fn form(&mut self, expr: &Expr) -> Result<Expression> {
+        let is = |this: &mut Self, value: &Expr, wanted: Option<bool>, negated| {
+            let value = if wanted.is_some() { this.truth(value)? } else { this.scalar(value)? };
+            Ok(not(apply(Action::Same, vec![value, constant(wanted, T::Bool)], T::Bool), negated))
+        };
+        match expr {
+            Expr::Value(value) => self.literal(&value.value, ""),
+            Expr::Identifier(name) => self.identifier(name),
+            Expr::CompoundIdentifier(parts) => Ok(self.column(parts)?.0),
+            Expr::Nested(inner) => self.scalar(inner),
+            Expr::BinaryOp { left, op, right } => self.binary(left, op, right),
+            Expr::UnaryOp { op, expr } => match (op, &**expr) {
+                (UnaryOperator::Not, _) => Ok(not(self.truth(expr)?, true)),
+                (UnaryOperator::Minus, Expr::Value(v)) if matches!(v.value, Value::Number(..)) => {
+                    self.literal(&v.value, "-")
+                }
+                (UnaryOperator::Minus, _) => self.named("unary -", &[expr]),
+                (UnaryOperator::Plus, _) => self.scalar(expr),
+                _ => Err(unsupported(format!("the operator {op}")).into()),
+            },
+            Expr::IsNull(value) | Expr::IsUnknown(value) => is(self, value, None, false),
+            Expr::IsNotNull(value) | Expr::IsNotUnknown(value) => is(self, value, None, true),
+            Expr::IsTrue(value) => is(self, value, Some(true), false),
+            Expr::IsNotTrue(value) => is(self, value, Some(true), true),
+            Expr::IsFalse(value) => is(self, value, Some(false), false),
+            Expr::IsNotFalse(value) => is(self, value, Some(false), true),
+            Expr::IsDistinctFrom(a, b) | Expr::IsNotDistinctFrom(a, b) => {
+                let pair = vec![self.scalar(a)?, self.scalar(b)?];
+                let same = apply(Action::Same, self.unify(pair, "42883", "IS")?.0, T::Bool);
+                Ok(not(same, matches!(expr, Expr::IsDistinctFrom(..))))
+            }
+            Expr::Between { expr, negated, low, high } => {
+                let low = self.comparison(expr, Comparison::GreaterOrEqual, low)?;
+                let high = self.comparison(expr, Comparison::LessOrEqual, high)?;
+                Ok(not(apply(Action::And, vec![low, high], T::Bool), *negated))
+            }
+            Expr::In { expr, target, negated, global: false } => {
+                Ok(not(self.membership(expr, target)?, *negated))
+            }
+            Expr::AnyOp { left, compare_op, right, .. } => {
+                self.quantified(left, compare_op, right, false)
+            }
+            Expr::AllOp { left, compare_op, right } => {
+                self.quantified(left, compare_op, right, true)
+            }
+            Expr::Like { negated, any: false, expr: text, pattern, escape_char }
+            | Expr::ILike { negated, any: false, expr: text, pattern, escape_char } => {
+                let name =
+                    if matches!(expr, Expr::Like { .. }) { "text like" } else { "text ilike" };
+                let backslash = Expr::value(Value::SingleQuotedString("\\".into()));
+                let escape = escape_char.as_deref().unwrap_or(&backslash);
+                Ok(not(self.named(name, &[text, pattern, escape])?, *negated))
+            }
+            Expr::Exists { subquery, negated } => {
+                let (subquery, _) = self.subquery(subquery, None)?;
+                let exists = Action::Subquery(subquery, Wanted::Exists);
+                Ok(not(apply(exists, Vec::new(), T::Bool), *negated))
+            }
+            Expr::Subquery(query) => {
+                let (subquery, types) =
+                    self.subquery(query, Some(&mut [constant(None::<i64>, T::Unspecified)]))?;
+                Ok(apply(Action::Subquery(subquery, Wanted::Value), Vec::new(), types[0]))
+            }
+            Expr::Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref())
+            }
+            Expr::Cast { kind, expr, data_type, format: None } => {
+                self.cast(expr, data_type, matches!(kind, CastKind::TryCast | CastKind::SafeCast))
+            }
+            Expr::Convert { is_try, expr, data_type: Some(to), charset: None, styles, .. } => {
+                refuse_any(&[(!styles.is_empty(), "CONVERT with a style")])?;
+                self.cast(expr, to, *is_try)
+            }
+            Expr::TypedString(typed) => {
+                self.cast(&Expr::Value(typed.value.clone()), &typed.data_type, false)
+            }
+            Expr::Function(function) => self.call(function),
+            other => self.keyword_call(other),
+        }
+    }
+
+    /// The functions that have a syntax of their own.
+    fn keyword_call(&mut self, expr: &Expr) -> Result<Expression> {
+        const WHOLE: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
+        match expr {
+            Expr::Extract { field, expr, .. } => {
+                let part = field.to_string().trim_matches('\'').into();
+                self.named("extract", &[&Expr::value(Value::SingleQuotedString(part)), expr])
+            }
+            Expr::Ceil { expr, field } if *field == WHOLE => self.named("ceil", &[expr]),
+            Expr::Floor { expr, field } if *field == WHOLE => self.named("floor", &[expr]),
+            Expr::Position { expr, r#in } => self.named("strpos", &[r#in, expr]),
+            Expr::Substring { expr, substring_from, substring_for, .. } => {
+                let first = Expr::value(Value::Number("1".into(), false));
+                let mut arguments = vec![&**expr, substring_from.as_deref().unwrap_or(&first)];
+                arguments.extend(substring_for.as_deref());
+                self.named("substring", &arguments)
+            }
+            Expr::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let name = match trim_where {
+                    Some(TrimWhereField::Leading) => "ltrim",
+                    Some(TrimWhereField::Trailing) => "rtrim",
+                    _ => "btrim",
+                };
+                let set = trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
+                self.named(name, &Vec::from_iter([&**expr].into_iter().chain(set)))
+            }
+            Expr::Interval(_) => Err(instead("an INTERVAL by itself", "add it to a date").into()),
+            Expr::Collate { .. } => Err(instead("COLLATE", "compare lower(text)").into()),
+            Expr::AtTimeZone { .. } => Err(unsupported("AT TIME ZONE").into()),
+            Expr::SimilarTo { .. } => Err(instead("SIMILAR TO", "use LIKE").into()),
+            other => Err(unsupported(format!("the expression {other}")).into()),
+        }
+    }
+
+    fn literal(&mut self, value: &Value, sign: &str) -> Result<Expression> {
+        let read = |text: String, kind: T| {
+            Ok(constant(cast(text.into(), kind.into(), Casting::Explicit)?, kind))
+        };
+        match value {
+            Value::Null => Ok(constant(Datum::Null, T::Unspecified)),
+            Value::Boolean(value) => Ok(constant(*value, T::Bool)),
+            Value::Number(digits, _) => match format!("{sign}{digits}").parse::<i64>() {
+                Ok(value) if i32::try_from(value).is_ok() => Ok(constant(value, T::Int32)),
+                Ok(value) => Ok(constant(value, T::Int64)),
+                Err(_) => read(format!("{sign}{digits}"), T::Decimal),
+            },
+            Value::HexStringLiteral(digits) => {
+                read(format!("0x{}{digits}", "0".repeat(digits.len() % 2)), T::Bytes)
+            }
+            Value::SingleQuotedString(text)
+            | Value::NationalStringLiteral(text)
+            | Value::EscapedStringLiteral(text)
+            | Value::DollarQuotedString(sqlparser::ast::DollarQuotedString {
+                value: text, ..
+            }) => {
+                self.spend(text.len() / 64)?;
+                Ok(constant(&**text, T::Unspecified))
+            }
+            Value::Placeholder(name) => self.variable(name),
+            other => Err(unsupported(format!("the literal {other}")).into()),
+        }
+    }
+
+    fn identifier(&mut self, name: &Ident) -> Result<Expression> {
+        let is_bare = name.quote_style.is_none();
+        if is_bare && name.value.starts_with('@') {
+            return self.variable(&name.value);
+        }
+        let word = name.value.to_lowercase();
+        let is_call = ["current_user", "session_user", "system_user", "user", "current_schema"];
+        if is_bare && is_call.contains(&word.as_str()) && !self.has_column(&word) {
+            return self.named(&word, &[]);
+        }
+        Ok(self.column(std::slice::from_ref(name))?.0)
+    }
+
+    pub(super) fn variable(&mut self, name: &str) -> Result<Expression> {
+        let number = name.strip_prefix('$').and_then(|number| number.parse::<usize>().ok());
+        if let (Some(kinds), Some(number @ 1..=MOST_PARAMETERS)) = (&mut self.parameters, number) {
+            kinds.resize(kinds.len().max(number), T::Unspecified);
+            return Ok(Expression {
+                scalar: Scalar::Parameter(number - 1),
+                of: kinds[number - 1].into(),
+            });
+        }
+        // A view means the same to everyone.
+        let found = self.host.variable(name).filter(|_| self.definer.is_none());
+        let (value, of) = found.ok_or_else(|| {
+            let advice = if number.is_some() { "send one" } else { "DECLARE it" };
+            misuse("42P02", format!("{} has no value here; {advice}", excerpt(name)))
+        })?;
+        Ok(Expression { scalar: Scalar::Constant(value), of })
+    }
+
+    fn cast(&mut self, expr: &Expr, to: &DataType, is_try: bool) -> Result<Expression> {
+        let (value, to) = (self.scalar(expr)?, column_type(to)?);
+        if !can_cast(value.kind(), to.kind(), Casting::Explicit) {
+            let advice =
+                if is_integer(value.kind()) { "write a literal" } else { "go by way of text" };
+            let message = format!("{} cannot be cast to {to}; {advice}", value.of);
+            return Err(misuse("42846", message).into());
+        }
+        self.convert(value, to, if is_try { Casting::Lenient } else { Casting::Explicit })
+    }
+
+    pub(super) fn case(
+        &mut self,
+        operand: Option<&Expr>,
+        arms: &[CaseWhen],
+        otherwise: Option<&Expr>,
+    ) -> Result<Expression> {
+        let (mut tests, mut results) = (Vec::new(), Vec::new());
+        for CaseWhen { condition, result } in arms {
+            tests.push(match operand {
+                Some(operand) => self.binary(operand, &BinaryOperator::Eq, condition)?,
+                None => self.truth(condition)?,
+            });
+            results.push(self.scalar(result)?);
+        }
+        results.push(self.scalar(otherwise.unwrap_or(&Expr::value(Value::Null)))?);
+        self.choice(tests, results)
+    }
+
+    /// The result of the first test that holds, or else the last result.
+    pub(super) fn choice(
+        &mut self,
+        tests: Vec<Expression>,
+        results: Vec<Expression>,
+    ) -> Result<Expression> {
+        let (results, of): (_, ColumnType) = self.unify(results, "42804", "CASE")?;
+        let mut tests = tests.into_iter();
+        let operands =
+            results.into_iter().flat_map(|result| tests.next().into_iter().chain([result]));
+        Ok(apply(Action::Case, operands.collect(), of))
+    }
+}

@@ -1,0 +1,137 @@
+//! Runs a query's body, and then takes its distinct rows, sorts them and cuts them.
+
+use std::{
+    cmp::Ordering,
+    collections::{HashMap, HashSet},
+};
+
+use super::{Frame, MORE, Outer, Row, Run, each};
+use crate::{
+    Flow, Result, Sink,
+    error::bad_value,
+    plan::{Body, Plan, Scalar, Sort},
+};
+
+fn compare(order: &[Sort], a: &Row, b: &Row) -> Ordering {
+    let by = |sort: &Sort| match (&a[sort.place], &b[sort.place]) {
+        (a, b) if a.is_null() != b.is_null() => {
+            (a.is_null() != sort.nulls_first).cmp(&(b.is_null() != sort.nulls_first))
+        }
+        (a, b) if sort.descending => b.cmp(a),
+        (a, b) => a.cmp(b),
+    };
+    order.iter().map(by).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
+}
+
+impl Run<'_> {
+    /// Gives `Break` only if `sink` did.
+    #[recursive::recursive]
+    pub(super) fn query(&self, plan: &Plan, outer: Outer<'_>, sink: &mut Sink<'_>) -> Result<Flow> {
+        self.host.tick()?;
+        let offset = self.count(&plan.offset, outer)?.unwrap_or(0);
+        let end = self
+            .count(&plan.limit, outer)?
+            .map_or(usize::MAX, |limit| limit.saturating_add(offset));
+        let (mut seen, mut flow) = (0, Flow::Continue(()));
+        let mut cut = |mut row: Row| {
+            seen += 1;
+            if seen > offset {
+                row.truncate(plan.columns.len());
+                flow = stacker::maybe_grow(128 << 10, 2 << 20, || sink(row))?;
+            }
+            Ok(if seen == end { Flow::Break(()) } else { flow })
+        };
+        let _ = match plan.order[..] {
+            _ if end == offset => Flow::Break(()),
+            [] => self.distinct(plan, outer, &mut cut)?,
+            _ => self.sorted(plan, outer, end, &mut cut)?,
+        };
+        Ok(flow)
+    }
+
+    fn count(&self, given: &Option<Scalar>, outer: Outer<'_>) -> Result<Option<usize>> {
+        let value = given
+            .as_ref()
+            .map(|given| self.scalar(given, &Frame { row: &[], outer }))
+            .transpose()?;
+        let negative = |_| bad_value("2201W", "LIMIT, TOP or OFFSET is below zero; give 0 or more");
+        Ok(value
+            .and_then(|value| value.as_int())
+            .map(usize::try_from)
+            .transpose()
+            .map_err(negative)?)
+    }
+
+    /// Holds about twice the `wanted` rows, at most.
+    fn sorted(
+        &self,
+        plan: &Plan,
+        outer: Outer<'_>,
+        wanted: usize,
+        sink: &mut Sink<'_>,
+    ) -> Result<Flow> {
+        let (mut rows, mut held) = (Vec::new(), self.hold());
+        let _ = self.distinct(plan, outer, &mut |row| {
+            held.add(&row)?;
+            rows.push(row);
+            if rows.len() / 2 > wanted {
+                rows.sort_by(|a, b| compare(&plan.order, a, b));
+                rows.truncate(wanted);
+                held.clear();
+                rows.iter().try_for_each(|row| held.add(row))?;
+            }
+            MORE
+        })?;
+        rows.sort_by(|a, b| compare(&plan.order, a, b));
+        each(rows, sink)
+    }
+
+    fn distinct(&self, plan: &Plan, outer: Outer<'_>, sink: &mut Sink<'_>) -> Result<Flow> {
+        if !plan.distinct {
+            return self.body(&plan.body, outer, sink);
+        }
+        let (mut seen, mut held) = (HashSet::new(), self.hold());
+        self.body(&plan.body, outer, &mut |row| {
+            if !seen.insert(row.clone()) {
+                return MORE;
+            }
+            held.add(&row)?;
+            sink(row)
+        })
+    }
+
+    fn body(&self, body: &Body, outer: Outer<'_>, sink: &mut Sink<'_>) -> Result<Flow> {
+        match body {
+            Body::Select(select) => {
+                let mut emit =
+                    |row: &[_]| sink(self.scalars(&select.outputs, &Frame { row, outer })?);
+                match &select.group {
+                    Some(group) => self.groups(select, group, outer, &mut emit),
+                    None => self.loops(select, outer, &mut emit),
+                }
+            }
+            Body::Values(rows) => {
+                each(rows, |row| sink(self.scalars(row, &Frame { row: &[], outer })?))
+            }
+            Body::Project(input, outputs) => self.query(input, outer, &mut |row| {
+                sink(self.scalars(outputs, &Frame { row: &row, outer })?)
+            }),
+            Body::Union(sides) => each(&**sides, |side| self.query(side, outer, sink)),
+            Body::Overlap { sides, shared, all } => {
+                let (mut counts, mut held) = (HashMap::<Row, usize>::new(), self.hold());
+                let _ = self.query(&sides[1], outer, &mut |row| {
+                    if !counts.contains_key(&row) {
+                        held.add(&row)?;
+                    }
+                    *counts.entry(row).or_default() += 1;
+                    MORE
+                })?;
+                self.query(&sides[0], outer, &mut |row| {
+                    let left = counts.get_mut(&row).filter(|left| **left > 0);
+                    let is_shared = left.map(|left| *left -= usize::from(*all)).is_some();
+                    if is_shared == *shared { sink(row) } else { MORE }
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Works out expressions. NULL is unknown: it compares with nothing, and a condition that it leaves
+//! open does not hold.
+
+use std::{collections::BTreeSet, rc::Rc};
+
+use super::{Frame, Held, MORE, Row, Run};
+use crate::{
+    Datum, Flow, Result,
+    error::bad_value,
+    functions::Call,
+    plan::{Action, Comparison, Scalar, Subquery, Wanted},
+    value::{arithmetic, cast},
+};
+
+/// The rows of a subquery.
+pub struct Answer {
+    pub whole: BTreeSet<Row>,
+    with_nulls: BTreeSet<Row>,
+    count: usize,
+    _held: Held,
+}
+
+impl Answer {
+    fn any(&self, how: Comparison, values: &Row) -> Datum {
+        let has_null = values.iter().any(Datum::is_null);
+        let holds = |row: &Row| how.holds(values.cmp(row));
+        let is_met = match how {
+            Comparison::Equal => self.whole.contains(values),
+            _ => !has_null && self.whole.first().into_iter().chain(self.whole.last()).any(holds),
+        };
+        let may_match =
+            |row: &Row| row.iter().zip(values).all(|(a, b)| a.is_null() || b.is_null() || a == b);
+        let mut unknown = self.with_nulls.iter().chain(self.whole.iter().take_while(|_| has_null));
+        if !is_met && unknown.any(may_match) { Datum::Null } else { is_met.into() }
+    }
+}
+
+impl Run<'_> {
+    pub(super) fn scalar(&self, scalar: &Scalar, frame: &Frame<'_>) -> Result<Datum> {
+        match scalar {
+            Scalar::Constant(value) => Ok(value.clone()),
+            Scalar::Parameter(_) => Ok(Datum::Null),
+            Scalar::Column(slot) => {
+                Ok(frame.out(slot.up).and_then(|f| f.row.get(slot.at)).cloned().into())
+            }
+            Scalar::Apply(action, operands) => self.apply(action, operands, frame),
+        }
+    }
+
+    /// Many large values at once count towards the cap, though they are held for a moment only.
+    pub(super) fn scalars(&self, scalars: &[Scalar], frame: &Frame<'_>) -> Result<Row> {
+        let (mut row, mut bytes) = (Vec::with_capacity(scalars.len()), 0);
+        for scalar in scalars {
+            let value = self.scalar(scalar, frame)?;
+            bytes += value.size();
+            if bytes > 1 << 20 {
+                self.hold().add_bytes(bytes)?;
+            }
+            row.push(value);
+        }
+        Ok(row)
+    }
+
+    pub(super) fn holds(&self, conditions: &[Scalar], frame: &Frame<'_>) -> Result<bool> {
+        for condition in conditions {
+            if !self.scalar(condition, frame)?.is_true() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    #[recursive::recursive]
+    fn apply(&self, action: &Action, operands: &[Scalar], frame: &Frame<'_>) -> Result<Datum> {
+        let operand = |n: usize| self.scalar(&operands[n], frame);
+        Ok(match action {
+            Action::Cast(to, how) => cast(operand(0)?, *to, *how)?,
+            Action::Compare(how) => match (operand(0)?, operand(1)?) {
+                (Datum::Null, _) | (_, Datum::Null) => Datum::Null,
+                (a, b) => how.holds(a.cmp(&b)).into(),
+            },
+            Action::Same => (operand(0)? == operand(1)?).into(),
+            Action::Arithmetic(operator, kind) => {
+                arithmetic::apply(*operator, &operand(0)?, &operand(1)?, *kind)?
+            }
+            Action::Not => match operand(0)? {
+                Datum::Bool(value) => (!value).into(),
+                _ => Datum::Null,
+            },
+            Action::And | Action::Or => {
+                let decisive = *action == Action::Or;
+                let mut result = Datum::Bool(!decisive);
+                for n in 0..operands.len() {
+                    match operand(n)? {
+                        Datum::Bool(value) if value == decisive => return Ok(value.into()),
+                        Datum::Bool(_) => {}
+                        _ => result = Datum::Null,
+                    }
+                }
+                result
+            }
+            Action::Case => {
+                for n in (0..operands.len() - 1).step_by(2) {
+                    if operand(n)?.is_true() {
+                        return operand(n + 1);
+                    }
+                }
+                operand(operands.len() - 1)?
+            }
+            Action::Coalesce => {
+                let mut values = (0..operands.len()).map(operand);
+                values.find(|value| !matches!(value, Ok(Datum::Null))).transpose()?.into()
+            }
+            Action::Among(list) => match operand(0)? {
+                Datum::Null => Datum::Null,
+                value if list.binary_search(&value).is_ok() => true.into(),
+                _ if list.last().is_some_and(Datum::is_null) => Datum::Null,
+                _ => false.into(),
+            },
+            Action::Builtin(builtin, kind) => {
+                let values = &self.scalars(operands, frame)?;
+                if !builtin.1.takes_nulls && values.iter().any(Datum::is_null) {
+                    return Ok(Datum::Null);
+                }
+                let result = (builtin.1.body)(Call { values, kind: *kind, host: self.host })?;
+                // Work on a large value is much work.
+                let bytes = result.size() + values.iter().map(Datum::size).sum::<usize>();
+                (0..bytes >> 10).try_for_each(|_| self.host.tick())?;
+                result
+            }
+            Action::Host(function) => {
+                self.host.call(&function.1, &self.scalars(operands, frame)?)?
+            }
+            Action::Subquery(subquery, wanted) => {
+                let answer = self.answer(&subquery.1, *wanted, frame)?;
+                match wanted {
+                    Wanted::Exists => (answer.count > 0).into(),
+                    Wanted::Any(how) => answer.any(*how, &self.scalars(operands, frame)?),
+                    Wanted::Value if answer.count > 1 => {
+                        let message =
+                            "a subquery gives many rows for one value; narrow it, or use IN";
+                        return Err(bad_value("21000", message).into());
+                    }
+                    Wanted::Value => answer.whole.first().map(|row| row[0].clone()).into(),
+                }
+            }
+        })
+    }
+
+    pub(super) fn answer(
+        &self,
+        subquery: &Subquery,
+        wanted: Wanted,
+        frame: &Frame<'_>,
+    ) -> Result<Rc<Answer>> {
+        if let Some(known) = self.subqueries.borrow().get(&(subquery as _)) {
+            return Ok(known.clone());
+        }
+        let enough = match wanted {
+            Wanted::Exists => 1,
+            Wanted::Value => 2,
+            Wanted::Any(_) => usize::MAX,
+        };
+        let (mut whole, mut with_nulls, mut count, mut held) =
+            (BTreeSet::new(), BTreeSet::new(), 0, self.hold());
+        let _ = self.query(&subquery.plan, Some(frame), &mut |row| {
+            let rows = if row.iter().any(Datum::is_null) { &mut with_nulls } else { &mut whole };
+            if !rows.contains(&row) {
+                held.add(&row)?;
+                rows.insert(row);
+            }
+            count += 1;
+            if count == enough { Ok(Flow::Break(())) } else { MORE }
+        })?;
+        let answer = Rc::new(Answer { whole, with_nulls, count, _held: held });
+        if subquery.reads.is_empty() {
+            self.subqueries.borrow_mut().insert(subquery, answer.clone());
+        }
+        Ok(answer)
+    }
+}

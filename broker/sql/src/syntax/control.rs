@@ -1,0 +1,306 @@
+//! Tells statements apart, and reads those of scripts, sessions and transactions.
+
+use sillage_proto::{Result, limits};
+use sqlparser::{
+    ast::{BinaryOperator, Expr, Query, SelectItem, SetExpr, Value},
+    tokenizer::Token,
+};
+
+use super::{Control, Kind, Script, Statement, column_type};
+use crate::error::{instead, syntax, too_deep, unsupported};
+
+const REFUSED: &[&str] = &[
+    "ANALYZE",
+    "BACKUP",
+    "BULK INSERT",
+    "CLOSE",
+    "COMMENT",
+    "DBCC",
+    "DENY",
+    "DO",
+    "EXPLAIN",
+    "FETCH",
+    "GOTO",
+    "LISTEN",
+    "LOCK",
+    "MERGE",
+    "NOTIFY",
+    "OPEN",
+    "PREPARE",
+    "RELEASE",
+    "RESTORE",
+    "REVERT",
+    "SAVE",
+    "SAVEPOINT",
+    "VACUUM",
+    "WAITFOR",
+    "WHILE",
+    "BEGIN TRY",
+];
+const TRANSACTION: &[&str] = &["TRANSACTION", "TRAN", "WORK"];
+
+impl Script<'_> {
+    #[recursive::recursive]
+    pub(super) fn statement(&mut self) -> Result<Statement> {
+        if self.depth >= limits::SQL_NESTING {
+            return Err(too_deep());
+        }
+        let (line, start) = (self.line(), self.start());
+        self.depth += 1;
+        let kind = self.kind()?;
+        self.depth -= 1;
+        let is_compound = matches!(kind, Kind::Control(Control::If { .. }));
+        if !is_compound && !self.is_over() {
+            self.refuse(REFUSED)?;
+            // A whole statement, and then a word: that is a clause which nothing here reads.
+            return Err(match self.peek() {
+                Token::Word(word) if word.keyword != sqlparser::keywords::Keyword::NoKeyword => {
+                    unsupported(format!("{} in this place", word.value.to_uppercase()))
+                }
+                _ => self.expected("the end of the statement"),
+            });
+        }
+        Ok(Statement { kind, line, span: start..self.end() })
+    }
+
+    fn kind(&mut self) -> Result<Kind> {
+        self.refuse(REFUSED)?;
+        self.databases.clear();
+        if ["SELECT", "WITH", "VALUES"].iter().any(|word| self.sees(word))
+            || *self.peek() == Token::LParen
+        {
+            let query = self.query()?;
+            self.refuse(&["OPTION"])?;
+            return fetch_or_query(query);
+        }
+        // psql's spelling, as dump files have it.
+        if self.sign(Token::Backslash) {
+            self.any(&["c", "connect"]).ok_or_else(|| unsupported("a backslash command"))?;
+            return Ok(Kind::Use(self.identifier()?));
+        }
+        let unknown = self.expected("a statement");
+        let Ok(word) = self.identifier() else { return Err(unknown) };
+        let word = word.to_uppercase();
+        Ok(match word.as_str() {
+            "INSERT" => self.insert()?,
+            "UPDATE" => self.update()?,
+            "DELETE" => self.delete()?,
+            "COPY" => self.copy()?,
+            "TRUNCATE" => self.truncate()?,
+            "CREATE" => self.create()?,
+            "ALTER" => self.alter()?,
+            "DROP" => self.drop()?,
+            "GRANT" | "REVOKE" => self.grant(&word)?,
+            "USE" => Kind::Use(self.identifier()?),
+            "BEGIN" | "START" => self.begin()?,
+            "COMMIT" | "END" => self.finish(Kind::Commit)?,
+            "ROLLBACK" | "ABORT" => self.finish(Kind::Rollback)?,
+            "EXEC" | "EXECUTE" => self.execute()?,
+            "CALL" => self.call()?,
+            "SET" => self.set()?,
+            "RESET" => Kind::Set { name: self.rest(), value: "default".into() },
+            "SHOW" => Kind::Show(self.rest()),
+            "DISCARD" => self.expect("ALL").map(|()| Kind::Forget("DISCARD ALL".into()))?,
+            "DEALLOCATE" => {
+                self.words("PREPARE");
+                let name = if self.words("ALL") { "ALL".into() } else { self.identifier()? };
+                Kind::Forget(format!("DEALLOCATE {name}"))
+            }
+            "DECLARE" => Kind::Control(Control::Declare(self.list(Script::declaration)?)),
+            "IF" => Kind::Control(self.branch()?),
+            "PRINT" => Kind::Control(Control::Print(self.expression()?.into())),
+            "RAISERROR" | "THROW" => Kind::Control(self.raise(word == "THROW")?),
+            "RETURN" => Kind::Control(Control::Return),
+            _ => return Err(unknown),
+        })
+    }
+
+    /// The words up to the statement's end, in lower case and without quotes.
+    fn rest(&mut self) -> String {
+        let mut words = Vec::new();
+        while !self.is_over() {
+            words.push(
+                self.identifier()
+                    .or_else(|_| self.string())
+                    .unwrap_or_else(|_| self.parser.next_token().to_string()),
+            );
+        }
+        words.join(" ").replace(" ,", ",").replace("- ", "-").to_lowercase()
+    }
+
+    fn begin(&mut self) -> Result<Kind> {
+        let is_named = self.any(TRANSACTION).is_some();
+        let has_mode =
+            ["ISOLATION", "READ", "DEFERRABLE", "NOT"].iter().any(|word| self.sees(word));
+        if is_named || has_mode || matches!(self.peek(), Token::EOF | Token::SemiColon) {
+            return Ok(Kind::Begin { read_only: self.transaction_modes()? });
+        }
+        let mut statements = Vec::new();
+        while self.has_statement()? && !self.sees("END") {
+            statements.push(self.statement()?);
+        }
+        self.expect("END").map(|()| Kind::Control(Control::Block(statements)))
+    }
+
+    /// Says whether they ask for READ ONLY. Every level is met by the one that there is.
+    fn transaction_modes(&mut self) -> Result<bool> {
+        let levels =
+            ["SERIALIZABLE", "REPEATABLE READ", "READ COMMITTED", "READ UNCOMMITTED", "SNAPSHOT"];
+        let modes = ["ISOLATION LEVEL", "READ ONLY", "READ WRITE", "NOT DEFERRABLE", "DEFERRABLE"];
+        let mut read_only = false;
+        while let Some(mode) = self.any(&modes) {
+            match mode {
+                "ISOLATION LEVEL" => {
+                    drop(self.any(&levels).ok_or_else(|| self.expected("a level"))?)
+                }
+                "READ ONLY" | "READ WRITE" => read_only = mode == "READ ONLY",
+                _ => {}
+            }
+            self.sign(Token::Comma);
+        }
+        Ok(read_only)
+    }
+
+    fn finish(&mut self, kind: Kind) -> Result<Kind> {
+        self.any(TRANSACTION);
+        self.refuse(&["AND CHAIN", "PREPARED"])?;
+        if self.sees("TO") { Err(unsupported("ROLLBACK TO SAVEPOINT")) } else { Ok(kind) }
+    }
+
+    fn branch(&mut self) -> Result<Control> {
+        let inner = |script: &mut Self| script.statement().map(Box::new);
+        let (condition, then) = (self.expression()?.into(), inner(self)?);
+        let otherwise = self.continues_with("ELSE").then(|| inner(self)).transpose()?;
+        Ok(Control::If { condition, then, otherwise })
+    }
+
+    fn declaration(&mut self) -> Result<(String, sillage_proto::v1::ColumnType, Option<Expr>)> {
+        let name =
+            self.variable().ok_or_else(|| instead("a cursor", "DECLARE @name and a type"))?;
+        self.words("AS");
+        if self.sees("TABLE") {
+            return Err(unsupported("a TABLE variable"));
+        }
+        let of = column_type(&self.tree(|parser| parser.parse_data_type())?)?;
+        Ok((name, of, self.sign(Token::Eq).then(|| self.expression()).transpose()?))
+    }
+
+    fn set(&mut self) -> Result<Kind> {
+        if let Some(name) = self.variable() {
+            let value = self.assigned(Expr::Identifier(name.as_str().into()))?;
+            return Ok(Kind::Control(Control::Assign(name, value.into())));
+        }
+        if self.words("IDENTITY_INSERT") {
+            let table = self.name()?;
+            let state = self.any(&["ON", "OFF"]).ok_or_else(|| self.expected("ON or OFF"))?;
+            return Ok(Kind::IdentityInsert(Some(table).filter(|_| state == "ON")));
+        }
+        let scopes = ["TRANSACTION", "SESSION CHARACTERISTICS AS TRANSACTION"];
+        if let Some(scope) = self.any(&scopes) {
+            let prefix = if scope == "TRANSACTION" { "" } else { "default_" };
+            let value = if self.transaction_modes()? { "on" } else { "off" }.into();
+            return Ok(Kind::Set { name: format!("{prefix}transaction_read_only"), value });
+        }
+        self.refuse(&["LOCAL", "ROLE", "SESSION AUTHORIZATION"])?;
+        self.words("SESSION");
+        let name =
+            if self.words("TIME ZONE") { "timezone".into() } else { self.name()?.to_string() };
+        let _ = self.sign(Token::Eq) || self.words("TO");
+        Ok(Kind::Set { name: name.to_lowercase(), value: self.rest() })
+    }
+
+    /// What follows `=`, or what `+=` and its like make of `target`.
+    pub(super) fn assigned(&mut self, target: Expr) -> Result<Expr> {
+        let signs = [
+            (Token::Plus, BinaryOperator::Plus),
+            (Token::Minus, BinaryOperator::Minus),
+            (Token::Mul, BinaryOperator::Multiply),
+            (Token::Div, BinaryOperator::Divide),
+        ];
+        let operator = signs.into_iter().find(|(sign, _)| self.sign(sign.clone()));
+        self.expect_sign(Token::Eq)?;
+        let value = self.expression()?;
+        Ok(match operator {
+            Some((_, op)) => Expr::BinaryOp { left: target.into(), op, right: value.into() },
+            None => value,
+        })
+    }
+
+    fn raise(&mut self, is_throw: bool) -> Result<Control> {
+        let read = |script: &mut Self| script.list(Script::expression);
+        let mut values = if is_throw { read(self)? } else { self.enclosed(read)? }.into_iter();
+        self.words("WITH NOWAIT");
+        let (Some(first), Some(second), Some(_)) = (values.next(), values.next(), values.next())
+        else {
+            return Err(syntax("write RAISERROR('text', 16, 1) or THROW 50000, 'text', 1"));
+        };
+        let (message, severity) =
+            if is_throw { (second, None) } else { (first, Some(second.into())) };
+        Ok(Control::Raise { message: message.into(), severity, values: values.collect() })
+    }
+
+    fn is_named(&self, by: Token) -> bool {
+        matches!(self.peek(), Token::Word(_)) && self.parser.peek_nth_token_ref(1).token == by
+    }
+
+    fn execute(&mut self) -> Result<Kind> {
+        if *self.peek() == Token::LParen || self.sees("AS") {
+            return Err(instead(format!("EXEC {}", self.peek()), "name a procedure"));
+        }
+        let status = self.is_named(Token::Eq).then(|| self.variable()).flatten();
+        let _ = status.is_some() && self.sign(Token::Eq);
+        let name = self.name()?;
+        let arguments = match self.is_over() {
+            true => Vec::new(),
+            false => self.list(|script| script.argument(Token::Eq))?,
+        };
+        Ok(Kind::Execute { name, arguments, status })
+    }
+
+    fn call(&mut self) -> Result<Kind> {
+        let name = self.name()?;
+        let arguments = self.enclosed(|script| match script.peek() {
+            Token::RParen => Ok(Vec::new()),
+            _ => script.list(|script| script.argument(Token::RArrow)),
+        })?;
+        Ok(Kind::Execute { name, arguments, status: None })
+    }
+
+    fn argument(&mut self, naming: Token) -> Result<(Option<String>, Option<Expr>)> {
+        let name = self.is_named(naming.clone()).then(|| self.identifier()).transpose()?;
+        let _ = name.is_some() && self.sign(naming);
+        let value = match (!self.words("DEFAULT")).then(|| self.expression()).transpose()? {
+            // T-SQL takes a bare word as text.
+            Some(Expr::Identifier(word)) if !word.value.starts_with('@') => {
+                Some(Expr::value(Value::SingleQuotedString(word.value)))
+            }
+            value => value,
+        };
+        self.refuse(&["OUTPUT", "OUT"])?;
+        Ok((name.map(|name| name.trim_start_matches('@').to_lowercase()), value))
+    }
+}
+
+/// `SELECT @a = x` sets a variable, and gives no rows.
+fn fetch_or_query(mut query: Box<Query>) -> Result<Kind> {
+    let SetExpr::Select(select) = &mut *query.body else { return Ok(Kind::Query(query)) };
+    let mut variables = Vec::new();
+    for item in &mut select.projection {
+        if let SelectItem::UnnamedExpr(Expr::BinaryOp { left, op: BinaryOperator::Eq, right }) =
+            item
+            && let Expr::Identifier(name) = &**left
+            && name.quote_style.is_none()
+            && name.value.starts_with('@')
+        {
+            variables.push(name.value.clone());
+            *item = SelectItem::UnnamedExpr(std::mem::replace(right, Expr::value(Value::Null)));
+        }
+    }
+    match variables.len() {
+        0 => Ok(Kind::Query(query)),
+        all if all == select.projection.len() => {
+            Ok(Kind::Control(Control::Fetch(variables, query)))
+        }
+        _ => Err(syntax("a SELECT sets variables and gives rows; split it in two")),
+    }
+}

@@ -1,0 +1,118 @@
+//! Arithmetic. Nothing wraps around, and a decimal is exact but for division, which keeps as many
+//! digits as PostgreSQL does: at least 16.
+
+use std::sync::Arc;
+
+use bigdecimal::{BigDecimal, Signed, Zero, num_bigint::BigInt};
+use sillage_proto::{
+    Error, Result,
+    limits::DECIMAL_DIGITS,
+    v1::{ColumnType, TypeKind},
+};
+
+use super::{Datum, cast::round};
+use crate::error::{bad_value, out_of_range};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+    And,
+    Or,
+}
+
+/// Works out `left operator right`, which are both of `kind`.
+pub fn apply(operator: Operator, left: &Datum, right: &Datum, kind: TypeKind) -> Result<Datum> {
+    use Operator::*;
+    let divides = matches!(operator, Divide | Remainder);
+    match (left, right) {
+        (Datum::Int(_), Datum::Int(0)) if divides => Err(by_zero()),
+        (Datum::Float(_), Datum::Float(0.0)) if divides => Err(by_zero()),
+        (Datum::Decimal(_), Datum::Decimal(b)) if divides && b.is_zero() => Err(by_zero()),
+        (&Datum::Int(a), &Datum::Int(b)) => {
+            let result = match operator {
+                Add => a.checked_add(b),
+                Subtract => a.checked_sub(b),
+                Multiply => a.checked_mul(b),
+                Divide => a.checked_div(b),
+                Remainder => Some(a.wrapping_rem(b)),
+                And => Some(a & b),
+                Or => Some(a | b),
+            };
+            integer(result, kind)
+        }
+        (&Datum::Float(a), &Datum::Float(b)) => {
+            let result = match operator {
+                Add => a + b,
+                Subtract => a - b,
+                Multiply => a * b,
+                Divide => a / b,
+                _ => a % b,
+            };
+            if result.is_infinite() && a.is_finite() && b.is_finite() {
+                return Err(out_of_range("float64"));
+            }
+            Ok(Datum::Float(result))
+        }
+        (Datum::Decimal(a), Datum::Decimal(b)) => {
+            let (a, b) = (&**a, &**b);
+            let (scale_a, scale_b) = (a.fractional_digit_count(), b.fractional_digit_count());
+            exact(match operator {
+                Add => (a + b).with_scale(scale_a.max(scale_b)),
+                Subtract => (a - b).with_scale(scale_a.max(scale_b)),
+                Multiply => (a * b).with_scale(scale_a + scale_b),
+                Divide => divide(a, b),
+                _ => (a % b).with_scale(scale_a.max(scale_b)),
+            })
+        }
+        _ => Ok(Datum::Null),
+    }
+}
+
+fn by_zero() -> Error {
+    bad_value("22012", "division by zero; guard the divisor with NULLIF(divisor, 0)")
+}
+
+/// An integer that fits `kind`. `None` stands for one that overflowed.
+pub fn integer(value: Option<i64>, kind: TypeKind) -> Result<Datum> {
+    let fits = |value: &i64| match kind {
+        TypeKind::Int16 => i16::try_from(*value).is_ok(),
+        TypeKind::Int32 => i32::try_from(*value).is_ok(),
+        _ => true,
+    };
+    value.filter(fits).map(Datum::Int).ok_or_else(|| out_of_range(ColumnType::from(kind)))
+}
+
+/// A decimal within the limit of digits.
+pub fn exact(value: BigDecimal) -> Result<Datum> {
+    let scale = value.fractional_digit_count();
+    if (value.digits() as i64 - scale).max(0) + scale.max(0) > DECIMAL_DIGITS as i64 {
+        let message = "the result needs over 1,000 digits; round the numbers first";
+        return Err(bad_value("22003", message));
+    }
+    Ok(Datum::Decimal(Arc::new(if scale < 0 { value.with_scale(0) } else { value })))
+}
+
+/// The power of 10,000 of a number's leading group of four digits, and that group.
+fn lead(value: &BigDecimal) -> (i64, BigInt) {
+    if value.is_zero() {
+        return (0, BigInt::ZERO);
+    }
+    let (digits, scale) = value.as_bigint_and_scale();
+    let weight = (value.digits() as i64 - scale - 1).div_euclid(4);
+    let group = BigDecimal::new(digits.abs(), scale + 4 * weight).with_scale(0);
+    (weight, group.into_bigint_and_scale().0)
+}
+
+fn divide(a: &BigDecimal, b: &BigDecimal) -> BigDecimal {
+    let ((weight_a, first_a), (weight_b, first_b)) = (lead(a), lead(b));
+    let weight = weight_a - weight_b - i64::from(first_a <= first_b);
+    let ((a, scale_a), (b, scale_b)) = (a.as_bigint_and_scale(), b.as_bigint_and_scale());
+    let scale = (16 - 4 * weight).max(scale_a).max(scale_b).min(DECIMAL_DIGITS as i64);
+    // One more digit, cut off, decides the rounding.
+    let shift = BigInt::from(10).pow((scale + 1 + scale_b - scale_a) as u32);
+    round(&BigDecimal::new(&*a * shift / &*b, scale + 1), scale)
+}

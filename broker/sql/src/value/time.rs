@@ -1,0 +1,169 @@
+//! Dates and times. The zone of every session is UTC.
+
+use jiff::{
+    Span, Unit,
+    civil::{Date, DateTime, Time, date},
+    tz::Offset,
+};
+use sillage_proto::{Error, Result, excerpt, types};
+
+use super::Datum;
+use crate::error::{bad_value, instead};
+
+pub const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
+
+pub fn overflow<E>(_: E) -> Error {
+    bad_value("22008", "the date is beyond the years -9999 to 9999; use a nearer one")
+}
+
+pub fn to_utc(at: DateTime, offset: Offset) -> Result<DateTime> {
+    at.checked_sub(offset.duration_since(Offset::UTC)).map_err(overflow)
+}
+
+/// Reads a date with an optional time and offset. The year comes first, so nothing is ambiguous.
+pub fn parse(text: &str) -> Result<(DateTime, Offset)> {
+    let (day, clock) = text.split_once([' ', 'T']).unwrap_or((text, "00:00"));
+    let fields: Vec<_> = day.splitn(4, ['-', '/']).collect();
+    let day = match fields[..] {
+        [year, month, day] if year.len() == 4 => format!("{year}-{month:0>2}-{day:0>2}"),
+        _ => day.to_owned(),
+    };
+    let clock = clock.replace(' ', "").replace("UTC", "Z");
+    let padding = if clock.find(':') == Some(1) { "0" } else { "" };
+    let iso = format!("{day}T{padding}{clock}");
+    let parsed = types::parse_timestamp(&iso).map(|at| (at, Offset::UTC));
+    parsed.or_else(|_| types::parse_timestamp_tz(&iso)).map_err(|_| {
+        let is_shaped = fields.len() == 3 && fields.iter().all(|n| n.parse::<u16>().is_ok());
+        let message = format!(
+            "{} is no date or time; write one that exists, as 2011-06-12 or 2011-06-12 14:30:00",
+            excerpt(text)
+        );
+        bad_value(if is_shaped { "22008" } else { "22007" }, message)
+    })
+}
+
+/// Reads an interval such as `1 day 2 hours`, `90 minutes` or `P1DT2H`.
+pub fn parse_interval(text: &str) -> Result<Span> {
+    let friendly = text.trim().to_lowercase().replace("mons", "mo");
+    friendly.parse().or_else(|_| text.parse()).map_err(|_| {
+        let message = format!("{} is no interval; write it as '1 day 2 hours'", excerpt(text));
+        bad_value("22007", message)
+    })
+}
+
+/// A unit by any of its names in either dialect, and how many of it that name stands for.
+pub fn unit(name: &str) -> Result<(Unit, i64)> {
+    Ok(match name {
+        "year" | "years" | "yy" | "yyyy" => (Unit::Year, 1),
+        "quarter" | "qq" | "q" => (Unit::Month, 3),
+        "month" | "months" | "mm" | "m" => (Unit::Month, 1),
+        "week" | "weeks" | "wk" | "ww" => (Unit::Week, 1),
+        "day" | "days" | "dd" | "d" => (Unit::Day, 1),
+        "hour" | "hours" | "hh" => (Unit::Hour, 1),
+        "minute" | "minutes" | "mi" | "n" => (Unit::Minute, 1),
+        "second" | "seconds" | "ss" | "s" => (Unit::Second, 1),
+        "millisecond" | "milliseconds" | "ms" => (Unit::Millisecond, 1),
+        "microsecond" | "microseconds" | "mcs" => (Unit::Microsecond, 1),
+        _ => {
+            let what = format!("the part of a date {}", excerpt(name));
+            return Err(instead(what, "name one from year to microsecond"));
+        }
+    })
+}
+
+pub fn span(name: &str, count: i64) -> Result<Span> {
+    let (unit, times) = unit(name)?;
+    let (span, count) = (Span::new(), count.saturating_mul(times));
+    match unit {
+        Unit::Year => span.try_years(count),
+        Unit::Month => span.try_months(count),
+        Unit::Week => span.try_weeks(count),
+        Unit::Day => span.try_days(count),
+        Unit::Hour => span.try_hours(count),
+        Unit::Minute => span.try_minutes(count),
+        Unit::Second => span.try_seconds(count),
+        Unit::Millisecond => span.try_milliseconds(count),
+        _ => span.try_microseconds(count),
+    }
+    .map_err(overflow)
+}
+
+pub fn add(datum: &Datum, span: Span) -> Result<Datum> {
+    Ok(match *datum {
+        Datum::Date(date) => Datum::Date(date.checked_add(span).map_err(overflow)?),
+        Datum::Time(time) => Datum::Time(time.wrapping_add(span)),
+        Datum::Timestamp(at) => Datum::Timestamp(at.checked_add(span).map_err(overflow)?),
+        Datum::Instant(at, zone) => Datum::Instant(at.checked_add(span).map_err(overflow)?, zone),
+        _ => Datum::Null,
+    })
+}
+
+/// Any date or time, as a date and time in UTC.
+pub fn civil(datum: &Datum) -> Result<DateTime> {
+    Ok(match *datum {
+        Datum::Date(date) => date.into(),
+        Datum::Time(time) => EPOCH.date().to_datetime(time),
+        Datum::Timestamp(at) => at,
+        Datum::Instant(at, offset) => to_utc(at, offset)?,
+        _ => EPOCH,
+    })
+}
+
+/// The start of the unit that `at` lies in. A week starts on Monday.
+pub fn truncate(name: &str, at: DateTime) -> Result<DateTime> {
+    let start = |month| Date::new(at.year(), month, 1).map(|day| day.to_datetime(Time::MIN));
+    match unit(name)? {
+        (Unit::Year, _) => start(1),
+        (Unit::Month, months) => start((at.month() - 1) / months as i8 * months as i8 + 1),
+        (Unit::Week, _) => {
+            at.start_of_day().checked_sub(Span::new().days(at.weekday().to_monday_zero_offset()))
+        }
+        (unit, _) => {
+            at.round(jiff::civil::DateTimeRound::new().smallest(unit).mode(jiff::RoundMode::Trunc))
+        }
+    }
+    .map_err(overflow)
+}
+
+/// How many starts of a unit lie between two times, as T-SQL counts: a week starts on Sunday.
+pub fn boundaries(name: &str, from: DateTime, to: DateTime) -> Result<i64> {
+    const DAY: i128 = 86_400_000_000;
+    let (unit, times) = unit(name)?;
+    let ordinal = |at: DateTime| {
+        let micros = at.duration_since(EPOCH).as_nanos().div_euclid(1000);
+        match unit {
+            Unit::Year => at.year().into(),
+            Unit::Month => {
+                (i128::from(at.year()) * 12 + i128::from(at.month()) - 1).div_euclid(times.into())
+            }
+            Unit::Week => (micros + 4 * DAY).div_euclid(7 * DAY),
+            Unit::Day => micros.div_euclid(DAY),
+            Unit::Hour => micros.div_euclid(3_600_000_000),
+            Unit::Minute => micros.div_euclid(60_000_000),
+            Unit::Second => micros.div_euclid(1_000_000),
+            Unit::Millisecond => micros.div_euclid(1000),
+            _ => micros,
+        }
+    };
+    Ok((ordinal(to) - ordinal(from)) as i64)
+}
+
+/// One whole field of a time.
+pub fn field(name: &str, at: DateTime) -> Result<i64> {
+    Ok(match name {
+        "dow" => at.weekday().to_sunday_zero_offset().into(),
+        "isodow" => at.weekday().to_monday_one_offset().into(),
+        "doy" | "dayofyear" | "dy" => at.day_of_year().into(),
+        _ => match unit(name)? {
+            (Unit::Year, _) => at.year().into(),
+            (Unit::Month, months) => (i64::from(at.month()) - 1) / months + 1,
+            (Unit::Week, _) => at.date().iso_week_date().week().into(),
+            (Unit::Day, _) => at.day().into(),
+            (Unit::Hour, _) => at.hour().into(),
+            (Unit::Minute, _) => at.minute().into(),
+            (Unit::Second, _) => at.second().into(),
+            (Unit::Millisecond, _) => at.millisecond().into(),
+            _ => i64::from(at.subsec_nanosecond()) / 1000,
+        },
+    })
+}
