@@ -1,0 +1,199 @@
+//! A logged-in client: its messages, in order, as calls of its session.
+//!
+//! The session runs one text at a time. Between two messages it is idle, unless a portal has been
+//! suspended; whatever needs the session first sets that portal aside. `transaction` is what the
+//! session last reported, and an error that it did not see is passed on to it, so the two agree.
+
+mod copy_in;
+mod execute;
+mod portal;
+mod prepare;
+mod shelf;
+mod simple;
+
+use std::sync::Arc;
+
+use pgwire::messages::{
+    PgWireFrontendMessage as Request,
+    response::{ReadyForQuery, TransactionStatus},
+};
+use sillage_proto::{
+    Error,
+    v1::{TransactionState, sql_result::Kind},
+};
+
+use self::{portal::Portal, prepare::Statement, shelf::Shelf};
+use crate::{
+    Event, Session, limits,
+    reply::{self, violation},
+    value::not_utf8,
+    wire::{Hangup, Incoming, Wire},
+};
+
+/// Why a message was not carried out.
+enum Fault {
+    /// The session ended its text with this.
+    Failed(Error),
+    /// The session has not seen this, and may still be running text.
+    Refused(Error),
+    Hangup(Hangup),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Fault {
+        Fault::Refused(error)
+    }
+}
+
+impl From<Hangup> for Fault {
+    fn from(hangup: Hangup) -> Fault {
+        Fault::Hangup(hangup)
+    }
+}
+
+pub struct Connection<'a> {
+    wire: &'a mut Wire,
+    session: Box<dyn Session>,
+    transaction: TransactionState,
+    /// Whether the session has started text and not yet given its `Ready`.
+    busy: bool,
+    statements: Shelf<Arc<Statement>>,
+    portals: Shelf<Portal>,
+    /// The portal whose text is running, between two of its `Execute` messages.
+    suspended: Option<String>,
+}
+
+impl<'a> Connection<'a> {
+    pub fn new(wire: &'a mut Wire, session: Box<dyn Session>) -> Connection<'a> {
+        Connection {
+            wire,
+            session,
+            transaction: TransactionState::Unspecified,
+            busy: false,
+            statements: Shelf::new("prepared statement", limits::STATEMENTS, "26000", "42P05"),
+            portals: Shelf::new("portal", limits::PORTALS, "34000", "42P03"),
+            suspended: None,
+        }
+    }
+
+    pub async fn run(mut self) -> Result<(), Hangup> {
+        self.ready()?;
+        // After an error in an extended query, messages are dropped until a Sync.
+        let mut skipping = false;
+        loop {
+            let Incoming { request, garbled } = self.wire.receive().await?;
+            let is_last = matches!(request, Request::Query(_) | Request::Sync(_));
+            let outcome = match request {
+                Request::Terminate(_) => return Ok(()),
+                Request::Sync(_) => self.sync().await,
+                _ if skipping => continue,
+                _ if garbled => Err(not_utf8().into()),
+                request => self.handle(request).await,
+            };
+            skipping = outcome.is_err() && !is_last;
+            if let Err(fault) = outcome {
+                self.report(fault).await?;
+            }
+            if is_last {
+                self.ready()?;
+            }
+            self.wire.relieve().await?;
+        }
+    }
+
+    async fn handle(&mut self, request: Request) -> Result<(), Fault> {
+        match request {
+            Request::Query(query) => self.query(query.query).await,
+            Request::Parse(parse) => self.parse(parse).await,
+            Request::Bind(bind) => self.bind(bind).await,
+            Request::Describe(describe) => self.describe(describe),
+            Request::Execute(execute) => self.execute(execute).await,
+            Request::Close(close) => self.close(close).await,
+            Request::Flush(_) => Ok(self.wire.flush().await?),
+            // The rest of a copy that has failed.
+            Request::CopyData(_) | Request::CopyDone(_) | Request::CopyFail(_) => Ok(()),
+            _ => Err(Hangup::Fatal(violation("the login is over; send a query")).into()),
+        }
+    }
+
+    /// Outside a transaction, portals end here.
+    async fn sync(&mut self) -> Result<(), Fault> {
+        if self.transaction == TransactionState::Unspecified {
+            self.discard_suspended().await?;
+        }
+        Ok(())
+    }
+
+    fn ready(&mut self) -> Result<(), Hangup> {
+        self.wire.send(ReadyForQuery::new(match self.transaction {
+            TransactionState::Open => TransactionStatus::Transaction,
+            TransactionState::Failed => TransactionStatus::Error,
+            TransactionState::Unspecified => {
+                self.portals.clear();
+                TransactionStatus::Idle
+            }
+        }))
+    }
+
+    async fn report(&mut self, fault: Fault) -> Result<(), Hangup> {
+        let error = match fault {
+            Fault::Hangup(hangup) => return Err(hangup),
+            Fault::Failed(error) => error,
+            Fault::Refused(error) => {
+                if let Some(name) = self.suspended.take() {
+                    self.portals.remove(&name);
+                }
+                if self.busy {
+                    self.session.canceler()();
+                    self.drain().await?;
+                }
+                if self.transaction == TransactionState::Open {
+                    self.session.fail_transaction().await;
+                    self.transaction = TransactionState::Failed;
+                }
+                error
+            }
+        };
+        self.wire.send(reply::error(&error))
+    }
+
+    /// The running text's next event, after doing what it means for the connection.
+    async fn next(&mut self) -> Result<Event, Hangup> {
+        let event = self.wire.during(self.session.next()).await?;
+        match &event {
+            Event::Result(Kind::Notice(text)) => self.wire.send(reply::notice(text))?,
+            Event::Result(Kind::Done(done)) => match done.command.as_str() {
+                "DEALLOCATE ALL" => self.statements.clear_named(),
+                "DISCARD ALL" => {
+                    self.statements.clear_named();
+                    self.portals.clear();
+                }
+                command => {
+                    if let Some(name) = command.strip_prefix("DEALLOCATE ") {
+                        self.statements.remove(name);
+                    }
+                }
+            },
+            Event::Ready(ready) => {
+                let before = std::mem::replace(&mut self.transaction, ready.transaction());
+                if before != self.transaction && self.transaction == TransactionState::Unspecified {
+                    self.portals.clear();
+                }
+                self.busy = false;
+            }
+            Event::Result(_) | Event::CopyIn(_) => {}
+        }
+        Ok(event)
+    }
+
+    /// Lets the running text end unheard, and gives its failure.
+    async fn drain(&mut self) -> Result<Option<Error>, Hangup> {
+        loop {
+            match self.next().await? {
+                Event::Ready(ready) => return Ok(ready.failure.map(Error::from)),
+                Event::CopyIn(_) => self.refuse_copy().await?,
+                Event::Result(_) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! From a new socket to an open session.
+//!
+//! Until a user has proven its password, what it is told does not depend on whether it or its
+//! database exists: the backend gives a verifier for any name, and every failed proof reads alike.
+
+use std::collections::BTreeMap;
+
+use pgwire::{
+    api::auth::sasl::scram::{ScramSecret, ScramServerAuth},
+    messages::{
+        PgWireFrontendMessage as Request,
+        response::SslResponse,
+        startup::{
+            Authentication, NegotiateProtocolVersion, ParameterStatus, PasswordMessageFamily,
+            Startup,
+        },
+    },
+};
+use sillage_proto::{Error, Reason, excerpt};
+
+use crate::{
+    Backend, Session, Verifier,
+    cancel::Cancelers,
+    reply::{self, coded, unsupported, violation},
+    value::is_utf8_name,
+    wire::{Hangup, Wire},
+};
+
+const MECHANISM: &str = "SCRAM-SHA-256";
+const DEFAULT_DATABASE: &str = "main";
+const PROTOCOL_OPTION: &str = "_pq_.";
+
+/// Drivers choose their features by the number that the version starts with.
+const SETTINGS: [(&str, &str); 10] = [
+    ("server_version", concat!("16.0 (Sillage ", env!("CARGO_PKG_VERSION"), ")")),
+    ("server_encoding", "UTF8"),
+    ("client_encoding", "UTF8"),
+    ("DateStyle", "ISO, MDY"),
+    ("IntervalStyle", "postgres"),
+    ("TimeZone", "UTC"),
+    ("integer_datetimes", "on"),
+    ("standard_conforming_strings", "on"),
+    ("default_transaction_read_only", "off"),
+    ("in_hot_standby", "off"),
+];
+
+/// What drivers send unasked, beside [`SETTINGS`].
+const EXPECTED: [&str; 5] =
+    ["user", "database", "application_name", "extra_float_digits", "replication"];
+
+/// Gives the client's session, or `None` if it came only to cancel.
+pub async fn log_in(
+    wire: &mut Wire,
+    backend: &dyn Backend,
+    cancelers: &Cancelers,
+) -> Result<Option<Box<dyn Session>>, Hangup> {
+    let mut refusals = 0;
+    let startup = loop {
+        match wire.opening().await? {
+            // A client may ask for GSSAPI and then for TLS. Both are refused with the same byte.
+            Request::SslNegotiation(_) if refusals < 2 => {
+                refusals += 1;
+                wire.send(SslResponse::Refuse)?;
+            }
+            Request::CancelRequest(request) => {
+                cancelers.cancel(&request);
+                return Ok(None);
+            }
+            Request::Startup(startup) => break startup,
+            _ => return Err(violation("expected a startup message").into()),
+        }
+    };
+    negotiate(wire, &startup)?;
+    let parameters = startup.parameters;
+    check(&parameters)?;
+    let given = |name| parameters.get(name).map(String::as_str).filter(|value| !value.is_empty());
+    let user = given("user").ok_or_else(|| coded("28000", "name a user, such as admin"))?;
+    let verifier = backend.verifier(user).await?;
+    let proven = verifier.is_some();
+    if let Some(verifier) = verifier {
+        prove(wire, user, verifier).await?;
+    }
+    let database = given("database").unwrap_or(DEFAULT_DATABASE);
+    let session = match backend.open(user, proven, database).await {
+        // Drivers that are given no database send the user's name.
+        Err(error) if error.reason == Reason::UnknownDatabase && database == user => {
+            backend.open(user, proven, DEFAULT_DATABASE).await?
+        }
+        opened => opened?,
+    };
+    wire.trust();
+    wire.send(Authentication::Ok)?;
+    let application = given("application_name").unwrap_or_default();
+    let own = [("session_authorization", user), ("application_name", application)];
+    for (name, value) in SETTINGS.into_iter().chain(own) {
+        wire.send(ParameterStatus::new(name.to_owned(), value.to_owned()))?;
+    }
+    for (name, value) in parameters.iter().filter(|(name, _)| !is_expected(name)) {
+        let (name, value) = (excerpt(name), excerpt(value));
+        wire.send(reply::warning(&format!("the startup setting {name} = {value} has no effect")))?;
+    }
+    Ok(Some(session))
+}
+
+/// Offers protocol 3.0, with no options, to a client that asks for more.
+fn negotiate(wire: &mut Wire, startup: &Startup) -> Result<(), Hangup> {
+    let names = startup.parameters.keys();
+    let options: Vec<_> = names.filter(|name| name.starts_with(PROTOCOL_OPTION)).cloned().collect();
+    if startup.protocol_number_minor > 0 || !options.is_empty() {
+        wire.send(NegotiateProtocolVersion::new(Startup::PROTOCOL_VERSION_3_0, options))?;
+    }
+    Ok(())
+}
+
+/// Refuses the settings that a client would be harmed by going without.
+fn check(parameters: &BTreeMap<String, String>) -> Result<(), Error> {
+    for (name, value) in parameters {
+        let off = ["false", "off", "no", "0"].iter().any(|word| word.eq_ignore_ascii_case(value));
+        match name.to_ascii_lowercase().as_str() {
+            "client_encoding" if !is_utf8_name(value) => {
+                let value = excerpt(value);
+                return Err(unsupported(format!("client_encoding {value} is not served; use UTF8")));
+            }
+            name @ ("replication" | "default_transaction_read_only") if !off => {
+                return Err(unsupported(format!("{name} is not served; connect without it")));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn is_expected(name: &str) -> bool {
+    let mut known = SETTINGS.iter().map(|(name, _)| name).chain(&EXPECTED);
+    name.starts_with(PROTOCOL_OPTION) || known.any(|known| known.eq_ignore_ascii_case(name))
+}
+
+async fn prove(wire: &mut Wire, user: &str, verifier: Verifier) -> Result<(), Hangup> {
+    let Verifier { iterations, salt, stored_key, server_key } = verifier;
+    let secret =
+        ScramSecret::Verifier { salt, iterations: iterations as usize, stored_key, server_key };
+    wire.send(Authentication::SASL(vec![MECHANISM.to_owned()]))?;
+    let first = answer(wire).await?.into_sasl_initial_response()?;
+    if first.auth_method != MECHANISM {
+        return Err(violation(format!("log in with {MECHANISM}")).into());
+    }
+    let (challenge, exchange) = ScramServerAuth::new()
+        .on_client_first_message_with_secret(&first.data.unwrap_or_default(), secret)?;
+    wire.send(Authentication::SASLContinue(challenge.into()))?;
+    let proof = answer(wire).await?.into_sasl_response()?;
+    let signature = exchange.on_client_final_message(&proof.data).map_err(|_| {
+        let message = format!("password authentication failed for user {}", excerpt(user));
+        Error::new(Reason::Unauthenticated, message)
+    })?;
+    wire.send(Authentication::SASLFinal(signature.into()))
+}
+
+async fn answer(wire: &mut Wire) -> Result<PasswordMessageFamily, Hangup> {
+    match wire.receive().await?.request {
+        Request::PasswordMessageFamily(answer) => Ok(answer),
+        _ => Err(violation("expected a step of the login").into()),
+    }
+}

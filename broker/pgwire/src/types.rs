@@ -1,0 +1,118 @@
+//! How PostgreSQL names Sillage's types, and the formats in which their values travel.
+//!
+//! Each kind is sent as one PostgreSQL type, and can be received as several. A kind that this file
+//! does not know is text, as the protos promise.
+
+use pgwire::api::Type;
+use sillage_proto::{
+    Result,
+    v1::{ColumnType, TypeKind},
+};
+
+use crate::reply::{unsupported, violation};
+
+/// PostgreSQL adds the size of a length word to every modifier.
+const MODIFIER_BASE: u32 = 4;
+
+pub fn of_kind(kind: TypeKind) -> Type {
+    match kind {
+        TypeKind::Bool => Type::BOOL,
+        TypeKind::Int16 => Type::INT2,
+        TypeKind::Int32 => Type::INT4,
+        TypeKind::Int64 => Type::INT8,
+        TypeKind::Float64 => Type::FLOAT8,
+        TypeKind::Decimal => Type::NUMERIC,
+        TypeKind::Text | TypeKind::Unspecified => Type::TEXT,
+        TypeKind::Bytes => Type::BYTEA,
+        TypeKind::Date => Type::DATE,
+        TypeKind::Time => Type::TIME,
+        TypeKind::Timestamp => Type::TIMESTAMP,
+        TypeKind::TimestampTz => Type::TIMESTAMPTZ,
+        TypeKind::Uuid => Type::UUID,
+        // Not jsonb, which promises a normal form.
+        TypeKind::Json => Type::JSON,
+    }
+}
+
+/// The kind that takes a type's values, or `Unspecified` if there is none.
+pub fn kind_of(of: &Type) -> TypeKind {
+    match *of {
+        Type::BOOL => TypeKind::Bool,
+        Type::INT2 => TypeKind::Int16,
+        Type::INT4 => TypeKind::Int32,
+        Type::INT8 | Type::OID => TypeKind::Int64,
+        Type::FLOAT4 | Type::FLOAT8 => TypeKind::Float64,
+        Type::NUMERIC => TypeKind::Decimal,
+        Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME => TypeKind::Text,
+        Type::BYTEA => TypeKind::Bytes,
+        Type::DATE => TypeKind::Date,
+        Type::TIME => TypeKind::Time,
+        Type::TIMESTAMP => TypeKind::Timestamp,
+        Type::TIMESTAMPTZ => TypeKind::TimestampTz,
+        Type::UUID => TypeKind::Uuid,
+        Type::JSON | Type::JSONB => TypeKind::Json,
+        _ => TypeKind::Unspecified,
+    }
+}
+
+/// The type that a client has declared for a parameter, unless it leaves that to the server.
+pub fn declared(oid: u32) -> Result<Option<Type>> {
+    let name = match Type::from_oid(oid) {
+        _ if oid == 0 => return Ok(None),
+        Some(Type::UNKNOWN) => return Ok(None),
+        Some(known) if kind_of(&known) != TypeKind::Unspecified => return Ok(Some(known)),
+        Some(known) => known.name().to_owned(),
+        None => oid.to_string(),
+    };
+    Err(unsupported(format!("Sillage has no type for PostgreSQL's type {name}; send text")))
+}
+
+/// The id, size and modifier of a column's type. The last two are -1 where there is none.
+pub fn describe(column: ColumnType) -> (u32, i16, i32) {
+    let size = match column.kind() {
+        TypeKind::Bool => 1,
+        TypeKind::Int16 => 2,
+        TypeKind::Int32 | TypeKind::Date => 4,
+        TypeKind::Int64 | TypeKind::Float64 => 8,
+        TypeKind::Time | TypeKind::Timestamp | TypeKind::TimestampTz => 8,
+        TypeKind::Uuid => 16,
+        _ => -1,
+    };
+    let (of, modifier) = match (column.kind(), column.precision, column.max_length) {
+        (TypeKind::Decimal, Some(precision), _) => {
+            (Type::NUMERIC, Some(precision << 16 | column.scale.unwrap_or(0)))
+        }
+        (TypeKind::Text, _, Some(length)) => (Type::VARCHAR, Some(length)),
+        (kind, ..) => (of_kind(kind), None),
+    };
+    let modifier = modifier.and_then(|m| i32::try_from(m.checked_add(MODIFIER_BASE)?).ok());
+    (of.oid(), size, modifier.unwrap_or(-1))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Binary,
+}
+
+/// The formats of some values: none for text, one for all, or one for each.
+#[derive(Default)]
+pub struct Formats(Vec<Format>);
+
+impl Formats {
+    pub fn new(codes: &[i16], values: usize) -> Result<Formats> {
+        if codes.len() > 1 && codes.len() != values {
+            return Err(violation(format!("{} formats came for {values} values", codes.len())));
+        }
+        let format = |code: &i16| match code {
+            0 => Ok(Format::Text),
+            1 => Ok(Format::Binary),
+            _ => Err(violation(format!("there is no format {code}; use 0 or 1"))),
+        };
+        codes.iter().map(format).collect::<Result<_>>().map(Formats)
+    }
+
+    pub fn of(&self, index: usize) -> Format {
+        self.0.get(index).or(self.0.first()).copied().unwrap_or(Format::Text)
+    }
+}

@@ -1,0 +1,85 @@
+//! Values in PostgreSQL's text and binary formats.
+//!
+//! What is read comes out in the form that a column of its kind stores. In both directions, a value
+//! that the other side cannot hold is an error: none is rounded or cut.
+
+mod binary;
+mod numeric;
+mod text;
+
+use bytes::{BufMut, BytesMut};
+use pgwire::api::Type;
+use sillage_proto::{
+    Error, Reason, Result,
+    v1::{ColumnType, TypeKind, Value, value::Kind},
+};
+
+use crate::{
+    reply::coded,
+    types::{Format, kind_of},
+};
+
+/// Reads a value of a column or, through [`read_parameter`], of a parameter.
+pub fn read(bytes: &[u8], of: &Type, format: Format) -> Result<Value> {
+    let kind = kind_of(of);
+    let mut value = match format {
+        Format::Text => text::read(utf8(bytes)?, kind)?,
+        Format::Binary => binary::read(bytes, of)?,
+    };
+    ColumnType::from(kind).admit(&mut value)?;
+    Ok(value)
+}
+
+/// JDBC adds its own zone to every `Date`, `Time` and `Timestamp`, and counts on the server to drop
+/// it where the parameter's type has none.
+pub fn read_parameter(bytes: &[u8], of: &Type, format: Format) -> Result<Value> {
+    match (format, kind_of(of)) {
+        (Format::Text, kind @ (TypeKind::Date | TypeKind::Time | TypeKind::Timestamp)) => {
+            read(text::without_zone(utf8(bytes)?, kind).as_bytes(), of, format)
+        }
+        _ => read(bytes, of, format),
+    }
+}
+
+/// Appends a value with its length, as a row holds it.
+pub fn write(mut value: Value, kind: TypeKind, format: Format, out: &mut BytesMut) -> Result<()> {
+    match (kind, &value.kind) {
+        (_, None | Some(Kind::TextValue(_))) if travels_as_text(kind) => {}
+        (TypeKind::Text | TypeKind::Unspecified, _) => value = value.to_string().into(),
+        _ => ColumnType::from(kind).admit(&mut value)?,
+    }
+    let start = out.len();
+    out.put_i32(-1);
+    let Some(value) = &value.kind else { return Ok(()) };
+    match format {
+        Format::Text => text::write(value, kind, out)?,
+        Format::Binary => binary::write(value, kind, out)?,
+    }
+    let length = i32::try_from(out.len() - start - 4)
+        .map_err(|_| Error::limit(i32::MAX, "the value is too large to send"))?;
+    out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
+
+fn travels_as_text(kind: TypeKind) -> bool {
+    use TypeKind::*;
+    !matches!(kind, Bool | Int16 | Int32 | Int64 | Float64 | Bytes)
+}
+
+/// Whether a client that names this encoding can be sent UTF-8. `SQL_ASCII` asks for no conversion.
+pub fn is_utf8_name(name: &str) -> bool {
+    let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "").to_ascii_lowercase();
+    matches!(name.as_str(), "utf8" | "unicode" | "sqlascii")
+}
+
+pub fn not_utf8() -> Error {
+    coded("22021", "the text is not UTF-8; convert it first")
+}
+
+fn utf8(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|_| not_utf8())
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(Reason::InvalidValue, message)
+}
