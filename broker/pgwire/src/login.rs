@@ -119,7 +119,9 @@ fn check(parameters: &BTreeMap<String, String>) -> Result<(), Error> {
         match name.to_ascii_lowercase().as_str() {
             "client_encoding" if !is_utf8_name(value) => {
                 let value = excerpt(value);
-                return Err(unsupported(format!("client_encoding {value} is not served; use UTF8")));
+                return Err(unsupported(format!(
+                    "client_encoding {value} is not served; use UTF8"
+                )));
             }
             name @ ("replication" | "default_transaction_read_only") if !off => {
                 return Err(unsupported(format!("{name} is not served; connect without it")));

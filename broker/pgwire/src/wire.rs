@@ -32,6 +32,7 @@ const CHUNK_BYTES: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_millis(20);
 /// How long a client has to take the reason why it is closed.
 const FAREWELL: Duration = Duration::from_millis(250);
+const TERMINATE: &[u8] = b"X\0\0\0\x04";
 
 /// Why a connection ends.
 pub enum Hangup {
@@ -88,7 +89,8 @@ impl Wire {
     /// Tells a new client why it is not served, if that takes no waiting.
     pub fn turn_away(socket: TcpStream, error: &Error) {
         let mut output = BytesMut::new();
-        if let (Ok(()), Ok(mut socket)) = (reply::fatal(error).encode(&mut output), socket.into_std())
+        if let (Ok(()), Ok(mut socket)) =
+            (reply::fatal(error).encode(&mut output), socket.into_std())
         {
             let _ = socket.write(&output);
         }
@@ -206,12 +208,14 @@ impl Wire {
             return Ok(done);
         }
         self.flush().await?;
-        // A client that has sent more, if only a Terminate, has not given up on this.
-        if self.input.is_empty() {
+        while self.input.len() < CHUNK_BYTES {
             tokio::select! {
                 done = &mut work => return Ok(done),
-                read = self.read() => if read? == 0 {
-                    return Err(Hangup::Gone);
+                read = self.read() => match read? {
+                    // A client that says goodbye has not given up on what it sent before.
+                    0 if self.input.ends_with(TERMINATE) => break,
+                    0 => return Err(Hangup::Gone),
+                    _ => {}
                 },
             }
         }

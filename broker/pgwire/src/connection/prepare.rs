@@ -68,10 +68,12 @@ impl Connection<'_> {
         }
         let declared: Vec<_> =
             parse.type_oids.into_iter().map(types::declared).collect::<Result<_>>()?;
-        let kinds = declared.iter().map(|of| of.as_ref().map_or(TypeKind::Unspecified, types::kind_of));
+        let kinds =
+            declared.iter().map(|of| of.as_ref().map_or(TypeKind::Unspecified, types::kind_of));
         let kinds = kinds.collect();
         self.set_aside().await?;
-        let described = self.wire.during(self.session.describe(parse.query.clone(), kinds)).await??;
+        let described =
+            self.wire.during(self.session.describe(parse.query.clone(), kinds)).await??;
         let count = declared.len().max(described.parameters.len());
         if count > u16::MAX.into() {
             return Err(Error::limit(u16::MAX, "the statement has too many parameters").into());

@@ -10,6 +10,8 @@ use sillage_proto::Result;
 use super::{Record, Step, add_field, is_end_mark, malformed, options::Options};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
+/// The two quotes around a field, and the delimiter or line end after it.
+const OWN_MARKS: usize = 3;
 
 pub struct Reader {
     core: csv_core::Reader,
@@ -20,6 +22,8 @@ pub struct Reader {
     /// The unfinished field, and whether it began with a quote.
     field: Vec<u8>,
     quoted: Option<bool>,
+    /// The bytes of it that were not text: its own quotes, what escaped a quote, and its end.
+    marks: usize,
 }
 
 impl Reader {
@@ -32,7 +36,7 @@ impl Reader {
             .double_quote(options.escape.is_none())
             .build();
         let (record, field) = (Vec::new(), Vec::new());
-        Reader { core, options, width, started: false, record, field, quoted: None }
+        Reader { core, options, width, started: false, record, field, quoted: None, marks: 0 }
     }
 
     pub fn read(&mut self, mut line: &[u8]) -> Result<Step> {
@@ -56,14 +60,18 @@ impl Reader {
             };
             let (result, read, written) = self.core.read_field(&line[..piece], &mut output);
             self.field.extend_from_slice(&output[..written]);
+            self.marks += read.saturating_sub(written);
             match result {
                 ReadFieldResult::Field { record_end: true } => {
                     self.field.pop_if(|last| ends_in_return && *last == b'\r');
                     return self.end_record();
                 }
                 ReadFieldResult::Field { record_end: false } => self.end_field()?,
-                _ if is_escape && written == 0 && !self.is_escapable(rest.first()) => {
-                    self.field.push(*first);
+                _ if is_escape && written == 0 && rest.first() != Some(&self.options.quote) => {
+                    self.marks -= 1;
+                    if rest.first() != Some(first) {
+                        self.field.push(*first);
+                    }
                 }
                 _ => {}
             }
@@ -72,15 +80,16 @@ impl Reader {
         Ok(Step::Part)
     }
 
-    fn is_escapable(&self, byte: Option<&u8>) -> bool {
-        byte == Some(&self.options.quote) || byte.copied() == self.options.escape
-    }
-
     fn end_field(&mut self) -> Result<()> {
         let (field, place) = (std::mem::take(&mut self.field), self.record.len());
         let quoted = self.quoted.take() == Some(true);
         if !quoted && field.iter().any(|byte| [self.options.quote, b'\r'].contains(byte)) {
             return Err(malformed("a field that holds a quote or a line end must be in quotes"));
+        }
+        // After its closing quote, `csv_core` takes a field's further quotes as text.
+        let quotes = field.iter().filter(|&&byte| byte == self.options.quote).count();
+        if std::mem::take(&mut self.marks) != quotes + OWN_MARKS && quoted {
+            return Err(malformed("a quote inside a field must be escaped"));
         }
         let is_null = field == self.options.null
             && match quoted {

@@ -138,12 +138,12 @@ impl Decoder {
         let before = self.input.len();
         let step = match &mut self.reader {
             Reader::Binary(reader) => reader.read(&mut self.input)?,
-            Reader::Text(reader) => {
-                next_line(&mut self.input, &mut self.searched).map(|l| reader.read(&l)).transpose()?
-            }
-            Reader::Csv(reader) => {
-                next_line(&mut self.input, &mut self.searched).map(|l| reader.read(&l)).transpose()?
-            }
+            Reader::Text(reader) => next_line(&mut self.input, &mut self.searched)
+                .map(|l| reader.read(&l))
+                .transpose()?,
+            Reader::Csv(reader) => next_line(&mut self.input, &mut self.searched)
+                .map(|l| reader.read(&l))
+                .transpose()?,
         };
         self.record_bytes += before - self.input.len();
         let waiting = if step.is_none() { self.input.len() } else { 0 };

@@ -106,9 +106,8 @@ impl Options {
     /// Refuses the choices that would let data be read in two ways.
     fn check(&self) -> Result<()> {
         let (csv, delimiter) = (self.layout == Layout::Csv, self.delimiter);
-        let special = |byte: &u8| {
-            [b'\r', b'\n', delimiter].contains(byte) || (csv && *byte == self.quote)
-        };
+        let special =
+            |byte: &u8| [b'\r', b'\n', delimiter].contains(byte) || (csv && *byte == self.quote);
         let problem = if csv && delimiter == self.quote {
             "COPY's DELIMITER and QUOTE must differ"
         } else if !csv && matches!(delimiter, b'\\' | b'.' | b'a'..=b'z' | b'0'..=b'9') {

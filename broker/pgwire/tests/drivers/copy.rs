@@ -93,6 +93,7 @@ async fn bad_data_and_bad_options_fail_the_copy() {
         ("", b"\\.\n1\ta\n", "22P04"),
         ("format csv", b"1,\"open\n", "22P04"),
         ("format csv", b"1,5\" nail\n", "22P04"),
+        ("format csv", b"1,\"a \"b\" c\"\n", "22P04"),
         ("format csv, header match", b"name,id\n", "22P04"),
         ("format binary", b"not a binary copy at all", "22P04"),
         ("format binary", &binary(b"\0\x03"), "22P04"),
@@ -143,5 +144,7 @@ async fn a_driver_copies_and_can_give_up() {
         writer.as_mut().write(&[&id, &"name"]).await.unwrap();
     }
     assert_eq!(writer.finish().await.unwrap(), 5000);
-    assert_eq!(server.seen.borrow().copied, Vec::from_iter((0..5000).map(|id| row![id, "name"])));
+    let rows = client.query("COPIED", &[]).await.unwrap();
+    let rows = rows.iter().map(|row| (row.get(0), row.get(1)));
+    assert!(rows.eq((0..5000_i32).map(|id| (id, "name"))));
 }

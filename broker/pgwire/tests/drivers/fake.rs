@@ -1,6 +1,6 @@
 //! A backend with a toy language, whose statements are split by semicolons:
 //!
-//! - `ECHO KIND` gives `$1` back, and `VALUE KIND text` gives a constant.
+//! - `ECHO KIND` gives `$1` back.
 //! - `ROWS n width` gives n numbered rows with that much text, each made when it is asked for.
 //! - `COPY table FROM STDIN (name value, ...)` takes rows, and `COPIED` gives those of the last.
 //! - `STALE` gives other columns than it describes.
@@ -15,7 +15,7 @@ use sillage_pgwire::{Backend, CopyIn, Description, Event, Session, Verifier};
 use sillage_proto::{
     Error, Reason, Result, row,
     v1::{
-        Column, ColumnType, Parameter, Ready, Row, TransactionState, TypeKind, Value,
+        Column, Parameter, Ready, Row, TransactionState, TypeKind,
         sql_result::{Columns, Done, Kind, Rows},
     },
 };
@@ -43,13 +43,16 @@ impl Backend for Fake {
             "ada" => "secret",
             _ => "what nobody knows",
         };
-        let (rounds, salt, mut salted) = (NonZero::new(4096).unwrap(), b"sixteen salt ...", [0; 32]);
+        let (rounds, salt, mut salted) =
+            (NonZero::new(4096).unwrap(), b"sixteen salt ...", [0; 32]);
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, rounds, salt, password.as_bytes(), &mut salted);
         let key = |name: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &salted), name);
         Ok(Some(Verifier {
             iterations: rounds.get(),
             salt: salt.to_vec(),
-            stored_key: digest::digest(&digest::SHA256, key(b"Client Key").as_ref()).as_ref().into(),
+            stored_key: digest::digest(&digest::SHA256, key(b"Client Key").as_ref())
+                .as_ref()
+                .into(),
             server_key: key(b"Server Key").as_ref().into(),
         }))
     }
@@ -84,7 +87,7 @@ fn kind(name: &str) -> TypeKind {
 fn columns(words: &[&str]) -> Option<Vec<Column>> {
     let (id, name) = (Column::new("id", TypeKind::Int32), Column::new("name", TypeKind::Text));
     match words {
-        ["ECHO" | "VALUE", of, ..] => Some(vec![Column::new("value", kind(of))]),
+        ["ECHO", of, ..] => Some(vec![Column::new("value", kind(of))]),
         ["ROWS" | "COPIED" | "STALE", ..] => Some(vec![id, name]),
         _ => None,
     }
@@ -120,20 +123,15 @@ impl FakeSession {
             _ if self.transaction == TransactionState::Failed => {
                 return Err(Error::invalid("roll back").with("sqlstate", "25P02"));
             }
-            ["BEGIN", ..] => {
+            ["BEGIN" | "START", ..] => {
                 self.transaction = TransactionState::Open;
                 self.give([done("BEGIN", None)]);
             }
             [] | ["SET", ..] => {}
-            ["ECHO", _] => {
-                let row = self.seen.borrow().parameters.iter().flat_map(|p| p.value.clone()).collect();
+            ["ECHO", ..] => {
+                let row =
+                    self.seen.borrow().parameters.iter().flat_map(|p| p.value.clone()).collect();
                 self.select(columns, [row].into_iter());
-            }
-            ["ECHO", of, _] => return Box::pin(self.run(&format!("ECHO {of}"))).await,
-            ["VALUE", of, text] => {
-                let mut value = Value::from(text);
-                ColumnType::from(kind(of)).admit(&mut value)?;
-                self.select(columns, [row![value]].into_iter());
             }
             ["ROWS", count, width] => {
                 let (seen, text) = (self.seen.clone(), "x".repeat(width.parse().unwrap()));

@@ -81,7 +81,7 @@ async fn a_large_message_is_refused_by_its_length() {
 async fn a_client_that_leaves_ends_its_running_session() {
     let server = Server::start().await;
     let mut raw = Raw::log_in(&server).await;
-    raw.send([query("SLEEP")]).await;
+    raw.send([parse("", "SLEEP"), bind("", ""), execute("", 0), sync()]).await;
     server.until(|seen| seen.sleeping && seen.sessions == 1).await;
     drop(raw);
     server.until(|seen| seen.sessions == 0).await;

@@ -68,7 +68,8 @@ async fn a_portal_has_one_result_and_one_tag() {
         ("INSERT; FAIL", "n E(23505)".to_owned()),
         ("INSERT; ROWS 1 1; ROWS 2 1", format!("T D(0) {warned} C(SELECT 1)")),
     ] {
-        let messages = [parse("", sql), bind("", ""), message(b'D', b"P\0"), execute("", 0), sync()];
+        let messages =
+            [parse("", sql), bind("", ""), message(b'D', b"P\0"), execute("", 0), sync()];
         assert_eq!(raw.ask(messages).await, format!("1 2 {answers} Z(I)"));
     }
 }
@@ -83,7 +84,10 @@ async fn a_named_statement_lasts_until_it_is_dropped() {
         (query("DISCARD ALL"), "C(DISCARD ALL) Z(I)"),
         ([message(b'C', b"Ss\0"), sync()].concat(), "3 Z(I)"),
     ] {
-        assert_eq!(raw.ask([parse("s", "INSERT"), parse("s", ""), sync()]).await, "1 E(42P05) Z(I)");
+        assert_eq!(
+            raw.ask([parse("s", "INSERT"), parse("s", ""), sync()]).await,
+            "1 E(42P05) Z(I)"
+        );
         assert_eq!(raw.ask([query("DEALLOCATE other")]).await, "C(DEALLOCATE) Z(I)");
         assert_eq!(raw.ask([message(b'D', b"Ss\0"), sync()]).await, "t n Z(I)");
         assert_eq!(raw.ask([dropping]).await, answers);

@@ -48,7 +48,13 @@ fn unhex(hex: &str) -> Vec<u8> {
 }
 
 /// Sends a value and gives it as it comes back, or the answers if it does not.
-async fn echo(raw: &mut Raw, kind: &str, from: u8, value: &[u8], to: u8) -> Result<Vec<u8>, String> {
+async fn echo(
+    raw: &mut Raw,
+    kind: &str,
+    from: u8,
+    value: &[u8],
+    to: u8,
+) -> Result<Vec<u8>, String> {
     let statement = parse("", &format!("ECHO {kind}"));
     let answers = raw.ask([statement, bind_value(from, value, to), execute("", 0), sync()]).await;
     if answers.ends_with("C(SELECT 1) Z(I)") { Ok(raw.value.clone()) } else { Err(answers) }
@@ -136,7 +142,11 @@ async fn a_damaged_value_is_refused_or_reads_back_the_same() {
     }
 }
 
-async fn round_trip<T: ToSql + FromSqlOwned + PartialEq + Sync>(client: &Client, of: &str, value: T) {
+async fn round_trip<T: ToSql + FromSqlOwned + PartialEq + Sync>(
+    client: &Client,
+    of: &str,
+    value: T,
+) {
     let row = client.query_one(&format!("ECHO {of}"), &[&value]).await.unwrap();
     assert_eq!(row.get::<_, T>(0), value);
 }
