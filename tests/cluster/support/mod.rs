@@ -1,6 +1,7 @@
 //! What the tests share. Most use the table `t (id, v)`, and compare rows and changes as text.
 
 mod load;
+mod postgres;
 mod replica;
 mod text;
 
@@ -8,6 +9,7 @@ use std::{fs, path::Path};
 
 use futures_util::TryStreamExt;
 pub use load::Ledger;
+pub use postgres::Postgres;
 pub use replica::Replica;
 pub use sillage_client::{
     Client, Error, Lsn, Pull, Read, Reason, Result, Scan, SnapshotRead, Transaction,
