@@ -4,11 +4,7 @@
 //! Values are compared in the protocol's text form, with `NULL` and `(empty)` for those that have
 //! none. The letters after `query` are for the reader, as simple queries report no types here.
 
-use std::{
-    error, fmt, fs,
-    io::ErrorKind,
-    path::{Path, PathBuf},
-};
+use std::{error, fmt, fs, path::PathBuf};
 
 use async_trait::async_trait;
 use sillage_harness::PATIENCE;
@@ -16,14 +12,19 @@ use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 use tokio::time::timeout;
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 
-use super::connect;
-use crate::support::{Postgres, start};
+use super::{Sql, sql_path};
+use crate::support::{BINARY, Cluster, Postgres};
 
 #[tokio::test]
-async fn sillage_passes_all_files() {
-    let (cluster, _) = start(1).await;
-    let files = [files("portable"), files("sillage")].concat();
-    assert_pass(&files, cluster[0].sql_port(), "admin", "main").await;
+async fn sillage_passes_the_portable_files() {
+    let cluster = Cluster::start(BINARY, 1).await;
+    assert_pass(&files("portable"), cluster[0].sql_port(), "admin", "main").await;
+}
+
+#[tokio::test]
+async fn sillage_passes_its_own_files() {
+    let cluster = Cluster::start(BINARY, 1).await;
+    assert_pass(&files("sillage"), cluster[0].sql_port(), "admin", "main").await;
 }
 
 #[tokio::test]
@@ -33,14 +34,9 @@ async fn postgres_passes_the_portable_files() {
     assert_pass(&files("portable"), postgres.port(), Postgres::USER, Postgres::DATABASE).await;
 }
 
-/// The `.slt` files of a folder, which may be absent: git keeps no empty ones.
+/// The `.slt` files of a folder.
 fn files(folder: &str) -> Vec<PathBuf> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/sql").join(folder);
-    let entries = match fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Vec::new(),
-        entries => entries.unwrap(),
-    };
-    let paths = entries.map(|entry| entry.unwrap().path());
+    let paths = fs::read_dir(sql_path(folder)).unwrap().map(|entry| entry.unwrap().path());
     let mut files: Vec<_> = paths.filter(|path| path.extension() == Some("slt".as_ref())).collect();
     files.sort();
     files
@@ -49,12 +45,12 @@ fn files(folder: &str) -> Vec<PathBuf> {
 /// Runs each file in a new database, and reports the first failure of each.
 async fn assert_pass(files: &[PathBuf], port: u16, user: &str, database: &str) {
     assert!(!files.is_empty(), "no files to run");
-    let admin = connect(port, user, database).await;
+    let admin = Sql::connect(port, user, database).await;
     let mut failures = Vec::new();
     for (number, file) in files.iter().enumerate() {
         let database = &format!("logic_{number}");
-        admin.simple_query(&format!("CREATE DATABASE {database}")).await.unwrap();
-        let session = || async move { Ok(Session(connect(port, user, database).await)) };
+        admin.run(&format!("CREATE DATABASE {database}")).await;
+        let session = || async move { Ok(Session(Sql::connect(port, user, database).await.0)) };
         match timeout(PATIENCE, Runner::new(session).run_file_async(file)).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => failures.push(error.display(false).to_string()),
