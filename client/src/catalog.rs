@@ -1,4 +1,4 @@
-//! Databases and the definitions of tables. Tables are made and dropped by transactions.
+//! Databases, and the definitions of tables and views, which transactions make.
 
 use crate::{Client, Lsn, Result, new_request_id, required, v1::*};
 
@@ -60,5 +60,13 @@ impl Client {
         let response: GetTableResponse =
             self.call("/sillage.v1.CatalogService/GetTable", request).await?;
         required(response.table)
+    }
+
+    /// Lists the views by schema and name.
+    pub async fn list_views(&self) -> Result<Vec<View>> {
+        let request = ListViewsRequest { database: self.database().into() };
+        let response: ListViewsResponse =
+            self.call("/sillage.v1.CatalogService/ListViews", request).await?;
+        Ok(response.views)
     }
 }

@@ -54,6 +54,13 @@ impl Read {
         self
     }
 
+    /// Leaves out changes or columns: of the filter's instance, or if it names none, of each that
+    /// has no filter of its own. A page can then be empty and have `more`.
+    pub fn filter(mut self, filter: ChangeFilter) -> Read {
+        self.request.filters.push(filter);
+        self
+    }
+
     /// How recent a page must be. By default it has all that was committed when the call began.
     pub fn freshness(mut self, freshness: Freshness) -> Read {
         self.request.set_freshness(freshness);

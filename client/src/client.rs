@@ -2,13 +2,17 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use bytes::Bytes;
+use futures_util::stream;
 use prost::Message;
 use sillage_proto::name::DEFAULT_DATABASE;
 
 use crate::{
-    Result, names,
+    Result,
+    login::Login,
+    names,
     transport::{Nodes, Patience, Retry, encode},
-    v1::{GetStatusRequest, GetStatusResponse},
+    v1::{GetStatusRequest, GetStatusResponse, ListDatabasesResponse},
 };
 
 /// A handle to a cluster, and to one of its databases. It is cheap to clone, and any number of
@@ -40,6 +44,7 @@ pub struct Builder {
     database: String,
     retry_for: Duration,
     connect_for: Option<Duration>,
+    login: Option<Login>,
 }
 
 impl Builder {
@@ -60,10 +65,24 @@ impl Builder {
         Builder { connect_for: Some(connect_for), ..self }
     }
 
-    /// Makes the client, which connects at its first call. Fails if an endpoint is malformed.
+    /// Logs in as a user. The password is empty for one who has none.
+    pub fn password(self, user: impl Into<String>, password: impl Into<String>) -> Builder {
+        let login = Login::Password { user: user.into(), password: password.into() };
+        Builder { login: Some(login), ..self }
+    }
+
+    /// Logs in as the user who has this token, instead of by a password.
+    pub fn token(self, token: impl Into<String>) -> Builder {
+        Builder { login: Some(Login::Token(token.into())), ..self }
+    }
+
+    /// Makes the client, which connects at its first call. Fails if an endpoint or the login is
+    /// malformed.
     pub fn build(self) -> Result<Client> {
         let connect_for = self.connect_for.unwrap_or(self.retry_for);
-        let nodes = Nodes::new(&self.endpoints, Retry { retry_for: self.retry_for, connect_for })?;
+        let retry = Retry { retry_for: self.retry_for, connect_for };
+        let login = self.login.as_ref().map(Login::metadata).transpose()?;
+        let nodes = Nodes::new(&self.endpoints, retry, login.as_ref())?;
         Ok(Client { nodes: Arc::new(nodes), database: self.database.into() })
     }
 }
@@ -82,6 +101,7 @@ impl Client {
             database: DEFAULT_DATABASE.to_owned(),
             retry_for: Duration::from_secs(30),
             connect_for: None,
+            login: None,
         }
     }
 
@@ -108,6 +128,17 @@ impl Client {
         request: impl Message,
     ) -> Result<R> {
         self.nodes.unary(path, encode(&[&request])?, Patience::QUICK).await
+    }
+
+    /// The place of a node for a call that cannot be retried. A linearizable read finds one that
+    /// has a leader, while a retry still costs nothing.
+    pub(crate) async fn working_node(&self) -> Result<usize> {
+        let probe = |place| async move {
+            let request = stream::iter([Bytes::new()]);
+            let path = "/sillage.v1.CatalogService/ListDatabases";
+            self.nodes.node(place).send::<ListDatabasesResponse>(path, request).await.map(|_| place)
+        };
+        self.nodes.retry(Patience::QUICK, probe).await
     }
 }
 

@@ -10,6 +10,41 @@ use crate::{
     wire_duration,
 };
 
+/// What [`Client::create_consumer_with`] creates.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct NewConsumer {
+    /// The client adds the database and the request id.
+    request: CreateConsumerRequest,
+}
+
+impl NewConsumer {
+    /// A consumer of all changes of some capture instances.
+    pub fn new(
+        name: &str,
+        instances: impl IntoIterator<Item = impl Into<String>>,
+        start: Start,
+    ) -> NewConsumer {
+        let (name, instances, start) = (name.into(), names(instances), Some(start));
+        NewConsumer {
+            request: CreateConsumerRequest { name, instances, start, ..Default::default() },
+        }
+    }
+
+    /// As [`Read::filter`](crate::Read::filter), for every pull of the consumer.
+    pub fn filter(mut self, filter: ChangeFilter) -> NewConsumer {
+        self.request.filters.push(filter);
+        self
+    }
+
+    /// Takes a consumer of the same instances that has this name as it is. If filters are given,
+    /// it must have those too.
+    pub fn if_not_exists(mut self) -> NewConsumer {
+        self.request.if_not_exists = true;
+        self
+    }
+}
+
 /// What [`HeldConsumer::pull`] asks for.
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -130,7 +165,7 @@ impl Client {
         instances: impl IntoIterator<Item = impl Into<String>>,
         start: Start,
     ) -> Result<Consumer> {
-        self.send_create_consumer(name, names(instances), start, false).await
+        self.create_consumer_with(NewConsumer::new(name, instances, start)).await
     }
 
     /// As [`Client::create_consumer`], but a consumer of the same instances that has this name is
@@ -141,25 +176,13 @@ impl Client {
         instances: impl IntoIterator<Item = impl Into<String>>,
         start: Start,
     ) -> Result<Consumer> {
-        self.send_create_consumer(name, names(instances), start, true).await
+        self.create_consumer_with(NewConsumer::new(name, instances, start).if_not_exists()).await
     }
 
-    async fn send_create_consumer(
-        &self,
-        name: &str,
-        instances: Vec<String>,
-        start: Start,
-        if_not_exists: bool,
-    ) -> Result<Consumer> {
-        let request = CreateConsumerRequest {
-            database: self.database().into(),
-            name: name.into(),
-            instances,
-            start: Some(start),
-            if_not_exists,
-            request_id: Some(new_request_id()),
-            ..Default::default()
-        };
+    /// Creates a consumer in any form, such as one with filters.
+    pub async fn create_consumer_with(&self, consumer: NewConsumer) -> Result<Consumer> {
+        let (database, request_id) = (self.database().into(), Some(new_request_id()));
+        let request = CreateConsumerRequest { database, request_id, ..consumer.request };
         let response: CreateConsumerResponse =
             self.call("/sillage.v1.ConsumerService/CreateConsumer", request).await?;
         required(response.consumer)

@@ -3,6 +3,7 @@
 //! A [`Client`] knows several nodes and talks to one. When that node fails, freezes or loses its
 //! leader, the call goes on at the next. Every write carries a request id, so a retry takes effect
 //! once, and every stream resumes from its last position, so it skips and repeats nothing.
+//! [SQL](Client::sql) is the exception: it is retried only if it is given a request id.
 //!
 //! ```no_run
 //! use sillage_client::{Client, Read, Transaction, row, v1::{Column, Start, TypeKind}};
@@ -44,13 +45,16 @@ macro_rules! page_limits {
     };
 }
 
+mod access;
 mod backup;
 mod catalog;
 mod changes;
 mod client;
 mod cluster;
 mod consumer;
+mod login;
 mod rows;
+mod sql;
 mod streaming;
 mod subscription;
 mod transaction;
@@ -59,9 +63,10 @@ mod write;
 
 pub use changes::{Bounds, Read};
 pub use client::{Builder, Client};
-pub use consumer::{HeldConsumer, Pull};
+pub use consumer::{HeldConsumer, NewConsumer, Pull};
 pub use rows::{Scan, SnapshotRead};
 pub use sillage_proto::{Error, Lsn, Reason, Result, Timestamp, mask, row, v1};
+pub use sql::{Canceller, Running, Session, Sql, SqlPart, StatementResult};
 pub use streaming::{Event, Streaming};
 pub use transaction::Transaction;
 pub use write::{Commit, WriteStream, new_request_id};

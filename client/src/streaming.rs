@@ -18,8 +18,8 @@ use crate::{
     v1::{Change, ChangeSchema, Page, Row, Value},
 };
 
-/// A [`Stream`] of results that fails over by itself, and ends after its first error. Waiting for
-/// an item can be cancelled, as in `select!`, and nothing is lost.
+/// A [`Stream`] of results that ends after its first error. One of pages fails over by itself.
+/// Waiting for an item can be cancelled, as in `select!`, and nothing is lost.
 #[must_use = "a stream does nothing until it is read"]
 pub struct Streaming<T>(stream::Fuse<BoxStream<'static, Result<T>>>);
 
@@ -72,7 +72,8 @@ impl Streaming<Page> {
     }
 }
 
-/// One change with its schema.
+/// One change with its schema. If its kind is `Schema`, the table was altered: it has a statement
+/// and no images, and its schema is the new one.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Event {
@@ -95,9 +96,18 @@ impl Event {
         self.value(self.change.after.as_ref()?, column)
     }
 
+    /// The value that a column got, when it was added, in the rows that existed. `None` if they got
+    /// NULL, or the column is as old as the instance.
+    pub fn fill(&self, column: &str) -> Option<&Value> {
+        self.schema.fills.get(&self.schema.columns[self.place(column)?].id)
+    }
+
     fn value<'a>(&self, image: &'a Row, column: &str) -> Option<&'a Value> {
-        let columns = self.schema.columns.iter().map(|column| column.name.as_str());
-        image.values.get(name::position(columns, column)?)
+        image.values.get(self.place(column)?)
+    }
+
+    fn place(&self, column: &str) -> Option<usize> {
+        name::position(self.schema.columns.iter().map(|column| column.name.as_str()), column)
     }
 }
 
@@ -136,5 +146,16 @@ mod tests {
         let events: Vec<_> = pages.changes().try_collect().await.unwrap();
         let seen = events.iter().map(|event| (event.after("B"), event.position.as_deref()));
         assert_eq!(Vec::from_iter(seen), [(Some(&5.into()), None), (None, Some("end"))]);
+    }
+
+    #[test]
+    fn a_schema_event_has_fills_and_no_values() {
+        let columns = vec![Column { id: 3, ..Column::new("a", TypeKind::Int64) }];
+        let schema = ChangeSchema { columns, fills: [(3, 5.into())].into(), ..Default::default() };
+        let event = Event { change: Change::default(), schema: schema.into(), position: None };
+        assert_eq!(
+            [event.fill("A"), event.fill("b"), event.after("a")],
+            [Some(&5.into()), None, None]
+        );
     }
 }

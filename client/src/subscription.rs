@@ -31,7 +31,7 @@ impl Client {
             limits: request.limits,
             freshness: request.freshness,
             heartbeat: Some(wire_duration(heartbeat)),
-            ..Default::default()
+            filters: request.filters,
         };
         let (link, first) = Link::open(self, &request).await?;
         let silence = heartbeat.saturating_mul(3).saturating_add(Duration::from_secs(1));

@@ -2,7 +2,7 @@
 
 use crate::{
     Lsn, names,
-    v1::{check::Condition, disable_capture::Target, operation::Kind, *},
+    v1::{alter_table::Action, check::Condition, disable_capture::Target, operation::Kind, *},
 };
 
 /// Operations that take effect together or not at all. Each sees what those before it did. Send it
@@ -71,7 +71,7 @@ impl Transaction {
         self.insert_columns(table, ALL_COLUMNS, rows)
     }
 
-    /// Adds rows that give these columns. The others are NULL.
+    /// Adds rows that give these columns. The others get their defaults.
     pub fn insert_columns(
         self,
         table: &str,
@@ -116,6 +116,11 @@ impl Transaction {
     pub fn delete(self, table: &str, keys: impl IntoIterator<Item = Row>) -> Transaction {
         let (table, keys) = (table.into(), Vec::from_iter(keys));
         self.operation(Kind::Delete(Delete { table, keys, ..Default::default() }))
+    }
+
+    /// Removes all rows of a table. They are captured as deletes, and no trigger fires.
+    pub fn truncate(self, table: &str) -> Transaction {
+        self.operation(Kind::Truncate(Truncate { table: table.into() }))
     }
 
     /// Fails the transaction unless a row has this primary key.
@@ -176,9 +181,70 @@ impl Transaction {
         }))
     }
 
+    /// Makes one change to a table's name, columns, indexes or constraints.
+    pub fn alter_table(self, table: &str, action: Action) -> Transaction {
+        let (table, action) = (table.into(), Some(action));
+        self.operation(Kind::AlterTable(AlterTable { table, action, ..Default::default() }))
+    }
+
+    /// Adds a column after the others. Rows that exist get its default.
+    pub fn add_column(self, table: &str, column: Column) -> Transaction {
+        self.alter_table(table, Action::AddColumn(column))
+    }
+
+    /// Drops a column that no key, index or constraint needs.
+    pub fn drop_column(self, table: &str, column: &str) -> Transaction {
+        self.alter_table(table, Action::DropColumn(column.into()))
+    }
+
+    /// Renames a column.
+    pub fn rename_column(self, table: &str, column: &str, name: &str) -> Transaction {
+        let rename = RenameColumn { column: column.into(), name: name.into() };
+        self.alter_table(table, Action::RenameColumn(rename))
+    }
+
+    /// Adds an index that is not unique, by which SQL finds rows.
+    pub fn create_index(
+        self,
+        table: &str,
+        name: &str,
+        columns: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Transaction {
+        let index = Index { name: name.into(), columns: names(columns) };
+        self.alter_table(table, Action::AddIndex(index))
+    }
+
+    /// Drops an index, unique or not.
+    pub fn drop_index(self, table: &str, name: &str) -> Transaction {
+        let (table, name) = (table.into(), name.into());
+        self.operation(Kind::DropIndex(DropIndex { name, table, if_exists: false }))
+    }
+
+    /// Creates a trigger.
+    pub fn create_trigger(self, table: &str, trigger: Trigger) -> Transaction {
+        let (table, trigger) = (table.into(), Some(trigger));
+        self.operation(Kind::CreateTrigger(CreateTrigger { table, trigger, or_replace: false }))
+    }
+
+    /// Drops a trigger, which is named with the schema of its table.
+    pub fn drop_trigger(self, trigger: &str) -> Transaction {
+        self.operation(Kind::DropTrigger(DropTrigger { trigger: trigger.into(), if_exists: false }))
+    }
+
     /// Drops a table with its rows, capture instances and changes.
     pub fn drop_table(self, table: &str) -> Transaction {
         self.operation(Kind::DropTable(DropTable { table: table.into(), if_exists: false }))
+    }
+
+    /// Creates a view of a SELECT statement.
+    pub fn create_view(self, view: &str, query: &str) -> Transaction {
+        let (view, query) = (view.into(), query.into());
+        self.operation(Kind::CreateView(CreateView { view, query, ..Default::default() }))
+    }
+
+    /// Drops a view.
+    pub fn drop_view(self, view: &str) -> Transaction {
+        self.operation(Kind::DropView(DropView { view: view.into(), if_exists: false }))
     }
 
     /// Lets the database's tables have capture instances. Does nothing if they can already.

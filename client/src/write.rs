@@ -4,7 +4,6 @@
 use std::{borrow::Borrow, time::SystemTime};
 
 use bytes::Bytes;
-use futures_util::stream;
 use tokio::{sync::mpsc, task::JoinHandle, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -95,14 +94,7 @@ impl Client {
     /// # }
     /// ```
     pub async fn write_stream(&self, first: impl Borrow<Transaction>) -> Result<WriteStream> {
-        // A linearizable read finds a node that has a leader, while a retry still costs nothing.
-        let probe = |place| async move {
-            let request = stream::iter([Bytes::new()]);
-            let path = "/sillage.v1.CatalogService/ListDatabases";
-            self.nodes.node(place).send::<ListDatabasesResponse>(path, request).await.map(|_| place)
-        };
-        let place = self.nodes.retry(Patience::QUICK, probe).await?;
-
+        let place = self.working_node().await?;
         let (parts, receiver) = mpsc::channel(1);
         let nodes = self.nodes.clone();
         let call = tokio::spawn(async move {

@@ -25,6 +25,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::{
     Request, Status,
     client::Grpc,
+    metadata::AsciiMetadataValue,
     transport::{Channel, Endpoint},
 };
 
@@ -50,6 +51,8 @@ pub(crate) struct Node {
     endpoint: Endpoint,
     /// Made at the first call, as that needs a runtime. It reconnects by itself.
     channel: OnceLock<Channel>,
+    /// The `authorization` of every call.
+    login: Option<AsciiMetadataValue>,
 }
 
 impl Node {
@@ -72,7 +75,15 @@ impl Node {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(FRAME_BYTES);
-        Ok(Node { address: address.to_owned(), endpoint, channel: OnceLock::new() })
+        Ok(Node { address: address.to_owned(), endpoint, channel: OnceLock::new(), login: None })
+    }
+
+    fn request<T>(&self, body: T) -> Request<T> {
+        let mut request = Request::new(body);
+        if let Some(login) = &self.login {
+            request.metadata_mut().insert("authorization", login.clone());
+        }
+        request
     }
 
     async fn ready(&self) -> Result<Grpc<Channel>, Status> {
@@ -89,7 +100,7 @@ impl Node {
         requests: impl Stream<Item = Bytes> + Send + 'static,
     ) -> Result<R, Status> {
         let (mut grpc, path) = (self.ready().await?, PathAndQuery::from_static(path));
-        Ok(grpc.client_streaming(Request::new(requests), path, Encoded::new()).await?.into_inner())
+        Ok(grpc.client_streaming(self.request(requests), path, Encoded::new()).await?.into_inner())
     }
 
     /// Sends one request, and opens its stream of answers.
@@ -99,7 +110,17 @@ impl Node {
         request: Bytes,
     ) -> Result<tonic::Streaming<R>, Status> {
         let (mut grpc, path) = (self.ready().await?, PathAndQuery::from_static(path));
-        Ok(grpc.server_streaming(Request::new(request), path, Encoded::new()).await?.into_inner())
+        Ok(grpc.server_streaming(self.request(request), path, Encoded::new()).await?.into_inner())
+    }
+
+    /// Opens a call that streams both ways.
+    pub(crate) async fn converse<R: Message + Default + 'static>(
+        &self,
+        path: &'static str,
+        requests: impl Stream<Item = Bytes> + Send + 'static,
+    ) -> Result<tonic::Streaming<R>, Status> {
+        let (mut grpc, path) = (self.ready().await?, PathAndQuery::from_static(path));
+        Ok(grpc.streaming(self.request(requests), path, Encoded::new()).await?.into_inner())
     }
 }
 
@@ -114,11 +135,16 @@ pub(crate) struct Nodes {
 }
 
 impl Nodes {
-    pub(crate) fn new(endpoints: &[String], retry: Retry) -> Result<Nodes> {
+    pub(crate) fn new(
+        endpoints: &[String],
+        retry: Retry,
+        login: Option<&AsciiMetadataValue>,
+    ) -> Result<Nodes> {
         if endpoints.is_empty() {
             return Err(Error::invalid("there is no endpoint; give one, such as 127.0.0.1:7400"));
         }
-        let nodes = endpoints.iter().map(|text| Node::new(text)).collect::<Result<_>>()?;
+        let node = |text: &String| Ok(Node { login: login.cloned(), ..Node::new(text)? });
+        let nodes = endpoints.iter().map(node).collect::<Result<_>>()?;
         Ok(Nodes { nodes, current: AtomicUsize::new(0), reached: AtomicBool::new(false), retry })
     }
 
@@ -236,7 +262,7 @@ mod tests {
 
     fn nodes() -> Nodes {
         let retry = Retry { retry_for: Duration::ZERO, connect_for: Duration::ZERO };
-        Nodes::new(&["a:1", "b:2", "c:3"].map(String::from), retry).unwrap()
+        Nodes::new(&["a:1", "b:2", "c:3"].map(String::from), retry, None).unwrap()
     }
 
     #[test]

@@ -35,6 +35,8 @@ impl Patience {
     pub(crate) const LONG: Patience = Patience::seconds(3600);
     /// For reading all that a node has.
     pub(crate) const ALL_DATA: Patience = Patience::seconds(24 * 3600);
+    /// For SQL, which takes as long as it takes.
+    pub(crate) const UNLIMITED: Patience = Patience::seconds(u64::MAX);
 
     const fn seconds(seconds: u64) -> Patience {
         Patience { work: Duration::from_secs(seconds), wait: Duration::ZERO }
@@ -51,7 +53,7 @@ impl Patience {
 
     /// Adds the time to send and apply a request, at 1 MB a second.
     pub(super) fn sending(self, bytes: usize) -> Patience {
-        Patience { work: self.work + Duration::from_micros(bytes as u64), ..self }
+        Patience { work: self.work.saturating_add(Duration::from_micros(bytes as u64)), ..self }
     }
 
     pub(crate) fn limit(self) -> Duration {
