@@ -6,7 +6,7 @@
 use prost::Message;
 use sillage_proto::{
     excerpt, limits,
-    v1::{Insert, Operation, Row, Table, TypeKind, Upsert, Value, operation::Kind},
+    v1::{Column, Insert, Operation, Row, Table, TypeKind, Upsert, Value, operation::Kind},
 };
 
 use crate::{
@@ -87,6 +87,11 @@ impl Load {
     }
 }
 
+/// Whether a new row that lacks the column gets a value other than NULL.
+fn fills_itself(column: &Column) -> bool {
+    !column.default_expression.is_empty() || column.identity.is_some()
+}
+
 /// One pass over a load. It ends after the first error.
 pub struct Parts<'a> {
     load: &'a Load,
@@ -116,10 +121,13 @@ impl Parts<'_> {
     pub fn notes(&self) -> Vec<String> {
         let (columns, bound) = (&self.load.table.columns, &self.binding.columns);
         let mut notes = Vec::new();
-        let absent = (0..columns.len()).filter(|&place| !bound.contains(&Some(place)));
-        let absent = list(absent.map(|place| columns[place].name.as_str()));
-        if !absent.is_empty() && self.rows > 0 {
-            notes.push(format!("the file lacks {absent}, which new rows have as NULL"));
+        for (filled, fate) in [(false, "have as NULL"), (true, "get by default")] {
+            let absent = (0..columns.len()).filter(|&place| !bound.contains(&Some(place)));
+            let absent = absent.map(|place| &columns[place]).filter(|c| fills_itself(c) == filled);
+            let absent = list(absent.map(|column| column.name.as_str()));
+            if !absent.is_empty() && self.rows > 0 {
+                notes.push(format!("the file lacks {absent}, which new rows {fate}"));
+            }
         }
         let trimmed = bound.iter().enumerate().find_map(|(slot, place)| {
             let column = &columns[(*place)?];
@@ -210,7 +218,14 @@ impl Parts<'_> {
         }
         if cells.is_empty() {
             // An operation that names no column would mean all of them.
-            cells.extend((0..table.columns.len()).map(|place| (place, Value::NULL)));
+            let plain = table.columns.iter().enumerate().filter(|(_, c)| !fills_itself(c));
+            cells.extend(plain.map(|(place, _)| (place, Value::NULL)));
+            if cells.is_empty() {
+                return Err(Error::at(
+                    line,
+                    "the row gives no column; give one, or remove the row",
+                ));
+            }
         }
         cells.sort_by_key(|&(place, _)| place);
         Ok(true)
@@ -221,13 +236,20 @@ impl Parts<'_> {
         let Load { table, mode, .. } = self.load;
         let missing = table.columns.iter().enumerate().find(|(place, column)| {
             let required = match mode {
-                Mode::Insert => column.not_null,
+                Mode::Insert => column.not_null && !fills_itself(column),
                 Mode::Upsert => table.primary_key.contains(&column.name),
             };
             required && !given.clone().any(|given| given == *place)
         });
         missing.map_or(Ok(()), |(_, column)| {
-            let message = "the row lacks this column, which cannot be NULL";
+            let message = match mode {
+                Mode::Insert => {
+                    "the row lacks this column, which cannot be NULL and has no default"
+                }
+                Mode::Upsert => {
+                    "the row lacks this column of the key, by which --upsert finds rows"
+                }
+            };
             Err(Error::at(self.record.line, message).in_column(&column.name))
         })
     }

@@ -28,6 +28,23 @@ fn notes_tell_of_absent_columns_and_dropped_spaces() {
 }
 
 #[test]
+fn a_required_column_may_be_absent_if_it_has_a_default_or_an_identity() {
+    let file = "{\"name\":\"Ann\"}\n{}\n";
+    let mut load = existing("id=int32! state=text! name=text", file, "--empty-rows keep").unwrap();
+    load.table.columns[0].identity = Some(Default::default());
+    assert!(rows(&load).unwrap_err().to_string().contains("column \"state\""));
+
+    load.table.columns[1].default_expression = "'new'".into();
+    assert_eq!(rows(&load).unwrap().iter().map(show).collect::<Vec<_>>(), ["Ann", "∅"]);
+    let mut parts = load.parts().unwrap();
+    assert_eq!(parts.by_ref().count(), 1);
+    assert!(parts.notes()[0].ends_with("\"state\", which new rows get by default"));
+
+    let upsert = Load { mode: Mode::Upsert, ..existing("id=int32! v=text", "v\na\n", "").unwrap() };
+    assert!(rows(&upsert).unwrap_err().to_string().contains("by which --upsert finds rows"));
+}
+
+#[test]
 fn rows_of_units_and_totals_are_pointed_out() {
     let table = "item=text! weight=text";
     refused(load(table, "item,weight\n,kg\n", ""), "line 2, column \"item\":", "--skip 2");
