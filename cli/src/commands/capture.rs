@@ -35,6 +35,15 @@ pub enum Command {
         /// Keep the changes in this filegroup of `serve` [default: the data folder]
         #[arg(long, value_name = "NAME")]
         filegroup: Option<String>,
+        /// Let only members of this role read the changes. It is created if it is missing
+        #[arg(long, value_name = "NAME")]
+        role: Option<String>,
+        /// Capture only the rows that meet this SQL condition when they are written
+        #[arg(long, value_name = "CONDITION")]
+        filter: Option<String>,
+        /// Keep the key of each change and which columns changed, but no other value
+        #[arg(long)]
+        keys_only: bool,
         /// Do nothing if the table has an instance of this name
         #[arg(long)]
         if_not_exists: bool,
@@ -60,7 +69,17 @@ pub enum Command {
 
 pub async fn run(command: Command, client: &Client, format: Format) -> Result<()> {
     match command {
-        Command::Enable { table, instance, columns, index, filegroup, if_not_exists } => {
+        Command::Enable {
+            table,
+            instance,
+            columns,
+            index,
+            filegroup,
+            role,
+            filter,
+            keys_only,
+            if_not_exists,
+        } => {
             let table = client.get_table(&table).await?;
             let instance = instance.unwrap_or_else(|| format!("{}_{}", table.schema, table.name));
             let enable = Kind::EnableCapture(EnableCapture {
@@ -70,6 +89,9 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
                 index: index.unwrap_or_default(),
                 if_not_exists,
                 filegroup: filegroup.unwrap_or_default(),
+                role: role.unwrap_or_default(),
+                filter: filter.unwrap_or_default(),
+                keys_only,
                 ..Default::default()
             });
             client.write(Transaction::new().enable_database_capture().operation(enable)).await?;
@@ -162,11 +184,16 @@ fn print<'a>(
             filegroup,
             max_age,
             max_hold,
-            max_size
+            max_size,
+            output::unless_empty(&instance.role),
+            output::unless_empty(&instance.filter),
+            schema.keys_only
         ]))
     };
     let names = ["instance", "table", "key", "changes", "min_lsn", "last_lsn", "columns"];
-    let names = [&names[..], &["size", "filegroup"], &retention::COLUMNS].concat();
+    let names =
+        [&names[..], &["size", "filegroup"], &retention::COLUMNS, &["role", "filter", "keys_only"]]
+            .concat();
     output::records(format, &names, instances.into_iter().filter_map(record))?;
     if database.capture_job.is_some_and(|job| job.stopped) {
         output::note(

@@ -8,12 +8,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use sillage_client::{
-    Client, Error, HeldConsumer, Lsn, Pull, Read, Reason, Streaming,
-    v1::{End, Page, ReadMode, Start, TimeRelation},
+    Client, Error, HeldConsumer, Lsn, NewConsumer, Pull, Read, Reason, Streaming,
+    v1::{ChangeFilter, ChangeSchema, End, Page, ReadMode, Start, TimeRelation},
 };
 
 use super::{
     capture,
+    filter::{self, Filter},
     way_back::{self, Reader},
 };
 use crate::{
@@ -69,6 +70,8 @@ pub struct Args {
     #[arg(long)]
     audit: bool,
     #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
     csv: CsvOptions,
 }
 
@@ -108,7 +111,7 @@ impl Args {
 
 pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     let Err(error) = print(&args, client, format).await else { return Ok(()) };
-    let reader = args.consumer.as_deref().map_or(Reader::Range, Reader::Consumer);
+    let reader = args.consumer.as_deref().map_or(Reader::Range(&args.filter), Reader::Consumer);
     Err(way_back::explain(error, client, reader, &args.instances).await)
 }
 
@@ -116,10 +119,14 @@ async fn print(args: &Args, client: &Client, format: Format) -> Result<()> {
     let csv = args.csv.check(format)?;
     let mut source = Source::open(args, client).await?;
 
-    let instances = if format == Format::Csv { client.list_instances().await? } else { Vec::new() };
-    let named = args.instances.iter().filter_map(|name| capture::find(&instances, name));
-    let schemas = Vec::from_iter(named.filter_map(|instance| instance.schema.as_ref()));
-    let mut printer = ChangePrinter::new(output::stdout(), format, csv, args.audit, &schemas)?;
+    let mut printer = ChangePrinter::new(output::stdout(), format, csv, args.audit);
+    if format == Format::Csv {
+        let filters = match &source {
+            Source::Consumer { held, .. } => held.consumer().filters.clone(),
+            _ => Vec::from_iter(args.filter.wire()),
+        };
+        printer.expect(&present_schemas(args, client, &filters).await?, args.follow);
+    }
 
     let mut left = args.limit.unwrap_or(u64::MAX);
     let mut stopped = false;
@@ -147,6 +154,18 @@ async fn print(args: &Args, client: &Client, format: Format) -> Result<()> {
         }
     }
     printer.flush()
+}
+
+/// The schemas that a change committed now would come with.
+async fn present_schemas(
+    args: &Args,
+    client: &Client,
+    filters: &[ChangeFilter],
+) -> Result<Vec<ChangeSchema>> {
+    let instances = client.list_instances().await?;
+    let named = args.instances.iter().filter_map(|name| capture::find(&instances, name));
+    let schemas = named.filter_map(|instance| instance.schema.clone());
+    Ok(schemas.map(|schema| filter::narrow(schema, filters)).collect())
 }
 
 /// Whether the last page before a stopped job's backlog is sure to end the range that was named.
@@ -205,6 +224,7 @@ impl Source {
     ) -> Result<Source> {
         let rows = page_rows(args.limit.unwrap_or(u64::MAX));
         let open = Read::new(&args.instances, args.start(committed)).max_rows(rows);
+        let open = args.filter.wire().into_iter().fold(open, Read::filter);
         let read = end.into_iter().fold(open.clone().mode(args.mode()), Read::to);
         match client.subscribe(read).await {
             // The user gave no end, so the start is at fault: the node says why, unless it has
@@ -253,7 +273,9 @@ async fn acquire(args: &Args, name: &str, client: &Client) -> Result<HeldConsume
         "a consumer goes on from its own position; to move it, use `sillage consumer seek`, or \
          leave out --consumer"
     );
-    client.create_consumer_if_not_exists(name, &args.instances, Start::oldest()).await?;
+    let new = NewConsumer::new(name, &args.instances, Start::oldest()).if_not_exists();
+    let new = args.filter.wire().into_iter().fold(new, NewConsumer::filter);
+    client.create_consumer_with(new).await?;
     Ok(client.acquire_consumer(name).await?)
 }
 

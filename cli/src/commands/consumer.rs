@@ -5,11 +5,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::json;
 use sillage_client::{
-    Client, Lsn,
+    Client, Lsn, NewConsumer,
     v1::{Consumer, Start},
 };
 
-use super::way_back::{self, Reader};
+use super::{
+    filter::{self, Filter},
+    way_back::{self, Reader},
+};
 use crate::{
     moment::Moment,
     output::{self, Format},
@@ -26,6 +29,8 @@ pub enum Command {
         instances: Vec<String>,
         #[command(flatten)]
         place: Place,
+        #[command(flatten)]
+        filter: Filter,
         /// Do nothing if a consumer of these instances has this name
         #[arg(long)]
         if_not_exists: bool,
@@ -75,17 +80,15 @@ impl Place {
 
 pub async fn run(command: Command, client: &Client, format: Format) -> Result<()> {
     let consumers = match command {
-        Command::Create { name, instances, place, if_not_exists } => {
+        Command::Create { name, instances, place, filter, if_not_exists } => {
             let start = place.start().unwrap_or_else(Start::oldest);
-            let created = if if_not_exists {
-                client.create_consumer_if_not_exists(&name, &instances, start).await
-            } else {
-                client.create_consumer(&name, &instances, start).await
-            };
-            match created {
+            let new = NewConsumer::new(&name, &instances, start);
+            let new = filter.wire().into_iter().fold(new, NewConsumer::filter);
+            let new = if if_not_exists { new.if_not_exists() } else { new };
+            match client.create_consumer_with(new).await {
                 Ok(consumer) => vec![consumer],
                 Err(error) => {
-                    let reader = Reader::NewConsumer(&name);
+                    let reader = Reader::NewConsumer(&name, &filter);
                     return Err(way_back::explain(error.into(), client, reader, &instances).await);
                 }
             }
@@ -123,11 +126,14 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
             consumer.lag_changes,
             lag.unwrap_or_default().as_millis() as f64 / 1000.0,
             output::time(consumer.update_time),
-            Some(&consumer.problem).filter(|problem| !problem.is_empty())
+            output::unless_empty(&consumer.problem),
+            output::unless_empty(&consumer.owner),
+            output::unless_empty(&filter::describe(&consumer.filters))
         ])
     };
     let names =
         ["name", "instances", "through_lsn", "lag_changes", "lag_seconds", "updated", "problem"];
+    let names = [&names[..], &["owner", "filter"]].concat();
     output::records(format, &names, consumers.iter().map(record))?;
     advise(client, &consumers).await;
     Ok(())

@@ -1,22 +1,26 @@
-//! `sillage table`: the tables of a database. `import --create` makes them.
+//! `sillage table`: the tables of a database. SQL and `import --create` make them.
 
 use anyhow::Result;
 use serde_json::json;
 use sillage_client::{
     Client, Transaction,
-    v1::{Column, DropTable, Table, operation::Kind},
+    v1::{DropTable, Table, operation::Kind},
 };
 
+use super::describe;
 use crate::output::{self, Format};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the tables
     List,
-    /// List the columns of a table
+    /// List the columns of a table, and its keys, indexes, checks and triggers
     Describe {
         /// The table, as table or schema.table
         table: String,
+        /// List only the keys, indexes, checks and triggers, which JSON and CSV otherwise leave out
+        #[arg(long)]
+        constraints: bool,
     },
     /// Drop a table with its rows, capture instances and changes
     Drop {
@@ -37,11 +41,8 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
             let tables = client.list_tables().await?.into_iter().map(record);
             output::records(format, &["table", "columns", "key"], tables)?;
         }
-        Command::Describe { table } => {
-            let table = client.get_table(&table).await?;
-            let columns = table.columns.iter().map(|column| describe(&table, column));
-            let names = ["column", "type", "nullable", "key_position", "unique_indexes"];
-            output::records(format, &names, columns)?;
+        Command::Describe { table, constraints } => {
+            describe::print(&client.get_table(&table).await?, format, constraints)?;
         }
         Command::Drop { table, if_exists } => {
             let drop = Kind::DropTable(DropTable { table: table.clone(), if_exists });
@@ -50,16 +51,4 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
         }
     }
     Ok(())
-}
-
-fn describe(table: &Table, column: &Column) -> serde_json::Value {
-    let in_key = table.primary_key.iter().position(|name| *name == column.name);
-    let indexes = table.unique_indexes.iter().filter(|index| index.columns.contains(&column.name));
-    json!([
-        column.name,
-        column.column_type().to_string(),
-        !column.not_null,
-        in_key.map(|place| place + 1),
-        Vec::from_iter(indexes.map(|index| &index.name))
-    ])
 }

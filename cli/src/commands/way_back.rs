@@ -7,15 +7,15 @@ use anyhow::anyhow;
 use sillage_client::{Client, Error, Reason, v1::Instance};
 use sillage_proto::name::DEFAULT_DATABASE;
 
-use super::capture;
+use super::{capture, filter::Filter};
 
 /// Who is to go on after the snapshot.
 #[derive(Clone, Copy)]
 pub enum Reader<'a> {
     Consumer(&'a str),
-    NewConsumer(&'a str),
+    NewConsumer(&'a str, &'a Filter),
     /// `changes`, from a place that the user keeps.
-    Range,
+    Range(&'a Filter),
 }
 
 /// Adds the way back to an error that tells of a lost place. Others stay as they are.
@@ -63,10 +63,13 @@ pub fn steps(
     let instances = Vec::from_iter(instances.iter().map(|name| word(name))).join(" ");
     let (resume, printed) = match reader {
         Reader::Consumer(name) => (format!("consumer seek {} --snapshot ID", word(name)), "ID"),
-        Reader::NewConsumer(name) => {
-            (format!("consumer create {} {instances} --snapshot ID", word(name)), "ID")
+        Reader::NewConsumer(name, filter) => {
+            let (name, filter) = (word(name), filter.options());
+            (format!("consumer create {name} {instances}{filter} --snapshot ID"), "ID")
         }
-        Reader::Range => (format!("changes {instances} --after LSN"), "LSN"),
+        Reader::Range(filter) => {
+            (format!("changes {instances}{} --after LSN", filter.options()), "LSN")
+        }
     };
 
     let (first, others) = tables.split_first()?;
@@ -85,7 +88,7 @@ pub fn steps(
 
 /// `text` as one word of a shell.
 pub fn word(text: &str) -> Cow<'_, str> {
-    if text.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c)) {
+    if text.chars().all(|c| c.is_alphanumeric() || "_.,-".contains(c)) {
         text.into()
     } else {
         format!("'{}'", text.replace('\'', r"'\''")).into()

@@ -106,8 +106,7 @@ impl Demo {
         say!("   {written} place, pay, ship and cancel orders. Some of the changes:\n");
         let read = Read::new([TABLES[0].1], Start::lsn(commits[ROUND / 2])).max_rows(6);
         let page = self.client.read_changes(read).await?;
-        ChangePrinter::new(io::stdout(), Format::Table, CsvOptions::default(), false, &[])?
-            .page(&page)
+        ChangePrinter::new(io::stdout(), Format::Table, CsvOptions::default(), false).page(&page)
     }
 
     async fn consume(&mut self) -> Result<()> {

@@ -36,6 +36,9 @@ impl Replica {
             let place = (change.lsn.parse()?, change.seqval);
             ensure!(place > self.last, "change {place:?} came after {:?}", self.last);
             self.last = place;
+            if change.kind() == ChangeKind::Schema {
+                continue;
+            }
             *self.commits.entry(place.0).or_default() += 1;
 
             let schema = page.schemas.iter().find(|schema| schema.id == change.schema_id);
@@ -84,6 +87,15 @@ mod tests {
         let changes = steps.iter().map(change).collect();
         replica.apply(&Page { changes, schemas, ..Default::default() })?;
         Ok(replica.rows)
+    }
+
+    #[test]
+    fn a_schema_event_is_no_change_of_a_row() {
+        let (lsn, kind) = (Lsn::new(1, 0).to_string(), ChangeKind::Schema.into());
+        let changes = vec![Change { lsn, kind, ..Default::default() }];
+        let mut replica = Replica::default();
+        replica.apply(&Page { changes, ..Default::default() }).unwrap();
+        assert_eq!(replica.changes(), 0);
     }
 
     #[test]

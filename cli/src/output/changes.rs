@@ -1,10 +1,14 @@
 //! Changes, one to a line. JSON nests the two images. CSV has one header for all instances, with a
 //! `before.` and an `after.` column for each of their columns. A table shows the key, and then only
 //! the values that tell what happened.
+//!
+//! A value always stands under the name that its column had when it changed. So the CSV header has
+//! the columns of today and those of the first page, and a page with yet another is never printed
+//! under it.
 
-use std::io::Write;
+use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 use sillage_client::{
@@ -13,80 +17,106 @@ use sillage_client::{
 };
 use sillage_proto::excerpt;
 
-use super::{Cell, CsvOptions, Format, Printer};
+use super::{Cell, CsvOptions, Format, Layout, note};
 
 /// Prints pages of changes.
 pub struct ChangePrinter<W: Write> {
-    printer: Printer<W>,
+    out: W,
+    /// Absent until the header is due.
+    layout: Option<Layout>,
     format: Format,
+    csv: CsvOptions,
     audit: bool,
     /// The columns that each image has in CSV.
     columns: Vec<String>,
+    repeats_header: bool,
 }
 
 impl<W: Write> ChangePrinter<W> {
-    /// Starts a list of the changes of the instances that have these `schemas`, which only CSV
-    /// needs. With `audit`, each change also shows its user and its context.
-    pub fn new(
-        out: W,
-        format: Format,
-        csv: CsvOptions,
-        audit: bool,
-        schemas: &[&ChangeSchema],
-    ) -> Result<Self> {
-        let mut columns = Vec::new();
-        for column in schemas.iter().flat_map(|schema| &schema.columns) {
-            if !columns.contains(&column.name) {
-                columns.push(column.name.clone());
-            }
-        }
-        let image = |side| columns.iter().map(move |name| format!("{side}.{name}"));
-        let images = Vec::from_iter(image("before").chain(image("after")));
-        let mut names = vec!["lsn", "seqval", "time", "instance", "op"];
-        if audit {
-            names.extend(["user", "context"]);
-        }
-        match format {
-            Format::Table => names.extend(["key", "values"]),
-            Format::Json => {}
-            Format::Csv => names.extend(["changed"].into_iter().chain(images.iter().map(|s| &**s))),
-        }
-        let printer = Printer::new(out, format, csv, &names)?;
-        Ok(ChangePrinter { printer, format, audit, columns })
+    /// Starts a list of changes. With `audit`, each also shows its user and its context.
+    pub fn new(out: W, format: Format, csv: CsvOptions, audit: bool) -> Self {
+        let columns = Vec::new();
+        ChangePrinter { out, layout: None, format, csv, audit, columns, repeats_header: false }
     }
 
-    /// Prints a page. An empty one prints nothing, so that a table's first rows size its header.
+    /// Puts the columns of `schemas` in the CSV header. With `repeats_header`, a column that turns
+    /// up after the header was printed gets a new one, and is no error.
+    pub fn expect(&mut self, schemas: &[ChangeSchema], repeats_header: bool) {
+        self.add_columns(schemas);
+        self.repeats_header = repeats_header;
+    }
+
+    /// Prints a page. An empty one prints nothing, so that the first changes shape the header.
     pub fn page(&mut self, page: &Page) -> Result<()> {
-        let places = page.schemas.iter().map(|schema| self.places(schema));
-        let places = places.collect::<Result<Vec<_>>>()?;
+        let Some(first) = page.changes.first() else { return Ok(()) };
+        if self.format == Format::Csv
+            && let Some(column) = self.add_columns(&page.schemas)
+            && self.layout.take().is_some()
+        {
+            let (column, lsn) = (excerpt(&column), &first.lsn);
+            ensure!(
+                self.repeats_header,
+                "some changes from {lsn} on have the column {column}, which the CSV header lacks; \
+                 print them to another file, with --from {lsn} or by running the consumer again, \
+                 or use --format json"
+            );
+            note(format_args!("A new CSV header, with the column {column}, precedes {lsn}."));
+        }
+        let places = Vec::from_iter(page.schemas.iter().map(|schema| self.places(schema)));
         for change in &page.changes {
             let (schema, places) = (page.schemas.iter().zip(&places))
                 .find(|(schema, _)| schema.id == change.schema_id)
                 .context("the node sent a change without its schema; see the node's log")?;
             self.change(change, schema, places)?;
         }
-        if page.changes.is_empty() { Ok(()) } else { self.flush() }
+        self.flush()
     }
 
     /// Hands all that was printed to the operating system, the header at least.
     pub fn flush(&mut self) -> Result<()> {
-        Ok(self.printer.flush()?)
+        let (layout, out) = self.started()?;
+        Ok(layout.flush(out)?)
+    }
+
+    /// Gives the first column that was new.
+    fn add_columns(&mut self, schemas: &[ChangeSchema]) -> Option<String> {
+        let known = self.columns.len();
+        for column in schemas.iter().flat_map(|schema| &schema.columns) {
+            if !self.columns.contains(&column.name) {
+                self.columns.push(column.name.clone());
+            }
+        }
+        self.columns.get(known).cloned()
+    }
+
+    /// The list, once its header is out.
+    fn started(&mut self) -> io::Result<(&mut Layout, &mut W)> {
+        let layout = match self.layout.take() {
+            Some(layout) => layout,
+            None => self.header()?,
+        };
+        Ok((self.layout.insert(layout), &mut self.out))
+    }
+
+    fn header(&mut self) -> io::Result<Layout> {
+        let image = |side| self.columns.iter().map(move |name| format!("{side}.{name}"));
+        let images = Vec::from_iter(image("before").chain(image("after")));
+        let mut names = vec!["lsn", "seqval", "time", "instance", "op"];
+        if self.audit {
+            names.extend(["user", "context"]);
+        }
+        match self.format {
+            Format::Table => names.extend(["key", "values"]),
+            Format::Json => {}
+            Format::Csv => names.extend(["changed"].into_iter().chain(images.iter().map(|s| &**s))),
+        }
+        Layout::start(&mut self.out, self.format, self.csv, &names)
     }
 
     /// For each column of a CSV image, its place in the images of `schema`.
-    fn places(&self, schema: &ChangeSchema) -> Result<Vec<Option<usize>>> {
-        if self.format != Format::Csv {
-            return Ok(Vec::new());
-        }
-        if let Some(column) = schema.columns.iter().find(|c| !self.columns.contains(&c.name)) {
-            anyhow::bail!(
-                "some changes of {} have the column {}, which the CSV header lacks; use --format json",
-                excerpt(&schema.instance),
-                excerpt(&column.name)
-            );
-        }
+    fn places(&self, schema: &ChangeSchema) -> Vec<Option<usize>> {
         let place = |name: &String| schema.columns.iter().position(|column| column.name == *name);
-        Ok(self.columns.iter().map(place).collect())
+        self.columns.iter().map(place).collect()
     }
 
     fn change(
@@ -103,18 +133,27 @@ impl<W: Write> ChangePrinter<W> {
         let head = [&change.lsn, &seqval, &time, &schema.instance, op(change.kind())];
         let audit = self.audit.then_some([&*change.user, &*change.context]);
         let head = || head.into_iter().chain(audit.into_iter().flatten()).map(Cell::Text);
-        match self.format {
+        let statement = (change.kind() == ChangeKind::Schema).then_some(&*change.statement);
+        let format = self.format;
+        let (layout, out) = self.started()?;
+        match format {
             Format::Table => {
-                let (key, values) = summary(change, schema);
-                self.printer.record(head().chain([Cell::Text(&key), Cell::Text(&values)]))?;
+                let (key, values) = match statement {
+                    Some(statement) => (String::new(), statement.to_owned()),
+                    None => summary(change, schema),
+                };
+                layout.record(out, head().chain([Cell::Text(&key), Cell::Text(&values)]))?;
             }
             Format::Csv => {
-                let changed = json!(Changed::of(change, schema));
+                let changed = match statement {
+                    Some(statement) => json!(statement),
+                    None => json!(Changed::of(change, schema)),
+                };
                 let images = [&change.before, &change.after].into_iter().flat_map(|image| {
                     let value = |place: &Option<usize>| image.as_ref()?.values.get((*place)?);
                     places.iter().map(move |place| value(place).map_or(Cell::NULL, Cell::Value))
                 });
-                self.printer.record(head().chain([Cell::Json(&changed)]).chain(images))?;
+                layout.record(out, head().chain([Cell::Json(&changed)]).chain(images))?;
             }
             Format::Json => {
                 let image = |row| Image { row, schema };
@@ -129,9 +168,10 @@ impl<W: Write> ChangePrinter<W> {
                     changed: Changed::of(change, schema),
                     before: change.before.as_ref().map(image),
                     after: change.after.as_ref().map(image),
+                    statement,
+                    columns: statement.map(|_| NewColumn::all(schema)),
                 };
-                let out = &mut self.printer.out;
-                serde_json::to_writer(&mut *out, &line).map_err(std::io::Error::from)?;
+                serde_json::to_writer(&mut *out, &line).map_err(io::Error::from)?;
                 out.write_all(b"\n")?;
             }
         }
@@ -160,6 +200,11 @@ fn summary(change: &Change, schema: &ChangeSchema) -> (String, String) {
         let name = &column.name;
         match before.and_then(|row| row.values.get(place)).map(Value::to_string) {
             _ if schema.key.contains(name) => key.push(format!("{name}={value}")),
+            // Its NULLs are not the row's values.
+            _ if schema.keys_only => {
+                let changed = before.is_some() && mask::is_set(&change.update_mask, place);
+                values.extend(changed.then(|| name.clone()));
+            }
             None => values.push(format!("{name}={value}")),
             // Compared as text, since NaN is not equal to itself.
             Some(old) if old != value.to_string() || mask::is_set(&change.update_mask, place) => {
@@ -185,6 +230,30 @@ struct Line<'a> {
     changed: Option<Changed<'a>>,
     before: Option<Image<'a>>,
     after: Option<Image<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    statement: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    columns: Option<Vec<NewColumn<'a>>>,
+}
+
+/// A column as a schema event leaves it.
+#[derive(Serialize)]
+struct NewColumn<'a> {
+    name: &'a str,
+    r#type: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fill: Option<Cell<'a>>,
+}
+
+impl<'a> NewColumn<'a> {
+    fn all(schema: &'a ChangeSchema) -> Vec<NewColumn<'a>> {
+        let columns = schema.columns.iter().map(|column| NewColumn {
+            name: &column.name,
+            r#type: column.column_type().to_string(),
+            fill: schema.fills.get(&column.id).map(Cell::Value),
+        });
+        columns.collect()
+    }
 }
 
 /// The names of the columns in an update mask.

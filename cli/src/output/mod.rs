@@ -15,7 +15,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serializer;
 
-use self::table::Table;
+use self::table::{Table, printable};
 pub use self::{cell::Cell, changes::ChangePrinter};
 
 /// How results are printed.
@@ -62,36 +62,59 @@ enum Layout {
 impl<W: Write> Printer<W> {
     /// Starts a list with these column names.
     pub fn new(mut out: W, format: Format, csv: CsvOptions, names: &[&str]) -> io::Result<Self> {
-        let layout = match format {
-            Format::Table => Layout::Table(Table::new(names)),
-            Format::Json => Layout::Json { names: names.iter().map(|&name| name.into()).collect() },
-            Format::Csv => {
-                csv::write_record(&mut out, names.iter().map(|name| Cell::Text(name)), csv)?;
-                Layout::Csv(csv)
-            }
-        };
+        let layout = Layout::start(&mut out, format, csv, names)?;
         Ok(Printer { out, layout })
     }
 
     /// Adds a record, with a cell for each column.
     pub fn record<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) -> io::Result<()> {
-        match &mut self.layout {
-            Layout::Table(table) => table.push(cells),
-            Layout::Json { names } => {
-                serde_json::Serializer::new(&mut self.out).collect_map(names.iter().zip(cells))?;
-                self.out.write_all(b"\n")?;
-            }
-            Layout::Csv(options) => csv::write_record(&mut self.out, cells, *options)?,
-        }
-        Ok(())
+        self.layout.record(&mut self.out, cells)
     }
 
     /// Hands every record so far to the operating system.
     pub fn flush(&mut self) -> io::Result<()> {
-        if let Layout::Table(table) = &mut self.layout {
-            table.write_page(&mut self.out)?;
+        self.layout.flush(&mut self.out)
+    }
+}
+
+impl Layout {
+    fn start(
+        out: &mut impl Write,
+        format: Format,
+        csv: CsvOptions,
+        names: &[&str],
+    ) -> io::Result<Layout> {
+        Ok(match format {
+            Format::Table => Layout::Table(Table::new(names)),
+            Format::Json => Layout::Json { names: names.iter().map(|&name| name.into()).collect() },
+            Format::Csv => {
+                csv::write_record(out, names.iter().map(|name| Cell::Text(name)), csv)?;
+                Layout::Csv(csv)
+            }
+        })
+    }
+
+    fn record<'a>(
+        &mut self,
+        out: &mut impl Write,
+        cells: impl IntoIterator<Item = Cell<'a>>,
+    ) -> io::Result<()> {
+        match self {
+            Layout::Table(table) => table.push(cells),
+            Layout::Json { names } => {
+                serde_json::Serializer::new(&mut *out).collect_map(names.iter().zip(cells))?;
+                out.write_all(b"\n")?;
+            }
+            Layout::Csv(options) => csv::write_record(out, cells, *options)?,
         }
-        self.out.flush()
+        Ok(())
+    }
+
+    fn flush(&mut self, out: &mut impl Write) -> io::Result<()> {
+        if let Layout::Table(table) = self {
+            table.write_page(out)?;
+        }
+        out.flush()
     }
 }
 
@@ -117,7 +140,7 @@ pub fn records(
 pub fn note(message: impl fmt::Display) {
     for line in message.to_string().lines() {
         // With stderr closed there is nobody left to tell.
-        let _ = writeln!(io::stderr(), "{}", table::printable(line));
+        let _ = writeln!(io::stderr(), "{}", printable(line));
     }
 }
 
@@ -144,6 +167,11 @@ pub fn spinner(template: &'static str) -> ProgressBar {
 pub fn time(time: Option<sillage_client::Timestamp>) -> String {
     let time = time.and_then(|time| jiff::Timestamp::new(time.seconds, time.nanos).ok());
     time.map(|time| format!("{time:.6}")).unwrap_or_default()
+}
+
+/// A fact that is absent if it is empty.
+pub fn unless_empty(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
 }
 
 /// A number with its noun, as `1 row` or `1,200 rows`.

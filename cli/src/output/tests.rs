@@ -65,8 +65,8 @@ fn schema(id: u32, instance: &str, column: &str) -> ChangeSchema {
     ChangeSchema { id, instance, columns, key, ..Default::default() }
 }
 
-/// An update of `orders`, then a net insert into `notes`, under the header of the first `known`.
-fn print_changes(format: Format, audit: bool, known: usize) -> anyhow::Result<Vec<String>> {
+/// An update of `orders`, then a net insert into `notes`.
+fn print_changes(format: Format, audit: bool) -> Vec<String> {
     let update = Change {
         lsn: Lsn::new(42, 0).to_string(),
         seqval: 1,
@@ -85,14 +85,14 @@ fn print_changes(format: Format, audit: bool, known: usize) -> anyhow::Result<Ve
     insert.update_mask.clear();
     let schemas = vec![schema(1, "orders", "due"), schema(2, "notes", "text")];
     let page = Page { changes: vec![update, insert], schemas, ..Default::default() };
-    let (mut out, header) = (Vec::new(), Vec::from_iter(&page.schemas[..known]));
-    ChangePrinter::new(&mut out, format, CsvOptions::default(), audit, &header)?.page(&page)?;
-    Ok(String::from_utf8(out)?.lines().map(String::from).collect())
+    let mut out = Vec::new();
+    ChangePrinter::new(&mut out, format, CsvOptions::default(), audit).page(&page).unwrap();
+    String::from_utf8(out).unwrap().lines().map(String::from).collect()
 }
 
 #[test]
 fn a_change_is_one_line_of_json() {
-    let lines = print_changes(Format::Json, false, 0).unwrap();
+    let lines = print_changes(Format::Json, false);
     let expected = concat!(
         r#"{"lsn":"0x000000000000002A0000","seqval":"0x00000000000000000001","#,
         r#""time":"2026-01-05T10:00:00.000000Z","instance":"orders","op":"update","#,
@@ -105,20 +105,77 @@ fn a_change_is_one_line_of_json() {
 
 #[test]
 fn changes_of_several_instances_share_a_csv_header() {
-    let lines = print_changes(Format::Csv, true, 2).unwrap();
+    let lines = print_changes(Format::Csv, true);
     let tails = Vec::from_iter(lines.iter().map(|line| line.splitn(4, ',').last().unwrap()));
     let header = "instance,op,user,context,changed,before.id,before.due,before.text,\
                   after.id,after.due,after.text";
     let update = "orders,update,ada,late,due,7,2011-06-12,,7,2011-06-20,";
     assert_eq!(tails, [header, update, "notes,insert,ada,late,,,,,7,,2011-06-20"]);
-
-    let error = print_changes(Format::Csv, false, 1).unwrap_err();
-    assert!(error.to_string().contains("\"text\", which the CSV header lacks"));
 }
 
 #[test]
 fn a_table_shows_the_key_and_what_happened() {
-    let lines = print_changes(Format::Table, false, 0).unwrap();
+    let lines = print_changes(Format::Table, false);
     assert!(lines[2].ends_with("orders    update  id=7  due: 2011-06-12 -> 2011-06-20"));
     assert!(lines[3].ends_with("notes     insert  id=7  text=2011-06-20"));
+}
+
+/// Two pages: an insert while the column is `old`, then its replacement by `new` and an insert.
+/// The instance has the column `today`.
+fn print_altered(format: Format, today: &str, follow: bool) -> (Vec<String>, anyhow::Result<()>) {
+    let change = |schema_id, kind: ChangeKind| Change {
+        lsn: "L".into(),
+        schema_id,
+        kind: kind.into(),
+        after: (kind == ChangeKind::Insert).then(|| row![schema_id, "v"]),
+        statement: if kind == ChangeKind::Schema { "ALTER t" } else { "" }.into(),
+        ..Default::default()
+    };
+    let mut new = schema(2, "t", "new");
+    new.columns[1].id = 3;
+    new.fills.insert(3, "1.50".into());
+    let page = |schema, changes| Page { schemas: vec![schema], changes, ..Default::default() };
+    let pages = [
+        page(schema(1, "t", "old"), vec![change(1, ChangeKind::Insert)]),
+        page(new, vec![change(2, ChangeKind::Schema), change(2, ChangeKind::Insert)]),
+    ];
+    let mut out = Vec::new();
+    let mut printer = ChangePrinter::new(&mut out, format, CsvOptions::default(), false);
+    printer.expect(&[schema(0, "t", today)], follow);
+    let result = pages.iter().try_for_each(|page| printer.page(page));
+    (String::from_utf8(out).unwrap().lines().map(String::from).collect(), result)
+}
+
+#[test]
+fn a_schema_event_gives_its_statement_and_the_new_columns() {
+    let expected = concat!(
+        r#""op":"schema","changed":null,"before":null,"after":null,"statement":"ALTER t","#,
+        r#""columns":[{"name":"id","type":"int64"},{"name":"new","type":"text","fill":"1.50"}]}"#
+    );
+    assert!(print_altered(Format::Json, "new", false).0[1].ends_with(expected));
+    let (lines, _) = print_altered(Format::Table, "new", false);
+    assert!(lines[3].ends_with("ALTER t") && lines[4].ends_with("id=2  new=v"), "{lines:?}");
+}
+
+#[test]
+fn csv_loses_no_value_when_columns_come_and_go() {
+    let tails = |lines: Vec<String>| {
+        Vec::from_iter(lines.iter().map(|line| line.splitn(5, ',').last().unwrap().to_owned()))
+    };
+    assert_eq!(
+        tails(print_altered(Format::Csv, "new", false).0),
+        [
+            "op,changed,before.id,before.new,before.old,after.id,after.new,after.old",
+            "insert,,,,,1,,v",
+            "schema,ALTER t,,,,,,",
+            "insert,,,,,2,v,"
+        ]
+    );
+
+    let (lines, result) = print_altered(Format::Csv, "old", false);
+    assert_eq!(lines.len(), 2);
+    assert!(result.unwrap_err().to_string().contains("\"new\", which the CSV header lacks"));
+
+    let lines = tails(print_altered(Format::Csv, "old", true).0);
+    assert!(lines[2].ends_with("after.id,after.old,after.new") && lines[4].ends_with(",2,,v"));
 }
