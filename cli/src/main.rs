@@ -5,16 +5,18 @@ mod amount;
 mod commands;
 mod demo;
 mod import;
+mod login;
 mod moment;
 pub mod output;
 mod restore;
 mod serve;
 mod signals;
+mod sql;
 
 use std::{io, process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use sillage_client::Client;
 
 use crate::{
@@ -22,6 +24,7 @@ use crate::{
         backup, capture, changes, cleanup, consumer, database, export, member, retention, status,
         table,
     },
+    login::Login,
     output::Format,
 };
 
@@ -57,6 +60,8 @@ struct Global {
     /// How long to go on retrying a call while the cluster cannot take it
     #[arg(long, global = true, value_name = "SECONDS", default_value_t = 30)]
     retry_for: u64,
+    #[command(flatten)]
+    login: Login,
 }
 
 #[derive(Subcommand)]
@@ -81,6 +86,8 @@ enum Command {
 enum ClientCommand {
     /// Show the nodes, and which of them leads
     Status,
+    /// Run SQL from the command line, a file or standard input, or at a prompt
+    Sql(sql::Args),
     /// Load a CSV, TSV or JSON Lines file into a table, as one transaction
     Import(Box<import::Args>),
     /// Print a table as of one commit, with that commit's LSN on stderr
@@ -112,13 +119,16 @@ enum ClientCommand {
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    match run(&Cli::command().get_matches()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             output::note(format_args!("error: {error:#}"));
             if let Some(command) = error.downcast_ref().and_then(commands::next_step) {
                 output::note(format_args!("see: sillage {command}"));
+            }
+            if let Some(advice) = error.downcast_ref().and_then(login::advice) {
+                output::note(advice);
             }
             match error.downcast_ref::<signals::Interrupted>() {
                 Some(interrupted) => ExitCode::from(interrupted.exit_code),
@@ -128,12 +138,13 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Cli { global, command }: Cli) -> Result<()> {
+fn run(matches: &ArgMatches) -> Result<()> {
+    let Cli { global, command } = Cli::from_arg_matches(matches)?;
     match command {
         Command::Demo => block_on(demo::run()),
         Command::Serve(args) => serve::run(*args),
         Command::Restore(args) => restore::run(args),
-        Command::Client(command) => block_on(call(global, command)),
+        Command::Client(command) => block_on(call(global, matches, command)),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.
             let mut script = Vec::new();
@@ -151,16 +162,17 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     result
 }
 
-async fn call(global: Global, command: ClientCommand) -> Result<()> {
-    let Global { endpoints, database, format, retry_for } = global;
+async fn call(global: Global, matches: &ArgMatches, command: ClientCommand) -> Result<()> {
+    let Global { endpoints, database, format, retry_for, login } = global;
     let retry_for = Duration::from_secs(retry_for);
-    let client = Client::builder(endpoints)
+    let builder = Client::builder(endpoints)
         .database(database)
         .retry_for(retry_for)
-        .connect_for(CONNECT_FOR.min(retry_for))
-        .build()?;
+        .connect_for(CONNECT_FOR.min(retry_for));
+    let client = login.apply(builder, matches)?.build()?;
     match command {
         ClientCommand::Status => status::run(&client, format).await,
+        ClientCommand::Sql(args) => sql::run(args, &client, format).await,
         ClientCommand::Import(args) => import::run(*args, &client, format).await,
         ClientCommand::Export(args) => export::run(args, &client, format).await,
         ClientCommand::Capture(command) => capture::run(command, &client, format).await,
@@ -201,6 +213,9 @@ mod tests {
             "sillage changes t --mask",
             "sillage changes t --net --mask --merge",
             "sillage changes t --from oldest --after 0x000000000000002A0000",
+            "sillage changes t --ops truncate",
+            "sillage sql -c x -f y",
+            "sillage sql --param x",
             "sillage consumer create c",
             "sillage capture disable",
             "sillage capture job tune",

@@ -23,8 +23,8 @@ mod read;
 pub use error::{Error, Result};
 pub use infer::{Inferred, TypeOverride, infer};
 pub use load::{Load, Mode, Part, Parts};
-pub use options::{DateOrder, DecimalMark, EmptyRows, InputFormat, Options};
-pub use read::{Input, Source};
+pub use options::{DateOrder, DecimalMark, EmptyRows, InputFormat, Options, parse_encoding};
+pub use read::{Input, Source, read_text};
 
 #[cfg(test)]
 mod tests;

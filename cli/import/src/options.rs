@@ -93,7 +93,8 @@ pub enum EmptyRows {
     Skip,
 }
 
-fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+/// The value of an `--encoding` option.
+pub fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
     Encoding::for_label_no_replacement(label.as_bytes())
         .ok_or("name an encoding such as utf-8, utf-16le, windows-1252, latin1, shift_jis or gbk")
 }

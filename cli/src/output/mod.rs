@@ -4,6 +4,7 @@
 mod cell;
 mod changes;
 mod csv;
+mod results;
 mod table;
 
 use std::{
@@ -15,8 +16,8 @@ use std::{
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serializer;
 
-use self::table::{Table, printable};
-pub use self::{cell::Cell, changes::ChangePrinter};
+use self::table::Table;
+pub use self::{cell::Cell, changes::ChangePrinter, results::ResultPrinter, table::printable};
 
 /// How results are printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -66,7 +66,7 @@ fn write_line(out: &mut impl Write, line: &[String], widths: &[usize]) -> io::Re
 
 /// Spells out the characters that a terminal obeys: controls, line breaks, and the marks that
 /// reorder text.
-pub(super) fn printable(text: &str) -> Cow<'_, str> {
+pub fn printable(text: &str) -> Cow<'_, str> {
     let obeyed =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
     if !text.contains(obeyed) {

@@ -14,6 +14,7 @@ use std::{
 };
 
 pub(crate) use record::{Field, Form, Record};
+pub use text::read_text;
 pub(crate) use text::too_long;
 
 use self::{delimited::Delimited, json::Json, sniff::Layout, text::Text};

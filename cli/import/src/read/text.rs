@@ -23,13 +23,17 @@ pub struct Text {
 }
 
 impl Text {
-    /// Opens `source` after the lines that the options skip.
-    pub fn open(source: &dyn Source, options: &Options) -> Result<Text> {
-        let bytes = BufReader::with_capacity(BUFFER_BYTES, source.open().map_err(unreadable)?);
-        let encoding = options.encoding.unwrap_or(UTF_8);
+    fn new(bytes: Box<dyn Read + Send>, encoding: Option<&'static Encoding>) -> Text {
+        let bytes = BufReader::with_capacity(BUFFER_BYTES, bytes);
+        let encoding = encoding.unwrap_or(UTF_8);
         let decoded = DecodingReader::new(bytes, encoding.new_decoder());
         let decoded = BufReader::with_capacity(BUFFER_BYTES, decoded);
-        let mut text = Text { decoded, encoding, line: 1, after_cr: false };
+        Text { decoded, encoding, line: 1, after_cr: false }
+    }
+
+    /// Opens `source` after the lines that the options skip.
+    pub fn open(source: &dyn Source, options: &Options) -> Result<Text> {
+        let mut text = Text::new(source.open().map_err(unreadable)?, options.encoding);
         while text.line <= options.skip && text.skip_while(|byte| !ends_line(byte))?.is_some() {
             text.end_line()?;
         }
@@ -109,6 +113,31 @@ impl Text {
         }
         Ok(None)
     }
+}
+
+/// A whole file as text, decoded as an import is: by its byte-order mark, or else as `encoding` or
+/// UTF-8. Line ends stay as they are. Gives `None` once the text is longer than `most_bytes`.
+pub fn read_text(
+    bytes: impl Read + Send + 'static,
+    encoding: Option<&'static Encoding>,
+    most_bytes: usize,
+) -> Result<Option<String>> {
+    let (mut text, mut all) = (Text::new(Box::new(bytes), encoding), Vec::new());
+    while all.len() <= most_bytes {
+        // UTF-16 with no mark is valid UTF-8, with a zero beside each letter.
+        if text.peek()? == Some(0) {
+            let message = "it has a zero byte; if it is UTF-16, pass --encoding utf-16le";
+            return Err(Error::at(text.line, message));
+        }
+        let ahead = text.ahead()?;
+        let count = ahead.iter().position(|&byte| byte == 0).unwrap_or(ahead.len());
+        if count == 0 {
+            return Ok(Some(String::from_utf8(all).expect("the decoder yields UTF-8")));
+        }
+        all.extend_from_slice(&ahead[..count]);
+        text.advance(count);
+    }
+    Ok(None)
 }
 
 pub fn ends_line(byte: u8) -> bool {

@@ -1,0 +1,82 @@
+//! Who the commands that call a cluster log in as: a user with a password, or the holder of a token.
+//! An option beats the environment, and an empty value counts as none.
+
+use anyhow::{Result, bail};
+use clap::ArgMatches;
+use sillage_client::{Builder, Error, Reason};
+
+/// Who a password with no user is of.
+const DEFAULT_USER: &str = "admin";
+
+#[derive(clap::Args)]
+pub struct Login {
+    /// The user to log in as [default: admin]
+    #[arg(long, global = true, env = "SILLAGE_USER", value_name = "NAME")]
+    user: Option<String>,
+    /// The user's password. Prefer the variable, as others on this machine can see options
+    #[arg(long, global = true, env = "SILLAGE_PASSWORD", hide_env_values = true)]
+    #[arg(allow_hyphen_values = true)]
+    password: Option<String>,
+    /// A token to log in with, instead of a user and a password
+    #[arg(long, global = true, env = "SILLAGE_TOKEN", hide_env_values = true)]
+    #[arg(allow_hyphen_values = true)]
+    token: Option<String>,
+}
+
+impl Login {
+    /// Adds the login to a client's settings. `matches` tells where each value came from.
+    pub fn apply(self, builder: Builder, matches: &ArgMatches) -> Result<Builder> {
+        let [user, password, token] =
+            [self.user, self.password, self.token].map(|text| text.filter(|text| !text.is_empty()));
+        let source = |value: &Option<String>, id| value.as_ref().and(matches.value_source(id));
+        let by_password = source(&user, "user").max(source(&password, "password"));
+        let by_token = source(&token, "token");
+        Ok(match token {
+            Some(_) if by_token == by_password => bail!(
+                "there is both a token and a user or password; give --token (SILLAGE_TOKEN), or \
+                 --user and --password (SILLAGE_USER, SILLAGE_PASSWORD)"
+            ),
+            Some(token) if by_token > by_password => builder.token(token),
+            _ if by_password.is_none() => builder,
+            _ => builder
+                .password(user.as_deref().unwrap_or(DEFAULT_USER), password.unwrap_or_default()),
+        })
+    }
+}
+
+/// How to log in, if that is what an error is about.
+pub fn advice(error: &Error) -> Option<&'static str> {
+    (error.reason == Reason::Unauthenticated)
+        .then_some("To log in, pass --user NAME and set SILLAGE_PASSWORD, or set SILLAGE_TOKEN.")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+    use sillage_client::Client;
+
+    use super::*;
+
+    /// A default stands in for SILLAGE_TOKEN: it too ranks below an option.
+    fn login(options: &str, ambient_token: &'static str) -> Result<String> {
+        let command = Login::augment_args(Command::new("sillage").no_binary_name(true))
+            .mut_args(|arg| arg.env(None))
+            .mut_arg("token", |arg| arg.default_value(ambient_token));
+        let matches = command.get_matches_from(options.split_whitespace());
+        let builder = Login::from_arg_matches(&matches)?.apply(Client::builder(["a:1"]), &matches);
+        Ok(format!("{:?}", builder?))
+    }
+
+    #[test]
+    fn the_nearer_login_wins_and_a_tie_is_refused() {
+        for (options, ambient_token, expected) in [
+            ("", "", "login: None"),
+            ("", "t", "Token"),
+            ("--user ada", "t", "user: \"ada\""),
+            ("--password p", "", "user: \"admin\""),
+        ] {
+            assert!(login(options, ambient_token).unwrap().contains(expected), "{options}");
+        }
+        assert!(login("--user ada --token t", "").is_err());
+    }
+}
