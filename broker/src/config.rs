@@ -29,6 +29,8 @@ pub struct Config {
     pub initial_cluster: Vec<Founder>,
     /// The endpoints of a cluster to join.
     pub join: Vec<String>,
+    /// What it logs in with there, to ask where the members are.
+    pub join_token: Option<String>,
     /// Whether it waits to be added to a cluster.
     pub standby: bool,
     /// Whether it joins as a member that never votes.

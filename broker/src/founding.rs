@@ -96,7 +96,7 @@ impl Newcomer {
         peers: &Peers,
     ) -> Result<Result<(Members, u64), String>, Failure> {
         for endpoint in &config.join {
-            let addresses = peer_addresses(endpoint).await?;
+            let addresses = peer_addresses(endpoint, config.join_token.as_deref()).await?;
             self.seeds
                 .lock()
                 .extend(addresses.into_iter().filter(|address| *address != own.peer_address));
@@ -198,11 +198,18 @@ impl Newcomer {
 }
 
 /// The peer addresses of the cluster that takes calls at `endpoint`. None if it does not answer.
-async fn peer_addresses(endpoint: &str) -> Result<Vec<String>, Failure> {
+async fn peer_addresses(endpoint: &str, token: Option<&str>) -> Result<Vec<String>, Failure> {
     let address = endpoint.trim_start_matches("http://");
     crate::config::check_address(address).map_err(Failure::Usage)?;
     let mut client = ClusterServiceClient::new(peer::channel(address).map_err(Failure::internal)?);
-    match timeout(REMIND, client.get_status(GetStatusRequest {})).await {
+    let mut call = tonic::Request::new(GetStatusRequest {});
+    if let Some(Ok(header)) = token.map(|token| format!("Bearer {token}").parse()) {
+        call.metadata_mut().insert("authorization", header);
+    }
+    match timeout(REMIND, client.get_status(call)).await {
+        Ok(Err(status)) if status.code() == tonic::Code::Unauthenticated => Err(Failure::Usage(
+            format!("the cluster at {address} needs a login; set SILLAGE_TOKEN to a user's token"),
+        )),
         Ok(Ok(status)) => {
             Ok(status.into_inner().nodes.into_iter().map(|node| node.peer_address).collect())
         }

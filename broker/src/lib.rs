@@ -12,7 +12,9 @@ mod life;
 mod node;
 mod peer;
 mod reserve;
+mod secrets;
 mod service;
+mod sql;
 
 pub use config::{Config, Filegroup, Founder};
 pub use data::restore;

@@ -27,12 +27,16 @@ const RESTARTS: (usize, Duration) = (5, Duration::from_secs(60));
 /// How long calls may take to finish when the node stops.
 const DRAIN: Duration = Duration::from_secs(1);
 
+/// Many nodes on one machine need no port each, unless they are to speak SQL.
+const SQL_ADDRESS: &str = "127.0.0.1:7432";
+
 /// Becomes true when the node is asked to stop.
 pub type Stop = watch::Receiver<bool>;
 
 pub struct Sockets {
     api: TcpListener,
     peers: TcpListener,
+    sql: Option<TcpListener>,
 }
 
 /// Runs a node until it is asked to stop, or fails.
@@ -41,6 +45,11 @@ pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
         Ok(Sockets {
             api: bind(&config.listen, "--listen")?,
             peers: bind(&config.peer_listen, "--peer-listen")?,
+            sql: match config.sql_listen.as_deref() {
+                Some("off") => None,
+                Some(address) => Some(bind(address, "--sql-listen")?),
+                None => bind(SQL_ADDRESS, "--sql-listen").inspect_err(|_| tracing::warn!("{SQL_ADDRESS} is taken, so PostgreSQL's protocol is off; choose a port with --sql-listen")).ok(),
+            },
         })
     };
     let (_lock, mut folder, sockets) =
@@ -142,7 +151,7 @@ fn runtime(name: &str, workers: usize) -> Result<Runtime, Failure> {
     builder
         .thread_name(name)
         .worker_threads(workers)
-        .max_blocking_threads(64)
+        .max_blocking_threads(64 + sillage_proto::limits::SESSIONS)
         .enable_all()
         .build()
         .map_err(Failure::internal)
@@ -167,6 +176,10 @@ fn serve(
     let served = runtime.block_on(async {
         node.set_own_disk(reserve.check()?);
         let api = tokio::spawn(service::serve(node.clone(), sockets.callers()?));
+        if let Some(socket) = &sockets.sql {
+            let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
+            tokio::spawn(crate::sql::serve(node.clone(), socket.map_err(Failure::internal)?));
+        }
         let peers = {
             let _inside = links.enter();
             sockets.peers()?

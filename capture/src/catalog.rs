@@ -12,6 +12,7 @@ use sillage_storage::Dir;
 
 use crate::{
     Mark,
+    history::{ScanReport, Tombstone, Version},
     log::{Id, Index, InstanceDef},
     read::Plans,
     reader::Checkpoint,
@@ -128,6 +129,10 @@ pub(crate) struct Database {
     pub timeline: Option<Arc<ChangeTable>>,
     /// By folded name.
     pub instances: BTreeMap<String, Arc<Instance>>,
+    /// Oldest first.
+    pub tombstones: Vec<Tombstone>,
+    /// Their sum, and then the latest, oldest first. They are not stored.
+    pub reports: Vec<ScanReport>,
 }
 
 pub(crate) struct Instance {
@@ -136,6 +141,21 @@ pub(crate) struct Instance {
     pub start: Lsn,
     pub create_time: Micros,
     pub table: Arc<ChangeTable>,
+    /// Oldest first. The last is that of `def`.
+    pub versions: Vec<Arc<Version>>,
+}
+
+impl Instance {
+    /// The version that a change names.
+    pub fn version(&self, schema: Id) -> sillage_storage::Result<&Version> {
+        let found = self.versions.iter().rfind(|version| version.schema.id == schema);
+        found.map(|version| &**version).ok_or_else(|| self.table.damaged("a change has no schema"))
+    }
+
+    /// The versions that have begun by `mark`, of which the first always counts.
+    pub fn versions_at(&self, mark: Mark) -> &[Arc<Version>] {
+        &self.versions[..self.versions.partition_point(|version| version.since <= mark).max(1)]
+    }
 }
 
 impl Changes {
@@ -211,6 +231,11 @@ impl Database {
     pub fn instance(&self, wanted: &str) -> Result<&Arc<Instance>, Error> {
         self.instances.get(&name::fold(wanted)).ok_or_else(|| {
             let mut error = Error::unknown_instance(wanted, &self.name);
+            if let Some(gone) =
+                self.tombstones.iter().rfind(|gone| name::matches(&gone.instance, wanted))
+            {
+                error.message = gone.message();
+            }
             if self.is_stopped() {
                 error.message +=
                     "; the capture job is stopped, and an instance appears only once it runs";

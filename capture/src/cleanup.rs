@@ -89,7 +89,9 @@ impl Changes {
                 policy.max_bytes,
             )?));
         }
-        finish(&scope, rules, &cuts, older_than(&scope.timeline, rules.policy.max_age)?)
+        let cleanup =
+            finish(&scope, rules, &cuts, older_than(&scope.timeline, rules.policy.max_age)?)?;
+        Ok(Some(cleanup).filter(|cleanup| !cleanup.cuts.is_empty()))
     }
 
     /// What it takes to remove the changes of some instances before `before`, and how many they
@@ -138,7 +140,13 @@ impl Changes {
             count += last.count - removed.count;
             cuts.push(cut);
         }
-        Ok((finish(&scope, rules, &cuts, through)?, count))
+        let mut cleanup = finish(&scope, rules, &cuts, through)?;
+        let through = Mark::end_of(through.min(scope.frontier));
+        for table in named.tables().filter(|table| table.floor() < Some(through)) {
+            cleanup.cuts.retain(|cut| cut.table != table.id());
+            cleanup.cuts.push(Cut { table: table.id(), through, is_floor: true });
+        }
+        Ok((Some(cleanup).filter(|cleanup| !cleanup.cuts.is_empty()), count))
     }
 }
 
@@ -175,7 +183,7 @@ fn cut_to_size(scope: &Scope, tables: Vec<&ChangeTable>, most: Option<u64>) -> R
 
 /// Leaves out the cuts that remove nothing, and cuts the timeline up to the latest of them and
 /// `timeline`. That keeps the commit of every change that stays.
-fn finish(scope: &Scope, rules: &Rules, cuts: &[Lsn], timeline: Lsn) -> Result<Option<Cleanup>> {
+fn finish(scope: &Scope, rules: &Rules, cuts: &[Lsn], timeline: Lsn) -> Result<Cleanup> {
     let expired =
         rules.holds.iter().filter(|hold| !hold.consumer.is_empty() && !is_live(scope, hold));
     let mut cleanup = Cleanup {
@@ -190,7 +198,7 @@ fn finish(scope: &Scope, rules: &Rules, cuts: &[Lsn], timeline: Lsn) -> Result<O
         if oldest.is_none_or(|(oldest, _)| oldest > through) {
             return Ok(oldest);
         }
-        cleanup.cuts.push(Cut { table: table.id(), through });
+        cleanup.cuts.push(Cut { table: table.id(), through, is_floor: false });
         table.first_after(through)
     };
     let mut timeline = cuts.iter().fold(timeline, |latest, cut| latest.max(*cut));
@@ -199,5 +207,5 @@ fn finish(scope: &Scope, rules: &Rules, cuts: &[Lsn], timeline: Lsn) -> Result<O
             cut(table, *through)?.map_or(timeline, |(kept, _)| timeline.min(kept.lsn().previous()));
     }
     cut(&scope.timeline, timeline)?;
-    Ok(Some(cleanup).filter(|cleanup| !cleanup.cuts.is_empty()))
+    Ok(cleanup)
 }

@@ -20,7 +20,7 @@ pub struct Login {
     /// A token to log in with, instead of a user and a password
     #[arg(long, global = true, env = "SILLAGE_TOKEN", hide_env_values = true)]
     #[arg(allow_hyphen_values = true)]
-    token: Option<String>,
+    pub token: Option<String>,
 }
 
 impl Login {

@@ -142,7 +142,7 @@ fn run(matches: &ArgMatches) -> Result<()> {
     let Cli { global, command } = Cli::from_arg_matches(matches)?;
     match command {
         Command::Demo => block_on(demo::run()),
-        Command::Serve(args) => serve::run(*args),
+        Command::Serve(args) => serve::run(*args, global.login.token),
         Command::Restore(args) => restore::run(args),
         Command::Client(command) => block_on(call(global, matches, command)),
         Command::Completions { shell } => {

@@ -65,7 +65,7 @@ fn pause(text: &str) -> Result<Duration> {
     Ok(text.parse::<jiff::Span>()?.to_duration(days)?.try_into()?)
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args, token: Option<String>) -> Result<()> {
     let filter = std::env::var("SILLAGE_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_new(filter)?)
@@ -80,6 +80,7 @@ pub fn run(args: Args) -> Result<()> {
         listen: args.listen,
         peer_listen: args.peer_listen,
         sql_listen: args.sql_listen,
+        join_token: token.filter(|token| !token.is_empty()),
         peer_address: args.peer_address,
         initial_cluster: args.initial_cluster,
         join: args.join,

@@ -116,8 +116,14 @@ impl Node {
             changes.bounds(&source)?;
             let limits = Limits::new(Some(PageLimits { max_rows: Some(25), max_bytes: None }))?;
             for mode in [ReadMode::All, ReadMode::NetWithMask] {
-                let mut query =
-                    Query { source: source.clone(), from: Start::oldest(), to: None, mode, limits };
+                let mut query = Query {
+                    filters: None,
+                    source: source.clone(),
+                    from: Start::oldest(),
+                    to: None,
+                    mode,
+                    limits,
+                };
                 loop {
                     let page = changes.read(&query, self.now.wall)?;
                     let page = sillage_proto::v1::Page::decode(&page.bytes[..]).unwrap_or_default();

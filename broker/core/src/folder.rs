@@ -221,8 +221,13 @@ impl Folder {
         let replica =
             Replica::open(self.identity.id, &data.child(LOG), writer, applied, settings, seed)?;
         let filegroups = self.filegroups.keys().cloned().collect();
-        let site =
-            Site { engines: self.engines.clone(), temp: places.spill, filegroups, disk_full: None };
+        let site = Site {
+            engines: self.engines.clone(),
+            temp: places.spill,
+            filegroups,
+            disk_full: None,
+            random: fastrand::Rng::with_seed(seed),
+        };
         let machine = Machine::new(state, settings, site);
 
         // Only now is it sure that nothing older is needed.

@@ -16,9 +16,11 @@ mod machine;
 pub mod replication;
 mod request;
 mod settings;
+mod sql;
 pub mod state;
 
 pub use folder::{Folder, Identity, Parts};
 pub use machine::{Machine, MachineOutput};
 pub use request::*;
 pub use settings::{Now, Settings};
+pub use sql::*;

@@ -11,7 +11,10 @@ use sillage_capture::{
 };
 use sillage_proto::{Error, Reason, Result, limits, v1};
 
-use crate::state::ConsumerState;
+use crate::{
+    Prepared, Reserve, Statement, Written,
+    state::{ConsumerState, Login},
+};
 
 /// Anything that changes replicated state.
 #[derive(Clone, PartialEq, Message)]
@@ -28,8 +31,14 @@ pub struct Request {
     /// The caller's context text.
     #[prost(string, tag = "4")]
     pub context: String,
+    /// Whose rights it has. `None` for the cluster's own requests.
+    #[prost(message, optional, tag = "5")]
+    pub login: Option<Login>,
     /// What to do.
-    #[prost(oneof = "Command", tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21")]
+    #[prost(
+        oneof = "Command",
+        tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24"
+    )]
     pub command: Option<Command>,
 }
 
@@ -78,6 +87,15 @@ pub enum Command {
     /// Holds the whole state as of this commit, unread for up to this long, to compare replicas.
     #[prost(int64, tag = "21")]
     HoldState(Micros),
+    /// Runs one SQL statement as a transaction.
+    #[prost(message, tag = "22")]
+    Statement(Statement),
+    /// Commits a transaction that was worked out on a snapshot, if what it read still holds.
+    #[prost(message, boxed, tag = "23")]
+    Prepared(Box<Prepared>),
+    /// Takes numbers for such a transaction.
+    #[prost(message, tag = "24")]
+    Reserve(Reserve),
 }
 
 /// A transaction.
@@ -103,6 +121,9 @@ pub struct Part {
     /// Whether it is the last.
     #[prost(bool, tag = "4")]
     pub commit: bool,
+    /// In place of operations, a part of a transaction that was worked out on a snapshot.
+    #[prost(message, optional, boxed, tag = "5")]
+    pub prepared: Option<Box<Prepared>>,
 }
 
 /// Asks for a snapshot.
@@ -135,6 +156,9 @@ pub struct ConsumerCommand {
     /// since, the answer is LOCKED: work the position out again.
     #[prost(uint64, optional, tag = "5")]
     pub resolved_at: Option<Index>,
+    /// For a new consumer, what its pulls leave out.
+    #[prost(message, repeated, tag = "6")]
+    pub filters: Vec<v1::ChangeFilter>,
 }
 
 /// Asks for a cleanup that has been worked out.
@@ -176,6 +200,12 @@ pub struct Outcome {
     /// The tables of a new snapshot.
     #[prost(message, repeated, tag = "8")]
     pub tables: Vec<v1::Table>,
+    /// What a SQL statement gives.
+    #[prost(message, optional, boxed, tag = "9")]
+    pub written: Option<Box<Written>>,
+    /// The first of the numbers that were reserved.
+    #[prost(sint64, tag = "10")]
+    pub reserved: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -15,8 +15,13 @@ pub trait Backend: Send + Sync + 'static {
     /// verifier that no password matches, so that the exchange does not tell who exists.
     async fn verifier(&self, user: &str) -> Result<Option<Verifier>>;
 
-    /// Opens a session. `proven` says whether the user gave its password.
-    async fn open(&self, user: &str, proven: bool, database: &str) -> Result<Box<dyn Session>>;
+    /// Opens a session. `proven` is the verifier that the user has met, if it was asked to.
+    async fn open(
+        &self,
+        user: &str,
+        proven: Option<&Verifier>,
+        database: &str,
+    ) -> Result<Box<dyn Session>>;
 }
 
 /// What is stored of a password, as RFC 5802 names its parts. The hash is SHA-256.

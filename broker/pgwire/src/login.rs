@@ -76,8 +76,8 @@ pub async fn log_in(
     let given = |name| parameters.get(name).map(String::as_str).filter(|value| !value.is_empty());
     let user = given("user").ok_or_else(|| coded("28000", "name a user, such as admin"))?;
     let verifier = backend.verifier(user).await?;
-    let proven = verifier.is_some();
-    if let Some(verifier) = verifier {
+    let proven = verifier.as_ref();
+    if let Some(verifier) = verifier.clone() {
         prove(wire, user, verifier).await?;
     }
     let database = given("database").unwrap_or(DEFAULT_DATABASE);

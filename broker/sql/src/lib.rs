@@ -12,13 +12,15 @@ mod bind;
 pub mod error;
 mod functions;
 mod host;
+mod interpret;
 pub mod plan;
 mod run;
 pub mod syntax;
 pub mod value;
 
-pub use bind::Binder;
+pub use bind::{Binder, wider};
 pub use host::*;
+pub use interpret::{Stage, Variables, evaluate, interpret};
 pub use run::Run;
 pub use sillage_capture::Result;
 pub use value::Datum;

@@ -155,15 +155,36 @@ impl Scalar {
     }
 
     /// Whether it can differ each time that it is worked out.
-    #[recursive::recursive]
     pub fn is_volatile(&self) -> bool {
+        self.has(&|action| matches!(action, Action::Builtin(builtin, _) if builtin.1.is_volatile))
+    }
+
+    #[recursive::recursive]
+    fn has(&self, wanted: &dyn Fn(&Action) -> bool) -> bool {
         let Scalar::Apply(action, operands) = self else { return false };
-        matches!(action, Action::Builtin(builtin, _) if builtin.1.is_volatile)
-            || operands.iter().any(Scalar::is_volatile)
+        wanted(action) || operands.iter().any(|operand| operand.has(wanted))
     }
 }
 
 impl Expression {
+    /// Whether it can differ each time that it is worked out.
+    pub fn is_volatile(&self) -> bool {
+        self.scalar.is_volatile()
+    }
+
+    pub fn has_subquery(&self) -> bool {
+        self.scalar.has(&|action| matches!(action, Action::Subquery(..)))
+    }
+
+    /// Whether it depends on its row alone.
+    pub fn is_repeatable(&self) -> bool {
+        // Those with no parameter read the clock, or chance.
+        !self.scalar.has(&|action| match action {
+            Action::Builtin(builtin, _) => builtin.1.parameters.is_empty(),
+            other => matches!(other, Action::Subquery(..) | Action::Host(_)),
+        })
+    }
+
     /// The places of the columns that it reads, if it was bound to a row.
     pub fn columns(&self) -> Vec<usize> {
         let mut places = Vec::new();

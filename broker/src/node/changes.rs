@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 
 use sillage_capture::{EncodedPage, Query, token::Token};
 use sillage_proto::{
-    Result,
+    Error, Result,
     v1::{End, Freshness, ReadMode, Start, end, start},
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Node, PATIENCE, unavailable, writes::no_leader};
+use super::{Caller, Node, PATIENCE, unavailable, writes::no_leader};
 
 /// How often a range that ends at a time looks whether that time has come.
 const CLOCK_POLL: Duration = Duration::from_millis(250);
@@ -62,6 +62,7 @@ impl Node {
 /// Reads page after page.
 pub struct Follow {
     node: Arc<Node>,
+    caller: Caller,
     query: Query,
     freshness: Freshness,
     /// When this reader first saw the node without a leader.
@@ -69,8 +70,8 @@ pub struct Follow {
 }
 
 impl Follow {
-    pub fn new(node: Arc<Node>, query: Query, freshness: Freshness) -> Follow {
-        Follow { node, query, freshness, leaderless_since: None }
+    pub fn new(node: Arc<Node>, caller: Caller, query: Query, freshness: Freshness) -> Follow {
+        Follow { node, caller, query, freshness, leaderless_since: None }
     }
 
     /// The next page. If it would be empty, waits up to `wait` for one that is not.
@@ -78,7 +79,10 @@ impl Follow {
         let deadline = Instant::now() + wait;
         loop {
             self.check_node()?;
-            let page = self.node.page(&self.query, self.freshness).await?;
+            let mut catalog = self.node.catalog.subscribe();
+            let page = self.node.page(&self.query, self.freshness).await;
+            self.check_rights(page.as_ref().ok()).await?;
+            let page = page?;
             (self.query.from, self.freshness) =
                 (Start::position(page.position.to_token()), Freshness::Local);
             if page.changes > 0 || page.more || page.last || Instant::now() >= deadline {
@@ -96,12 +100,49 @@ impl Follow {
                 {}
             };
             tokio::select! {
-                biased;
-                () = news => {}
-                () = sleep_until(until) => {}
-                () = node.retired() => {}
-                () = node.cut_off() => return Err(no_leader()),
-            }
+                            biased;
+                            () = news => {}
+                            _ = catalog.changed() => {}
+            () = sleep_until(until) => {}
+                            () = node.retired() => {}
+                            () = node.cut_off() => return Err(no_leader()),
+                        }
+        }
+    }
+
+    /// Checks the caller's rights as of a state that is no older than the page. A refusal to read
+    /// tells of the instances too, so it is checked likewise.
+    async fn check_rights(&self, page: Option<&EncodedPage>) -> Result<()> {
+        let (node, source) = (&self.node, &self.query.source);
+        let is_admin = self.caller.rights(&node.own_view()).is_ok_and(|rights| rights.is_admin());
+        if is_admin && self.freshness == Freshness::Local {
+            return Ok(());
+        }
+        let view = node.view_at(node.changes.frontier().index()).await?;
+        let rights = self.caller.rights(&view)?;
+        let Ok(database) = view.catalog.database(&source.database).map(|found| &**found) else {
+            return page
+                .filter(|_| !rights.is_admin())
+                .map_or(Ok(()), |_| Err(Error::unknown_database(&source.database)));
+        };
+        rights.on_instances(database, &source.instances)?;
+        // A stopped job keeps an instance that the catalog has dropped.
+        let is_current = |name: &&String| {
+            database
+                .instance(name)
+                .is_ok_and(|def| page.is_none_or(|page| page.position.instances.contains(&def.id)))
+        };
+        match source
+            .instances
+            .iter()
+            .find(|name| !is_current(name))
+            .filter(|_| page.is_some() && !rights.is_admin())
+        {
+            Some(gone) => Err(node
+                .changes
+                .missing_instance(&database.name, gone)
+                .unwrap_or_else(|| Error::unknown_instance(gone, &database.name))),
+            None => Ok(()),
         }
     }
 

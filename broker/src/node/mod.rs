@@ -10,6 +10,7 @@ mod cleanup;
 mod compare;
 mod disk;
 mod images;
+mod logins;
 mod members;
 mod reads;
 mod replica_thread;
@@ -41,6 +42,7 @@ use crate::{
 };
 pub use changes::Follow;
 pub use images::Purpose;
+pub use logins::Caller;
 use replica_thread::ReplicaInput;
 use threads::MachineInput;
 pub use writes::WriteStream;
@@ -75,7 +77,7 @@ pub struct Node {
     pub cluster: u64,
     pub peers: Peers,
     pub changes: Arc<Changes>,
-    pins: Arc<Pins>,
+    pub pins: Arc<Pins>,
     pub wal: Arc<Wal>,
     image_source: ImageSource,
 
@@ -83,6 +85,8 @@ pub struct Node {
     /// Changes far more seldom than `progress`.
     leader: watch::Sender<Option<NodeId>>,
     view: watch::Sender<Arc<View>>,
+    /// Changes with the catalog, which is far more seldom than `view`.
+    catalog: watch::Sender<()>,
     frontier: watch::Sender<Lsn>,
     retiring: watch::Sender<bool>,
     /// The leader whose log starts after this node's ends.
@@ -99,6 +103,8 @@ pub struct Node {
     /// Net ranges can take long to work out, so they get only some of the threads that read.
     net_readers: Arc<Semaphore>,
     pub subscriptions: Arc<Semaphore>,
+    pub sessions: Arc<Semaphore>,
+    checked: logins::Checked,
     exports: Arc<Semaphore>,
     failures: mpsc::UnboundedSender<Failure>,
 }
@@ -180,14 +186,19 @@ impl Node {
     }
 
     fn vet<T>(&self, result: Result<T, Fault>) -> Result<T> {
-        result.map_err(|fault| match fault {
+        result.map_err(|fault| self.report(fault))
+    }
+
+    /// What a caller is told of a fault.
+    pub fn report(&self, fault: Fault) -> Error {
+        match fault {
             Fault::Storage(damage @ sillage_storage::Error::Damaged { .. }) => {
                 let error = unavailable(damage.to_string());
                 self.fail(damage.into());
                 error
             }
             fault => fault.into(),
-        })
+        }
     }
 
     /// Ends once the node takes no more calls.

@@ -12,7 +12,7 @@ use sillage_capture::{
 use sillage_core::{Command, Request, state::View};
 use sillage_proto::{
     Error, Reason, Result,
-    v1::{End, ReadSnapshotRequest, ReadSnapshotResponse, Start, end, start},
+    v1::{End, ReadSnapshotResponse, Start, end, start},
 };
 use tokio::{
     sync::{oneshot, watch},
@@ -20,7 +20,10 @@ use tokio::{
 };
 
 use super::{Node, PATIENCE, now, replica_thread::ReplicaInput, unavailable, writes::no_leader};
-use crate::peer::{self, wire::Ask};
+use crate::peer::{
+    self,
+    wire::{Ask, SnapshotRead},
+};
 
 /// How far a caller's clock may run ahead before its "now" counts as the future.
 const SKEW: Duration = Duration::from_secs(2);
@@ -136,16 +139,6 @@ impl Node {
         self.read_disk(move || read(&changes)).await
     }
 
-    /// Reads the change tables once they hold all that is committed.
-    pub async fn read_latest<T: Send + 'static>(
-        &self,
-        database: String,
-        read: impl FnOnce(&Changes, String) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T> {
-        self.capture_latest(&database).await?;
-        self.read_changes(|changes| read(changes, database)).await
-    }
-
     pub fn snapshot_id(&self, token: &str) -> Result<SnapshotId> {
         let id = SnapshotId::from_token(token)?;
         self.changes.check_history(id.history).map(|()| id)
@@ -154,13 +147,18 @@ impl Node {
     /// Reads a page of a snapshot that this node holds.
     pub async fn read_own_snapshot(
         &self,
-        request: ReadSnapshotRequest,
+        SnapshotRead { request, login }: SnapshotRead,
     ) -> Result<ReadSnapshotResponse> {
         let (lsn, pins) = (self.snapshot_id(&request.snapshot)?.at.lsn(), self.pins.clone());
-        if self.view.borrow().lsn < lsn {
-            self.latest_view().await?;
+        let mut view = self.own_view();
+        // A privilege can have been granted or revoked just now.
+        if view.lsn < lsn
+            || !view.catalog.principals.rights(login).is_ok_and(|rights| rights.is_admin())
+        {
+            view = self.latest_view().await?;
         }
-        self.read_disk(move || pins.read(lsn, &request, now().steady)).await?.ok_or_else(|| {
+        let rights = view.catalog.principals.rights(login)?;
+        self.read_disk(move || pins.read(lsn, &request, &rights, now().steady)).await?.ok_or_else(|| {
             let message = "the snapshot was released, went unread too long, or was lost as the nodes \
                            restarted; make a new one, and read it from its start";
             Error::new(Reason::SnapshotExpired, message)
@@ -168,10 +166,7 @@ impl Node {
     }
 
     /// Reads a page of a snapshot that any node holds.
-    pub async fn read_snapshot(
-        &self,
-        request: ReadSnapshotRequest,
-    ) -> Result<ReadSnapshotResponse> {
+    pub async fn read_snapshot(&self, request: SnapshotRead) -> Result<ReadSnapshotResponse> {
         let mut failure = match self.read_own_snapshot(request.clone()).await {
             Err(error) if error.reason == Reason::SnapshotExpired => error,
             result => return result,

@@ -99,6 +99,9 @@ impl Node {
             request_room: Arc::new(Semaphore::new(REQUEST_ROOM_BYTES)),
             net_readers: Arc::new(Semaphore::new(16)),
             subscriptions: Arc::new(Semaphore::new(sillage_proto::limits::SUBSCRIPTIONS)),
+            sessions: Arc::new(Semaphore::new(sillage_proto::limits::SESSIONS)),
+            checked: Default::default(),
+            catalog: watch::Sender::new(()),
             exports: Arc::new(Semaphore::new(4)),
             failures,
         });
@@ -161,7 +164,8 @@ impl MachineOutput<Ticket> for Output<'_> {
     }
 
     fn applied(&mut self, view: &Arc<View>) {
-        self.node.view.send_replace(view.clone());
+        let old = self.node.view.send_replace(view.clone());
+        self.node.catalog.send_if_modified(|()| !Arc::ptr_eq(&old.catalog, &view.catalog));
     }
 
     fn answer(&mut self, (caller, _): Ticket, outcome: Outcome) {

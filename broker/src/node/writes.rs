@@ -7,10 +7,7 @@ use bytes::Bytes;
 use prost::Message;
 use sillage_capture::time;
 use sillage_core::{Command, Outcome, Part, Request, replication::NodeId};
-use sillage_proto::{
-    Error, Reason, Result, limits,
-    v1::{Operation, RequestId},
-};
+use sillage_proto::{Error, Reason, Result, limits, v1::RequestId};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, timeout, timeout_at},
@@ -167,18 +164,10 @@ impl WriteStream {
 
     /// Runs the next part. `header` counts only for the first. An outcome with a commit is the end,
     /// which comes early if the transaction has committed before.
-    pub async fn send(
-        &mut self,
-        header: Request,
-        operations: Vec<Operation>,
-        commit: bool,
-    ) -> Result<Outcome> {
-        let command = Some(Command::Part(Part {
-            stream: self.number,
-            ordinal: self.parts,
-            operations,
-            commit,
-        }));
+    pub async fn send(&mut self, header: Request, part: Part) -> Result<Outcome> {
+        let commit = part.commit;
+        let command =
+            Some(Command::Part(Part { stream: self.number, ordinal: self.parts, ..part }));
         self.parts += 1;
         let outcome = match self.leader {
             None if commit => self.node.submit(Request { command, ..header }).await?,

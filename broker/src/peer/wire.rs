@@ -89,7 +89,7 @@ pub enum Ask {
     Submit(Bytes),
     /// A page from the peer's own snapshots.
     #[prost(message, tag = "4")]
-    ReadSnapshot(v1::ReadSnapshotRequest),
+    ReadSnapshot(SnapshotRead),
     /// For any member, which passes it on to the leader. The answer is empty.
     #[prost(message, tag = "5")]
     ChangeMembers(MemberChange),
@@ -106,4 +106,13 @@ pub struct Reply {
     /// The encoded answer.
     #[prost(bytes = "bytes", tag = "1")]
     pub answer: Bytes,
+}
+
+/// A page of a snapshot, and who asks for it.
+#[derive(Clone, PartialEq, Message)]
+pub struct SnapshotRead {
+    #[prost(message, required, tag = "1")]
+    pub request: v1::ReadSnapshotRequest,
+    #[prost(message, required, tag = "2")]
+    pub login: sillage_core::state::Login,
 }

@@ -4,7 +4,7 @@ use sillage_core::Command;
 use sillage_proto::{Error, v1::*};
 use tonic::{Request, Response};
 
-use super::{Answer, Api, generated::catalog_service_server::CatalogService, request};
+use super::{Answer, Api, generated::catalog_service_server::CatalogService};
 
 #[tonic::async_trait]
 impl CatalogService for Api {
@@ -12,10 +12,11 @@ impl CatalogService for Api {
         &self,
         call: Request<CreateDatabaseRequest>,
     ) -> Answer<CreateDatabaseResponse> {
-        let CreateDatabaseRequest { name, if_not_exists, request_id } = call.into_inner();
+        let (caller, CreateDatabaseRequest { name, if_not_exists, request_id }) =
+            self.caller(call).await?;
         let outcome = self
             .0
-            .submit(request(name, request_id, Command::CreateDatabase(if_not_exists)))
+            .submit(caller.request(name, request_id, Command::CreateDatabase(if_not_exists)))
             .await?;
         Ok(Response::new(CreateDatabaseResponse { lsn: outcome.to_commit().lsn }))
     }
@@ -24,53 +25,59 @@ impl CatalogService for Api {
         &self,
         call: Request<DropDatabaseRequest>,
     ) -> Answer<DropDatabaseResponse> {
-        let DropDatabaseRequest { name, if_exists, request_id } = call.into_inner();
+        let (caller, DropDatabaseRequest { name, if_exists, request_id }) =
+            self.caller(call).await?;
         if name.is_empty() {
             return Err(Error::invalid("no database is named; name the one to drop").into());
         }
-        let outcome =
-            self.0.submit(request(name, request_id, Command::DropDatabase(if_exists))).await?;
+        let outcome = self
+            .0
+            .submit(caller.request(name, request_id, Command::DropDatabase(if_exists)))
+            .await?;
         Ok(Response::new(DropDatabaseResponse { lsn: outcome.to_commit().lsn }))
     }
 
     async fn list_databases(
         &self,
-        _: Request<ListDatabasesRequest>,
+        call: Request<ListDatabasesRequest>,
     ) -> Answer<ListDatabasesResponse> {
-        let databases = self
-            .0
-            .latest_view()
-            .await?
-            .catalog
-            .databases()
-            .map(|database| database.describe())
-            .collect();
+        let (view, ..) = self.latest(call).await?;
+        let databases = view.catalog.databases().map(|database| database.describe()).collect();
         Ok(Response::new(ListDatabasesResponse { databases }))
     }
 
     async fn list_tables(&self, call: Request<ListTablesRequest>) -> Answer<ListTablesResponse> {
-        let view = self.0.latest_view().await?;
-        let tables = view
-            .catalog
-            .database(&call.get_ref().database)?
-            .tables()
-            .map(|table| table.describe())
-            .collect();
-        Ok(Response::new(ListTablesResponse { tables }))
+        let (view, rights, call) = self.latest(call).await?;
+        let database = view.catalog.database(&call.database)?;
+        let tables = database.tables().filter(|table| rights.sees(table).is_ok());
+        Ok(Response::new(ListTablesResponse {
+            tables: tables.map(|table| table.describe(database)).collect(),
+        }))
     }
 
-    async fn list_views(&self, _: Request<ListViewsRequest>) -> Answer<ListViewsResponse> {
-        Ok(Response::new(Default::default()))
+    async fn get_table(&self, call: Request<GetTableRequest>) -> Answer<GetTableResponse> {
+        let (view, rights, call) = self.latest(call).await?;
+        let database = view.catalog.database(&call.database)?;
+        let table = database.table(&call.table)?;
+        rights.sees(table)?;
+        Ok(Response::new(GetTableResponse { table: Some(table.describe(database)) }))
     }
+
+    async fn list_views(&self, call: Request<ListViewsRequest>) -> Answer<ListViewsResponse> {
+        let (view, rights, call) = self.latest(call).await?;
+        let views = view.catalog.database(&call.database)?.views();
+        let views = views.filter(|def| rights.on_view(Privilege::Select, def).is_ok());
+        Ok(Response::new(ListViewsResponse { views: views.map(|def| def.view.clone()).collect() }))
+    }
+
     async fn list_principals(
         &self,
-        _: Request<ListPrincipalsRequest>,
+        call: Request<ListPrincipalsRequest>,
     ) -> Answer<ListPrincipalsResponse> {
-        Ok(Response::new(Default::default()))
-    }
-    async fn get_table(&self, call: Request<GetTableRequest>) -> Answer<GetTableResponse> {
-        let (view, call) = (self.0.latest_view().await?, call.into_inner());
-        let table = view.catalog.database(&call.database)?.table(&call.table)?.describe();
-        Ok(Response::new(GetTableResponse { table: Some(table) }))
+        let (view, rights, _) = self.latest(call).await?;
+        let known =
+            view.catalog.principals.all().filter(|def| rights.is_admin() || rights.holds(def.id));
+        let principals = known.map(|def| view.catalog.describe_principal(def)).collect();
+        Ok(Response::new(ListPrincipalsResponse { principals }))
     }
 }

@@ -6,7 +6,8 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use sillage_capture::{Limits, Query, Source};
+use sillage_capture::{Changes, Fault, Limits, Query, Source};
+use sillage_core::state::View;
 use sillage_proto::{Error, Lsn, limits, v1::*};
 use tonic::{Request, Response, Status};
 
@@ -31,6 +32,7 @@ pub(super) fn query(
     to: Option<End>,
     mode: i32,
     limits: Option<PageLimits>,
+    filters: Vec<ChangeFilter>,
 ) -> Result<Query, Error> {
     Ok(Query {
         source,
@@ -38,6 +40,7 @@ pub(super) fn query(
         to,
         mode: known("mode", mode)?,
         limits: Limits::new(limits)?,
+        filters: sillage_core::read_filters(filters),
     })
 }
 
@@ -45,20 +48,34 @@ pub(super) fn wait(given: Option<sillage_proto::Duration>) -> Result<Duration, E
     duration("wait", given, Duration::ZERO, (Duration::ZERO, limits::WAIT))
 }
 
+impl Api {
+    /// Reads a database's change tables once they hold all that `view` does.
+    async fn captured<T: Send + 'static>(
+        &self,
+        view: &View,
+        database: String,
+        read: impl FnOnce(&Changes, String) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.0.capture_through(&database, view.lsn.index()).await?;
+        self.0.read_changes(|changes| read(changes, database)).await
+    }
+}
+
 #[tonic::async_trait]
 impl ChangeService for Api {
     async fn read_changes(&self, call: Request<ReadChangesRequest>) -> Answer<RawPage> {
-        let call = call.into_inner();
+        let (caller, call) = self.caller(call).await?;
         let source = Source { database: call.database, instances: call.instances };
-        let query = query(source, call.from, call.to, call.mode, call.limits)?;
-        let mut follow = Follow::new(self.0.clone(), query, known("freshness", call.freshness)?);
+        let query = query(source, call.from, call.to, call.mode, call.limits, call.filters)?;
+        let mut follow =
+            Follow::new(self.0.clone(), caller, query, known("freshness", call.freshness)?);
         Ok(Response::new(follow.next(wait(call.wait)?).await?.into()))
     }
 
     type SubscribeStream = BoxStream<'static, Result<RawPage, Status>>;
 
     async fn subscribe(&self, call: Request<SubscribeRequest>) -> Answer<Self::SubscribeStream> {
-        let call = call.into_inner();
+        let (caller, call) = self.caller(call).await?;
         let heartbeat = duration(
             "heartbeat",
             call.heartbeat,
@@ -66,8 +83,9 @@ impl ChangeService for Api {
             (LEAST_HEARTBEAT, limits::WAIT),
         )?;
         let source = Source { database: call.database, instances: call.instances };
-        let query = query(source, call.from, call.to, call.mode, call.limits)?;
-        let mut follow = Follow::new(self.0.clone(), query, known("freshness", call.freshness)?);
+        let query = query(source, call.from, call.to, call.mode, call.limits, call.filters)?;
+        let mut follow =
+            Follow::new(self.0.clone(), caller, query, known("freshness", call.freshness)?);
         let busy = |_| {
             Error::new(
                 ErrorReason::Overloaded,
@@ -94,25 +112,34 @@ impl ChangeService for Api {
         &self,
         call: Request<ListInstancesRequest>,
     ) -> Answer<ListInstancesResponse> {
-        let name = call.into_inner().database;
-        let database = self.0.catch_up(&name).await?.catalog.database(&name)?.clone();
-        let instances = self.0.read_changes(move |changes| changes.instances(&name)).await?;
+        let (view, rights, ListInstancesRequest { database: name }) = self.latest(call).await?;
+        let database = view.catalog.database(&name)?;
+        let is_readable = |(id, instance): &(u32, Instance)| {
+            let def = instance
+                .schema
+                .as_ref()
+                .and_then(|schema| database.instance(&schema.instance).ok());
+            rights.is_admin()
+                || def.is_some_and(|def| def.id == *id && rights.on_changes(database, def).is_ok())
+        };
+        let instances =
+            self.captured(&view, name, |changes, name| changes.instances(&name)).await?;
         let with_retention = |(id, instance)| Instance {
             retention: database.retentions.get(&id).copied(),
             ..instance
         };
-        let instances = instances.into_iter().map(with_retention).collect();
+        let instances = instances.into_iter().filter(is_readable).map(with_retention).collect();
         Ok(Response::new(ListInstancesResponse { instances }))
     }
 
     async fn get_bounds(&self, call: Request<GetBoundsRequest>) -> Answer<GetBoundsResponse> {
-        let GetBoundsRequest { database, instances } = call.into_inner();
+        let (view, rights, GetBoundsRequest { database, instances }) = self.latest(call).await?;
+        rights.on_instances(view.catalog.database(&database)?, &instances)?;
         Ok(Response::new(
-            self.0
-                .read_latest(database, |changes, database| {
-                    changes.bounds(&Source { database, instances })
-                })
-                .await?,
+            self.captured(&view, database, |changes, database| {
+                changes.bounds(&Source { database, instances })
+            })
+            .await?,
         ))
     }
 
@@ -120,12 +147,11 @@ impl ChangeService for Api {
         &self,
         call: Request<MapTimeToLsnRequest>,
     ) -> Answer<MapTimeToLsnResponse> {
-        let MapTimeToLsnRequest { database, relation, time } = call.into_inner();
+        let (view, _, MapTimeToLsnRequest { database, relation, time }) = self.latest(call).await?;
         let time = time.ok_or_else(|| Error::invalid("`time` is not set; set it"))?;
         let relation = known("relation", relation)?;
         let lsn = self
-            .0
-            .read_latest(database, move |changes, database| {
+            .captured(&view, database, move |changes, database| {
                 changes.time_to_lsn(&database, relation, time)
             })
             .await?;
@@ -136,16 +162,24 @@ impl ChangeService for Api {
         &self,
         call: Request<MapLsnToTimeRequest>,
     ) -> Answer<MapLsnToTimeResponse> {
-        let (lsn, database) = (call.get_ref().lsn.parse::<Lsn>()?, call.into_inner().database);
+        let (view, _, call) = self.latest(call).await?;
+        let (lsn, database) = (call.lsn.parse::<Lsn>()?, call.database);
         let time = self
-            .0
-            .read_latest(database, move |changes, database| changes.lsn_to_time(&database, lsn))
+            .captured(&view, database, move |changes, database| changes.lsn_to_time(&database, lsn))
             .await?;
         Ok(Response::new(MapLsnToTimeResponse { time }))
     }
 
     async fn clean_up(&self, call: Request<CleanUpRequest>) -> Answer<CleanUpResponse> {
-        let CleanUpRequest { database, instances, before_lsn, force } = call.into_inner();
+        let (view, rights, CleanUpRequest { database, instances, before_lsn, force }) =
+            self.latest(call).await?;
+        let known = view.catalog.database(&database)?;
+        if let Err(denied) = rights.on_database(Privilege::Control, known) {
+            instances.first().ok_or(denied)?;
+            instances
+                .iter()
+                .try_for_each(|name| rights.owns_instance(known, known.instance(name)?))?;
+        }
         let removed =
             self.0.clean_up_before(&database, &instances, before_lsn.parse()?, force).await?;
         Ok(Response::new(CleanUpResponse { removed }))

@@ -53,7 +53,8 @@ impl Api {
 
 #[tonic::async_trait]
 impl ClusterService for Api {
-    async fn get_status(&self, _: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
+    async fn get_status(&self, call: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
+        self.caller(call).await?;
         if self.0.progress().members.voters().eq([self.0.profile.id]) {
             // A lone node that has only just started is about to lead.
             let _ = self.0.find_leader(Instant::now() + Duration::from_secs(2)).await;
@@ -73,7 +74,7 @@ impl ClusterService for Api {
     }
 
     async fn add_member(&self, call: Request<AddMemberRequest>) -> Answer<AddMemberResponse> {
-        let AddMemberRequest { peer_address, replica } = call.into_inner();
+        let AddMemberRequest { peer_address, replica } = self.of_admin(call).await?;
         let seat = if replica { replication::Seat::Replica } else { replication::Seat::Learner };
         Ok(Response::new(AddMemberResponse { name: self.0.add_member(peer_address, seat).await? }))
     }
@@ -82,8 +83,8 @@ impl ClusterService for Api {
         &self,
         call: Request<RemoveMemberRequest>,
     ) -> Answer<RemoveMemberResponse> {
-        self.0.latest_view().await?;
-        let edit = Some(MemberEdit::Remove(self.0.member(&call.get_ref().name)?.id));
+        let call = self.of_admin(call).await?;
+        let edit = Some(MemberEdit::Remove(self.0.member(&call.name)?.id));
         self.0.change_members(MemberChange { edit }).await?;
         Ok(Response::new(RemoveMemberResponse {}))
     }
@@ -92,8 +93,7 @@ impl ClusterService for Api {
         &self,
         call: Request<TransferLeadershipRequest>,
     ) -> Answer<TransferLeadershipResponse> {
-        self.0.latest_view().await?;
-        let name = Some(call.into_inner().name).filter(|name| !name.is_empty());
+        let name = Some(self.of_admin(call).await?.name).filter(|name| !name.is_empty());
         let to = name.map(|name| self.0.member(&name)).transpose()?;
         let leader = self.0.transfer_leadership(to.map(|member| member.id)).await?;
         let leader = self.0.progress().members.get(leader).map(|member| member.name.clone());
@@ -102,8 +102,9 @@ impl ClusterService for Api {
 
     async fn compare_replicas(
         &self,
-        _: Request<CompareReplicasRequest>,
+        call: Request<CompareReplicasRequest>,
     ) -> Answer<CompareReplicasResponse> {
+        self.of_admin(call).await?;
         Ok(Response::new(CompareReplicasResponse {
             comparison: Some(self.0.compare_replicas().await?),
         }))
@@ -112,10 +113,12 @@ impl ClusterService for Api {
     type BackupStream = BoxStream<'static, Result<BackupResponse, Status>>;
 
     async fn backup(&self, call: Request<BackupRequest>) -> Answer<Self::BackupStream> {
-        let purpose = if call.get_ref().local { Purpose::Salvage } else { Purpose::Backup };
-        if purpose == Purpose::Backup {
-            self.0.latest_view().await?;
-        }
+        let (caller, call) = self.caller(call).await?;
+        let (purpose, view) = match call.local {
+            true => (Purpose::Salvage, self.0.own_view()),
+            false => (Purpose::Backup, self.0.latest_view().await?),
+        };
+        caller.rights(&view)?.require_admin()?;
         let parts = self.0.export_image(purpose)?.map(|part| {
             let (data, lsn) = part?;
             Ok(BackupResponse {

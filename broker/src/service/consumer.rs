@@ -11,10 +11,10 @@ use sillage_proto::{Error, Result, v1::*};
 use tonic::{Request, Response};
 
 use super::{
-    Answer, Api, RawPage, change, generated::consumer_service_server::ConsumerService, request,
+    Answer, Api, RawPage, change, generated::consumer_service_server::ConsumerService,
     table::id_of_another_call,
 };
-use crate::node::{Follow, now};
+use crate::node::{Caller, Follow, now};
 
 /// How often a pull that waits looks whether its lease still holds.
 const LEASE_POLL: Duration = Duration::from_secs(1);
@@ -32,7 +32,12 @@ fn lease(text: &str) -> Result<Option<Mark>> {
     Ok(Some(Mark::end_of(text.parse().map_err(not_one)?)))
 }
 
-fn describe(changes: &Changes, database: &str, consumer: ConsumerState) -> Result<Consumer, Fault> {
+fn describe(
+    changes: &Changes,
+    view: &View,
+    database: &str,
+    consumer: ConsumerState,
+) -> Result<Consumer, Fault> {
     let (lag, problem) = match changes.lag(&source(database, &consumer), &consumer.position) {
         Ok(lag) => (lag, String::new()),
         Err(Fault::Refused(error)) => (Default::default(), error.message),
@@ -50,7 +55,13 @@ fn describe(changes: &Changes, database: &str, consumer: ConsumerState) -> Resul
         lag_changes: lag.changes,
         lag_time: age.try_into().ok(),
         problem,
-        ..Default::default()
+        filters: consumer.filters,
+        owner: view
+            .catalog
+            .principals
+            .get(consumer.owner)
+            .map(|owner| owner.name.clone())
+            .unwrap_or_default(),
     })
 }
 
@@ -58,6 +69,7 @@ impl Api {
     /// Turns `start` into the position of a command.
     async fn resolve(
         &self,
+        caller: &Caller,
         database: &str,
         instances: &[String],
         start: Option<Start>,
@@ -68,6 +80,8 @@ impl Api {
                 "no start is named; choose the oldest change, now, an LSN, a time or a snapshot",
             )
         })?;
+        let view = self.0.latest_view().await?;
+        caller.rights(&view)?.on_instances(view.catalog.database(database)?, instances)?;
         let time = self.0.settle(database, &start, None).await?;
         let (database, instances) = (database.to_owned(), instances.to_vec());
         let resolve = move |changes: &Changes| {
@@ -86,31 +100,40 @@ impl Api {
     ) -> Result<(Option<Consumer>, Option<Mark>)> {
         let consumer = *outcome.consumer.ok_or_else(id_of_another_call)?;
         self.0.read_log_through(outcome.commit.unwrap_or_default().lsn().index()).await?;
-        let lease = consumer.lease;
+        let (lease, view) = (consumer.lease, self.0.own_view());
         Ok((
-            Some(self.0.read_changes(move |changes| describe(changes, &database, consumer)).await?),
+            Some(
+                self.0
+                    .read_changes(move |changes| describe(changes, &view, &database, consumer))
+                    .await?,
+            ),
             lease,
         ))
     }
 
     /// Checks a lease as of the entry `index`, or later.
-    async fn check_lease(&self, call: &PullRequest, index: Index) -> Result<()> {
+    async fn check_lease(&self, caller: &Caller, call: &PullRequest, index: Index) -> Result<()> {
         let view = self.0.view_at(index).await?;
-        self.consumer_in(view, &call.database, &call.name).await?.check_lease(lease(&call.lease)?)
+        self.consumer_in(caller, view, &call.database, &call.name)
+            .await?
+            .check_lease(lease(&call.lease)?)
     }
 
-    async fn consumer(&self, database: &str, name: &str) -> Result<ConsumerState> {
-        self.consumer_in(self.0.keep_up().await?, database, name).await
+    async fn consumer(&self, caller: &Caller, database: &str, name: &str) -> Result<ConsumerState> {
+        self.consumer_in(caller, self.0.keep_up().await?, database, name).await
     }
 
     async fn consumer_in(
         &self,
+        caller: &Caller,
         view: Arc<View>,
         database: &str,
         name: &str,
     ) -> Result<ConsumerState> {
         let (database, name) = (database.to_owned(), name.to_owned());
-        self.0.read_view(view, move |view| view.consumer(&database, &name)).await
+        let (rights, known) = (caller.rights(&view)?, view.catalog.database(&database)?.clone());
+        let consumer = self.0.read_view(view, move |view| view.consumer(&database, &name)).await?;
+        rights.on_consumer(&known, &consumer).map(|()| consumer)
     }
 }
 
@@ -120,29 +143,47 @@ impl ConsumerService for Api {
         &self,
         call: Request<CreateConsumerRequest>,
     ) -> Answer<CreateConsumerResponse> {
-        let CreateConsumerRequest {
-            database,
-            name,
-            instances,
-            start,
-            if_not_exists,
-            request_id,
-            ..
-        } = call.into_inner();
+        let (
+            caller,
+            CreateConsumerRequest {
+                database,
+                name,
+                instances,
+                start,
+                if_not_exists,
+                request_id,
+                filters,
+            },
+        ) = self.caller(call).await?;
         let compute = || async {
-            let placed = match self.resolve(&database, &instances, start.clone()).await {
+            let placed = match self.resolve(&caller, &database, &instances, start.clone()).await {
                 // Where an existing consumer was first to start may have expired long since.
                 Err(error)
                     if if_not_exists
                         && error.reason == ErrorReason::LsnExpired
-                        && self.consumer(&database, &name).await.is_ok() =>
+                        && self.consumer(&caller, &database, &name).await.is_ok() =>
                 {
-                    self.resolve(&database, &instances, Some(Start::now())).await?
+                    self.resolve(&caller, &database, &instances, Some(Start::now())).await?
                 }
                 placed => placed?,
             };
-            let command = ConsumerCommand { name: name.clone(), lenient: if_not_exists, ..placed };
-            Ok(request(database.clone(), request_id.clone(), Command::CreateConsumer(command)))
+            if let Some(filters) = sillage_core::read_filters(filters.clone()) {
+                let source = Source { database: database.clone(), instances: instances.clone() };
+                self.0
+                    .read_changes(move |changes| changes.check_filters(&source, &filters))
+                    .await?;
+            }
+            let command = ConsumerCommand {
+                name: name.clone(),
+                lenient: if_not_exists,
+                filters: filters.clone(),
+                ..placed
+            };
+            Ok(caller.request(
+                database.clone(),
+                request_id.clone(),
+                Command::CreateConsumer(command),
+            ))
         };
         let outcome = self.0.submit_computed(compute).await?;
         let (consumer, _) = self.given(database, outcome).await?;
@@ -153,18 +194,19 @@ impl ConsumerService for Api {
         &self,
         call: Request<AcquireConsumerRequest>,
     ) -> Answer<AcquireConsumerResponse> {
-        let AcquireConsumerRequest { database, name, request_id } = call.into_inner();
+        let (caller, AcquireConsumerRequest { database, name, request_id }) =
+            self.caller(call).await?;
         let command = Command::AcquireConsumer(ConsumerCommand { name, ..Default::default() });
-        let outcome = self.0.submit(request(database.clone(), request_id, command)).await?;
+        let outcome = self.0.submit(caller.request(database.clone(), request_id, command)).await?;
         let (consumer, lease) = self.given(database, outcome).await?;
         let lease = lease.ok_or_else(id_of_another_call)?.lsn().to_string();
         Ok(Response::new(AcquireConsumerResponse { consumer, lease }))
     }
 
     async fn pull(&self, call: Request<PullRequest>) -> Answer<RawPage> {
-        let call = call.into_inner();
+        let (caller, call) = self.caller(call).await?;
         let (lease, wait) = (lease(&call.lease)?, change::wait(call.wait)?);
-        let consumer = self.consumer(&call.database, &call.name).await?;
+        let consumer = self.consumer(&caller, &call.database, &call.name).await?;
         consumer.check_lease(lease)?;
         let from = Start::position(if call.position.is_empty() {
             consumer.position.to_token()
@@ -177,13 +219,14 @@ impl ConsumerService for Api {
             call.to.clone(),
             call.mode,
             call.limits,
+            consumer.filters.clone(),
         )?;
         self.0.capture_through(&call.database, self.0.changes.frontier().index()).await?;
-        let mut follow = Follow::new(self.0.clone(), query, Freshness::Local);
+        let mut follow = Follow::new(self.0.clone(), caller.clone(), query, Freshness::Local);
         let fenced = async {
             loop {
                 tokio::time::sleep(LEASE_POLL).await;
-                self.check_lease(&call, 0).await?;
+                self.check_lease(&caller, &call, 0).await?;
             }
         };
         let page = tokio::select! {
@@ -192,7 +235,7 @@ impl ConsumerService for Api {
         };
         if !wait.is_zero() {
             // It may have been taken over during the wait, and before the page's changes.
-            self.check_lease(&call, page.position.after.lsn().index()).await?;
+            self.check_lease(&caller, &call, page.position.after.lsn().index()).await?;
         }
         Ok(Response::new(page.into()))
     }
@@ -201,12 +244,14 @@ impl ConsumerService for Api {
         &self,
         call: Request<CommitPositionRequest>,
     ) -> Answer<CommitPositionResponse> {
-        let call = call.into_inner();
+        let (caller, call) = self.caller(call).await?;
         let (lease, position) = (lease(&call.lease)?, Position::from_token(&call.position)?);
         self.0.changes.check_not_lost(&position)?;
         let position = Some(position);
         let command = ConsumerCommand { name: call.name, position, lease, ..Default::default() };
-        self.0.submit(request(call.database, None, Command::CommitPosition(command))).await?;
+        self.0
+            .submit(caller.request(call.database, None, Command::CommitPosition(command)))
+            .await?;
         Ok(Response::new(CommitPositionResponse {}))
     }
 
@@ -214,24 +259,27 @@ impl ConsumerService for Api {
         &self,
         call: Request<SeekConsumerRequest>,
     ) -> Answer<SeekConsumerResponse> {
-        let SeekConsumerRequest { database, name, to, request_id } = call.into_inner();
-        let instances = self.consumer(&database, &name).await?.instances;
+        let (caller, SeekConsumerRequest { database, name, to, request_id }) =
+            self.caller(call).await?;
+        let instances = self.consumer(&caller, &database, &name).await?.instances;
         let compute = || async {
             let command = ConsumerCommand {
                 name: name.clone(),
-                ..self.resolve(&database, &instances, to.clone()).await?
+                ..self.resolve(&caller, &database, &instances, to.clone()).await?
             };
-            Ok(request(database.clone(), request_id.clone(), Command::SeekConsumer(command)))
+            Ok(caller.request(database.clone(), request_id.clone(), Command::SeekConsumer(command)))
         };
         let outcome = self.0.submit_computed(compute).await?;
         Ok(Response::new(SeekConsumerResponse { consumer: self.given(database, outcome).await?.0 }))
     }
 
     async fn get_consumer(&self, call: Request<GetConsumerRequest>) -> Answer<GetConsumerResponse> {
-        let GetConsumerRequest { database, name } = call.into_inner();
-        let consumer = self.consumer(&database, &name).await?;
-        let consumer =
-            self.0.read_changes(move |changes| describe(changes, &database, consumer)).await?;
+        let (caller, GetConsumerRequest { database, name }) = self.caller(call).await?;
+        let (consumer, view) = (self.consumer(&caller, &database, &name).await?, self.0.own_view());
+        let consumer = self
+            .0
+            .read_changes(move |changes| describe(changes, &view, &database, consumer))
+            .await?;
         Ok(Response::new(GetConsumerResponse { consumer: Some(consumer) }))
     }
 
@@ -239,11 +287,14 @@ impl ConsumerService for Api {
         &self,
         call: Request<ListConsumersRequest>,
     ) -> Answer<ListConsumersResponse> {
-        let (view, database) = (self.0.keep_up().await?, call.into_inner().database);
+        let (view, rights, ListConsumersRequest { database }) = self.latest(call).await?;
+        self.0.read_log_through(view.lsn.index()).await?;
+        let known = view.catalog.database(&database)?.clone();
         let list = move |changes: &Changes| {
             view.consumers(&database)?
                 .into_iter()
-                .map(|consumer| describe(changes, &database, consumer))
+                .filter(|consumer| rights.on_consumer(&known, consumer).is_ok())
+                .map(|consumer| describe(changes, &view, &database, consumer))
                 .collect()
         };
         Ok(Response::new(ListConsumersResponse { consumers: self.0.read_changes(list).await? }))
@@ -253,9 +304,10 @@ impl ConsumerService for Api {
         &self,
         call: Request<DropConsumerRequest>,
     ) -> Answer<DropConsumerResponse> {
-        let DropConsumerRequest { database, name, if_exists, request_id } = call.into_inner();
+        let (caller, DropConsumerRequest { database, name, if_exists, request_id }) =
+            self.caller(call).await?;
         let command = ConsumerCommand { name, lenient: if_exists, ..Default::default() };
-        self.0.submit(request(database, request_id, Command::DropConsumer(command))).await?;
+        self.0.submit(caller.request(database, request_id, Command::DropConsumer(command))).await?;
         Ok(Response::new(DropConsumerResponse {}))
     }
 }

@@ -1,5 +1,6 @@
 //! The gRPC services of `sillage.v1`. They turn calls into the node's requests and reads, and hold
-//! no state.
+//! no state. Each call logs in first. The leader checks the rights of a request, and a service those
+//! of a read.
 
 mod catalog;
 mod change;
@@ -7,24 +8,28 @@ mod cluster;
 mod consumer;
 mod gate;
 mod health;
+mod sql;
 mod table;
 
 use std::{sync::Arc, time::Duration};
 
 use sillage_capture::EncodedPage;
-use sillage_core::{Command, Request};
+use sillage_core::{
+    Command, Request,
+    state::{Rights, View},
+};
 use sillage_proto::{Error, limits, v1::RequestId};
 use tonic::{Response, Status, service::Routes, transport::server::TcpIncoming};
 
-use crate::{Failure, life, node::Node};
+use crate::{
+    Failure, life,
+    node::{Caller, Node},
+};
 
 #[allow(clippy::doc_lazy_continuation)]
 mod generated {
     tonic::include_proto!("sillage.v1");
 }
-
-/// Who every caller is.
-const USER: &str = "admin";
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -44,8 +49,41 @@ impl From<EncodedPage> for RawPage {
 #[derive(Clone)]
 struct Api(Arc<Node>);
 
-fn request(database: String, id: Option<RequestId>, command: Command) -> Request {
-    Request { user: USER.into(), id, database, context: String::new(), command: Some(command) }
+impl Api {
+    /// Who makes a call, and its message.
+    async fn caller<T>(&self, call: tonic::Request<T>) -> Result<(Caller, T), Error> {
+        let (metadata, _, message) = call.into_parts();
+        Ok((
+            self.0.log_in(metadata.get("authorization").map(|value| value.as_bytes())).await?,
+            message,
+        ))
+    }
+
+    /// The latest state, the caller's rights in it, and the call's message.
+    async fn latest<T>(&self, call: tonic::Request<T>) -> Result<(Arc<View>, Rights, T), Error> {
+        let (caller, message) = self.caller(call).await?;
+        let view = self.0.latest_view().await?;
+        caller.rights(&view).map(|rights| (view, rights, message))
+    }
+
+    /// The message of a call that only a member of "sysadmin" may make.
+    async fn of_admin<T>(&self, call: tonic::Request<T>) -> Result<T, Error> {
+        let (_, rights, message) = self.latest(call).await?;
+        rights.require_admin().map(|()| message)
+    }
+}
+
+impl Caller {
+    fn request(&self, database: String, id: Option<RequestId>, command: Command) -> Request {
+        Request {
+            user: self.name.clone(),
+            login: Some(self.login),
+            id,
+            database,
+            context: String::new(),
+            command: Some(command),
+        }
+    }
 }
 
 /// The duration in the field `name`, or `default`.
@@ -71,7 +109,8 @@ pub async fn serve(node: Arc<Node>, incoming: TcpIncoming) {
     use generated::{
         catalog_service_server::CatalogServiceServer, change_service_server::ChangeServiceServer,
         cluster_service_server::ClusterServiceServer,
-        consumer_service_server::ConsumerServiceServer, table_service_server::TableServiceServer,
+        consumer_service_server::ConsumerServiceServer, sql_service_server::SqlServiceServer,
+        table_service_server::TableServiceServer,
     };
     let api = Api(node.clone());
     let serve = async {
@@ -80,6 +119,9 @@ pub async fn serve(node: Arc<Node>, incoming: TcpIncoming) {
             .add_service(
                 TableServiceServer::new(api.clone())
                     .max_decoding_message_size(limits::REQUEST_BYTES),
+            )
+            .add_service(
+                SqlServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
             )
             .add_service(CatalogServiceServer::new(api.clone()))
             .add_service(ChangeServiceServer::new(api.clone()))

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use sillage_capture::{SnapshotId, time, token::Token};
-use sillage_core::{Command, CreateSnapshot, Write};
+use sillage_core::{Command, CreateSnapshot, Part, Write};
 use sillage_proto::{Error, Reason, limits, v1::*};
 use tokio::time::timeout;
 use tonic::{Request, Response, Streaming};
 
-use super::{Answer, Api, USER, duration, generated::table_service_server::TableService, request};
-use crate::node::WriteStream;
+use super::{Answer, Api, duration, generated::table_service_server::TableService};
+use crate::{node::WriteStream, peer::wire::SnapshotRead, secrets};
 
 const DEFAULT_KEEP: Duration = Duration::from_secs(3600);
 
@@ -19,13 +19,28 @@ pub(super) fn id_of_another_call() -> Error {
     )
 }
 
+async fn hashed(mut operations: Vec<Operation>) -> Result<Vec<Operation>, Error> {
+    if !secrets::has_secrets(&mut operations) {
+        return Ok(operations);
+    }
+    let hashing = tokio::task::spawn_blocking(move || {
+        secrets::hash_secrets(&mut operations).map(|()| operations)
+    });
+    hashing.await.map_err(|error| Error::new(Reason::Internal, error.to_string()))?
+}
+
 #[tonic::async_trait]
 impl TableService for Api {
     async fn write(&self, call: Request<WriteRequest>) -> Answer<WriteResponse> {
-        let WriteRequest { database, operations, request_id, context } = call.into_inner();
+        let (caller, WriteRequest { database, operations, request_id, context }) =
+            self.caller(call).await?;
         let request = sillage_core::Request {
             context,
-            ..request(database, request_id, Command::Write(Write { operations }))
+            ..caller.request(
+                database,
+                request_id,
+                Command::Write(Write { operations: hashed(operations).await? }),
+            )
         };
         Ok(Response::new(WriteResponse { commit: Some(self.0.submit(request).await?.to_commit()) }))
     }
@@ -34,7 +49,8 @@ impl TableService for Api {
         &self,
         call: Request<Streaming<WriteStreamRequest>>,
     ) -> Answer<WriteStreamResponse> {
-        let (mut parts, mut stream) = (call.into_inner(), WriteStream::new(self.0.clone()));
+        let ((caller, mut parts), mut stream) =
+            (self.caller(call).await?, WriteStream::new(self.0.clone()));
         let aborted = |why: &str| {
             let message = format!(
                 "{why}, so nothing was written; send the transaction again, and set `commit` on its last part"
@@ -48,13 +64,19 @@ impl TableService for Api {
             let WriteStreamRequest { database, operations, request_id, context, commit } =
                 part.ok_or_else(|| aborted("the stream ended"))?;
             let header = sillage_core::Request {
-                user: USER.into(),
+                user: caller.name.clone(),
+                login: Some(caller.login),
                 id: request_id,
                 database,
                 context,
                 command: None,
             };
-            let outcome = stream.send(header, operations, commit).await?;
+            let outcome = stream
+                .send(
+                    header,
+                    Part { operations: hashed(operations).await?, commit, ..Part::default() },
+                )
+                .await?;
             if outcome.commit.is_some() {
                 return Ok(Response::new(WriteStreamResponse {
                     commit: Some(outcome.to_commit()),
@@ -64,20 +86,29 @@ impl TableService for Api {
     }
 
     async fn get(&self, call: Request<GetRequest>) -> Answer<GetResponse> {
-        let view = self.0.latest_view().await?;
-        Ok(Response::new(self.0.read_view(view, |view| view.get(call.into_inner())).await?))
+        let (view, rights, call) = self.latest(call).await?;
+        rights.on_table(
+            Privilege::Select,
+            view.catalog.database(&call.database)?.table(&call.table)?,
+        )?;
+        Ok(Response::new(self.0.read_view(view, |view| view.get(call)).await?))
     }
 
     async fn scan(&self, call: Request<ScanRequest>) -> Answer<ScanResponse> {
-        let view = self.0.latest_view().await?;
-        Ok(Response::new(self.0.read_view(view, |view| view.scan(call.into_inner())).await?))
+        let (view, rights, call) = self.latest(call).await?;
+        rights.on_table(
+            Privilege::Select,
+            view.catalog.database(&call.database)?.table(&call.table)?,
+        )?;
+        Ok(Response::new(self.0.read_view(view, |view| view.scan(call)).await?))
     }
 
     async fn create_snapshot(
         &self,
         call: Request<CreateSnapshotRequest>,
     ) -> Answer<CreateSnapshotResponse> {
-        let CreateSnapshotRequest { database, tables, keep_for, request_id } = call.into_inner();
+        let (caller, CreateSnapshotRequest { database, tables, keep_for, request_id }) =
+            self.caller(call).await?;
         let keep_for = time::span(duration(
             "keep_for",
             keep_for,
@@ -86,7 +117,7 @@ impl TableService for Api {
         )?);
         let outcome = self
             .0
-            .submit(request(
+            .submit(caller.request(
                 database,
                 request_id,
                 Command::CreateSnapshot(CreateSnapshot { tables, keep_for }),
@@ -103,16 +134,27 @@ impl TableService for Api {
         &self,
         call: Request<ReadSnapshotRequest>,
     ) -> Answer<ReadSnapshotResponse> {
-        Ok(Response::new(self.0.read_snapshot(call.into_inner()).await?))
+        let (caller, request) = self.caller(call).await?;
+        Ok(Response::new(
+            self.0.read_snapshot(SnapshotRead { request, login: caller.login }).await?,
+        ))
     }
 
     async fn release_snapshot(
         &self,
         call: Request<ReleaseSnapshotRequest>,
     ) -> Answer<ReleaseSnapshotResponse> {
-        let at = self.0.snapshot_id(&call.get_ref().snapshot)?.at;
-        let outcome =
-            self.0.submit(request(String::new(), None, Command::ReleaseSnapshot(at))).await?;
+        let (caller, call) = self.caller(call).await?;
+        let (at, rights) =
+            (self.0.snapshot_id(&call.snapshot)?.at, caller.rights(&*self.0.latest_view().await?)?);
+        // One that this node cannot vouch for is left to expire.
+        if !rights.is_admin() && !self.0.pins.check_readable(at.lsn(), &rights)? {
+            return Ok(Response::new(ReleaseSnapshotResponse {}));
+        }
+        let outcome = self
+            .0
+            .submit(caller.request(String::new(), None, Command::ReleaseSnapshot(at)))
+            .await?;
         self.0.view_at(outcome.commit.unwrap_or_default().lsn().index()).await?;
         Ok(Response::new(ReleaseSnapshotResponse {}))
     }

@@ -2,16 +2,21 @@
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
-use sillage_proto::v1::{CaptureJob, ChangeSchema, Column, Retention};
+use sillage_proto::v1::{CaptureJob, Retention};
 
-use super::{Id, Index};
+use super::{
+    Alteration, DatabaseDef, Id, Index, InstanceDef, PrincipalDef, SchemaDef, TableDef, ViewDef,
+};
 use crate::{Mark, time::Micros};
 
 /// One step of a commit.
 #[derive(Clone, PartialEq, Message)]
 pub struct Effect {
     /// `None` only if a newer release wrote it.
-    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
+    #[prost(
+        oneof = "Action",
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21"
+    )]
     pub action: Option<Action>,
 }
 
@@ -42,9 +47,9 @@ pub enum Action {
     /// Drops a schema that has no tables left.
     #[prost(message, tag = "6")]
     DropSchema(SchemaDef),
-    /// Creates a table.
+    /// Creates a table, or replaces its definition. The entries of an index that it loses go too.
     #[prost(message, boxed, tag = "7")]
-    CreateTable(Box<TableDef>),
+    DefineTable(Box<TableDef>),
     /// Drops a table that has no instances left, with its rows.
     #[prost(uint32, tag = "8")]
     DropTable(Id),
@@ -72,6 +77,21 @@ pub enum Action {
     /// Removes old changes.
     #[prost(message, tag = "16")]
     CleanUp(Cleanup),
+    /// Replaces an instance's definition, as its table has been altered.
+    #[prost(message, boxed, tag = "17")]
+    AlterInstance(Box<Alteration>),
+    /// Creates or replaces a view.
+    #[prost(message, boxed, tag = "18")]
+    DefineView(Box<ViewDef>),
+    /// Drops a view.
+    #[prost(uint32, tag = "19")]
+    DropView(Id),
+    /// Creates or replaces a user or a role.
+    #[prost(message, boxed, tag = "20")]
+    DefinePrincipal(Box<PrincipalDef>),
+    /// Drops a user or a role.
+    #[prost(uint32, tag = "21")]
+    DropPrincipal(Id),
 }
 
 /// Changes of one table's rows, to be applied in order.
@@ -86,6 +106,9 @@ pub struct Rows {
     /// The changes.
     #[prost(message, repeated, tag = "3")]
     pub changes: Vec<RowChange>,
+    /// Whether the rows are only stored in another way, so that nothing is captured.
+    #[prost(bool, tag = "4")]
+    pub hidden: bool,
 }
 
 /// A change of one row. An update that changes a primary key or a unique index comes twice: first
@@ -105,6 +128,15 @@ pub struct RowChange {
     /// Whether this is the first half of such an update, which removes `key`.
     #[prost(bool, tag = "4")]
     pub leaving: bool,
+    /// The instances whose capture filters the row did not meet before.
+    #[prost(uint32, repeated, tag = "5")]
+    pub omit_before: Vec<Id>,
+    /// Those whose filters it does not meet after.
+    #[prost(uint32, repeated, tag = "6")]
+    pub omit_after: Vec<Id>,
+    /// Whether this is the second half of an update that comes twice.
+    #[prost(bool, tag = "7")]
+    pub arriving: bool,
 }
 
 /// Blind writes, to be applied in order.
@@ -126,71 +158,6 @@ pub struct Cell {
     pub value: Option<Bytes>,
 }
 
-/// A database.
-#[derive(Clone, PartialEq, Message)]
-pub struct DatabaseDef {
-    /// Its id.
-    #[prost(uint32, tag = "1")]
-    pub id: Id,
-    /// Its name.
-    #[prost(string, tag = "2")]
-    pub name: String,
-}
-
-/// A schema.
-#[derive(Clone, PartialEq, Message)]
-pub struct SchemaDef {
-    /// Its database.
-    #[prost(uint32, tag = "1")]
-    pub database: Id,
-    /// Its name.
-    #[prost(string, tag = "2")]
-    pub name: String,
-}
-
-/// A table.
-#[derive(Clone, PartialEq, Message)]
-pub struct TableDef {
-    /// Its id.
-    #[prost(uint32, tag = "1")]
-    pub id: Id,
-    /// Its database.
-    #[prost(uint32, tag = "2")]
-    pub database: Id,
-    /// The name of its schema.
-    #[prost(string, tag = "3")]
-    pub schema: String,
-    /// Its name.
-    #[prost(string, tag = "4")]
-    pub name: String,
-    /// The version of this definition, from 1.
-    #[prost(uint32, tag = "5")]
-    pub version: u32,
-    /// Its columns.
-    #[prost(message, repeated, tag = "6")]
-    pub columns: Vec<Column>,
-    /// The places in `columns` of its primary key.
-    #[prost(uint32, repeated, tag = "7")]
-    pub primary_key: Vec<u32>,
-    /// Its unique indexes.
-    #[prost(message, repeated, tag = "8")]
-    pub indexes: Vec<IndexDef>,
-}
-
-/// A unique index.
-#[derive(Clone, PartialEq, Message)]
-pub struct IndexDef {
-    /// Its id.
-    #[prost(uint32, tag = "1")]
-    pub id: Id,
-    /// Its name.
-    #[prost(string, tag = "2")]
-    pub name: String,
-    /// The places of its columns in the table's.
-    #[prost(uint32, repeated, tag = "3")]
-    pub columns: Vec<u32>,
-}
-
 /// Whether a database's tables can be captured.
 #[derive(Clone, PartialEq, Message)]
 pub struct CaptureSwitch {
@@ -200,35 +167,6 @@ pub struct CaptureSwitch {
     /// The id for its timeline, unless it has one. `None` ends capture, once no instance is left.
     #[prost(uint32, optional, tag = "2")]
     pub timeline: Option<Id>,
-}
-
-/// A capture instance, with all that the log reader needs to know of its table.
-#[derive(Clone, PartialEq, Message)]
-pub struct InstanceDef {
-    /// Its id.
-    #[prost(uint32, tag = "1")]
-    pub id: Id,
-    /// Its database.
-    #[prost(uint32, tag = "2")]
-    pub database: Id,
-    /// Its table.
-    #[prost(uint32, tag = "3")]
-    pub table: Id,
-    /// Its name and columns, as pages give them.
-    #[prost(message, required, tag = "4")]
-    pub schema: ChangeSchema,
-    /// The ascending places of the captured columns in the table's. Empty if it has no list.
-    #[prost(uint32, repeated, tag = "5")]
-    pub projection: Vec<u32>,
-    /// The places of its key among the captured columns. Empty if it has no key.
-    #[prost(uint32, repeated, tag = "6")]
-    pub key: Vec<u32>,
-    /// The unique index that is its key, if one is.
-    #[prost(string, tag = "7")]
-    pub index: String,
-    /// The directory that its change table should be in, if not the data folder.
-    #[prost(string, tag = "8")]
-    pub filegroup: String,
 }
 
 /// A snapshot of tables.
@@ -297,4 +235,7 @@ pub struct Cut {
     /// All up to here goes. It is the end of a commit.
     #[prost(message, required, tag = "2")]
     pub through: Mark,
+    /// Whether a caller named it, so that SQL shows the LSN after it as the least.
+    #[prost(bool, tag = "3")]
+    pub is_floor: bool,
 }

@@ -13,6 +13,16 @@ pub fn values(mut image: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
+/// NULL, as one of an image's values.
+pub const NULL: &[u8] = &[0x0A, 0];
+
+/// A value as one of an image's.
+pub fn encode(value: &sillage_proto::v1::Value) -> Vec<u8> {
+    let mut out = Vec::new();
+    prost::encoding::message::encode(1, value, &mut out);
+    out
+}
+
 /// Appends the values of `image` at `places`.
 pub fn pick(image: &[u8], places: &[u32], out: &mut Vec<u8>) {
     let (mut rest, mut next) = (values(image), 0);

@@ -7,12 +7,14 @@
 //!
 //! These messages are a stored format: a tag keeps its meaning for ever.
 
+mod definition;
 mod effect;
 pub mod image;
 
 use std::collections::VecDeque;
 
 use bytes::{Bytes, BytesMut};
+pub use definition::*;
 pub use effect::*;
 use prost::Message;
 use sillage_proto::Lsn;

@@ -7,7 +7,7 @@ use sillage_proto::{
 
 use super::{Scope, Source};
 use crate::{
-    Changes, Mark, Position, Result,
+    Changes, InstanceHistory, Mark, Position, Result, ScanReport,
     log::Id,
     time::{self, Micros},
     token::Token,
@@ -48,11 +48,60 @@ impl Changes {
                 bytes: instance.table.bytes_after(removed.mark)? + instance.table.tail_bytes(),
                 retention: None,
                 filegroup: instance.def.filegroup.clone(),
-                ..Default::default()
+                role: instance.def.role.clone(),
+                filter: instance.def.filter.clone(),
+                supports_net_changes: instance.def.supports_net_changes(),
             };
             described.push((instance.def.id, description));
         }
         Ok(described)
+    }
+
+    /// A database's last captured commit up to `through`, and its instances by ascending id with the
+    /// schemas that they had by then.
+    pub fn histories(&self, database: &str, through: Lsn) -> Result<(Lsn, Vec<InstanceHistory>)> {
+        let scope = self.whole_database(database)?;
+        let end = Mark::end_of(through.min(scope.frontier));
+        let history = |(instance, removed): (
+            &std::sync::Arc<crate::catalog::Instance>,
+            &crate::table::Summary,
+        )| {
+            let cut = instance.table.floor().unwrap_or_default().max(removed.mark);
+            let versions = instance.versions_at(end).to_vec();
+            InstanceHistory {
+                def: instance.def.clone(),
+                min_lsn: instance.start.max(cut.lsn().next()),
+                versions,
+            }
+        };
+        Ok((
+            scope.timeline.summary_at(end)?.mark.lsn(),
+            scope.instances.iter().zip(&scope.removed).map(history).collect(),
+        ))
+    }
+
+    /// Up to `most` captured commits of a database from `from` on, with their times.
+    pub fn commits(&self, database: &str, from: Lsn, most: usize) -> Result<Vec<(Lsn, Micros)>> {
+        let (scope, mut commits) = (self.whole_database(database)?, Vec::new());
+        let mut cursor = crate::table::Cursor::new(&scope.timeline, Mark::end_of(from.previous()))?;
+        while let Some((mark, time)) = cursor.record().map(|record| (record.mark, record.time))
+            && mark.lsn() <= scope.frontier
+            && commits.len() < most
+        {
+            commits.push((mark.lsn(), time));
+            cursor.skip_through(mark)?;
+        }
+        Ok(commits)
+    }
+
+    /// What this node's log reader has done for a database: the sum, and then the latest steps.
+    pub fn scan_reports(&self, database: &str) -> Result<Vec<ScanReport>> {
+        Ok(self.catalog.read().database(database)?.1.reports.clone())
+    }
+
+    /// Why a database has no instance of this name.
+    pub fn missing_instance(&self, database: &str, instance: &str) -> Option<Error> {
+        self.catalog.read().database(database).and_then(|(_, found)| found.instance(instance)).err()
     }
 
     /// The LSNs that can be read.

@@ -3,6 +3,7 @@
 //! A read answers from this node's frontier. The caller first waits for the frontier to reach what
 //! it needs: an answer that something is unknown or in the future is true only after that.
 
+mod lens;
 mod lookup;
 mod net;
 mod page;
@@ -10,6 +11,8 @@ mod plan;
 mod range;
 mod scope;
 
+use lens::Lens;
+pub use lens::{Condition, Filters};
 pub use lookup::Lag;
 pub use page::{EncodedPage, Limits};
 pub(crate) use plan::Plans;
@@ -21,7 +24,14 @@ use sillage_proto::{
     v1::{End, ReadMode, Start, start},
 };
 
-use crate::{Changes, Position, Result, table::Merge, time::Micros};
+use crate::{
+    Changes, Mark, Position, Result,
+    table::{Merge, RawChange},
+    time::Micros,
+};
+
+/// How much a filter leaves out of one page before that ends, so that a call stays short.
+const SKIPPED_BYTES: usize = 16 << 20;
 
 /// Asks for one page.
 #[derive(Clone)]
@@ -36,6 +46,8 @@ pub struct Query {
     pub mode: ReadMode,
     /// The size of the page.
     pub limits: Limits,
+    /// What to leave out.
+    pub filters: Option<Filters>,
 }
 
 impl Changes {
@@ -47,8 +59,8 @@ impl Changes {
             let scope = self.scope(&query.source)?;
             let range = scope.range(&query.from, query.to.as_ref(), now)?;
             let page = match query.mode {
-                ReadMode::Unspecified | ReadMode::All => read_all(&scope, &range, query.limits),
-                mode => net::read(&self.plans, &scope, &range, mode, query.limits),
+                ReadMode::Unspecified | ReadMode::All => read_all(&scope, &range, query),
+                _ => net::read(&self.plans, &scope, &range, query),
             };
             // The read took no lock. If it was overtaken, the next round gives the error that says
             // so, or starts at what is now the oldest change.
@@ -69,6 +81,11 @@ impl Changes {
         Ok(self.scope(source)?.range(start, None, now)?.start)
     }
 
+    /// Checks that a read of `source` can have these filters.
+    pub fn check_filters(&self, source: &Source, filters: &Filters) -> Result<()> {
+        Lens::all(&self.scope(source)?, Some(filters), None).map(drop)
+    }
+
     /// Checks that no part of `position` lies in what a restore lost.
     pub fn check_not_lost(&self, position: &Position) -> Result<(), Error> {
         let gaps = &self.catalog.read().gaps;
@@ -82,21 +99,41 @@ impl Changes {
     }
 }
 
-fn read_all(scope: &Scope, range: &Range, limits: Limits) -> Result<EncodedPage> {
+fn read_all(scope: &Scope, range: &Range, query: &Query) -> Result<EncodedPage> {
     if range.start.net.is_some() {
         let message = "the position is inside a range of net changes; read the rest of that range \
                        in a net mode, or start again from an LSN";
         return Err(Error::invalid(message).into());
     }
-    let mut page = page::Builder::new(limits);
+    let lenses = Lens::all(scope, query.filters.as_ref(), None)?;
+    let mut page = page::Builder::new(query.limits);
     let mut merge = Merge::new(scope.tables(), range.start.after, range.end)?;
-    while let Some(record) = merge.peek().and_then(|(_, cursor)| cursor.record()) {
-        if let Some(reached) = page.push(record.mark, record.schema, record.payload) {
+    let (mut payload, mut skipped, mut last) = (Vec::new(), 0, range.start.after);
+    while let Some((n, cursor)) = merge.peek()
+        && let Some(record) = cursor.record()
+    {
+        let (lens, is_new_commit) = (&lenses[n], record.mark.lsn() != last.lsn());
+        let reached = if skipped > SKIPPED_BYTES && (is_new_commit || page.is_empty()) {
+            Some(if is_new_commit { Mark::end_of(last.lsn()) } else { last })
+        } else if lens.is_plain() {
+            page.push(record.mark, record.schema, record.payload)
+        } else {
+            let change = RawChange::from_payload(cursor.payload())
+                .map_err(|e| lens.instance.table.damaged(e))?;
+            let change = lens.pass(change)?.filter(|change| lens.gives(change.kind()));
+            skipped += if change.is_none() { record.payload.len() } else { 0 };
+            change.and_then(|change| {
+                change.write_payload(&mut payload);
+                page.push(record.mark, record.schema, &payload)
+            })
+        };
+        if let Some(reached) = reached {
             let position = Position { after: reached, ..range.start.clone() };
-            return Ok(page.finish(scope, range, position, true));
+            return Ok(page.finish(scope, &lenses, range, position, true));
         }
+        last = record.mark;
         merge.advance()?;
     }
     let position = Position { after: range.end.max(range.start.after), ..range.start.clone() };
-    Ok(page.finish(scope, range, position, false))
+    Ok(page.finish(scope, &lenses, range, position, false))
 }

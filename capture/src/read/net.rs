@@ -6,20 +6,14 @@ use sillage_proto::{
     v1::{ChangeKind, ReadMode},
 };
 
-use super::{EncodedPage, Limits, Plans, Range, Scope, page::Builder, plan::Step};
+use super::{EncodedPage, Lens, Plans, Query, Range, Scope, page::Builder, plan::Step};
 use crate::{
     Position, Result,
     position::NetProgress,
     table::{Cursor, RawChange},
 };
 
-pub fn read(
-    plans: &Plans,
-    scope: &Scope,
-    range: &Range,
-    mode: ReadMode,
-    limits: Limits,
-) -> Result<EncodedPage> {
+pub fn read(plans: &Plans, scope: &Scope, range: &Range, query: &Query) -> Result<EncodedPage> {
     check_keys(scope)?;
     let after = range.start.after;
     let NetProgress { end, reached } =
@@ -32,9 +26,11 @@ pub fn read(
         return Err(Error::invalid(message).into());
     }
 
-    let plan = plans.get(scope, after, end)?;
+    let lenses = Lens::all(scope, query.filters.as_ref(), Some(end))?;
+    let filters = query.filters.as_ref().map_or(&[][..], |filters| &filters.list);
+    let plan = plans.get(scope, (&lenses, filters), after, end)?;
     let mut cursors: Vec<Option<Cursor<'_>>> = scope.tables().map(|_| None).collect();
-    let (mut page, mut payload) = (Builder::new(limits), Vec::new());
+    let (mut page, mut payload) = (Builder::new(query.limits), Vec::new());
     for block in plan.blocks_after(reached) {
         for step in Step::all(&block?).filter(|step| step.mark > reached) {
             let table = &scope.instances[step.instance].table;
@@ -43,33 +39,35 @@ pub fn read(
                 empty => empty.insert(Cursor::new(table, step.mark.just_before())?),
             };
             cursor.skip_through(step.mark.just_before())?;
-            if cursor.record().is_none_or(|record| record.mark != step.mark) {
-                return Err(table
-                    .damaged(format!("a change at {} is missing", step.mark.lsn()))
-                    .into());
-            }
-            let mut change =
-                RawChange::from_payload(cursor.payload()).map_err(|e| table.damaged(e))?;
-            make_net(&mut change, &step, mode);
+            let missing = || table.damaged(format!("a change at {} is missing", step.mark.lsn()));
+            cursor.record().filter(|record| record.mark == step.mark).ok_or_else(missing)?;
+            let change = RawChange::from_payload(cursor.payload()).map_err(|e| table.damaged(e))?;
+            let mut change = lenses[step.instance].pass(change)?.ok_or_else(missing)?;
+            make_net(&mut change, &step, query.mode);
             change.write_payload(&mut payload);
             if let Some(reached) = page.push(step.mark, change.schema_id, &payload) {
                 let position =
                     Position { net: Some(NetProgress { end, reached }), ..range.start.clone() };
-                return Ok(page.finish(scope, range, position, true));
+                return Ok(page.finish(scope, &lenses, range, position, true));
             }
         }
     }
-    Ok(page.finish(scope, range, scope.position(end), range.closed && end < range.end))
+    Ok(page.finish(scope, &lenses, range, scope.position(end), range.closed && end < range.end))
 }
 
 fn check_keys(scope: &Scope) -> Result<(), Error> {
-    let Some(keyless) = scope.instances.iter().find(|instance| instance.def.key.is_empty()) else {
+    let Some(keyless) =
+        scope.instances.iter().find(|instance| !instance.def.supports_net_changes())
+    else {
         return Ok(());
     };
     let name = &keyless.def.schema.instance;
+    let (cause, advice) = match keyless.def.key[..] {
+        [] => ("has no key", "give the table a primary key"),
+        _ => ("was enabled without them", "enable one that supports them"),
+    };
     let message = format!(
-        "instance {} has no key, so it has no net changes; read all its changes, or give the table a \
-         primary key",
+        "instance {} {cause}, so it has no net changes; read all its changes, or {advice}",
         excerpt(name)
     );
     Err(Error::new(Reason::NetUnsupported, message).with("instance", name))
@@ -77,7 +75,8 @@ fn check_keys(scope: &Scope) -> Result<(), Error> {
 
 /// Turns a key's last change into its net change.
 fn make_net(change: &mut RawChange, step: &Step<'_>, mode: ReadMode) {
-    let merged = mode == ReadMode::NetWithMerge && step.kind != ChangeKind::Delete;
+    let merged = mode == ReadMode::NetWithMerge
+        && matches!(step.kind, ChangeKind::Insert | ChangeKind::Update);
     change.set_kind(if merged { ChangeKind::Upsert } else { step.kind });
     if merged || step.kind == ChangeKind::Insert {
         change.before = None;

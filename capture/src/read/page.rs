@@ -8,7 +8,7 @@ use sillage_proto::{
     v1::{Page, PageLimits},
 };
 
-use super::{Range, Scope};
+use super::{Lens, Range, Scope};
 use crate::{Mark, Position, log::Id, token::Token};
 
 /// The size of a page.
@@ -82,6 +82,10 @@ impl Builder {
         Builder { limits, bytes, now, whole, schemas, partial }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.now.rows == 0
+    }
+
     /// Adds a change. If the page is full instead, gives the mark that it reaches.
     pub fn push(&mut self, mark: Mark, schema: Id, payload: &[u8]) -> Option<Mark> {
         if mark.lsn() != self.now.last.lsn() {
@@ -107,14 +111,19 @@ impl Builder {
     pub fn finish(
         mut self,
         scope: &Scope,
+        lenses: &[Lens<'_>],
         range: &Range,
         position: Position,
         more: bool,
     ) -> EncodedPage {
         let needed = |id| self.schemas.get(&id).is_some_and(|&row| row < self.now.rows);
-        let schemas = scope.instances.iter().map(|instance| &instance.def.schema);
+        let schemas = lenses.iter().flat_map(|lens| {
+            let versions =
+                lens.instance.versions.iter().filter(|version| needed(version.schema.id));
+            versions.map(|version| lens.schema(&version.schema).into_owned())
+        });
         let rest = Page {
-            schemas: schemas.filter(|schema| needed(schema.id)).cloned().collect(),
+            schemas: schemas.collect(),
             position: position.to_token(),
             through_lsn: position.after.through().to_string(),
             more,

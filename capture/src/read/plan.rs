@@ -12,14 +12,17 @@ use std::sync::{
 use bytes::{Buf, BufMut, Bytes};
 use parking_lot::Mutex;
 use prost::encoding::encode_varint;
-use sillage_proto::{Error, Reason, v1::ChangeKind};
+use sillage_proto::{
+    Error, Reason,
+    v1::{ChangeFilter, ChangeKind},
+};
 use sillage_storage::{
     Dir, Result,
     segment::{self, Format, Writer},
     sort::Sorter,
 };
 
-use super::Scope;
+use super::{Lens, Scope};
 use crate::{
     Mark, Tuning,
     log::{Id, image},
@@ -95,15 +98,24 @@ impl Fold {
     }
 
     /// Ends the key, and hands on its step if it has a net effect.
-    fn finish(&mut self, steps: &mut Sorter, buffer: &mut Vec<u8>) -> Result<()> {
+    fn finish(
+        &mut self,
+        lenses: &[Lens<'_>],
+        steps: &mut Sorter,
+        buffer: &mut Vec<u8>,
+    ) -> Result<()> {
         let (changes, (mark, instance, last)) = (std::mem::take(&mut self.changes), self.last);
         let kind = match (self.existed, last != ChangeKind::Delete) {
             _ if changes == 0 => return Ok(()),
+            _ if last == ChangeKind::Schema => last,
             (false, false) => return Ok(()),
             (false, true) => ChangeKind::Insert,
             (true, false) => ChangeKind::Delete,
             (true, true) => ChangeKind::Update,
         };
+        if !lenses[instance].gives(kind) {
+            return Ok(());
+        }
         let before = (kind == ChangeKind::Update && changes > 1).then_some(&self.before[..]);
         buffer.clear();
         Step { mark, instance, kind, mask: &self.mask, before }.put(buffer);
@@ -121,7 +133,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    fn make(scope: &Scope, after: Mark, end: Mark, plans: &Plans) -> crate::Result<Plan> {
+    fn make(
+        scope: &Scope,
+        lenses: &[Lens<'_>],
+        after: Mark,
+        end: Mark,
+        plans: &Plans,
+    ) -> crate::Result<Plan> {
         let (spill, tuning, mut bytes) = (&plans.spill, plans.tuning, 0);
         let mut by_key = Sorter::new(spill.clone(), tuning.sort_bytes);
         let (mut key, mut item) = (Vec::new(), Vec::new());
@@ -133,15 +151,19 @@ impl Plan {
             let mark = cursor.record().map(|record| record.mark).unwrap_or_default();
             key.clear();
             encode_varint(n as u64, &mut key);
-            let row = change.after.as_ref().or(change.before.as_ref());
-            image::pick(row.map_or(&[], |row| row), &instance.def.key, &mut key);
+            // All schema events of an instance have one key, which no row has.
+            match change.after.as_ref().or(change.before.as_ref()) {
+                Some(row) => image::pick(row, &instance.version(change.schema_id)?.key, &mut key),
+                None => key.push(0),
+            }
+            merge.advance()?;
+            let Some(change) = lenses[n].pass(change)? else { continue };
             item.clear();
             let (kind, mask, before) =
                 (change.kind(), &change.update_mask, change.before.as_deref());
             Step { mark, instance: n, kind, mask, before }.put(&mut item);
             // No key is the start of another, so items sort by key and then by mark.
             by_key.push(&[&key, &item, &(key.len() as u32).to_be_bytes()])?;
-            merge.advance()?;
             bytes += key.len() + item.len();
             if bytes > tuning.sort_bytes && !plans.may_spill.load(Ordering::Relaxed) {
                 let message = "this node is stopping, or has no disk to work out so large a net range; try \
@@ -156,12 +178,12 @@ impl Plan {
             let (sorted, mut key_length) = sorted.split_at(sorted.len() - 4);
             let (key, change) = sorted.split_at(key_length.get_u32() as usize);
             if key != fold.key {
-                fold.finish(&mut by_mark, &mut item)?;
+                fold.finish(lenses, &mut by_mark, &mut item)?;
             }
             fold.add(key, &Step::read(change));
             Ok(())
         })?;
-        fold.finish(&mut by_mark, &mut item)?;
+        fold.finish(lenses, &mut by_mark, &mut item)?;
 
         let (mut plan, mut block) = (Plan::default(), Vec::new());
         by_mark.drain(|step| {
@@ -203,7 +225,7 @@ pub struct Plans {
 }
 
 struct Kept {
-    range: (Vec<Id>, Mark, Mark),
+    range: (Vec<Id>, Vec<ChangeFilter>, Mark, Mark),
     /// Locked while the plan is made, so that a retry waits for it and starts no second one.
     plan: Arc<Mutex<Option<Arc<Plan>>>>,
     used: bool,
@@ -221,13 +243,21 @@ impl Plans {
     }
 
     /// The plan for the changes of `scope` after `after`, up to `end`.
-    pub fn get(&self, scope: &Scope, after: Mark, end: Mark) -> crate::Result<Arc<Plan>> {
-        let make = || Plan::make(scope, after, end, self).map(Arc::new);
+    pub fn get(
+        &self,
+        scope: &Scope,
+        (lenses, filters): (&[Lens<'_>], &[ChangeFilter]),
+        after: Mark,
+        end: Mark,
+    ) -> crate::Result<Arc<Plan>> {
+        let make = || Plan::make(scope, lenses, after, end, self).map(Arc::new);
         // A follower's ranges are many and tiny. They must not push out, or wait for, a large one.
         if scope.tables().all(|table| table.in_memory_after(after)) {
             return make();
         }
-        let range = (scope.position(after).instances, after, end);
+        // The names in a filter can come to mean other columns.
+        let schemas = scope.instances.iter().map(|instance| instance.def.schema.id);
+        let range = (schemas.collect(), filters.to_vec(), after, end);
         let slot = {
             let mut kept = self.kept.lock();
             let found = kept.iter().position(|kept| kept.range == range);

@@ -7,6 +7,7 @@ use sillage_storage::{Dir, Error, Result, segment::Format, whole};
 use crate::{
     Mark,
     catalog::{Gap, Lane},
+    history::{Tombstone, Version},
     log::{Id, Index, InstanceDef},
     table::TableState,
     time::Micros,
@@ -43,6 +44,8 @@ pub struct DatabaseState {
     pub instances: Vec<InstanceState>,
     #[prost(message, optional, tag = "5")]
     pub lane: Option<Lane>,
+    #[prost(message, repeated, tag = "6")]
+    pub tombstones: Vec<Tombstone>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -63,6 +66,8 @@ pub struct InstanceState {
     pub create_time: Micros,
     #[prost(message, required, tag = "4")]
     pub table: TableState,
+    #[prost(message, repeated, tag = "5")]
+    pub versions: Vec<Version>,
 }
 
 impl Checkpoint {

@@ -10,7 +10,8 @@ use super::{LogReader, emit::Emitter};
 use crate::{
     Changes, Mark,
     catalog::{Database, Instance},
-    log::{Action, Cleanup, Commit, Effects, Id, JobDef, Log},
+    history::{ScanReport, TOMBSTONES, Tombstone, Version},
+    log::{Action, Alteration, Cleanup, Commit, Effects, Id, JobDef, Log},
     table::{ChangeTable, Home, Record, TableState},
 };
 
@@ -43,7 +44,7 @@ impl LogReader {
         pass: Pass,
     ) -> Result<()> {
         let mut effects = Effects::take(lsn.index(), &mut commit);
-        let (mut emitter, mut enabled) = (None, false);
+        let (mut emitter, mut enabled, mut alterations) = (None, false, 0);
         while let Some(actions) = effects.next(log)? {
             for action in actions {
                 let is_control = matches!(
@@ -53,9 +54,18 @@ impl LogReader {
                 if pass == if is_control { Pass::Rest } else { Pass::Control } {
                     continue;
                 }
-                let Action::Rows(rows) = action else {
-                    enabled |= self.follow(log, lsn, &commit, action)?;
-                    continue;
+                let rows = match action {
+                    Action::Rows(rows) if !rows.hidden => rows,
+                    Action::AlterInstance(alteration) => {
+                        alterations += 1;
+                        let emitter = emitter.get_or_insert_with(|| Emitter::new(lsn, &commit));
+                        self.alter(*alteration, emitter, commit.time)?;
+                        continue;
+                    }
+                    action => {
+                        enabled |= self.follow(log, lsn, &commit, action)?;
+                        continue;
+                    }
                 };
                 let Some(instances) = self.captured.get(&rows.table) else { continue };
                 let emitter = emitter.get_or_insert_with(|| Emitter::new(lsn, &commit));
@@ -64,7 +74,18 @@ impl LogReader {
                 }
             }
         }
-        if enabled || emitter.is_some_and(|emitter| emitter.captured()) {
+        let changes = emitter.map_or(0, |emitter| emitter.count());
+        if enabled || changes > 0 {
+            let report = ScanReport {
+                first: lsn,
+                last: lsn,
+                last_time: commit.time,
+                commits: 1,
+                changes,
+                alterations,
+                ..ScanReport::default()
+            };
+            self.reports.entry(commit.database.unwrap_or_default()).or_default().add(&report);
             let catalog = self.changes.catalog.read();
             let timeline =
                 commit.database.and_then(|id| catalog.databases.get(&id)?.timeline.clone());
@@ -74,6 +95,28 @@ impl LogReader {
             timeline.map_or(Ok(()), |timeline| timeline.append(&record))?;
         }
         Ok(())
+    }
+
+    /// Readers get the new schema before any change that names it.
+    fn alter(
+        &mut self,
+        alteration: Alteration,
+        emitter: &mut Emitter,
+        time: crate::time::Micros,
+    ) -> Result<()> {
+        let Alteration { instance: def, statement } = alteration;
+        let mut instances = self.captured.get_mut(&def.table).into_iter().flatten();
+        let Some(instance) = instances.find(|instance| instance.def.id == def.id) else {
+            return Ok(());
+        };
+        let mut versions = instance.versions.clone();
+        versions.push(Arc::new(Version::new(&def, emitter.next_mark(), time, statement.clone())));
+        *instance =
+            Arc::new(Instance { def, versions, table: instance.table.clone(), ..**instance });
+        if let Some(mut database) = self.changes.edit(instance.def.database) {
+            database.instances.insert(name::fold(&instance.def.schema.instance), instance.clone());
+        }
+        emitter.alteration(instance, statement)
     }
 
     fn new_table(&self, id: Id, by_time: bool, filegroup: &str) -> Result<Arc<ChangeTable>> {
@@ -114,9 +157,13 @@ impl LogReader {
             }
             Action::CreateInstance(def) => {
                 let table = self.new_table(def.id, false, &def.filegroup)?;
+                let first = Version::new(&def, Mark::new(lsn, 0), commit.time, String::new());
+                let (versions, create_time) = (vec![Arc::new(first)], commit.time);
                 let instance =
-                    Arc::new(Instance { def: *def, start: lsn, create_time: commit.time, table });
-                self.captured.entry(instance.def.table).or_default().push(instance.clone());
+                    Arc::new(Instance { def: *def, start: lsn, create_time, table, versions });
+                let instances = self.captured.entry(instance.def.table).or_default();
+                instances.push(instance.clone());
+                instances.sort_by_key(|instance| instance.def.id);
                 if let Some(mut database) = changes.edit(instance.def.database) {
                     database.instances.insert(name::fold(&instance.def.schema.instance), instance);
                 }
@@ -127,7 +174,27 @@ impl LogReader {
                 let gone = database.as_mut().and_then(|database| {
                     database.instances.extract_if(.., |_, instance| instance.def.id == id).next()
                 });
-                gone.iter().for_each(|(_, instance)| self.drop_table(&instance.table));
+                if let (Some(database), Some((_, instance))) = (&mut database, gone) {
+                    self.drop_table(&instance.table);
+                    let schema = &instance.def.schema;
+                    database.tombstones.push(Tombstone {
+                        instance: schema.instance.clone(),
+                        table: instance.def.table,
+                        table_name: name::TableName::new(&schema.table_schema, &schema.table_name)
+                            .to_string(),
+                        at: Mark::end_of(lsn),
+                        with_table: false,
+                    });
+                    if database.tombstones.len() > TOMBSTONES {
+                        database.tombstones.remove(0);
+                    }
+                }
+            }
+            Action::DropTable(id) => {
+                let mut database = commit.database.and_then(|database| changes.edit(database));
+                let tombstones = database.iter_mut().flat_map(|database| &mut database.tombstones);
+                tombstones
+                    .for_each(|gone| gone.with_table |= gone.table == id && gone.at.lsn() == lsn);
             }
             Action::SetJob(def) => {
                 // A job that ran earlier in this entry has read up to here.
@@ -170,6 +237,9 @@ impl LogReader {
             cleanup.cuts.iter().filter_map(|cut| Some((tables.get(&cut.table)?, cut)))
         {
             let segments = table.remove_through(cut.through)?;
+            if cut.is_floor {
+                table.raise_floor(cut.through);
+            }
             self.spent.extend(segments.into_iter().map(|segment| (table.clone(), Some(segment))));
         }
         Ok(())

@@ -32,9 +32,21 @@ impl Emitter {
         Emitter { lsn, time: commit.time, change, payload: Vec::new() }
     }
 
-    /// Whether it has emitted a change.
-    pub fn captured(&self) -> bool {
-        self.change.seqval > 0
+    /// How many changes it has emitted.
+    pub fn count(&self) -> u64 {
+        self.change.seqval
+    }
+
+    pub fn next_mark(&self) -> Mark {
+        Mark::new(self.lsn, self.count() + 1)
+    }
+
+    /// Emits the event of an instance's latest schema.
+    pub fn alteration(&mut self, instance: &Instance, statement: String) -> Result<()> {
+        self.change.statement = statement;
+        self.emit(instance, ChangeKind::Schema, None, None, Vec::new())?;
+        self.change.statement.clear();
+        Ok(())
     }
 
     /// Emits what `row` means to `instance`, which may be nothing.
@@ -44,8 +56,15 @@ impl Emitter {
             [] => whole.clone(),
             places => image::project(whole, places),
         };
-        let (mut before, mut after) =
-            (row.before.as_ref().map(captured), row.after.as_ref().map(captured));
+        let mut before =
+            row.before.as_ref().filter(|_| !row.omit_before.contains(&def.id)).map(captured);
+        let mut after =
+            row.after.as_ref().filter(|_| !row.omit_after.contains(&def.id)).map(captured);
+        // Of an update that comes twice, the first half leaves the filter and the second enters it.
+        let is_second = row.arriving && after.is_none();
+        if is_second || (before.is_none() && (row.leaving || after.is_none())) {
+            return Ok(());
+        }
         let columns = def.schema.columns.len();
         if let (Some(old), Some(new)) = (&before, &after) {
             let mut changed = mask::empty(columns);
@@ -75,6 +94,17 @@ impl Emitter {
         after: Option<Bytes>,
         changed: Vec<u8>,
     ) -> Result<()> {
+        let keep = |row: Bytes| match instance.def.schema.keys_only {
+            false => row,
+            true => {
+                let is_key = |place| instance.def.key.contains(&place);
+                let values = (0..).zip(image::values(&row));
+                Vec::from_iter(values.map(|(n, value)| if is_key(n) { value } else { image::NULL }))
+                    .concat()
+                    .into()
+            }
+        };
+        let (before, after) = (before.map(keep), after.map(keep));
         let change = &mut self.change;
         change.seqval += 1;
         change.schema_id = instance.def.schema.id;

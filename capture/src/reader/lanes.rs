@@ -4,7 +4,7 @@
 //! passes its commits by, and the lane reads them later, with the same result. Once the job is
 //! back to its default and the lane has caught up, the lane ends. Other databases notice nothing.
 
-use sillage_proto::{Lsn, v1::CaptureJob};
+use sillage_proto::Lsn;
 use sillage_storage::Result;
 
 use super::{LogReader, Pass, STEP_BYTES};
@@ -72,7 +72,7 @@ impl LogReader {
                 }
             }
             self.scans.insert(id, scan);
-            if job == CaptureJob::default() && scan.end.is_none() {
+            if !job.stopped && interval.is_none() && scan.end.is_none() {
                 self.changes.edit(id).map(|mut database| database.lane.take());
                 self.changes.awaited.lock().remove(&id);
                 self.scans.remove(&id);

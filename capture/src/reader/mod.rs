@@ -43,6 +43,8 @@ pub struct LogReader {
     scans: BTreeMap<Id, lanes::Scan>,
     /// The jobs that the entry being read has set.
     new_jobs: BTreeMap<Id, JobDef>,
+    /// What the current step has captured of each database.
+    reports: BTreeMap<Id, crate::ScanReport>,
     unsaved_bytes: usize,
     /// Segments, and whole tables, that the last checkpoint may still list.
     spent: Vec<(Arc<ChangeTable>, Option<Segment>)>,
@@ -88,8 +90,10 @@ impl LogReader {
             (self.frontier, self.keep_from) = (end, keep_from);
             self.take_new_jobs();
         }
+        self.publish_reports(steady);
         self.publish_frontier();
         self.step_lanes(log, steady)?;
+        self.publish_reports(steady);
         let worked = self.unsaved_bytes > before;
         if self.unsaved_bytes >= self.tuning.checkpoint_bytes || !self.spent.is_empty() {
             self.checkpoint()?;
@@ -101,6 +105,24 @@ impl LogReader {
         let data = log.data(index)?;
         self.unsaved_bytes += data.len() + 64;
         log.parse(index, data)
+    }
+
+    fn publish_reports(&mut self, steady: Micros) {
+        for (id, report) in std::mem::take(&mut self.reports) {
+            let Some(mut database) = self.changes.edit(id) else { continue };
+            let reports = &mut database.reports;
+            reports.resize(reports.len().max(1), Default::default());
+            let report = crate::ScanReport {
+                steady,
+                number: reports[reports.len() - 1].number + 1,
+                ..report
+            };
+            reports[0].add(&report);
+            reports.push(report);
+            if reports.len() > 1 + crate::history::SCAN_REPORTS {
+                reports.remove(1);
+            }
+        }
     }
 
     fn publish_frontier(&self) {

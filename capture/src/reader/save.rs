@@ -45,15 +45,24 @@ impl LogReader {
                 .map(|timeline| open(timeline.id, true, timeline.table))
                 .transpose()?;
             let mut instances = BTreeMap::new();
-            for InstanceState { def, start, create_time, table } in state.instances {
+            for InstanceState { def, start, create_time, table, versions } in state.instances {
+                let versions = versions.into_iter().map(Arc::new).collect();
                 let table = open(def.id, false, table)?;
-                let instance = Arc::new(Instance { def, start: start.lsn(), create_time, table });
+                let instance =
+                    Arc::new(Instance { def, start: start.lsn(), create_time, table, versions });
                 captured.entry(instance.def.table).or_default().push(instance.clone());
                 instances.insert(name::fold(&instance.def.schema.instance), instance);
             }
             catalog.databases.insert(
                 state.id,
-                Database { name: state.name, lane: state.lane, timeline, instances },
+                Database {
+                    name: state.name,
+                    lane: state.lane,
+                    timeline,
+                    instances,
+                    tombstones: state.tombstones,
+                    reports: Vec::new(),
+                },
             );
         }
         captured
@@ -70,7 +79,7 @@ impl LogReader {
         }
 
         let lanes = saved.databases.iter().filter(|database| database.lane.is_some());
-        let (new_jobs, spent, unlisted, earlier) = Default::default();
+        let (reports, new_jobs, spent, unlisted, earlier) = Default::default();
         Ok(LogReader {
             index,
             tuning,
@@ -88,6 +97,7 @@ impl LogReader {
             }),
             unsaved_bytes: 0,
             new_jobs,
+            reports,
             spent,
             unlisted,
             earlier,
@@ -106,6 +116,7 @@ impl LogReader {
                 id,
                 name: database.name.clone(),
                 lane: database.lane,
+                tombstones: database.tombstones.clone(),
                 ..Default::default()
             };
             if let Some(timeline) = &database.timeline {
@@ -114,7 +125,9 @@ impl LogReader {
             for instance in database.instances.values() {
                 let (def, start) = (instance.def.clone(), Mark::end_of(instance.start));
                 let (create_time, table) = (instance.create_time, instance.table.sync()?);
-                state.instances.push(InstanceState { def, start, create_time, table });
+                let versions =
+                    instance.versions.iter().map(|version| (**version).clone()).collect();
+                state.instances.push(InstanceState { def, start, create_time, table, versions });
             }
             databases.push(state);
         }

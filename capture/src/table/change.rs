@@ -29,6 +29,8 @@ pub struct RawChange {
     pub user: Bytes,
     #[prost(bytes = "bytes", tag = "10")]
     pub context: Bytes,
+    #[prost(string, tag = "11")]
+    pub statement: String,
 }
 
 impl RawChange {

@@ -49,6 +49,9 @@ pub struct TableState {
     /// The filegroup that its files are in on this node. Empty for the data folder.
     #[prost(string, tag = "4")]
     pub filegroup: String,
+    /// The last cut that a caller named.
+    #[prost(message, optional, tag = "5")]
+    pub floor: Option<Mark>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -242,6 +245,15 @@ impl ChangeTable {
         let spent: Vec<_> = state.stored.segments.drain(..spent).collect();
         spent.iter().for_each(|segment| _ = state.unsynced.remove(&segment.number));
         Ok(spent)
+    }
+
+    pub fn raise_floor(&self, to: Mark) {
+        let floor = &mut self.state.lock().stored.floor;
+        *floor = Some(to).max(*floor);
+    }
+
+    pub fn floor(&self) -> Option<Mark> {
+        self.state.lock().stored.floor
     }
 
     /// Deletes a segment that [`ChangeTable::remove_through`] gave.

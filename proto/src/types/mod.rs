@@ -10,7 +10,9 @@ mod temporal;
 use std::fmt;
 
 pub use decimal::Decimal;
-pub use temporal::{format_timestamp_tz, parse_date, parse_time, parse_timestamp, parse_timestamp_tz};
+pub use temporal::{
+    format_timestamp_tz, parse_date, parse_time, parse_timestamp, parse_timestamp_tz,
+};
 
 use crate::{
     Error, Reason, Result, excerpt, limits,
@@ -43,6 +45,28 @@ impl ColumnType {
             return Ok(());
         };
         Err(Error::invalid(problem))
+    }
+
+    /// Its name in SQL, such as `bigint` or `varchar(50)`.
+    pub fn sql_name(&self) -> String {
+        let name = match self.kind() {
+            TypeKind::Bool => "bit",
+            TypeKind::Int16 => "smallint",
+            TypeKind::Int32 => "int",
+            TypeKind::Int64 => "bigint",
+            TypeKind::Float64 => "float",
+            TypeKind::Decimal => "decimal",
+            TypeKind::Text | TypeKind::Unspecified => "varchar",
+            TypeKind::Bytes => "varbinary",
+            TypeKind::Date => "date",
+            TypeKind::Time => "time",
+            TypeKind::Timestamp => "datetime2",
+            TypeKind::TimestampTz => "datetimeoffset",
+            TypeKind::Uuid => "uniqueidentifier",
+            TypeKind::Json => "json",
+        };
+        let own = self.to_string();
+        format!("{name}{}", &own[own.find('(').unwrap_or(own.len())..])
     }
 
     /// Turns `value` into the form that a column of this type stores. NULL stays NULL. On failure

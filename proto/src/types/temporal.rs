@@ -57,5 +57,6 @@ pub fn format_timestamp_tz(local: DateTime, offset: Offset) -> String {
     match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
         (0, 0, 0) => format!("{local}Z"),
         (hours, minutes, 0) => format!("{local}{sign}{hours:02}:{minutes:02}"),
-        (hours, minutes, seconds) => format!("{local}{sign}{hours:02}:{minutes:02}:{seconds:02}"), }
+        (hours, minutes, seconds) => format!("{local}{sign}{hours:02}:{minutes:02}:{seconds:02}"),
+    }
 }

@@ -13,7 +13,7 @@ use crate::state::{Table, keys, order};
 
 impl Evaluation<'_> {
     pub(super) fn check(&mut self, check: Check) -> Result<()> {
-        let table = self.locked_table(&check.table)?;
+        let table = self.locked_table(&check.table, sillage_proto::v1::Privilege::Select)?;
         let condition =
             check.condition.ok_or_else(|| Error::invalid("a check has no condition; set one"))?;
         let found =

@@ -34,7 +34,9 @@ fn instance_names(database: &Database, position: &Position) -> Result<Vec<String
 impl Evaluation<'_> {
     fn consumer(&mut self, name: &str) -> Result<ConsumerState> {
         let database = self.database()?;
-        ConsumerState::get(self, &database, name)
+        let consumer = ConsumerState::get(self, &database, name)?;
+        self.rights.on_consumer(&database, &consumer)?;
+        Ok(consumer)
     }
 
     fn place_hold(&mut self, resolved_at: Option<Index>) -> Result<()> {
@@ -56,17 +58,28 @@ impl Evaluation<'_> {
         check_name("consumer", &command.name)?;
         let (database, position) = (self.database()?, given(command.position)?);
         let instances = instance_names(&database, &position)?;
+        self.rights.on_instances(&database, &instances)?;
         let Some(known) = ConsumerState::find(self, database.id, &command.name)? else {
             self.place_hold(command.resolved_at)?;
             return self.save_consumer(ConsumerState {
                 name: command.name,
                 instances,
                 position,
+                filters: command.filters,
+                owner: self.rights.user().id,
                 ..Default::default()
             });
         };
         if !command.lenient {
             return Err(taken("consumer", &command.name).into());
+        }
+        self.rights.on_consumer(&database, &known)?;
+        if !command.filters.is_empty() && command.filters != known.filters {
+            let message = format!(
+                "consumer {} has other filters; leave them out to use those, or name another consumer",
+                excerpt(&known.name)
+            );
+            return Err(Error::new(Reason::AlreadyExists, message).into());
         }
         let folded = |names: &[String]| {
             names.iter().map(|name| sillage_proto::name::fold(name)).collect::<Vec<_>>()
@@ -84,6 +97,8 @@ impl Evaluation<'_> {
 
     pub(super) fn acquire_consumer(&mut self, command: &ConsumerCommand) -> Result<()> {
         let consumer = self.consumer(&command.name)?;
+        let database = self.database()?;
+        self.rights.on_instances(&database, &consumer.instances)?;
         self.save_consumer(ConsumerState { lease: Some(Mark::end_of(self.lsn)), ..consumer })
     }
 
@@ -108,7 +123,9 @@ impl Evaluation<'_> {
 
     pub(super) fn seek_consumer(&mut self, command: ConsumerCommand) -> Result<()> {
         let (consumer, position) = (self.consumer(&command.name)?, given(command.position)?);
-        let instances = instance_names(&*self.database()?, &position)?;
+        let database = self.database()?;
+        let instances = instance_names(&database, &position)?;
+        self.rights.on_instances(&database, &instances)?;
         self.place_hold(command.resolved_at)?;
         self.save_consumer(ConsumerState { instances, position, lease: None, ..consumer })
     }

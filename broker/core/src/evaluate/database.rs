@@ -11,6 +11,7 @@ use crate::{CreateSnapshot, state::keys::Guard};
 
 impl Evaluation<'_> {
     pub(super) fn create_database(&mut self, may_exist: bool) -> Result<()> {
+        self.rights.require_admin()?;
         check_name("database", self.database)?;
         if self.draft.catalog.database(self.database).is_ok() {
             return if may_exist { Ok(()) } else { Err(taken("database", self.database)) };
@@ -25,6 +26,7 @@ impl Evaluation<'_> {
             Err(_) if may_be_missing => return Ok(()),
             database => database?,
         };
+        self.owned_database()?;
         if database.id == MAIN {
             return Err(Error::new(
                 Reason::InUse,
@@ -33,6 +35,7 @@ impl Evaluation<'_> {
         }
         self.disable_database_capture()?;
         database.tables().for_each(|table| self.draft.effect(Action::DropTable(table.def.id)));
+        database.views().for_each(|view| self.draft.effect(Action::DropView(view.id)));
         for name in database.schemas.keys() {
             self.draft.effect(Action::DropSchema(SchemaDef {
                 database: database.id,
@@ -47,19 +50,22 @@ impl Evaluation<'_> {
         let database = self.database()?;
         let tables: Vec<_> =
             create.tables.iter().map(|name| database.table(name)).collect::<Result<_>>()?;
+        tables.iter().try_for_each(|table| {
+            self.rights.on_table(sillage_proto::v1::Privilege::Select, table)
+        })?;
         let mut ids: Vec<_> = tables.iter().map(|table| table.def.id).collect();
         ids.sort_unstable();
         ids.dedup();
         if ids.is_empty() || ids.len() < tables.len() {
             return Err(Error::invalid("a snapshot needs at least one table, and each only once"));
         }
-        self.draft.outcome.tables = tables.iter().map(|table| table.describe()).collect();
+        self.draft.outcome.tables = tables.iter().map(|table| table.describe(&database)).collect();
         self.pass_guard(database.id, Guard::Holds);
         self.hold(ids, create.keep_for)
     }
 
     pub(super) fn hold(&mut self, tables: Vec<Id>, keep_for: Micros) -> Result<()> {
-        if self.snapshots >= limits::SNAPSHOTS {
+        if self.leader.is_some_and(|leader| leader.snapshots >= limits::SNAPSHOTS) {
             let message = "the cluster holds 256 snapshots; release one, or wait until an unread one is dropped";
             return Err(Error::limit(limits::SNAPSHOTS, message));
         }

@@ -1,17 +1,25 @@
 //! What a transaction has done so far: its effects for the log, and its writes for its own reads.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use prost::Message;
-use sillage_capture::log::{Action, Cell, Cells, Effect, Id, RowChange, Rows, TableDef};
+use sillage_capture::log::{Action, Cell, Cells, Effect, Id, RowChange, Rows};
 use sillage_proto::Lsn;
 use sillage_storage::{Result, store::Store};
 
 use super::Locks;
 use crate::{
     Outcome,
-    state::{Catalog, keys::Stored},
+    state::{
+        Catalog,
+        cells::{self, Batch},
+        keys::{self, Stored},
+    },
 };
 
 /// What a write costs beside its bytes, in the log or in memory.
@@ -21,12 +29,14 @@ pub struct Draft {
     /// The catalog at the head of the log, with this transaction's changes.
     pub catalog: Arc<Catalog>,
     /// Those changes.
-    catalog_changes: Vec<Action>,
+    pub catalog_changes: Vec<Action>,
     pub database: Option<Id>,
     /// `None` removes a key.
-    pub writes: BTreeMap<Bytes, Option<Bytes>>,
+    pub writes: BTreeMap<Bytes, Option<Stored>>,
+    /// The tables that it has written under.
+    pub tables: BTreeSet<Id>,
     pub write_bytes: usize,
-    /// The earlier writes of a large transaction. A value is a 1 and its body, or empty if removed.
+    /// The earlier writes of a large transaction. A value is as in the store, or empty if removed.
     spilled: Option<Arc<dyn Store>>,
     /// The effects that are not yet in the log, in runs of about `run_bytes`. Each is applied alone.
     runs: Vec<Run>,
@@ -39,6 +49,16 @@ pub struct Draft {
     pub outcome: Outcome,
     /// Whether its commit must be the last of its entry.
     pub ends_entry: bool,
+    /// How many of its last row changes have yet to meet the capture filters.
+    pub unjudged: usize,
+    /// On a snapshot: the row numbers that it has reserved and not used, by table.
+    pub row_numbers: BTreeMap<Id, Range<i64>>,
+    /// On a snapshot: the farthest value that it has given each table's identity.
+    pub passed: BTreeMap<Id, i64>,
+    /// What triggers have printed.
+    pub notices: Vec<String>,
+    /// Whether its refusal is not to be remembered.
+    pub keeps_id: bool,
 }
 
 /// Rows and cells share no keys, so a run's cells can all follow its other effects.
@@ -63,6 +83,10 @@ impl Run {
     }
 }
 
+fn unspill(value: Bytes) -> Option<Stored> {
+    (!value.is_empty()).then(|| Stored::decode(value))
+}
+
 impl Draft {
     pub fn new(catalog: Arc<Catalog>, run_bytes: usize) -> Draft {
         Draft {
@@ -79,6 +103,12 @@ impl Draft {
             request_bytes: 0,
             outcome: Outcome::default(),
             ends_entry: false,
+            tables: BTreeSet::new(),
+            unjudged: 0,
+            row_numbers: BTreeMap::new(),
+            passed: BTreeMap::new(),
+            notices: Vec::new(),
+            keeps_id: false,
         }
     }
 
@@ -92,22 +122,46 @@ impl Draft {
 
     /// What it has made of `key`, or `None` if it has not written it.
     pub fn written(&self, key: &[u8]) -> Result<Option<Option<Stored>>> {
-        let body = match (self.writes.get(key), &self.spilled) {
-            (Some(body), _) => Some(body.clone()),
-            (None, Some(store)) => {
-                store.get(key)?.map(|value| (!value.is_empty()).then(|| value.slice(1..)))
-            }
+        Ok(match (self.writes.get(key), &self.spilled) {
+            (Some(stored), _) => Some(stored.clone()),
+            (None, Some(store)) => store.get(key)?.map(unspill),
             (None, None) => None,
-        };
-        // It has no LSN yet, and no commit will ever have this one.
-        Ok(body.map(|body| body.map(|body| Stored { lsn: Lsn::MAX, body })))
+        })
+    }
+
+    /// Puts its writes on top of a batch that starts at `from`.
+    pub fn over(
+        &self,
+        mut batch: Batch<Stored>,
+        span: (&[u8], &[u8]),
+        most: usize,
+    ) -> Result<Batch<Stored>> {
+        if let Some(store) = &self.spilled {
+            batch = batch.under(cells::read_batch(&**store, span, most, unspill)?);
+        }
+        Ok(batch.under_map(&self.writes, span, most, Option::clone))
+    }
+
+    /// The row changes that have yet to meet the capture filters, with their tables, the last first.
+    pub fn unjudged_rows(&mut self) -> impl Iterator<Item = (Id, bool, &mut RowChange)> {
+        let effects = self.runs.iter_mut().rev().flat_map(|run| run.effects.iter_mut().rev());
+        let rows = effects.filter_map(|effect| match &mut effect.action {
+            Some(Action::Rows(rows)) => Some(rows),
+            _ => None,
+        });
+        let changes = rows.flat_map(|Rows { table, hidden, changes, .. }| {
+            changes.iter_mut().rev().map(|change| (*table, *hidden, change))
+        });
+        changes.take(self.unjudged)
     }
 
     /// Moves its writes out of memory, into a store that `open` makes the first time.
     pub fn spill(&mut self, open: impl FnOnce() -> Result<Arc<dyn Store>>) -> Result<()> {
         let store = self.spilled.take().map_or_else(open, Ok)?;
-        let value = |body: Option<Bytes>| {
-            body.map(|body| [&[1], &body[..]].concat().into()).unwrap_or_default()
+        let value = |stored: Option<Stored>| {
+            stored
+                .map(|stored| Stored::encode(stored.lsn, stored.version, &stored.body))
+                .unwrap_or_default()
         };
         self.write_bytes = 0;
         let batch = std::mem::take(&mut self.writes)
@@ -136,9 +190,14 @@ impl Draft {
         run
     }
 
-    fn write(&mut self, key: &Bytes, body: Option<&Bytes>) {
+    fn write(&mut self, key: &Bytes, version: u32, body: Option<&Bytes>) {
+        self.tables.extend(keys::table_of(key));
         self.write_bytes += 8 * WRITE_OVERHEAD_BYTES + key.len() + body.map_or(0, Bytes::len);
-        self.writes.insert(key.clone(), body.cloned());
+        // It has no LSN yet, and no commit will ever have this one.
+        self.writes.insert(
+            key.clone(),
+            body.map(|body| Stored { lsn: Lsn::MAX, version, body: body.clone() }),
+        );
     }
 
     /// Adds an effect that is neither a row nor a cell.
@@ -150,6 +209,7 @@ impl Draft {
             Arc::make_mut(&mut self.catalog).apply(&action);
             self.catalog_changes.push(action.clone());
         }
+        self.ends_entry |= matches!(action, Action::SetJob(_));
         let effect = Effect::from(action);
         let run = self.run(effect.encoded_len());
         // Nothing is written under a table once it is dropped.
@@ -158,20 +218,24 @@ impl Draft {
     }
 
     pub fn set_cell(&mut self, key: Bytes, value: Option<Bytes>) {
-        self.write(&key, value.as_ref());
+        self.write(&key, 0, value.as_ref());
         self.run(key.len() + value.as_ref().map_or(0, Bytes::len)).cells.push(Cell { key, value });
     }
 
-    pub fn change_row(&mut self, table: &TableDef, change: RowChange) {
-        self.write(&change.key, change.after.as_ref().filter(|_| !change.leaving));
+    /// `hidden` keeps it from being captured.
+    pub fn change_row(&mut self, table: Id, version: u32, hidden: bool, change: RowChange) {
+        self.unjudged += 1;
+        self.write(&change.key, version, change.after.as_ref().filter(|_| !change.leaving));
         let images = [&change.before, &change.after].into_iter().flatten().map(Bytes::len);
         let run = self.run(change.key.len() + images.sum::<usize>());
         match run.effects.last_mut() {
-            Some(Effect { action: Some(Action::Rows(rows)) }) if rows.table == table.id => {
+            Some(Effect { action: Some(Action::Rows(rows)) })
+                if (rows.table, rows.version, rows.hidden) == (table, version, hidden) =>
+            {
                 rows.changes.push(change)
             }
             _ => {
-                let rows = Rows { table: table.id, version: table.version, changes: vec![change] };
+                let rows = Rows { table, version, hidden, changes: vec![change] };
                 run.effects.push(Action::Rows(rows).into());
             }
         }

@@ -3,16 +3,18 @@
 //! Any other transaction is evaluated at once, so it holds no locks and only has to respect these.
 //! Nobody waits for a lock: the newcomer is refused and tries again, so there are no deadlocks.
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeMap};
 
 use sillage_capture::log::Id;
 use sillage_proto::{Error, Reason, Result};
 
 use super::Evaluation;
+use crate::sql::messages::Claim;
 
 /// Names are folded, and come with their database.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lock {
+    /// All users and roles.
+    Principals,
     Database(Id),
     Table(Id),
     SchemaName(Id, String),
@@ -20,33 +22,58 @@ pub enum Lock {
     InstanceName(Id, String),
 }
 
-/// Each lock of one transaction, and whether it is exclusive.
+impl From<Lock> for Claim {
+    fn from(lock: Lock) -> Claim {
+        let (kind, id, name) = match lock {
+            Lock::Principals => (0, 0, String::new()),
+            Lock::Database(id) => (1, id, String::new()),
+            Lock::Table(id) => (2, id, String::new()),
+            Lock::SchemaName(database, name) => (3, database, name),
+            Lock::TableName(database, schema, name) => (4, database, format!("{schema}\0{name}")),
+            Lock::InstanceName(database, name) => (5, database, name),
+        };
+        Claim { kind, id, name }
+    }
+}
+
+/// Each lock of one transaction, and whether it is exclusive. A read takes locks too.
 #[derive(Default)]
-pub struct Locks(BTreeMap<Lock, bool>);
+pub struct Locks(RefCell<BTreeMap<Claim, bool>>);
+
+impl Locks {
+    /// The shared ones, and the exclusive ones.
+    pub(crate) fn into_claims(self) -> (Vec<Claim>, Vec<Claim>) {
+        let mut claims = (Vec::new(), Vec::new());
+        for (claim, exclusive) in self.0.into_inner() {
+            if exclusive { claims.1.push(claim) } else { claims.0.push(claim) }
+        }
+        claims
+    }
+}
 
 impl Evaluation<'_> {
     /// Keeps others from using this.
-    pub(super) fn lock(&mut self, lock: Lock) -> Result<()> {
-        self.take(lock, true)
+    pub(super) fn lock(&self, lock: impl Into<Claim>) -> Result<()> {
+        self.take(lock.into(), true)
     }
 
     /// Keeps others from changing this.
-    pub(super) fn share(&mut self, lock: Lock) -> Result<()> {
-        self.take(lock, false)
+    pub(super) fn share(&self, lock: impl Into<Claim>) -> Result<()> {
+        self.take(lock.into(), false)
     }
 
-    fn take(&mut self, lock: Lock, exclusive: bool) -> Result<()> {
+    fn take(&self, lock: Claim, exclusive: bool) -> Result<()> {
         if self
             .others
             .iter()
-            .any(|other| other.0.get(&lock).is_some_and(|&theirs| theirs || exclusive))
+            .any(|other| other.0.borrow().get(&lock).is_some_and(|&theirs| theirs || exclusive))
         {
             let message = "a streamed transaction, such as an import, holds a lock that this one \
                            needs; try again when it has ended";
             return Err(Error::new(Reason::Locked, message));
         }
-        if let Some(own) = &mut self.draft.locks {
-            *own.0.entry(lock).or_default() |= exclusive;
+        if let Some(own) = &self.draft.locks {
+            *own.0.borrow_mut().entry(lock).or_default() |= exclusive;
         }
         Ok(())
     }

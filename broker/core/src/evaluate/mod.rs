@@ -2,22 +2,38 @@
 //!
 //! Every decision is taken here, once. An [`Evaluation`] reads the state at the head of the log,
 //! with its own writes on top, and changes nothing outside its [`Draft`]. A refusal drops the draft.
+//! A SQL transaction runs the same code on a snapshot, which then stands in for the head.
 
+mod access;
+mod alter;
 mod capture;
 mod check;
+mod columns;
+mod constraints;
 mod consumer;
+mod counters;
 mod database;
+mod defaults;
 mod draft;
+mod filters;
+mod host;
 mod locks;
 mod policy;
+mod prepared;
+mod references;
 mod rows;
 mod schema;
+mod statement;
 mod store_row;
+mod triggers;
+mod views;
 
 use std::sync::Arc;
 
 pub use draft::Draft;
+pub use host::Surroundings;
 pub use locks::Locks;
+pub use prepared::Recency;
 use sillage_capture::{
     Fault, Result,
     log::{Action, Id},
@@ -25,14 +41,15 @@ use sillage_capture::{
 };
 use sillage_proto::{
     Error, Lsn, Reason, excerpt, limits,
-    v1::{Operation, operation::Kind},
+    v1::{Operation, Privilege, operation::Kind},
 };
 
 use crate::{
-    Command,
+    Command, Counter, Driver, Reserve,
     state::{
-        Database,
-        keys::{Cells, Stored},
+        Database, Rights,
+        cells::{Batch, Cells},
+        keys::Stored,
     },
 };
 
@@ -49,6 +66,19 @@ pub struct Evaluation<'a> {
     /// The LSN of the commit, unless it turns out too large for an entry.
     pub lsn: Lsn,
     pub time: Micros,
+    /// `None` on a snapshot.
+    pub leader: Option<AtLeader<'a>>,
+    /// Those of the caller or, in a trigger, of its owner.
+    pub rights: Rights,
+    pub driver: &'a dyn Driver,
+    /// The triggers that are running, the outermost first.
+    pub firing: Vec<triggers::Firing>,
+}
+
+/// What only the leader knows.
+#[derive(Clone, Copy)]
+pub struct AtLeader<'a> {
+    pub recency: &'a Recency,
     /// How many table snapshots are held.
     pub snapshots: usize,
     /// The names of the leader's filegroups.
@@ -61,11 +91,28 @@ impl Cells for Evaluation<'_> {
     fn cell(&self, key: &[u8]) -> sillage_storage::Result<Option<Stored>> {
         self.draft.written(key)?.map_or_else(|| self.head.cell(key), Ok)
     }
+
+    fn batch(&self, from: &[u8], to: &[u8], most: usize) -> sillage_storage::Result<Batch<Stored>> {
+        self.draft.over(self.head.batch(from, to, most)?, (from, to), most)
+    }
 }
 
 impl Evaluation<'_> {
     pub fn run(&mut self, command: Command) -> Result<()> {
+        self.draft.request_bytes = 0;
+        self.command(command)?;
+        self.judge()
+    }
+
+    fn command(&mut self, command: Command) -> Result<()> {
         match command {
+            Command::Statement(statement) => self.statement(statement),
+            Command::Prepared(prepared)
+            | Command::Part(crate::Part { prepared: Some(prepared), .. }) => self.replay(*prepared),
+            Command::Reserve(reserve) => {
+                self.draft.outcome.reserved = self.reserve(reserve)?;
+                Ok(())
+            }
             Command::Write(write) => self.operations(write.operations),
             Command::Part(part) => self.operations(part.operations),
             Command::Abort(_) => Ok(()),
@@ -86,9 +133,8 @@ impl Evaluation<'_> {
         }
     }
 
-    fn operations(&mut self, operations: Vec<Operation>) -> Result<()> {
+    pub fn operations(&mut self, operations: Vec<Operation>) -> Result<()> {
         let database = self.database()?.id;
-        self.draft.request_bytes = 0;
         self.share(locks::Lock::Database(database))?;
         for operation in operations {
             let ordinal = self.draft.operations;
@@ -102,14 +148,15 @@ impl Evaluation<'_> {
         let unknown =
             || Error::invalid("an operation has no kind that this release knows; set one");
         let kind = operation.kind.ok_or_else(unknown)?;
-        if let (Kind::Insert(_) | Kind::Update(_) | Kind::Upsert(_) | Kind::Delete(_), Some(node)) =
-            (&kind, self.disk_full)
-        {
-            let message = format!(
-                "node {node} is short of disk, so no rows are written; free space there, clean up or drop \
-                 what is not needed, or stop that node"
-            );
-            return Err(Error::new(Reason::DiskFull, message).with("node", node).into());
+        match kind {
+            Kind::Insert(_)
+            | Kind::Update(_)
+            | Kind::Upsert(_)
+            | Kind::Delete(_)
+            | Kind::Truncate(_) => self.check_disk()?,
+            Kind::Check(_) => {}
+            // Rows meet the filters that there were when they were written.
+            _ => self.judge()?,
         }
         match kind {
             Kind::Insert(insert) => self.insert(insert)?,
@@ -126,12 +173,38 @@ impl Evaluation<'_> {
             Kind::EnableCapture(enable) => self.enable_capture(&enable)?,
             Kind::DisableCapture(disable) => self.disable_capture(&disable)?,
             Kind::SetRetention(set) => self.set_retention(&set)?,
-            _ => return Err(unknown().into()),
+            Kind::Truncate(truncate) => self.truncate(&truncate.table)?,
+            Kind::AlterTable(alter) => self.alter_table(alter)?,
+            Kind::DropIndex(drop) => self.drop_index(drop)?,
+            Kind::CreateTrigger(create) => self.create_trigger(create)?,
+            Kind::DropTrigger(drop) => self.drop_trigger(&drop)?,
+            Kind::CreateView(create) => self.create_view(create)?,
+            Kind::DropView(drop) => self.drop_view(&drop)?,
+            Kind::CreatePrincipal(create) => self.create_principal(create)?,
+            Kind::SetCredentials(set) => self.set_credentials(set)?,
+            Kind::DropPrincipal(drop) => self.drop_principal(&drop)?,
+            Kind::SetMembership(set) => self.set_membership(&set)?,
+            Kind::SetPrivileges(set) => self.set_privileges(&set)?,
             Kind::SetCaptureJob(set) => {
                 self.set_capture_job(set.job.unwrap_or_default(), set.scan)?
             }
         }
         Ok(())
+    }
+
+    fn check_disk(&self) -> Result<(), Error> {
+        let Some(node) = self.leader.and_then(|leader| leader.disk_full) else { return Ok(()) };
+        let message = format!(
+            "node {node} is short of disk, so no rows are written; free space there, clean up or drop \
+             what is not needed, or stop that node"
+        );
+        Err(Error::new(Reason::DiskFull, message).with("node", node))
+    }
+
+    /// The request's database, which the caller must own.
+    fn owned_database(&mut self) -> Result<Arc<Database>, Error> {
+        let database = self.database()?;
+        self.rights.on_database(Privilege::Control, &database).map(|()| database)
     }
 
     /// The request's database, as its own effects have left it.
@@ -142,14 +215,8 @@ impl Evaluation<'_> {
     }
 
     fn new_id(&mut self) -> Result<Id, Error> {
-        let spent = || {
-            Error::limit(
-                Id::MAX,
-                "the cluster has made all the objects that it ever can; export to a new one",
-            )
-        };
-        *self.last_id = self.last_id.checked_add(1).ok_or_else(spent)?;
-        Ok(*self.last_id)
+        let reserve = Reserve { counter: Counter::Ids.into(), count: 1, ..Reserve::default() };
+        Ok(self.reserve(reserve)? as Id)
     }
 }
 
@@ -158,6 +225,24 @@ fn with_fact(fault: Fault, name: &str, value: impl std::fmt::Display) -> Fault {
         Fault::Refused(error) => error.with(name, value).into(),
         storage => storage,
     }
+}
+
+/// Checks the size of SQL that is to be stored.
+fn check_stored(what: &str, sql: &str) -> Result<(), Error> {
+    match sql.len() {
+        ..=limits::STORED_SQL_BYTES => Ok(()),
+        _ => Err(Error::limit(
+            limits::STORED_SQL_BYTES,
+            format!("the {what} is over 64 KiB; shorten it"),
+        )),
+    }
+}
+
+fn unknown_object(what: &str, name: &str) -> Error {
+    Error::new(
+        Reason::UnknownObject,
+        format!("there is no {what} {}; check the name", excerpt(name)),
+    )
 }
 
 /// Checks the name of a new object, which is a `what`.

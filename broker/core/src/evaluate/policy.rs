@@ -15,7 +15,10 @@ use sillage_proto::{
 use super::{Evaluation, locks::Lock};
 use crate::{
     CleanUp,
-    state::keys::{self, Cells, Guard},
+    state::{
+        cells::Cells,
+        keys::{self, Guard},
+    },
 };
 
 fn check_duration(
@@ -78,8 +81,11 @@ impl Evaluation<'_> {
             ));
         }
         let mut object = database.id;
-        if !set.instance.is_empty() {
+        if set.instance.is_empty() {
+            self.owned_database()?;
+        } else {
             let instance = database.instance(&set.instance)?;
+            self.rights.owns_instance(&database, instance)?;
             self.share(Lock::InstanceName(database.id, sillage_proto::name::fold(&set.instance)))?;
             object = instance.id;
         }
@@ -93,6 +99,7 @@ impl Evaluation<'_> {
     }
 
     pub(super) fn set_capture_job(&mut self, mut job: CaptureJob, scan: bool) -> Result<(), Error> {
+        self.owned_database()?;
         let database = self.captured_database()?.id;
         check_duration(
             "polling_interval",
@@ -102,13 +109,13 @@ impl Evaluation<'_> {
             "from 0 to a day",
         )?;
         job.polling_interval.take_if(|pause| *pause == Default::default());
-        if job.max_transactions.is_some_and(|most| most == 0 || job.polling_interval.is_none()) {
+        if job.max_transactions == Some(0) {
             return Err(Error::invalid(
-                "`max_transactions` must be from 1, with a `polling_interval`; set both, or leave it out",
+                "`max_transactions` must be from 1; raise it, or leave it out",
             ));
         }
         self.draft.effect(Action::SetJob(JobDef { database, job, scan }));
-        self.draft.ends_entry = true;
+
         Ok(())
     }
 

@@ -1,14 +1,14 @@
-//! Insert, update, upsert and delete: from a caller's values to whole rows.
+//! The operations that write rows: from a caller's values to whole rows.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use sillage_capture::Result;
 use sillage_proto::{
-    Error, excerpt, limits,
-    v1::{Delete, Insert, Row, Update, Upsert, Value},
+    Error, excerpt,
+    v1::{Delete, Insert, Privilege, Row, Update, Upsert, Value},
 };
 
-use super::{Evaluation, locks::Lock, store_row::Rewrite, with_fact};
+use super::{Evaluation, locks::Lock, with_fact};
 use crate::state::{Table, keys, rows::Access};
 
 /// The columns that an operation's rows give.
@@ -44,6 +44,17 @@ impl<'a> Given<'a> {
             .try_for_each(|(n, value)| self.table.admit(self.place(n), value))
     }
 
+    fn lacks(&self, place: usize) -> bool {
+        self.places.as_ref().is_some_and(|places| !places.contains(&(place as u32)))
+    }
+
+    /// The places of the columns.
+    fn all(&self) -> Vec<usize> {
+        (0..self.places.as_ref().map_or(self.table.def.columns.len(), Vec::len))
+            .map(|n| self.place(n))
+            .collect()
+    }
+
     /// The whole row that has the given values, and elsewhere those of the image `old`, or NULL.
     fn fill(&self, given: Row, old: Option<&[u8]>) -> Result<Row> {
         let Some(places) = &self.places else { return Ok(given) };
@@ -59,8 +70,13 @@ impl<'a> Given<'a> {
 
 impl Evaluation<'_> {
     /// The table that an operation writes or checks.
-    pub(super) fn locked_table(&mut self, name: &str) -> Result<Arc<Table>, Error> {
+    pub(super) fn locked_table(
+        &mut self,
+        name: &str,
+        privilege: Privilege,
+    ) -> Result<Arc<Table>, Error> {
         let table = self.database()?.table(name)?.clone();
+        self.rights.on_table(privilege, &table)?;
         self.lock(Lock::Table(table.def.id))?;
         Ok(table)
     }
@@ -70,35 +86,42 @@ impl Evaluation<'_> {
         rows: Vec<R>,
         mut run: impl FnMut(&mut Self, usize, R) -> Result<()>,
     ) -> Result<()> {
-        rows.into_iter().enumerate().try_for_each(|(n, row)| {
-            run(self, n, row)
-                .and_then(|()| self.check_size(0))
-                .map_err(|fault| with_fact(fault, "row", n))
-        })
-    }
-
-    /// A few keys can stand for very large rows, so the request's own size bounds nothing.
-    fn check_size(&self, more_bytes: usize) -> Result<()> {
-        if self.draft.request_bytes + more_bytes > limits::CHANGED_BYTES {
-            let message = "the rows that the request changes take over 512 MiB, before and after; send it \
-                           as a streamed transaction, with fewer rows in each part";
-            return Err(Error::limit(limits::CHANGED_BYTES, message).into());
-        }
-        Ok(())
+        rows.into_iter()
+            .enumerate()
+            .try_for_each(|(n, row)| run(self, n, row).map_err(|fault| with_fact(fault, "row", n)))
     }
 
     pub(super) fn insert(&mut self, insert: Insert) -> Result<()> {
-        let table = self.locked_table(&insert.table)?;
-        let given = Given::new(&table, &insert.columns)?;
-        self.each_row(insert.rows, |this, _, mut row| {
-            given.admit(&mut row)?;
-            this.add_row(&table, &given.fill(row, None)?)
-        })
+        let table = self.locked_table(&insert.table, Privilege::Insert)?;
+        let (given, mut pen) =
+            (Given::new(&table, &insert.columns)?, self.open(&table, [true, false, false])?);
+        // A short row can stand for a wide one, so only some are whole at a time.
+        let (mut rest, mut done) = (insert.rows.into_iter().peekable(), 0);
+        while rest.peek().is_some() {
+            let at = |n: usize| move |fault| with_fact(fault, "row", done + n);
+            let whole = |(n, mut row)| {
+                given
+                    .admit(&mut row)
+                    .map_err(Into::into)
+                    .and_then(|()| given.fill(row, None))
+                    .map_err(at(n))
+            };
+            let mut rows =
+                rest.by_ref().take(4096).enumerate().map(whole).collect::<Result<Vec<_>>>()?;
+            self.complete(&table, &mut rows, |_, place| given.lacks(place))?;
+            rows.iter()
+                .enumerate()
+                .try_for_each(|(n, row)| self.add_row(&mut pen, row).map(drop).map_err(at(n)))?;
+            done += rows.len();
+        }
+        self.close(pen)
     }
 
     pub(super) fn update(&mut self, update: Update) -> Result<()> {
-        let table = self.locked_table(&update.table)?;
+        let table = self.locked_table(&update.table, Privilege::Update)?;
         let (given, access) = (Given::new(&table, &update.columns)?, table.access(&update.index)?);
+        let mut pen = self.open(&table, [false, true, false])?;
+        pen.set = given.all();
         let (mut seen, mut rewrites, mut bytes) = (BTreeSet::new(), Vec::new(), 0);
         self.each_row(update.rows, |this, n, row| {
             let mut values = row.values.unwrap_or_default();
@@ -110,22 +133,21 @@ impl Evaluation<'_> {
                 let message = "an update names one row twice; name it once, or use two updates";
                 return Err(Error::invalid(message).into());
             }
-            this.draft.outcome.updated += 1;
+
             let new = given.fill(values, Some(&found.stored.body))?;
-            if let Some(rewrite) = Rewrite::new(&table, found, &new)? {
+            if let Some(rewrite) = this.plan_rewrite(&mut pen, n, found, &new)? {
                 bytes += rewrite.bytes();
-                rewrites.push((n, rewrite));
+                rewrites.push(rewrite);
             }
             this.check_size(bytes)
         })?;
-        rewrites.iter().try_for_each(|(_, rewrite)| self.leave(&table, rewrite))?;
-        rewrites.into_iter().try_for_each(|(n, rewrite)| {
-            self.arrive(&table, rewrite).map_err(|fault| with_fact(fault, "row", n))
-        })
+        self.rewrite(&pen, rewrites)?;
+        self.close(pen)
     }
 
     pub(super) fn upsert(&mut self, upsert: Upsert) -> Result<()> {
-        let table = self.locked_table(&upsert.table)?;
+        let table = self.locked_table(&upsert.table, Privilege::Insert)?;
+        self.rights.on_table(Privilege::Update, &table)?;
         let (given, access) = (Given::new(&table, &upsert.columns)?, table.access(&upsert.index)?);
         let key_places = match access {
             Access::Primary => &table.def.primary_key,
@@ -149,26 +171,42 @@ impl Evaluation<'_> {
         };
         let key_among_given: Vec<usize> =
             key_places.iter().map(find_given).collect::<Result<_, _>>()?;
+        let mut pen = self.open(&table, [true, true, false])?;
+        pen.set = given.all();
         self.each_row(upsert.rows, |this, _, mut row| {
             given.admit(&mut row)?;
             let mut key = key_among_given.iter().map(|&n| row.values[n].clone()).collect();
             let Some(found) = table.find(this, access, &mut key)? else {
-                return this.add_row(&table, &given.fill(row, None)?);
+                let mut rows = [given.fill(row, None)?];
+                this.complete(&table, &mut rows, |_, place| given.lacks(place))?;
+                return this.add_row(&mut pen, &rows[0]).map(drop);
             };
-            this.draft.outcome.updated += 1;
+
             let new = given.fill(row, Some(&found.stored.body))?;
-            let Some(rewrite) = Rewrite::new(&table, found, &new)? else { return Ok(()) };
-            this.leave(&table, &rewrite)?;
-            this.arrive(&table, rewrite)
-        })
+            this.rewrite_all(&mut pen, [(found, new)])
+        })?;
+        self.close(pen)
     }
 
     pub(super) fn delete(&mut self, delete: Delete) -> Result<()> {
-        let table = self.locked_table(&delete.table)?;
+        let table = self.locked_table(&delete.table, Privilege::Delete)?;
+        let mut pen = self.open(&table, [false, false, true])?;
         let access = table.access(&delete.index)?;
-        self.each_row(delete.keys, |this, _, mut key| match table.find(this, access, &mut key)? {
-            Some(found) => this.remove_row(&table, found),
-            None => Ok(()),
-        })
+        self.each_row(delete.keys, |this, _, mut key| {
+            match table.find(this, access, &mut key)? {
+                Some(found) => this.remove_row(&mut pen, found),
+                None => Ok(()),
+            }
+        })?;
+        self.close(pen)
+    }
+
+    pub(super) fn truncate(&mut self, name: &str) -> Result<()> {
+        let table = self.locked_table(name, Privilege::Delete)?;
+        let (database, mut pen) = (self.database()?, self.open(&table, [false; 3])?);
+        self.all_rows(&table, 1)?
+            .into_iter()
+            .try_for_each(|found| self.remove_row(&mut pen, found))?;
+        self.check_references(&database, &pen)
     }
 }

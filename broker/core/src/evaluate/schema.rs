@@ -1,30 +1,34 @@
 //! Creates and drops schemas and tables.
 
-use std::collections::BTreeSet;
-
-use sillage_capture::log::{Action, IndexDef, SchemaDef, TableDef};
+use sillage_capture::log::{Action, SchemaDef, TableDef};
 use sillage_proto::{
-    Error, Reason, Result, excerpt, limits,
+    Error, Reason, Result, excerpt,
     name::{self, TableName},
-    v1::{Column, CreateSchema, CreateTable, DropSchema, DropTable, TypeKind},
+    v1::{CreateSchema, CreateTable, DropSchema, DropTable, Index, Privilege},
 };
 
-use super::{Evaluation, check_name, locks::Lock};
+use super::{Evaluation, check_name, columns, locks::Lock};
 use crate::state::{Database, Table};
 
 /// Kept for what SQL shows of the cluster itself.
 const RESERVED_SCHEMAS: [&str; 4] = ["cdc", "sys", "pg_catalog", "information_schema"];
-const RESERVED_PREFIX: &str = "__$";
 
 pub fn taken(what: &str, name: &str) -> Error {
     let message = format!(
         "there is already a {what} named {}; choose another name, or drop it first",
         excerpt(name)
     );
-    Error::new(Reason::AlreadyExists, message)
+    let sqlstate = match what {
+        "table" | "view" | "index" => "42P07",
+        "schema" => "42P06",
+        "database" => "42P04",
+        "column" => "42701",
+        _ => "42710",
+    };
+    Error::new(Reason::AlreadyExists, message).with("sqlstate", sqlstate)
 }
 
-fn unknown_schema(database: &Database, name: &str) -> Error {
+pub fn unknown_schema(database: &Database, name: &str) -> Error {
     let message = format!(
         "database {} has no schema {}; check the name, or create it",
         excerpt(&database.name),
@@ -48,9 +52,15 @@ impl Evaluation<'_> {
         match (create.if_not_exists, exists) {
             (true, _) => self.share(lock)?,
             (false, false) => self.lock(lock)?,
-            (false, true) => return Err(taken("schema", &create.name)),
+            (false, true) => {
+                return self
+                    .rights
+                    .on_database(Privilege::Create, &database)
+                    .and(Err(taken("schema", &create.name)));
+            }
         }
         if !exists {
+            self.rights.on_database(Privilege::Create, &database)?;
             self.draft.effect(Action::CreateSchema(SchemaDef {
                 database: database.id,
                 name: create.name.clone(),
@@ -69,76 +79,100 @@ impl Evaluation<'_> {
                 Err(unknown_schema(&database, &drop.name))
             };
         }
+        self.rights.on_schema(Privilege::Control, &database, &folded)?;
         if folded == name::DEFAULT_SCHEMA {
             return Err(Error::new(
                 Reason::InUse,
                 "every database has the schema \"dbo\"; drop its tables instead",
             ));
         }
-        if let Some(table) =
-            database.tables().find(|table| name::matches(&table.def.schema, &folded))
+        let views = database.views().map(|def| TableName::new(&def.view.schema, &def.view.name));
+        if let Some(held) = database
+            .tables()
+            .map(|table| table.name())
+            .chain(views)
+            .find(|held| name::matches(&held.schema, &folded))
         {
-            let message =
-                format!("the schema still holds {}; drop its tables first", table.quoted());
+            let message = format!(
+                "the schema still holds {}; drop its tables and views first",
+                excerpt(&held.to_string())
+            );
             return Err(Error::new(Reason::InUse, message));
         }
+        self.forget_schema_grants(database.id, &folded)?;
         self.draft.effect(Action::DropSchema(SchemaDef { database: database.id, name: folded }));
         Ok(())
     }
 
-    fn lock_table_name(&mut self, database: &Database, name: &TableName) -> Result<()> {
+    pub(super) fn lock_table_name(&mut self, database: &Database, name: &TableName) -> Result<()> {
         self.share(Lock::SchemaName(database.id, name::fold(&name.schema)))?;
         self.lock(Lock::TableName(database.id, name::fold(&name.schema), name::fold(&name.table)))
     }
 
-    pub(super) fn create_table(&mut self, create: CreateTable) -> Result<()> {
-        let (database, name) = (self.database()?, create.table.parse::<TableName>()?);
+    /// Checks that a table or a view can get this name, and gives its schema's own spelling.
+    pub(super) fn claim_name(&mut self, database: &Database, name: &TableName) -> Result<String> {
         check_name("table", &name.table)?;
-        self.lock_table_name(&database, &name)?;
-        if database.find_table(&name).is_some() {
-            return if create.if_not_exists {
-                Ok(())
-            } else {
-                Err(taken("table", &name.to_string()))
-            };
+        self.lock_table_name(database, name)?;
+        let used =
+            database.find_table(name).map(|_| "table").or(database.find_view(name).map(|_| "view"));
+        used.map_or(Ok(()), |what| Err(taken(what, &name.to_string())))?;
+        let schema = database.schemas.get(&name::fold(&name.schema));
+        schema.cloned().ok_or_else(|| unknown_schema(database, &name.schema))
+    }
+
+    pub(super) fn create_table(&mut self, create: CreateTable) -> sillage_capture::Result<()> {
+        let (database, name) = (self.database()?, create.table.parse::<TableName>()?);
+        if let Some(known) = database.find_table(&name).filter(|_| create.if_not_exists) {
+            self.lock_table_name(&database, &name)?;
+            return Ok(self.rights.sees(known)?);
         }
-        let schema = database
-            .schemas
-            .get(&name::fold(&name.schema))
-            .ok_or_else(|| unknown_schema(&database, &name.schema))?;
-        if create.unique_indexes.len() > limits::INDEXES {
-            return Err(Error::limit(
-                limits::INDEXES,
-                "a table has up to 64 unique indexes; leave some out",
-            ));
-        }
-        let mut table = Table::new(TableDef {
-            columns: checked_columns(create.columns)?,
-            id: self.new_id()?,
+        self.rights.on_schema(Privilege::Create, &database, &name.schema)?;
+        let mut def = TableDef {
+            schema: self.claim_name(&database, &name)?,
             database: database.id,
-            schema: schema.clone(),
             name: name.table,
             version: 1,
+            owner: self.rights.user().id,
             ..TableDef::default()
-        });
-        table.def.primary_key = key_places(&table, &create.primary_key)?;
-        for &place in &table.def.primary_key {
-            table.def.columns[place as usize].not_null = true;
+        };
+        columns::append(&mut def, create.columns)?;
+        def.id = self.new_id()?;
+        if !create.primary_key.is_empty() {
+            def = self.with_primary_key(
+                def,
+                Index { name: create.primary_key_name, columns: create.primary_key },
+            )?;
         }
         for index in create.unique_indexes {
-            check_name("unique index", &index.name)?;
-            if table.index(&index.name).is_ok() || index.columns.is_empty() {
-                let name = excerpt(&index.name);
-                return Err(Error::invalid(format!(
-                    "unique index {name} needs a name of its own and at least one column"
-                )));
-            }
-            let columns = key_places(&table, &index.columns)?;
-            table.def.indexes.push(IndexDef { id: self.new_id()?, name: index.name, columns });
+            def =
+                self.with_index(def, Index { name: index.name, columns: index.columns }, false)?;
         }
-        self.lock(Lock::Table(table.def.id))?;
-        self.draft.effect(Action::CreateTable(Box::new(table.def)));
+        def = create
+            .indexes
+            .into_iter()
+            .try_fold(def, |def, index| self.with_index(def, index, true))?;
+        def = create.checks.into_iter().try_fold(def, |def, check| self.with_check(def, check))?;
+        def = create
+            .foreign_keys
+            .into_iter()
+            .try_fold(def, |def, key| self.with_reference(def, key))?;
+        self.lock(Lock::Table(def.id))?;
+        let table = self.define(def)?;
+        self.start_counters(&table);
         Ok(())
+    }
+
+    /// Puts a definition in the catalog, once the SQL in it is found to fit.
+    pub(super) fn define(
+        &mut self,
+        def: TableDef,
+    ) -> sillage_capture::Result<std::sync::Arc<Table>> {
+        let name = TableName::new(&def.schema, &def.name).to_string();
+        self.draft.effect(Action::DefineTable(Box::new(def)));
+        let table = self.database()?.table(&name)?.clone();
+        (0..table.def.columns.len())
+            .try_for_each(|place| self.default_of(&table, place).map(drop))?;
+        self.checks_of(&table).map(|_| table)
     }
 
     pub(super) fn drop_table(&mut self, drop: &DropTable) -> Result<()> {
@@ -147,53 +181,23 @@ impl Evaluation<'_> {
         if drop.if_exists && database.find_table(&name).is_none() {
             return Ok(());
         }
-        let table = self.locked_table(&drop.table)?.def.id;
-        self.drop_instances(|instance| instance.table == table)?;
-        self.draft.effect(Action::DropTable(table));
+        let table = self.locked_table(&drop.table, Privilege::Control)?;
+        let id = table.def.id;
+        let child = database.children(id).iter().find(|child| child.def.id != id);
+        let filter =
+            database.filtered().iter().find(|def| def.table != id && def.lookups.contains(&id));
+        let needs = (child.map(|child| format!("a foreign key of {}; drop that", child.quoted())))
+            .or(filter.map(|def| {
+                format!("the filter of instance {}; disable that", excerpt(&def.schema.instance))
+            }));
+        if let Some(needs) = needs {
+            return Err(Error::new(
+                Reason::InUse,
+                format!("table {} is needed by {needs} first", table.quoted()),
+            ));
+        }
+        self.drop_instances(|instance| instance.table == id)?;
+        self.draft.effect(Action::DropTable(id));
         Ok(())
-    }
-}
-
-fn checked_columns(mut columns: Vec<Column>) -> Result<Vec<Column>> {
-    if columns.len() > limits::COLUMNS {
-        return Err(Error::limit(
-            limits::COLUMNS,
-            "a table has up to 1,024 columns; split it in two",
-        ));
-    }
-    if columns.is_empty() {
-        return Err(Error::invalid("the table has no columns; give it at least one"));
-    }
-    let mut names = BTreeSet::new();
-    for (id, column) in (1..).zip(&mut columns) {
-        check_name("column", &column.name)?;
-        let problem = match column.column_type().validate() {
-            Err(error) => error.message,
-            Ok(()) if column.name.starts_with(RESERVED_PREFIX) => {
-                "names that start with __$ are reserved; rename it".into()
-            }
-            Ok(()) if !names.insert(name::fold(&column.name)) => {
-                "another has this name, apart from case; rename it".into()
-            }
-            Ok(()) => {
-                column.id = id;
-                continue;
-            }
-        };
-        return Err(Error::invalid(format!("column {}: {problem}", excerpt(&column.name)))
-            .with("column", &column.name));
-    }
-    Ok(columns)
-}
-
-fn key_places(table: &Table, columns: &[String]) -> Result<Vec<u32>> {
-    let places = table.places(columns)?;
-    let mut columns = places.iter().map(|&place| &table.def.columns[place as usize]);
-    match columns.find(|column| column.column_type().kind() == TypeKind::Json) {
-        Some(json) => Err(Error::invalid(format!(
-            "column {} is JSON, which cannot be part of a key; make it text",
-            excerpt(&json.name)
-        ))),
-        None => Ok(places),
     }
 }

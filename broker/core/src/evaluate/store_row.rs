@@ -3,6 +3,8 @@
 //! A rewrite has two halves. All rows of a statement leave their old keys before any arrives at its
 //! new one, so that keys are checked at the statement's end.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use prost::Message;
 use sillage_capture::{
@@ -10,16 +12,40 @@ use sillage_capture::{
     log::{IndexDef, RowChange, image},
 };
 use sillage_proto::{Error, Reason, excerpt, limits, v1::Row};
+use sillage_sql::plan::Expression;
 
-use super::Evaluation;
+use super::{Evaluation, counters::farther, locks::Lock, with_fact};
 use crate::state::{
     Table,
-    keys::{self, Cells, Part},
+    cells::Cells,
+    keys::{self, Part},
     rows::Found,
 };
 
+/// The writes of one statement to one table. [`Evaluation::close`] does what follows from them.
+pub struct Pen {
+    pub table: Arc<Table>,
+    pub checks: Vec<Expression>,
+    /// Whether its rows are only stored in another way.
+    pub hidden: bool,
+    /// Whether a trigger or a foreign key needs the images below.
+    pub keeps: bool,
+    pub inserted: Vec<Bytes>,
+    /// Before and after.
+    pub updated: Vec<(Bytes, Bytes)>,
+    pub deleted: Vec<Bytes>,
+    /// Whether it inserts, updates and deletes, if only no rows.
+    pub events: [bool; 3],
+    /// The places of the columns that its updates set.
+    pub set: Vec<usize>,
+    /// The farthest value of the identity among its rows.
+    pub farthest: Option<i64>,
+}
+
 /// A row that gets new values.
 pub struct Rewrite {
+    /// Its place among the caller's rows.
+    row: usize,
     key: Bytes,
     before: Bytes,
     after: Bytes,
@@ -28,45 +54,29 @@ pub struct Rewrite {
 }
 
 impl Rewrite {
-    /// `None` if no value changes.
-    pub fn new(table: &Table, found: Found, new: &Row) -> Result<Option<Rewrite>, Error> {
-        let (before, after) = (found.stored.body, encode(table, new)?);
-        let mut keys =
-            table.def.indexes.iter().map(|index| &index.columns).chain([&table.def.primary_key]);
-        let moves =
-            keys.any(|places| image::project(&before, places) != image::project(&after, places));
-        Ok((before != after).then_some(Rewrite { key: found.key, before, after, moves }))
-    }
-
     /// What it will take in the log.
     pub fn bytes(&self) -> usize {
         (1 + usize::from(self.moves))
             * (128 + self.key.len() + self.before.len() + self.after.len())
     }
-}
 
-/// The image of a row that is fit to store.
-fn encode(table: &Table, row: &Row) -> Result<Bytes, Error> {
-    let mut columns = table.def.columns.iter().zip(&row.values);
-    if let Some((column, _)) = columns.find(|(column, value)| column.not_null && value.is_null()) {
-        let message = format!(
-            "column {} of {} takes no NULL; give it a value",
-            excerpt(&column.name),
-            table.quoted()
-        );
-        return Err(Error::new(Reason::InvalidValue, message).with("column", &column.name));
+    fn changes(&self, places: &[u32]) -> bool {
+        image::project(&self.before, places) != image::project(&self.after, places)
     }
-    let image = row.encode_to_vec();
-    if image.len() > limits::ROW_BYTES {
-        let message =
-            format!("a row of {} is over 64 MiB; keep its large values elsewhere", table.quoted());
-        return Err(Error::limit(limits::ROW_BYTES, message));
+
+    /// The indexes in which its entry changes.
+    fn reindexed<'t>(&self, table: &'t Table) -> Vec<&'t IndexDef> {
+        table
+            .def
+            .indexes
+            .iter()
+            .filter(|index| self.moves || (index.shared && self.changes(&index.columns)))
+            .collect()
     }
-    Ok(image.into())
 }
 
 fn duplicate(table: &Table, index: Option<&IndexDef>, row: &Row) -> Error {
-    let places = index.map_or(&table.def.primary_key, |index| &index.columns);
+    let places = table.key_places(index);
     let values: Vec<_> =
         places.iter().map(|&place| row.values[place as usize].to_string()).collect();
     let (columns, values) = (table.names(places), excerpt(&values.join(", ")));
@@ -78,68 +88,168 @@ fn duplicate(table: &Table, index: Option<&IndexDef>, row: &Row) -> Error {
         table.quoted(),
         columns.join(", ")
     );
-    Error::new(Reason::DuplicateKey, message).with("column", &columns[0])
+    let name = index.map_or(&table.def.primary_key_name, |index| &index.name);
+    Error::new(Reason::DuplicateKey, message).with("column", &columns[0]).with("constraint", name)
 }
 
 fn suffix(row_key: &Bytes) -> Bytes {
     row_key.slice(keys::TABLE_PART_BYTES..)
 }
 
+/// Where an index lists the row at `key`, if it does.
+fn entry(table: &Table, index: &IndexDef, key: &Bytes, row: &Row) -> Result<Option<Bytes>> {
+    let entry = table.key_of(Some(index), &row.values)?;
+    Ok(entry.map(|entry| if index.shared { keys::join(&[&entry, &suffix(key)]) } else { entry }))
+}
+
 impl Evaluation<'_> {
-    pub(super) fn add_row(&mut self, table: &Table, row: &Row) -> Result<()> {
-        let image = encode(table, row)?;
+    pub(super) fn open(&mut self, table: &Arc<Table>, events: [bool; 3]) -> Result<Pen> {
+        self.lock(Lock::Table(table.def.id))?;
+        let is_parent = !self.database()?.children(table.def.id).is_empty();
+        let keeps =
+            is_parent || !table.def.triggers.is_empty() || table.references().next().is_some();
+        let (hidden, inserted, updated, deleted, set, farthest) = Default::default();
+        let (table, checks) = (table.clone(), self.checks_of(table)?);
+        Ok(Pen { table, checks, hidden, keeps, inserted, updated, deleted, events, set, farthest })
+    }
+
+    /// A few keys can stand for very large rows, so the request's own size bounds nothing.
+    pub(super) fn check_size(&self, more_bytes: usize) -> Result<()> {
+        if self.draft.request_bytes + more_bytes > limits::CHANGED_BYTES {
+            let message = "the rows that are changed take over 512 MiB, before and after; change fewer \
+                           at a time, or send them as a streamed transaction";
+            return Err(Error::limit(limits::CHANGED_BYTES, message).into());
+        }
+        Ok(())
+    }
+
+    /// The image of a row that is fit to store.
+    fn encode(&self, pen: &mut Pen, row: &Row) -> Result<Bytes> {
+        if !pen.hidden {
+            self.verify(&pen.table, &pen.checks, row)?;
+        }
+        if let Some((place, identity)) = pen.table.identity() {
+            pen.farthest = farther(identity, pen.farthest, row.values[place].as_integer());
+        }
+        let image = row.encode_to_vec();
+        if image.len() > limits::ROW_BYTES {
+            let message = format!(
+                "a row of {} is over 64 MiB; keep its large values elsewhere",
+                pen.table.quoted()
+            );
+            return Err(Error::limit(limits::ROW_BYTES, message).into());
+        }
+        Ok(image.into())
+    }
+
+    fn log(&mut self, pen: &Pen, change: RowChange) -> Result<()> {
+        self.draft.change_row(pen.table.def.id, pen.table.def.version, pen.hidden, change);
+        self.driver.tick()?;
+        self.check_size(0)
+    }
+
+    /// Gives where the row lies.
+    pub(super) fn add_row(&mut self, pen: &mut Pen, row: &Row) -> Result<Bytes> {
+        let (image, table) = (self.encode(pen, row)?, &pen.table);
         let key = match self.free_primary_key(table, row)? {
             Some(key) => key,
-            None => self.next_row_number(table)?,
+            None => keys::join(&[
+                &keys::table_part(table.def.id, Part::Rows),
+                &self.row_number(table.def.id)?.to_be_bytes(),
+            ]),
         };
-        self.enter_indexes(table, &key, row)?;
+        table.def.indexes.iter().try_for_each(|index| self.enter_index(table, index, &key, row))?;
         self.enter_hashes(table, &key, &image)?;
-        self.draft.change_row(
-            &table.def,
-            RowChange { key, before: None, after: Some(image), leaving: false },
-        );
-        self.draft.outcome.inserted += 1;
-        Ok(())
+        pen.inserted.extend(pen.keeps.then(|| image.clone()));
+        self.draft.outcome.inserted += u64::from(!pen.hidden);
+        self.log(pen, RowChange { key: key.clone(), after: Some(image), ..RowChange::default() })
+            .map(|()| key)
     }
 
-    pub(super) fn remove_row(&mut self, table: &Table, Found { key, stored }: Found) -> Result<()> {
-        if !table.def.indexes.is_empty() {
-            self.leave_indexes(table, &keys::decode(&stored.body)?)?;
+    pub(super) fn remove_row(&mut self, pen: &mut Pen, Found { key, stored }: Found) -> Result<()> {
+        let table = &pen.table;
+        let key = self.leave_hashes(table, key, &stored.body)?;
+        self.leave_indexes(table, table.def.indexes.iter().collect(), &key, &stored.body)?;
+        pen.deleted.extend(pen.keeps.then(|| stored.body.clone()));
+        self.draft.outcome.deleted += u64::from(!pen.hidden);
+        self.log(pen, RowChange { key, before: Some(stored.body), ..RowChange::default() })
+    }
+
+    /// Plans to give a row new values. `None` if no value changes.
+    pub(super) fn plan_rewrite(
+        &mut self,
+        pen: &mut Pen,
+        row: usize,
+        found: Found,
+        new: &Row,
+    ) -> Result<Option<Rewrite>> {
+        let (before, after) = (found.stored.body, self.encode(pen, new)?);
+        pen.updated.extend(pen.keeps.then(|| (before.clone(), after.clone())));
+        self.draft.outcome.updated += 1;
+        let mut rewrite = Rewrite { row, key: found.key, before, after, moves: false };
+        let mut keys = pen
+            .table
+            .unique_indexes()
+            .map(|index| &index.columns)
+            .chain([&pen.table.def.primary_key]);
+        rewrite.moves = keys.any(|places| rewrite.changes(places));
+        Ok(Some(rewrite).filter(|rewrite| rewrite.before != rewrite.after))
+    }
+
+    pub(super) fn rewrite(&mut self, pen: &Pen, mut rewrites: Vec<Rewrite>) -> Result<()> {
+        rewrites.iter_mut().try_for_each(|rewrite| self.leave(pen, rewrite))?;
+        rewrites.into_iter().try_for_each(|rewrite| {
+            let row = rewrite.row;
+            self.arrive(pen, rewrite).map_err(|fault| with_fact(fault, "row", row))
+        })
+    }
+
+    /// Gives rows new values, all at once.
+    pub(super) fn rewrite_all(
+        &mut self,
+        pen: &mut Pen,
+        rows: impl IntoIterator<Item = (Found, Row)>,
+    ) -> Result<()> {
+        let mut rewrites = Vec::new();
+        for (n, (found, new)) in rows.into_iter().enumerate() {
+            rewrites.extend(self.plan_rewrite(pen, n, found, &new)?);
         }
-        self.leave_hashes(table, &key, &stored.body)?;
-        self.draft.change_row(
-            &table.def,
-            RowChange { key, before: Some(stored.body), after: None, leaving: false },
-        );
-        self.draft.outcome.deleted += 1;
-        Ok(())
+        self.rewrite(pen, rewrites)
     }
 
-    pub(super) fn leave(&mut self, table: &Table, rewrite: &Rewrite) -> Result<()> {
-        if rewrite.moves {
-            self.leave_indexes(table, &keys::decode(&rewrite.before)?)?;
-            let (before, after) = (Some(rewrite.before.clone()), Some(rewrite.after.clone()));
-            self.draft.change_row(
-                &table.def,
-                RowChange { key: rewrite.key.clone(), before, after, leaving: true },
-            );
+    fn leave(&mut self, pen: &Pen, rewrite: &mut Rewrite) -> Result<()> {
+        let table = &pen.table;
+        rewrite.key = self.leave_hashes(table, rewrite.key.clone(), &rewrite.before)?;
+        self.leave_indexes(table, rewrite.reindexed(table), &rewrite.key, &rewrite.before)?;
+        if !rewrite.moves {
+            return Ok(());
         }
-        self.leave_hashes(table, &rewrite.key, &rewrite.before)
+        let (key, before, after) =
+            (rewrite.key.clone(), Some(rewrite.before.clone()), Some(rewrite.after.clone()));
+        self.log(pen, RowChange { key, before, after, leaving: true, ..RowChange::default() })
     }
 
-    pub(super) fn arrive(&mut self, table: &Table, rewrite: Rewrite) -> Result<()> {
-        let Rewrite { mut key, before, after, moves } = rewrite;
-        if moves {
+    fn arrive(&mut self, pen: &Pen, rewrite: Rewrite) -> Result<()> {
+        let (table, indexes) = (&pen.table, rewrite.reindexed(&pen.table));
+        let Rewrite { mut key, before, after, moves, .. } = rewrite;
+        if moves || !indexes.is_empty() {
             let new = keys::decode(&after)?;
-            key = self.free_primary_key(table, &new)?.unwrap_or(key);
-            self.enter_indexes(table, &key, &new)?;
+            if moves {
+                key = self.free_primary_key(table, &new)?.unwrap_or(key);
+            }
+            indexes.into_iter().try_for_each(|index| self.enter_index(table, index, &key, &new))?;
         }
         self.enter_hashes(table, &key, &after)?;
-        self.draft.change_row(
-            &table.def,
-            RowChange { key, before: Some(before), after: Some(after), leaving: false },
-        );
-        Ok(())
+        self.log(
+            pen,
+            RowChange {
+                key,
+                before: Some(before),
+                after: Some(after),
+                arriving: moves,
+                ..RowChange::default()
+            },
+        )
     }
 
     /// The row's key, which no other row has. `None` if the table has no primary key.
@@ -150,32 +260,31 @@ impl Evaluation<'_> {
         }
     }
 
-    fn next_row_number(&mut self, table: &Table) -> Result<Bytes> {
-        let counter = Bytes::from(keys::table_part(table.def.id, Part::Counter));
-        let number = self
-            .cell(&counter)?
-            .and_then(|stored| stored.body.first_chunk().copied())
-            .unwrap_or([0; 8]);
-        let next = u64::from_be_bytes(number) + 1;
-        self.draft.set_cell(counter, Some(Bytes::copy_from_slice(&next.to_be_bytes())));
-        Ok(keys::join(&[&keys::table_part(table.def.id, Part::Rows), &number]))
-    }
-
-    fn enter_indexes(&mut self, table: &Table, key: &Bytes, row: &Row) -> Result<()> {
-        for index in &table.def.indexes {
-            let Some(entry) = table.key_of(Some(index), &row.values)? else { continue };
-            if self.cell(&entry)?.is_some() {
-                return Err(duplicate(table, Some(index), row).into());
-            }
-            self.draft.set_cell(entry, Some(suffix(key)));
+    pub(super) fn enter_index(
+        &mut self,
+        table: &Table,
+        index: &IndexDef,
+        key: &Bytes,
+        row: &Row,
+    ) -> Result<()> {
+        let Some(entry) = entry(table, index, key, row)? else { return Ok(()) };
+        if !index.shared && self.cell(&entry)?.is_some() {
+            return Err(duplicate(table, Some(index), row).into());
         }
+        self.draft.set_cell(entry, Some(suffix(key)));
         Ok(())
     }
 
-    fn leave_indexes(&mut self, table: &Table, row: &Row) -> Result<()> {
-        for index in &table.def.indexes {
-            table
-                .key_of(Some(index), &row.values)?
+    fn leave_indexes(
+        &mut self,
+        table: &Table,
+        indexes: Vec<&IndexDef>,
+        key: &Bytes,
+        image: &[u8],
+    ) -> Result<()> {
+        let row = if indexes.is_empty() { Row::default() } else { keys::decode(image)? };
+        for index in indexes {
+            entry(table, index, key, &row)?
                 .into_iter()
                 .for_each(|entry| self.draft.set_cell(entry, None));
         }
@@ -194,17 +303,19 @@ impl Evaluation<'_> {
         Ok(())
     }
 
-    /// A row that was found is the top of its stack: one found by a unique index has no equal.
-    fn leave_hashes(&mut self, table: &Table, key: &Bytes, image: &[u8]) -> Result<()> {
-        if table.def.primary_key.is_empty() {
-            let top = Bytes::from(table.hash_key(image));
-            let link = keys::join(&[&top, &suffix(key)]);
-            let below = self.cell(&link)?.map(|below| below.body);
-            if below.is_some() {
-                self.draft.set_cell(link, None);
-            }
-            self.draft.set_cell(top, below);
+    /// Gives the row that leaves. Of equal rows that is the top one, which nobody can tell from `key`.
+    fn leave_hashes(&mut self, table: &Table, key: Bytes, image: &[u8]) -> Result<Bytes> {
+        if !table.def.primary_key.is_empty() {
+            return Ok(key);
         }
-        Ok(())
+        let top = Bytes::from(table.hash_key(image));
+        let number = self.cell(&top)?.map_or_else(|| suffix(&key), |top| top.body);
+        let link = keys::join(&[&top, &number]);
+        let below = self.cell(&link)?.map(|below| below.body);
+        if below.is_some() {
+            self.draft.set_cell(link, None);
+        }
+        self.draft.set_cell(top, below);
+        Ok(keys::join(&[&key[..keys::TABLE_PART_BYTES], &number]))
     }
 }

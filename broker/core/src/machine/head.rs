@@ -21,10 +21,12 @@ use sillage_storage::store::Store;
 use super::MachineOutput;
 use crate::{
     Outcome, Settings,
+    evaluate::Recency,
     replication::{Proposal, Reign},
     state::{
         Catalog, State,
-        keys::{Cells, Stored},
+        cells::{Batch, Cells},
+        keys::Stored,
     },
 };
 
@@ -38,6 +40,7 @@ pub struct Head<T> {
     /// The time of the last commit.
     pub time: Micros,
     pub overlay: Overlay,
+    pub recency: Recency,
     /// The outcomes of the requests in flight, by the keys of their receipts.
     outcomes: BTreeMap<Bytes, Outcome>,
     /// The first fragment of each transaction that has not ended.
@@ -54,15 +57,20 @@ pub struct Head<T> {
 /// The applied state, with the writes in flight on top.
 pub struct Overlay {
     store: Arc<dyn Store>,
-    writes: BTreeMap<Bytes, (Lsn, Option<Bytes>)>,
+    writes: BTreeMap<Bytes, (Lsn, Option<Stored>)>,
 }
 
 impl Cells for Overlay {
     fn cell(&self, key: &[u8]) -> sillage_storage::Result<Option<Stored>> {
         match self.writes.get(key) {
-            Some((lsn, body)) => Ok(body.clone().map(|body| Stored { lsn: *lsn, body })),
+            Some((_, stored)) => Ok(stored.clone()),
             None => self.store.cell(key),
         }
+    }
+
+    fn batch(&self, from: &[u8], to: &[u8], most: usize) -> sillage_storage::Result<Batch<Stored>> {
+        let applied = self.store.batch(from, to, most)?;
+        Ok(applied.under_map(&self.writes, (from, to), most, |(_, stored)| stored.clone()))
     }
 }
 
@@ -98,6 +106,7 @@ impl<T> Head<T> {
             last_id: state.last_id(),
             time: state.view().time,
             overlay: Overlay { store: state.store.clone(), writes: BTreeMap::new() },
+            recency: Recency::since(state.view().lsn),
             outcomes: BTreeMap::new(),
             open_fragments: BTreeSet::new(),
             // An earlier reign of the same term may have left a transaction open.
@@ -161,11 +170,11 @@ impl<T> Head<T> {
     }
 
     /// Makes writes visible to later requests. They belong to the next commit.
-    pub fn write(&mut self, writes: BTreeMap<Bytes, Option<Bytes>>) {
+    pub fn write(&mut self, writes: BTreeMap<Bytes, Option<Stored>>) {
         let lsn = self.next_lsn();
-        for (key, body) in writes {
+        for (key, stored) in writes {
             self.open.keys.push(key.clone());
-            self.overlay.writes.insert(key, (lsn, body));
+            self.overlay.writes.insert(key, (lsn, stored.map(|stored| Stored { lsn, ..stored })));
         }
     }
 

@@ -10,9 +10,9 @@ use sillage_storage::Result;
 
 use super::{Head, MachineOutput, Site, stream::Streams};
 use crate::{
-    Command, Now, Outcome, Request, Settings,
-    evaluate::{Draft, Evaluation},
-    state::State,
+    Budget, Command, Now, Outcome, Request, Settings,
+    evaluate::{AtLeader, Draft, Evaluation},
+    state::{ADMIN, Login, State},
 };
 
 pub struct Leader<T> {
@@ -25,6 +25,7 @@ pub struct Leader<T> {
 /// A transaction that has begun.
 pub struct Transaction {
     pub database: String,
+    pub login: Option<Login>,
     /// Its commit, but for the time and the effects.
     pub commit: Commit,
     pub draft: Draft,
@@ -83,7 +84,7 @@ impl<T> Leader<T> {
 
     pub(super) fn begin(
         &self,
-        Request { user, id, database, context, .. }: Request,
+        Request { user, id, database, context, login, .. }: Request,
     ) -> Transaction {
         let receipt = id.map(|id| Receipt {
             key: [user.as_bytes(), &[0], id.token.as_bytes()].concat().into(),
@@ -93,6 +94,7 @@ impl<T> Leader<T> {
         let draft = Draft::new(self.head.catalog.clone(), self.settings.entry_bytes);
         Transaction {
             database,
+            login,
             commit: Commit { user, context, receipt, ..Commit::default() },
             draft,
             is_resumed: false,
@@ -135,6 +137,14 @@ impl<T> Leader<T> {
             }
             _ => 0,
         };
+        let principals = &transaction.draft.catalog.principals;
+        let rights = match principals
+            .rights(transaction.login.unwrap_or(Login { user: ADMIN, secret: None }))
+        {
+            Ok(rights) => rights,
+            Err(error) => return Ok(Err(error)),
+        };
+        let is_short = matches!(&command, Command::Statement(statement) if !statement.insists);
         let mut evaluation = Evaluation {
             lsn: self.head.next_lsn(),
             time: self.time(now),
@@ -143,9 +153,15 @@ impl<T> Leader<T> {
             others: &self.streams.locks(),
             last_id: &mut self.head.last_id,
             database: &transaction.database,
-            snapshots,
-            filegroups: &self.site.filegroups,
-            disk_full: self.site.disk_full.as_deref(),
+            leader: Some(AtLeader {
+                snapshots,
+                filegroups: &self.site.filegroups,
+                disk_full: self.site.disk_full.as_deref(),
+                recency: &self.head.recency,
+            }),
+            rights,
+            driver: &Budget::new(is_short, self.site.random.fork()),
+            firing: Vec::new(),
         };
         match evaluation.run(command) {
             Ok(()) => Ok(Ok(())),
@@ -176,6 +192,7 @@ impl<T> Leader<T> {
         bytes += size_of::<Index>() * commit.fragments.len();
 
         let lsn = self.head.next_lsn();
+        self.head.recency.note(&draft, &self.head.catalog, lsn);
         self.head.catalog = draft.catalog;
         self.head.write(draft.writes);
         self.head.commit(commit, bytes, draft.outcome, ticket);
@@ -198,7 +215,7 @@ impl<T> Leader<T> {
         }
         let commit = Commit {
             time: self.time(now),
-            receipt: transaction.commit.receipt,
+            receipt: transaction.commit.receipt.filter(|_| !transaction.draft.keeps_id),
             ..Commit::default()
         };
         self.head.commit(commit, 0, error.into(), ticket);

@@ -43,6 +43,8 @@ pub(crate) struct Site {
     pub filegroups: Vec<String>,
     /// The name of a voter that is short of disk.
     pub disk_full: Option<String>,
+    /// For SQL's random values.
+    pub random: fastrand::Rng,
 }
 
 /// The state machine.
@@ -132,7 +134,7 @@ impl<T> Machine<T> {
             Leader::new(
                 Head::new(reign, &self.state, &self.settings),
                 &self.settings,
-                self.site.clone(),
+                Site { random: self.site.random.fork(), ..self.site.clone() },
             )
         });
         leader.settle(&self.state, now, out);

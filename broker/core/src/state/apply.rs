@@ -364,11 +364,32 @@ impl State {
                 (keys::schema(def.database, &def.name), true, 0)
             }
             Action::DropSchema(def) => (keys::schema(def.database, &def.name), false, 0),
-            Action::CreateTable(def) => (
-                keys::object(def.id),
-                true,
-                def.indexes.iter().fold(def.id, |last, index| last.max(index.id)),
-            ),
+            Action::DefineTable(def) => {
+                let known = self
+                    .catalog
+                    .databases()
+                    .find(|database| def.version > 1 && database.id == def.database);
+                let old = known.and_then(|database| database.table_by_id(def.id));
+                for index in old.iter().flat_map(|old| &old.def.indexes) {
+                    if def.indexes.iter().all(|kept| kept.id != index.id) {
+                        self.garbage.add(keys::index(def.id, index.id).into(), &mut self.batch);
+                    }
+                }
+                (
+                    keys::object(def.id),
+                    true,
+                    def.indexes.iter().fold(def.id, |last, index| last.max(index.id)),
+                )
+            }
+            Action::AlterInstance(change) => {
+                (keys::object(change.instance.id), true, change.instance.schema.id)
+            }
+            Action::DefineView(def) => (keys::object(def.id), true, def.id),
+            Action::DropView(id) => (keys::object(*id), false, 0),
+            Action::DefinePrincipal(def) => {
+                (keys::principal(def.id), true, if def.id < super::PUBLIC { def.id } else { 0 })
+            }
+            Action::DropPrincipal(id) => (keys::principal(*id), false, 0),
             Action::DropTable(id) => {
                 self.garbage.add(keys::table(*id), &mut self.batch);
                 (keys::object(*id), false, 0)

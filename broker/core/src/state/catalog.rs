@@ -1,20 +1,27 @@
-//! Databases, schemas, tables and capture instances. A catalog is a value: a change makes a new
+//! Databases, schemas, tables, views, capture instances and users. A catalog is a value: a change makes a new
 //! one, and whoever holds the old one keeps it. No two names in one place differ only by case.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
-use sillage_capture::log::{Action, Id, IndexDef, InstanceDef, MAIN, TableDef};
+use sillage_capture::log::{Action, Id, InstanceDef, MAIN, ViewDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{self, TableName},
     v1,
 };
 
+use super::{Principals, Table};
+
 /// All that exists.
 #[derive(Clone)]
 pub struct Catalog {
     /// By folded name.
     databases: BTreeMap<String, Arc<Database>>,
+    /// Users and roles.
+    pub principals: Arc<Principals>,
 }
 
 /// A database.
@@ -36,20 +43,28 @@ pub struct Database {
     pub retentions: BTreeMap<Id, v1::Retention>,
     /// How it is captured.
     pub job: v1::CaptureJob,
+    /// As `tables`.
+    views: BTreeMap<(String, String), Arc<ViewDef>>,
+    links: OnceLock<Links>,
 }
 
-/// A table.
-pub struct Table {
-    /// Its definition.
-    pub def: TableDef,
-    /// The places of its columns, by folded name.
-    places: BTreeMap<String, usize>,
+/// What a write must know of a database, worked out once.
+#[derive(Clone, Default)]
+struct Links {
+    tables: BTreeMap<Id, Arc<Table>>,
+    /// The tables that have a foreign key to each.
+    children: BTreeMap<Id, Vec<Arc<Table>>>,
+    /// The instances that have a capture filter.
+    filtered: Vec<Arc<InstanceDef>>,
 }
 
 impl Default for Catalog {
     fn default() -> Catalog {
         let main = Database::new(MAIN, name::DEFAULT_DATABASE);
-        Catalog { databases: [(main.name.clone(), Arc::new(main))].into() }
+        Catalog {
+            databases: [(main.name.clone(), Arc::new(main))].into(),
+            principals: Arc::default(),
+        }
     }
 }
 
@@ -67,7 +82,20 @@ impl Catalog {
     }
 
     fn edit(&mut self, is_it: impl Fn(&Database) -> bool, edit: impl FnOnce(&mut Database)) {
-        self.databases.values_mut().find(|database| is_it(database)).map(Arc::make_mut).map(edit);
+        if let Some(database) =
+            self.databases.values_mut().find(|database| is_it(database)).map(Arc::make_mut)
+        {
+            database.links.take();
+            edit(database);
+        }
+    }
+
+    fn put_instance(&mut self, def: &InstanceDef) {
+        let (key, instance) = (name::fold(&def.schema.instance), Arc::new(def.clone()));
+        self.edit(
+            |database| database.id == def.database,
+            |database| drop(database.instances.insert(key, instance)),
+        );
     }
 
     /// Follows an effect.
@@ -88,12 +116,17 @@ impl Catalog {
                 |database| database.id == def.database,
                 |database| drop(database.schemas.remove(&name::fold(&def.name))),
             ),
-            Action::CreateTable(def) => {
+            Action::DefineTable(def) => {
                 let key = (name::fold(&def.schema), name::fold(&def.name));
                 let table = Arc::new(Table::new((**def).clone()));
                 self.edit(
                     |database| database.id == def.database,
-                    |database| drop(database.tables.insert(key, table)),
+                    |database| {
+                        if def.version > 1 {
+                            database.tables.retain(|_, other| other.def.id != def.id);
+                        }
+                        database.tables.insert(key, table);
+                    },
                 );
             }
             Action::DropTable(id) => self.edit(
@@ -104,13 +137,23 @@ impl Catalog {
                 |database| database.id == switch.database,
                 |database| database.capture_enabled = switch.timeline.is_some(),
             ),
-            Action::CreateInstance(def) => {
-                let (key, instance) = (name::fold(&def.schema.instance), Arc::new((**def).clone()));
+            Action::CreateInstance(def) => self.put_instance(def),
+            Action::AlterInstance(alteration) => self.put_instance(&alteration.instance),
+            Action::DefineView(def) => {
+                let key = (name::fold(&def.view.schema), name::fold(&def.view.name));
                 self.edit(
                     |database| database.id == def.database,
-                    |database| drop(database.instances.insert(key, instance)),
+                    |database| drop(database.views.insert(key, Arc::new((**def).clone()))),
                 );
             }
+            Action::DropView(id) => self.edit(
+                |database| database.views().any(|view| view.id == *id),
+                |database| database.views.retain(|_, view| view.id != *id),
+            ),
+            Action::DefinePrincipal(def) => {
+                Arc::make_mut(&mut self.principals).put((**def).clone())
+            }
+            Action::DropPrincipal(id) => Arc::make_mut(&mut self.principals).remove(*id),
             Action::DropInstance(id) => self.edit(
                 |database| database.instances().any(|instance| instance.id == *id),
                 |database| {
@@ -137,7 +180,7 @@ impl Catalog {
 impl Database {
     fn new(id: Id, name: &str) -> Database {
         let schemas = [(name::DEFAULT_SCHEMA.to_owned(), name::DEFAULT_SCHEMA.to_owned())].into();
-        let (tables, instances, retentions, job) = Default::default();
+        let (tables, instances, retentions, job, views, links) = Default::default();
         Database {
             id,
             name: name.to_owned(),
@@ -147,6 +190,8 @@ impl Database {
             instances,
             retentions,
             job,
+            views,
+            links,
         }
     }
 
@@ -158,6 +203,48 @@ impl Database {
     /// By name.
     pub fn instances(&self) -> impl Iterator<Item = &Arc<InstanceDef>> {
         self.instances.values()
+    }
+
+    /// By schema and name.
+    pub fn views(&self) -> impl Iterator<Item = &Arc<ViewDef>> {
+        self.views.values()
+    }
+
+    /// The view with this name, if there is one.
+    pub fn find_view(&self, name: &TableName) -> Option<&Arc<ViewDef>> {
+        self.views.get(&(name::fold(&name.schema), name::fold(&name.table)))
+    }
+
+    fn links(&self) -> &Links {
+        self.links.get_or_init(|| {
+            let mut links = Links::default();
+            for table in self.tables() {
+                links.tables.insert(table.def.id, table.clone());
+                for (_, reference) in table.references() {
+                    let children = links.children.entry(reference.table).or_default();
+                    if children.last().is_none_or(|last| last.def.id != table.def.id) {
+                        children.push(table.clone());
+                    }
+                }
+            }
+            links.filtered.extend(self.instances().filter(|def| !def.filter.is_empty()).cloned());
+            links
+        })
+    }
+
+    /// The table with this id, if there is one.
+    pub fn table_by_id(&self, id: Id) -> Option<&Arc<Table>> {
+        self.links().tables.get(&id)
+    }
+
+    /// The tables that have a foreign key to `parent`.
+    pub(crate) fn children(&self, parent: Id) -> &[Arc<Table>] {
+        self.links().children.get(&parent).map_or(&[], Vec::as_slice)
+    }
+
+    /// The instances that have a capture filter.
+    pub(crate) fn filtered(&self) -> &[Arc<InstanceDef>] {
+        &self.links().filtered
     }
 
     /// The table with this name, if there is one.
@@ -172,6 +259,9 @@ impl Database {
             let elsewhere =
                 self.tables().find(|table| name::matches(&table.def.name, &wanted.table));
             let advice = match elsewhere {
+                _ if self.find_view(&wanted).is_some() => {
+                    "that is a view, so name its table".to_owned()
+                }
                 Some(table) => format!("did you mean {}?", excerpt(&table.name().to_string())),
                 None => "list its tables, or create it".to_owned(),
             };
@@ -199,83 +289,6 @@ impl Database {
             schemas,
             retention: Some(self.retention()),
             capture_job: Some(self.job),
-        }
-    }
-}
-
-impl Table {
-    pub(crate) fn new(def: TableDef) -> Table {
-        let places =
-            def.columns.iter().enumerate().map(|(n, column)| (name::fold(&column.name), n));
-        Table { places: places.collect(), def }
-    }
-
-    /// Its name with its schema.
-    pub fn name(&self) -> TableName {
-        TableName::new(&self.def.schema, &self.def.name)
-    }
-
-    /// Its name, for a message.
-    pub(crate) fn quoted(&self) -> String {
-        excerpt(&self.name().to_string())
-    }
-
-    /// The place of a column.
-    pub(crate) fn place(&self, column: &str) -> Result<usize> {
-        let place = self.places.get(column).or_else(|| self.places.get(&name::fold(column)));
-        place.copied().ok_or_else(|| {
-            let message = format!(
-                "table {} has no column {}; describe the table to see its columns",
-                self.quoted(),
-                excerpt(column)
-            );
-            Error::new(Reason::UnknownColumn, message)
-        })
-    }
-
-    /// The places of some columns, none of which may come twice.
-    pub(crate) fn places(&self, columns: &[String]) -> Result<Vec<u32>> {
-        let mut seen = vec![false; self.def.columns.len()];
-        let place = |column: &String| match self.place(column)? {
-            place if std::mem::replace(&mut seen[place], true) => Err(Error::invalid(format!(
-                "column {} is named twice; name it once",
-                excerpt(column)
-            ))),
-            place => Ok(place as u32),
-        };
-        columns.iter().map(place).collect()
-    }
-
-    pub(crate) fn names(&self, places: &[u32]) -> Vec<String> {
-        places.iter().map(|&place| self.def.columns[place as usize].name.clone()).collect()
-    }
-
-    pub(crate) fn index(&self, wanted: &str) -> Result<&IndexDef> {
-        self.def.indexes.iter().find(|index| name::matches(&index.name, wanted)).ok_or_else(|| {
-            let message = format!(
-                "table {} has no unique index {}; describe the table to see its indexes",
-                self.quoted(),
-                excerpt(wanted)
-            );
-            Error::new(Reason::UnknownIndex, message)
-        })
-    }
-
-    /// For the API.
-    pub fn describe(&self) -> v1::Table {
-        let index = |index: &IndexDef| v1::UniqueIndex {
-            name: index.name.clone(),
-            columns: self.names(&index.columns),
-        };
-        v1::Table {
-            schema: self.def.schema.clone(),
-            name: self.def.name.clone(),
-            columns: self.def.columns.clone(),
-            primary_key: self.names(&self.def.primary_key),
-            unique_indexes: self.def.indexes.iter().map(index).collect(),
-            id: self.def.id.into(),
-            version: self.def.version,
-            ..Default::default()
         }
     }
 }

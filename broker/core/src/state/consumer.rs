@@ -4,10 +4,7 @@ use prost::Message;
 use sillage_capture::{Mark, Position, Result, log::Id, time::Micros};
 use sillage_proto::{Error, Reason, excerpt, limits};
 
-use super::{
-    Database,
-    keys::{self, Cells},
-};
+use super::{Database, cells::Cells, keys};
 
 /// A consumer. It is a stored format.
 #[derive(Clone, PartialEq, Message)]
@@ -27,6 +24,12 @@ pub struct ConsumerState {
     /// When it last changed.
     #[prost(int64, tag = "5")]
     pub update_time: Micros,
+    /// What its pulls leave out.
+    #[prost(message, repeated, tag = "6")]
+    pub filters: Vec<sillage_proto::v1::ChangeFilter>,
+    /// The user who created it.
+    #[prost(uint32, tag = "7")]
+    pub owner: Id,
 }
 
 impl ConsumerState {

@@ -8,7 +8,10 @@ use sillage_capture::{Changes, Result};
 use sillage_proto::excerpt;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{View, keys};
+use super::{
+    View,
+    keys::{self, Part},
+};
 
 /// The hashes of one node.
 #[derive(Clone, PartialEq, Message)]
@@ -57,10 +60,16 @@ impl View {
                 self.hash(&keys::consumer(database.id, ""))?,
             );
             for table in database.tables() {
-                parts.insert(
-                    format!("table {} of database {name}", table.quoted()),
-                    self.hash(&keys::table(table.def.id))?,
-                );
+                let id = table.def.id;
+                let own = [Part::Rows, Part::Counter, Part::Hashes, Part::Identity]
+                    .map(|part| keys::table_part(id, part));
+                let mut prefixes = own
+                    .into_iter()
+                    .chain(table.def.indexes.iter().map(|index| keys::index(id, index.id)));
+                let hash = prefixes.try_fold(0, |all: u64, prefix| {
+                    self.hash(&prefix).map(|hash| all.rotate_left(1) ^ hash)
+                })?;
+                parts.insert(format!("table {} of database {name}", table.quoted()), hash | 1);
             }
         }
         let mut buckets = Vec::new();

@@ -2,11 +2,12 @@
 //!
 //! ```text
 //! 00                            the marker: how far the log is applied
-//! 01 id 00                      the effect that made a database, table or instance
+//! 01 id 00                      the effect that made a database, table, view or instance
 //! 01 database 01 name           the effect that made a schema
 //! 01 database 02                the effect that enabled capture
 //! 01 id 03                      the effect that set the retention of a database or instance
 //! 01 database 04                the effect that set its capture job
+//! 01 id 05                      the effect that made a user or a role
 //! 02 database name              a consumer
 //! 03 bucket                     the latest time at which one of its requests was first sent
 //! 04 bucket user token          the outcome of a request
@@ -18,6 +19,8 @@
 //! 10 table 02 hash              the number of the last row whose image has this hash
 //! 10 table 02 hash number       the number of the equal row before that one
 //! 10 table 03 index key         the key of the row that has this unique value
+//! 10 table 03 index values row  likewise in a shared index; each value follows 01, and NULL is 02
+//! 10 table 04                   the last value of its identity, if it has had one
 //! ```
 //!
 //! Ids are four bytes, big-endian, and names are folded. The value of a row, or of a cell of an
@@ -43,6 +46,7 @@ pub enum Part {
     Counter = 1,
     Hashes = 2,
     Indexes = 3,
+    Identity = 4,
 }
 
 /// The length of [`table_part`].
@@ -72,6 +76,10 @@ pub fn job(database: Id) -> Bytes {
     join(&[CATALOG, &database.to_be_bytes(), &[4]])
 }
 
+pub fn principal(id: Id) -> Bytes {
+    join(&[CATALOG, &id.to_be_bytes(), &[5]])
+}
+
 /// Cleanup and new holds are each worked out from an earlier state, and must not cross.
 #[derive(Clone, Copy)]
 pub enum Guard {
@@ -92,6 +100,17 @@ pub fn table(table: Id) -> Bytes {
     join(&[TABLES, &table.to_be_bytes()])
 }
 
+/// The table that a key lies under, if it does.
+pub fn table_of(key: &[u8]) -> Option<Id> {
+    key.strip_prefix(TABLES)?.first_chunk().copied().map(Id::from_be_bytes)
+}
+
+pub fn index(table: Id, index: Id) -> Vec<u8> {
+    let mut key = table_part(table, Part::Indexes);
+    key.put_u32(index);
+    key
+}
+
 pub fn table_part(table: Id, part: Part) -> Vec<u8> {
     let mut key = Vec::with_capacity(32);
     key.put_slice(TABLES);
@@ -104,13 +123,14 @@ pub fn table_part(table: Id, part: Part) -> Vec<u8> {
 #[derive(Clone)]
 pub struct Stored {
     pub lsn: Lsn,
+    /// That of the table's definition for a row, and else 0.
+    pub version: u32,
     pub body: Bytes,
 }
 
 impl Stored {
     const HEAD: usize = 14;
 
-    /// `version` is that of the table's definition for a row, and else 0.
     pub fn encode(lsn: Lsn, version: u32, body: &[u8]) -> Bytes {
         join(&[&lsn.to_bytes(), &version.to_be_bytes(), body])
     }
@@ -122,18 +142,9 @@ impl Stored {
 
     pub fn decode(value: Bytes) -> Stored {
         let (lsn, body) = Stored::split(&value);
-        Stored { lsn, body: value.slice_ref(body) }
-    }
-}
-
-/// Stored values to read.
-pub trait Cells {
-    fn cell(&self, key: &[u8]) -> sillage_storage::Result<Option<Stored>>;
-}
-
-impl<R: sillage_storage::store::Read + ?Sized> Cells for R {
-    fn cell(&self, key: &[u8]) -> sillage_storage::Result<Option<Stored>> {
-        Ok(self.get(key)?.map(Stored::decode))
+        let version =
+            value.get(10..).and_then(<[u8]>::first_chunk).copied().map_or(0, u32::from_be_bytes);
+        Stored { lsn, version, body: value.slice_ref(body) }
     }
 }
 

@@ -4,8 +4,10 @@
 //! saved apart. Applying an entry is blind: it takes no decisions, and cannot fail but by the disk.
 //! Readers use a [`View`], which is only ever taken at the end of an entry.
 
+mod access;
 mod apply;
 mod catalog;
+pub(crate) mod cells;
 mod consumer;
 mod fingerprint;
 mod garbage;
@@ -15,12 +17,15 @@ mod pins;
 mod receipts;
 mod retention;
 pub(crate) mod rows;
+mod table;
 mod view;
 
+pub use access::{ADMIN, Login, PUBLIC, Principals, Rights, SYSADMIN, secret_mark};
 pub use apply::State;
-pub use catalog::{Catalog, Database, Table};
+pub use catalog::{Catalog, Database};
 pub use consumer::ConsumerState;
 pub use fingerprint::Fingerprint;
 pub use pins::Pins;
 pub use retention::CleanupClock;
+pub use table::Table;
 pub use view::View;

@@ -11,10 +11,10 @@ use sillage_capture::{
 };
 use sillage_proto::{
     Error, Lsn, Reason, excerpt, limits,
-    v1::{ReadSnapshotRequest, ReadSnapshotResponse},
+    v1::{Privilege, ReadSnapshotRequest, ReadSnapshotResponse},
 };
 
-use super::View;
+use super::{Rights, View};
 
 /// The snapshots of a node, by LSN.
 #[derive(Default)]
@@ -71,11 +71,26 @@ impl Pins {
         self.0.lock().get(&lsn).map(|pin| pin.view.clone())
     }
 
+    /// Checks that a user may read all tables of the snapshot at `lsn`, and says whether this node
+    /// holds it.
+    pub fn check_readable(&self, lsn: Lsn, rights: &Rights) -> Result<bool, Error> {
+        let pins = self.0.lock();
+        let Some(pin) = pins.get(&lsn) else { return Ok(false) };
+        let Some(database) =
+            pin.view.catalog.databases().find(|database| Some(database.id) == pin.database)
+        else {
+            return rights.require_admin().map(|()| true);
+        };
+        let mut tables = pin.def.tables.iter().filter_map(|&id| database.table_by_id(id));
+        tables.try_for_each(|table| rights.on_table(Privilege::Select, table)).map(|()| true)
+    }
+
     /// Reads a page of the snapshot at `lsn`, or gives `None` if this node does not hold it.
     pub fn read(
         &self,
         lsn: Lsn,
         request: &ReadSnapshotRequest,
+        rights: &Rights,
         steady: Micros,
     ) -> Result<Option<ReadSnapshotResponse>> {
         let (view, database, def) = {
@@ -93,6 +108,7 @@ impl Pins {
             );
             Error::new(Reason::UnknownTable, message)
         })?;
+        rights.on_table(Privilege::Select, table)?;
         view.read_snapshot(table, request).map(Some)
     }
 }

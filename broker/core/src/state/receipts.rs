@@ -16,7 +16,10 @@ use sillage_capture::{
 use sillage_proto::{Error, Lsn, Reason};
 use sillage_storage::store::{Batch, Read};
 
-use super::keys::{self, Cells, Stored};
+use super::{
+    cells::Cells,
+    keys::{self, Stored},
+};
 use crate::Outcome;
 
 const BUCKET: Micros = 600_000_000;
@@ -61,7 +64,7 @@ impl Receipts {
         for &bucket in
             self.buckets.keys().filter(|&&bucket| bucket <= bucket_of(time) || bucket == sent_in)
         {
-            if let Some(Stored { lsn, body }) = store.cell(&key(bucket, &request.key))? {
+            if let Some(Stored { lsn, body, .. }) = store.cell(&key(bucket, &request.key))? {
                 let mut outcome: Outcome = keys::decode(&body)?;
                 outcome.commit = Some(Mark::end_of(lsn));
                 return Ok(Some(outcome));

@@ -1,8 +1,13 @@
 //! Where a table's rows lie, and how one is found by a key.
 
+use std::ops::ControlFlow;
+
 use bytes::{BufMut, Bytes};
 use prost::Message;
-use sillage_capture::{Result, log::IndexDef};
+use sillage_capture::{
+    Result,
+    log::{IndexDef, image},
+};
 use sillage_proto::{
     Error, excerpt, limits,
     v1::{Row, Value},
@@ -10,7 +15,8 @@ use sillage_proto::{
 
 use super::{
     Table,
-    keys::{self, Cells, Part, Stored},
+    cells::{self, Cells},
+    keys::{self, Part, Stored},
     order,
 };
 
@@ -23,7 +29,7 @@ pub enum Access<'a> {
     WholeRow,
 }
 
-/// A row, and where it lies.
+/// A row, as of the table's latest version, and where it lies.
 pub struct Found {
     pub key: Bytes,
     pub stored: Stored,
@@ -64,23 +70,96 @@ impl Table {
     }
 
     fn prefix(&self, index: Option<&IndexDef>) -> Vec<u8> {
-        let Some(index) = index else { return keys::table_part(self.def.id, Part::Rows) };
-        let mut prefix = keys::table_part(self.def.id, Part::Indexes);
-        prefix.put_u32(index.id);
-        prefix
+        match index {
+            Some(index) => keys::index(self.def.id, index.id),
+            None => keys::table_part(self.def.id, Part::Rows),
+        }
     }
 
-    /// The key of a whole row in a unique index or, with none, in the primary key. `None` if the
-    /// row has a NULL there.
+    /// What the entries start with that have `values` in the leading columns of an index or, with
+    /// none, of the primary key. `None` if it has no entries for a NULL among them.
+    pub(crate) fn entry<'v>(
+        &self,
+        index: Option<&IndexDef>,
+        values: impl Iterator<Item = &'v Value>,
+    ) -> Option<Vec<u8>> {
+        let (mut key, places) = (self.prefix(index), self.key_places(index));
+        if index.is_none_or(|index| !index.shared) {
+            return self.sortable(key, places, values);
+        }
+        for (&place, value) in places.iter().zip(values) {
+            key.push(1 + u8::from(value.is_null()));
+            order::put(self.def.columns[place as usize].column_type().kind(), value, &mut key);
+        }
+        Some(key)
+    }
+
+    /// Gives a row the columns that have been added or dropped since it was written.
+    pub(crate) fn upgrade(&self, mut stored: Stored) -> Stored {
+        let shifts = &self.def.shifts;
+        let missed = &shifts[shifts.partition_point(|shift| shift.version <= stored.version)..];
+        if !missed.is_empty() {
+            let mut values: Vec<_> =
+                image::values(&stored.body).map(std::borrow::Cow::from).collect();
+            for shift in missed {
+                match shift.dropped.map(|place| place as usize) {
+                    Some(place) => {
+                        drop(values.drain(place.min(values.len())..values.len().min(place + 1)))
+                    }
+                    None => values.push(image::encode(&shift.fill).into()),
+                }
+            }
+            stored.body = values.concat().into();
+        }
+        stored
+    }
+
+    /// The row that lies at `key`.
+    pub(crate) fn row_at(
+        &self,
+        cells: &(impl Cells + ?Sized),
+        key: Bytes,
+    ) -> Result<Option<Found>> {
+        Ok(cells.cell(&key)?.map(|stored| Found { key, stored: self.upgrade(stored) }))
+    }
+
+    /// Visits the rows whose entries in an index, or in the primary key, lie in a range of keys.
+    pub(crate) fn walk(
+        &self,
+        cells: &(impl Cells + ?Sized),
+        index: Option<&IndexDef>,
+        span: (&[u8], &[u8]),
+        mut visit: impl FnMut(Found) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
+        let rows = self.prefix(None);
+        cells::walk(cells, span, |key, stored| {
+            let found = match index {
+                None => Some(Found { key, stored: self.upgrade(stored) }),
+                Some(_) => self.row_at(cells, keys::join(&[&rows, &stored.body]))?,
+            };
+            found.map_or(Ok(ControlFlow::Continue(())), &mut visit)
+        })
+    }
+
+    /// Visits all its rows.
+    pub(crate) fn each_row(
+        &self,
+        cells: &(impl Cells + ?Sized),
+        visit: impl FnMut(Found) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
+        let rows = self.prefix(None);
+        self.walk(cells, None, (&rows, &cells::after(&rows)), visit)
+    }
+
+    /// The entry of a whole row, as [`Table::entry`] gives it.
     pub(crate) fn key_of(
         &self,
         index: Option<&IndexDef>,
         row: &[Value],
     ) -> Result<Option<Bytes>, Error> {
-        let (prefix, places) =
-            (self.prefix(index), index.map_or(&self.def.primary_key, |index| &index.columns));
-        let most = prefix.len() + limits::KEY_BYTES;
-        match self.sortable(prefix, places, places.iter().map(|&place| &row[place as usize])) {
+        let places = self.key_places(index);
+        let most = self.prefix(index).len() + limits::KEY_BYTES;
+        match self.entry(index, places.iter().map(|&place| &row[place as usize])) {
             Some(key) if key.len() > most => {
                 let columns = self.names(places).join(", ");
                 let message = format!(
@@ -137,9 +216,7 @@ impl Table {
             return Ok(None);
         };
         match access {
-            Access::Primary => {
-                Ok(cells.cell(&first)?.map(|stored| Found { key: first.into(), stored }))
-            }
+            Access::Primary => self.row_at(cells, first.into()),
             _ => self.follow(cells, &first),
         }
     }
@@ -151,7 +228,6 @@ impl Table {
         entry: &[u8],
     ) -> Result<Option<Found>> {
         let Some(entry) = cells.cell(entry)? else { return Ok(None) };
-        let key = keys::join(&[&self.prefix(None), &entry.body]);
-        Ok(cells.cell(&key)?.map(|stored| Found { key, stored }))
+        self.row_at(cells, keys::join(&[&self.prefix(None), &entry.body]))
     }
 }

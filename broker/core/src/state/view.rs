@@ -118,7 +118,8 @@ impl View {
         self.store.scan(
             (Bound::Included(&from), end.as_ref().map(Vec::as_slice)),
             &mut |key, value| {
-                let (lsn, image) = Stored::split(value);
+                let Stored { lsn, body: image, .. } =
+                    table.upgrade(Stored::decode(value.to_vec().into()));
                 bytes += image.len() + ROW_OVERHEAD_BYTES;
                 if !limits.admit(rows.len() + 1, bytes) {
                     next = PageToken {
@@ -128,7 +129,7 @@ impl View {
                     .to_token();
                     return ControlFlow::Break(());
                 }
-                rows.push(read(lsn, image));
+                rows.push(read(lsn, &image));
                 ControlFlow::Continue(())
             },
         )?;

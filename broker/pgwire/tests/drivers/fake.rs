@@ -57,8 +57,13 @@ impl Backend for Fake {
         }))
     }
 
-    async fn open(&self, user: &str, proven: bool, database: &str) -> Result<Box<dyn Session>> {
-        assert_eq!(proven, user != "admin");
+    async fn open(
+        &self,
+        user: &str,
+        proven: Option<&Verifier>,
+        database: &str,
+    ) -> Result<Box<dyn Session>> {
+        assert_eq!(proven.is_some(), user != "admin");
         if database != "main" {
             return Err(Error::unknown_database(database));
         }

@@ -21,6 +21,7 @@ use sillage_proto::{
     v1::{Column, ColumnType, TypeKind},
 };
 use sqlparser::ast::{Expr, Query};
+pub use types::wider;
 
 use crate::{
     Host, Result,

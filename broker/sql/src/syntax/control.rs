@@ -98,7 +98,7 @@ impl Script<'_> {
             "EXEC" | "EXECUTE" => self.execute()?,
             "CALL" => self.call()?,
             "SET" => self.set()?,
-            "RESET" => Kind::Set { name: self.rest(), value: "default".into() },
+            "RESET" => Kind::Set { name: self.rest().to_lowercase(), value: "default".into() },
             "SHOW" => Kind::Show(self.rest()),
             "DISCARD" => self.expect("ALL").map(|()| Kind::Forget("DISCARD ALL".into()))?,
             "DEALLOCATE" => {
@@ -115,8 +115,11 @@ impl Script<'_> {
         })
     }
 
-    /// The words up to the statement's end, in lower case and without quotes.
+    /// The words up to the statement's end, without quotes.
     fn rest(&mut self) -> String {
+        if let Ok(text) = self.string() {
+            return text;
+        }
         let mut words = Vec::new();
         while !self.is_over() {
             words.push(
@@ -125,7 +128,7 @@ impl Script<'_> {
                     .unwrap_or_else(|_| self.parser.next_token().to_string()),
             );
         }
-        words.join(" ").replace(" ,", ",").replace("- ", "-").to_lowercase()
+        words.join(" ").replace(" ,", ",").replace("- ", "-")
     }
 
     fn begin(&mut self) -> Result<Kind> {
@@ -151,7 +154,7 @@ impl Script<'_> {
         while let Some(mode) = self.any(&modes) {
             match mode {
                 "ISOLATION LEVEL" => {
-                    drop(self.any(&levels).ok_or_else(|| self.expected("a level"))?)
+                    _ = self.any(&levels).ok_or_else(|| self.expected("a level"))?
                 }
                 "READ ONLY" | "READ WRITE" => read_only = mode == "READ ONLY",
                 _ => {}

@@ -87,6 +87,24 @@ pub struct Statement {
     pub span: Range<usize>,
 }
 
+impl Statement {
+    /// Itself and all statements in it, in the order of the text.
+    pub fn flatten(&self) -> Vec<&Statement> {
+        let (mut open, mut found) = (vec![self], Vec::new());
+        while let Some(statement) = open.pop() {
+            found.push(statement);
+            match &statement.kind {
+                Kind::Control(Control::Block(inner)) => open.extend(inner.iter().rev()),
+                Kind::Control(Control::If { then, otherwise, .. }) => {
+                    open.extend(otherwise.iter().chain([then]).map(|s| &**s))
+                }
+                _ => {}
+            }
+        }
+        found
+    }
+}
+
 /// What a statement does.
 pub enum Kind {
     Query(Box<Query>),
@@ -123,7 +141,7 @@ pub enum Kind {
         arguments: Vec<(Option<String>, Option<Expr>)>,
         status: Option<String>,
     },
-    /// `SET name value` for anything but a variable. Both are in lower case.
+    /// `SET name value` for anything but a variable. The name is in lower case.
     Set {
         name: String,
         value: String,

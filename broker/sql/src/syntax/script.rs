@@ -105,6 +105,11 @@ impl<'a> Script<'a> {
         Script::whole(text, |script| script.list(Script::identifier))
     }
 
+    /// Reads all of `text` as one name with its parts.
+    pub fn parse_name(text: &str) -> Result<Name> {
+        Script::whole(text, Script::name)
+    }
+
     /// Gives `text` with each name of the column `from` changed to `to`. Names after that of another
     /// table, as in `other.from`, stay.
     pub fn rename(text: &str, table: &str, from: &str, to: &str) -> Result<String> {

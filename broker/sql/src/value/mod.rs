@@ -70,6 +70,13 @@ impl Datum {
         parsed.unwrap_or_else(|| text.into())
     }
 
+    /// Reads a value that a column admitted when it may have had another type. What does not fit
+    /// `kind` is NULL.
+    pub fn from_any(value: Value, kind: TypeKind) -> Datum {
+        cast(Datum::from_stored(value, TypeKind::Unspecified), kind.into(), Casting::Lenient)
+            .unwrap_or_default()
+    }
+
     /// Reads a row that `columns` have admitted.
     pub fn from_row(row: Row, columns: &[Column]) -> Vec<Datum> {
         let mut values = Vec::with_capacity(columns.len() + 1);

@@ -53,6 +53,7 @@ impl Ask {
     pub fn read(&self, changes: &Changes) -> sillage_capture::Result<Page> {
         let (from, to, limits) = (self.from.clone(), self.to.map(End::lsn), Some(self.limits));
         let query = Query {
+            filters: None,
             source: self.source(),
             from,
             to,

@@ -39,6 +39,7 @@ impl Sim {
             let (token, first_sent) =
                 (format!("r{number}"), Some(to_timestamp(cluster.env.wall())));
             let request = Request {
+                login: None,
                 user: ["", "ana", "zoë"][number % 3].into(),
                 id: Some(RequestId { token: token.clone(), first_sent }),
                 database: String::new(),
@@ -141,7 +142,13 @@ impl Sim {
             for (ordinal, operation) in (0..).zip(&operations) {
                 let (commit, operations) =
                     (ordinal + 1 == operations.len() as u64, vec![operation.clone()]);
-                let command = Some(Command::Part(Part { stream, ordinal, operations, commit }));
+                let command = Some(Command::Part(Part {
+                    prepared: None,
+                    stream,
+                    ordinal,
+                    operations,
+                    commit,
+                }));
                 let header = if ordinal == 0 { whole.clone() } else { Request::default() };
                 match self.attempt(leader, &Request { command, ..header }).await {
                     Some(outcome) if outcome.commit.is_some() || refusal(&outcome).is_some() => {

@@ -146,7 +146,15 @@ async fn load(sim: &Sim, lsn: Lsn, table: &str, random: &mut Rng) -> Verdict<Opt
             let pins = nodes
                 .iter()
                 .filter_map(|&n| Some(cluster.serving(n)?.applier.machine.state().pins()));
-            let mut pages = pins.map(|pins| pins.read(lsn, &request, cluster.env.now));
+            let mut pages = pins.map(|pins| {
+                pins.read(
+                    lsn,
+                    &request,
+                    &sillage_core::state::Principals::default()
+                        .rights_of(sillage_core::state::ADMIN),
+                    cluster.env.now,
+                )
+            });
             pages.find_map(Result::<_, Fault>::transpose)
         });
         let Some(page) = page.transpose()? else { return Ok(None) };

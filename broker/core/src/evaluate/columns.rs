@@ -1,0 +1,306 @@
+//! Adds, drops, renames and retypes columns. Adding or dropping one of a table with a primary key
+//! rewrites no row: each row says which version it is of, and follows the later ones as it is read.
+
+use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc};
+
+use sillage_capture::{
+    Result,
+    log::{Shift, TableDef},
+};
+use sillage_proto::{
+    Error, Reason, excerpt, limits, name,
+    v1::{AlterColumn, Column, RenameColumn, Row, TypeKind as T, Value},
+};
+use sillage_sql::{
+    Datum, Run,
+    error::misuse,
+    syntax::Script,
+    value::{Casting, can_cast, cast},
+};
+
+use super::{Evaluation, Surroundings, check_name, check_stored, schema::taken};
+use crate::state::{Table, keys};
+
+const RESERVED_PREFIX: &str = "__$";
+/// The columns that can be added to a table, or dropped, in its life.
+const MOST_SHIFTS: usize = 4096;
+
+fn is_integer(kind: T) -> bool {
+    matches!(kind, T::Int16 | T::Int32 | T::Int64)
+}
+
+/// Whether equal values of two kinds have one form in a key.
+pub fn sort_alike(a: T, b: T) -> bool {
+    a == b || (is_integer(a) && is_integer(b))
+}
+
+fn check(column: &Column) -> Result<(), Error> {
+    check_name("column", &column.name)?;
+    check_stored("default", &column.default_expression)?;
+    let problem = match (column.column_type().validate(), column.identity) {
+        (Err(error), _) => error.message,
+        _ if column.name.starts_with(RESERVED_PREFIX) => {
+            "names that start with __$ are reserved; rename it".into()
+        }
+        (_, Some(_))
+            if !is_integer(column.column_type().kind())
+                || !column.default_expression.is_empty() =>
+        {
+            "an identity is an integer with no default; make it so".into()
+        }
+        (_, Some(identity)) if identity.step == Some(0) => {
+            "the step of its identity is 0; give another".into()
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format!("column {}: {problem}", excerpt(&column.name)))
+        .with("column", &column.name))
+}
+
+/// Gives a table more columns.
+pub fn append(def: &mut TableDef, columns: Vec<Column>) -> Result<(), Error> {
+    if def.columns.len() + columns.len() > limits::COLUMNS {
+        return Err(Error::limit(
+            limits::COLUMNS,
+            "a table has up to 1,024 columns; split it in two",
+        ));
+    }
+    let mut names: BTreeSet<_> =
+        def.columns.iter().map(|column| name::fold(&column.name)).collect();
+    for column in columns {
+        check(&column)?;
+        if !names.insert(name::fold(&column.name)) {
+            let message = format!(
+                "column {}: another has this name, apart from case; rename it",
+                excerpt(&column.name)
+            );
+            return Err(Error::invalid(message)
+                .with("column", &column.name)
+                .with("sqlstate", "42701"));
+        }
+        def.last_column += 1;
+        def.columns.push(Column {
+            id: def.last_column,
+            not_null: column.not_null || column.identity.is_some(),
+            ..column
+        });
+    }
+    match def.columns.iter().filter(|column| column.identity.is_some()).count() {
+        _ if def.columns.is_empty() => {
+            Err(Error::invalid("the table has no columns; give it at least one"))
+        }
+        0 | 1 => Ok(()),
+        _ => Err(Error::invalid("the table has two identities; keep one")),
+    }
+}
+
+fn shift(def: &mut TableDef, dropped: Option<u32>, fill: Value) -> Result<(), Error> {
+    if def.shifts.len() >= MOST_SHIFTS
+        || prost::Message::encoded_len(&fill) > limits::STORED_SQL_BYTES
+    {
+        let message = "a table can gain or lose 4,096 columns in all, each with a default of up to 64 KiB; copy it into a new one";
+        return Err(Error::limit(MOST_SHIFTS, message));
+    }
+    def.shifts.push(Shift { version: def.version, dropped, fill });
+    Ok(())
+}
+
+fn in_use(table: &Table, place: usize, by: &str, advice: &str) -> sillage_capture::Fault {
+    let column = excerpt(&table.def.columns[place].name);
+    Error::new(
+        Reason::InUse,
+        format!("column {column} of {} is part of {by}; {advice}", table.quoted()),
+    )
+    .into()
+}
+
+/// The first key or index that has this column. With `keys_only`, a plain index does not count.
+fn indexed_by(table: &Table, place: usize, keys_only: bool) -> Option<String> {
+    let def = &table.def;
+    let indexes =
+        def.indexes.iter().filter(|index| !keys_only || !index.shared || index.reference.is_some());
+    let mut all = [(&def.primary_key_name, &def.primary_key)]
+        .into_iter()
+        .chain(indexes.map(|index| (&index.name, &index.columns)));
+    all.find(|(_, places)| places.contains(&(place as u32)))
+        .map(|(name, _)| format!("the key or index {}", excerpt(name)))
+}
+
+impl Evaluation<'_> {
+    /// Rows with no primary key are filed by their images, so those are stored anew.
+    fn reshape(&mut self, old: &Arc<Table>, def: TableDef, statement: &str) -> Result<Arc<Table>> {
+        let table =
+            if def.primary_key.is_empty() { self.rebuild(old, def)? } else { self.define(def)? };
+        self.announce(&table, statement, |filter| Ok(filter.into()))?;
+        Ok(table)
+    }
+
+    pub(super) fn add_column(
+        &mut self,
+        old: &Arc<Table>,
+        column: Column,
+        statement: &str,
+    ) -> Result<()> {
+        let (mut def, place) = (old.next_version(), old.def.columns.len());
+        append(&mut def, vec![column])?;
+        let default = self.default_of(&Table::new(def.clone()), place)?;
+        let is_per_row = def.columns[place].identity.is_some()
+            || default.as_ref().is_some_and(|value| value.is_volatile());
+        let fill = default
+            .filter(|_| !is_per_row)
+            .map(|value| Run::new(&self.host(Surroundings::STORED)).value(&value, &[]));
+        let fill = Datum::from(fill.transpose()?).to_value();
+        let needs_values = fill.is_null() && def.columns[place].not_null;
+        shift(&mut def, None, fill)?;
+        let table = self.reshape(old, def, statement)?;
+        if is_per_row {
+            if table.def.columns[place].identity.is_some() {
+                self.draft.passed.remove(&table.def.id);
+                self.start_counters(&table);
+            }
+            let found = self.all_rows(&table, 2)?;
+            let mut rows = found
+                .iter()
+                .map(|found| keys::decode(&found.stored.body))
+                .collect::<Result<Vec<Row>, _>>()?;
+            self.complete(&table, &mut rows, |_, other| other == place)?;
+            let mut pen = self.open(&table, [false; 3])?;
+            return self.rewrite_all(&mut pen, found.into_iter().zip(rows));
+        }
+        if needs_values { self.verify_all(&table) } else { Ok(()) }
+    }
+
+    pub(super) fn drop_column(
+        &mut self,
+        old: &Arc<Table>,
+        place: usize,
+        statement: &str,
+    ) -> Result<()> {
+        let mut checks = self.checks_of(old)?.into_iter().zip(&old.def.checks);
+        let check = checks.find(|(test, _)| test.columns().contains(&place));
+        let check = check.map(|(_, check)| format!("check constraint {}", excerpt(&check.name)));
+        if let Some(by) = indexed_by(old, place, false).or(check) {
+            return Err(in_use(old, place, &by, "drop that first"));
+        }
+        let mut def = old.next_version();
+        def.columns.remove(place);
+        append(&mut def, Vec::new())?;
+        let places =
+            def.indexes.iter_mut().flat_map(|index| &mut index.columns).chain(&mut def.primary_key);
+        places.for_each(|other| *other -= u32::from(*other as usize > place));
+        shift(&mut def, Some(place as u32), Value::NULL)?;
+        self.reshape(old, def, statement).map(drop)
+    }
+
+    pub(super) fn rename_column(
+        &mut self,
+        old: &Table,
+        rename: RenameColumn,
+        statement: &str,
+    ) -> Result<()> {
+        let (mut def, place) = (old.next_version(), old.place(&rename.column)?);
+        if old.place(&rename.name).is_ok_and(|other| other != place) {
+            return Err(taken("column", &rename.name).into());
+        }
+        let from = std::mem::replace(&mut def.columns[place].name, rename.name.clone());
+        check(&def.columns[place])?;
+        let follow = |sql: &str| Script::rename(sql, &old.def.name, &from, &rename.name);
+        for check in &mut def.checks {
+            check.condition = follow(&check.condition)?;
+        }
+        let table = self.define(def)?;
+        Ok(self.announce(&table, statement, follow)?)
+    }
+
+    pub(super) fn alter_column(
+        &mut self,
+        old: &Table,
+        alter: AlterColumn,
+        statement: &str,
+    ) -> Result<()> {
+        let (mut def, place) = (old.next_version(), old.place(&alter.column)?);
+        let (was, column) = (&old.def.columns[place], &mut def.columns[place]);
+        column.r#type = alter.r#type.or(column.r#type);
+        column.not_null = alter.not_null.unwrap_or(column.not_null);
+        column.default_expression =
+            alter.default_expression.unwrap_or_else(|| was.default_expression.clone());
+        check(column)?;
+        let (from, to, is_stricter) =
+            (was.column_type(), column.column_type(), column.not_null && !was.not_null);
+        if !can_cast(from.kind(), to.kind(), Casting::Explicit) {
+            return Err(misuse(
+                "42804",
+                format!("{from} cannot be cast to {to}; add a column, and fill it"),
+            )
+            .into());
+        }
+        if let Some(by) =
+            indexed_by(old, place, false).filter(|_| !sort_alike(from.kind(), to.kind()))
+        {
+            return Err(in_use(old, place, &by, "drop that first, or keep the kind of its type"));
+        }
+        let keys_instance = |instance: &&Arc<sillage_capture::log::InstanceDef>| {
+            instance.table == old.def.id && instance.schema.key.contains(&was.name)
+        };
+        let is_key = old.def.primary_key.contains(&(place as u32)) || was.identity.is_some();
+        if !column.not_null
+            && (is_key || self.database()?.instances().any(|instance| keys_instance(&instance)))
+        {
+            return Err(in_use(
+                old,
+                place,
+                "a key or an identity, which takes no NULL",
+                "leave it NOT NULL",
+            ));
+        }
+        let table = self.define(def)?;
+        self.announce(&table, statement, |filter| Ok(filter.into()))?;
+        if from != to {
+            self.convert(&table, place, from.kind())?;
+        }
+        if from != to || is_stricter { self.verify_all(&table) } else { Ok(()) }
+    }
+
+    /// Updates the rows whose value in a column is another in its new type.
+    fn convert(&mut self, table: &Arc<Table>, place: usize, from: T) -> Result<()> {
+        let (column, mut changed, mut bytes) = (&table.def.columns[place], Vec::new(), 0);
+        let _ = table.each_row(self, |found| {
+            let mut row: Row = keys::decode(&found.stored.body)?;
+            let old = Datum::from_stored(row.values[place].clone(), from);
+            let new =
+                cast(old, column.column_type(), Casting::Assignment).map_err(|mut error| {
+                    error.message = format!(
+                        "column {} of {}: {}",
+                        excerpt(&column.name),
+                        table.quoted(),
+                        error.message
+                    );
+                    error.with("column", &column.name)
+                })?;
+            if std::mem::replace(&mut row.values[place], new.to_value()) != row.values[place] {
+                if let Some(by) = indexed_by(table, place, true) {
+                    return Err(in_use(
+                        table,
+                        place,
+                        &by,
+                        "its values would change, so drop that first",
+                    ));
+                }
+                bytes += 128 + 2 * found.stored.body.len();
+                changed.push((found, row));
+            }
+            self.check_size(bytes).map(ControlFlow::Continue)
+        })?;
+        let mut pen = self.open(table, [false; 3])?;
+        self.rewrite_all(&mut pen, changed)
+    }
+
+    /// Checks that every row meets its table's definition.
+    pub(super) fn verify_all(&self, table: &Table) -> Result<()> {
+        let checks = self.checks_of(table)?;
+        let verify = |found: crate::state::rows::Found| {
+            self.verify(table, &checks, &keys::decode(&found.stored.body)?)
+        };
+        table.each_row(self, |found| verify(found).map(ControlFlow::Continue)).map(drop)
+    }
+}

@@ -1,0 +1,103 @@
+//! Capture filters. Their verdicts are reached here, when a transaction commits, and go into the log
+//! with the rows. So a filter can look up other tables, and every replica still captures the same.
+//!
+//! A streamed transaction is judged part by part, and any is judged before it changes the catalog.
+
+use std::{borrow::Cow, cell::RefCell};
+
+use sillage_capture::{
+    Fault, Result,
+    log::{Id, InstanceDef},
+};
+use sillage_proto::excerpt;
+use sillage_sql::{Binder, Datum, Run, plan::Expression, syntax::Script};
+
+use super::{Evaluation, Surroundings, check_stored};
+use crate::state::{Table, keys};
+
+fn of_instance(instance: &InstanceDef) -> impl Fn(Fault) -> Fault {
+    let name = excerpt(&instance.schema.instance);
+    move |fault| match fault {
+        Fault::Refused(mut error) => {
+            error.message = format!("the capture filter of instance {name}: {}", error.message);
+            error.into()
+        }
+        other => other,
+    }
+}
+
+impl Evaluation<'_> {
+    fn bind_filter(&self, table: &Table, instance: &InstanceDef) -> Result<(Expression, Vec<Id>)> {
+        let named = RefCell::default();
+        let mut host = self.host(Surroundings { named: Some(&named), ..Surroundings::STORED });
+        host.rights = Cow::Owned(self.draft.catalog.principals.rights_of(instance.owner));
+        let expr = Script::parse_expression(&instance.filter)?;
+        Ok((
+            Binder::new(&host).condition(&expr, &table.def.name, &table.def.columns)?,
+            named.take(),
+        ))
+    }
+
+    /// Checks that an instance's filter fits its table, and gives the tables that it looks up.
+    pub(super) fn check_filter(&self, table: &Table, instance: &InstanceDef) -> Result<Vec<Id>> {
+        check_stored("capture filter", &instance.filter)?;
+        if instance.filter.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(self.bind_filter(table, instance).map_err(of_instance(instance))?.1)
+    }
+
+    /// Notes in the rows that have been written which filters they do not meet.
+    pub fn judge(&mut self) -> Result<()> {
+        let database = self
+            .draft
+            .catalog
+            .database(self.database)
+            .ok()
+            .filter(|_| self.draft.unjudged > 0)
+            .cloned();
+        for (database, instance) in
+            database.iter().flat_map(|found| found.filtered().iter().map(move |def| (found, def)))
+        {
+            let is_its = |table: Id, hidden: bool| table == instance.table && !hidden;
+            let Some(table) = database
+                .table_by_id(instance.table)
+                .filter(|table| self.draft.tables.contains(&table.def.id))
+            else {
+                continue;
+            };
+            let rows =
+                self.draft.unjudged_rows().filter(|(table, hidden, _)| is_its(*table, *hidden));
+            let images: Vec<_> = rows
+                .flat_map(|(.., change)| [change.before.clone(), change.after.clone()])
+                .collect();
+            let judge = || {
+                let (test, host) =
+                    (self.bind_filter(table, instance)?.0, self.host(Surroundings::STORED));
+                let run = Run::new(&host);
+                let fails = |image: Option<bytes::Bytes>| {
+                    let Some(image) = image else { return Ok(false) };
+                    // A before image can be of a column's earlier type.
+                    let values = keys::decode::<sillage_proto::v1::Row>(&image)?
+                        .values
+                        .into_iter()
+                        .zip(&table.def.columns);
+                    let row: Vec<_> = values
+                        .map(|(value, column)| Datum::from_any(value, column.column_type().kind()))
+                        .collect();
+                    Ok(!run.value(&test, &row)?.is_true())
+                };
+                images.into_iter().map(fails).collect::<Result<Vec<_>>>()
+            };
+            let verdicts = judge().map_err(of_instance(instance))?;
+            let rows =
+                self.draft.unjudged_rows().filter(|(table, hidden, _)| is_its(*table, *hidden));
+            for ((.., change), fails) in rows.zip(verdicts.chunks(2)) {
+                change.omit_before.extend(fails[0].then_some(instance.id));
+                change.omit_after.extend(fails[1].then_some(instance.id));
+            }
+        }
+        self.draft.unjudged = 0;
+        Ok(())
+    }
+}

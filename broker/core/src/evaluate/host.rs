@@ -1,0 +1,279 @@
+//! An evaluation as the host of SQL: its tables and views, as the current user may read them.
+
+use std::{
+    borrow::Cow,
+    cell::RefCell,
+    ops::{Bound, ControlFlow},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use sillage_capture::{Result, log::Id};
+use sillage_proto::{
+    Error, Reason, limits,
+    name::matches,
+    v1::{ColumnType, Privilege, TypeKind, Value},
+};
+use sillage_sql::{
+    CHANGETABLE, Datum, Flow, Function, Handle, Host, Key, Owner, Relation, Scan, Seek, Sink,
+    Source, Variables, error::instead, syntax::Name,
+};
+
+use super::{Evaluation, locks::Lock};
+use crate::{
+    System,
+    sql::messages::deferred,
+    state::{Database, Rights, Table, cells, keys, rows::Found},
+};
+
+/// What SQL sees beside the catalog.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    /// `None` for SQL that a table holds, but for its triggers.
+    pub variables: Option<&'a Variables>,
+    /// In a trigger: the rows of `inserted`, and of `deleted`.
+    pub transition: Option<&'a [Arc<Transition>; 2]>,
+    /// Is told each table that is named.
+    pub named: Option<&'a RefCell<Vec<Id>>>,
+}
+
+impl<'a> Surroundings<'a> {
+    pub const STORED: Surroundings<'static> =
+        Surroundings { variables: None, transition: None, named: None };
+
+    pub fn of(variables: &'a Variables) -> Surroundings<'a> {
+        Surroundings { variables: Some(variables), ..Surroundings::STORED }
+    }
+}
+
+/// Rows that a statement has added to a table, or taken from it.
+pub struct Transition(pub Arc<Table>, pub Vec<Bytes>);
+
+pub struct Reader<'a> {
+    evaluation: &'a Evaluation<'a>,
+    around: Surroundings<'a>,
+    pub rights: Cow<'a, Rights>,
+}
+
+/// A table for SQL. Its first key is its primary key, which has no columns if it has none.
+pub fn relation(table: &Arc<Table>) -> Arc<Relation> {
+    let key = |places: &[u32], unique, skips_nulls| Key {
+        columns: places.iter().map(|&n| n as usize).collect(),
+        unique,
+        skips_nulls,
+    };
+    let primary = key(&table.def.primary_key, !table.def.primary_key.is_empty(), false);
+    let indexes =
+        table.def.indexes.iter().map(|index| key(&index.columns, !index.shared, !index.shared));
+    let keys = [primary].into_iter().chain(indexes).collect();
+    Arc::new(Relation {
+        columns: table.def.columns.clone(),
+        keys,
+        parameters: None,
+        handle: table.clone(),
+    })
+}
+
+impl Evaluation<'_> {
+    pub fn host<'a>(&'a self, around: Surroundings<'a>) -> Reader<'a> {
+        Reader { evaluation: self, around, rights: Cow::Borrowed(&self.rights) }
+    }
+}
+
+impl Reader<'_> {
+    fn database(&self, name: &Name) -> Result<&Database> {
+        let database = self.evaluation.draft.catalog.database(self.evaluation.database)?;
+        Ok(name.check_database(&database.name).map(|()| &**database)?)
+    }
+
+    fn rights(&self, definer: Option<Owner>) -> Cow<'_, Rights> {
+        let principals = &self.evaluation.draft.catalog.principals;
+        definer.map_or(Cow::Borrowed(&self.rights), |owner| Cow::Owned(principals.rights_of(owner)))
+    }
+
+    /// What a table holds must run on the leader too, so it never has the system's.
+    fn system(&self, name: &Name) -> Result<&dyn System> {
+        let is_stored = self.around.variables.is_none() || self.around.transition.is_some();
+        let absent = || {
+            instead(
+                format!("{name} in a trigger, a filter or a constraint"),
+                "use it in a statement",
+            )
+        };
+        match self.evaluation.driver.system() {
+            _ if is_stored => Err(absent().into()),
+            system => Ok(system.ok_or_else(|| deferred(absent()))?),
+        }
+    }
+
+    fn seek(
+        &self,
+        table: &Table,
+        seek: &Seek<'_>,
+        visit: &mut dyn FnMut(Found) -> Result<Flow>,
+    ) -> Result<Flow> {
+        let index = seek.key.checked_sub(1).map(|place| &table.def.indexes[place]);
+        let equal: Vec<Value> = seek.equal.iter().map(Datum::to_value).collect();
+        // No key is this long, so one that is cut short bounds the same rows or more.
+        let entry = |last: Option<&Datum>| {
+            let last = last.map(Datum::to_value);
+            let mut entry = table.entry(index, equal.iter().chain(&last)).unwrap_or_default();
+            let is_whole = entry.len() <= 2 * limits::KEY_BYTES;
+            entry.truncate(2 * limits::KEY_BYTES);
+            (entry, is_whole)
+        };
+        let (prefix, _) = entry(None);
+        if equal.len() == table.key_places(index).len() && index.is_none_or(|index| !index.shared) {
+            let found = match index {
+                Some(_) => table.follow(self.evaluation, &prefix)?,
+                None => table.row_at(self.evaluation, prefix.into())?,
+            };
+            return found.map_or(Ok(ControlFlow::Continue(())), visit);
+        }
+        let edge = |bound: Bound<&Datum>, is_high: bool| match bound {
+            Bound::Unbounded => {
+                if is_high {
+                    cells::after(&prefix)
+                } else {
+                    prefix.clone()
+                }
+            }
+            Bound::Included(value) | Bound::Excluded(value) => {
+                let (entry, is_whole) = entry(Some(value));
+                let takes_it = !is_whole || matches!(bound, Bound::Included(_));
+                if takes_it == is_high { cells::after(&entry) } else { entry }
+            }
+        };
+        table.walk(self.evaluation, index, (&edge(seek.low, false), &edge(seek.high, true)), visit)
+    }
+}
+
+impl Host for Reader<'_> {
+    fn source(&self, name: &Name, definer: Option<Owner>) -> Result<Source> {
+        let (database, rights) = (self.database(name)?, self.rights(definer));
+        let side = ["inserted", "deleted"]
+            .iter()
+            .position(|side| name.schema.is_none() && matches(side, &name.name));
+        if let Some((side, sides)) = side.zip(self.around.transition).filter(|_| definer.is_none())
+        {
+            let (columns, handle) = (sides[side].0.def.columns.clone(), sides[side].clone());
+            return Ok(Source::Relation(Arc::new(Relation {
+                columns,
+                keys: Vec::new(),
+                parameters: None,
+                handle,
+            })));
+        }
+        let wanted = name.table();
+        if ["cdc", "sys", "information_schema", "pg_catalog", CHANGETABLE]
+            .iter()
+            .any(|own| matches(own, &wanted.schema))
+        {
+            let message = format!(
+                "there is no {name}; see the SQL reference for what the schema {} has",
+                wanted.schema
+            );
+            let found = self.system(name)?.relation(name, &rights)?;
+            return Ok(Source::Relation(Arc::new(
+                found.ok_or_else(|| Error::new(Reason::UnknownTable, message))?,
+            )));
+        }
+        if let Some(def) = database.find_view(&wanted) {
+            if self.around.named.is_some() {
+                return Err(instead("a view in a capture filter", "name its tables").into());
+            }
+            rights.on_view(Privilege::Select, def)?;
+            return Ok(Source::View {
+                query: def.view.query.clone(),
+                columns: def.view.columns.clone(),
+                owner: def.owner,
+            });
+        }
+        let table = database.table(&wanted.to_string())?;
+        rights.on_table(Privilege::Select, table)?;
+        self.evaluation.share(Lock::Table(table.def.id))?;
+        self.around.named.inspect(|named| named.borrow_mut().push(table.def.id));
+        Ok(Source::Relation(relation(table)))
+    }
+
+    fn function(&self, name: &Name, definer: Option<Owner>) -> Result<Option<Function>> {
+        let (database, caller) = (self.database(name)?, &self.evaluation.rights);
+        let (value, result): (Datum, _) = match name.name.to_lowercase().as_str() {
+            "current_user" | "session_user" | "system_user" | "user" | "user_name"
+            | "suser_name" | "suser_sname" => (
+                self.evaluation.firing_for().unwrap_or(&caller.user().name).as_str().into(),
+                TypeKind::Text,
+            ),
+            "current_database" | "db_name" => (database.name.as_str().into(), TypeKind::Text),
+            "current_schema" | "schema_name" => {
+                (sillage_proto::name::DEFAULT_SCHEMA.into(), TypeKind::Text)
+            }
+            "scope_identity" | "lastval" => {
+                (self.variable("@@identity").map(|(value, _)| value).into(), TypeKind::Int64)
+            }
+            "trigger_nestlevel" => {
+                (Datum::Int(self.evaluation.firing.len() as i64), TypeKind::Int32)
+            }
+            _ if name.schema.is_none()
+                && self.around.variables.is_none_or(|_| self.around.transition.is_some()) =>
+            {
+                return Ok(None);
+            }
+            _ => return self.system(name)?.function(name, &self.rights(definer)),
+        };
+        Ok(Some(Function { parameters: Vec::new(), result, handle: Arc::new(value) }))
+    }
+
+    fn variable(&self, name: &str) -> Option<(Datum, ColumnType)> {
+        self.around.variables?.get(name)
+    }
+
+    fn scan(&self, scan: &Scan<'_>, sink: &mut Sink<'_>) -> Result<Flow> {
+        let (handle, columns) = (&scan.relation.handle, &scan.relation.columns);
+        if let Some(Transition(_, rows)) = handle.downcast_ref() {
+            for row in rows {
+                if sink(Datum::from_row(keys::decode(row)?, columns))?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            return Ok(ControlFlow::Continue(()));
+        }
+        let Some(table) = handle.downcast_ref::<Table>() else {
+            return self.evaluation.driver.system().expect("it gave the relation").scan(scan, sink);
+        };
+        let mut visit = |found: Found| {
+            (0..found.stored.body.len() >> 10).try_for_each(|_| self.tick())?;
+            let mut row = Datum::from_row(keys::decode(&found.stored.body)?, columns);
+            row.extend(scan.locate.then(|| found.key[..].into()));
+            sink(row)
+        };
+        match &scan.seek {
+            Some(seek) => self.seek(table, seek, &mut visit),
+            None => table.each_row(self.evaluation, visit),
+        }
+    }
+
+    fn call(&self, function: &Handle, arguments: &[Datum]) -> Result<Datum> {
+        match function.downcast_ref::<Datum>() {
+            Some(value) => Ok(value.clone()),
+            None => self
+                .evaluation
+                .driver
+                .system()
+                .expect("it gave the function")
+                .call(function, arguments),
+        }
+    }
+
+    fn now(&self) -> i64 {
+        self.evaluation.time
+    }
+
+    fn random(&self) -> u128 {
+        self.evaluation.driver.random()
+    }
+
+    fn tick(&self) -> Result<()> {
+        self.evaluation.driver.tick()
+    }
+}

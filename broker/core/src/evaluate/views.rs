@@ -1,0 +1,71 @@
+//! Creates and drops views. The names in one are looked up each time that it is read.
+
+use sillage_capture::{
+    Fault, Result,
+    log::{Action, ViewDef},
+};
+use sillage_proto::{
+    Error, Reason, excerpt,
+    name::TableName,
+    v1::{CreateView, DropView, Privilege, View},
+};
+use sillage_sql::{Binder, Variables, error::misuse, syntax::Script};
+
+use super::{Evaluation, Surroundings, check_name, check_stored};
+use crate::is_deferred;
+
+impl Evaluation<'_> {
+    pub(super) fn create_view(&mut self, create: CreateView) -> Result<()> {
+        let (database, name) = (self.database()?, create.view.parse::<TableName>()?);
+        let (id, schema) = match database.find_view(&name).filter(|_| create.or_replace) {
+            Some(old) => {
+                self.rights.on_view(Privilege::Control, old)?;
+                self.lock_table_name(&database, &name)?;
+                (old.id, old.view.schema.clone())
+            }
+            None => {
+                self.rights.on_schema(Privilege::Create, &database, &name.schema)?;
+                let schema = self.claim_name(&database, &name)?;
+                (self.new_id()?, schema)
+            }
+        };
+        check_stored("view", &[&*create.query, &create.columns.join(",")].concat())?;
+        create.columns.iter().try_for_each(|column| check_name("column", column))?;
+        let query = Script::parse_query(&create.query)?;
+        let names = create.columns.len();
+        let view = View { schema, name: name.table, query: create.query, columns: create.columns };
+        self.draft.effect(Action::DefineView(Box::new(ViewDef {
+            id,
+            database: database.id,
+            view,
+            owner: self.rights.user().id,
+        })));
+        // With the view in place, one that reads itself is found too.
+        match Binder::new(&self.host(Surroundings::of(&Variables::default()))).query(&query) {
+            Ok(plan) if plan.columns.len() < names => {
+                Err(misuse("42601", "the view has more names than columns; give fewer").into())
+            }
+            // The leader cannot look into change tables, so those are checked when it is read.
+            Err(Fault::Refused(error)) if is_deferred(&error) => Ok(()),
+            bound => bound.map(drop),
+        }
+    }
+
+    pub(super) fn drop_view(&mut self, drop: &DropView) -> Result<()> {
+        let (database, name) = (self.database()?, drop.view.parse()?);
+        self.lock_table_name(&database, &name)?;
+        match database.find_view(&name) {
+            Some(view) => {
+                self.rights.on_view(Privilege::Control, view)?;
+                self.draft.effect(Action::DropView(view.id));
+                Ok(())
+            }
+            None if drop.if_exists => Ok(()),
+            None => {
+                let message =
+                    format!("there is no view {}; list the views", excerpt(&name.to_string()));
+                Err(Error::new(Reason::UnknownObject, message).with("sqlstate", "42P01").into())
+            }
+        }
+    }
+}

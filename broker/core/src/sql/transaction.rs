@@ -1,0 +1,224 @@
+//! A transaction on a snapshot: its own writes on top, and a record of all that it has read.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use sillage_capture::{Mark, Result, log::Id, time::Micros};
+use sillage_proto::{Lsn, v1::Operation};
+use sillage_sql::{Binder, Host, Variables, plan::WritePlan, syntax::Write};
+
+use super::{
+    Counter, Driver, Prepared, Reserve, Written,
+    messages::{Basis, Observed},
+};
+use crate::{
+    evaluate::{Draft, Evaluation, Locks, Surroundings},
+    state::{
+        Catalog, Login, Rights, View,
+        cells::{Batch, Cells},
+        keys::{self, Stored},
+    },
+};
+
+/// The size of each part that goes to the leader.
+const PART_BYTES: usize = 1 << 20;
+/// The leader reads again what a transaction has read. Past this much of one table it does not, and
+/// any write of that table is a conflict.
+const MOST_CELLS: u64 = 50_000;
+const MOST_KEY_BYTES: usize = 16 << 20;
+
+/// A SQL transaction that has not gone to the leader yet.
+pub struct Transaction {
+    snapshot: Snapshot,
+    draft: Draft,
+    database: String,
+    rights: Rights,
+    time: Micros,
+}
+
+struct Snapshot {
+    view: Arc<View>,
+    /// `None` if it will never commit.
+    reads: Option<RefCell<Reads>>,
+}
+
+#[derive(Default)]
+struct Reads {
+    tables: BTreeMap<Id, TableReads>,
+    whole: BTreeSet<Id>,
+    key_bytes: usize,
+}
+
+#[derive(Default)]
+struct TableReads {
+    /// How many cells each range had.
+    ranges: BTreeMap<(Bytes, Bytes), u64>,
+    cells: u64,
+}
+
+impl Snapshot {
+    fn note(&self, from: &[u8], to: &[u8], count: usize) {
+        let (Some(reads), Some(table)) = (&self.reads, keys::table_of(from)) else { return };
+        let Reads { tables, whole, key_bytes } = &mut *reads.borrow_mut();
+        if whole.contains(&table) {
+            return;
+        }
+        let own = tables.entry(table).or_default();
+        if own.ranges.insert((from.to_vec().into(), to.to_vec().into()), count as u64).is_none() {
+            own.cells += count.max(1) as u64;
+            *key_bytes += from.len() + to.len();
+        }
+        if own.cells > MOST_CELLS || *key_bytes > MOST_KEY_BYTES {
+            tables.remove(&table);
+            whole.insert(table);
+        }
+    }
+}
+
+impl Cells for Snapshot {
+    fn cell(&self, key: &[u8]) -> sillage_storage::Result<Option<Stored>> {
+        self.view.store.cell(key).inspect(|found| self.note(key, &[], found.iter().count()))
+    }
+
+    fn batch(&self, from: &[u8], to: &[u8], most: usize) -> sillage_storage::Result<Batch<Stored>> {
+        let batch = self.view.store.batch(from, to, most)?;
+        self.note(from, batch.rest.as_deref().unwrap_or(to), batch.cells.len());
+        Ok(batch)
+    }
+}
+
+impl Transaction {
+    /// Begins in `database` at `time`. One that `may_write` keeps a record of what it reads.
+    pub fn begin(
+        view: Arc<View>,
+        database: &str,
+        login: Login,
+        time: Micros,
+        may_write: bool,
+    ) -> Result<Transaction> {
+        let rights = view.catalog.principals.rights(login)?;
+        let mut draft = Draft::new(view.catalog.clone(), PART_BYTES);
+        draft.locks = Some(Locks::default());
+        let time = time.max(view.time);
+        let snapshot = Snapshot { view, reads: may_write.then(RefCell::default) };
+        Ok(Transaction { snapshot, draft, database: database.to_owned(), rights, time })
+    }
+
+    /// The catalog, with its own changes.
+    pub fn catalog(&self) -> &Arc<Catalog> {
+        &self.draft.catalog
+    }
+
+    /// The state that it began on.
+    pub fn view(&self) -> &Arc<View> {
+        &self.snapshot.view
+    }
+
+    /// What its user may do.
+    pub fn rights(&self) -> &Rights {
+        &self.rights
+    }
+
+    fn evaluate<T>(
+        &mut self,
+        driver: &dyn Driver,
+        run: impl FnOnce(&mut Evaluation<'_>) -> Result<T>,
+    ) -> Result<T> {
+        run(&mut Evaluation {
+            head: &self.snapshot,
+            draft: &mut self.draft,
+            others: &[],
+            last_id: &mut 0,
+            database: &self.database,
+            lsn: Lsn::MAX,
+            time: self.time,
+            leader: None,
+            rights: self.rights.clone(),
+            driver,
+            firing: Vec::new(),
+        })
+    }
+
+    /// Runs `read` on the tables as the transaction sees them.
+    pub fn read<T>(
+        &mut self,
+        driver: &dyn Driver,
+        variables: &Variables,
+        read: impl FnOnce(&dyn Host) -> Result<T>,
+    ) -> Result<T> {
+        self.evaluate(driver, |evaluation| read(&evaluation.host(Surroundings::of(variables))))
+    }
+
+    /// Binds a write as a statement that is only described, and gives the types of its parameters.
+    pub fn describe(
+        &mut self,
+        driver: &dyn Driver,
+        variables: &Variables,
+        write: &Write,
+        parameters: &mut Vec<sillage_proto::v1::TypeKind>,
+    ) -> Result<WritePlan> {
+        self.evaluate(driver, |evaluation| {
+            let host = evaluation.host(Surroundings::of(variables));
+            let mut binder = Binder::describing(&host, parameters.clone());
+            let (_, plan) = evaluation.bind_write(&mut binder, write, true)?;
+            *parameters = binder.into_parameters();
+            Ok(plan)
+        })
+    }
+
+    /// Runs an INSERT, UPDATE or DELETE. After an error, the transaction must be dropped.
+    pub fn write(
+        &mut self,
+        driver: &dyn Driver,
+        variables: &Variables,
+        write: &Write,
+        overriding: bool,
+    ) -> Result<Written> {
+        let mut written = self.evaluate(driver, |evaluation| {
+            evaluation.write(write, Surroundings::of(variables), overriding)
+        })?;
+        written.notices = std::mem::take(&mut self.draft.notices);
+        Ok(written)
+    }
+
+    /// Runs operations. After an error, the transaction must be dropped.
+    pub fn operations(&mut self, driver: &dyn Driver, operations: Vec<Operation>) -> Result<()> {
+        self.evaluate(driver, |evaluation| evaluation.operations(operations))
+    }
+
+    /// Gives the parts to send to the leader, which are none if it has changed nothing. `keeps_id`
+    /// says that the caller tries again under the same request id after a conflict.
+    pub fn prepare(mut self, driver: &dyn Driver, keeps_id: bool) -> Result<Vec<Prepared>> {
+        self.evaluate(driver, |evaluation| evaluation.judge())?;
+        let (draft, view) = (&mut self.draft, &self.snapshot.view);
+        let runs = draft.take_runs().into_iter();
+        let mut parts: Vec<_> =
+            runs.map(|run| Prepared { basis: None, effects: run.into_effects() }).collect();
+        let Some(first) = parts.first_mut() else { return Ok(parts) };
+        let reads = self.snapshot.reads.expect("only one that may write has effects").into_inner();
+        let ranges = reads.tables.into_values().flat_map(|table| table.ranges);
+        let (shared, exclusive) = draft.locks.take().unwrap_or_default().into_claims();
+        let counter = Counter::Identity.into();
+        first.basis = Some(Basis {
+            snapshot: Mark::end_of(view.lsn),
+            database: view.catalog.database(&self.database)?.id,
+            rights: self.rights.mark(),
+            shared,
+            exclusive,
+            reads: ranges.map(|((from, to), count)| Observed { from, to, count }).collect(),
+            whole: reads.whole.into_iter().collect(),
+            changes_catalog: !draft.catalog_changes.is_empty(),
+            passed: draft
+                .passed
+                .iter()
+                .map(|(&table, &past)| Reserve { counter, table, count: 0, past: Some(past) })
+                .collect(),
+            keeps_id,
+        });
+        Ok(parts)
+    }
+}

@@ -1,0 +1,48 @@
+//! What T-SQL does with a procedure, and PostgreSQL with a statement.
+
+use sillage_capture::Result;
+use sillage_proto::{
+    Error,
+    name::TableName,
+    v1::{AlterTable, RenameColumn, alter_table::Action, operation::Kind},
+};
+use sillage_sql::{
+    error::unsupported,
+    syntax::{self, Script},
+};
+
+use super::Call;
+use crate::system::Rows;
+
+pub fn rename(call: &mut Call<'_, '_>) -> Result<Rows> {
+    let [old, name, kind] = ["objname", "newname", "objtype"]
+        .map(|name| call.text(name).unwrap_or_default().to_owned());
+    let old = Script::parse_name(&old)?;
+    let (table, action) = match (&*kind.to_uppercase(), &old.schema) {
+        ("COLUMN", Some(table)) => {
+            let table = TableName::new(
+                old.database.as_deref().unwrap_or(sillage_proto::name::DEFAULT_SCHEMA),
+                table,
+            );
+            (table, Action::RenameColumn(RenameColumn { column: old.name, name }))
+        }
+        ("COLUMN", None) => {
+            return Err(Error::invalid("@objname has no table; write 'table.column'").into());
+        }
+        ("" | "OBJECT", _) => {
+            old.check_database(&call.runner.session.database)?;
+            (old.table(), Action::RenameTo(name))
+        }
+        (other, _) => return Err(unsupported(format!("sp_rename of the kind {other}")).into()),
+    };
+    call.apply(Kind::AlterTable(AlterTable {
+        table: table.to_string(),
+        action: Some(action),
+        ..AlterTable::default()
+    }))
+}
+
+pub fn membership(call: &mut Call<'_, '_>, revoke: bool) -> Result<Rows> {
+    let [role, member] = ["rolename", "membername"].map(|name| call.text(name).unwrap_or_default());
+    call.apply(syntax::membership(role, member, revoke))
+}

@@ -1,0 +1,190 @@
+//! Variables and the flow of a script. A session and a trigger both run theirs here, and each says
+//! what the other statements do.
+
+use std::collections::BTreeMap;
+
+use sillage_capture::Fault;
+use sillage_proto::{
+    Error, Reason, excerpt, limits, name,
+    v1::{ColumnType, TypeKind},
+};
+
+use crate::{
+    Binder, Datum, Flow, Host, Result, Run,
+    error::misuse,
+    syntax::{Control, Expr, Kind, Statement},
+    value::{Casting, cast},
+};
+
+/// A RAISERROR up to this severity only prints.
+const HIGHEST_REMARK: i64 = 10;
+
+/// The values of `@name`, `@@name` and `$1`.
+#[derive(Clone, Default)]
+pub struct Variables {
+    values: BTreeMap<String, (Datum, ColumnType)>,
+    bytes: usize,
+}
+
+impl Variables {
+    /// As in T-SQL, a variable of text is read as its place needs.
+    pub fn get(&self, name: &str) -> Option<(Datum, ColumnType)> {
+        let (value, of) = self.values.get(&name::fold(name))?.clone();
+        let is_open = of.kind() == TypeKind::Text && name.starts_with('@');
+        Some((value, if is_open { ColumnType::default() } else { of }))
+    }
+
+    /// By folded name.
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &(Datum, ColumnType))> {
+        self.values.iter()
+    }
+
+    /// Makes a variable, in place of any of this name.
+    pub fn declare(&mut self, name: &str, value: Datum, of: ColumnType) -> Result<(), Error> {
+        self.remove(name);
+        let bytes = self.bytes + 2 * name.len() + value.size();
+        if bytes > limits::QUERY_BYTES {
+            return Err(Error::limit(
+                limits::QUERY_BYTES,
+                "the variables take over 256 MiB; keep less in them",
+            ));
+        }
+        self.bytes = bytes;
+        self.values.insert(name::fold(name), (value, of));
+        Ok(())
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        let old = self.values.remove(&name::fold(name));
+        self.bytes =
+            self.bytes.saturating_sub(old.map_or(0, |(value, _)| 2 * name.len() + value.size()));
+    }
+
+    /// Gives a value to a variable that exists.
+    pub fn assign(&mut self, name: &str, value: Datum) -> Result<(), Error> {
+        let unknown =
+            || misuse("42P02", format!("there is no variable {}; DECLARE it", excerpt(name)));
+        let found = self.values.get(&name::fold(name)).filter(|_| !name.starts_with("@@"));
+        let of = found.ok_or_else(unknown)?.1;
+        self.declare(name, cast(value, of, Casting::Assignment)?, of)
+    }
+
+    /// Sets `@@ROWCOUNT`.
+    pub fn count_rows(&mut self, rows: u64) {
+        self.values.insert("@@rowcount".into(), (Datum::Int(rows as i64), TypeKind::Int64.into()));
+    }
+}
+
+/// Where a script runs.
+pub trait Stage {
+    fn variables(&mut self) -> &mut Variables;
+
+    /// Runs `read` on the data as the script now sees it.
+    fn read<T>(&mut self, read: impl FnOnce(&dyn Host) -> Result<T>) -> Result<T>;
+
+    fn print(&mut self, text: String) -> Result<()>;
+
+    /// Runs a statement that is not one of control.
+    fn perform(&mut self, statement: &Statement) -> Result<()>;
+}
+
+/// The value of an expression that reads no row.
+pub fn evaluate(stage: &mut impl Stage, expr: &Expr) -> Result<Datum> {
+    stage.read(|host| {
+        let value = Binder::new(host).value(expr, None)?;
+        Run::new(host).value(&value, &[])
+    })
+}
+
+/// Runs a statement. `Break` says that it was, or held, a RETURN.
+#[recursive::recursive]
+pub fn interpret<S: Stage>(stage: &mut S, statement: &Statement) -> Result<Flow> {
+    let flow = match &statement.kind {
+        Kind::Control(control) => direct(stage, control),
+        _ => stage.perform(statement).map(Flow::Continue),
+    };
+    flow.map_err(|fault| match fault {
+        Fault::Refused(error) if !error.facts.contains_key("line") => {
+            error.with("line", statement.line).into()
+        }
+        other => other,
+    })
+}
+
+fn direct(stage: &mut impl Stage, control: &Control) -> Result<Flow> {
+    match control {
+        Control::Declare(variables) => {
+            for (name, of, value) in variables {
+                let value = value.as_ref().map(|value| evaluate(stage, value)).transpose()?;
+                stage.variables().declare(name, Datum::Null, *of)?;
+                stage.variables().assign(name, value.into())?;
+            }
+        }
+        Control::Assign(name, value) => {
+            let value = evaluate(stage, value)?;
+            stage.variables().assign(name, value)?;
+        }
+        Control::Fetch(names, query) => {
+            let (mut last, mut rows) = (Vec::new(), 0);
+            stage.read(|host| {
+                let plan = Binder::new(host).query(query)?;
+                Run::new(host).rows(&plan, &mut |row| {
+                    (last, rows) = (row, rows + 1);
+                    Ok(Flow::Continue(()))
+                })
+            })?;
+            let variables = stage.variables();
+            variables.count_rows(rows);
+            names.iter().zip(last).try_for_each(|(name, value)| variables.assign(name, value))?;
+        }
+        Control::If { condition, then, otherwise } => {
+            let holds = stage.read(|host| {
+                let condition = Binder::new(host).condition(condition, "", &[])?;
+                Run::new(host).value(&condition, &[])
+            })?;
+            let branch = if holds.is_true() { Some(then) } else { otherwise.as_ref() };
+            return branch.map_or(Ok(Flow::Continue(())), |branch| interpret(stage, branch));
+        }
+        Control::Block(statements) => {
+            for statement in statements {
+                if interpret(stage, statement)?.is_break() {
+                    return Ok(Flow::Break(()));
+                }
+            }
+        }
+        Control::Print(text) => {
+            let text = Some(evaluate(stage, text)?).filter(|text| !text.is_null());
+            stage.print(text.map(|text| text.to_string()).unwrap_or_default())?;
+        }
+        Control::Raise { message, severity, values } => {
+            let mut text = evaluate(stage, message)?.to_string();
+            let Some(severity) = severity else {
+                return Err(Error::new(Reason::Raised, text).into());
+            };
+            let values = values
+                .iter()
+                .take(20)
+                .map(|value| evaluate(stage, value))
+                .collect::<Result<Vec<_>>>()?;
+            text = fill(&text, &values);
+            match evaluate(stage, severity)? {
+                Datum::Int(..=HIGHEST_REMARK) => stage.print(text)?,
+                _ => return Err(Error::new(Reason::Raised, text).into()),
+            }
+        }
+        Control::Return => return Ok(Flow::Break(())),
+    }
+    Ok(Flow::Continue(()))
+}
+
+/// Puts values in place of `%s`, `%d` and `%i`.
+fn fill(template: &str, values: &[Datum]) -> String {
+    let (mut text, mut values, mut rest) = (String::new(), values.iter(), template);
+    while let Some((before, after)) = rest.split_once('%') {
+        text += before;
+        let value = after.starts_with(['s', 'd', 'i']).then(|| values.next()).flatten();
+        text += &value.map_or("%".into(), Datum::to_string);
+        rest = if value.is_some() || after.starts_with('%') { &after[1..] } else { after };
+    }
+    text + rest
+}

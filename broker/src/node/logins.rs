@@ -1,0 +1,120 @@
+//! Finds out who a caller is. That is settled here once, and the login is then checked again against
+//! whatever state answers the call, so a node that is behind lets no old secret in.
+
+use std::{collections::HashSet, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use parking_lot::Mutex;
+use sillage_core::state::{ADMIN, Login, Principals, Rights, View, secret_mark};
+use sillage_proto::{Error, Reason, Result};
+
+use super::Node;
+use crate::secrets;
+
+/// How many passwords a node remembers to have checked.
+const REMEMBERED: usize = 4096;
+
+/// A user who has logged in.
+#[derive(Clone)]
+pub struct Caller {
+    pub name: String,
+    pub login: Login,
+}
+
+impl Caller {
+    pub fn rights(&self, view: &View) -> Result<Rights> {
+        view.catalog.principals.rights(self.login)
+    }
+}
+
+/// Hashes of each verifier with the password that has matched it.
+#[derive(Default)]
+pub struct Checked(Mutex<HashSet<Vec<u8>>>);
+
+enum Proof {
+    None,
+    Token(String),
+    Password(String, String),
+}
+
+fn refused(message: &str) -> Error {
+    Error::new(Reason::Unauthenticated, message)
+}
+
+fn read(header: Option<&[u8]>) -> Option<Proof> {
+    let Some(header) = header else { return Some(Proof::None) };
+    let (scheme, value) = std::str::from_utf8(header).ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(Proof::Token(secrets::token_hash(value.trim())));
+    }
+    let pair = BASE64_STANDARD
+        .decode(value.trim())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let (user, password) = std::str::from_utf8(&pair).ok()?.split_once(':')?;
+    Some(Proof::Password(user.into(), password.into()))
+}
+
+impl Node {
+    /// `header` is the call's `authorization`.
+    pub async fn log_in(&self, header: Option<&[u8]>) -> Result<Caller> {
+        let proof = read(header).ok_or_else(|| refused("`authorization` is malformed; send \"Bearer \" and a token, or \"Basic \" and user:password in base64"))?;
+        let known = self.own_view().catalog.principals.clone();
+        if let Some(caller) = self.prove(&proof, &known).await {
+            return Ok(caller);
+        }
+        // The user, or its secret, can be new.
+        let latest = self.latest_view().await?.catalog.principals.clone();
+        let caller =
+            if Arc::ptr_eq(&known, &latest) { None } else { self.prove(&proof, &latest).await };
+        caller.ok_or_else(|| match proof {
+            Proof::None => {
+                refused("the cluster needs a login; give a user and its password, or a token")
+            }
+            _ => refused("the user, password or token is wrong; check it"),
+        })
+    }
+
+    async fn prove(&self, proof: &Proof, principals: &Principals) -> Option<Caller> {
+        let (user, secret) = match proof {
+            Proof::None => {
+                (principals.get(ADMIN).filter(|admin| principals.needs_no_secret(admin))?, "")
+            }
+            Proof::Token(hash) => (principals.with_token(hash)?, hash.as_str()),
+            Proof::Password(name, password) => match principals.find(name) {
+                Some(user) if principals.needs_no_secret(user) => (user, ""),
+                user => {
+                    let stored = user.map_or("", |user| &user.verifier);
+                    (self.check_password(name, password, stored).await.then_some(user)??, stored)
+                }
+            },
+        };
+        Some(Caller {
+            name: user.name.clone(),
+            login: Login { user: user.id, secret: Some(secret_mark(secret)) },
+        })
+    }
+
+    /// It takes as long for a user who has no password, or does not exist.
+    async fn check_password(&self, user: &str, password: &str, stored: &str) -> bool {
+        let pair = secrets::sha256(format!("{stored}\0{password}").as_bytes());
+        if self.checked.0.lock().contains(&pair) {
+            return true;
+        }
+        let (verifier, password) = (
+            secrets::parse_verifier(stored).unwrap_or_else(|| secrets::decoy(user, "")),
+            password.to_owned(),
+        );
+        let is_right = tokio::task::spawn_blocking(move || secrets::matches(&password, &verifier))
+            .await
+            .unwrap_or(false);
+        if is_right {
+            let mut checked = self.checked.0.lock();
+            if checked.len() >= REMEMBERED {
+                checked.clear();
+            }
+            checked.insert(pair);
+        }
+        is_right
+    }
+}
