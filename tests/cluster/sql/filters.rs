@@ -74,7 +74,8 @@ async fn a_read_filters_rows_columns_and_kinds() {
     sql.run("UPDATE t SET n = 40; UPDATE t SET n = 1; INSERT INTO t VALUES (3, 'd', 2)").await;
     let mode = ReadMode::Net.into();
     let net = ReadChangesRequest { from, mode, ..request(condition("n > 10")) };
-    assert_eq!(filtered(&caller, net).await.unwrap(), ["delete 2,c,30"]);
+    // As any net delete, it has the row as that was when it went.
+    assert_eq!(filtered(&caller, net).await.unwrap(), ["delete 2,c,40"]);
 
     refused(through(condition("nowhere > 1")).await, Reason::UnknownColumn);
     refused(through(condition("n >")).await, Reason::InvalidSql);

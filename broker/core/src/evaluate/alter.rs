@@ -176,7 +176,7 @@ impl Evaluation<'_> {
     }
 
     /// Defines a table whose last index is new, and enters its rows there.
-    fn fill_index(&mut self, def: TableDef) -> Result<()> {
+    pub(super) fn fill_index(&mut self, def: TableDef) -> Result<()> {
         let table = self.define(def)?;
         let Some(index) = table.def.indexes.last() else { return Ok(()) };
         let (mut rows, mut bytes) = (Vec::new(), 0);
@@ -262,7 +262,7 @@ impl Evaluation<'_> {
     ) -> Result<()> {
         let database = self.database()?;
         let tables = match table.as_str() {
-            "" => database.tables().filter(|table| self.rights.sees(table).is_ok()).collect(),
+            "" => database.tables().collect(),
             table => vec![database.table(table)?],
         };
         let has_it = |table: &&Arc<Table>| {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc};
 
 use sillage_capture::{
     Result,
-    log::{Shift, TableDef},
+    log::{IndexDef, InstanceDef, Shift, TableDef},
 };
 use sillage_proto::{
     Error, Reason, excerpt, limits, name,
@@ -234,18 +234,33 @@ impl Evaluation<'_> {
             )
             .into());
         }
-        if let Some(by) =
-            indexed_by(old, place, false).filter(|_| !sort_alike(from.kind(), to.kind()))
+        // An index is made anew for another order, unless something else knows it by its id.
+        let (database, is_reordered) = (self.database()?, !sort_alike(from.kind(), to.kind()));
+        let remade: Vec<_> = def
+            .indexes
+            .extract_if(.., |index| is_reordered && index.columns.contains(&(place as u32)))
+            .collect();
+        let is_known = |index: &IndexDef| {
+            let mut references =
+                database.children(def.id).iter().flat_map(|child| child.references());
+            index.reference.is_some()
+                || references.any(|(_, reference)| reference.index == Some(index.id))
+        };
+        let has_key = |instance: &Arc<InstanceDef>| {
+            instance.table == def.id && instance.schema.key.contains(&was.name)
+        };
+        let (is_primary, keys_instance) =
+            (def.primary_key.contains(&(place as u32)), database.instances().any(has_key));
+        if is_reordered
+            && (is_primary
+                || keys_instance
+                || remade.iter().any(is_known)
+                || (to.kind() == T::Json && !remade.is_empty()))
         {
+            let by = indexed_by(old, place, false).unwrap_or_default();
             return Err(in_use(old, place, &by, "drop that first, or keep the kind of its type"));
         }
-        let keys_instance = |instance: &&Arc<sillage_capture::log::InstanceDef>| {
-            instance.table == old.def.id && instance.schema.key.contains(&was.name)
-        };
-        let is_key = old.def.primary_key.contains(&(place as u32)) || was.identity.is_some();
-        if !column.not_null
-            && (is_key || self.database()?.instances().any(|instance| keys_instance(&instance)))
-        {
+        if !def.columns[place].not_null && (is_primary || keys_instance || was.identity.is_some()) {
             return Err(in_use(
                 old,
                 place,
@@ -258,7 +273,15 @@ impl Evaluation<'_> {
         if from != to {
             self.convert(&table, place, from.kind())?;
         }
-        if from != to || is_stricter { self.verify_all(&table) } else { Ok(()) }
+        if from != to || is_stricter {
+            self.verify_all(&table)?;
+        }
+        for index in remade {
+            let mut def = self.database()?.table(&table.name().to_string())?.next_version();
+            def.indexes.push(IndexDef { id: self.new_id()?, ..index });
+            self.fill_index(def)?;
+        }
+        Ok(())
     }
 
     /// Updates the rows whose value in a column is another in its new type.

@@ -75,7 +75,12 @@ pub fn write(value: &Kind, kind: TypeKind, out: &mut BytesMut) -> Result<()> {
             out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
         }
         (Kind::TextValue(text), TypeKind::Date | TypeKind::Timestamp | TypeKind::TimestampTz) => {
-            let moment = moment(text).ok_or_else(|| invalid("the value is not a date"))?;
+            // The session's zone is UTC, and PostgreSQL gives every instant in that.
+            let utc = sillage_proto::types::parse_timestamp_tz(text)
+                .ok()
+                .and_then(|(local, offset)| offset.to_timestamp(local).ok());
+            let moment = moment(&utc.map_or_else(|| text.clone(), |utc| utc.to_string()))
+                .ok_or_else(|| invalid("the value is not a date"))?;
             out.put_slice(moment.as_bytes());
         }
         (Kind::TextValue(text), _) => out.put_slice(text.as_bytes()),

@@ -71,7 +71,7 @@ impl Script<'_> {
         {
             let query = self.query()?;
             self.refuse(&["OPTION"])?;
-            return fetch_or_query(query);
+            return Ok(fetch_or_query(query));
         }
         // psql's spelling, as dump files have it.
         if self.sign(Token::Backslash) {
@@ -284,26 +284,24 @@ impl Script<'_> {
     }
 }
 
-/// `SELECT @a = x` sets a variable, and gives no rows.
-fn fetch_or_query(mut query: Box<Query>) -> Result<Kind> {
-    let SetExpr::Select(select) = &mut *query.body else { return Ok(Kind::Query(query)) };
-    let mut variables = Vec::new();
-    for item in &mut select.projection {
-        if let SelectItem::UnnamedExpr(Expr::BinaryOp { left, op: BinaryOperator::Eq, right }) =
-            item
-            && let Expr::Identifier(name) = &**left
-            && name.quote_style.is_none()
-            && name.value.starts_with('@')
-        {
-            variables.push(name.value.clone());
-            *item = SelectItem::UnnamedExpr(std::mem::replace(right, Expr::value(Value::Null)));
-        }
+/// A SELECT in which every item is `@a = x` sets variables, and gives no rows.
+fn fetch_or_query(mut query: Box<Query>) -> Kind {
+    fn assignment(item: &mut SelectItem) -> Option<(String, &mut Expr)> {
+        let SelectItem::UnnamedExpr(Expr::BinaryOp { left, op: BinaryOperator::Eq, right }) = item
+        else {
+            return None;
+        };
+        let Expr::Identifier(name) = &**left else { return None };
+        (name.quote_style.is_none() && name.value.starts_with('@'))
+            .then(|| (name.value.clone(), &mut **right))
     }
-    match variables.len() {
-        0 => Ok(Kind::Query(query)),
-        all if all == select.projection.len() => {
-            Ok(Kind::Control(Control::Fetch(variables, query)))
-        }
-        _ => Err(syntax("a SELECT sets variables and gives rows; split it in two")),
-    }
+    let SetExpr::Select(select) = &mut *query.body else { return Kind::Query(query) };
+    let Some(pairs) = select.projection.iter_mut().map(assignment).collect::<Option<Vec<_>>>()
+    else {
+        return Kind::Query(query);
+    };
+    let take = |value| SelectItem::UnnamedExpr(std::mem::replace(value, Expr::value(Value::Null)));
+    let (variables, values) = pairs.into_iter().map(|(name, value)| (name, take(value))).unzip();
+    select.projection = values;
+    Kind::Control(Control::Fetch(variables, query))
 }

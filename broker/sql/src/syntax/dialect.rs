@@ -72,6 +72,12 @@ impl Dialect for Both {
         explicit || (!STATEMENT_WORDS.contains(word) && self.is_table_alias(word, parser))
     }
 
+    /// sqlparser tries any other word as a name once it has failed as what it is, and so hides why.
+    fn is_reserved_for_identifier(&self, word: Keyword) -> bool {
+        matches!(word, Keyword::CASE | Keyword::CAST | Keyword::NOT)
+            || MsSqlDialect {}.is_reserved_for_identifier(word)
+    }
+
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         let is_other =
             matches!(parser.peek_token_ref().token, Token::StringConcat | Token::Ampersand);

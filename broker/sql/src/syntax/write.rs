@@ -12,7 +12,7 @@ use crate::error::{instead, syntax};
 
 impl Script<'_> {
     pub(super) fn insert(&mut self) -> Result<Kind> {
-        self.refuse(&["TOP"])?;
+        self.refuse_top()?;
         self.words("INTO");
         let table = self.name()?;
         let alias = self.words("AS").then(|| self.identifier()).transpose()?;
@@ -53,7 +53,7 @@ impl Script<'_> {
     }
 
     fn target(&mut self) -> Result<(Name, Option<String>)> {
-        self.refuse(&["TOP"])?;
+        self.refuse_top()?;
         self.words("ONLY");
         let table = self.name()?;
         if self.sees("WITH") {
@@ -95,6 +95,19 @@ impl Script<'_> {
     fn condition(&mut self) -> Result<Option<Expr>> {
         self.refuse(&["WHERE CURRENT OF"])?;
         self.words("WHERE").then(|| self.expression()).transpose()
+    }
+
+    /// A table can be named `top` too.
+    fn refuse_top(&self) -> Result<()> {
+        let [_, after, count] = self.parser.peek_tokens();
+        let is_count = match count {
+            Token::Word(word) => word.value.starts_with('@'),
+            other => matches!(other, Token::Number(..) | Token::Placeholder(_)),
+        };
+        match self.sees("TOP") && after == Token::LParen && is_count {
+            true => Err(instead("TOP in a write", "choose the keys with a subquery")),
+            false => Ok(()),
+        }
     }
 
     fn refuse_output(&self) -> Result<()> {

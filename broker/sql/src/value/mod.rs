@@ -228,6 +228,11 @@ impl fmt::Display for Datum {
             Datum::Date(value) => value.fmt(f),
             Datum::Time(value) => value.fmt(f),
             Datum::Float(value) if value.fract() == 0.0 && value.abs() < 1e15 => value.fmt(f),
+            Datum::Instant(at, offset)
+                if *offset != Offset::UTC && time::to_utc(*at, *offset).is_ok() =>
+            {
+                Datum::Instant(time::to_utc(*at, *offset).unwrap_or(*at), Offset::UTC).fmt(f)
+            }
             Datum::Timestamp(_) | Datum::Instant(..) => {
                 f.write_str(&self.to_value().to_string().replace('T', " ").replace('Z', "+00"))
             }
