@@ -96,13 +96,13 @@ impl Error {
                 UnknownTable => "42P01",
                 UnknownColumn => "42703",
                 UnknownIndex | UnknownInstance | UnknownConsumer | UnknownMember
-                | UnknownFilegroup | UnknownObject => "42704",
+                | UnknownFilegroup | UnknownObject | UnknownJob => "42704",
                 AlreadyExists => "42710",
                 DuplicateKey => "23505",
                 ConstraintViolated | CheckFailed => "23514",
                 InUse => "2BP01",
                 CaptureDisabled | CaptureStopped | NetUnsupported | PositionDiverged
-                | ConsumerFenced | RequestTooOld => "55000",
+                | ConsumerFenced | RequestTooOld | JobFailed => "55000",
                 LsnExpired | SnapshotExpired => "72000",
                 Conflict | TransactionAborted => "40001",
                 Locked => "55P03",
@@ -132,11 +132,11 @@ impl Error {
             }
             UnknownDatabase | UnknownSchema | UnknownTable | UnknownColumn | UnknownIndex
             | UnknownInstance | UnknownConsumer | UnknownMember | UnknownFilegroup
-            | UnknownObject => Code::NotFound,
+            | UnknownObject | UnknownJob => Code::NotFound,
             AlreadyExists | DuplicateKey => Code::AlreadyExists,
             CheckFailed | InUse | CaptureDisabled | NetUnsupported | PositionDiverged
             | ConsumerFenced | SnapshotExpired | RequestTooOld | CaptureStopped
-            | ConstraintViolated | Raised => Code::FailedPrecondition,
+            | ConstraintViolated | Raised | JobFailed => Code::FailedPrecondition,
             LsnInFuture | LsnExpired => Code::OutOfRange,
             TransactionAborted | Conflict => Code::Aborted,
             Unsupported => Code::Unimplemented,

@@ -227,6 +227,17 @@ impl Column {
         Column { not_null: true, ..self }
     }
 
+    /// As [`ColumnType::admit`], but a column that came from another database keeps as text the
+    /// numbers, dates and times that only that database has.
+    pub fn admit(&self, value: &mut Value) -> Result<()> {
+        use TypeKind::*;
+        let of = self.column_type();
+        let is_open = !self.source_type.is_empty()
+            && matches!(of.kind(), Decimal | Date | Time | Timestamp | TimestampTz);
+        of.admit(value)
+            .or_else(|error| if is_open && value.as_text().is_some() { Ok(()) } else { Err(error) })
+    }
+
     /// The column's type.
     pub fn column_type(&self) -> ColumnType {
         self.r#type.unwrap_or_default()

@@ -47,7 +47,7 @@ impl Table {
     /// Turns a value into the form that the column at `place` stores.
     pub(crate) fn admit(&self, place: usize, value: &mut Value) -> Result<(), Error> {
         let column = &self.def.columns[place];
-        column.column_type().admit(value).map_err(|mut error| {
+        column.admit(value).map_err(|mut error| {
             error.message =
                 format!("column {} of {}: {}", excerpt(&column.name), self.quoted(), error.message);
             error.with("column", &column.name)

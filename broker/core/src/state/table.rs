@@ -177,6 +177,7 @@ impl Table {
             foreign_keys: self.references().filter_map(foreign_key).collect(),
             triggers: self.def.triggers.iter().map(|def| def.trigger.clone()).collect(),
             primary_key_name: self.def.primary_key_name.clone(),
+            source: String::new(),
         }
     }
 }

@@ -1,0 +1,195 @@
+//! Compares a table with its copy in bounded memory. Both sides are sorted here, by the bytes of
+//! their keys, so no database's collation or order matters. Values are equal if they are encoded
+//! alike, so both sides must give them in one form.
+
+use std::{path::Path, sync::Arc};
+
+use bytes::Buf;
+use prost::Message;
+use sillage_proto::{
+    Error, Reason, Result,
+    v1::{DifferenceKind, Row, RowDifference, TableComparison, Value, value::Kind},
+};
+use sillage_storage::{Dir, disk::OsDisk, sort::Sorter};
+use tokio::sync::mpsc;
+
+const SORT_BYTES: usize = 32 << 20;
+const LISTED: usize = 1000;
+const LISTED_VALUE_BYTES: usize = 200;
+
+/// Which table a row is of.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    /// The one that is right.
+    Origin,
+    /// The one that should equal it.
+    Copy,
+}
+
+/// What the copy must do to be equal.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Difference {
+    /// Add this row.
+    Missing(Row),
+    /// Remove this row.
+    Extra(Row),
+    /// Change its row into the origin's.
+    Changed {
+        /// What it has.
+        copy: Row,
+        /// What it should have.
+        origin: Row,
+    },
+}
+
+/// Takes the rows of both sides in any order.
+pub struct Comparison {
+    /// `None` only while a push is at work.
+    sorter: Option<Sorter>,
+    key: Vec<usize>,
+    summary: TableComparison,
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::new(
+        Reason::JobFailed,
+        format!("rows cannot be sorted for comparing: {cause}; check the node's disk"),
+    )
+}
+
+fn key_of(key: &[usize], row: &Row) -> Row {
+    if key.is_empty() {
+        row.clone()
+    } else {
+        key.iter().filter_map(|&place| row.values.get(place).cloned()).collect()
+    }
+}
+
+fn shortened(mut value: Value) -> Value {
+    match &mut value.kind {
+        Some(Kind::TextValue(text)) => text.truncate(text.floor_char_boundary(LISTED_VALUE_BYTES)),
+        Some(Kind::BytesValue(bytes)) => bytes.truncate(LISTED_VALUE_BYTES),
+        _ => {}
+    }
+    value
+}
+
+impl Comparison {
+    /// `key` has the places of the key's columns. With none, equal rows are counted.
+    pub fn new(table: &str, key: Vec<usize>, temp: &Path) -> Comparison {
+        let sorter = Some(Sorter::new(Dir::new(Arc::new(OsDisk), temp), SORT_BYTES));
+        Comparison {
+            sorter,
+            key,
+            summary: TableComparison { table: table.into(), ..Default::default() },
+        }
+    }
+
+    /// Adds some rows of one side.
+    pub async fn push(&mut self, side: Side, rows: Vec<Row>) -> Result<()> {
+        self.summary.rows += if side == Side::Origin { rows.len() as u64 } else { 0 };
+        let (mut sorter, key) = (
+            self.sorter.take().ok_or_else(|| failed("an earlier step was given up"))?,
+            self.key.clone(),
+        );
+        let push = move || {
+            for row in rows {
+                let (own, rest) = (
+                    key_of(&key, &row).encode_to_vec(),
+                    if key.is_empty() { Vec::new() } else { row.encode_to_vec() },
+                );
+                sorter.push(&[&(own.len() as u32).to_be_bytes(), &own, &[side as u8], &rest])?;
+            }
+            Ok::<_, sillage_storage::Error>(sorter)
+        };
+        self.sorter =
+            Some(tokio::task::spawn_blocking(push).await.map_err(failed)?.map_err(failed)?);
+        Ok(())
+    }
+
+    /// Gives the differences to `differences`, as fast as those are taken, and then the summary. Run
+    /// it beside whatever receives them. With `None`, it only counts them.
+    pub async fn finish(
+        self,
+        differences: Option<mpsc::Sender<Difference>>,
+    ) -> Result<TableComparison> {
+        let Comparison { sorter, key, mut summary } = self;
+        let sorter = sorter.ok_or_else(|| failed("an earlier step was given up"))?;
+        let compare = move || {
+            let mut report = |difference: Difference| {
+                let (kind, row) = match &difference {
+                    Difference::Missing(row) => (DifferenceKind::Missing, row),
+                    Difference::Extra(row) => (DifferenceKind::Extra, row),
+                    Difference::Changed { origin, .. } => (DifferenceKind::Changed, origin),
+                };
+                summary.differences += 1;
+                if summary.first.len() < LISTED {
+                    let key = Some(key_of(&key, row).values.into_iter().map(shortened).collect());
+                    summary.first.push(RowDifference { kind: kind.into(), key });
+                }
+                differences.as_ref().map(|differences| differences.blocking_send(difference));
+            };
+            let decode = |bytes: &[u8]| Row::decode(bytes).unwrap_or_default();
+            // The origin's rows of a key come first. They wait here, with how many they are.
+            let (mut own, mut image, mut waiting) = (Vec::new(), Vec::new(), 0u64);
+            sorter.drain(|mut item| {
+                let length = item.get_u32() as usize;
+                let (next, side, rest) = (&item[..length], item[length], &item[length + 1..]);
+                let row = if key.is_empty() { next } else { rest };
+                if next != own {
+                    (0..std::mem::take(&mut waiting))
+                        .for_each(|_| report(Difference::Missing(decode(&image))));
+                    next.clone_into(&mut own);
+                }
+                if side == Side::Origin as u8 {
+                    row.clone_into(&mut image);
+                    waiting += 1;
+                } else if waiting == 0 {
+                    report(Difference::Extra(decode(row)));
+                } else {
+                    waiting -= 1;
+                    if row != image {
+                        report(Difference::Changed { copy: decode(row), origin: decode(&image) });
+                    }
+                }
+                Ok(())
+            })?;
+            (0..waiting).for_each(|_| report(Difference::Missing(decode(&image))));
+            Ok::<_, sillage_storage::Error>(summary)
+        };
+        tokio::task::spawn_blocking(compare).await.map_err(failed)?.map_err(failed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sillage_proto::row;
+
+    use super::{Difference::*, *};
+
+    async fn compare(key: Vec<usize>, origin: Vec<Row>, copy: Vec<Row>) -> Vec<Difference> {
+        let mut comparison = Comparison::new("t", key, &std::env::temp_dir());
+        comparison.push(Side::Copy, copy).await.unwrap();
+        comparison.push(Side::Origin, origin).await.unwrap();
+        let (sender, mut receiver) = mpsc::channel(16);
+        let (summary, mut found) = (comparison.finish(Some(sender)).await.unwrap(), Vec::new());
+        receiver.recv_many(&mut found, 16).await;
+        assert_eq!(summary.differences, found.len() as u64);
+        found
+    }
+
+    #[tokio::test]
+    async fn rows_are_matched_by_key_or_else_counted() {
+        let (origin, copy) = (
+            vec![row![3, "c"], row![1, "a"], row![2, "b"]],
+            vec![row![4, "d"], row![2, "x"], row![1, "a"]],
+        );
+        let changed = Changed { copy: row![2, "x"], origin: row![2, "b"] };
+        assert_eq!(
+            compare(vec![0], origin, copy).await,
+            [changed, Missing(row![3, "c"]), Extra(row![4, "d"])]
+        );
+        let (origin, copy) = (vec![row![1], row![1], row![2]], vec![row![2], row![1], row![2]]);
+        assert_eq!(compare(vec![], origin, copy).await, [Missing(row![1]), Extra(row![2])]);
+    }
+}
