@@ -8,6 +8,7 @@ mod config;
 mod data;
 mod failure;
 mod founding;
+mod jobs;
 mod life;
 mod node;
 mod peer;

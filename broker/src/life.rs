@@ -169,13 +169,17 @@ fn serve(
     // Raft's messages have a thread of their own, so that no call, however large, delays a heartbeat.
     // The core's threads need cores too.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    // Jobs have one too, so that a copy delays no call.
+    let workers = runtime("jobs", cores.div_ceil(2))?;
     let (runtime, links) = (runtime("calls", cores.div_ceil(2))?, runtime("peers", 1)?);
     let parts = folder.start(&config.settings, fastrand::u64(..))?;
     let (node, threads, mut failures) =
         links.block_on(async { Node::start(config, profile.clone(), parts) })?;
+    let jobs = Arc::new(crate::jobs::Jobs::new(node.clone(), workers.handle().clone()));
+    workers.spawn(jobs.clone().supervise());
     let served = runtime.block_on(async {
         node.set_own_disk(reserve.check()?);
-        let api = tokio::spawn(service::serve(node.clone(), sockets.callers()?));
+        let api = tokio::spawn(service::serve(node.clone(), jobs.clone(), sockets.callers()?));
         if let Some(socket) = &sockets.sql {
             let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
             tokio::spawn(crate::sql::serve(node.clone(), socket.map_err(Failure::internal)?));
@@ -184,7 +188,12 @@ fn serve(
             let _inside = links.enter();
             sockets.peers()?
         };
-        links.spawn(peer::server::serve(node.clone(), peers, runtime.handle().clone()));
+        links.spawn(peer::server::serve(
+            node.clone(),
+            jobs.clone(),
+            peers,
+            runtime.handle().clone(),
+        ));
         tokio::spawn(node::chores::run(node.clone(), config.clone(), reserve.clone()));
 
         let mut stop = stop.clone();
@@ -202,6 +211,8 @@ fn serve(
         Ok(image)
     });
     node.changes.allow_spilling(false);
+    workers.shutdown_timeout(DRAIN);
+    drop(jobs);
     drop(links);
     match served {
         // The folder may be opened again, so all that reads it must end first.

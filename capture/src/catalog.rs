@@ -169,6 +169,16 @@ impl Changes {
         self.catalog.read().frontier
     }
 
+    /// The first entry after the last restore, or 0 if there has been none.
+    pub fn restored_at(&self) -> Index {
+        self.catalog.read().gaps.last().map_or(0, |gap| gap.before)
+    }
+
+    /// A folder in which nothing outlives the process.
+    pub fn temp(&self) -> &Dir {
+        &self.places.spill
+    }
+
     /// How far a database has been captured.
     pub fn captured(&self, database: &str) -> Result<Lsn, Error> {
         let catalog = self.catalog.read();

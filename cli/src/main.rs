@@ -21,8 +21,8 @@ use sillage_client::Client;
 
 use crate::{
     commands::{
-        backup, capture, changes, cleanup, consumer, database, export, member, retention, status,
-        table,
+        backup, capture, changes, cleanup, consumer, database, export, jobs, member, retention,
+        status, table,
     },
     login::Login,
     output::Format,
@@ -100,6 +100,14 @@ enum ClientCommand {
     /// Manage named consumers, whose positions the cluster stores
     #[command(subcommand)]
     Consumer(consumer::Command),
+    /// Mirror tables of PostgreSQL into a database, and follow their changes
+    #[command(subcommand)]
+    Source(jobs::source::Command),
+    /// Keep tables of PostgreSQL, MySQL, SQLite or another cluster in step with ours
+    #[command(subcommand)]
+    Sync(jobs::sync::Command),
+    /// Compare the two ends of a sync or a source. It fails unless they are equal
+    Verify(jobs::verify::Args),
     /// Say how long changes are kept
     #[command(subcommand)]
     Retention(retention::Command),
@@ -178,6 +186,9 @@ async fn call(global: Global, matches: &ArgMatches, command: ClientCommand) -> R
         ClientCommand::Capture(command) => capture::run(command, &client, format).await,
         ClientCommand::Changes(args) => changes::run(args, &client, format).await,
         ClientCommand::Consumer(command) => consumer::run(command, &client, format).await,
+        ClientCommand::Source(command) => jobs::source::run(command, &client, format).await,
+        ClientCommand::Sync(command) => jobs::sync::run(command, &client, format).await,
+        ClientCommand::Verify(args) => jobs::verify::run(args, &client, format).await,
         ClientCommand::Retention(command) => retention::run(command, &client, format).await,
         ClientCommand::Cleanup(args) => cleanup::run(args, &client, format).await,
         ClientCommand::Database(command) => database::run(command, &client, format).await,

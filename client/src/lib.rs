@@ -52,6 +52,7 @@ mod changes;
 mod client;
 mod cluster;
 mod consumer;
+mod jobs;
 mod login;
 mod rows;
 mod sql;

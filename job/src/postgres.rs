@@ -212,6 +212,7 @@ impl Server {
                 )
             }
         }
+        #[expect(deprecated, reason = "the other provider needs cmake to build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let full = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
             .build()

@@ -41,7 +41,7 @@ pub struct Sample {
 
 fn write(kinds: impl IntoIterator<Item = Kind>) -> Command {
     let operations = kinds.into_iter().map(|kind| Operation { kind: Some(kind) }).collect();
-    Command::Write(Write { operations })
+    Command::Write(Write { operations, stamp: None })
 }
 
 /// Adds or changes the rows with these ids.

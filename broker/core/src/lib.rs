@@ -18,9 +18,11 @@ mod request;
 mod settings;
 mod sql;
 pub mod state;
+mod tasks;
 
 pub use folder::{Folder, Identity, Parts};
 pub use machine::{Machine, MachineOutput};
 pub use request::*;
 pub use settings::{Now, Settings};
 pub use sql::*;
+pub use tasks::{Stamp, TaskEdit};

@@ -37,7 +37,7 @@ pub struct Request {
     /// What to do.
     #[prost(
         oneof = "Command",
-        tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24"
+        tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26"
     )]
     pub command: Option<Command>,
 }
@@ -96,6 +96,12 @@ pub enum Command {
     /// Takes numbers for such a transaction.
     #[prost(message, tag = "24")]
     Reserve(Reserve),
+    /// Changes a source or a sync.
+    #[prost(message, boxed, tag = "25")]
+    EditTask(Box<crate::TaskEdit>),
+    /// Begins a run of this source, and shuts out any earlier one.
+    #[prost(uint32, tag = "26")]
+    ClaimSource(u32),
 }
 
 /// A transaction.
@@ -104,6 +110,9 @@ pub struct Write {
     /// In order.
     #[prost(message, repeated, tag = "1")]
     pub operations: Vec<v1::Operation>,
+    /// Set if a source makes it.
+    #[prost(message, optional, boxed, tag = "2")]
+    pub stamp: Option<Box<crate::Stamp>>,
 }
 
 /// One part of a streamed transaction. The next is sent only once this one is answered.
@@ -124,6 +133,9 @@ pub struct Part {
     /// In place of operations, a part of a transaction that was worked out on a snapshot.
     #[prost(message, optional, boxed, tag = "5")]
     pub prepared: Option<Box<Prepared>>,
+    /// Set if a source makes it. What it stores counts in the last part only.
+    #[prost(message, optional, boxed, tag = "6")]
+    pub stamp: Option<Box<crate::Stamp>>,
 }
 
 /// Asks for a snapshot.

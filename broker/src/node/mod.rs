@@ -83,10 +83,10 @@ pub struct Node {
 
     progress: watch::Sender<Progress>,
     /// Changes far more seldom than `progress`.
-    leader: watch::Sender<Option<NodeId>>,
+    pub leader: watch::Sender<Option<NodeId>>,
     view: watch::Sender<Arc<View>>,
     /// Changes with the catalog, which is far more seldom than `view`.
-    catalog: watch::Sender<()>,
+    pub catalog: watch::Sender<()>,
     frontier: watch::Sender<Lsn>,
     retiring: watch::Sender<bool>,
     /// The leader whose log starts after this node's ends.
@@ -105,6 +105,8 @@ pub struct Node {
     pub subscriptions: Arc<Semaphore>,
     pub sessions: Arc<Semaphore>,
     checked: logins::Checked,
+    /// Logs this node's own jobs in as "admin". It is random, and never stored.
+    pub own_token: String,
     exports: Arc<Semaphore>,
     failures: mpsc::UnboundedSender<Failure>,
 }
@@ -129,7 +131,7 @@ impl Node {
         self.progress.borrow().clone()
     }
 
-    fn leads(&self) -> bool {
+    pub fn leads(&self) -> bool {
         *self.leader.borrow() == Some(self.profile.id)
     }
 

@@ -30,6 +30,18 @@ pub fn no_leader() -> Error {
 impl Node {
     /// Has this node's machine answer a request of `bytes`.
     pub async fn submit_here(&self, bytes: usize, request: Request) -> Outcome {
+        match self.enqueue(bytes, request).await {
+            Ok(outcome) => outcome.await,
+            Err(error) => error.into(),
+        }
+    }
+
+    /// Hands a request to this node's machine, which takes them in the order of these calls.
+    pub async fn enqueue(
+        &self,
+        bytes: usize,
+        request: Request,
+    ) -> Result<impl Future<Output = Outcome> + use<>> {
         let weight = (bytes + REQUEST_OVERHEAD_BYTES).min(REQUEST_ROOM_BYTES) as u32;
         let room = match self.request_room.clone().try_acquire_many_owned(weight) {
             Ok(room) => Some(room),
@@ -38,16 +50,16 @@ impl Node {
                 .ok()
                 .and_then(Result::ok),
         };
-        let Some(room) = room else {
-            return Error::new(
-                Reason::Overloaded,
-                "the leader has more writes than it can take; try again",
-            )
-            .into();
+        let busy = || {
+            Error::new(Reason::Overloaded, "the leader has more writes than it can take; try again")
         };
         let (caller, outcome) = oneshot::channel();
-        let _ = self.machine.send(MachineInput::Request(request, (caller, room)));
-        outcome.await.unwrap_or_else(|_| unavailable("the node is stopping; try another").into())
+        let _ = self.machine.send(MachineInput::Request(request, (caller, room.ok_or_else(busy)?)));
+        Ok(async {
+            outcome
+                .await
+                .unwrap_or_else(|_| unavailable("the node is stopping; try another").into())
+        })
     }
 
     /// The leader, once there is one.
@@ -61,11 +73,11 @@ impl Node {
     }
 
     /// Ends when `leader` is the leader no more.
-    pub(super) async fn leader_lost(&self, leader: NodeId) {
+    pub async fn leader_lost(&self, leader: NodeId) {
         let _ = self.leader.subscribe().wait_for(|now| *now != Some(leader)).await;
     }
 
-    pub(super) async fn call_peer(&self, peer: NodeId, ask: Ask) -> Result<Bytes> {
+    pub async fn call_peer(&self, peer: NodeId, ask: Ask) -> Result<Bytes> {
         let address = self.address_of(peer).ok_or_else(no_leader)?;
         self.peers.call(&address, self.cluster, peer, ask).await
     }

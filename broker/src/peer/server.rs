@@ -14,22 +14,24 @@ use super::wire::{
     peer_server::{Peer, PeerServer},
 };
 use crate::{
-    Failure, life,
+    Failure,
+    jobs::Jobs,
+    life,
     node::{Node, Purpose},
 };
 
 /// All work but passing on Raft's messages is done on the runtime `calls`.
-pub async fn serve(node: Arc<Node>, incoming: TcpIncoming, calls: Handle) {
-    let service = PeerServer::new(Service(node.clone(), calls))
+pub async fn serve(node: Arc<Node>, jobs: Arc<Jobs>, incoming: TcpIncoming, calls: Handle) {
+    let service = PeerServer::new(Service(node.clone(), calls, jobs))
         .max_decoding_message_size(super::MESSAGE_BYTES);
     if let Err(error) = life::server().serve_with_incoming(service, incoming).await {
         node.fail(Failure::internal(error));
     }
 }
 
-struct Service(Arc<Node>, Handle);
+struct Service(Arc<Node>, Handle, Arc<Jobs>);
 
-async fn answer(node: Arc<Node>, ask: Option<Ask>) -> Result<Vec<u8>, Error> {
+async fn answer(node: Arc<Node>, jobs: Arc<Jobs>, ask: Option<Ask>) -> Result<Vec<u8>, Error> {
     Ok(
         match ask
             .ok_or_else(|| Error::invalid("a peer runs an older release; upgrade every node"))?
@@ -42,6 +44,7 @@ async fn answer(node: Arc<Node>, ask: Option<Ask>) -> Result<Vec<u8>, Error> {
             Ask::HandOver(to) => {
                 node.hand_over_here(Some(to).filter(|&to| to != 0)).await.map(|()| Vec::new())?
             }
+            Ask::Job(call) => jobs.answer(*call).await?,
             Ask::Fingerprint(at) => node.fingerprint(at.lsn()).await?.encode_to_vec(),
         },
     )
@@ -88,7 +91,7 @@ impl Peer for Service {
     async fn call(&self, request: Request<Call>) -> Result<Response<Reply>, Status> {
         let Call { cluster, to, ask, .. } = request.into_inner();
         self.check_addressee(cluster, to)?;
-        let answer = self.1.spawn(answer(self.0.clone(), ask)).await;
+        let answer = self.1.spawn(answer(self.0.clone(), self.2.clone(), ask)).await;
         let answer = answer
             .map_err(|_| Error::new(Reason::Unavailable, "the peer is stopping; try again"))??;
         Ok(Response::new(Reply { answer: answer.into() }))

@@ -75,7 +75,7 @@ pub struct Call {
     pub cluster: u64,
     #[prost(fixed64, tag = "2")]
     pub to: NodeId,
-    #[prost(oneof = "Ask", tags = "3, 4, 5, 6, 7")]
+    #[prost(oneof = "Ask", tags = "3, 4, 5, 6, 7, 8")]
     pub ask: Option<Ask>,
     /// Who asks for an image.
     #[prost(fixed64, tag = "15")]
@@ -99,6 +99,9 @@ pub enum Ask {
     /// The `Fingerprint` of the state that is held at this mark.
     #[prost(message, tag = "7")]
     Fingerprint(Mark),
+    /// A call of `JobService`, for the leader. The answer is its response.
+    #[prost(message, boxed, tag = "8")]
+    Job(Box<JobCall>),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -115,4 +118,28 @@ pub struct SnapshotRead {
     pub request: v1::ReadSnapshotRequest,
     #[prost(message, required, tag = "2")]
     pub login: sillage_core::state::Login,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct JobCall {
+    #[prost(oneof = "JobRequest", tags = "1, 2, 3, 4, 5, 6, 7")]
+    pub request: Option<JobRequest>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum JobRequest {
+    #[prost(message, tag = "1")]
+    Check(v1::CheckJobRequest),
+    #[prost(message, tag = "2")]
+    Add(v1::AddJobRequest),
+    #[prost(message, tag = "3")]
+    Alter(v1::AlterJobRequest),
+    #[prost(message, tag = "4")]
+    List(v1::ListJobsRequest),
+    #[prost(message, tag = "5")]
+    Control(v1::ControlJobRequest),
+    #[prost(message, tag = "6")]
+    Drop(v1::DropJobRequest),
+    #[prost(message, tag = "7")]
+    Verify(v1::VerifyJobRequest),
 }

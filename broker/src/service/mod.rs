@@ -8,6 +8,7 @@ mod cluster;
 mod consumer;
 mod gate;
 mod health;
+mod job;
 mod sql;
 mod table;
 
@@ -47,7 +48,7 @@ impl From<EncodedPage> for RawPage {
 }
 
 #[derive(Clone)]
-struct Api(Arc<Node>);
+struct Api(Arc<Node>, Arc<crate::jobs::Jobs>);
 
 impl Api {
     /// Who makes a call, and its message.
@@ -105,14 +106,14 @@ fn duration(
 }
 
 /// Serves calls until the node retires and they have ended.
-pub async fn serve(node: Arc<Node>, incoming: TcpIncoming) {
+pub async fn serve(node: Arc<Node>, jobs: Arc<crate::jobs::Jobs>, incoming: TcpIncoming) {
     use generated::{
         catalog_service_server::CatalogServiceServer, change_service_server::ChangeServiceServer,
         cluster_service_server::ClusterServiceServer,
-        consumer_service_server::ConsumerServiceServer, sql_service_server::SqlServiceServer,
-        table_service_server::TableServiceServer,
+        consumer_service_server::ConsumerServiceServer, job_service_server::JobServiceServer,
+        sql_service_server::SqlServiceServer, table_service_server::TableServiceServer,
     };
-    let api = Api(node.clone());
+    let api = Api(node.clone(), jobs);
     let serve = async {
         let routes = health::routes(Some(node.clone()))
             .await?
@@ -123,6 +124,7 @@ pub async fn serve(node: Arc<Node>, incoming: TcpIncoming) {
             .add_service(
                 SqlServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
             )
+            .add_service(JobServiceServer::new(api.clone()))
             .add_service(CatalogServiceServer::new(api.clone()))
             .add_service(ChangeServiceServer::new(api.clone()))
             .add_service(ConsumerServiceServer::new(api.clone()))

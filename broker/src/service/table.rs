@@ -39,7 +39,7 @@ impl TableService for Api {
             ..caller.request(
                 database,
                 request_id,
-                Command::Write(Write { operations: hashed(operations).await? }),
+                Command::Write(Write { operations: hashed(operations).await?, stamp: None }),
             )
         };
         Ok(Response::new(WriteResponse { commit: Some(self.0.submit(request).await?.to_commit()) }))

@@ -72,6 +72,12 @@ pub struct TableDef {
     /// The user who owns it.
     #[prost(uint32, tag = "14")]
     pub owner: Id,
+    /// For a mirror, the source that alone writes it.
+    #[prost(uint32, optional, tag = "15")]
+    pub source: Option<Id>,
+    /// Whether only that source sees it, as its copy is not done.
+    #[prost(bool, tag = "16")]
+    pub hidden: bool,
 }
 
 /// An index.
@@ -249,6 +255,44 @@ pub struct Grant {
     /// One bit for each `Privilege`, by its number.
     #[prost(uint32, tag = "4")]
     pub privileges: u32,
+}
+
+/// A source or a sync. The API calls it a job, which here is a database's capture job.
+#[derive(Clone, PartialEq, Message)]
+pub struct TaskDef {
+    /// Its id.
+    #[prost(uint32, tag = "1")]
+    pub id: Id,
+    /// Its database.
+    #[prost(uint32, tag = "2")]
+    pub database: Id,
+    /// Its settings. Their URL can have a password.
+    #[prost(message, required, tag = "3")]
+    pub job: sillage_proto::v1::Job,
+    /// How often it has been defined, from 1.
+    #[prost(uint64, tag = "4")]
+    pub revision: u64,
+    /// The entry that last defined it. If the cluster has been restored since, it is paused.
+    #[prost(uint64, tag = "5")]
+    pub since: super::Index,
+    /// Whether a person has paused it.
+    #[prost(bool, tag = "6")]
+    pub paused: bool,
+    /// Why it has stopped. Empty if it has not.
+    #[prost(string, tag = "7")]
+    pub failure: String,
+    /// How often a fresh copy has been asked for.
+    #[prost(uint64, tag = "8")]
+    pub recopies: u64,
+    /// Tells its other database from any other.
+    #[prost(string, tag = "9")]
+    pub identity: String,
+    /// Its tables there.
+    #[prost(string, repeated, tag = "10")]
+    pub tables: Vec<String>,
+    /// A hash of the request that added it, by which a retry is known.
+    #[prost(bytes = "vec", tag = "11")]
+    pub asked: Vec<u8>,
 }
 
 impl InstanceDef {

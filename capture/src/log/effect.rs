@@ -15,7 +15,7 @@ pub struct Effect {
     /// `None` only if a newer release wrote it.
     #[prost(
         oneof = "Action",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23"
     )]
     pub action: Option<Action>,
 }
@@ -92,6 +92,12 @@ pub enum Action {
     /// Drops a user or a role.
     #[prost(uint32, tag = "21")]
     DropPrincipal(Id),
+    /// Creates or replaces a source or a sync.
+    #[prost(message, boxed, tag = "22")]
+    DefineTask(Box<super::TaskDef>),
+    /// Drops a source or a sync.
+    #[prost(uint32, tag = "23")]
+    DropTask(Id),
 }
 
 /// Changes of one table's rows, to be applied in order.

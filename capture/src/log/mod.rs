@@ -115,6 +115,9 @@ pub struct Commit {
     /// Its answer, to be remembered for retries.
     #[prost(message, optional, tag = "7")]
     pub receipt: Option<Receipt>,
+    /// Where it came from, if a source made it.
+    #[prost(message, optional, boxed, tag = "8")]
+    pub origin: Option<Box<sillage_proto::v1::Origin>>,
 }
 
 /// The answer to a request that has an id.

@@ -27,6 +27,10 @@ impl Emitter {
             time: time::to_timestamp(commit.time),
             user: commit.user.clone().into(),
             context: commit.context.clone().into(),
+            origin: commit
+                .origin
+                .as_ref()
+                .map(|origin| prost::Message::encode_to_vec(origin).into()),
             ..RawChange::default()
         };
         Emitter { lsn, time: commit.time, change, payload: Vec::new() }

@@ -31,6 +31,8 @@ pub struct RawChange {
     pub context: Bytes,
     #[prost(string, tag = "11")]
     pub statement: String,
+    #[prost(bytes = "bytes", optional, tag = "12")]
+    pub origin: Option<Bytes>,
 }
 
 impl RawChange {

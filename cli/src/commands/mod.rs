@@ -10,6 +10,7 @@ mod describe;
 pub mod export;
 mod filter;
 mod job;
+pub mod jobs;
 pub mod member;
 pub mod retention;
 pub mod status;

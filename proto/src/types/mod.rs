@@ -164,6 +164,12 @@ impl ColumnType {
     }
 }
 
+/// Whether a value that only a source has, as [`Column::admit`] keeps it, sorts below all of ours
+/// and not above.
+pub fn is_below_all(text: &str) -> bool {
+    text.starts_with('-') || text.ends_with(" BC")
+}
+
 fn describe(value: &Value) -> String {
     match &value.kind {
         Some(Kind::TextValue(text)) => excerpt(text),

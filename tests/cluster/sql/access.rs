@@ -130,6 +130,11 @@ async fn every_grpc_method_needs_a_login_and_gives_a_user_without_rights_nothing
         RemoveMemberRequest { name: "n1" },
         TransferLeadershipRequest { name: "n1" },
     );
+    for method in
+        ["CheckJob", "AddJob", "AlterJob", "ListJobs", "ControlJob", "DropJob", "VerifyJob"]
+    {
+        eve.denied(&format!("JobService/{method}"), ()).await;
+    }
     eve.denied("ClusterService/CompareReplicas", ()).await;
     eve.denied("ClusterService/Backup", ()).await;
     eve.denied("SqlService/Execute", statement("SELECT * FROM t")).await;

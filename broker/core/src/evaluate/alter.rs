@@ -10,7 +10,7 @@ use sillage_capture::{
 use sillage_proto::{
     Error, Reason, excerpt,
     name::{TableName, matches},
-    v1::{AlterTable, DropIndex, Index, Privilege, alter_table::Action},
+    v1::{AlterTable, DropIndex, Index, alter_table::Action},
 };
 
 use super::{Evaluation, constraints::has_part, references::Link, store_row::Pen, unknown_object};
@@ -73,7 +73,7 @@ impl Evaluation<'_> {
         if alter.if_exists && self.database()?.find_table(&alter.table.parse()?).is_none() {
             return Ok(());
         }
-        let old = self.locked_table(&alter.table, Privilege::Control)?;
+        let old = self.altered_table(&alter.table)?;
         let action = alter
             .action
             .ok_or_else(|| Error::invalid("no change of the table is named; set one"))?;
@@ -274,7 +274,7 @@ impl Evaluation<'_> {
         };
         match Vec::from_iter(tables.iter().copied().filter(has_it))[..] {
             [table] => {
-                let table = self.locked_table(&table.name().to_string(), Privilege::Control)?;
+                let table = self.altered_table(&table.name().to_string())?;
                 self.drop_part(&table, &name)
             }
             [] if if_exists => Ok(()),

@@ -37,6 +37,7 @@ pub fn sort_alike(a: T, b: T) -> bool {
 fn check(column: &Column) -> Result<(), Error> {
     check_name("column", &column.name)?;
     check_stored("default", &column.default_expression)?;
+    check_stored("name of the source's type", &column.source_type)?;
     let problem = match (column.column_type().validate(), column.identity) {
         (Err(error), _) => error.message,
         _ if column.name.starts_with(RESERVED_PREFIX) => {
@@ -224,6 +225,7 @@ impl Evaluation<'_> {
         column.not_null = alter.not_null.unwrap_or(column.not_null);
         column.default_expression =
             alter.default_expression.unwrap_or_else(|| was.default_expression.clone());
+        column.source_type = alter.source_type.unwrap_or_else(|| was.source_type.clone());
         check(column)?;
         let (from, to, is_stricter) =
             (was.column_type(), column.column_type(), column.not_null && !was.not_null);
@@ -290,8 +292,13 @@ impl Evaluation<'_> {
         let _ = table.each_row(self, |found| {
             let mut row: Row = keys::decode(&found.stored.body)?;
             let old = Datum::from_stored(row.values[place].clone(), from);
-            let new =
-                cast(old, column.column_type(), Casting::Assignment).map_err(|mut error| {
+            let is_foreign =
+                old.as_text().is_some() && !matches!(from, T::Text | T::Uuid | T::Json);
+            let kept = Some(old.clone())
+                .filter(|old| is_foreign && column.admit(&mut old.to_value()).is_ok());
+            let new = kept
+                .map_or_else(|| cast(old, column.column_type(), Casting::Assignment), Ok)
+                .map_err(|mut error| {
                     error.message = format!(
                         "column {} of {}: {}",
                         excerpt(&column.name),

@@ -123,6 +123,7 @@ impl Evaluation<'_> {
         let parent = if is_own { &table } else { database.table(&key.parent_table)? };
         // A child can keep its parent from being deleted, or dropped.
         self.rights.on_table(Privilege::Control, parent)?;
+        self.rights.may_change(parent)?;
         self.lock(Lock::Table(parent.def.id))?;
         let own = key_places(&table, &key.columns)?;
         let theirs = if key.parent_columns.is_empty() {

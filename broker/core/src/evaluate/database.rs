@@ -33,6 +33,13 @@ impl Evaluation<'_> {
                 "the database \"main\" always exists; drop its tables instead",
             ));
         }
+        if let Some(task) = database.tasks.values().next() {
+            let message = format!(
+                "the database has the source or sync {}; drop that first",
+                sillage_proto::excerpt(&task.job.name)
+            );
+            return Err(Error::new(Reason::InUse, message));
+        }
         self.disable_database_capture()?;
         database.tables().for_each(|table| self.draft.effect(Action::DropTable(table.def.id)));
         database.views().for_each(|view| self.draft.effect(Action::DropView(view.id)));

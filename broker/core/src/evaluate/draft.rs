@@ -59,6 +59,12 @@ pub struct Draft {
     pub notices: Vec<String>,
     /// Whether its refusal is not to be remembered.
     pub keeps_id: bool,
+    /// Where its commit came from, if a source makes it.
+    pub origin: Option<sillage_proto::v1::Origin>,
+    /// Where the table that is being drained goes on.
+    pub draining: Option<Bytes>,
+    /// How many rows its last part has drained.
+    pub drained: u64,
 }
 
 /// Rows and cells share no keys, so a run's cells can all follow its other effects.
@@ -109,6 +115,9 @@ impl Draft {
             passed: BTreeMap::new(),
             notices: Vec::new(),
             keeps_id: false,
+            origin: None,
+            draining: None,
+            drained: 0,
         }
     }
 

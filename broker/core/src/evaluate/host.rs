@@ -170,8 +170,7 @@ impl Host for Reader<'_> {
             .any(|own| matches(own, &wanted.schema))
         {
             let message = format!(
-                "there is no {name}; see the SQL reference for what the schema {} has",
-                wanted.schema
+                "there is no {name}; see the SQL reference for the system views that there are"
             );
             let found = self.system(name)?.relation(name, &rights)?;
             return Ok(Source::Relation(Arc::new(

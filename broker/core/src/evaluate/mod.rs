@@ -25,6 +25,7 @@ mod rows;
 mod schema;
 mod statement;
 mod store_row;
+mod tasks;
 mod triggers;
 mod views;
 
@@ -113,6 +114,14 @@ impl Evaluation<'_> {
                 self.draft.outcome.reserved = self.reserve(reserve)?;
                 Ok(())
             }
+            Command::Write(crate::Write { operations, stamp: Some(stamp) }) => {
+                self.mirror(*stamp, operations, true)
+            }
+            Command::Part(crate::Part { operations, commit, stamp: Some(stamp), .. }) => {
+                self.mirror(*stamp, operations, commit)
+            }
+            Command::EditTask(edit) => self.edit_task(*edit),
+            Command::ClaimSource(source) => self.claim_source(source),
             Command::Write(write) => self.operations(write.operations),
             Command::Part(part) => self.operations(part.operations),
             Command::Abort(_) => Ok(()),

@@ -117,6 +117,19 @@ impl Evaluation<'_> {
         self.close(pen)
     }
 
+    /// A key that matches no row is passed over, but a mirror that lacks one has gone wrong.
+    fn pass_over(&self, table: &Table) -> Result<()> {
+        let message = || {
+            format!(
+                "the mirror {} lacks a row that its source has changed; recopy the source",
+                table.quoted()
+            )
+        };
+        self.rights.source.map_or(Ok(()), |_| {
+            Err(Error::new(sillage_proto::Reason::CheckFailed, message()).into())
+        })
+    }
+
     pub(super) fn update(&mut self, update: Update) -> Result<()> {
         let table = self.locked_table(&update.table, Privilege::Update)?;
         let (given, access) = (Given::new(&table, &update.columns)?, table.access(&update.index)?);
@@ -127,7 +140,7 @@ impl Evaluation<'_> {
             let mut values = row.values.unwrap_or_default();
             given.admit(&mut values)?;
             let Some(found) = table.find(this, access, &mut row.key.unwrap_or_default())? else {
-                return Ok(());
+                return this.pass_over(&table);
             };
             if !seen.insert(found.key.clone()) {
                 let message = "an update names one row twice; name it once, or use two updates";
@@ -195,7 +208,7 @@ impl Evaluation<'_> {
         self.each_row(delete.keys, |this, _, mut key| {
             match table.find(this, access, &mut key)? {
                 Some(found) => this.remove_row(&mut pen, found),
-                None => Ok(()),
+                None => this.pass_over(&table),
             }
         })?;
         self.close(pen)

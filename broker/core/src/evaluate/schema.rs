@@ -133,6 +133,8 @@ impl Evaluation<'_> {
             name: name.table,
             version: 1,
             owner: self.rights.user().id,
+            source: self.rights.source,
+            hidden: self.rights.source.is_some(),
             ..TableDef::default()
         };
         columns::append(&mut def, create.columns)?;
@@ -162,6 +164,12 @@ impl Evaluation<'_> {
         Ok(())
     }
 
+    /// A table whose definition the caller may change.
+    pub(super) fn altered_table(&mut self, name: &str) -> Result<std::sync::Arc<Table>> {
+        let table = self.locked_table(name, Privilege::Control)?;
+        self.rights.may_change(&table).map(|()| table)
+    }
+
     /// Puts a definition in the catalog, once the SQL in it is found to fit.
     pub(super) fn define(
         &mut self,
@@ -181,7 +189,7 @@ impl Evaluation<'_> {
         if drop.if_exists && database.find_table(&name).is_none() {
             return Ok(());
         }
-        let table = self.locked_table(&drop.table, Privilege::Control)?;
+        let table = self.altered_table(&drop.table)?;
         let id = table.def.id;
         let child = database.children(id).iter().find(|child| child.def.id != id);
         let filter =

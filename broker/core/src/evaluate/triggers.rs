@@ -243,10 +243,8 @@ impl Evaluation<'_> {
     }
 
     pub(super) fn create_trigger(&mut self, create: CreateTrigger) -> Result<()> {
-        let (table, trigger) = (
-            self.locked_table(&create.table, Privilege::Control)?,
-            create.trigger.unwrap_or_default(),
-        );
+        let (table, trigger) =
+            (self.altered_table(&create.table)?, create.trigger.unwrap_or_default());
         check_name("trigger", &trigger.name)?;
         check_stored("trigger", &trigger.body)?;
         if !(trigger.after_insert || trigger.after_update || trigger.after_delete)

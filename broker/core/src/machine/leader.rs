@@ -189,6 +189,7 @@ impl<T> Leader<T> {
         runs.into_iter()
             .for_each(|run| self.head.stage(run.into_effects(), &mut commit.fragments, out));
         (commit.time, commit.database) = (self.time(now), draft.database);
+        commit.origin = draft.origin.take().map(Box::new);
         bytes += size_of::<Index>() * commit.fragments.len();
 
         let lsn = self.head.next_lsn();

@@ -117,13 +117,16 @@ impl<T> Leader<T> {
         }
         let draft = &mut transaction.draft;
         if is_last {
-            draft.writes.clear();
+            // No lock keeps a later run of a source from its progress.
+            draft.writes.retain(|key, _| key.starts_with(crate::state::keys::SOURCES));
             let locks = draft.locks.take().unwrap_or_default();
             let lsn = self.commit(transaction, ticket, now, out);
             self.streams.ending.push((lsn.index(), locks));
             return Ok(());
         }
-        out.answer(ticket, Outcome::default());
+        let mut outcome = Outcome::default();
+        outcome.deleted = std::mem::take(&mut draft.drained);
+        out.answer(ticket, outcome);
         for run in draft.take_full_runs() {
             self.head.stage(run.into_effects(), &mut transaction.commit.fragments, out);
         }

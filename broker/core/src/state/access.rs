@@ -133,7 +133,7 @@ impl Principals {
     pub fn rights_of(&self, id: Id) -> Rights {
         let Some(own) = self.get(id) else {
             let gone = PrincipalDef { id, name: "(dropped)".into(), ..Default::default() };
-            return Rights { held: vec![Arc::new(gone)], is_admin: false };
+            return Rights { held: vec![Arc::new(gone)], is_admin: false, source: None };
         };
         let (mut held, mut seen, mut next) = (vec![own.clone()], BTreeSet::from([id]), 0);
         while let Some(member) = held.get(next).cloned() {
@@ -141,7 +141,7 @@ impl Principals {
             held.extend(roles.filter_map(|&role| self.get(role)).cloned());
             next += 1;
         }
-        Rights { held, is_admin: seen.contains(&SYSADMIN) }
+        Rights { held, is_admin: seen.contains(&SYSADMIN), source: None }
     }
 }
 
@@ -151,6 +151,8 @@ pub struct Rights {
     /// The user, and then all its roles.
     held: Vec<Arc<PrincipalDef>>,
     is_admin: bool,
+    /// The source that acts with these rights, if one does.
+    pub(crate) source: Option<Id>,
 }
 
 impl Rights {
@@ -231,8 +233,35 @@ impl Rights {
 
     /// Checks a privilege on a table.
     pub fn on_table(&self, privilege: Privilege, table: &Table) -> Result<()> {
+        self.check_visible(table)?;
+        if matches!(privilege, Privilege::Insert | Privilege::Update | Privilege::Delete) {
+            self.may_change(table)?;
+        }
         let (def, what) = (&table.def, || format!("table {}", table.quoted()));
         self.require(privilege, def.database, &def.schema, Some((def.id, def.owner)), what)
+    }
+
+    fn check_visible(&self, table: &Table) -> Result<()> {
+        if !table.def.hidden || self.source == table.def.source {
+            return Ok(());
+        }
+        let message = format!(
+            "table {} is still being copied from its source; wait until that follows",
+            table.quoted()
+        );
+        Err(Error::new(Reason::UnknownTable, message))
+    }
+
+    /// Checks that a mirror is changed by its source alone, and that a source changes nothing else.
+    pub(crate) fn may_change(&self, table: &Table) -> Result<()> {
+        let problem = match (self.source, table.def.source) {
+            (own, its) if own == its => return Ok(()),
+            (None, _) => {
+                "is a mirror, which only its source changes; change it there, or drop the source"
+            }
+            _ => "is no mirror of this source; drop it, or use another database",
+        };
+        Err(Error::new(Reason::PermissionDenied, format!("table {} {problem}", table.quoted())))
     }
 
     /// Checks a privilege on a view.
@@ -248,6 +277,7 @@ impl Rights {
 
     /// Checks that the user has some privilege on a table, and so may see its definition.
     pub fn sees(&self, table: &Table) -> Result<()> {
+        self.check_visible(table)?;
         let def = &table.def;
         match self.has(u32::MAX, def.database, &def.schema, Some((def.id, def.owner))) {
             true => Ok(()),

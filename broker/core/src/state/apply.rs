@@ -385,7 +385,8 @@ impl State {
                 (keys::object(change.instance.id), true, change.instance.schema.id)
             }
             Action::DefineView(def) => (keys::object(def.id), true, def.id),
-            Action::DropView(id) => (keys::object(*id), false, 0),
+            Action::DefineTask(def) => (keys::object(def.id), true, def.id),
+            Action::DropView(id) | Action::DropTask(id) => (keys::object(*id), false, 0),
             Action::DefinePrincipal(def) => {
                 (keys::principal(def.id), true, if def.id < super::PUBLIC { def.id } else { 0 })
             }

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use sillage_capture::log::{Action, Id, InstanceDef, MAIN, ViewDef};
+use sillage_capture::log::{Action, Id, InstanceDef, MAIN, TaskDef, ViewDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{self, TableName},
@@ -45,6 +45,8 @@ pub struct Database {
     pub job: v1::CaptureJob,
     /// As `tables`.
     views: BTreeMap<(String, String), Arc<ViewDef>>,
+    /// Its sources and syncs, by folded name.
+    pub tasks: BTreeMap<String, Arc<TaskDef>>,
     links: OnceLock<Links>,
 }
 
@@ -146,6 +148,18 @@ impl Catalog {
                     |database| drop(database.views.insert(key, Arc::new((**def).clone()))),
                 );
             }
+            Action::DefineTask(def) => self.edit(
+                |database| database.id == def.database,
+                |database| {
+                    drop(
+                        database.tasks.insert(name::fold(&def.job.name), Arc::new((**def).clone())),
+                    )
+                },
+            ),
+            Action::DropTask(id) => self.edit(
+                |database| database.task(*id).is_some(),
+                |database| database.tasks.retain(|_, task| task.id != *id),
+            ),
             Action::DropView(id) => self.edit(
                 |database| database.views().any(|view| view.id == *id),
                 |database| database.views.retain(|_, view| view.id != *id),
@@ -180,7 +194,7 @@ impl Catalog {
 impl Database {
     fn new(id: Id, name: &str) -> Database {
         let schemas = [(name::DEFAULT_SCHEMA.to_owned(), name::DEFAULT_SCHEMA.to_owned())].into();
-        let (tables, instances, retentions, job, views, links) = Default::default();
+        let (tables, instances, retentions, job, views, tasks, links) = Default::default();
         Database {
             id,
             name: name.to_owned(),
@@ -191,6 +205,7 @@ impl Database {
             retentions,
             job,
             views,
+            tasks,
             links,
         }
     }
@@ -208,6 +223,11 @@ impl Database {
     /// By schema and name.
     pub fn views(&self) -> impl Iterator<Item = &Arc<ViewDef>> {
         self.views.values()
+    }
+
+    /// The source or sync with this id, if there is one.
+    pub fn task(&self, id: Id) -> Option<&Arc<TaskDef>> {
+        self.tasks.values().find(|task| task.id == id)
     }
 
     /// The view with this name, if there is one.

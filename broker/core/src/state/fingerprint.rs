@@ -81,6 +81,7 @@ impl View {
             .iter()
             .try_fold(1, |all, bucket| self.hash(bucket).map(|hash| (all ^ hash) | 1))?;
         parts.insert("the request ids".into(), receipts);
+        parts.insert("the positions of sources".into(), self.hash(keys::SOURCES)?);
         parts.insert(
             "the catalog".into(),
             (self.hash(keys::CATALOG)? ^ self.hash(keys::MARKER)?) | 1,

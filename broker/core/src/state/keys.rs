@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 00                            the marker: how far the log is applied
-//! 01 id 00                      the effect that made a database, table, view or instance
+//! 01 id 00                      the effect that made a database, table, view, instance, source or sync
 //! 01 database 01 name           the effect that made a schema
 //! 01 database 02                the effect that enabled capture
 //! 01 id 03                      the effect that set the retention of a database or instance
@@ -14,6 +14,8 @@
 //! 05 prefix                     all keys with this prefix are to be removed
 //! 06 database 00                written when a hold or a retention changes; only its LSN counts
 //! 06 database 01                written by each cleanup, likewise
+//! 07 source 00                  how far a source has come
+//! 07 source 01                  the rest of what it keeps
 //! 10 table 00 key               a row; with no primary key, its key is its number
 //! 10 table 01                   the number of the next such row
 //! 10 table 02 hash              the number of the last row whose image has this hash
@@ -37,6 +39,7 @@ pub const BUCKETS: &[u8] = &[0x03];
 pub const RECEIPTS: &[u8] = &[0x04];
 pub const GARBAGE: &[u8] = &[0x05];
 pub const GUARDS: &[u8] = &[0x06];
+pub const SOURCES: &[u8] = &[0x07];
 pub const TABLES: &[u8] = &[0x10];
 
 /// What a key under a table is for.
@@ -74,6 +77,11 @@ pub fn retention(id: Id) -> Bytes {
 
 pub fn job(database: Id) -> Bytes {
     join(&[CATALOG, &database.to_be_bytes(), &[4]])
+}
+
+/// A source's progress, and its state.
+pub fn source(id: Id) -> [Bytes; 2] {
+    [0, 1].map(|part| join(&[SOURCES, &id.to_be_bytes(), &[part]]))
 }
 
 pub fn principal(id: Id) -> Bytes {

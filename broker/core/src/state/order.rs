@@ -23,14 +23,28 @@ pub fn put(kind: TypeKind, value: &Value, out: &mut Vec<u8>) {
             out.put_u64(if bits >> 63 == 1 { !bits } else { bits | 1 << 63 });
         }
         Some(Kind::BytesValue(value)) => put_bytes(value, out),
-        Some(Kind::TextValue(text)) if kind == TypeKind::Decimal => {
-            Decimal::parse(text).inspect(|decimal| put_decimal(decimal, out));
-        }
+        Some(Kind::TextValue(text)) if kind == TypeKind::Decimal => match Decimal::parse(text) {
+            Some(decimal) => put_decimal(&decimal, out),
+            None => put_foreign(text, out),
+        },
         Some(Kind::TextValue(text)) => match nanos(kind, text) {
             Some(nanos) => out.put_slice(&(nanos + (1 << 71)).to_be_bytes()[7..]),
+            None if matches!(
+                kind,
+                TypeKind::Date | TypeKind::Time | TypeKind::Timestamp | TypeKind::TimestampTz
+            ) =>
+            {
+                put_foreign(text, out)
+            }
             None => put_bytes(text.as_bytes(), out),
         },
     }
+}
+
+/// A number, date or time that only a source has, such as "NaN". It sorts below or above all others.
+fn put_foreign(text: &str, out: &mut Vec<u8>) {
+    out.put_slice(&[if types::is_below_all(text) { 0 } else { 0xFF }; 3]);
+    put_bytes(text.as_bytes(), out);
 }
 
 fn nanos(kind: TypeKind, text: &str) -> Option<i128> {

@@ -177,7 +177,12 @@ impl Table {
             foreign_keys: self.references().filter_map(foreign_key).collect(),
             triggers: self.def.triggers.iter().map(|def| def.trigger.clone()).collect(),
             primary_key_name: self.def.primary_key_name.clone(),
-            source: String::new(),
+            source: self
+                .def
+                .source
+                .and_then(|id| database.task(id))
+                .map(|task| task.job.name.clone())
+                .unwrap_or_default(),
         }
     }
 }

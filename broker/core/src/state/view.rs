@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
 use prost::Message;
 use sillage_capture::{Limits, Result, log::Id, time::Micros, token::Token};
 use sillage_proto::{
@@ -18,6 +19,7 @@ use sillage_storage::store::{Read, prefix_end};
 
 use super::{
     Catalog, ConsumerState, Table,
+    cells::Cells,
     keys::{self, Part, Stored},
 };
 
@@ -134,6 +136,14 @@ impl View {
             },
         )?;
         Ok((rows.into_iter().collect::<sillage_storage::Result<_>>()?, next))
+    }
+
+    /// The position and the state that a source has stored.
+    pub fn source_progress(&self, source: Id) -> Result<(Bytes, Bytes)> {
+        let [progress, state] = keys::source(source).map(|key| {
+            self.store.cell(&key).map(|cell| cell.map(|stored| stored.body).unwrap_or_default())
+        });
+        Ok((keys::decode::<crate::tasks::Progress>(&progress?)?.position, state?))
     }
 
     /// One consumer.

@@ -73,10 +73,10 @@ fn of_instance(call: &mut Call<'_, '_>, rows: fn(&InstanceHistory) -> Rows) -> R
 
 pub fn captured_columns(call: &mut Call<'_, '_>) -> Result<Rows> {
     of_instance(call, |instance| {
-        let columns = (1..).zip(&instance.schema().columns);
+        let columns = (1..).zip(crate::system::all_columns(instance));
         columns
-            .map(|(n, column)| {
-                named(instance, [datums![&*column.name, column.id, n], column_types(column)])
+            .map(|(n, (column, _))| {
+                named(instance, [datums![&*column.name, column.id, n], column_types(&column)])
             })
             .collect()
     })

@@ -96,9 +96,9 @@ impl Builtins<'_> {
                 "object_id:long column_name column_id:int column_type column_ordinal:int is_computed:flag",
                 each(&|it| {
                     (1..)
-                        .zip(&it.schema().columns)
-                        .map(|(n, column)| {
-                            datums![it.def.id, &*column.name, column.id, type_name(column), n, 0]
+                        .zip(super::all_columns(it))
+                        .map(|(n, (column, _))| {
+                            datums![it.def.id, &*column.name, column.id, type_name(&column), n, 0]
                         })
                         .collect()
                 })?,

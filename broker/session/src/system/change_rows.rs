@@ -13,7 +13,7 @@ use prost::Message;
 use sillage_capture::{InstanceHistory, Limits, Query, Result, Source, token::Token};
 use sillage_core::state::Rights;
 use sillage_proto::{
-    Error, Lsn, Reason, excerpt, name,
+    Error, Lsn, Reason, excerpt, mask, name,
     v1::{
         Change, ChangeKind, ChangeSchema, Column, End, Page, Privilege, ReadMode, Row, Start,
         TypeKind as T,
@@ -44,9 +44,12 @@ pub struct Changed {
     min_lsn: Lsn,
     /// The captured columns, each with whether its type has changed.
     columns: Vec<(Column, bool)>,
+    /// The ids of the columns that a mask counts.
+    counted: Vec<u32>,
 }
 
-fn all_columns(instance: &InstanceHistory) -> Vec<(Column, bool)> {
+/// Every column that it has captured, each with whether its type has changed. Masks count these.
+pub fn all_columns(instance: &InstanceHistory) -> Vec<(Column, bool)> {
     let mut columns = BTreeMap::<u32, (Column, bool)>::new();
     for column in instance.versions.iter().flat_map(|version| &version.schema.columns) {
         let (known, retyped) =
@@ -92,6 +95,7 @@ fn ordered(
 
 fn relation(instance: &InstanceHistory, form: Form) -> Relation {
     let mut captured = all_columns(instance);
+    let counted = captured.iter().map(|(column, _)| column.id).collect();
     if form == Form::Tracked {
         captured.retain(|(column, _)| instance.schema().key.contains(&column.name));
     }
@@ -119,6 +123,7 @@ fn relation(instance: &InstanceHistory, form: Form) -> Relation {
         name: instance.def.schema.instance.clone(),
         min_lsn: instance.min_lsn,
         columns: captured,
+        counted,
     });
     match form {
         Form::Table => ordered(all, &[&[0, 2, 3], &[0, last, 2, 3]], None, source),
@@ -159,6 +164,16 @@ impl Changed {
         self.columns.iter().map(|column| value(column).into()).collect()
     }
 
+    fn mask(&self, own: &[u8], schema: &ChangeSchema) -> Vec<u8> {
+        let mut bits = mask::empty(self.counted.len());
+        let changed =
+            schema.columns.iter().enumerate().filter(|(place, _)| mask::is_set(own, *place));
+        changed
+            .filter_map(|(_, column)| self.counted.binary_search(&column.id).ok())
+            .for_each(|n| mask::set(&mut bits, n));
+        bits
+    }
+
     fn emit(
         &self,
         change: Change,
@@ -168,7 +183,9 @@ impl Changed {
     ) -> Result<Flow> {
         let (lsn, kind) = (change.lsn.parse::<Lsn>()?, change.kind());
         let seqval = [&[0, 0][..], &change.seqval.to_be_bytes()].concat();
-        let mask = Datum::from(Some(change.update_mask).filter(|mask| !mask.is_empty()));
+        let mask = Datum::from(
+            (!change.update_mask.is_empty()).then(|| self.mask(&change.update_mask, schema)),
+        );
         let images = match kind {
             ChangeKind::Delete => [None, change.before.map(|row| (1, row))],
             ChangeKind::Update => [

@@ -115,8 +115,8 @@ fn object_id(it: &Builtins<'_>, rights: &Rights, given: &[Datum]) -> Result<Datu
 }
 
 fn ordinal(it: &Builtins<'_>, rights: &Rights, given: &[Datum]) -> Result<Datum> {
-    let names =
-        it.instance(text(&given[0]), rights)?.schema().columns.iter().map(|column| &*column.name);
+    let columns = super::all_columns(it.instance(text(&given[0]), rights)?);
+    let names = columns.iter().map(|(column, _)| &*column.name);
     Ok(name::position(names, text(&given[1])).map(|place| place as i64 + 1).into())
 }
 

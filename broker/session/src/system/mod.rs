@@ -12,6 +12,7 @@ mod scans;
 use std::{cell::OnceCell, ops::ControlFlow, sync::Arc};
 
 pub use capture::{COLUMN_TYPES, column_types};
+pub use change_rows::all_columns;
 use sillage_capture::{Changes, InstanceHistory, Result};
 use sillage_core::{
     System, Transaction,

@@ -37,6 +37,12 @@ impl Script<'_> {
                     let what = "an ALTER DATABASE other than SET CHANGE_TRACKING = ON";
                     return Err(instead(what, "use the sp_cdc procedures for capture"));
                 }
+                if *self.peek() == Token::LParen {
+                    return Err(instead(
+                        "CHANGE_RETENTION or AUTO_CLEANUP",
+                        "set @retention with sp_cdc_change_job",
+                    ));
+                }
                 self.operations(
                     "ALTER DATABASE",
                     vec![Op::EnableDatabaseCapture(Default::default())],

@@ -172,6 +172,7 @@ impl<'a> Script<'a> {
             syntax(format!("{}{at}; correct the text", error.message)).with("line", at.line)
         })?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        refuse_misread(&tokens)?;
         rewrite_changetable(&mut tokens);
 
         let (mut characters, mut at) = (text.chars(), Location::new(1, 1));
@@ -396,6 +397,23 @@ fn step(at: Location, character: char) -> Location {
         '\n' => Location::new(at.line + 1, 1),
         _ => Location::new(at.line, at.column + 1),
     }
+}
+
+/// Refuses what would be read as something else.
+fn refuse_misread(tokens: &[TokenWithSpan]) -> Result<()> {
+    let is = |n: usize, wanted: &str| matches!(tokens.get(n).map(|at| &at.token), Some(Token::Word(word)) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
+    for (n, next) in tokens.iter().skip(1).enumerate() {
+        match &next.token {
+            Token::LParen if is(n, "changetable") && is(n + 2, "version") => {
+                return Err(unsupported("CHANGETABLE(VERSION)"));
+            }
+            Token::Word(word) if word.quote_style == Some('[') && is(n, "array") => {
+                return Err(unsupported("an ARRAY"));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// Makes `CHANGETABLE(CHANGES t, v)` read as the call `CHANGETABLE(t, v)`.

@@ -68,7 +68,9 @@ pub fn apply(operator: Operator, left: &Datum, right: &Datum, kind: TypeKind) ->
                 _ => (a % b).with_scale(scale_a.max(scale_b)),
             })
         }
-        _ => Ok(Datum::Null),
+        (Datum::Null, _) | (_, Datum::Null) => Ok(Datum::Null),
+        (Datum::Text(_), _) => Err(super::foreign(left)),
+        _ => Err(super::foreign(right)),
     }
 }
 

@@ -165,6 +165,15 @@ impl Datum {
     }
 }
 
+/// Refuses to work with a number or a date that only a source has.
+fn foreign(value: &Datum) -> sillage_proto::Error {
+    let value = sillage_proto::excerpt(&value.to_string());
+    crate::error::bad_value(
+        "22003",
+        format!("{value} cannot be worked with; leave such rows out with WHERE"),
+    )
+}
+
 /// Equal floats have equal bits, and NaN sorts above all others.
 fn normal(float: f64) -> f64 {
     if float.is_nan() { f64::NAN.abs() } else { float + 0.0 }
@@ -183,6 +192,15 @@ impl Ord for Datum {
             (Date(a), Date(b)) => a.cmp(b),
             (Time(a), Time(b)) => a.cmp(b),
             (Timestamp(a), Timestamp(b)) => a.cmp(b),
+            // Among numbers or dates, text is a value that only a source has.
+            (Text(foreign), other) if !other.is_null() => {
+                if types::is_below_all(foreign) {
+                    Ordering::Less
+                } else {
+                    Ordering::Greater
+                }
+            }
+            (own, Text(_)) if !own.is_null() => other.cmp(self).reverse(),
             _ => (self.is_null(), self.nanos()).cmp(&(other.is_null(), other.nanos())),
         }
     }

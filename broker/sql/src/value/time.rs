@@ -94,7 +94,7 @@ pub fn add(datum: &Datum, span: Span) -> Result<Datum> {
         Datum::Time(time) => Datum::Time(time.wrapping_add(span)),
         Datum::Timestamp(at) => Datum::Timestamp(at.checked_add(span).map_err(overflow)?),
         Datum::Instant(at, zone) => Datum::Instant(at.checked_add(span).map_err(overflow)?, zone),
-        _ => Datum::Null,
+        _ => return Err(super::foreign(datum)),
     })
 }
 
@@ -105,7 +105,7 @@ pub fn civil(datum: &Datum) -> Result<DateTime> {
         Datum::Time(time) => EPOCH.date().to_datetime(time),
         Datum::Timestamp(at) => at,
         Datum::Instant(at, offset) => to_utc(at, offset)?,
-        _ => EPOCH,
+        _ => return Err(super::foreign(datum)),
     })
 }
 

@@ -18,8 +18,14 @@ fn a_stream_outlives_the_request_ids_of_its_time() {
         sim.retry(&old).await?;
         let leader = sim.leader().await;
         let send = async |ordinal, operations, header: Request| {
-            let part =
-                Part { stream: 1, ordinal, operations, commit: ordinal == 1, prepared: None };
+            let part = Part {
+                stream: 1,
+                ordinal,
+                operations,
+                commit: ordinal == 1,
+                prepared: None,
+                stamp: None,
+            };
             let reply = sim.send(leader, &Request { command: Some(Command::Part(part)), ..header });
             sim.until(MINUTE, |_| reply.take()).await.expect("the leader answers")
         };

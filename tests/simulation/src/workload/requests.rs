@@ -19,7 +19,7 @@ use crate::{
 const PATIENCE: Micros = SECOND;
 
 pub fn write(operations: Vec<Operation>) -> Command {
-    Command::Write(Write { operations })
+    Command::Write(Write { operations, stamp: None })
 }
 
 pub fn refusal(outcome: &Outcome) -> Option<Reason> {
@@ -144,6 +144,7 @@ impl Sim {
                     (ordinal + 1 == operations.len() as u64, vec![operation.clone()]);
                 let command = Some(Command::Part(Part {
                     prepared: None,
+                    stamp: None,
                     stream,
                     ordinal,
                     operations,

@@ -1,0 +1,275 @@
+//! What the leader does for each call of `JobService`.
+
+use std::sync::Arc;
+
+use prost::Message;
+use sillage_capture::log::TaskDef;
+use sillage_core::{Command, Request};
+use sillage_job::{Checked, End, Neighbour, Verification};
+use sillage_proto::{
+    Error, Reason, Result, excerpt, name,
+    v1::{job::Kind, *},
+};
+use tokio::sync::oneshot;
+
+use super::{Jobs, drivers, without_password};
+use crate::peer::wire::{JobCall, JobRequest};
+
+const NAME_CHARS: usize = 40;
+const MOST_JOBS: usize = 256;
+
+/// A failure of a job's other database must not read as one of this cluster, which a client retries.
+fn of_job(error: Error) -> Error {
+    if error.is_retryable() { Error::new(Reason::JobFailed, error.message) } else { error }
+}
+
+impl Jobs {
+    pub async fn answer(self: &Arc<Self>, call: JobCall) -> Result<Vec<u8>> {
+        self.node.latest_view().await?;
+        if !self.node.leads() {
+            return Err(Error::new(Reason::Unavailable, "the leader has changed; try again"));
+        }
+        Ok(
+            match call.request.ok_or_else(|| {
+                Error::invalid("the leader runs an older release; upgrade every node")
+            })? {
+                JobRequest::Check(call) => {
+                    let job = named(call.job)?;
+                    let id = self.find(&job.database, &job.name).ok().map(|def| def.id);
+                    CheckJobResponse { report: Some(self.check(&job, id).await?.report) }
+                        .encode_to_vec()
+                }
+                JobRequest::Add(call) => {
+                    AddJobResponse { report: Some(self.add(named(call.job)?).await?) }
+                        .encode_to_vec()
+                }
+                JobRequest::Alter(call) => {
+                    AlterJobResponse { report: Some(self.alter(call).await?) }.encode_to_vec()
+                }
+                JobRequest::List(call) => self.list(call).await?.encode_to_vec(),
+                JobRequest::Control(call) => self.control(&call).await.map(|()| Vec::new())?,
+                JobRequest::Drop(call) => {
+                    DropJobResponse { left_behind: self.remove(&call).await? }.encode_to_vec()
+                }
+                JobRequest::Verify(call) => self.verify(&call).await?.encode_to_vec(),
+            },
+        )
+    }
+
+    fn all(&self) -> Vec<Arc<TaskDef>> {
+        self.node
+            .own_view()
+            .catalog
+            .databases()
+            .flat_map(|database| database.tasks.values().cloned())
+            .collect()
+    }
+
+    /// A job that a restore has paused stays so when it is stored again.
+    fn find(&self, database: &str, job: &str) -> Result<TaskDef> {
+        let view = self.node.own_view();
+        let database = view.catalog.database(database)?;
+        let def = database.tasks.get(&name::fold(job)).ok_or_else(|| {
+            let message = format!(
+                "database {} has no source or sync {}; list them",
+                excerpt(&database.name),
+                excerpt(job)
+            );
+            Error::new(Reason::UnknownJob, message)
+        })?;
+        Ok(TaskDef { paused: self.is_paused(def), ..(**def).clone() })
+    }
+
+    async fn edit(self: &Arc<Self>, def: TaskDef) -> Result<()> {
+        self.store(def, false).await?;
+        self.reconcile().await;
+        Ok(())
+    }
+
+    async fn check(&self, job: &Job, id: Option<u32>) -> Result<Checked> {
+        let others = self.all().into_iter().filter(|def| Some(def.id) != id);
+        let end =
+            |def: &TaskDef| End { identity: def.identity.clone(), tables: def.tables.clone() };
+        let neighbours: Vec<_> = others
+            .map(|def| Neighbour { job: without_password(&def.job), end: end(&def) })
+            .collect();
+        drivers::of(job)?.check(&self.setting(job, id)?, &neighbours).await.map_err(of_job)
+    }
+
+    /// Stores `def` with the settings `job`, unless those have a problem.
+    async fn check_and_store(self: &Arc<Self>, def: TaskDef, job: Job) -> Result<JobReport> {
+        let Checked { report, job: checked, end } =
+            self.check(&job, Some(def.id).filter(|_| def.revision > 0)).await?;
+        if !report.problems.is_empty() {
+            return Ok(report);
+        }
+        if matches!(job.kind, Some(Kind::Source(_))) {
+            let command = Some(Command::CreateDatabase(true));
+            self.node
+                .submit(Request { database: job.database.clone(), command, ..Request::default() })
+                .await?;
+        }
+        let job = Job { kind: checked.kind, ..job };
+        self.edit(TaskDef {
+            job,
+            identity: end.identity,
+            tables: end.tables,
+            failure: String::new(),
+            ..def
+        })
+        .await
+        .map(|()| report)
+    }
+
+    async fn add(self: &Arc<Self>, job: Job) -> Result<JobReport> {
+        let asked = crate::secrets::sha256(&job.encode_to_vec());
+        match self.find(&job.database, &job.name) {
+            Ok(known) if known.asked == asked => Ok(JobReport::default()),
+            Ok(_) => {
+                let message = format!(
+                    "there is already a source or sync named {}; alter that, or choose another name",
+                    excerpt(&job.name)
+                );
+                Err(Error::new(Reason::AlreadyExists, message))
+            }
+            Err(_) if self.all().len() >= MOST_JOBS => {
+                Err(Error::limit(MOST_JOBS, "the cluster has 256 sources and syncs; drop one"))
+            }
+            Err(_) => self.check_and_store(TaskDef { asked, ..TaskDef::default() }, job).await,
+        }
+    }
+
+    async fn alter(self: &Arc<Self>, call: AlterJobRequest) -> Result<JobReport> {
+        let def = self.find(&call.database, &call.name)?;
+        let mut job =
+            Job { connection: call.connection.or(def.job.connection.clone()), ..def.job.clone() };
+        match &mut job.kind {
+            Some(Kind::Source(source))
+                if call.sync_tables.is_empty() && call.on_destructive.is_none() =>
+            {
+                source.tables.extend(Vec::from_iter(
+                    call.source_tables.into_iter().filter(|new| !source.tables.contains(new)),
+                ));
+            }
+            Some(Kind::Sync(sync)) if call.source_tables.is_empty() => {
+                sync.tables.extend(Vec::from_iter(
+                    call.sync_tables.into_iter().filter(|new| !sync.tables.contains(new)),
+                ));
+                sync.on_destructive = call.on_destructive.unwrap_or(sync.on_destructive);
+            }
+            _ => {
+                return Err(Error::invalid(
+                    "those settings are of the other kind of job; leave them out",
+                ));
+            }
+        }
+        self.check_and_store(def, job).await
+    }
+
+    async fn list(self: &Arc<Self>, call: ListJobsRequest) -> Result<ListJobsResponse> {
+        let database = call
+            .database
+            .map(|name| self.node.own_view().catalog.database(&name).map(|found| found.id))
+            .transpose()?;
+        self.reconcile().await;
+        let running = self.running.lock().await;
+        let entry = |def: Arc<TaskDef>| {
+            let state = if self.is_paused(&def) {
+                JobState::Paused
+            } else if def.failure.is_empty() {
+                JobState::Starting
+            } else {
+                JobState::Stopped
+            };
+            let idle = || JobStatus {
+                state: state.into(),
+                last_error: def.failure.clone(),
+                ..JobStatus::default()
+            };
+            let run = running.get(&def.id).filter(|run| run.revision == def.revision);
+            list_jobs_response::Entry {
+                job: Some(without_password(&def.job)),
+                status: Some(run.map_or_else(idle, |run| run.status())),
+            }
+        };
+        Ok(ListJobsResponse {
+            jobs: self
+                .all()
+                .into_iter()
+                .filter(|def| database.is_none_or(|id| id == def.database))
+                .map(entry)
+                .collect(),
+        })
+    }
+
+    async fn control(self: &Arc<Self>, call: &ControlJobRequest) -> Result<()> {
+        let def = self.find(&call.database, &call.name)?;
+        let going = TaskDef { paused: false, failure: String::new(), ..def.clone() };
+        match call.action() {
+            JobAction::Pause => self.edit(TaskDef { paused: true, ..def }).await,
+            JobAction::Resume => self.edit(going).await,
+            JobAction::Recopy => self.edit(TaskDef { recopies: def.recopies + 1, ..going }).await,
+            JobAction::Unspecified => {
+                Err(Error::invalid("no action is named; choose pause, resume or recopy"))
+            }
+        }
+    }
+
+    /// Gives what is left in the other database.
+    async fn remove(self: &Arc<Self>, call: &DropJobRequest) -> Result<String> {
+        let def = match self.find(&call.database, &call.name) {
+            Err(_) if call.if_exists => return Ok(String::new()),
+            found => found?,
+        };
+        self.edit(TaskDef { paused: true, ..def.clone() }).await?;
+        let removal =
+            async { drivers::of(&def.job)?.remove(&self.setting(&def.job, Some(def.id))?).await };
+        let left_behind = match removal.await {
+            Ok(()) => String::new(),
+            Err(error) if call.force => error.message,
+            Err(error) => {
+                return Err(Error::new(
+                    Reason::JobFailed,
+                    format!("{error}. The job is paused; drop it again, or force that"),
+                ));
+            }
+        };
+        self.store(TaskDef { revision: def.revision + 1, ..def }, true).await.map(|()| left_behind)
+    }
+
+    async fn verify(self: &Arc<Self>, call: &VerifyJobRequest) -> Result<VerifyJobResponse> {
+        let def = self.find(&call.database, &call.name)?;
+        let not_running = |why: &str| {
+            Error::new(
+                Reason::JobFailed,
+                format!("job {} cannot be verified, as {why}", excerpt(&def.job.name)),
+            )
+        };
+        self.reconcile().await;
+        let asks = match self.running.lock().await.get(&def.id) {
+            Some(run) => run.verifications.clone(),
+            None if def.failure.is_empty() => return Err(not_running("it is paused; resume it")),
+            None => return Err(not_running(&format!("it has stopped: {}", def.failure))),
+        };
+        let (answer, answered) = oneshot::channel();
+        let _ = asks.send(Verification { repair: call.repair, answer }).await;
+        answered
+            .await
+            .map_err(|_| not_running("it failed or was changed meanwhile; list it to see why"))?
+            .map_err(of_job)
+    }
+}
+
+/// A job with a name that can stand anywhere, and with its database's.
+fn named(job: Option<Job>) -> Result<Job> {
+    let mut job = job.unwrap_or_default();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+    if !(1..=NAME_CHARS).contains(&job.name.len()) || !job.name.chars().all(is_plain) {
+        return Err(Error::invalid(format!(
+            "{} cannot name a job; use up to 40 letters, digits, _ and -",
+            excerpt(&job.name)
+        )));
+    }
+    job.database = name::database_or_default(&job.database).into();
+    Ok(job)
+}

@@ -1,0 +1,16 @@
+//! The kinds of job that there are.
+
+use sillage_job::Driver;
+use sillage_proto::{
+    Error, Result,
+    v1::{Job, job::Kind},
+};
+
+pub fn of(job: &Job) -> Result<&'static dyn Driver> {
+    match job.kind {
+        Some(Kind::Source(_) | Kind::Sync(_)) => {
+            Err(Error::invalid("this release has no driver for the job; upgrade the cluster"))
+        }
+        None => Err(Error::invalid("the job is neither a source nor a sync; set one")),
+    }
+}

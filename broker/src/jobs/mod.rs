@@ -1,0 +1,115 @@
+//! Runs sources and syncs while this node leads.
+//!
+//! The catalog says which should run, and [`Jobs::reconcile`] makes that so: a job whose definition
+//! has changed is ended and begun anew. A job keeps its own position, so ending one is dropping it.
+
+mod calls;
+mod drivers;
+mod mirror;
+mod runner;
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
+
+use runner::Running;
+use sillage_capture::log::{Id, TaskDef};
+use sillage_client::Client;
+use sillage_core::{Command, Request, TaskEdit};
+use sillage_job::{Address, Setting};
+use sillage_proto::{Result, v1::Job};
+use tokio::{runtime::Handle, sync::Mutex};
+
+use crate::node::Node;
+
+const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Jobs {
+    node: Arc<Node>,
+    runtime: Handle,
+    running: Mutex<BTreeMap<Id, Running>>,
+}
+
+/// A job as anyone may see it.
+fn without_password(job: &Job) -> Job {
+    let mut job = job.clone();
+    if let Some(connection) = &mut job.connection {
+        connection.url =
+            Address::parse(&connection.url).map(|address| address.to_string()).unwrap_or_default();
+    }
+    job
+}
+
+impl Jobs {
+    pub fn new(node: Arc<Node>, runtime: Handle) -> Jobs {
+        Jobs { node, runtime, running: Mutex::default() }
+    }
+
+    pub async fn supervise(self: Arc<Self>) {
+        let (mut leader, mut catalog) =
+            (self.node.leader.subscribe(), self.node.catalog.subscribe());
+        let mut samples = tokio::time::interval(SAMPLE_EVERY);
+        loop {
+            self.reconcile().await;
+            tokio::select! {
+                _ = leader.changed() => {}
+                _ = catalog.changed() => {}
+                _ = samples.tick() => self.running.lock().await.values_mut().for_each(Running::sample),
+            }
+        }
+    }
+
+    /// A restored job may be far behind its other end, or have a twin that still runs.
+    fn is_paused(&self, def: &TaskDef) -> bool {
+        def.paused || def.since < self.node.changes.restored_at()
+    }
+
+    fn wanted(&self) -> BTreeMap<Id, Arc<TaskDef>> {
+        let catalog = self.node.own_view().catalog.clone();
+        let tasks = catalog.databases().flat_map(|database| database.tasks.values());
+        let wanted =
+            tasks.filter(|def| self.node.leads() && !self.is_paused(def) && def.failure.is_empty());
+        wanted.map(|def| (def.id, def.clone())).collect()
+    }
+
+    /// When it returns, the jobs that should not run have ended.
+    async fn reconcile(self: &Arc<Self>) {
+        let (mut running, wanted) = (self.running.lock().await, self.wanted());
+        let is_current =
+            |id: &Id, run: &Running| wanted.get(id).is_some_and(|def| def.revision == run.revision);
+        for (_, run) in Vec::from_iter(running.extract_if(.., |id, run| !is_current(id, run))) {
+            run.end().await;
+        }
+        for (id, def) in wanted {
+            running.entry(id).or_insert_with(|| Running::start(self.clone(), def));
+        }
+    }
+
+    /// `id` is absent for a job that has not been added.
+    fn setting(&self, job: &Job, id: Option<Id>) -> Result<Setting> {
+        let mut own: Option<SocketAddr> = self.node.profile.api_address.parse().ok();
+        if let Some(address) = own.as_mut().filter(|address| address.ip().is_unspecified()) {
+            address.set_ip(if address.is_ipv4() {
+                std::net::Ipv4Addr::LOCALHOST.into()
+            } else {
+                std::net::Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        let client = Client::builder(own.map(|address| address.to_string()))
+            .database(&job.database)
+            .token(&self.node.own_token);
+        Ok(Setting {
+            address: Address::resolve(&job.connection.clone().unwrap_or_default())?,
+            job: without_password(job),
+            mark: id.map(|id| format!("{:016x}_{id}", self.node.cluster)).unwrap_or_default(),
+            client: client.build()?,
+            temp: self.node.changes.temp().path().into(),
+        })
+    }
+
+    /// Stores a definition, or drops it, unless it has changed since it was read.
+    async fn store(&self, def: TaskDef, remove: bool) -> Result<()> {
+        let database = def.job.database.clone();
+        let command = Some(Command::EditTask(Box::new(TaskEdit { def, remove })));
+        let outcome = self.node.submit(Request { database, command, ..Request::default() }).await?;
+        self.node.view_at(outcome.commit.unwrap_or_default().lsn().index()).await.map(drop)
+    }
+}

@@ -1,0 +1,118 @@
+//! One job while it should run. It is tried again after a failure that can pass by itself, with a
+//! pause that grows, and any other failure is stored as why it has stopped.
+
+use std::{
+    collections::VecDeque,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::FutureExt;
+use sillage_capture::log::TaskDef;
+use sillage_job::{Run, Verification};
+use sillage_proto::{
+    Error, Reason,
+    v1::{JobState, JobStatus},
+};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinHandle,
+};
+
+use super::{Jobs, drivers, mirror::NodeMirror};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// How many samples a rate spans.
+const SAMPLES: usize = 5;
+
+pub struct Running {
+    pub revision: u64,
+    task: JoinHandle<()>,
+    status: watch::Receiver<JobStatus>,
+    pub verifications: mpsc::Sender<Verification>,
+    /// The count of rows at each of the last seconds.
+    samples: VecDeque<(Instant, u64)>,
+}
+
+impl Running {
+    pub fn start(jobs: Arc<Jobs>, def: Arc<TaskDef>) -> Running {
+        let (report, status) =
+            watch::channel(JobStatus { state: JobState::Starting.into(), ..JobStatus::default() });
+        let (verifications, asked) = mpsc::channel(1);
+        let mirror = Arc::new(NodeMirror::new(jobs.node.clone(), &def));
+        let run = Run { status: report, recopies: def.recopies, verifications: asked, mirror };
+        let (revision, task) =
+            (def.revision, jobs.runtime.clone().spawn(keep_running(jobs, def, run)));
+        Running { revision, task, status, verifications, samples: VecDeque::new() }
+    }
+
+    pub async fn end(self) {
+        self.task.abort();
+        let _ = self.task.await;
+    }
+
+    pub fn sample(&mut self) {
+        self.samples.push_back((Instant::now(), self.status.borrow().rows));
+        self.samples.drain(..self.samples.len().saturating_sub(SAMPLES));
+    }
+
+    pub fn status(&self) -> JobStatus {
+        let mut status = self.status.borrow().clone();
+        if let Some(((from, first), (to, last))) =
+            self.samples.front().zip(self.samples.back()).filter(|(a, b)| a.0 < b.0)
+        {
+            status.rows_per_second =
+                last.saturating_sub(*first) as f64 / (*to - *from).as_secs_f64();
+        }
+        if status.state() == JobState::Following {
+            status.last_error.clear();
+        }
+        status
+    }
+}
+
+/// Beside what any caller retries, these come of a change of leader or a full disk here.
+fn can_pass(error: &Error) -> bool {
+    use Reason::*;
+    error.is_retryable()
+        || matches!(
+            error.reason,
+            TransactionAborted | ConsumerFenced | SnapshotExpired | DiskFull | CaptureStopped
+        )
+}
+
+async fn keep_running(jobs: Arc<Jobs>, def: Arc<TaskDef>, mut run: Run) {
+    let (name, database, mut pause) = (&def.job.name, &def.job.database, FIRST_PAUSE);
+    loop {
+        run.mirror = Arc::new(NodeMirror::new(jobs.node.clone(), &def));
+        let attempt = async {
+            // A new leader may have yet to learn that the job was paused.
+            jobs.node.latest_view().await?;
+            if jobs.wanted().get(&def.id).is_none_or(|latest| latest.revision != def.revision) {
+                return Err(Error::new(Reason::Unavailable, "the job has just been changed"));
+            }
+            drivers::of(&def.job)?.run(&jobs.setting(&def.job, Some(def.id))?, &mut run).await
+        };
+        let (began, crashed) = (Instant::now(), |_| {
+            Err(Error::new(Reason::Internal, "the job failed; see the leader's log"))
+        });
+        let Err(error) = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or_else(crashed);
+        tracing::warn!(job = name, database, "{error}");
+        run.status.send_modify(|status| {
+            (status.state, status.last_error) = (JobState::Retrying.into(), error.message.clone())
+        });
+        while let Ok(waiting) = run.verifications.try_recv() {
+            let _ = waiting.answer.send(Err(Error::new(Reason::JobFailed, error.message.clone())));
+        }
+        if !can_pass(&error)
+            && jobs.store(TaskDef { failure: error.message, ..(*def).clone() }, false).await.is_ok()
+        {
+            return;
+        }
+        pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
+        tokio::time::sleep(pause).await;
+        pause = LONGEST_PAUSE.min(2 * pause);
+    }
+}
