@@ -23,6 +23,8 @@ pub struct Config {
     pub peer_listen: String,
     /// Where it speaks PostgreSQL's protocol, or "off". `None` is the usual port, if that is free.
     pub sql_listen: Option<String>,
+    /// Whether a caller on another machine needs no login while "admin" has no secret.
+    pub insecure: bool,
     /// Where its peers reach it, if not there.
     pub peer_address: Option<String>,
     /// The nodes that found a cluster, unless one of them has one.

@@ -207,9 +207,12 @@ async fn peer_addresses(endpoint: &str, token: Option<&str>) -> Result<Vec<Strin
         call.metadata_mut().insert("authorization", header);
     }
     match timeout(REMIND, client.get_status(call)).await {
-        Ok(Err(status)) if status.code() == tonic::Code::Unauthenticated => Err(Failure::Usage(
-            format!("the cluster at {address} needs a login; set SILLAGE_TOKEN to a user's token"),
-        )),
+        Ok(Err(status)) if status.code() == tonic::Code::Unauthenticated => {
+            Err(Failure::Usage(format!(
+                "the cluster at {address} says: {}. To join with a token, set SILLAGE_TOKEN",
+                status.message()
+            )))
+        }
         Ok(Ok(status)) => {
             Ok(status.into_inner().nodes.into_iter().map(|node| node.peer_address).collect())
         }

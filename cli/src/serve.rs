@@ -30,6 +30,10 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT")]
     sql_listen: Option<String>,
 
+    /// Let callers on other machines in as admin, for as long as admin has no password or token
+    #[arg(long)]
+    insecure: bool,
+
     /// Where the other nodes reach this one [default: as in --initial-cluster, or --peer-listen]
     #[arg(long, value_name = "HOST:PORT")]
     peer_address: Option<String>,
@@ -80,6 +84,7 @@ pub fn run(args: Args, token: Option<String>) -> Result<()> {
         listen: args.listen,
         peer_listen: args.peer_listen,
         sql_listen: args.sql_listen,
+        insecure: args.insecure,
         join_token: token.filter(|token| !token.is_empty()),
         peer_address: args.peer_address,
         initial_cluster: args.initial_cluster,

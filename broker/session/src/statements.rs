@@ -26,9 +26,9 @@ use crate::{
 const SHORT_BYTES: usize = 16 << 10;
 /// What one message of rows holds.
 const BATCH_BYTES: usize = 128 << 10;
-/// How often such a write is tried on a snapshot before the leader is asked to run it, however long
-/// it takes; and how often after, if the leader cannot.
-const TRIES: (usize, usize) = (3, 10);
+/// How often such a write is tried on a snapshot before the leader is asked to give it more
+/// time; and how often after, if that is not enough.
+const TRIES: (usize, usize) = (2, 3);
 
 /// Sends the rows of one result.
 struct Batches<'a> {

@@ -52,7 +52,8 @@ pub enum Source {
     /// Rows that the host gives.
     Relation(Arc<Relation>),
     /// A stored query, with names for its leading columns, which reads with its owner's rights.
-    View { query: String, columns: Vec<String>, owner: Owner },
+    /// `given` are the columns that the query had when it was stored, if that is known. It shows no others.
+    View { query: String, columns: Vec<String>, given: Vec<String>, owner: Owner },
 }
 
 /// A table, or a function that gives rows.
@@ -97,6 +98,8 @@ pub struct Seek<'a> {
 /// A function of the host.
 pub struct Function {
     pub parameters: Vec<TypeKind>,
+    /// Whether its last argument can be left out.
+    pub last_optional: bool,
     pub result: TypeKind,
     pub handle: Handle,
 }

@@ -56,8 +56,22 @@ fn read(header: Option<&[u8]>) -> Option<Proof> {
 }
 
 impl Node {
-    /// `header` is the call's `authorization`.
-    pub async fn log_in(&self, header: Option<&[u8]>) -> Result<Caller> {
+    /// `header` is the call's `authorization`, and `is_local` says whether it comes from this machine.
+    pub async fn log_in(&self, header: Option<&[u8]>, is_local: bool) -> Result<Caller> {
+        let caller = self.identify(header).await?;
+        if caller.login.secret == Some(secret_mark("")) {
+            self.admit_without_secret(is_local)?;
+        }
+        Ok(caller)
+    }
+
+    pub fn admit_without_secret(&self, is_local: bool) -> Result<()> {
+        let message = "a caller on another machine needs a login, and admin has no password yet; on the node's own machine, run \
+                       sillage sql -c \"ALTER USER admin WITH PASSWORD '...'\", or start the nodes with --insecure";
+        if is_local || self.insecure { Ok(()) } else { Err(refused(message)) }
+    }
+
+    async fn identify(&self, header: Option<&[u8]>) -> Result<Caller> {
         let proof = read(header).ok_or_else(|| refused("`authorization` is malformed; send \"Bearer \" and a token, or \"Basic \" and user:password in base64"))?;
         let known = self.own_view().catalog.principals.clone();
         if let Some(caller) = self.prove(&proof, &known).await {

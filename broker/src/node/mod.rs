@@ -107,6 +107,8 @@ pub struct Node {
     checked: logins::Checked,
     /// Logs this node's own jobs in as "admin". It is random, and never stored.
     pub own_token: String,
+    /// As [`Config::insecure`](crate::Config::insecure).
+    pub insecure: bool,
     exports: Arc<Semaphore>,
     failures: mpsc::UnboundedSender<Failure>,
 }

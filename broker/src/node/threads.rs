@@ -101,6 +101,7 @@ impl Node {
             subscriptions: Arc::new(Semaphore::new(sillage_proto::limits::SUBSCRIPTIONS)),
             sessions: Arc::new(Semaphore::new(sillage_proto::limits::SESSIONS)),
             checked: Default::default(),
+            insecure: config.insecure,
             own_token: uuid::Uuid::new_v4().to_string(),
             catalog: watch::Sender::new(()),
             exports: Arc::new(Semaphore::new(4)),

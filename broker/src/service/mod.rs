@@ -53,9 +53,15 @@ struct Api(Arc<Node>, Arc<crate::jobs::Jobs>);
 impl Api {
     /// Who makes a call, and its message.
     async fn caller<T>(&self, call: tonic::Request<T>) -> Result<(Caller, T), Error> {
+        let ends = call.remote_addr().zip(call.local_addr());
+        let is_local = ends.is_some_and(|(theirs, own)| {
+            theirs.ip().to_canonical().is_loopback() || theirs.ip() == own.ip()
+        });
         let (metadata, _, message) = call.into_parts();
         Ok((
-            self.0.log_in(metadata.get("authorization").map(|value| value.as_bytes())).await?,
+            self.0
+                .log_in(metadata.get("authorization").map(|value| value.as_bytes()), is_local)
+                .await?,
             message,
         ))
     }

@@ -15,10 +15,13 @@ use crate::{node::Node, secrets};
 
 /// Serves until the node retires.
 pub async fn serve(node: Arc<Node>, listener: tokio::net::TcpListener) {
-    sillage_pgwire::serve(listener, Arc::new(Postgres(node.clone())), node.retired()).await;
+    let is_local = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
+    sillage_pgwire::serve(listener, Arc::new(Postgres(node.clone(), is_local)), node.retired())
+        .await;
 }
 
-struct Postgres(Arc<Node>);
+/// With whether it listens on loopback alone.
+struct Postgres(Arc<Node>, bool);
 
 #[tonic::async_trait]
 impl Backend for Postgres {
@@ -26,7 +29,7 @@ impl Backend for Postgres {
         let principals = self.0.latest_view().await?.catalog.principals.clone();
         let found = principals.find(user);
         if found.is_some_and(|user| principals.needs_no_secret(user)) {
-            return Ok(None);
+            return self.0.admit_without_secret(self.1).map(|()| None);
         }
         // Nobody who has not logged in knows this.
         let seed = principals

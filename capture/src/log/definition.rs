@@ -212,6 +212,9 @@ pub struct ViewDef {
     /// The user who owns it, and whose rights it reads with.
     #[prost(uint32, tag = "4")]
     pub owner: Id,
+    /// The names of its query's columns when it was made. Empty if the leader could not tell.
+    #[prost(string, repeated, tag = "5")]
+    pub given: Vec<String>,
 }
 
 /// A user or a role.

@@ -1,10 +1,11 @@
 //! How one read sees an instance's changes: through its filter and, in a net range, in one schema.
 //!
-//! Columns are followed by id. A filter's names are looked up in the newest schema that has them
-//! all, so a reader goes on across a rename or a drop. Where a schema lacks a column, that has the
-//! value which it got when it was added, or else NULL.
+//! For each change, a name in a filter means the column that had it then, or else the last that had
+//! it before, or else the first that got it later. So a reader goes on across a rename or a drop, and
+//! no later change of the table alters what a range gives. Where a schema lacks a column, that has
+//! the value which it got when it was added, or else NULL.
 
-use std::{borrow::Cow, collections::BTreeSet};
+use std::{borrow::Cow, cell::OnceCell, collections::BTreeSet};
 
 use bytes::Bytes;
 use sillage_proto::{
@@ -27,41 +28,34 @@ pub struct Filters {
     /// As the caller gave them.
     pub list: Vec<ChangeFilter>,
     /// Binds a condition.
-    pub bind: fn(&str, &ChangeSchema) -> Result<Box<dyn Condition>>,
+    pub bind: Bind,
 }
+
+type Bind = fn(&str, &ChangeSchema) -> Result<Box<dyn Condition>>;
 
 pub struct Lens<'a> {
     pub instance: &'a Instance,
-    condition: Option<(Box<dyn Condition>, &'a ChangeSchema)>,
-    /// The ids of the columns to give, if not all.
-    columns: Option<BTreeSet<u32>>,
+    condition: Option<(&'a str, Bind)>,
+    /// Empty gives all.
+    columns: &'a [String],
     kinds: Vec<ChangeKind>,
     /// The one schema of a net range.
     target: Option<&'a Version>,
+    /// For each version, what is worked out when a change first needs it. Empty with no filter.
+    bound: Vec<Bound>,
 }
 
-/// The result for the newest version that has one, or else why the newest has none.
-fn newest<'a, T>(
-    instance: &'a Instance,
-    bind: impl Fn(&'a ChangeSchema) -> Result<T>,
-) -> Result<T> {
-    let earlier = instance.versions.iter().rev().skip(1);
-    bind(&instance.def.schema).or_else(|error| {
-        earlier.map(|version| bind(&version.schema)).find(Result::is_ok).unwrap_or(Err(error))
-    })
+#[derive(Default)]
+struct Bound {
+    /// `None` if the condition does not fit the version.
+    condition: OnceCell<Option<Box<dyn Condition>>>,
+    /// The ids of the columns to give.
+    columns: OnceCell<BTreeSet<u32>>,
 }
 
-fn column_ids(schema: &ChangeSchema, names: &[String]) -> Result<BTreeSet<u32>> {
-    let id = |wanted: &String| {
-        let place = name::position(schema.columns.iter().map(|column| &*column.name), wanted);
-        place.map(|place| schema.columns[place].id).ok_or_else(|| {
-            let (instance, wanted) = (excerpt(&schema.instance), excerpt(wanted));
-            let message =
-                format!("instance {instance} captures no column {wanted}; list the instances");
-            Error::new(Reason::UnknownColumn, message).into()
-        })
-    };
-    names.iter().chain(&schema.key).map(id).collect()
+fn column_id(schema: &ChangeSchema, wanted: &str) -> Option<u32> {
+    name::position(schema.columns.iter().map(|column| &*column.name), wanted)
+        .map(|place| schema.columns[place].id)
 }
 
 /// An image of one schema as one of another.
@@ -81,7 +75,7 @@ impl<'a> Lens<'a> {
     /// One for each instance of the scope. `net_end` is the end of a net range.
     pub fn all(
         scope: &'a Scope,
-        filters: Option<&Filters>,
+        filters: Option<&'a Filters>,
         net_end: Option<crate::Mark>,
     ) -> Result<Vec<Lens<'a>>> {
         let list = filters.map_or(&[][..], |filters| &filters.list);
@@ -101,32 +95,50 @@ impl<'a> Lens<'a> {
                 .into());
             }
         }
-        let lens = |(instance, filter): (&'a std::sync::Arc<Instance>, Option<&ChangeFilter>)| {
-            let target =
-                net_end.and_then(|end| instance.versions_at(end).last()).map(|version| &**version);
-            let plain =
-                Lens { instance, condition: None, columns: None, kinds: Vec::new(), target };
-            match filter.or(unnamed).zip(filters) {
-                Some((filter, filters)) => plain.through(filter, filters),
-                None => Ok(plain),
-            }
-        };
+        let lens =
+            |(instance, filter): (&'a std::sync::Arc<Instance>, Option<&'a ChangeFilter>)| {
+                let target = net_end
+                    .and_then(|end| instance.versions_at(end).last())
+                    .map(|version| &**version);
+                let plain = Lens {
+                    instance,
+                    condition: None,
+                    columns: &[],
+                    kinds: Vec::new(),
+                    target,
+                    bound: Vec::new(),
+                };
+                match filter.or(unnamed).zip(filters) {
+                    Some((filter, filters)) => plain.through(filter, filters),
+                    None => Ok(plain),
+                }
+            };
         scope.instances.iter().zip(named).map(lens).collect()
     }
 
-    fn through(mut self, filter: &ChangeFilter, filters: &Filters) -> Result<Lens<'a>> {
+    fn through(mut self, filter: &'a ChangeFilter, filters: &Filters) -> Result<Lens<'a>> {
         if filter.condition.len() > limits::FILTER_BYTES || filter.columns.len() > limits::COLUMNS {
             let message =
                 "a filter's condition is over 16 KiB, or it lists over 1,024 columns; shorten it";
             return Err(Error::limit(limits::FILTER_BYTES, message).into());
         }
-        if !filter.condition.trim().is_empty() {
-            let bind = |schema| Ok(((filters.bind)(&filter.condition, schema)?, schema));
-            self.condition = Some(newest(self.instance, bind)?);
+        let latest = &self.instance.def.schema;
+        self.bound.resize_with(self.instance.versions.len(), Bound::default);
+        self.condition =
+            Some((&*filter.condition, filters.bind)).filter(|(text, _)| !text.trim().is_empty());
+        if self.condition.is_some() && self.condition_for(latest).is_none() {
+            (filters.bind)(&filter.condition, latest)?;
         }
-        if !filter.columns.is_empty() {
-            self.columns =
-                Some(newest(self.instance, |schema| column_ids(schema, &filter.columns))?);
+        self.columns = &filter.columns;
+        if let Some(unknown) = self
+            .columns
+            .iter()
+            .find(|name| self.nearest(latest).all(|(schema, _)| column_id(schema, name).is_none()))
+        {
+            let (instance, unknown) = (excerpt(&latest.instance), excerpt(unknown));
+            let message =
+                format!("instance {instance} captures no column {unknown}; list the instances");
+            return Err(Error::new(Reason::UnknownColumn, message).into());
         }
         for &kind in &filter.kinds {
             match ChangeKind::try_from(kind).unwrap_or_default() {
@@ -145,9 +157,39 @@ impl<'a> Lens<'a> {
         Ok(self)
     }
 
+    /// The versions in which to look a name up for a change of `schema`, in order.
+    fn nearest(&self, schema: &ChangeSchema) -> impl Iterator<Item = (&'a ChangeSchema, &Bound)> {
+        let versions = &self.instance.versions;
+        let own = versions.iter().rposition(|version| version.schema.id == schema.id).unwrap_or(0);
+        (0..=own)
+            .rev()
+            .chain(own + 1..versions.len())
+            .filter_map(|n| Some((&versions[n].schema, self.bound.get(n)?)))
+    }
+
+    /// The condition for a change of `schema`, and the schema that it is bound to.
+    fn condition_for(&self, schema: &ChangeSchema) -> Option<(&dyn Condition, &'a ChangeSchema)> {
+        let (text, bind) = self.condition?;
+        self.nearest(schema).find_map(|(schema, bound)| {
+            Some((bound.condition.get_or_init(|| bind(text, schema).ok()).as_deref()?, schema))
+        })
+    }
+
+    /// The ids of the columns to give of `schema`, if not all.
+    fn columns_for(&self, schema: &ChangeSchema) -> Option<&BTreeSet<u32>> {
+        let (_, bound) = self.nearest(schema).next().filter(|_| !self.columns.is_empty())?;
+        let id =
+            |name: &String| self.nearest(schema).find_map(|(schema, _)| column_id(schema, name));
+        Some(
+            bound
+                .columns
+                .get_or_init(|| self.columns.iter().chain(&schema.key).filter_map(id).collect()),
+        )
+    }
+
     /// Whether it gives every change as it is stored.
     pub fn is_plain(&self) -> bool {
-        self.condition.is_none() && self.columns.is_none() && self.kinds.is_empty()
+        self.condition.is_none() && self.columns.is_empty() && self.kinds.is_empty()
     }
 
     pub fn gives(&self, kind: ChangeKind) -> bool {
@@ -156,7 +198,7 @@ impl<'a> Lens<'a> {
 
     /// A schema as the reader gets it.
     pub fn schema<'s>(&self, schema: &'s ChangeSchema) -> Cow<'s, ChangeSchema> {
-        let Some(ids) = &self.columns else { return Cow::Borrowed(schema) };
+        let Some(ids) = self.columns_for(schema) else { return Cow::Borrowed(schema) };
         let mut schema = schema.clone();
         schema.columns.retain(|column| ids.contains(&column.id));
         schema.fills.retain(|id, _| ids.contains(id));
@@ -169,7 +211,7 @@ impl<'a> Lens<'a> {
         if change.kind() == ChangeKind::Schema {
             return Ok(Some(change));
         }
-        if let Some((condition, schema)) = &self.condition {
+        if let Some((condition, schema)) = self.condition_for(own) {
             for side in [&mut change.before, &mut change.after] {
                 let Some(row) = side else { continue };
                 let row = if schema.id == own.id { row.clone() } else { reshape(row, own, schema) };
@@ -185,7 +227,7 @@ impl<'a> Lens<'a> {
             }
         }
         let to = self.target.map_or(own, |target| &target.schema);
-        if to.id != own.id || self.columns.is_some() {
+        if to.id != own.id || !self.columns.is_empty() {
             let (to, mut changed) = (self.schema(to), false);
             let mut bits = mask::empty(to.columns.len());
             for (n, column) in to.columns.iter().enumerate() {
@@ -203,11 +245,10 @@ impl<'a> Lens<'a> {
             change.after = change.after.map(|row| reshape(&row, own, &to));
         }
         if change.kind() != ChangeKind::Update {
-            let columns = to
-                .columns
-                .iter()
-                .filter(|c| self.columns.as_ref().is_none_or(|ids| ids.contains(&c.id)));
-            change.update_mask = mask::full(columns.count());
+            let columns = self.columns_for(to).map_or(to.columns.len(), |ids| {
+                to.columns.iter().filter(|c| ids.contains(&c.id)).count()
+            });
+            change.update_mask = mask::full(columns);
         }
         Ok(Some(change))
     }

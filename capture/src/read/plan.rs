@@ -255,9 +255,7 @@ impl Plans {
         if scope.tables().all(|table| table.in_memory_after(after)) {
             return make();
         }
-        // The names in a filter can come to mean other columns.
-        let schemas = scope.instances.iter().map(|instance| instance.def.schema.id);
-        let range = (schemas.collect(), filters.to_vec(), after, end);
+        let range = (scope.position(after).instances, filters.to_vec(), after, end);
         let slot = {
             let mut kept = self.kept.lock();
             let found = kept.iter().position(|kept| kept.range == range);

@@ -121,3 +121,13 @@ async fn a_subscription_filters_and_a_consumer_keeps_its_filter() {
     consumer.commit(&page.position).await.unwrap();
     assert_eq!(client.get_consumer("large").await.unwrap().lag_changes, 0);
 }
+
+#[tokio::test]
+async fn a_filter_gives_the_same_after_its_column_has_passed_its_name_on() {
+    let (cluster, _, sql) = start_with_changes().await;
+    sql.run("ALTER TABLE t RENAME COLUMN n TO m; UPDATE t SET m = 1; ALTER TABLE t ADD n int")
+        .await;
+    let changes = filtered(&Caller::new(&cluster[0]), request(condition("n > 10"))).await.unwrap();
+    let rows = Vec::from_iter(changes.iter().filter(|change| !change.starts_with("schema")));
+    assert_eq!(rows, [&LARGE[..], &["delete 2,c,30"]].concat());
+}

@@ -112,6 +112,8 @@ impl Node {
             .args(["serve", "--name", &self.name])
             .args(["--listen", &self.endpoint(), "--peer-listen", &self.peer_address()])
             .args(["--sql-listen", &format!("{}:{}", self.host, self.sql_port())])
+            // A node in a network of its own is called from outside that.
+            .args((self.host != "127.0.0.1").then_some("--insecure"))
             .arg("--data")
             .arg(&self.data)
             .args(&self.flags)

@@ -216,6 +216,9 @@ impl Evaluation<'_> {
         let is_primary = matches(name, &def.primary_key_name);
         let index = def.indexes.extract_if(.., |index| matches(&index.name, name)).next();
         def.checks.retain(|check| !matches(&check.name, name));
+        for column in def.columns.iter_mut().filter(|column| matches(&column.default_name, name)) {
+            (column.default_expression, column.default_name) = Default::default();
+        }
         let refers = |child: &&Arc<Table>| {
             let is_it = |wanted: Option<_>| {
                 if is_primary {

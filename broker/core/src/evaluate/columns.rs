@@ -37,6 +37,7 @@ pub fn sort_alike(a: T, b: T) -> bool {
 fn check(column: &Column) -> Result<(), Error> {
     check_name("column", &column.name)?;
     check_stored("default", &column.default_expression)?;
+    check_stored("name of the default", &column.default_name)?;
     check_stored("name of the source's type", &column.source_type)?;
     let problem = match (column.column_type().validate(), column.identity) {
         (Err(error), _) => error.message,
@@ -223,6 +224,9 @@ impl Evaluation<'_> {
         let (was, column) = (&old.def.columns[place], &mut def.columns[place]);
         column.r#type = alter.r#type.or(column.r#type);
         column.not_null = alter.not_null.unwrap_or(column.not_null);
+        if alter.default_expression.is_some() {
+            column.default_name = alter.default_name;
+        }
         column.default_expression =
             alter.default_expression.unwrap_or_else(|| was.default_expression.clone());
         column.source_type = alter.source_type.unwrap_or_else(|| was.source_type.clone());
@@ -269,6 +273,23 @@ impl Evaluation<'_> {
                 "a key or an identity, which takes no NULL",
                 "leave it NOT NULL",
             ));
+        }
+        for instance in database.filtered().iter().filter(|_| is_reordered) {
+            let is_read = instance.lookups.contains(&def.id)
+                || (instance.table == def.id
+                    && self.bind_filter(old, instance)?.0.columns().contains(&place));
+            if is_read {
+                let by = format!(
+                    "what the capture filter of instance {} reads",
+                    excerpt(&instance.schema.instance)
+                );
+                return Err(in_use(
+                    old,
+                    place,
+                    &by,
+                    "disable that first, or keep the kind of its type",
+                ));
+            }
         }
         let table = self.define(def)?;
         self.announce(&table, statement, |filter| Ok(filter.into()))?;

@@ -22,6 +22,7 @@ pub fn has_part(def: &TableDef, name: &str) -> bool {
         .iter()
         .map(|index| &index.name)
         .chain(def.checks.iter().map(|check| &check.name));
+    let names = names.chain(def.columns.iter().map(|column| &column.default_name));
     !name.is_empty() && names.chain([&def.primary_key_name]).any(|other| matches(other, name))
 }
 

@@ -27,7 +27,11 @@ fn of_instance(instance: &InstanceDef) -> impl Fn(Fault) -> Fault {
 }
 
 impl Evaluation<'_> {
-    fn bind_filter(&self, table: &Table, instance: &InstanceDef) -> Result<(Expression, Vec<Id>)> {
+    pub(super) fn bind_filter(
+        &self,
+        table: &Table,
+        instance: &InstanceDef,
+    ) -> Result<(Expression, Vec<Id>)> {
         let named = RefCell::default();
         let mut host = self.host(Surroundings { named: Some(&named), ..Surroundings::STORED });
         host.rights = Cow::Owned(self.draft.catalog.principals.rights_of(instance.owner));

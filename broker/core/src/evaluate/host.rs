@@ -185,6 +185,7 @@ impl Host for Reader<'_> {
             return Ok(Source::View {
                 query: def.view.query.clone(),
                 columns: def.view.columns.clone(),
+                given: def.given.clone(),
                 owner: def.owner,
             });
         }
@@ -204,9 +205,7 @@ impl Host for Reader<'_> {
                 TypeKind::Text,
             ),
             "current_database" | "db_name" => (database.name.as_str().into(), TypeKind::Text),
-            "current_schema" | "schema_name" => {
-                (sillage_proto::name::DEFAULT_SCHEMA.into(), TypeKind::Text)
-            }
+            "current_schema" => (sillage_proto::name::DEFAULT_SCHEMA.into(), TypeKind::Text),
             "scope_identity" | "lastval" => {
                 (self.variable("@@identity").map(|(value, _)| value).into(), TypeKind::Int64)
             }
@@ -220,7 +219,12 @@ impl Host for Reader<'_> {
             }
             _ => return self.system(name)?.function(name, &self.rights(definer)),
         };
-        Ok(Some(Function { parameters: Vec::new(), result, handle: Arc::new(value) }))
+        Ok(Some(Function {
+            parameters: Vec::new(),
+            last_optional: false,
+            result,
+            handle: Arc::new(value),
+        }))
     }
 
     fn variable(&self, name: &str) -> Option<(Datum, ColumnType)> {

@@ -34,12 +34,14 @@ impl Evaluation<'_> {
         let query = Script::parse_query(&create.query)?;
         let names = create.columns.len();
         let view = View { schema, name: name.table, query: create.query, columns: create.columns };
-        self.draft.effect(Action::DefineView(Box::new(ViewDef {
+        let mut def = ViewDef {
             id,
             database: database.id,
             view,
             owner: self.rights.user().id,
-        })));
+            given: Vec::new(),
+        };
+        self.draft.effect(Action::DefineView(Box::new(def.clone())));
         // With the view in place, one that reads itself is found too.
         match Binder::new(&self.host(Surroundings::of(&Variables::default()))).query(&query) {
             Ok(plan) if plan.columns.len() < names => {
@@ -47,7 +49,11 @@ impl Evaluation<'_> {
             }
             // The leader cannot look into change tables, so those are checked when it is read.
             Err(Fault::Refused(error)) if is_deferred(&error) => Ok(()),
-            bound => bound.map(drop),
+            bound => {
+                def.given = bound?.columns.into_iter().map(|column| column.name).collect();
+                self.draft.effect(Action::DefineView(Box::new(def)));
+                Ok(())
+            }
         }
     }
 

@@ -144,7 +144,7 @@ impl<T> Leader<T> {
             Ok(rights) => rights,
             Err(error) => return Ok(Err(error)),
         };
-        let is_short = matches!(&command, Command::Statement(statement) if !statement.insists);
+        let budget = Budget::new(&command, self.site.random.fork());
         let mut evaluation = Evaluation {
             lsn: self.head.next_lsn(),
             time: self.time(now),
@@ -160,7 +160,7 @@ impl<T> Leader<T> {
                 recency: &self.head.recency,
             }),
             rights,
-            driver: &Budget::new(is_short, self.site.random.fork()),
+            driver: &budget,
             firing: Vec::new(),
         };
         match evaluation.run(command) {

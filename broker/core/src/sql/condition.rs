@@ -18,7 +18,7 @@ use sillage_sql::{
 use crate::state::keys;
 
 /// For one row, or to bind.
-const STEPS: u32 = 200_000;
+const STEPS: u32 = 2_000_000;
 
 /// The filters of a read, if it has any.
 pub fn read_filters(list: Vec<ChangeFilter>) -> Option<Filters> {

@@ -48,14 +48,20 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// About a millisecond.
-    const SHORT: u64 = 10_000;
-    /// Some seconds.
-    const LONG: u64 = 20_000_000;
+    /// For a SQL statement at first: about a millisecond.
+    const SHORT: u64 = 20_000;
+    /// For one that has kept losing to other writers.
+    const INSISTING: u64 = 1_000_000;
+    /// For a write of the API, which has nowhere else to run: some seconds.
+    const LONG: u64 = 50_000_000;
 
-    pub fn new(is_short: bool, random: fastrand::Rng) -> Budget {
-        let steps = if is_short { Budget::SHORT } else { Budget::LONG };
-        Budget { steps: steps.into(), defers: is_short, random: random.into() }
+    pub fn new(command: &crate::Command, random: fastrand::Rng) -> Budget {
+        let steps = match command {
+            crate::Command::Statement(statement) if statement.insists => Budget::INSISTING,
+            crate::Command::Statement(_) => Budget::SHORT,
+            _ => Budget::LONG,
+        };
+        Budget { steps: steps.into(), defers: steps < Budget::LONG, random: random.into() }
     }
 }
 
@@ -64,7 +70,7 @@ impl Driver for Budget {
         if self.steps.replace(self.steps.get().saturating_sub(1)) > 0 {
             return Ok(());
         }
-        let message = "the write, with its triggers and cascades, takes over 20 million steps; write \
+        let message = "the write, with its triggers and cascades, takes over 50 million steps; write \
                        fewer rows at a time, or add the indexes that its triggers need";
         let error = Error::limit(Budget::LONG, message);
         Err(if self.defers { deferred(error) } else { error }.into())

@@ -20,7 +20,7 @@ pub struct Statement {
     /// Whether it may give values to an identity.
     #[prost(bool, tag = "3")]
     pub overriding: bool,
-    /// Whether it may keep other writers waiting for long. If not, a long one is [deferred](is_deferred).
+    /// Whether it may keep other writers waiting somewhat longer, before it is [deferred](is_deferred).
     #[prost(bool, tag = "4")]
     pub insists: bool,
 }

@@ -75,6 +75,7 @@ pub fn write(value: &Kind, kind: TypeKind, out: &mut BytesMut) -> Result<()> {
             out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
         }
         (Kind::TextValue(text), TypeKind::Date | TypeKind::Timestamp | TypeKind::TimestampTz) => {
+            check_precision(text)?;
             // The session's zone is UTC, and PostgreSQL gives every instant in that.
             let utc = sillage_proto::types::parse_timestamp_tz(text)
                 .ok()
@@ -83,9 +84,22 @@ pub fn write(value: &Kind, kind: TypeKind, out: &mut BytesMut) -> Result<()> {
                 .ok_or_else(|| invalid("the value is not a date"))?;
             out.put_slice(moment.as_bytes());
         }
+        (Kind::TextValue(text), TypeKind::Time) => {
+            check_precision(text)?;
+            out.put_slice(text.as_bytes());
+        }
         (Kind::TextValue(text), _) => out.put_slice(text.as_bytes()),
     }
     Ok(())
+}
+
+/// Drivers misread a seventh digit of a second, which PostgreSQL never sends.
+fn check_precision(time: &str) -> Result<()> {
+    let digits = time
+        .split_once('.')
+        .map_or(0, |(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count());
+    let message = "a time is finer than a microsecond; select it as text, or with date_trunc('microsecond', ...)";
+    if digits > 6 { Err(invalid(message).with("sqlstate", "22008")) } else { Ok(()) }
 }
 
 /// The fewest digits that read back as the same float, with an exponent where PostgreSQL has one.

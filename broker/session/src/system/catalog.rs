@@ -6,6 +6,11 @@ use sillage_sql::Relation;
 
 use super::{Builtins, COLUMN_TYPES, Rows, column_types, datums, flag, listing, optional};
 
+/// A schema has no id of its own, so this one comes of its name.
+pub fn schema_id(name: &str) -> i64 {
+    (xxhash_rust::xxh3::xxh3_64(sillage_proto::name::fold(name).as_bytes()) >> 16) as i64
+}
+
 impl Builtins<'_> {
     pub(super) fn catalog_view(&self, name: &str, rights: &Rights) -> Option<Relation> {
         let database = &self.database;
@@ -26,17 +31,27 @@ impl Builtins<'_> {
                     .map(|each| datums![&*each.name, each.id, flag(each.capture_enabled)]);
                 listing("name database_id:long is_cdc_enabled:flag", rows.collect())
             }
-            "sys.schemas" => {
-                listing("name", database.schemas.values().map(|name| datums![&**name]).collect())
-            }
+            "sys.schemas" => listing(
+                "name schema_id:long",
+                database.schemas.values().map(|name| datums![&**name, schema_id(name)]).collect(),
+            ),
             "sys.tables" => {
                 let captured = std::collections::BTreeSet::from_iter(
                     database.instances().map(|instance| instance.table),
                 );
                 let rows = tables().map(|def| {
-                    datums![&*def.name, def.id, &*def.schema, flag(captured.contains(&def.id))]
+                    datums![
+                        &*def.name,
+                        def.id,
+                        schema_id(&def.schema),
+                        &*def.schema,
+                        flag(captured.contains(&def.id))
+                    ]
                 });
-                listing("name object_id:long schema_name is_tracked_by_cdc:flag", rows.collect())
+                listing(
+                    "name object_id:long schema_id:long schema_name is_tracked_by_cdc:flag",
+                    rows.collect(),
+                )
             }
             "sys.views" => {
                 let rows = views().map(|def| {

@@ -10,7 +10,7 @@ use sillage_proto::{
 };
 use sillage_sql::{Datum, Function, Handle, syntax::Name};
 
-use super::{Builtins, lsn};
+use super::{Builtins, catalog::schema_id, lsn};
 
 type Body = fn(&Builtins<'_>, &Rights, &[Datum]) -> Result<Datum>;
 
@@ -61,19 +61,48 @@ pub fn find(name: &Name, rights: &Rights) -> Option<Function> {
                     Ok(tracking.map(|instance| instance.min_lsn.previous()).into())
                 })
             }
-            ("sys", "object_id") => (&[T::Text], T::Int64, object_id),
+            ("sys", "schema_id") => (&[T::Text], T::Int64, |it, _, given| {
+                Ok(it
+                    .database
+                    .schemas
+                    .get(&name::fold(text(&given[0])))
+                    .map(|name| schema_id(name))
+                    .into())
+            }),
+            ("sys", "schema_name") => (&[T::Int64], T::Text, |it, _, given| {
+                let wanted =
+                    given.first().map_or(Some(schema_id(name::DEFAULT_SCHEMA)), Datum::as_int);
+                Ok(it
+                    .database
+                    .schemas
+                    .values()
+                    .find(|name| Some(schema_id(name)) == wanted)
+                    .cloned()
+                    .into())
+            }),
+            ("sys", "object_id") => (&[T::Text, T::Text], T::Int64, object_id),
             ("sys", "object_name") => (&[T::Int64], T::Text, |it, rights, given| {
                 Ok(table(it, rights, &given[0]).map(|table| &*table.def.name).into())
             }),
             ("sys", "object_schema_name") => (&[T::Int64], T::Text, |it, rights, given| {
                 Ok(table(it, rights, &given[0]).map(|table| &*table.def.schema).into())
             }),
-            ("sys", "db_id") => (&[], T::Int64, |it, _, _| Ok(it.database.id.into())),
+            ("sys", "db_id") => (&[T::Text], T::Int64, |it, _, given| {
+                Ok(it
+                    .catalog
+                    .database(given.first().map_or(&it.database.name, text))
+                    .ok()
+                    .map(|found| found.id)
+                    .into())
+            }),
             ("sys", "version") => (&[], T::Text, |_, _, _| Ok(crate::settings::version().into())),
             _ => return None,
         };
+    let last_optional =
+        ["schema_name", "object_id", "db_id"].iter().any(|known| name::matches(known, &name.name));
     Some(Function {
         parameters: parameters.to_vec(),
+        last_optional,
         result,
         handle: Arc::new((body, rights.clone())),
     })
@@ -111,7 +140,20 @@ fn object_id(it: &Builtins<'_>, rights: &Rights, given: &[Datum]) -> Result<Datu
         .find_view(&name)
         .filter(|view| rights.on_view(Privilege::Select, view).is_ok())
         .map(|view| view.id);
-    Ok(table.or(view).into())
+    // The second argument is SQL Server's letter for the kind of object.
+    Ok(match given.get(1).map(|kind| text(kind).trim().to_uppercase()).as_deref() {
+        None => table.or(view),
+        Some("U") => table,
+        Some("V") => view,
+        Some(kind) => {
+            return Err(sillage_sql::error::instead(
+                format!("OBJECT_ID of the kind {kind}"),
+                "write 'U' or 'V'",
+            )
+            .into());
+        }
+    }
+    .into())
 }
 
 fn ordinal(it: &Builtins<'_>, rights: &Rights, given: &[Datum]) -> Result<Datum> {

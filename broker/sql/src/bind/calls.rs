@@ -231,7 +231,12 @@ impl Binder<'_> {
                 format!("there is no function {} here; see the SQL reference", excerpt(&text));
             Error::new(Reason::UnknownObject, message).with("sqlstate", "42883")
         })?;
-        let values = self.arguments(&text, arguments, &function.parameters)?;
+        let is_short = function.last_optional && arguments.len() + 1 == function.parameters.len();
+        let values = self.arguments(
+            &text,
+            arguments,
+            &function.parameters[..function.parameters.len() - usize::from(is_short)],
+        )?;
         Ok(apply(Action::Host(Identity(text, Arc::new(function.handle))), values, function.result))
     }
 

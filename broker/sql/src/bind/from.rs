@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Relation, Result, Source,
     error::{instead, refuse_any, syntax, unsupported},
-    plan::{Action, Input, Scalar},
+    plan::{Action, Body, Input, Plan, Scalar, Slot},
     syntax::{Name, Script},
 };
 
@@ -207,8 +207,10 @@ impl Binder<'_> {
     fn input(
         &mut self,
         name: &Name,
-        mut arguments: Option<Vec<&Expr>>,
+        arguments: Option<Vec<&Expr>>,
     ) -> Result<(Input, Vec<Column>)> {
+        let null = Expr::value(Value::Null);
+        let mut arguments = arguments;
         let is = |wanted: &str| name.schema.is_none() && matches(&name.name, wanted);
         let mut name = name.clone();
         match &mut arguments {
@@ -222,6 +224,11 @@ impl Binder<'_> {
             Some(arguments) if is("generate_series") => return self.series(arguments),
             // The host is asked for `changetable.<table>`.
             Some(arguments) if is("changetable") && !arguments.is_empty() => {
+                // SQL Server's versions are numbers, and 0 is before all.
+                arguments
+                    .iter_mut()
+                    .filter(|seen| matches!(seen, Expr::Value(zero) if zero.to_string() == "0"))
+                    .for_each(|seen| *seen = &null);
                 let table = match arguments.remove(0) {
                     Expr::Identifier(name) => Name::new(&[name])?,
                     Expr::CompoundIdentifier(parts) => Name::new(&Vec::from_iter(parts))?,
@@ -238,14 +245,15 @@ impl Binder<'_> {
         let misnamed =
             |what: &str| syntax(format!("{} {what}", sillage_proto::excerpt(&name.name))).into();
         match (self.host.source(&name, self.definer)?, arguments) {
-            (Source::View { query, columns: names, owner }, None) => {
+            (Source::View { query, columns: names, given, owner }, None) => {
                 self.spend(query.len())?;
                 let query = Script::parse_query(&query)?;
                 let around = (take(&mut self.scopes), take(&mut self.named), take(&mut self.reads));
                 let definer = self.definer.replace(owner);
-                let bound = self.derived(&query);
+                let bound = self.query(&query).and_then(|plan| as_stored(plan, &given, &name));
                 ((self.scopes, self.named, self.reads), self.definer) = (around, definer);
-                let (input, mut columns) = bound?;
+                let plan = bound?;
+                let (mut columns, input) = (plan.columns.clone(), Input::Query(Arc::new(plan), 0));
                 rename(&mut columns, names.iter().map(String::as_str)).map(|()| (input, columns))
             }
             (Source::Relation(relation), given)
@@ -276,6 +284,30 @@ impl Binder<'_> {
         );
         Ok((Input::Series(values.into_iter().map(|value| value.scalar).collect()), vec![column]))
     }
+}
+
+/// A view's `*` must not come to show a column that was added later.
+fn as_stored(plan: Plan, given: &[String], view: &Name) -> Result<Plan> {
+    if given.is_empty() || plan.columns.iter().map(|column| &column.name).eq(given) {
+        return Ok(plan);
+    }
+    let (mut columns, mut outputs) = (Vec::new(), Vec::new());
+    for name in given {
+        let mut places =
+            (0..plan.columns.len()).filter(|&at| matches(&plan.columns[at].name, name));
+        let (Some(at), None) = (places.next(), places.next()) else {
+            let message = format!(
+                "view {view} no longer has one column {}; replace the view",
+                sillage_proto::excerpt(name)
+            );
+            return Err(
+                sillage_proto::Error::new(sillage_proto::Reason::UnknownColumn, message).into()
+            );
+        };
+        columns.push(plan.columns[at].clone());
+        outputs.push(Scalar::Column(Slot { up: 0, at }));
+    }
+    Ok(Plan::new(columns, Body::Project(Box::new(plan), outputs)))
 }
 
 fn aliased(mut item: Item, alias: &Option<TableAlias>, input: &Input) -> Result<Item> {

@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// The parts of a plan. Views and some operators bind the same text many times.
-const MOST_PARTS: usize = 4 * limits::SQL_TOKENS;
+const MOST_PARTS: usize = limits::SQL_TOKENS;
 
 /// Binds one statement.
 pub struct Binder<'a> {

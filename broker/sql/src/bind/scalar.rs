@@ -117,7 +117,18 @@ impl Binder<'_> {
                 self.cast(expr, data_type, matches!(kind, CastKind::TryCast | CastKind::SafeCast))
             }
             Expr::Convert { is_try, expr, data_type: Some(to), charset: None, styles, .. } => {
-                refuse_any(&[(!styles.is_empty(), "CONVERT with a style")])?;
+                if let Some(style) = styles.first().map(Expr::to_string) {
+                    // These styles ask for what a cast does: bytes as 0x text, and times from ISO text.
+                    let (from, to) = (self.scalar(expr)?.kind(), column_type(to)?.kind());
+                    let is_hex = style == "1" && [from, to].contains(&T::Bytes);
+                    let is_iso = ["20", "21", "23", "112", "120", "121", "126", "127"]
+                        .contains(&&*style)
+                        && super::types::is_dated(to);
+                    refuse_any(&[(
+                        styles.len() > 1 || !(is_hex || is_iso),
+                        "CONVERT with this style",
+                    )])?;
+                }
                 self.cast(expr, to, *is_try)
             }
             Expr::TypedString(typed) => {

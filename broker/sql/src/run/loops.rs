@@ -63,6 +63,8 @@ impl Run<'_> {
         let (lookup, mut has_match) = (self.lookup(step, &Frame { row, outer })?, false);
         let flow = self.find(step, lookup, &Frame { row: &[], outer }, &mut |values| {
             self.host.tick()?;
+            let mut held = self.hold();
+            held.add(&values)?;
             fill(row, step, values);
             if !self.holds(&step.on, &Frame { row, outer })? {
                 return MORE;

@@ -114,6 +114,8 @@ impl Run<'_> {
                 each(rows, |row| sink(self.scalars(row, &Frame { row: &[], outer })?))
             }
             Body::Project(input, outputs) => self.query(input, outer, &mut |row| {
+                let mut held = self.hold();
+                held.add(&row)?;
                 sink(self.scalars(outputs, &Frame { row: &row, outer })?)
             }),
             Body::Union(sides) => each(&**sides, |side| self.query(side, outer, sink)),

@@ -47,18 +47,32 @@ impl Run<'_> {
         }
     }
 
-    /// Many large values at once count towards the cap, though they are held for a moment only.
+    /// A value counts towards the cap while the next is worked out.
     pub(super) fn scalars(&self, scalars: &[Scalar], frame: &Frame<'_>) -> Result<Row> {
-        let (mut row, mut bytes) = (Vec::with_capacity(scalars.len()), 0);
+        let (mut row, mut held) = (Vec::with_capacity(scalars.len()), self.hold());
         for scalar in scalars {
             let value = self.scalar(scalar, frame)?;
-            bytes += value.size();
-            if bytes > 1 << 20 {
-                self.hold().add_bytes(bytes)?;
-            }
+            held.add_bytes(value.size())?;
             row.push(value);
         }
         Ok(row)
+    }
+
+    fn pair(&self, operands: &[Scalar], frame: &Frame<'_>) -> Result<(Datum, Datum)> {
+        let (first, mut held) = (self.scalar(&operands[0], frame)?, self.hold());
+        held.add_bytes(first.size())?;
+        let second = self.scalar(&operands[1], frame)?;
+        self.charge(&first).and(self.charge(&second)).map(|()| (first, second))
+    }
+
+    /// Work on a large value is much work.
+    fn charge(&self, value: &Datum) -> Result<()> {
+        let steps = if matches!(value, Datum::Decimal(_)) {
+            (value.size() / 64).pow(2)
+        } else {
+            value.size() >> 8
+        };
+        (0..steps).try_for_each(|_| self.host.tick())
     }
 
     pub(super) fn holds(&self, conditions: &[Scalar], frame: &Frame<'_>) -> Result<bool> {
@@ -72,16 +86,22 @@ impl Run<'_> {
 
     #[recursive::recursive]
     fn apply(&self, action: &Action, operands: &[Scalar], frame: &Frame<'_>) -> Result<Datum> {
+        self.host.tick()?;
         let operand = |n: usize| self.scalar(&operands[n], frame);
         Ok(match action {
-            Action::Cast(to, how) => cast(operand(0)?, *to, *how)?,
-            Action::Compare(how) => match (operand(0)?, operand(1)?) {
+            Action::Cast(to, how) => {
+                let value = operand(0)?;
+                self.charge(&value)?;
+                cast(value, *to, *how)?
+            }
+            Action::Compare(how) => match self.pair(operands, frame)? {
                 (Datum::Null, _) | (_, Datum::Null) => Datum::Null,
                 (a, b) => how.holds(a.cmp(&b)).into(),
             },
-            Action::Same => (operand(0)? == operand(1)?).into(),
+            Action::Same => self.pair(operands, frame).map(|(a, b)| a == b)?.into(),
             Action::Arithmetic(operator, kind) => {
-                arithmetic::apply(*operator, &operand(0)?, &operand(1)?, *kind)?
+                let (a, b) = self.pair(operands, frame)?;
+                arithmetic::apply(*operator, &a, &b, *kind)?
             }
             Action::Not => match operand(0)? {
                 Datum::Bool(value) => (!value).into(),
@@ -123,9 +143,7 @@ impl Run<'_> {
                     return Ok(Datum::Null);
                 }
                 let result = (builtin.1.body)(Call { values, kind: *kind, host: self.host })?;
-                // Work on a large value is much work.
-                let bytes = result.size() + values.iter().map(Datum::size).sum::<usize>();
-                (0..bytes >> 10).try_for_each(|_| self.host.tick())?;
+                values.iter().chain([&result]).try_for_each(|value| self.charge(value))?;
                 result
             }
             Action::Host(function) => {

@@ -111,7 +111,12 @@ impl Script<'_> {
             if self.words("DEFAULT") {
                 let default_expression = Some(self.default_expression()?);
                 let column = self.expect("FOR").and_then(|()| self.identifier())?;
-                let alter = AlterColumn { column, default_expression, ..Default::default() };
+                let alter = AlterColumn {
+                    column,
+                    default_expression,
+                    default_name: name,
+                    ..Default::default()
+                };
                 changes.push((Action::AlterColumn(alter), false));
             } else if !self.constraint(&mut added, name, None)? {
                 return Err(self.expected("a constraint"));

@@ -36,6 +36,8 @@ const REFUSED: &[&str] = &[
     "WAITFOR",
     "WHILE",
     "BEGIN TRY",
+    "DISABLE TRIGGER",
+    "ENABLE TRIGGER",
 ];
 const TRANSACTION: &[&str] = &["TRANSACTION", "TRAN", "WORK"];
 
@@ -71,7 +73,7 @@ impl Script<'_> {
         {
             let query = self.query()?;
             self.refuse(&["OPTION"])?;
-            return Ok(fetch_or_query(query));
+            return fetch_or_query(query);
         }
         // psql's spelling, as dump files have it.
         if self.sign(Token::Backslash) {
@@ -132,7 +134,7 @@ impl Script<'_> {
     }
 
     fn begin(&mut self) -> Result<Kind> {
-        let is_named = self.any(TRANSACTION).is_some();
+        let is_named = self.transaction();
         let has_mode =
             ["ISOLATION", "READ", "DEFERRABLE", "NOT"].iter().any(|word| self.sees(word));
         if is_named || has_mode || matches!(self.peek(), Token::EOF | Token::SemiColon) {
@@ -143,6 +145,17 @@ impl Script<'_> {
             statements.push(self.statement()?);
         }
         self.expect("END").map(|()| Kind::Control(Control::Block(statements)))
+    }
+
+    /// Takes the word, if it comes, and the name after it. With no nesting that tells nothing apart.
+    fn transaction(&mut self) -> bool {
+        let is_there = self.any(TRANSACTION).is_some();
+        if is_there
+            && matches!(self.peek(), Token::Word(word) if word.keyword == sqlparser::keywords::Keyword::NoKeyword)
+        {
+            self.parser.advance_token();
+        }
+        is_there
     }
 
     /// Says whether they ask for READ ONLY. Every level is met by the one that there is.
@@ -165,7 +178,7 @@ impl Script<'_> {
     }
 
     fn finish(&mut self, kind: Kind) -> Result<Kind> {
-        self.any(TRANSACTION);
+        self.transaction();
         self.refuse(&["AND CHAIN", "PREPARED"])?;
         if self.sees("TO") { Err(unsupported("ROLLBACK TO SAVEPOINT")) } else { Ok(kind) }
     }
@@ -285,7 +298,7 @@ impl Script<'_> {
 }
 
 /// A SELECT in which every item is `@a = x` sets variables, and gives no rows.
-fn fetch_or_query(mut query: Box<Query>) -> Kind {
+fn fetch_or_query(mut query: Box<Query>) -> Result<Kind> {
     fn assignment(item: &mut SelectItem) -> Option<(String, &mut Expr)> {
         let SelectItem::UnnamedExpr(Expr::BinaryOp { left, op: BinaryOperator::Eq, right }) = item
         else {
@@ -295,13 +308,26 @@ fn fetch_or_query(mut query: Box<Query>) -> Kind {
         (name.quote_style.is_none() && name.value.starts_with('@'))
             .then(|| (name.value.clone(), &mut **right))
     }
-    let SetExpr::Select(select) = &mut *query.body else { return Kind::Query(query) };
+    let SetExpr::Select(select) = &mut *query.body else { return Ok(Kind::Query(query)) };
     let Some(pairs) = select.projection.iter_mut().map(assignment).collect::<Option<Vec<_>>>()
     else {
-        return Kind::Query(query);
+        return Ok(Kind::Query(query));
     };
     let take = |value| SelectItem::UnnamedExpr(std::mem::replace(value, Expr::value(Value::Null)));
-    let (variables, values) = pairs.into_iter().map(|(name, value)| (name, take(value))).unzip();
+    let (variables, values): (Vec<String>, _) =
+        pairs.into_iter().map(|(name, value)| (name, take(value))).unzip();
     select.projection = values;
-    Kind::Control(Control::Fetch(variables, query))
+    let is_assigned =
+        |name: &str| variables.iter().any(|variable| sillage_proto::name::matches(variable, name));
+    let sums = sqlparser::ast::visit_expressions(&select.projection, |expr| match expr {
+        Expr::Identifier(name) if is_assigned(&name.value) => std::ops::ControlFlow::Break(()),
+        _ => std::ops::ControlFlow::Continue(()),
+    });
+    if sums.is_break() && !select.from.is_empty() {
+        return Err(instead(
+            "SELECT that sets a variable from itself, row by row",
+            "use sum or string_agg",
+        ));
+    }
+    Ok(Kind::Control(Control::Fetch(variables, query)))
 }

@@ -172,6 +172,7 @@ impl<'a> Script<'a> {
             syntax(format!("{}{at}; correct the text", error.message)).with("line", at.line)
         })?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        part_variables(&mut tokens);
         refuse_misread(&tokens)?;
         rewrite_changetable(&mut tokens);
 
@@ -396,6 +397,21 @@ fn step(at: Location, character: char) -> Location {
     match character {
         '\n' => Location::new(at.line + 1, 1),
         _ => Location::new(at.line, at.column + 1),
+    }
+}
+
+/// Makes `a<@b` a comparison with a variable, and not PostgreSQL's operator `<@`.
+fn part_variables(tokens: &mut [TokenWithSpan]) {
+    for n in 1..tokens.len() {
+        if let [
+            sign @ TokenWithSpan { token: Token::ArrowAt, .. },
+            TokenWithSpan { token: Token::Word(name), span },
+        ] = &mut tokens[n - 1..=n]
+            && sign.span.end == span.start
+        {
+            (sign.token, name.keyword) = (Token::Lt, Keyword::NoKeyword);
+            name.value.insert(0, '@');
+        }
     }
 }
 

@@ -91,7 +91,10 @@ impl Script<'_> {
             self.refuse(&["COLLATE", "SPARSE", "ROWGUIDCOL", "NOT FOR REPLICATION", "MASKED"])?;
             let constraint = self.constraint_name()?;
             match self.any(&["NOT NULL", "NULL", "DEFAULT", "IDENTITY", "GENERATED"]) {
-                Some("DEFAULT") => column.default_expression = self.default_expression()?,
+                Some("DEFAULT") => {
+                    (column.default_expression, column.default_name) =
+                        (self.default_expression()?, constraint)
+                }
                 Some("IDENTITY") => column.identity = Some(self.identity()?),
                 Some("GENERATED") => column.identity = Some(self.generated()?),
                 Some(rule) => column.not_null = rule == "NOT NULL",
