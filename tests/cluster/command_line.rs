@@ -129,7 +129,10 @@ async fn capture_is_enabled_listed_and_disabled_in_the_database_that_is_named() 
     assert_eq!(history(&cluster.client().with_database("shop"), "prices").await, ["insert 4,2.50"]);
     in_shop("capture disable parts").await.success();
     let gone = in_shop("changes prices").await;
-    assert!(gone.failure().contains("no capture instance \"prices\"") && gone.stdout.is_empty());
+    assert!(
+        gone.failure().contains("instance \"prices\" is gone, as it was disabled")
+            && gone.stdout.is_empty()
+    );
 }
 
 #[tokio::test]

@@ -135,7 +135,11 @@ async fn a_damaged_value_is_refused_or_reads_back_the_same() {
             Ok(back) => {
                 let first = received(&server).to_string();
                 echo(&mut raw, kind, format, &back, format).await.unwrap();
-                assert_eq!(received(&server).to_string(), first, "{kind} {value:?}");
+                // An instant comes back in UTC.
+                let plain = |text: String| {
+                    text.parse::<jiff::Timestamp>().map_or(text, |instant| instant.to_string())
+                };
+                assert_eq!(plain(received(&server).to_string()), plain(first), "{kind} {value:?}");
             }
             Err(answers) => assert!(answers.starts_with("1 E(22"), "{kind} {value:?}: {answers}"),
         }
