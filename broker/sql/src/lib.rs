@@ -16,6 +16,8 @@ mod interpret;
 pub mod plan;
 mod run;
 pub mod syntax;
+#[cfg(test)]
+mod tests;
 pub mod value;
 
 pub use bind::{Binder, wider};
