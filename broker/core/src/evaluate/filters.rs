@@ -1,18 +1,22 @@
 //! Capture filters. Their verdicts are reached here, when a transaction commits, and go into the log
 //! with the rows. So a filter can look up other tables, and every replica still captures the same.
 //!
+//! A delete also passes if its row met the filter before the transaction, so one that comes of deleting
+//! what the filter looks up is not lost.
+//!
 //! A streamed transaction is judged part by part, and any is judged before it changes the catalog.
 
 use std::{borrow::Cow, cell::RefCell};
 
+use bytes::Bytes;
 use sillage_capture::{
     Fault, Result,
     log::{Id, InstanceDef},
 };
-use sillage_proto::excerpt;
+use sillage_proto::{excerpt, v1::Row};
 use sillage_sql::{Binder, Datum, Run, plan::Expression, syntax::Script};
 
-use super::{Evaluation, Surroundings, check_stored};
+use super::{Draft, Evaluation, Surroundings, check_stored};
 use crate::state::{Table, keys};
 
 fn of_instance(instance: &InstanceDef) -> impl Fn(Fault) -> Fault {
@@ -51,6 +55,27 @@ impl Evaluation<'_> {
         Ok(self.bind_filter(table, instance).map_err(of_instance(instance))?.1)
     }
 
+    /// Says of each image that there is whether it fails an instance's filter.
+    fn fail_filter(
+        &self,
+        table: &Table,
+        instance: &InstanceDef,
+        images: &[Option<Bytes>],
+    ) -> Result<Vec<bool>> {
+        let (test, _) = self.bind_filter(table, instance).map_err(of_instance(instance))?;
+        let host = self.host(Surroundings::STORED);
+        let run = Run::new(&host);
+        let fails = |image: &Option<Bytes>| {
+            let Some(image) = image else { return Ok(false) };
+            let values = keys::decode::<Row>(image)?.values.into_iter().zip(&table.def.columns);
+            let row: Vec<_> = values
+                .map(|(value, column)| Datum::from_stored(value, column.column_type().kind()))
+                .collect();
+            Ok(!run.value(&test, &row)?.is_true())
+        };
+        images.iter().map(fails).collect::<Result<_>>().map_err(of_instance(instance))
+    }
+
     /// Notes in the rows that have been written which filters they do not meet.
     pub fn judge(&mut self) -> Result<()> {
         let database = self
@@ -75,25 +100,20 @@ impl Evaluation<'_> {
             let images: Vec<_> = rows
                 .flat_map(|(.., change)| [change.before.clone(), change.after.clone()])
                 .collect();
-            let judge = || {
-                let (test, host) =
-                    (self.bind_filter(table, instance)?.0, self.host(Surroundings::STORED));
-                let run = Run::new(&host);
-                let fails = |image: Option<bytes::Bytes>| {
-                    let Some(image) = image else { return Ok(false) };
-                    // A before image can be of a column's earlier type.
-                    let values = keys::decode::<sillage_proto::v1::Row>(&image)?
-                        .values
-                        .into_iter()
-                        .zip(&table.def.columns);
-                    let row: Vec<_> = values
-                        .map(|(value, column)| Datum::from_any(value, column.column_type().kind()))
-                        .collect();
-                    Ok(!run.value(&test, &row)?.is_true())
-                };
-                images.into_iter().map(fails).collect::<Result<Vec<_>>>()
-            };
-            let verdicts = judge().map_err(of_instance(instance))?;
+            let mut verdicts = self.fail_filter(table, instance, &images)?;
+            let is_lost =
+                |n: &usize| verdicts[*n] && images[n + 1].is_none() && !instance.lookups.is_empty();
+            let lost: Vec<_> = (0..images.len()).step_by(2).filter(is_lost).collect();
+            if !lost.is_empty() {
+                let deleted: Vec<_> = lost.iter().map(|&n| images[n].clone()).collect();
+                let (draft, rights) =
+                    (&mut Draft::new(self.draft.catalog.clone(), 0), self.rights.clone());
+                let earlier =
+                    Evaluation { draft, rights, last_id: &mut 0, firing: Vec::new(), ..*self };
+                lost.into_iter()
+                    .zip(earlier.fail_filter(table, instance, &deleted)?)
+                    .for_each(|(n, fails)| verdicts[n] = fails);
+            }
             let rows =
                 self.draft.unjudged_rows().filter(|(table, hidden, _)| is_its(*table, *hidden));
             for ((.., change), fails) in rows.zip(verdicts.chunks(2)) {

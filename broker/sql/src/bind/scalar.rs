@@ -188,12 +188,7 @@ impl Binder<'_> {
             Value::HexStringLiteral(digits) => {
                 read(format!("0x{}{digits}", "0".repeat(digits.len() % 2)), T::Bytes)
             }
-            Value::SingleQuotedString(text)
-            | Value::NationalStringLiteral(text)
-            | Value::EscapedStringLiteral(text)
-            | Value::DollarQuotedString(sqlparser::ast::DollarQuotedString {
-                value: text, ..
-            }) => {
+            Value::SingleQuotedString(text) => {
                 self.spend(text.len() / 64)?;
                 Ok(constant(&**text, T::Unspecified))
             }

@@ -7,9 +7,11 @@ mod alter;
 mod chunks;
 mod control;
 mod dialect;
+mod height;
 mod schema;
 mod script;
 mod table;
+mod tokens;
 mod types;
 mod write;
 

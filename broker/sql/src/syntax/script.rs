@@ -1,10 +1,10 @@
 //! Reads statements one by one, and holds the small steps that every kind of them is read with.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
 use sillage_proto::{Error, Result, excerpt, limits};
 use sqlparser::{
-    ast::{Expr, Query, SetExpr, Visit, Visitor},
+    ast::{Expr, Query, Visit},
     keywords::Keyword,
     parser::{Parser, ParserError},
     tokenizer::{Location, Token, TokenWithSpan, Tokenizer},
@@ -13,6 +13,8 @@ use sqlparser::{
 use super::{
     Name, Statement, chunks,
     dialect::{Both, FUEL, STATEMENT_WORDS},
+    height::Height,
+    tokens,
 };
 use crate::error::{syntax, too_deep, unsupported};
 
@@ -172,9 +174,7 @@ impl<'a> Script<'a> {
             syntax(format!("{}{at}; correct the text", error.message)).with("line", at.line)
         })?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        part_variables(&mut tokens);
-        refuse_misread(&tokens)?;
-        rewrite_changetable(&mut tokens);
+        tokens::mend(&mut tokens)?;
 
         let (mut characters, mut at) = (text.chars(), Location::new(1, 1));
         let mut offset = |to: Location| {
@@ -242,7 +242,7 @@ impl<'a> Script<'a> {
                     syntax(format!("syntax error: {text}; correct the statement"))
                 }
             })?;
-            if tree.visit(&mut Height(0)).is_break() { Err(too_deep()) } else { Ok(tree) }
+            if tree.visit(&mut Height::default()).is_break() { Err(too_deep()) } else { Ok(tree) }
         })
     }
 
@@ -334,9 +334,7 @@ impl<'a> Script<'a> {
 
     pub(super) fn string(&mut self) -> Result<String> {
         let text = match self.peek() {
-            Token::SingleQuotedString(text)
-            | Token::NationalStringLiteral(text)
-            | Token::EscapedStringLiteral(text) => text.clone(),
+            Token::SingleQuotedString(text) => text.clone(),
             _ => return Err(self.expected("text in single quotes")),
         };
         self.parser.advance_token();
@@ -397,106 +395,5 @@ fn step(at: Location, character: char) -> Location {
     match character {
         '\n' => Location::new(at.line + 1, 1),
         _ => Location::new(at.line, at.column + 1),
-    }
-}
-
-/// Makes `a<@b` a comparison with a variable, and not PostgreSQL's operator `<@`.
-fn part_variables(tokens: &mut [TokenWithSpan]) {
-    for n in 1..tokens.len() {
-        if let [
-            sign @ TokenWithSpan { token: Token::ArrowAt, .. },
-            TokenWithSpan { token: Token::Word(name), span },
-        ] = &mut tokens[n - 1..=n]
-            && sign.span.end == span.start
-        {
-            (sign.token, name.keyword) = (Token::Lt, Keyword::NoKeyword);
-            name.value.insert(0, '@');
-        }
-    }
-}
-
-/// Refuses what would be read as something else.
-fn refuse_misread(tokens: &[TokenWithSpan]) -> Result<()> {
-    let is = |n: usize, wanted: &str| matches!(tokens.get(n).map(|at| &at.token), Some(Token::Word(word)) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
-    for (n, next) in tokens.iter().skip(1).enumerate() {
-        match &next.token {
-            Token::LParen if is(n, "changetable") && is(n + 2, "version") => {
-                return Err(unsupported("CHANGETABLE(VERSION)"));
-            }
-            Token::Word(word) if word.quote_style == Some('[') && is(n, "array") => {
-                return Err(unsupported("an ARRAY"));
-            }
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
-/// Makes `CHANGETABLE(CHANGES t, v)` read as the call `CHANGETABLE(t, v)`.
-fn rewrite_changetable(tokens: &mut Vec<TokenWithSpan>) {
-    let mut matched = 0;
-    tokens.retain(|token| {
-        let is = |wanted: &str| {
-            matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(wanted))
-        };
-        matched = match matched {
-            1 if token.token == Token::LParen => 2,
-            2 if is("changes") => 3,
-            _ => usize::from(is("changetable")),
-        };
-        matched != 3
-    });
-}
-
-/// Stops at a tree that is too high.
-struct Height(usize);
-
-impl Height {
-    fn climb(&mut self, levels: usize) -> ControlFlow<()> {
-        self.0 += levels;
-        if self.0 > limits::SQL_CHAIN { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-}
-
-/// How many set operations lie above a query's deepest SELECT.
-fn set_height(query: &Query) -> usize {
-    let (mut open, mut height) = (vec![(&*query.body, 1)], 0);
-    while let Some((body, level)) = open.pop() {
-        height = height.max(level);
-        if let SetExpr::SetOperation { left, right, .. } = body {
-            open.extend([(&**left, level + 1), (&**right, level + 1)]);
-        }
-    }
-    height
-}
-
-impl Visitor for Height {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.climb(1)
-    }
-
-    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.0 -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
-        self.climb(set_height(query))
-    }
-
-    fn post_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
-        self.0 -= set_height(query);
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_table_factor(&mut self, _: &sqlparser::ast::TableFactor) -> ControlFlow<()> {
-        self.climb(1)
-    }
-
-    fn post_visit_table_factor(&mut self, _: &sqlparser::ast::TableFactor) -> ControlFlow<()> {
-        self.0 -= 1;
-        ControlFlow::Continue(())
     }
 }
