@@ -99,13 +99,17 @@ pub fn error(error: tokio_postgres::Error) -> Error {
             ),
         );
     };
-    let code = said.code().code();
-    let passes = ["08", "40", "53", "57", "58"].contains(&&code[..2])
-        || ["55P03", "55006", "25006"].contains(&code);
-    let more: String =
-        said.detail().into_iter().chain(said.hint()).map(|text| format!(" ({text})")).collect();
+    refusal(said.code().code(), said.message(), said.detail(), said.hint())
+}
+
+/// What the server said, as [`error`] gives it.
+pub fn refusal(code: &str, message: &str, detail: Option<&str>, hint: Option<&str>) -> Error {
+    let passes = ["08", "40", "53", "57", "58", "55P03", "55006", "25006"]
+        .iter()
+        .any(|start| code.starts_with(start));
+    let more: String = detail.into_iter().chain(hint).map(|text| format!(" ({text})")).collect();
     let reason = if passes { Reason::Unavailable } else { Reason::JobFailed };
-    Error::new(reason, format!("PostgreSQL says: {}{more}", said.message())).with("sqlstate", code)
+    Error::new(reason, format!("PostgreSQL says: {message}{more}")).with("sqlstate", code)
 }
 
 /// A name as PostgreSQL reads it back.

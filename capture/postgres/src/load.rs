@@ -1,0 +1,205 @@
+//! The copies that a run owes before it follows the stream. Rows go into hidden mirrors, and a table
+//! counts as copied only once a commit has stored its shape. So a copy that broke off is dropped by
+//! the next run, and made again.
+//!
+//! The first copy and a recopy are one procedure: a new publication, a new slot, and one commit that
+//! brings every mirror to that slot's snapshot. The first has no old mirrors to compare.
+
+use sillage_proto::{
+    Result,
+    v1::{DropTable, JobState, JobStatus, operation::Kind},
+};
+use tokio::sync::watch;
+
+use crate::{
+    check,
+    compare::{self, Ends},
+    error::stopped,
+    follow,
+    replication::Link,
+    reshape::{self, Then},
+    slot,
+    snapshot::{Slot, Snapshot},
+    source::{Source, Wanted, resync},
+    stored::Shape,
+};
+
+pub async fn catch_up(source: &mut Source, recopies: u64) -> Result<()> {
+    let starts_over = source.state.system.is_empty() || recopies > source.state.recopies;
+    if starts_over {
+        source.state.tables.retain(|shape| shape.hidden_until.is_none());
+        source.is_dirty = true;
+    }
+    for table in std::mem::take(&mut source.hidden) {
+        if source.state.tables.iter().all(|shape| shape.mirror != table) {
+            source.writer.batch.push(Kind::DropTable(DropTable { table, if_exists: true }));
+        }
+    }
+    // Only the run that can still commit may touch the slot.
+    source.commit_durably(None).await?;
+    if starts_over {
+        return start_over(source, recopies).await;
+    }
+    let system = Link::connect(&source.server).await?.system().await?;
+    slot::claim(&source.catalog, &system, &source.state, source.position).await?;
+    follow::inspect(source).await?;
+    add_tables(source).await
+}
+
+/// Counts rows of a table as copied.
+pub fn count(status: &watch::Sender<JobStatus>, shape: &Shape, rows: usize) {
+    status.send_modify(|status| {
+        status.copy_table.clone_from(&shape.mirror);
+        status.copied_rows += rows as u64;
+        status.rows += rows as u64;
+        status.copy_total = status.copy_total.map(|total| total.max(status.copied_rows));
+    });
+}
+
+fn shape_of(source: &Source, wanted: &Wanted) -> Option<usize> {
+    let mirror = wanted.name.to_string();
+    source.state.tables.iter().position(|shape| shape.mirror == mirror)
+}
+
+fn missing(wanted: &Wanted) -> sillage_proto::Error {
+    stopped(format!("PostgreSQL has no table {}; create it and resume, or drop the source", wanted.name))
+}
+
+/// Publishes tables, unless that would make their own updates fail, and takes their snapshot.
+async fn prepare(source: &mut Source, slot: Slot, tables: &[(Wanted, u32)]) -> Result<Snapshot> {
+    source.status.send_modify(|status| status.set_state(JobState::Copying));
+    let oids = Vec::from_iter(tables.iter().map(|(_, oid)| *oid));
+    let mut entries = source.catalog.entries(&oids).await?;
+    for (wanted, oid) in tables {
+        let entry = entries.get(oid).ok_or_else(|| missing(wanted))?;
+        if let Some(problem) = check::unfit(entry, &wanted.excluded, source.catalog.version).first() {
+            return Err(stopped(format!("{}; mend that, and resume: {}", problem.cause, problem.fix)));
+        }
+    }
+    if slot == Slot::Lasting {
+        slot::drop_slot(&source.catalog).await?;
+        slot::reset_publication(&source.catalog).await?;
+        entries.values_mut().for_each(|entry| entry.membership = 0);
+    }
+    slot::publish(&source.catalog, &entries).await?;
+    let rows = entries.values().map(|entry| entry.rows()).fold(0, u64::saturating_add);
+    source.status.send_modify(|status| {
+        (status.copied_rows, status.copy_total) = (0, Some(rows).filter(|&rows| rows > 0));
+    });
+    Snapshot::take(source, slot, &oids).await
+}
+
+/// Creates a hidden mirror, and fills it.
+async fn copy(source: &mut Source, snapshot: &Snapshot, wanted: &Wanted, oid: u32) -> Result<Shape> {
+    let (mut shape, create) = reshape::create(&wanted.name, snapshot.entry(oid)?, &wanted.excluded);
+    shape.hidden_until = Some(snapshot.position);
+    count(&source.status, &shape, 0);
+    source.writer.batch.extend(create);
+    source.commit(None).await?;
+    let mut pages = snapshot.read(&shape).await?;
+    while let Some(rows) = pages.next().await? {
+        count(&source.status, &shape, rows.len());
+        rows.into_iter().for_each(|row| source.writer.batch.insert(&shape.mirror, row));
+        source.commit(None).await?;
+    }
+    Ok(shape)
+}
+
+/// Copies the tables that the job has gained. They are ahead of the stream, which reveals them.
+async fn add_tables(source: &mut Source) -> Result<()> {
+    let mut new = source.wanted.clone();
+    new.retain(|wanted| shape_of(source, wanted).is_none());
+    if new.is_empty() {
+        return Ok(());
+    }
+    let names = Vec::from_iter(new.iter().map(|wanted| wanted.name.clone()));
+    let mut tables = Vec::new();
+    for (wanted, oid) in new.into_iter().zip(source.catalog.resolve(&names).await?) {
+        let oid = oid.ok_or_else(|| missing(&wanted))?;
+        tables.push((wanted, oid));
+    }
+    let snapshot = prepare(source, Slot::Temporary, &tables).await?;
+    for (wanted, oid) in &tables {
+        let shape = copy(source, &snapshot, wanted, *oid).await?;
+        source.state.tables.push(shape);
+        source.is_dirty = true;
+        source.commit_durably(None).await?;
+    }
+    Ok(())
+}
+
+/// The table that each name of the job means now: the one of that name, or else the one that had it.
+async fn locate(source: &mut Source, is_same_system: bool) -> Result<Vec<(Wanted, u32)>> {
+    let names = Vec::from_iter(source.wanted.iter().map(|wanted| wanted.name.clone()));
+    let named = source.catalog.resolve(&names).await?;
+    let old = Vec::from_iter(source.state.tables.iter().map(|shape| shape.oid));
+    let alive = source.catalog.entries(&old).await?;
+    let mut tables = Vec::new();
+    for (wanted, oid) in source.wanted.clone().into_iter().zip(&named) {
+        let shape = shape_of(source, &wanted).map(|place| &mut source.state.tables[place]);
+        let is_renamed = |oid: &u32| is_same_system && alive.contains_key(oid) && !named.contains(&Some(*oid));
+        match (oid.or(shape.as_ref().map(|shape| shape.oid).filter(is_renamed)), shape) {
+            (Some(oid), _) => tables.push((wanted, oid)),
+            (None, Some(shape)) => {
+                tracing::warn!(table = shape.mirror, "the table is gone, and its mirror stays as it is");
+                (shape.oid, shape.doubted) = (0, false);
+            }
+            (None, None) => return Err(missing(&wanted)),
+        }
+    }
+    Ok(tables)
+}
+
+async fn start_over(source: &mut Source, recopies: u64) -> Result<()> {
+    let system = Link::connect(&source.server).await?.system().await?;
+    let (is_first, is_same_system) = (source.state.system.is_empty(), source.state.system == system.id);
+    let tables = locate(source, is_same_system).await?;
+    let snapshot = prepare(source, Slot::Lasting, &tables).await?;
+    let publication = slot::publication(&source.catalog).await?;
+
+    // The columns go first, so that rows can be compared in one form.
+    let (mut kept, mut new) = (Vec::new(), Vec::new());
+    for (mut wanted, oid) in tables {
+        let entry = snapshot.entry(oid)?;
+        if let Some(place) = shape_of(source, &wanted) {
+            let shape = &mut source.state.tables[place];
+            if shape.oid != oid || !is_same_system {
+                shape.adopt(entry);
+            }
+            if shape.can_become(entry) {
+                let alter = reshape::reshape(shape, entry, &entry.sent(), &wanted.excluded, Then::Comparison);
+                source.writer.batch.extend(alter?);
+                shape.record(entry);
+                kept.push(shape.clone());
+                continue;
+            }
+            wanted.excluded.extend(shape.left_out(&entry.sent()));
+            let table = source.state.tables.remove(place).mirror;
+            tracing::warn!(table, "the table has another key, so its mirror and instances are made anew");
+            source.writer.batch.push(Kind::DropTable(DropTable { table, if_exists: true }));
+        }
+        new.push((wanted, oid));
+    }
+    source.is_dirty = true;
+    source.commit_durably(None).await?;
+
+    let mut copies = Vec::new();
+    for (wanted, oid) in &new {
+        copies.push(copy(source, &snapshot, wanted, *oid).await?);
+    }
+    let ends = Ends::new(&source.setting, &snapshot, compare::hold(&source.setting, &kept).await?, &kept);
+    ends.compare(Some(&mut source.writer), Some(&source.status)).await?;
+    for shape in source.state.tables.iter_mut().filter(|shape| !shape.is_gone()) {
+        shape.doubted = false;
+        source.writer.batch.extend(reshape::tighten(shape, snapshot.entry(shape.oid)?));
+    }
+    for shape in copies {
+        source.state.tables.push(shape);
+        source.reveal(source.state.tables.len() - 1)?;
+    }
+    let state = &mut source.state;
+    (state.system, state.timeline) = (system.id, system.timeline);
+    (state.publication, state.recopies) = (publication, recopies);
+    (source.position, source.is_dirty) = (snapshot.position, true);
+    source.commit_durably(resync(snapshot.position).filter(|_| !is_first)).await
+}
