@@ -25,6 +25,7 @@ mod request_ids;
 mod retention;
 mod sales_orders;
 mod snapshots;
+mod source;
 mod sql;
 mod streamed_writes;
 mod support;

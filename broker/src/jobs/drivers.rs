@@ -8,7 +8,8 @@ use sillage_proto::{
 
 pub fn of(job: &Job) -> Result<&'static dyn Driver> {
     match job.kind {
-        Some(Kind::Source(_) | Kind::Sync(_)) => {
+        Some(Kind::Source(_)) => Ok(&sillage_postgres::Postgres),
+        Some(Kind::Sync(_)) => {
             Err(Error::invalid("this release has no driver for the job; upgrade the cluster"))
         }
         None => Err(Error::invalid("the job is neither a source nor a sync; set one")),

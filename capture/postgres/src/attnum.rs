@@ -56,7 +56,8 @@ pub fn attnums(shape: &Shape, entry: &Entry, names: &[&str]) -> Option<Vec<Attnu
         [own.was, own.is].contains(&Some(name)) || (own.was.is_none() && own.is.is_none())
     };
     let by_name = read(&candidates, names, is_named);
-    match if let Readings::None = by_name { read(&candidates, names, |_, _| true) } else { by_name } {
+    match if let Readings::None = by_name { read(&candidates, names, |_, _| true) } else { by_name }
+    {
         Readings::One(attnums) => Some(attnums),
         _ => None,
     }
@@ -94,10 +95,12 @@ mod tests {
     /// Each letter is a column, and `-` one that was dropped.
     fn find(was: &str, message: &str, is: &str) -> Option<Vec<Attnum>> {
         let fields = |letters: &str| -> Vec<Field> {
-            let field = |(attnum, name): (_, char)| Field { attnum, name: name.into(), ..Field::default() };
+            let field =
+                |(attnum, name): (_, char)| Field { attnum, name: name.into(), ..Field::default() };
             (1..).zip(letters.chars()).map(field).collect()
         };
-        let mut shape = Shape { fields: fields(was), last_attnum: was.len() as i32, ..Shape::default() };
+        let mut shape =
+            Shape { fields: fields(was), last_attnum: was.len() as i32, ..Shape::default() };
         shape.fields.retain(|field| field.name != "-");
         let attribute = |field: Field| Attribute {
             is_dropped: field.name == "-",
@@ -105,7 +108,10 @@ mod tests {
             field,
             ..Attribute::default()
         };
-        let entry = Entry { attributes: fields(is).into_iter().map(attribute).collect(), ..Entry::default() };
+        let entry = Entry {
+            attributes: fields(is).into_iter().map(attribute).collect(),
+            ..Entry::default()
+        };
         attnums(&shape, &entry, &Vec::from_iter(message.split_inclusive(|_| true)))
     }
 

@@ -57,7 +57,11 @@ impl Batch {
         (self.rows, self.bytes) = (self.rows + 1, self.bytes + row.encoded_len());
         match self.last() {
             Some(Kind::Insert(last)) if last.table == table => last.rows.push(row),
-            _ => self.push(Kind::Insert(Insert { table: table.into(), columns: vec![], rows: vec![row] })),
+            _ => self.push(Kind::Insert(Insert {
+                table: table.into(),
+                columns: vec![],
+                rows: vec![row],
+            })),
         }
     }
 
@@ -65,18 +69,32 @@ impl Batch {
         (self.rows, self.bytes) = (self.rows + 1, self.bytes + key.encoded_len());
         match self.last() {
             Some(Kind::Delete(last)) if last.table == table => last.keys.push(key),
-            _ => self.push(Kind::Delete(Delete { table: table.into(), keys: vec![key], index: "".into() })),
+            _ => self.push(Kind::Delete(Delete {
+                table: table.into(),
+                keys: vec![key],
+                index: "".into(),
+            })),
         }
     }
 
     /// `columns` is empty for all. `keeps_key` says that the row is found by the same key afterwards.
-    pub fn update(&mut self, table: &str, columns: Vec<String>, key: Row, values: Row, keeps_key: bool) {
+    pub fn update(
+        &mut self,
+        table: &str,
+        columns: Vec<String>,
+        key: Row,
+        values: Row,
+        keeps_key: bool,
+    ) {
         let own = keeps_key.then(|| key.encode_to_vec());
-        let can_join = !self.updated.is_empty() && own.as_ref().is_some_and(|own| !self.updated.contains(own));
+        let can_join =
+            !self.updated.is_empty() && own.as_ref().is_some_and(|own| !self.updated.contains(own));
         let row = RowUpdate { key: Some(key), values: Some(values) };
         (self.rows, self.bytes) = (self.rows + 1, self.bytes + row.encoded_len());
         match self.last() {
-            Some(Kind::Update(last)) if can_join && last.table == table && last.columns == columns => {
+            Some(Kind::Update(last))
+                if can_join && last.table == table && last.columns == columns =>
+            {
                 last.rows.push(row)
             }
             _ => {

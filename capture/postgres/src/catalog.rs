@@ -171,8 +171,11 @@ impl Catalog {
         let mut catalog = Catalog { sql, version: 0, own_name, types: HashMap::new() };
         // A policy must fail a copy, not thin it. The estimates of catalog queries can call for a
         // compilation that takes far longer than they do.
-        catalog.execute("SET search_path = pg_catalog; SET row_security = off; SET jit = off").await?;
-        catalog.version = catalog.value("SELECT current_setting('server_version_num')::int4", &[]).await?;
+        catalog
+            .execute("SET search_path = pg_catalog; SET row_security = off; SET jit = off")
+            .await?;
+        catalog.version =
+            catalog.value("SELECT current_setting('server_version_num')::int4", &[]).await?;
         Ok(catalog)
     }
 
@@ -264,7 +267,8 @@ impl Catalog {
         let (of, generated) = (self.type_of(&field).await?, get::<&str>(row, 6)?);
         Ok(Attribute {
             is_dropped: get(row, 5)?,
-            is_sent: generated.is_empty() || (generated == "s" && self.version >= STREAMS_GENERATED),
+            is_sent: generated.is_empty()
+                || (generated == "s" && self.version >= STREAMS_GENERATED),
             not_null: get(row, 7)?,
             has_default: get::<bool>(row, 8)? || of.is_domain,
             xmin: get(row, 9)?,

@@ -10,7 +10,7 @@ use sillage_job::{
 use sillage_proto::{
     Reason, Result, excerpt, limits,
     name::{self, TableName, fold},
-    v1::{JobReport, Source, SourceTable, Table, job, job_report::Problem},
+    v1::{JobReport, SourceSettings, SourceTable, Table, job, job_report::Problem},
 };
 
 use crate::{
@@ -64,7 +64,8 @@ pub fn unpublishable(entry: &Entry, version: i32) -> Vec<Problem> {
             ),
         });
     }
-    let needs_all = version >= STREAMS_GENERATED && (entry.key.is_empty() || entry.leaves.iter().any(|leaf| leaf.is_full));
+    let needs_all = version >= STREAMS_GENERATED
+        && (entry.key.is_empty() || entry.leaves.iter().any(|leaf| leaf.is_full));
     for own in entry.attributes.iter().filter(|own| !own.is_sent && !own.is_dropped) {
         let column = quote(&own.field.name);
         if entry.key.contains(&own.field.attnum) {
@@ -84,7 +85,8 @@ pub fn unpublishable(entry: &Entry, version: i32) -> Vec<Problem> {
 
 /// That, and what keeps its columns from being a mirror's.
 pub fn unfit(entry: &Entry, excluded: &[String], version: i32) -> Vec<Problem> {
-    let (mut problems, table, mut names) = (unpublishable(entry, version), &entry.name, HashSet::new());
+    let (mut problems, table, mut names) =
+        (unpublishable(entry, version), &entry.name, HashSet::new());
     for field in entry.sent().into_iter().map(|own| own.field) {
         let column = quote(&field.name);
         if excluded.contains(&field.name) {
@@ -100,7 +102,8 @@ pub fn unfit(entry: &Entry, excluded: &[String], version: i32) -> Vec<Problem> {
         }
     }
     if !(1..=limits::COLUMNS).contains(&names.len()) {
-        let cause = format!("{table} has {} columns to mirror, and a mirror has 1 to 1,024", names.len());
+        let cause =
+            format!("{table} has {} columns to mirror, and a mirror has 1 to 1,024", names.len());
         problems.push(problem(cause, "exclude other columns, or leave the table out"));
     }
     problems
@@ -115,7 +118,8 @@ pub async fn check(setting: &Setting) -> Result<Checked> {
     let mut checked = Checked { job: setting.job.clone(), ..Checked::default() };
     let look = async {
         let catalog = Catalog::connect(&server, setting).await?;
-        let mut check = Check { setting, server: &server, catalog, ours, report: &mut checked.report };
+        let mut check =
+            Check { setting, server: &server, catalog, ours, report: &mut checked.report };
         if check.catalog.version < OLDEST_VERSION {
             check.refuse("the server is older than PostgreSQL 14", "upgrade it");
             return Ok(());
@@ -124,7 +128,7 @@ pub async fn check(setting: &Setting) -> Result<Checked> {
         let tables = check.tables(wanted).await?;
         let names = Vec::from_iter(tables.iter().map(|table| table.table.clone()));
         checked.end = End { identity: check.catalog.sql.identity().await?, tables: names };
-        checked.job.kind = Some(job::Kind::Source(Source { tables, all: false }));
+        checked.job.kind = Some(job::Kind::Source(SourceSettings { tables, all: false }));
         Ok::<_, sillage_proto::Error>(())
     };
     if let Err(error) = look.await {
@@ -161,7 +165,8 @@ impl Check<'_> {
     async fn server(&mut self) -> Result<()> {
         let row = self.catalog.row(SERVER, &[&self.catalog.own_name]).await?;
         let (user, database) = (quote(&self.server.user), quote(&self.server.database));
-        let restart = |setting: String| format!("ALTER SYSTEM SET {setting}; and restart PostgreSQL");
+        let restart =
+            |setting: String| format!("ALTER SYSTEM SET {setting}; and restart PostgreSQL");
         let level: &str = get(&row, 0)?;
         if level != "logical" {
             self.refuse(format!("wal_level is {level}"), restart("wal_level = logical".into()));
@@ -178,7 +183,8 @@ impl Check<'_> {
         let more_senders = restart(format!("max_wal_senders = {}", senders + 4));
         match slots - used {
             ..=0 => self.refuse("no replication slot is free", more_slots),
-            1 => self.warn("no second replication slot is free, to verify or to add tables", more_slots),
+            1 => self
+                .warn("no second replication slot is free, to verify or to add tables", more_slots),
             _ => {}
         }
         if get(&row, 5)? {
@@ -192,7 +198,8 @@ impl Check<'_> {
             let fix = match error.sqlstate() {
                 "42501" => format!("ALTER ROLE {user} REPLICATION;"),
                 "53300" => more_senders,
-                _ => "give the URL of the server itself, not of a pooler, and check pg_hba.conf".into(),
+                _ => "give the URL of the server itself, not of a pooler, and check pg_hba.conf"
+                    .into(),
             };
             self.refuse(format!("{user} cannot open a replication connection: {error}"), fix);
         }
@@ -209,7 +216,8 @@ impl Check<'_> {
         let mut tables = Vec::<(Wanted, Option<u32>)>::new();
         for Wanted { name, excluded } in wanted {
             let found = name::position(known.iter().map(|table| &*table.0), &name.to_string());
-            let (name, oid) = found.map_or((name, None), |n| (known[n].1.clone(), Some(known[n].2)));
+            let (name, oid) =
+                found.map_or((name, None), |n| (known[n].1.clone(), Some(known[n].2)));
             match tables.iter_mut().find(|(other, _)| other.name == name) {
                 Some((other, _)) => other.excluded.extend(excluded),
                 None => tables.push((Wanted { name, excluded }, oid)),
@@ -235,30 +243,47 @@ impl Check<'_> {
         let (mut stored, mut names) = (Vec::new(), HashSet::new());
         for (mut wanted, oid) in tables {
             let (table, is_mirrored) = (wanted.name.to_string(), self.is_mirrored(&wanted.name));
-            let is_hosted = self.ours.iter().any(|ours| name::matches(&ours.full_name().to_string(), &table));
+            let is_hosted =
+                self.ours.iter().any(|ours| name::matches(&ours.full_name().to_string(), &table));
             if !names.insert(fold(&table)) || (is_hosted && !is_mirrored) {
                 let cause = format!("another table has the name {table} here, apart from case");
                 self.refuse(cause, "leave it out, or rename or drop the other");
             }
             if RESERVED_SCHEMAS.contains(&&*fold(&wanted.name.schema)) {
-                self.refuse(format!("the schema of {table} has a name that is reserved here"), "leave it out");
+                self.refuse(
+                    format!("the schema of {table} has a name that is reserved here"),
+                    "leave it out",
+                );
             }
             match oid.and_then(|oid| entries.get(&oid)) {
                 Some(entry) => {
                     let has_it = |other: &&Entry| {
-                        other.oid != entry.oid && other.leaves.len() >= entry.leaves.len()
+                        other.oid != entry.oid
+                            && other.leaves.len() >= entry.leaves.len()
                             && other.is_partitioned
-                            && entry.leaves.first().is_some_and(|leaf| other.files().contains(&leaf.file))
+                            && entry
+                                .leaves
+                                .first()
+                                .is_some_and(|leaf| other.files().contains(&leaf.file))
                     };
                     if let Some(root) = entries.values().find(has_it) {
-                        self.refuse(format!("{table} is a partition of {}", root.name), "name only one of them");
+                        self.refuse(
+                            format!("{table} is a partition of {}", root.name),
+                            "name only one of them",
+                        );
                     }
                     self.columns(&mut wanted, entry);
                     self.rights(&wanted.name, entry).await?;
                     self.report.tables.push(table.clone());
                 }
-                None if is_mirrored => self.warn(format!("no table has the name {table} any more"), "nothing, if it was renamed or dropped on purpose"),
-                None => self.refuse(format!("there is no table {table}"), "check the name; a view cannot be mirrored"),
+                None if is_mirrored => self.warn(
+                    format!("no table has the name {table} any more"),
+                    "nothing, if it was renamed or dropped on purpose",
+                ),
+                None => self.refuse(
+                    format!("there is no table {table}"),
+                    "check the name; a view cannot be mirrored",
+                ),
             }
             stored.push(SourceTable { table, excluded_columns: wanted.excluded });
         }
@@ -266,17 +291,22 @@ impl Check<'_> {
     }
 
     fn columns(&mut self, wanted: &mut Wanted, entry: &Entry) {
-        let (table, columns) = (&wanted.name, entry.attributes.iter().filter(|own| !own.is_dropped));
+        let (table, columns) =
+            (&wanted.name, entry.attributes.iter().filter(|own| !own.is_dropped));
         let names = Vec::from_iter(columns.clone().map(|own| &*own.field.name));
         for excluded in &mut wanted.excluded {
             match name::position(names.iter().copied(), excluded) {
                 Some(place) => *excluded = names[place].into(),
                 // It may have been renamed or dropped since.
                 None if self.is_mirrored(table) => {}
-                None => self.refuse(format!("{table} has no column {} to exclude", excerpt(excluded)), "check the name"),
+                None => self.refuse(
+                    format!("{table} has no column {} to exclude", excerpt(excluded)),
+                    "check the name",
+                ),
             }
         }
-        for own in columns.filter(|own| !own.is_sent && !wanted.excluded.contains(&own.field.name)) {
+        for own in columns.filter(|own| !own.is_sent && !wanted.excluded.contains(&own.field.name))
+        {
             self.warn(
                 format!("the generated column {} of {table} is left out, as this server does not stream it", quote(&own.field.name)),
                 "compute it downstream; PostgreSQL 18 streams stored ones",
@@ -300,14 +330,20 @@ impl Check<'_> {
             self.refuse(format!("only the owner of {table} can publish it"), fix);
         }
         if !get::<bool>(&row, 2)? {
-            self.refuse(format!("{user} cannot read {table}"), format!("GRANT SELECT ON {table} TO {user};"));
+            self.refuse(
+                format!("{user} cannot read {table}"),
+                format!("GRANT SELECT ON {table} TO {user};"),
+            );
         }
         if !get::<bool>(&row, 3)? {
             let fix = format!("GRANT USAGE ON SCHEMA {} TO {user};", quote(&name.schema));
             self.refuse(format!("{user} cannot use the schema of {table}"), fix);
         }
         if get(&row, 4)? {
-            self.refuse(format!("row security hides rows of {table}"), format!("ALTER ROLE {user} BYPASSRLS;"));
+            self.refuse(
+                format!("row security hides rows of {table}"),
+                format!("ALTER ROLE {user} BYPASSRLS;"),
+            );
         }
         if !get::<bool>(&row, 5)? {
             self.refuse(format!("{table} is unlogged"), format!("ALTER TABLE {table} SET LOGGED;"));

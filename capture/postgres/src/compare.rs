@@ -30,11 +30,20 @@ pub async fn hold(setting: &Setting, shapes: &[Shape]) -> Result<Option<v1::Snap
         return Ok(None);
     }
     // It is not read while a table of the other side is, however long that takes.
-    setting.client.create_snapshot_for(mirrors, sillage_proto::limits::SNAPSHOT_KEEP).await.map(Some)
+    setting
+        .client
+        .create_snapshot_for(mirrors, sillage_proto::limits::SNAPSHOT_KEEP)
+        .await
+        .map(Some)
 }
 
 impl<'a> Ends<'a> {
-    pub fn new(setting: &Setting, theirs: &'a Snapshot, ours: Option<v1::Snapshot>, shapes: &'a [Shape]) -> Self {
+    pub fn new(
+        setting: &Setting,
+        theirs: &'a Snapshot,
+        ours: Option<v1::Snapshot>,
+        shapes: &'a [Shape],
+    ) -> Self {
         Ends { setting: setting.clone(), theirs, ours, shapes }
     }
 
@@ -55,7 +64,8 @@ impl<'a> Ends<'a> {
             });
         }
         response.lsn = ours.lsn.clone();
-        response.repaired = writer.is_some() && response.tables.iter().any(|table| table.differences > 0);
+        response.repaired =
+            writer.is_some() && response.tables.iter().any(|table| table.differences > 0);
         Ok(response)
     }
 
@@ -86,14 +96,19 @@ impl<'a> Ends<'a> {
 /// A comparison can be given up at any moment. Should the release fail, the snapshot expires.
 impl Drop for Ends<'_> {
     fn drop(&mut self) {
-        let (client, runtime) = (self.setting.client.clone(), tokio::runtime::Handle::try_current());
+        let (client, runtime) =
+            (self.setting.client.clone(), tokio::runtime::Handle::try_current());
         if let (Some(ours), Ok(runtime)) = (self.ours.take(), runtime) {
             runtime.spawn(async move { client.release_snapshot(&ours.id).await });
         }
     }
 }
 
-async fn mend(comparison: Comparison, shape: &Shape, writer: &mut Writer) -> Result<TableComparison> {
+async fn mend(
+    comparison: Comparison,
+    shape: &Shape,
+    writer: &mut Writer,
+) -> Result<TableComparison> {
     let (sender, mut differences) = mpsc::channel(WAITING);
     let (table, places) = (&shape.mirror, shape.key_places());
     let key = |row: Row| match places.is_empty() {

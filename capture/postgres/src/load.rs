@@ -62,7 +62,10 @@ fn shape_of(source: &Source, wanted: &Wanted) -> Option<usize> {
 }
 
 fn missing(wanted: &Wanted) -> sillage_proto::Error {
-    stopped(format!("PostgreSQL has no table {}; create it and resume, or drop the source", wanted.name))
+    stopped(format!(
+        "PostgreSQL has no table {}; create it and resume, or drop the source",
+        wanted.name
+    ))
 }
 
 /// Publishes tables, unless that would make their own updates fail, and takes their snapshot.
@@ -72,8 +75,12 @@ async fn prepare(source: &mut Source, slot: Slot, tables: &[(Wanted, u32)]) -> R
     let mut entries = source.catalog.entries(&oids).await?;
     for (wanted, oid) in tables {
         let entry = entries.get(oid).ok_or_else(|| missing(wanted))?;
-        if let Some(problem) = check::unfit(entry, &wanted.excluded, source.catalog.version).first() {
-            return Err(stopped(format!("{}; mend that, and resume: {}", problem.cause, problem.fix)));
+        if let Some(problem) = check::unfit(entry, &wanted.excluded, source.catalog.version).first()
+        {
+            return Err(stopped(format!(
+                "{}; mend that, and resume: {}",
+                problem.cause, problem.fix
+            )));
         }
     }
     if slot == Slot::Lasting {
@@ -90,7 +97,12 @@ async fn prepare(source: &mut Source, slot: Slot, tables: &[(Wanted, u32)]) -> R
 }
 
 /// Creates a hidden mirror, and fills it.
-async fn copy(source: &mut Source, snapshot: &Snapshot, wanted: &Wanted, oid: u32) -> Result<Shape> {
+async fn copy(
+    source: &mut Source,
+    snapshot: &Snapshot,
+    wanted: &Wanted,
+    oid: u32,
+) -> Result<Shape> {
     let (mut shape, create) = reshape::create(&wanted.name, snapshot.entry(oid)?, &wanted.excluded);
     shape.hidden_until = Some(snapshot.position);
     count(&source.status, &shape, 0);
@@ -137,11 +149,15 @@ async fn locate(source: &mut Source, is_same_system: bool) -> Result<Vec<(Wanted
     let mut tables = Vec::new();
     for (wanted, oid) in source.wanted.clone().into_iter().zip(&named) {
         let shape = shape_of(source, &wanted).map(|place| &mut source.state.tables[place]);
-        let is_renamed = |oid: &u32| is_same_system && alive.contains_key(oid) && !named.contains(&Some(*oid));
+        let is_renamed =
+            |oid: &u32| is_same_system && alive.contains_key(oid) && !named.contains(&Some(*oid));
         match (oid.or(shape.as_ref().map(|shape| shape.oid).filter(is_renamed)), shape) {
             (Some(oid), _) => tables.push((wanted, oid)),
             (None, Some(shape)) => {
-                tracing::warn!(table = shape.mirror, "the table is gone, and its mirror stays as it is");
+                tracing::warn!(
+                    table = shape.mirror,
+                    "the table is gone, and its mirror stays as it is"
+                );
                 (shape.oid, shape.doubted) = (0, false);
             }
             (None, None) => return Err(missing(&wanted)),
@@ -152,7 +168,8 @@ async fn locate(source: &mut Source, is_same_system: bool) -> Result<Vec<(Wanted
 
 async fn start_over(source: &mut Source, recopies: u64) -> Result<()> {
     let system = Link::connect(&source.server).await?.system().await?;
-    let (is_first, is_same_system) = (source.state.system.is_empty(), source.state.system == system.id);
+    let (is_first, is_same_system) =
+        (source.state.system.is_empty(), source.state.system == system.id);
     let tables = locate(source, is_same_system).await?;
     let snapshot = prepare(source, Slot::Lasting, &tables).await?;
     let publication = slot::publication(&source.catalog).await?;
@@ -167,7 +184,13 @@ async fn start_over(source: &mut Source, recopies: u64) -> Result<()> {
                 shape.adopt(entry);
             }
             if shape.can_become(entry) {
-                let alter = reshape::reshape(shape, entry, &entry.sent(), &wanted.excluded, Then::Comparison);
+                let alter = reshape::reshape(
+                    shape,
+                    entry,
+                    &entry.sent(),
+                    &wanted.excluded,
+                    Then::Comparison,
+                );
                 source.writer.batch.extend(alter?);
                 shape.record(entry);
                 kept.push(shape.clone());
@@ -175,7 +198,10 @@ async fn start_over(source: &mut Source, recopies: u64) -> Result<()> {
             }
             wanted.excluded.extend(shape.left_out(&entry.sent()));
             let table = source.state.tables.remove(place).mirror;
-            tracing::warn!(table, "the table has another key, so its mirror and instances are made anew");
+            tracing::warn!(
+                table,
+                "the table has another key, so its mirror and instances are made anew"
+            );
             source.writer.batch.push(Kind::DropTable(DropTable { table, if_exists: true }));
         }
         new.push((wanted, oid));
@@ -187,7 +213,8 @@ async fn start_over(source: &mut Source, recopies: u64) -> Result<()> {
     for (wanted, oid) in &new {
         copies.push(copy(source, &snapshot, wanted, *oid).await?);
     }
-    let ends = Ends::new(&source.setting, &snapshot, compare::hold(&source.setting, &kept).await?, &kept);
+    let ends =
+        Ends::new(&source.setting, &snapshot, compare::hold(&source.setting, &kept).await?, &kept);
     ends.compare(Some(&mut source.writer), Some(&source.status)).await?;
     for shape in source.state.tables.iter_mut().filter(|shape| !shape.is_gone()) {
         shape.doubted = false;

@@ -9,7 +9,7 @@ use sillage_proto::{
 
 use crate::{
     catalog::{Attribute, Entry},
-    error::{needs_recopy, stopped},
+    error::needs_recopy,
     stored::{Attnum, Mirrored, Shape},
     types::{self, widens},
 };
@@ -24,7 +24,8 @@ pub enum Then {
 }
 
 fn alter(shape: &Shape, action: Action) -> Operation {
-    let alter = AlterTable { table: shape.mirror.clone(), action: Some(action), ..Default::default() };
+    let alter =
+        AlterTable { table: shape.mirror.clone(), action: Some(action), ..Default::default() };
     Operation { kind: Some(Kind::AlterTable(alter)) }
 }
 
@@ -72,7 +73,10 @@ impl Shape {
     /// Whether rows have been written anew, or truncated, since then.
     pub fn is_rewritten(&self, entry: &Entry) -> bool {
         let node = |table| self.files.iter().find(|file| file.table == table).map(|file| file.node);
-        entry.leaves.iter().any(|leaf| node(leaf.file.table).is_some_and(|old| old != leaf.file.node))
+        entry
+            .leaves
+            .iter()
+            .any(|leaf| node(leaf.file.table).is_some_and(|old| old != leaf.file.node))
     }
 
     /// Whether the table still has the mirror's key. Rows can always be found by all their values.
@@ -89,11 +93,14 @@ impl Shape {
         let sent = entry.sent();
         let now = |own: &Mirrored| sent.iter().find(|new| new.field.attnum == own.attnum);
         let keeps_form = |own: &Mirrored| {
-            let is_kept = |new| holds_key(own.column.column_type(), column_for(self, new).column_type());
+            let is_kept =
+                |new| holds_key(own.column.column_type(), column_for(self, new).column_type());
             now(own).is_some_and(is_kept)
         };
         let mut keys = self.columns.iter().filter(|own| self.key.contains(&own.attnum));
-        self.keeps_key(entry) && keys.all(keeps_form) && self.columns.iter().any(|own| now(own).is_some())
+        self.keeps_key(entry)
+            && keys.all(keeps_form)
+            && self.columns.iter().any(|own| now(own).is_some())
     }
 
     /// Takes another table for this one. Its columns can only be matched by name.
@@ -228,7 +235,8 @@ fn redefine(column: &mut Column, wanted: Column) -> Option<Action> {
 fn add(shape: &mut Shape, entry: &Entry, new: &Attribute, then: Then) -> Result<Action> {
     let mut column = column_for(shape, new);
     let was_computed = new.field.attnum <= shape.last_attnum;
-    let is_unknown = was_computed || (new.fill.is_none() && new.has_default && shape.is_rewritten(entry));
+    let is_unknown =
+        was_computed || (new.fill.is_none() && new.has_default && shape.is_rewritten(entry));
     if is_unknown && then == Then::Stream {
         let (column, table) = (excerpt(&column.name), &shape.mirror);
         return Err(needs_recopy(format!(

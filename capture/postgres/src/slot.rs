@@ -27,8 +27,13 @@ pub async fn publication(catalog: &Catalog) -> Result<String> {
 /// Makes the publication anew, with no tables.
 pub async fn reset_publication(catalog: &Catalog) -> Result<()> {
     let name = &catalog.own_name;
-    let more = if catalog.version >= STREAMS_GENERATED { ", publish_generated_columns = stored" } else { "" };
-    let create = format!("CREATE PUBLICATION {name} WITH (publish_via_partition_root = true{more})");
+    let more = if catalog.version >= STREAMS_GENERATED {
+        ", publish_generated_columns = stored"
+    } else {
+        ""
+    };
+    let create =
+        format!("CREATE PUBLICATION {name} WITH (publish_via_partition_root = true{more})");
     catalog.execute(&format!("{LOCK_TIMEOUT}; DROP PUBLICATION IF EXISTS {name}; {create}")).await
 }
 
@@ -56,7 +61,9 @@ async fn release(catalog: &Catalog) -> Result<()> {
         tokio::time::sleep(RELEASE_PAUSE).await;
     }
     let name = &catalog.own_name;
-    Err(passing(format!("another process keeps using the slot {name}; find it in pg_replication_slots")))
+    Err(passing(format!(
+        "another process keeps using the slot {name}; find it in pg_replication_slots"
+    )))
 }
 
 pub async fn drop_slot(catalog: &Catalog) -> Result<()> {
@@ -74,14 +81,19 @@ pub async fn remove(catalog: &Catalog) -> Result<()> {
         error
     };
     drop_slot(catalog).await.map_err(advise)?;
-    catalog.execute(&format!("{LOCK_TIMEOUT}; DROP PUBLICATION IF EXISTS {name}")).await.map_err(advise)
+    catalog
+        .execute(&format!("{LOCK_TIMEOUT}; DROP PUBLICATION IF EXISTS {name}"))
+        .await
+        .map_err(advise)
 }
 
 /// Checks that the slot can give every commit from `position` on, and frees it for us.
 pub async fn claim(catalog: &Catalog, system: &System, state: &State, position: Wal) -> Result<()> {
     let (name, ours) = (&catalog.own_name, show(position));
     if system.id != state.system {
-        return Err(needs_recopy("the URL leads to another PostgreSQL cluster than the one that was copied"));
+        return Err(needs_recopy(
+            "the URL leads to another PostgreSQL cluster than the one that was copied",
+        ));
     }
     if system.timeline != state.timeline {
         return Err(needs_recopy(format!(
@@ -100,7 +112,9 @@ pub async fn claim(catalog: &Catalog, system: &System, state: &State, position: 
         SELECT confirmed_flush_lsn, wal_status IS NOT DISTINCT FROM 'lost' OR restart_lsn IS NULL
         FROM pg_replication_slots WHERE slot_name::text = $1 AND database = current_database()";
     let Some(slot) = catalog.rows(query, &[name]).await?.pop() else {
-        return Err(needs_recopy(format!("the slot {name} is gone, and with it the changes after {ours}")));
+        return Err(needs_recopy(format!(
+            "the slot {name} is gone, and with it the changes after {ours}"
+        )));
     };
     if get(&slot, 1)? {
         return Err(needs_recopy(format!(

@@ -58,7 +58,9 @@ impl Snapshot {
         };
         let import = format!("SET TRANSACTION SNAPSHOT '{}'", exported.replace('\'', "''"));
         catalog.execute(LOCK_TIMEOUT).await?;
-        catalog.execute(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {import}")).await?;
+        catalog
+            .execute(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {import}"))
+            .await?;
         drop(link);
 
         // A rewrite or a TRUNCATE empties a table even for older snapshots. The lock keeps those
@@ -66,7 +68,8 @@ impl Snapshot {
         let altered = || passing("a table was altered just as it was to be read; try again");
         let entries = catalog.entries_in_transaction(oids).await?;
         for entry in entries.values() {
-            let lock = catalog.execute(&format!("LOCK {} IN ACCESS SHARE MODE", entry.only())).await;
+            let lock =
+                catalog.execute(&format!("LOCK {} IN ACCESS SHARE MODE", entry.only())).await;
             lock.map_err(|error| if error.sqlstate() == "42P01" { altered() } else { error })?;
         }
         let now = source.catalog.entries(oids).await?;
@@ -75,7 +78,11 @@ impl Snapshot {
                 was.name == is.name && was.attributes == is.attributes && was.files() == is.files()
             })
         };
-        if oids.iter().all(is_same) { Ok(Snapshot { position, entries, catalog }) } else { Err(altered()) }
+        if oids.iter().all(is_same) {
+            Ok(Snapshot { position, entries, catalog })
+        } else {
+            Err(altered())
+        }
     }
 
     pub fn entry(&self, oid: u32) -> Result<&Entry> {
@@ -86,7 +93,8 @@ impl Snapshot {
     pub async fn read(&self, shape: &Shape) -> Result<Pages> {
         let columns: Vec<_> = shape.columns.iter().map(|own| own.column.clone()).collect();
         let names = Vec::from_iter(columns.iter().map(|column| quote(&column.name))).join(", ");
-        let copy = format!("COPY (SELECT {names} FROM {}) TO STDOUT", self.entry(shape.oid)?.only());
+        let copy =
+            format!("COPY (SELECT {names} FROM {}) TO STDOUT", self.entry(shape.oid)?.only());
         let lines = self.catalog.sql.copy_out(&copy).await.map_err(error)?;
         Ok(Pages { lines: Some(Box::pin(lines)), columns })
     }
@@ -114,7 +122,9 @@ impl Pages {
     /// `None` only once the server has said that the copy is whole.
     pub async fn next(&mut self) -> Result<Option<Vec<Row>>> {
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        while let Some(lines) = self.lines.as_mut().filter(|_| bytes < PAGE_BYTES && rows.len() < PAGE_ROWS) {
+        while let Some(lines) =
+            self.lines.as_mut().filter(|_| bytes < PAGE_BYTES && rows.len() < PAGE_ROWS)
+        {
             match lines.try_next().await.map_err(error)? {
                 Some(line) => {
                     bytes += line.len();

@@ -117,7 +117,8 @@ impl Source {
     /// Queues the open transaction, with the progress as it is now.
     pub async fn commit(&mut self, origin: Option<Origin>) -> Result<()> {
         let state = std::mem::take(&mut self.is_dirty).then(|| self.state.encode_to_vec().into());
-        let stamp = Stamp { state, origin, reveal: std::mem::take(&mut self.reveals), ..Stamp::default() };
+        let stamp =
+            Stamp { state, origin, reveal: std::mem::take(&mut self.reveals), ..Stamp::default() };
         self.writer.commit(self.position, stamp).await
     }
 

@@ -43,7 +43,9 @@ pub fn ours(oid: u32, typmod: i32) -> ColumnType {
             let sized = size.map(|size| decimal(size >> 16, size & 0xFFFF));
             return sized.filter(|of| of.validate().is_ok()).unwrap_or(TypeKind::Decimal.into());
         }
-        Pg::VARCHAR | Pg::BPCHAR => return ColumnType { max_length: size, ..TypeKind::Text.into() },
+        Pg::VARCHAR | Pg::BPCHAR => {
+            return ColumnType { max_length: size, ..TypeKind::Text.into() };
+        }
         Pg::BYTEA => TypeKind::Bytes,
         Pg::DATE => TypeKind::Date,
         Pg::TIME => TypeKind::Time,
@@ -66,7 +68,8 @@ pub fn widens(from: ColumnType, to: ColumnType) -> bool {
         _ => of.precision.zip(of.scale).map(|(all, after)| (all.saturating_sub(after), after)),
     };
     match (from.kind(), to.kind()) {
-        (Int16 | Int32 | Int64, Int16 | Int32 | Int64) | (Int16 | Int32 | Int64 | Decimal, Decimal) => {
+        (Int16 | Int32 | Int64, Int16 | Int32 | Int64)
+        | (Int16 | Int32 | Int64 | Decimal, Decimal) => {
             digits(to).is_none_or(|to| digits(from).is_some_and(|of| of.0 <= to.0 && of.1 <= to.1))
         }
         (from_kind, to_kind) => {

@@ -47,7 +47,10 @@ pub struct Writer {
     _task: JoinSet<()>,
 }
 
-async fn await_in_order(mut queue: mpsc::UnboundedReceiver<Queued>, durable: watch::Sender<Durable>) {
+async fn await_in_order(
+    mut queue: mpsc::UnboundedReceiver<Queued>,
+    durable: watch::Sender<Durable>,
+) {
     while let Some(Queued { commit, position, time }) = queue.recv().await {
         if let Err(failure) = commit.await {
             return durable.send_modify(|durable| durable.failure = Some(failure));
@@ -64,7 +67,16 @@ impl Writer {
         let (sender, durable) = watch::channel(Durable { position, ..Durable::default() });
         let ((queue, queued), mut task) = (mpsc::unbounded_channel(), JoinSet::new());
         task.spawn(await_in_order(queued, sender));
-        Writer { batch: Batch::default(), durable, mirror, large: None, queue, commits: 0, last_change: 0, _task: task }
+        Writer {
+            batch: Batch::default(),
+            durable,
+            mirror,
+            large: None,
+            queue,
+            commits: 0,
+            last_change: 0,
+            _task: task,
+        }
     }
 
     pub fn has_changes(&self) -> bool {
@@ -107,7 +119,9 @@ impl Writer {
             self.last_change = self.commits + 1;
         }
         let commit = match self.large.take() {
-            Some(large) => std::future::ready(Ok(large.commit(self.batch.take(), stamp).await?)).boxed(),
+            Some(large) => {
+                std::future::ready(Ok(large.commit(self.batch.take(), stamp).await?)).boxed()
+            }
             None => match self.mirror.commit(self.batch.take(), stamp).await {
                 Ok(commit) => commit,
                 // An earlier commit has the cause, if one failed.

@@ -9,7 +9,7 @@ use std::{fs, path::Path};
 
 use futures_util::TryStreamExt;
 pub use load::Ledger;
-pub use postgres::Postgres;
+pub use postgres::{Postgres, Release};
 pub use replica::Replica;
 pub use sillage_client::{
     Client, Error, Lsn, Pull, Read, Reason, Result, Scan, SnapshotRead, Transaction,

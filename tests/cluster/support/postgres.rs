@@ -1,27 +1,41 @@
-//! A real PostgreSQL to compare with, run by the `initdb` and `postgres` on the PATH.
+//! A real PostgreSQL, run by the `initdb` and `postgres` on the PATH, or by the newest ones.
 
 use std::{
+    env,
     fs::{self, File},
-    os::unix::{fs::chown, process::CommandExt},
-    path::Path,
+    os::unix::{
+        fs::{PermissionsExt, chown},
+        process::CommandExt,
+    },
+    path::PathBuf,
     process::{Child, Command, Stdio},
 };
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
-use sillage_harness::{Port, until};
+use sillage_harness::{Port, eventually};
 use tempfile::TempDir;
-use tokio_postgres::{Config, NoTls};
+use tokio_postgres::{Client, Config, NoTls};
 
 /// PostgreSQL refuses to run as root, so root runs it as this user and group.
 const NOBODY: u32 = 65534;
 const MISSING: &str = "initdb and postgres on the PATH, where users other than root can run them";
+/// Names the folder that has the programs of the newest PostgreSQL.
+const NEWEST: &str = "SILLAGE_TEST_NEWEST_POSTGRES";
+
+/// Which PostgreSQL to run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Release {
+    OnPath,
+    Newest,
+}
 
 /// A server on 127.0.0.1 that asks for no password, compares text by code point and keeps UTC.
 /// It stops when it is dropped.
 pub struct Postgres {
-    process: Child,
+    process: Option<Child>,
+    programs: PathBuf,
     port: Port,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Postgres {
@@ -30,58 +44,107 @@ impl Postgres {
 
     /// Starts an empty server, and waits until it takes connections.
     pub async fn start() -> Postgres {
+        Postgres::start_with(Release::OnPath, &[]).await
+    }
+
+    /// As [`Postgres::start`], with more lines for `postgresql.conf`.
+    pub async fn start_with(release: Release, settings: &[&str]) -> Postgres {
         let folder = TempDir::new().unwrap();
         if geteuid().is_root() {
             chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        let log = folder.path().join("log");
-        let output = File::create(&log).unwrap();
-        let log = || fs::read_to_string(&log).unwrap();
-
-        let initdb = command("initdb", folder.path(), &output)
+        let programs = match release {
+            Release::OnPath => PathBuf::new(),
+            Release::Newest => env::var_os(NEWEST).expect(NEWEST).into(),
+        };
+        let mut postgres = Postgres { process: None, programs, port: Port::reserve(), folder };
+        let initdb = (postgres.command("initdb"))
             .args(["--username", Self::USER, "--auth=trust", "--no-sync"])
             .args(["--locale=C", "--encoding=UTF8"])
             .status();
-        assert!(initdb.expect(MISSING).success(), "initdb failed:\n{}", log());
-
-        let port = Port::reserve();
-        let process = command("postgres", folder.path(), &output)
-            .args(["-h", "127.0.0.1", "-p", &port.number().to_string()])
-            .args(["--unix_socket_directories=", "--timezone=UTC", "--fsync=off"])
-            .spawn();
-        let mut postgres = Postgres { process: process.expect(MISSING), port, _folder: folder };
-
-        let mut config = Config::new();
-        config.host("127.0.0.1").port(postgres.port()).user(Self::USER).dbname(Self::DATABASE);
-        until("PostgreSQL to take connections", async || {
-            assert!(postgres.process.try_wait().unwrap().is_none(), "postgres exited:\n{}", log());
-            config.connect(NoTls).await.is_ok()
-        })
-        .await;
+        assert!(initdb.expect(MISSING).success(), "initdb failed:\n{}", postgres.log());
+        postgres.put("postgresql.auto.conf", settings.join("\n"));
+        postgres.restart().await;
         postgres
     }
 
     pub fn port(&self) -> u16 {
         self.port.number()
     }
+
+    pub fn url(&self) -> String {
+        format!("postgres://{}@127.0.0.1:{}/{}", Self::USER, self.port(), Self::DATABASE)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap()
+    }
+
+    /// Writes a file of the data folder, which only the server can read.
+    pub fn put(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.folder.path().join("data").join(name);
+        fs::write(&path, content).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+        if geteuid().is_root() {
+            chown(&path, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+    }
+
+    /// A new session of [`Postgres::USER`].
+    pub async fn connect(&self) -> Client {
+        self.try_connect().await.unwrap()
+    }
+
+    async fn try_connect(&self) -> Result<Client, tokio_postgres::Error> {
+        let mut config = Config::new();
+        config.host("127.0.0.1").port(self.port()).user(Self::USER).dbname(Self::DATABASE);
+        let (client, connection) = config.connect(NoTls).await?;
+        tokio::spawn(connection);
+        Ok(client)
+    }
+
+    /// Ends the server as a crash does, with no checkpoint.
+    pub fn kill(&mut self) {
+        // Unlike SIGKILL, SIGQUIT has it end its children and free its shared memory.
+        if let Some(mut process) = self.process.take()
+            && let Ok(None) = process.try_wait()
+        {
+            let _ = kill_process(Pid::from_child(&process), Signal::QUIT);
+            let _ = process.wait();
+        }
+    }
+
+    /// Kills the server if it runs, starts it, and waits until it takes connections.
+    pub async fn restart(&mut self) {
+        self.kill();
+        let process = (self.command("postgres"))
+            .args(["-h", "127.0.0.1", "-p", &self.port().to_string()])
+            .args(["--unix_socket_directories=", "--timezone=UTC", "--fsync=off"])
+            .spawn();
+        self.process = Some(process.expect(MISSING));
+        eventually("PostgreSQL to take connections", async || {
+            let exit = self.process.as_mut().unwrap().try_wait().unwrap();
+            assert!(exit.is_none(), "postgres exited:\n{}", self.log());
+            self.try_connect().await.ok()
+        })
+        .await;
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let log = self.folder.path().join("log");
+        let output = File::options().create(true).append(true).open(log).unwrap();
+        let mut command = Command::new(self.programs.join(program));
+        command.current_dir(&self.folder).args(["-D", "data"]).stdin(Stdio::null());
+        command.stdout(output.try_clone().unwrap()).stderr(output);
+        if geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
 }
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        // Unlike SIGKILL, SIGQUIT has it end its children and free its shared memory.
-        if let Ok(None) = self.process.try_wait() {
-            let _ = kill_process(Pid::from_child(&self.process), Signal::QUIT);
-            let _ = self.process.wait();
-        }
+        self.kill();
     }
-}
-
-fn command(program: &str, folder: &Path, output: &File) -> Command {
-    let mut command = Command::new(program);
-    command.current_dir(folder).args(["-D", "data"]).stdin(Stdio::null());
-    command.stdout(output.try_clone().unwrap()).stderr(output.try_clone().unwrap());
-    if geteuid().is_root() {
-        command.uid(NOBODY).gid(NOBODY);
-    }
-    command
 }

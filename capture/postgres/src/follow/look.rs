@@ -29,7 +29,9 @@ impl Follower {
         let tables = tables.filter(|shape| !shape.is_gone() && (asked.is_some() || shape.doubted));
         let oids = Vec::from_iter(tables.map(|shape| shape.oid));
         match (Snapshot::take(&mut self.source, Slot::Temporary, &oids).await, asked) {
-            (Ok(snapshot), asked) => (self.look, self.sighting) = (Some(Look { snapshot, asked }), None),
+            (Ok(snapshot), asked) => {
+                (self.look, self.sighting) = (Some(Look { snapshot, asked }), None)
+            }
             (Err(error), Some(asked)) => drop(asked.answer.send(Err(error))),
             (Err(error), None) => return Err(error),
         }

@@ -86,7 +86,10 @@ pub async fn follow(
 }
 
 impl Follower {
-    async fn run(&mut self, verifications: &mut mpsc::Receiver<Verification>) -> Result<Infallible> {
+    async fn run(
+        &mut self,
+        verifications: &mut mpsc::Receiver<Verification>,
+    ) -> Result<Infallible> {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -153,9 +156,11 @@ impl Follower {
     }
 
     fn report(&mut self) {
-        let (durable, rows) = (self.source.writer.durable.borrow().clone(), std::mem::take(&mut self.rows));
+        let (durable, rows) =
+            (self.source.writer.durable.borrow().clone(), std::mem::take(&mut self.rows));
         let is_behind = self.end > self.source.position || self.source.writer.is_busy();
-        let time = durable.time.filter(|_| is_behind).and_then(|time| SystemTime::try_from(time).ok());
+        let time =
+            durable.time.filter(|_| is_behind).and_then(|time| SystemTime::try_from(time).ok());
         let lag = time.and_then(|time| time.elapsed().ok()).unwrap_or_default();
         self.source.status.send_modify(|status| {
             status.set_state(if self.is_hiding { JobState::Copying } else { JobState::Following });

@@ -26,8 +26,10 @@ pub struct Layout {
 impl Layout {
     pub fn new(shape: &Shape) -> Layout {
         let cell = |attnum| shape.fields.iter().position(|field| field.attnum == attnum);
-        let cells = Vec::from_iter(shape.columns.iter().map(|own| cell(own.attnum).unwrap_or(usize::MAX)));
-        let key = if shape.key.is_empty() { (0..cells.len()).collect() } else { shape.key_places() };
+        let cells =
+            Vec::from_iter(shape.columns.iter().map(|own| cell(own.attnum).unwrap_or(usize::MAX)));
+        let key =
+            if shape.key.is_empty() { (0..cells.len()).collect() } else { shape.key_places() };
         Layout { cells, key }
     }
 
@@ -35,15 +37,23 @@ impl Layout {
         cells.get(self.cells[place])
     }
 
-    fn read(&self, shape: &Shape, cells: &[Cell], places: impl Iterator<Item = usize>) -> Result<Row> {
-        let value = |place| match self.cell(cells, place).filter(|_| cells.len() == shape.fields.len()) {
-            Some(Cell::Null) => Ok(Value::NULL),
-            Some(Cell::Text(text)) => types::value(&shape.columns[place].column, text),
-            _ => {
-                let (column, table) = (&shape.columns[place].column.name, &shape.mirror);
-                Err(needs_recopy(format!("the stream has a row of {table} without its column {column:?}")))
-            }
-        };
+    fn read(
+        &self,
+        shape: &Shape,
+        cells: &[Cell],
+        places: impl Iterator<Item = usize>,
+    ) -> Result<Row> {
+        let value =
+            |place| match self.cell(cells, place).filter(|_| cells.len() == shape.fields.len()) {
+                Some(Cell::Null) => Ok(Value::NULL),
+                Some(Cell::Text(text)) => types::value(&shape.columns[place].column, text),
+                _ => {
+                    let (column, table) = (&shape.columns[place].column.name, &shape.mirror);
+                    Err(needs_recopy(format!(
+                        "the stream has a row of {table} without its column {column:?}"
+                    )))
+                }
+            };
         places.map(value).collect()
     }
 
@@ -53,7 +63,9 @@ impl Layout {
         if let Change::Insert(new) | Change::Update { new, .. } = &change {
             // The stream says nothing of NOT NULL, which may have been dropped and set again by now.
             for place in all.clone().filter(|&place| self.cell(new, place) == Some(&Cell::Null)) {
-                if shape.columns[place].column.not_null && !shape.key.contains(&shape.columns[place].attnum) {
+                if shape.columns[place].column.not_null
+                    && !shape.key.contains(&shape.columns[place].attnum)
+                {
                     batch.extend(allow_null(shape, place));
                     is_altered = true;
                 }
@@ -65,15 +77,25 @@ impl Layout {
             Change::Update { old, new } => {
                 let old = old.as_ref().unwrap_or(&new);
                 let is_sent = |&place: &usize| self.cell(&new, place) != Some(&Cell::Unchanged);
-                let is_same = |place| !is_sent(&place) || self.cell(old, place) == self.cell(&new, place);
+                let is_same =
+                    |place| !is_sent(&place) || self.cell(old, place) == self.cell(&new, place);
                 let keeps_key = !shape.key.is_empty() && key.clone().all(is_same);
                 let values = self.read(shape, &new, all.clone().filter(is_sent))?;
                 let columns = match values.values.len() {
                     0 => return Ok(is_altered),
                     sent if sent == all.len() => Vec::new(),
-                    _ => all.filter(is_sent).map(|place| shape.columns[place].column.name.clone()).collect(),
+                    _ => all
+                        .filter(is_sent)
+                        .map(|place| shape.columns[place].column.name.clone())
+                        .collect(),
                 };
-                batch.update(&shape.mirror, columns, self.read(shape, old, key)?, values, keeps_key);
+                batch.update(
+                    &shape.mirror,
+                    columns,
+                    self.read(shape, old, key)?,
+                    values,
+                    keeps_key,
+                );
             }
         }
         Ok(is_altered)

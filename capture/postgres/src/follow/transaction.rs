@@ -31,16 +31,21 @@ impl Follower {
                 Message::Commit(end) => break end,
                 Message::Begin(_) => return Err(malformed("a transaction inside another")),
                 Message::Relation(relation) => drop(self.described.insert(relation.oid, relation)),
-                Message::Row(table, change) if !is_replay => self.row(table, change, begin.xid).await?,
+                Message::Row(table, change) if !is_replay => {
+                    self.row(table, change, begin.xid).await?
+                }
                 Message::Truncate(tables) if !is_replay => self.truncate(&tables).await?,
                 _ => {}
             }
         };
         if self.source.writer.has_changes() || self.source.is_dirty {
-            let (seconds, micros) = (begin.time_micros.div_euclid(1_000_000), begin.time_micros.rem_euclid(1_000_000));
+            let (seconds, micros) =
+                (begin.time_micros.div_euclid(1_000_000), begin.time_micros.rem_euclid(1_000_000));
             let time = Some(Timestamp { seconds, nanos: micros as i32 * 1000 });
             self.source.position = end;
-            self.source.commit(Some(Origin { position: show(begin.commit), time, resync: false })).await?;
+            self.source
+                .commit(Some(Origin { position: show(begin.commit), time, resync: false }))
+                .await?;
         }
         self.reach(end).await
     }
@@ -84,7 +89,12 @@ impl Follower {
         }
         let source = &mut self.source;
         let old = source.state.tables[place].clone();
-        let entry = source.catalog.entries(&[old.oid]).await?.remove(&old.oid).ok_or_else(|| dropped(&old))?;
+        let entry = source
+            .catalog
+            .entries(&[old.oid])
+            .await?
+            .remove(&old.oid)
+            .ok_or_else(|| dropped(&old))?;
         let names = Vec::from_iter(relation.columns.iter().map(|column| &*column.name));
         let unsure = || {
             needs_recopy(format!(
@@ -93,7 +103,9 @@ impl Follower {
             ))
         };
         let (mut sent, mut identity) = (Vec::new(), Vec::new());
-        for (attnum, column) in attnums(&old, &entry, &names).ok_or_else(unsure)?.into_iter().zip(&relation.columns) {
+        for (attnum, column) in
+            attnums(&old, &entry, &names).ok_or_else(unsure)?.into_iter().zip(&relation.columns)
+        {
             let mut attribute = entry.attribute(attnum).ok_or_else(unsure)?.clone();
             let (name, type_oid, typmod) = (column.name.clone(), column.type_oid, column.typmod);
             attribute.field = Field { attnum, name, type_oid, typmod };
@@ -105,7 +117,9 @@ impl Follower {
         let has_key = !old.key.is_empty() && old.key.iter().all(|attnum| identity.contains(attnum));
         if !(has_key || relation.is_full || entry.is_partitioned) {
             let table = &old.mirror;
-            return Err(needs_recopy(format!("the replica identity of {table} no longer names its mirror's rows")));
+            return Err(needs_recopy(format!(
+                "the replica identity of {table} no longer names its mirror's rows"
+            )));
         }
         let (excluded, shape) = (source.excluded(&old.mirror), &mut source.state.tables[place]);
         source.writer.batch.extend(reshape(shape, &entry, &sent, &excluded, Then::Stream)?);
@@ -128,6 +142,8 @@ impl Follower {
             }
             tokio::time::sleep(VISIBLE_PAUSE).await;
         }
-        Err(passing(format!("transaction {xid} is logged and still not visible; check the synchronous standbys")))
+        Err(passing(format!(
+            "transaction {xid} is logged and still not visible; check the synchronous standbys"
+        )))
     }
 }

@@ -32,25 +32,36 @@ pub fn dropped(shape: &Shape) -> Error {
 pub async fn inspect(source: &mut Source) -> Result<HashMap<u32, Entry>> {
     let (catalog, tables) = (&mut source.catalog, &source.state.tables);
     if slot::publication(catalog).await? != source.state.publication {
-        return Err(needs_recopy(format!("the publication {} has been dropped or altered", catalog.own_name)));
+        return Err(needs_recopy(format!(
+            "the publication {} has been dropped or altered",
+            catalog.own_name
+        )));
     }
-    let names = tables.iter().map(|shape| shape.mirror.parse()).collect::<Result<Vec<TableName>>>()?;
+    let names =
+        tables.iter().map(|shape| shape.mirror.parse()).collect::<Result<Vec<TableName>>>()?;
     let named = catalog.resolve(&names).await?;
     let entries = catalog.entries(&Vec::from_iter(tables.iter().map(|shape| shape.oid))).await?;
     for (shape, named) in tables.iter().zip(named) {
         let table = &shape.mirror;
         if named.is_some_and(|oid| oid != shape.oid) {
-            return Err(needs_recopy(format!("the table {table} has been replaced by another of that name")));
+            return Err(needs_recopy(format!(
+                "the table {table} has been replaced by another of that name"
+            )));
         }
         if shape.is_gone() {
             continue;
         }
         let entry = entries.get(&shape.oid).ok_or_else(|| dropped(shape))?;
         if entry.membership != shape.membership {
-            return Err(needs_recopy(format!("the table {table} has been taken out of the publication")));
+            return Err(needs_recopy(format!(
+                "the table {table} has been taken out of the publication"
+            )));
         }
         if let Some(problem) = check::unpublishable(entry, catalog.version).first() {
-            return Err(stopped(format!("{}; mend that, and resume: {}", problem.cause, problem.fix)));
+            return Err(stopped(format!(
+                "{}; mend that, and resume: {}",
+                problem.cause, problem.fix
+            )));
         }
         if !shape.keeps_key(entry) {
             return Err(needs_recopy(format!("the table {table} has another key now")));
@@ -66,7 +77,10 @@ async fn has_shifted(catalog: &Catalog, shape: &Shape, entry: &Entry) -> Result<
         return Ok(true);
     }
     for leaf in entry.leaves.iter().filter(|leaf| !shape.files.contains(&leaf.file)) {
-        let query = format!("SELECT EXISTS (SELECT FROM {} WHERE age(xmin) >= age($1::text::xid))", leaf.name);
+        let query = format!(
+            "SELECT EXISTS (SELECT FROM {} WHERE age(xmin) >= age($1::text::xid))",
+            leaf.name
+        );
         match catalog.value(&query, &[&leaf.attached]).await {
             Ok(false) => {}
             Err(error) if error.is_retryable() => return Err(error),
@@ -93,9 +107,18 @@ impl Follower {
         let source = &mut self.source;
         for place in 0..source.state.tables.len() {
             let mut shape = source.state.tables[place].clone();
-            let Some(entry) = entries.get(&shape.oid).filter(|_| shape.hidden_until.is_none()) else { continue };
+            let Some(entry) = entries.get(&shape.oid).filter(|_| shape.hidden_until.is_none())
+            else {
+                continue;
+            };
             let excluded = source.excluded(&shape.mirror);
-            source.writer.batch.extend(reshape(&mut shape, entry, &entry.sent(), &excluded, Then::Stream)?);
+            source.writer.batch.extend(reshape(
+                &mut shape,
+                entry,
+                &entry.sent(),
+                &excluded,
+                Then::Stream,
+            )?);
             shape.doubted |= match entry.is_partitioned {
                 true => has_shifted(&source.catalog, &shape, entry).await?,
                 // VACUUM FULL and TRUNCATE leave the columns alone.

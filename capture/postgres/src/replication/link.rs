@@ -107,7 +107,8 @@ async fn open(server: &Server) -> Result<Box<dyn Socket>> {
     match socket.read_u8().await.map_err(broken)? {
         b'S' => {
             let name = ServerName::try_from(server.host.clone()).map_err(broken)?;
-            let connector = tokio_rustls::TlsConnector::from(std::sync::Arc::new(server.tls_config()?));
+            let connector =
+                tokio_rustls::TlsConnector::from(std::sync::Arc::new(server.tls_config()?));
             Ok(Box::new(connector.connect(name, socket).await.map_err(broken)?))
         }
         _ if server.tls == Tls::Prefer => Ok(Box::new(socket)),
@@ -131,7 +132,8 @@ impl Link {
                 ("statement_timeout", "0"),
                 ("idle_in_transaction_session_timeout", "0"),
             ];
-            link.send(|out| frontend::startup_message(own.into_iter().chain(SETTINGS), out)).await?;
+            link.send(|out| frontend::startup_message(own.into_iter().chain(SETTINGS), out))
+                .await?;
             link.log_in(server).await?;
             link.answer().await.map(|_| link)
         };
@@ -167,8 +169,10 @@ impl Link {
                 (b'R', Some(10), None) => {
                     let binding = sasl::ChannelBinding::unsupported();
                     let first = scram.insert(sasl::ScramSha256::new(password, binding)).message();
-                    self.send(|out| frontend::sasl_initial_response(sasl::SCRAM_SHA_256, first, out))
-                        .await?;
+                    self.send(|out| {
+                        frontend::sasl_initial_response(sasl::SCRAM_SHA_256, first, out)
+                    })
+                    .await?;
                 }
                 (b'R', Some(11), Some(exchange)) => {
                     exchange.update(&body).map_err(unproven)?;

@@ -85,7 +85,9 @@ fn message(body: &mut Bytes) -> Option<Message> {
             let change = match (tag, tuple(body)?) {
                 (b'I', (b'N', new)) => Change::Insert(new),
                 (b'U', (b'N', new)) => Change::Update { old: None, new },
-                (b'U', (b'K' | b'O', old)) => Change::Update { old: Some(old), new: tuple(body)?.1 },
+                (b'U', (b'K' | b'O', old)) => {
+                    Change::Update { old: Some(old), new: tuple(body)?.1 }
+                }
                 (b'D', (b'K' | b'O', old)) => Change::Delete(old),
                 _ => return None,
             };
