@@ -6,7 +6,7 @@ use prost::Message;
 use sillage_proto::v1::{operation::Kind, *};
 
 const FULL_BYTES: usize = 1 << 20;
-/// A short key can stand for a large row, which the node holds in memory as it is changed.
+
 const FULL_ROWS: usize = 4096;
 
 #[derive(Default)]

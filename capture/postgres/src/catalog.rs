@@ -21,6 +21,12 @@ use crate::{
 /// From this version on, the stream can carry stored generated columns.
 pub const STREAMS_GENERATED: i32 = 180_000;
 
+/// A policy must fail a copy, not thin it. The estimates of catalog queries can call for a compilation
+/// that takes far longer than they do. Not every version has both timeouts.
+const SESSION: &str = "
+SET search_path = pg_catalog; SET row_security = off; SET jit = off;
+SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('idle_session_timeout', 'transaction_timeout')";
+
 /// Each table, and all partitions below it, with the key that each logs for an old row.
 const TREES: &str = "
 WITH RECURSIVE tree(root, oid, attached) AS (
@@ -154,26 +160,27 @@ pub fn get<'a, T: FromSql<'a>>(row: &'a Row, place: usize) -> Result<T> {
     row.try_get(place).map_err(error)
 }
 
+/// The name of both the slot and the publication. It needs no quotes.
+pub fn own_name(setting: &Setting) -> String {
+    format!("sillage_{}", setting.mark.to_lowercase())
+}
+
 /// A connection to the source's database.
 pub struct Catalog {
     pub sql: Connection,
     /// As `server_version_num`.
     pub version: i32,
-    /// The name of both the slot and the publication. It needs no quotes.
+    /// As [`own_name`].
     pub own_name: String,
     types: HashMap<(u32, i32), Type>,
 }
 
 impl Catalog {
     pub async fn connect(server: &Server, setting: &Setting) -> Result<Catalog> {
-        let own_name = format!("sillage_{}", setting.mark.to_lowercase());
+        let own_name = own_name(setting);
         let sql = server.connect().await?;
         let mut catalog = Catalog { sql, version: 0, own_name, types: HashMap::new() };
-        // A policy must fail a copy, not thin it. The estimates of catalog queries can call for a
-        // compilation that takes far longer than they do.
-        catalog
-            .execute("SET search_path = pg_catalog; SET row_security = off; SET jit = off")
-            .await?;
+        catalog.execute(SESSION).await?;
         catalog.version =
             catalog.value("SELECT current_setting('server_version_num')::int4", &[]).await?;
         Ok(catalog)

@@ -30,10 +30,10 @@ mod writer;
 use std::convert::Infallible;
 
 use async_trait::async_trait;
-use sillage_job::{Checked, Driver, Neighbour, Run, Setting, postgres::Server};
+use sillage_job::{Checked, Driver, Neighbour, Run, Setting};
 use sillage_proto::Result;
 
-use crate::{catalog::Catalog, source::Source};
+use crate::source::Source;
 
 /// The driver of sources with a `postgres://` URL.
 pub struct Postgres;
@@ -47,14 +47,13 @@ impl Driver for Postgres {
     async fn run(&self, setting: &Setting, run: &mut Run) -> Result<Infallible> {
         let work = async {
             let mut source = Source::open(setting, run).await?;
-            load::catch_up(&mut source, run.recopies).await?;
-            follow::follow(source, &mut run.verifications).await
+            let confirmed = load::catch_up(&mut source, run.recopies).await?;
+            follow::follow(source, confirmed, &mut run.verifications).await
         };
         work.await.map_err(|error| error::explain(error, &setting.job.name))
     }
 
     async fn remove(&self, setting: &Setting) -> Result<()> {
-        let catalog = Catalog::connect(&Server::new(&setting.address)?, setting).await?;
-        slot::remove(&catalog).await
+        slot::remove(setting).await
     }
 }

@@ -14,17 +14,18 @@ use tokio::sync::watch;
 use crate::{
     check,
     compare::{self, Ends},
-    error::stopped,
+    error::{needs_recopy, stopped},
     follow,
     replication::Link,
     reshape::{self, Then},
     slot,
     snapshot::{Slot, Snapshot},
     source::{Source, Wanted, resync},
-    stored::Shape,
+    stored::{Shape, Wal},
 };
 
-pub async fn catch_up(source: &mut Source, recopies: u64) -> Result<()> {
+/// Gives the place that the slot is at, which is not past the position.
+pub async fn catch_up(source: &mut Source, recopies: u64) -> Result<Wal> {
     let starts_over = source.state.system.is_empty() || recopies > source.state.recopies;
     if starts_over {
         source.state.tables.retain(|shape| shape.hidden_until.is_none());
@@ -38,12 +39,12 @@ pub async fn catch_up(source: &mut Source, recopies: u64) -> Result<()> {
     // Only the run that can still commit may touch the slot.
     source.commit_durably(None).await?;
     if starts_over {
-        return start_over(source, recopies).await;
+        return start_over(source, recopies).await.map(|()| source.position);
     }
     let system = Link::connect(&source.server).await?.system().await?;
-    slot::claim(&source.catalog, &system, &source.state, source.position).await?;
+    let confirmed = slot::claim(&source.catalog, &system, &source.state, source.position).await?;
     follow::inspect(source).await?;
-    add_tables(source).await
+    add_tables(source).await.map(|()| confirmed)
 }
 
 /// Counts rows of a table as copied.
@@ -111,7 +112,10 @@ async fn copy(
     let mut pages = snapshot.read(&shape).await?;
     while let Some(rows) = pages.next().await? {
         count(&source.status, &shape, rows.len());
-        rows.into_iter().for_each(|row| source.writer.batch.insert(&shape.mirror, row));
+        for row in rows {
+            shape.measure(&row);
+            source.writer.batch.insert(&shape.mirror, row);
+        }
         source.commit(None).await?;
     }
     Ok(shape)
@@ -128,6 +132,12 @@ async fn add_tables(source: &mut Source) -> Result<()> {
     let mut tables = Vec::new();
     for (wanted, oid) in new.into_iter().zip(source.catalog.resolve(&names).await?) {
         let oid = oid.ok_or_else(|| missing(&wanted))?;
+        if let Some(old) = source.state.tables.iter().find(|shape| shape.oid == oid) {
+            let (name, old) = (&wanted.name, &old.mirror);
+            return Err(needs_recopy(format!(
+                "{name} is mirrored as {old}, and only a recopy moves it to its new name"
+            )));
+        }
         tables.push((wanted, oid));
     }
     let snapshot = prepare(source, Slot::Temporary, &tables).await?;
@@ -227,6 +237,6 @@ async fn start_over(source: &mut Source, recopies: u64) -> Result<()> {
     let state = &mut source.state;
     (state.system, state.timeline) = (system.id, system.timeline);
     (state.publication, state.recopies) = (publication, recopies);
-    (source.position, source.is_dirty) = (snapshot.position, true);
+    (source.position, source.last, source.is_dirty) = (snapshot.position, None, true);
     source.commit_durably(resync(snapshot.position).filter(|_| !is_first)).await
 }

@@ -11,7 +11,7 @@ use crate::{
     catalog::{Attribute, Entry},
     error::needs_recopy,
     stored::{Attnum, Mirrored, Shape},
-    types::{self, widens},
+    types::{self, is_integer, widens},
 };
 
 /// What comes after the change of columns.
@@ -129,9 +129,8 @@ impl Shape {
 
 /// Whether keys of one type are keys of another, written alike.
 fn holds_key(from: ColumnType, to: ColumnType) -> bool {
-    let is_decimal = |of: ColumnType| of.kind() == TypeKind::Decimal;
-    from.kind() == to.kind() && (to.scale.is_none() || from.scale == to.scale)
-        || (widens(from, to) && !is_decimal(to))
+    let keeps_scale = to.scale.is_none() || from.scale == to.scale;
+    (from.kind() == to.kind() && keeps_scale) || (is_integer(from) && is_integer(to))
 }
 
 /// Follows the table to the moment at which the stream's rows have the columns `sent`.
@@ -156,7 +155,7 @@ pub fn reshape(
             let (from, to) = (own.column.column_type(), new.of.ours);
             let is_castable = from.kind() == to.kind()
                 || to.kind() == TypeKind::Text
-                || widens(from, to.kind().into());
+                || (is_integer(from) && (is_integer(to) || to.kind() == TypeKind::Decimal));
             then == Then::Comparison && !is_castable && !shape.key.contains(&own.attnum)
         })
     };
@@ -208,7 +207,7 @@ fn retype(shape: &mut Shape, place: usize, new: &Attribute, then: Then) -> Resul
                 "the column {column} of {table} has become {of}, and the stream does not carry its new values"
             )));
         }
-        wanted.r#type = Some(to.kind().into());
+        wanted.r#type = Some(if is_integer(to) { from } else { to.kind().into() });
     }
     Ok(redefine(&mut shape.columns[place].column, wanted))
 }

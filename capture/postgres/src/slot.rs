@@ -3,11 +3,12 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use sillage_proto::{Error, Result};
+use sillage_job::{Setting, postgres::Server};
+use sillage_proto::Result;
 use tokio_postgres::types::PgLsn;
 
 use crate::{
-    catalog::{Catalog, Entry, STREAMS_GENERATED, get},
+    catalog::{Catalog, Entry, STREAMS_GENERATED, get, own_name},
     error::{needs_recopy, passing},
     replication::System,
     stored::{State, Wal, show},
@@ -72,23 +73,29 @@ pub async fn drop_slot(catalog: &Catalog) -> Result<()> {
     catalog.rows(query, &[&catalog.own_name]).await.map(drop)
 }
 
-pub async fn remove(catalog: &Catalog) -> Result<()> {
-    let name = &catalog.own_name;
-    let advise = |mut error: Error| {
-        error.message += &format!(
-            "; to remove by hand: SELECT pg_drop_replication_slot('{name}'); DROP PUBLICATION {name}"
+pub async fn remove(setting: &Setting) -> Result<()> {
+    let name = own_name(setting);
+    let remove = async {
+        let catalog = Catalog::connect(&Server::new(&setting.address)?, setting).await?;
+        drop_slot(&catalog).await?;
+        catalog.execute(&format!("{LOCK_TIMEOUT}; DROP PUBLICATION IF EXISTS {name}")).await
+    };
+    remove.await.map_err(|mut error| {
+        error.message = format!(
+            "the slot and the publication {name} may remain, and keep WAL until you run SELECT \
+             pg_drop_replication_slot('{name}') and DROP PUBLICATION {name}. {error}"
         );
         error
-    };
-    drop_slot(catalog).await.map_err(advise)?;
-    catalog
-        .execute(&format!("{LOCK_TIMEOUT}; DROP PUBLICATION IF EXISTS {name}"))
-        .await
-        .map_err(advise)
+    })
 }
 
-/// Checks that the slot can give every commit from `position` on, and frees it for us.
-pub async fn claim(catalog: &Catalog, system: &System, state: &State, position: Wal) -> Result<()> {
+/// Checks that the slot can give every commit from `position` on, frees it for us, and gives its place.
+pub async fn claim(
+    catalog: &Catalog,
+    system: &System,
+    state: &State,
+    position: Wal,
+) -> Result<Wal> {
     let (name, ours) = (&catalog.own_name, show(position));
     if system.id != state.system {
         return Err(needs_recopy(
@@ -122,7 +129,7 @@ pub async fn claim(catalog: &Catalog, system: &System, state: &State, position: 
         )));
     }
     match get::<Option<PgLsn>>(&slot, 0)?.map(Wal::from) {
-        Some(confirmed) if confirmed <= position => Ok(()),
+        Some(confirmed) if confirmed <= position => Ok(confirmed),
         _ => Err(needs_recopy(format!(
             "the slot {name} is past the position {ours}, so it was advanced or made anew, or this cluster was restored"
         ))),

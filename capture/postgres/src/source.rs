@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::{
     catalog::Catalog,
-    stored::{self, State, Wal, show},
+    stored::{self, Commit, State, Wal, show},
     writer::Writer,
 };
 
@@ -31,6 +31,8 @@ pub struct Source {
     pub writer: Writer,
     pub status: watch::Sender<JobStatus>,
     pub position: Wal,
+    /// The last commit that the slot has sent, if it has sent any.
+    pub last: Option<Commit>,
     pub state: State,
     /// Whether the next commit has to store `state`.
     pub is_dirty: bool,
@@ -65,7 +67,7 @@ pub fn resync(position: Wal) -> Option<Origin> {
 impl Source {
     pub async fn open(setting: &Setting, run: &Run) -> Result<Source> {
         let progress = run.mirror.progress().await?;
-        let (position, state) = stored::decode(&progress)?;
+        let (position, last, state) = stored::decode(&progress)?;
         if !state.system.is_empty() {
             run.status.send_modify(|status| status.position = show(position));
         }
@@ -80,6 +82,7 @@ impl Source {
             writer: Writer::new(run.mirror.clone(), position),
             status: run.status.clone(),
             position,
+            last,
             state,
             is_dirty: false,
             reveals: Vec::new(),
@@ -117,8 +120,8 @@ impl Source {
     /// Queues the open transaction, with the progress as it is now.
     pub async fn commit(&mut self, origin: Option<Origin>) -> Result<()> {
         let state = std::mem::take(&mut self.is_dirty).then(|| self.state.encode_to_vec().into());
-        let stamp =
-            Stamp { state, origin, reveal: std::mem::take(&mut self.reveals), ..Stamp::default() };
+        let position = stored::encode_position(self.position, self.last);
+        let stamp = Stamp { position, state, origin, reveal: std::mem::take(&mut self.reveals) };
         self.writer.commit(self.position, stamp).await
     }
 

@@ -4,7 +4,10 @@
 use bytes::Bytes;
 use prost::Message;
 use sillage_job::Progress;
-use sillage_proto::{Result, v1::Column};
+use sillage_proto::{
+    Result,
+    v1::{Column, Row},
+};
 
 use crate::error::stopped;
 
@@ -26,6 +29,19 @@ struct Position {
     version: u32,
     #[prost(uint64, tag = "2")]
     wal: u64,
+    #[prost(message, optional, tag = "3")]
+    last: Option<Commit>,
+}
+
+/// Tells a commit from any that another history of the server has in its place.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Commit {
+    /// Where its record starts.
+    #[prost(uint64, tag = "1")]
+    pub start: u64,
+    /// Since 1970.
+    #[prost(int64, tag = "2")]
+    pub time_micros: i64,
 }
 
 /// What seldom changes.
@@ -83,6 +99,9 @@ pub struct Shape {
     /// Whether its rows may have changed with no word in the stream, so that a comparison is owed.
     #[prost(bool, tag = "11")]
     pub doubted: bool,
+    /// About the bytes of the largest row that it has been seen to have.
+    #[prost(uint64, tag = "12")]
+    pub widest: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -119,6 +138,12 @@ impl Shape {
         self.oid == 0
     }
 
+    /// Notes the size of a row. Says whether that has changed the shape, which it seldom does.
+    pub fn measure(&mut self, row: &Row) -> bool {
+        let widest = self.widest.max((row.encoded_len() as u64).next_power_of_two());
+        std::mem::replace(&mut self.widest, widest) != widest
+    }
+
     /// The places of the key's columns in a row of the mirror.
     pub fn key_places(&self) -> Vec<usize> {
         let place = |attnum| self.columns.iter().position(|own| own.attnum == attnum);
@@ -127,17 +152,17 @@ impl Shape {
 }
 
 /// The version of the position covers the state, which is never stored without one.
-pub fn encode_position(wal: Wal) -> Bytes {
-    Position { version: VERSION, wal }.encode_to_vec().into()
+pub fn encode_position(wal: Wal, last: Option<Commit>) -> Bytes {
+    Position { version: VERSION, wal, last }.encode_to_vec().into()
 }
 
-pub fn decode(progress: &Progress) -> Result<(Wal, State)> {
+pub fn decode(progress: &Progress) -> Result<(Wal, Option<Commit>, State)> {
     let damaged = |_| stopped("the source's stored progress is damaged; drop it, and add it again");
     let position = Position::decode(&progress.position[..]).map_err(damaged)?;
     if position.version > VERSION {
         return Err(stopped("a newer release has run this source; upgrade every node"));
     }
-    Ok((position.wal, State::decode(&progress.state[..]).map_err(damaged)?))
+    Ok((position.wal, position.last, State::decode(&progress.state[..]).map_err(damaged)?))
 }
 
 #[cfg(test)]
@@ -149,7 +174,7 @@ mod tests {
         let read = |bytes: &'static [u8]| {
             decode(&Progress { position: bytes.into(), ..Progress::default() })
         };
-        assert_eq!(encode_position(300), &[8, 1, 16, 0xAC, 2][..]);
+        assert_eq!(encode_position(300, None), &[8, 1, 16, 0xAC, 2][..]);
         assert_eq!(read(&[8, 1, 16, 0xAC, 2]).unwrap().0, 300);
         assert!(read(&[8, 2, 16, 1]).unwrap_err().message.contains("upgrade"));
     }

@@ -58,6 +58,10 @@ pub fn ours(oid: u32, typmod: i32) -> ColumnType {
     kind.into()
 }
 
+pub fn is_integer(of: ColumnType) -> bool {
+    matches!(of.kind(), TypeKind::Int16 | TypeKind::Int32 | TypeKind::Int64)
+}
+
 /// Whether `to` holds every value of `from`.
 pub fn widens(from: ColumnType, to: ColumnType) -> bool {
     use TypeKind::*;

@@ -12,11 +12,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{
-    batch::Batch,
-    error::passing,
-    stored::{Wal, encode_position},
-};
+use crate::{batch::Batch, error::passing, stored::Wal};
 
 #[derive(Clone, Default)]
 pub struct Durable {
@@ -114,7 +110,7 @@ impl Writer {
     /// Ends the open transaction. It need not be durable yet.
     pub async fn commit(&mut self, position: Wal, stamp: Stamp) -> Result<()> {
         let time = stamp.origin.as_ref().and_then(|origin| origin.time);
-        let stamp = Stamp { position: encode_position(position), ..stamp };
+
         if self.has_changes() {
             self.last_change = self.commits + 1;
         }

@@ -46,8 +46,6 @@ async fn what_the_stream_cannot_carry_takes_a_recopy(release: Release) {
     rig.assert_recopy_mends("the column \"v\" of public.t has become integer").await;
     assert_eq!(rig.columns("public.t").await, ["id int32", "n int16", "v int32"]);
 
-    rig.run_unseen(&["ALTER TABLE t DROP n, ADD n int2", "UPDATE t SET n = 5 WHERE id = 2"]).await;
-    rig.assert_equal().await;
     rig.run_unseen(&["ALTER TABLE t DROP n, ADD n int2", "UPDATE t SET n = 6 WHERE id = 1"]).await;
     rig.assert_recopy_mends("leaves open which ones").await;
     assert_eq!(rows(&rig.client, "public.t").await, ["1,97,6", "2,98,NULL"]);

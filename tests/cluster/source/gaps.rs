@@ -1,5 +1,7 @@
 //! What can put a gap in the stream is noticed, and a recopy or a repair emits only the differences.
 
+use std::{fs, path::Path, process::Command};
+
 use super::*;
 
 on_both!(
@@ -114,4 +116,39 @@ async fn verify_lists_the_keys_that_differ_and_repair_mends_them() {
     assert_eq!(Vec::from_iter(changes.iter().map(describe)), ["update 1,sad -> 1,blue"]);
     assert!(is_resync(&changes[0]));
     rig.until_true("SELECT count(*) = 1 FROM pg_replication_slots").await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_server_whose_files_were_put_back_is_noticed_though_it_has_its_slot() {
+    let mut rig = Rig::start(Release::OnPath, T).await;
+    let (data, saved) = (rig.postgres.data(), rig.cluster.folder().join("saved"));
+    let copy = |from: &Path, to: &Path| {
+        assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success())
+    };
+    let filler = "SELECT pg_switch_wal(); CREATE TABLE filler (); DROP TABLE filler";
+    for (after_restore, cause) in
+        [(&[][..], "before the position"), (&[filler; 2], "has other commits")]
+    {
+        rig.source("pause").await;
+        rig.postgres.kill();
+        copy(&data, &saved);
+        rig.restart_postgres().await;
+        rig.run_each(&[filler, "DELETE FROM t"]).await;
+        rig.source("resume").await;
+        rig.until_rows("public.t", &[]).await;
+
+        rig.source("pause").await;
+        rig.postgres.kill();
+        fs::remove_dir_all(&data).unwrap();
+        copy(&saved, &data);
+        fs::remove_dir_all(&saved).unwrap();
+        rig.restart_postgres().await;
+        rig.run_each(after_restore).await;
+        rig.source("resume").await;
+        rig.assert_stops(cause).await;
+        rig.source("resume").await;
+        rig.assert_recopy_mends(cause).await;
+        assert_eq!(rows(&rig.client, "public.t").await, ["1,a", "2,b"]);
+    }
 }

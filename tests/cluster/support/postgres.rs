@@ -80,9 +80,13 @@ impl Postgres {
         fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
+    pub fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
     /// Writes a file of the data folder, which only the server can read.
     pub fn put(&self, name: &str, content: impl AsRef<[u8]>) {
-        let path = self.folder.path().join("data").join(name);
+        let path = self.data().join(name);
         fs::write(&path, content).unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
         if geteuid().is_root() {

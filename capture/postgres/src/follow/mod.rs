@@ -3,6 +3,7 @@
 //! catalog said takes effect, or the mirrors are compared with a snapshot.
 
 mod look;
+mod replay;
 mod rows;
 mod transaction;
 mod watch;
@@ -10,6 +11,10 @@ mod watch;
 use std::{
     collections::HashMap,
     convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -18,15 +23,15 @@ use sillage_proto::{Result, v1::JobState};
 use tokio::{
     sync::mpsc,
     task::JoinSet,
-    time::{Instant, MissedTickBehavior, interval},
+    time::{Instant, MissedTickBehavior, interval, timeout},
 };
 pub use watch::inspect;
 
 use crate::{
-    error::{malformed, refused},
+    error::{broken, malformed, refused},
     replication::{
         Event, Feed, Link,
-        pgoutput::{Message, Relation},
+        pgoutput::{Begin, Message, Relation},
     },
     source::Source,
     stored::{Wal, show},
@@ -35,6 +40,7 @@ use crate::{
 const TICK: Duration = Duration::from_millis(100);
 /// The least time between two looks at the catalog, and between two commits that only move the position.
 const POLL: Duration = Duration::from_secs(1);
+const POLL_PATIENCE: Duration = Duration::from_secs(120);
 /// The catalog gets no more than one part in this many of the time.
 const POLL_SHARE: u32 = 20;
 
@@ -60,13 +66,19 @@ struct Follower {
     next_poll: Instant,
 }
 
+/// `confirmed` is the place that the slot is at.
 pub async fn follow(
     source: Source,
+    confirmed: Wal,
     verifications: &mut mpsc::Receiver<Verification>,
 ) -> Result<Infallible> {
     let (link, durable) = (Link::connect(&source.server).await?, source.writer.durable.clone());
-    let confirmed = move || durable.borrow().position;
-    let feed = Feed::start(link, &source.catalog.own_name, source.position, confirmed).await?;
+    // A slot that moved before the replay was checked would take the evidence with it.
+    let is_checked = Arc::new(AtomicBool::new(false));
+    let may_move = is_checked.clone();
+    let durable =
+        move || if may_move.load(Relaxed) { durable.borrow().position } else { confirmed };
+    let feed = Feed::start(link, &source.catalog.own_name, confirmed, durable).await?;
     let tables = &source.state.tables;
     let mut follower = Follower {
         feed,
@@ -82,14 +94,20 @@ pub async fn follow(
         next_poll: Instant::now(),
         source,
     };
-    follower.run(verifications).await.map_err(refused)
+    let first = follower.replay(confirmed).await?;
+    is_checked.store(true, Relaxed);
+    follower.run(first, verifications).await.map_err(refused)
 }
 
 impl Follower {
     async fn run(
         &mut self,
+        first: Option<Begin>,
         verifications: &mut mpsc::Receiver<Verification>,
     ) -> Result<Infallible> {
+        if let Some(begin) = first {
+            self.transaction(begin).await?;
+        }
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -140,7 +158,9 @@ impl Follower {
         self.source.writer.check()?;
         if Instant::now() >= self.next_poll {
             let start = Instant::now();
-            self.poll().await?;
+            timeout(POLL_PATIENCE, self.poll())
+                .await
+                .map_err(|_| broken("it does not answer"))??;
             self.next_poll = Instant::now() + POLL.max(start.elapsed() * POLL_SHARE);
             // An idle slot frees its WAL only for a position that is stored.
             if self.source.position > self.source.writer.durable.borrow().position {

@@ -15,6 +15,10 @@ use crate::{
     types,
 };
 
+/// A short key can stand for a large row, which the node holds as it changes it. So a batch may stand
+/// for this many times its own size, if every row is as large as the largest.
+const OLD_ROWS_SHARE: u64 = 32;
+
 /// Where the columns of a mirror are in the stream's rows.
 pub struct Layout {
     /// For each column of the mirror, its cell.
@@ -71,8 +75,15 @@ impl Layout {
                 }
             }
         }
+        if !matches!(change, Change::Insert(_)) {
+            batch.weigh((shape.widest / OLD_ROWS_SHARE) as usize);
+        }
         match change {
-            Change::Insert(new) => batch.insert(&shape.mirror, self.read(shape, &new, all)?),
+            Change::Insert(new) => {
+                let row = self.read(shape, &new, all)?;
+                is_altered |= shape.measure(&row);
+                batch.insert(&shape.mirror, row);
+            }
             Change::Delete(old) => batch.delete(&shape.mirror, self.read(shape, &old, key)?),
             Change::Update { old, new } => {
                 let old = old.as_ref().unwrap_or(&new);
@@ -81,6 +92,7 @@ impl Layout {
                     |place| !is_sent(&place) || self.cell(old, place) == self.cell(&new, place);
                 let keeps_key = !shape.key.is_empty() && key.clone().all(is_same);
                 let values = self.read(shape, &new, all.clone().filter(is_sent))?;
+                is_altered |= shape.measure(&values);
                 let columns = match values.values.len() {
                     0 => return Ok(is_altered),
                     sent if sent == all.len() => Vec::new(),

@@ -22,29 +22,28 @@ const VISIBLE_PAUSE: Duration = Duration::from_millis(50);
 
 impl Follower {
     pub(super) async fn transaction(&mut self, begin: Begin) -> Result<()> {
-        // A slot that a crash has set back can send again what is here already.
-        let is_replay = begin.commit < self.source.position;
-        self.reach(begin.commit).await?;
+        self.reach(begin.commit.start).await?;
         let end = loop {
             let Event::Message(message) = self.feed.next().await? else { continue };
             match message {
                 Message::Commit(end) => break end,
                 Message::Begin(_) => return Err(malformed("a transaction inside another")),
                 Message::Relation(relation) => drop(self.described.insert(relation.oid, relation)),
-                Message::Row(table, change) if !is_replay => {
-                    self.row(table, change, begin.xid).await?
-                }
-                Message::Truncate(tables) if !is_replay => self.truncate(&tables).await?,
-                _ => {}
+                Message::Row(table, change) => self.row(table, change, begin.xid).await?,
+                Message::Truncate(tables) => self.truncate(&tables).await?,
+                Message::Other => {}
             }
         };
+        self.source.last = Some(begin.commit);
         if self.source.writer.has_changes() || self.source.is_dirty {
-            let (seconds, micros) =
-                (begin.time_micros.div_euclid(1_000_000), begin.time_micros.rem_euclid(1_000_000));
+            let (seconds, micros) = (
+                begin.commit.time_micros.div_euclid(1_000_000),
+                begin.commit.time_micros.rem_euclid(1_000_000),
+            );
             let time = Some(Timestamp { seconds, nanos: micros as i32 * 1000 });
             self.source.position = end;
             self.source
-                .commit(Some(Origin { position: show(begin.commit), time, resync: false }))
+                .commit(Some(Origin { position: show(begin.commit.start), time, resync: false }))
                 .await?;
         }
         self.reach(end).await

@@ -4,7 +4,10 @@
 use bytes::{Buf, Bytes};
 use sillage_proto::Result;
 
-use crate::{error::malformed, stored::Wal};
+use crate::{
+    error::malformed,
+    stored::{Commit, Wal},
+};
 
 /// PostgreSQL counts time from the year 2000.
 pub const EPOCH_MICROS: i64 = 946_684_800_000_000;
@@ -25,10 +28,7 @@ pub enum Message {
 
 #[derive(Debug, PartialEq)]
 pub struct Begin {
-    /// The start of its commit record.
-    pub commit: Wal,
-    /// Since 1970.
-    pub time_micros: i64,
+    pub commit: Commit,
     pub xid: u32,
 }
 
@@ -71,8 +71,10 @@ pub fn decode(mut body: Bytes) -> Result<Message> {
 fn message(body: &mut Bytes) -> Option<Message> {
     Some(match body.try_get_u8().ok()? {
         b'B' => Message::Begin(Begin {
-            commit: body.try_get_u64().ok()?,
-            time_micros: body.try_get_i64().ok()?.checked_add(EPOCH_MICROS)?,
+            commit: Commit {
+                start: body.try_get_u64().ok()?,
+                time_micros: body.try_get_i64().ok()?.checked_add(EPOCH_MICROS)?,
+            },
             xid: body.try_get_u32().ok()?,
         }),
         b'C' => {
