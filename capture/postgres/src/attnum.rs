@@ -1,9 +1,9 @@
-//! Finds which columns a Relation message means. It gives names in the order of their attnums, as of
-//! a moment between two that are known: the table's [`Shape`], and the catalog as it is now.
+//! Finds which columns a Relation message means. It gives names in the order of their attnums, as
+//! of a moment between two that are known: the table's [`Shape`], and the catalog as it is now.
 //!
-//! Attnums are never reused and never change order. So a column that is in both ends is in the message,
-//! one that has been dropped may be, and new ones come in the order in which they were added. Where
-//! that leaves a choice, names decide. Where they do not, there is no answer.
+//! Attnums are never reused and never change order. So a column that is in both ends is in the
+//! message, one that has been dropped may be, and new ones come in the order in which they were
+//! added. Where that leaves a choice, names decide. Where they do not, there is no answer.
 
 use crate::{
     catalog::Entry,

@@ -14,8 +14,8 @@ pub struct Batch {
     operations: Vec<Operation>,
     bytes: usize,
     rows: usize,
-    /// The keys of the last operation, if that is an update that can take more rows. An update finds
-    /// all its rows first, so none may be one that it has changed.
+    /// The keys of the last operation, if that is an update that can take more rows. An update
+    /// finds all its rows first, so none may be one that it has changed.
     updated: HashSet<Vec<u8>>,
 }
 
@@ -77,7 +77,8 @@ impl Batch {
         }
     }
 
-    /// `columns` is empty for all. `keeps_key` says that the row is found by the same key afterwards.
+    /// `columns` is empty for all. `keeps_key` says that the row is found by the same key
+    /// afterwards.
     pub fn update(
         &mut self,
         table: &str,

@@ -1,5 +1,5 @@
-//! Reads tables from PostgreSQL's catalog. No query here takes a lock on them. What is read is as of
-//! now, or of an imported snapshot, and so in general later than the stream.
+//! Reads tables from PostgreSQL's catalog. No query here takes a lock on them. What is read is as
+//! of now, or of an imported snapshot, and so in general later than the stream.
 
 use std::collections::HashMap;
 
@@ -21,22 +21,26 @@ use crate::{
 /// From this version on, the stream can carry stored generated columns.
 pub const STREAMS_GENERATED: i32 = 180_000;
 
-/// A policy must fail a copy, not thin it. The estimates of catalog queries can call for a compilation
-/// that takes far longer than they do. Not every version has both timeouts.
+/// A policy must fail a copy, not thin it. The estimates of catalog queries can call for a
+/// compilation that takes far longer than they do. Not every version has both timeouts.
 const SESSION: &str = "
 SET search_path = pg_catalog; SET row_security = off; SET jit = off;
-SELECT set_config(name, '0', false) FROM pg_settings WHERE name IN ('idle_session_timeout', 'transaction_timeout')";
+SELECT set_config(name, '0', false) FROM pg_settings
+WHERE name IN ('idle_session_timeout', 'transaction_timeout')";
 
 /// Each table, and all partitions below it, with the key that each logs for an old row.
 const TREES: &str = "
 WITH RECURSIVE tree(root, oid, attached) AS (
     SELECT oid, oid, NULL::xid FROM pg_class WHERE oid = ANY($1)
     UNION ALL
-    SELECT root, inhrelid, CASE WHEN age(attached) < age(i.xmin) AND attached IS NOT NULL THEN attached ELSE i.xmin END
-    FROM tree JOIN pg_class p ON p.oid = tree.oid AND p.relkind = 'p' JOIN pg_inherits i ON inhparent = p.oid)
+    SELECT root, inhrelid,
+        CASE WHEN age(attached) < age(i.xmin) THEN attached ELSE i.xmin END
+    FROM tree JOIN pg_class p ON p.oid = tree.oid AND p.relkind = 'p'
+        JOIN pg_inherits i ON inhparent = p.oid)
 SELECT root, c.oid, nspname::text, relname::text, relkind::text, relreplident::text, relfilenode,
     coalesce(attached::text, ''), greatest(reltuples, 0)::int8,
-    ARRAY(SELECT attname::text FROM pg_index, unnest(indkey::int2[]) WITH ORDINALITY k(number, place), pg_attribute
+    ARRAY(SELECT attname::text
+        FROM pg_index, unnest(indkey::int2[]) WITH ORDINALITY k(number, place), pg_attribute
         WHERE indrelid = c.oid AND indimmediate AND indisvalid AND place <= indnkeyatts
             AND CASE relreplident WHEN 'i' THEN indisreplident ELSE indisprimary END
             AND attrelid = c.oid AND attnum = number ORDER BY place),
@@ -51,13 +55,15 @@ SELECT attrelid, attnum::int4, attname::text, atttypid, atttypmod, attisdropped,
     attnotnull AND NOT EXISTS (SELECT FROM pg_constraint
         WHERE conrelid = attrelid AND contype = 'n' AND NOT convalidated AND attnum = ANY(conkey)),
     atthasdef OR attidentity <> '', a.xmin::text::int8,
-    (SELECT array_to_string(m.attmissingval, '') FROM unnest($2::oid[], $3::oid[]) f(root, leaf), pg_attribute m
-        WHERE a.attrelid = ANY($2) AND root = a.attrelid AND m.attrelid = leaf AND m.attname = a.attname AND m.atthasmissing LIMIT 1),
+    (SELECT array_to_string(m.attmissingval, '')
+        FROM unnest($2::oid[], $3::oid[]) f(root, leaf), pg_attribute m
+        WHERE a.attrelid = ANY($2) AND root = a.attrelid AND m.attrelid = leaf
+            AND m.attname = a.attname AND m.atthasmissing LIMIT 1),
     CASE WHEN atthasmissing THEN array_to_string(attmissingval, '') END
 FROM pg_attribute a WHERE attrelid = ANY($1) AND attnum > 0 ORDER BY attrelid, attnum";
 
-/// Peels off domains and arrays. Other servers lack this one's domains and enums, so they are named by
-/// what holds their values.
+/// Peels off domains and arrays. Other servers lack this one's domains and enums, so they are named
+/// by what holds their values.
 const BASE_TYPE: &str = "
 WITH RECURSIVE chain(oid, typmod, is_array, is_domain, depth) AS (
     SELECT $1::oid, $2::int4, false, false, 0

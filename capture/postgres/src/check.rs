@@ -23,15 +23,18 @@ const OLDEST_VERSION: i32 = 140_000;
 const RESERVED_SCHEMAS: [&str; 2] = ["cdc", "sys"];
 
 const SERVER: &str = "
-SELECT current_setting('wal_level'), pg_is_in_recovery(), has_database_privilege(current_database(), 'CREATE'),
+SELECT current_setting('wal_level'), pg_is_in_recovery(),
+    has_database_privilege(current_database(), 'CREATE'),
     current_setting('max_replication_slots')::int8,
-    (SELECT count(*) FROM pg_replication_slots WHERE NOT starts_with(slot_name::text, $1) OR $1 = 'sillage_'),
+    (SELECT count(*) FROM pg_replication_slots
+        WHERE NOT starts_with(slot_name::text, $1) OR $1 = 'sillage_'),
     current_setting('max_slot_wal_keep_size') = '-1', current_setting('max_wal_senders')::int8";
 
 /// The last column says whether `all` means the table.
 const TABLES: &str = "
 SELECT c.oid, nspname::text, relname::text, relpersistence = 'p' AND NOT relispartition
-    AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+    AND NOT EXISTS (SELECT FROM pg_depend
+        WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE relkind IN ('r', 'p') AND nspname !~ '^pg_' AND nspname <> 'information_schema' ORDER BY 2, 3";
 
@@ -57,7 +60,10 @@ pub fn unpublishable(entry: &Entry, version: i32) -> Vec<Problem> {
             ),
             (false, is_keyless) => problem(
                 match is_keyless {
-                    true => format!("{name} has no key, or only a deferrable one, so its updates and deletes fail while it is published"),
+                    true => format!(
+                        "{name} has no key, or only a deferrable one, so its updates and deletes \
+                         fail while it is published"
+                    ),
                     false => format!("the replica identity of {name} lacks the key of {table}"),
                 },
                 format!("ALTER TABLE {name} REPLICA IDENTITY FULL;"),
@@ -70,13 +76,21 @@ pub fn unpublishable(entry: &Entry, version: i32) -> Vec<Problem> {
         let column = quote(&own.field.name);
         if entry.key.contains(&own.field.attnum) {
             problems.push(problem(
-                format!("the key of {table} has the generated column {column}, which this server does not stream"),
+                format!(
+                    "the key of {table} has the generated column {column}, which this server \
+                     does not stream"
+                ),
                 format!("ALTER TABLE {table} ALTER {column} DROP EXPRESSION;"),
             ));
         } else if needs_all {
             problems.push(problem(
-                format!("{table} has the virtual column {column}, so under FULL replica identity its updates fail while it is published"),
-                format!("give it a primary key, and then: ALTER TABLE {table} REPLICA IDENTITY DEFAULT;"),
+                format!(
+                    "{table} has the virtual column {column}, so under FULL replica identity its \
+                     updates fail while it is published"
+                ),
+                format!(
+                    "give it a primary key, and then: ALTER TABLE {table} REPLICA IDENTITY DEFAULT;"
+                ),
             ));
         }
     }
@@ -96,7 +110,10 @@ pub fn unfit(entry: &Entry, excluded: &[String], version: i32) -> Vec<Problem> {
             }
         } else if !names.insert(fold(&field.name)) || field.name.starts_with("__$") {
             problems.push(problem(
-                format!("the column {column} of {table} differs from another only in case, or starts with __$"),
+                format!(
+                    "the column {column} of {table} differs from another only in case, or starts \
+                     with __$"
+                ),
                 format!("exclude it, or: ALTER TABLE {table} RENAME {column} TO ...;"),
             ));
         }
@@ -189,7 +206,8 @@ impl Check<'_> {
         }
         if get(&row, 5)? {
             self.warn(
-                "nothing limits the WAL that PostgreSQL keeps while the source is paused or stopped",
+                "nothing limits the WAL that PostgreSQL keeps while the source is paused or \
+                 stopped",
                 "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf();",
             );
         }
@@ -308,13 +326,20 @@ impl Check<'_> {
         for own in columns.filter(|own| !own.is_sent && !wanted.excluded.contains(&own.field.name))
         {
             self.warn(
-                format!("the generated column {} of {table} is left out, as this server does not stream it", quote(&own.field.name)),
+                format!(
+                    "the generated column {} of {table} is left out, as this server does not \
+                     stream it",
+                    quote(&own.field.name)
+                ),
                 "compute it downstream; PostgreSQL 18 streams stored ones",
             );
         }
         if entry.key.is_empty() && entry.is_partitioned {
             self.warn(
-                format!("{table} has no key, so updates of a later partition fail until it has FULL replica identity"),
+                format!(
+                    "{table} has no key, so updates of a later partition fail until it has FULL \
+                     replica identity"
+                ),
                 "set that in the transaction that creates the partition",
             );
         }

@@ -47,8 +47,8 @@ impl<'a> Ends<'a> {
         Ends { setting: setting.clone(), theirs, ours, shapes }
     }
 
-    /// With a writer, the differences go into its open transaction. With a status, the rows that are
-    /// read count as copied.
+    /// With a writer, the differences go into its open transaction. With a status, the rows that
+    /// are read count as copied.
     pub async fn compare(
         &self,
         mut writer: Option<&mut Writer>,

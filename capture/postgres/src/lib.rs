@@ -1,8 +1,8 @@
 //! The PostgreSQL source: it keeps mirrors equal to tables of PostgreSQL, by logical replication.
 //!
 //! A source owns one publication and one slot. Its mirrors are always the tables as of one place in
-//! the WAL, its *position*, which is stored in the same commit as the rows. The slot is told only of
-//! positions that are durable here, so a slot that is ahead of the position proves a gap.
+//! the WAL, its *position*, which is stored in the same commit as the rows. The slot is told only
+//! of positions that are durable here, so a slot that is ahead of the position proves a gap.
 //!
 //! A run first makes the copies that it owes ([`load`]), and then follows the stream ([`follow`]).
 //! The stream is silent about much that can happen to a table, so the catalog is watched beside it.

@@ -1,9 +1,9 @@
-//! The copies that a run owes before it follows the stream. Rows go into hidden mirrors, and a table
-//! counts as copied only once a commit has stored its shape. So a copy that broke off is dropped by
-//! the next run, and made again.
+//! The copies that a run owes before it follows the stream. Rows go into hidden mirrors, and a
+//! table counts as copied only once a commit has stored its shape. So a copy that broke off is
+//! dropped by the next run, and made again.
 //!
-//! The first copy and a recopy are one procedure: a new publication, a new slot, and one commit that
-//! brings every mirror to that slot's snapshot. The first has no old mirrors to compare.
+//! The first copy and a recopy are one procedure: a new publication, a new slot, and one commit
+//! that brings every mirror to that slot's snapshot. The first has no old mirrors to compare.
 
 use sillage_proto::{
     Result,
@@ -150,7 +150,8 @@ async fn add_tables(source: &mut Source) -> Result<()> {
     Ok(())
 }
 
-/// The table that each name of the job means now: the one of that name, or else the one that had it.
+/// The table that each name of the job means now: the one of that name, or else the one that had
+/// it.
 async fn locate(source: &mut Source, is_same_system: bool) -> Result<Vec<(Wanted, u32)>> {
     let names = Vec::from_iter(source.wanted.iter().map(|wanted| wanted.name.clone()));
     let named = source.catalog.resolve(&names).await?;

@@ -88,7 +88,8 @@ impl Shape {
         }
     }
 
-    /// Whether a comparison can bring the mirror to `entry`, which takes the same key in the same form.
+    /// Whether a comparison can bring the mirror to `entry`, which takes the same key in the same
+    /// form.
     pub fn can_become(&self, entry: &Entry) -> bool {
         let sent = entry.sent();
         let now = |own: &Mirrored| sent.iter().find(|new| new.field.attnum == own.attnum);
@@ -204,7 +205,8 @@ fn retype(shape: &mut Shape, place: usize, new: &Attribute, then: Then) -> Resul
             let (column, table, of) = (excerpt(&wanted.name), &shape.mirror, &wanted.source_type);
             let of = of.trim_start_matches("postgres:");
             return Err(needs_recopy(format!(
-                "the column {column} of {table} has become {of}, and the stream does not carry its new values"
+                "the column {column} of {table} has become {of}, and the stream does not \
+                 carry its new values"
             )));
         }
         wanted.r#type = Some(if is_integer(to) { from } else { to.kind().into() });
@@ -222,6 +224,7 @@ fn redefine(column: &mut Column, wanted: Column) -> Option<Action> {
         not_null: is_loosened.then_some(false),
         default_expression: (is_retyped && !column.default_expression.is_empty()).then(String::new),
         source_type: is_retyped.then(|| wanted.source_type.clone()),
+        ..Default::default()
     };
     if is_retyped {
         column.default_expression.clear();

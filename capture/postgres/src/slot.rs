@@ -21,7 +21,8 @@ const RELEASE_PAUSE: Duration = Duration::from_millis(100);
 
 /// As [`State::publication`]. Empty if there is none.
 pub async fn publication(catalog: &Catalog) -> Result<String> {
-    let query = "SELECT coalesce((SELECT oid || ':' || xmin FROM pg_publication WHERE pubname::text = $1), '')";
+    let query = "SELECT coalesce((SELECT oid || ':' || xmin FROM pg_publication WHERE \
+                 pubname::text = $1), '')";
     catalog.value(query, &[&catalog.own_name]).await
 }
 
@@ -69,7 +70,8 @@ async fn release(catalog: &Catalog) -> Result<()> {
 
 pub async fn drop_slot(catalog: &Catalog) -> Result<()> {
     release(catalog).await?;
-    let query = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name::text = $1";
+    let query = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE \
+                 slot_name::text = $1";
     catalog.rows(query, &[&catalog.own_name]).await.map(drop)
 }
 
@@ -89,7 +91,8 @@ pub async fn remove(setting: &Setting) -> Result<()> {
     })
 }
 
-/// Checks that the slot can give every commit from `position` on, frees it for us, and gives its place.
+/// Checks that the slot can give every commit from `position` on, frees it for us, and gives its
+/// place.
 pub async fn claim(
     catalog: &Catalog,
     system: &System,
@@ -131,7 +134,8 @@ pub async fn claim(
     match get::<Option<PgLsn>>(&slot, 0)?.map(Wal::from) {
         Some(confirmed) if confirmed <= position => Ok(confirmed),
         _ => Err(needs_recopy(format!(
-            "the slot {name} is past the position {ours}, so it was advanced or made anew, or this cluster was restored"
+            "the slot {name} is past the position {ours}, so it was advanced or made anew, \
+             or this cluster was restored"
         ))),
     }
 }

@@ -1,5 +1,5 @@
-//! Tables as of an exact place in the WAL. The view is the one that a new slot exports, so it agrees
-//! with the stream even about a commit that is logged and not yet visible.
+//! Tables as of an exact place in the WAL. The view is the one that a new slot exports, so it
+//! agrees with the stream even about a commit that is logged and not yet visible.
 
 use std::{collections::HashMap, pin::Pin};
 
@@ -107,7 +107,8 @@ async fn blocked(catalog: &Catalog) -> Result<sillage_proto::Error> {
             ORDER BY age(backend_xid) DESC LIMIT 1), 'perhaps one in pg_prepared_xacts')";
     let oldest: String = catalog.value(query, &[]).await?;
     Ok(passing(format!(
-        "PostgreSQL gives no snapshot while an older transaction stays open, now {oldest}; commit or end that"
+        "PostgreSQL gives no snapshot while an older transaction stays open, now {oldest}; \
+         commit or end that"
     )))
 }
 

@@ -1,5 +1,5 @@
-//! What a source stores with its commits. It is a stored format: tags are never reused, and a change
-//! that an older release would misread takes a new [`VERSION`].
+//! What a source stores with its commits. It is a stored format: tags are never reused, and a
+//! change that an older release would misread takes a new [`VERSION`].
 
 use bytes::Bytes;
 use prost::Message;
@@ -13,7 +13,8 @@ use crate::error::stopped;
 
 const VERSION: u32 = 1;
 
-/// A place in PostgreSQL's WAL. As a position it means: all commits that start before it, and no other.
+/// A place in PostgreSQL's WAL. As a position it means: all commits that start before it, and no
+/// other.
 pub type Wal = u64;
 /// The number that names a column for the life of its table.
 pub type Attnum = i32;

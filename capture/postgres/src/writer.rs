@@ -1,6 +1,6 @@
-//! Writes transactions to the mirrors. Small ones are queued without waiting, and one that outgrows a
-//! batch is sent in parts, so memory does not grow with its size. What has become durable is known
-//! in commit order.
+//! Writes transactions to the mirrors. Small ones are queued without waiting, and one that outgrows
+//! a batch is sent in parts, so memory does not grow with its size. What has become durable is
+//! known in commit order.
 
 use std::sync::Arc;
 

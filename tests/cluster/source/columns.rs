@@ -13,11 +13,14 @@ async fn columns_follow_however_far_the_stream_lags(release: Release) {
     rig.until_rows("public.t", &["1,a,b,0,7"]).await;
     rig.run_unseen(&[
         "INSERT INTO t VALUES (2, 'a', 'b', 0, 2)",
-        "ALTER TABLE t DROP old, ADD d text NOT NULL DEFAULT 'it''s'; UPDATE t SET c = 8 WHERE id = 1",
+        "ALTER TABLE t DROP old, ADD d text NOT NULL DEFAULT 'it''s'; UPDATE t SET c = 8 \
+         WHERE id = 1",
         "ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME x TO b",
-        "ALTER TABLE t ALTER b TYPE varchar(9), ALTER d DROP NOT NULL; INSERT INTO t VALUES (3, 'long', 'b', 3, NULL)",
+        "ALTER TABLE t ALTER b TYPE varchar(9), ALTER d DROP NOT NULL; INSERT INTO t VALUES \
+         (3, 'long', 'b', 3, NULL)",
         "UPDATE t SET d = 'set' WHERE id = 3; ALTER TABLE t ALTER d SET NOT NULL",
-        "ALTER TABLE t ADD e int; ALTER TABLE t ALTER e SET DEFAULT 1; ALTER TABLE t RENAME TO renamed",
+        "ALTER TABLE t ADD e int; ALTER TABLE t ALTER e SET DEFAULT 1; ALTER TABLE t RENAME \
+         TO renamed",
     ])
     .await;
     rig.assert_equal().await;
@@ -30,7 +33,11 @@ async fn columns_follow_however_far_the_stream_lags(release: Release) {
     assert!(!rig.changes("public_t").await.iter().any(is_resync));
 
     // A wider type may hide new values, which a comparison then finds.
-    rig.run("ALTER TABLE renamed ALTER id TYPE bigint, ALTER c TYPE bigint USING c * 10; DELETE FROM renamed WHERE id > 1").await;
+    rig.run(
+        "ALTER TABLE renamed ALTER id TYPE bigint, ALTER c TYPE bigint USING c * 10; DELETE FROM \
+         renamed WHERE id > 1",
+    )
+    .await;
     rig.until_rows("public.t", &["1,a,b,80,it's,NULL"]).await;
     assert_eq!(rig.columns("public.t").await[0], "id int64");
     assert!(is_resync(rig.changes("public_t").await.last().unwrap()));
@@ -42,7 +49,11 @@ async fn what_the_stream_cannot_carry_takes_a_recopy(release: Release) {
     rig.assert_recopy_mends("the new column \"n\" of public.t has values").await;
     assert_eq!(rows(&rig.client, "public.t").await, ["1,a,1", "2,b,2"]);
 
-    rig.run("ALTER TABLE t ALTER v TYPE int USING ascii(v), ALTER n TYPE int2; UPDATE t SET n = 0 WHERE id = 1").await;
+    rig.run(
+        "ALTER TABLE t ALTER v TYPE int USING ascii(v), ALTER n TYPE int2; UPDATE t SET n = 0 \
+         WHERE id = 1",
+    )
+    .await;
     rig.assert_recopy_mends("the column \"v\" of public.t has become integer").await;
     assert_eq!(rig.columns("public.t").await, ["id int32", "n int16", "v int32"]);
 
@@ -59,7 +70,11 @@ async fn what_the_stream_cannot_carry_takes_a_recopy(release: Release) {
 #[ignore = "needs PostgreSQL"]
 async fn an_excluded_column_never_reaches_the_cluster() {
     let rig = Rig::new(Release::OnPath, 1, &[]).await;
-    rig.run("CREATE TABLE t (id int PRIMARY KEY, card text, v text); INSERT INTO t VALUES (1, 'secret', 'a')").await;
+    rig.run(
+        "CREATE TABLE t (id int PRIMARY KEY, card text, v text); INSERT INTO t VALUES (1, \
+         'secret', 'a')",
+    )
+    .await;
     let refused =
         rig.add(&["--all", "--exclude", "public.t.id", "--exclude", "t.crad"]).run().await;
     assert!(

@@ -18,7 +18,8 @@ async fn no_commit_is_lost_or_doubled_whoever_crashes(release: Release) {
     rig.run(setup).await;
     let (url, is_done) = (rig.postgres.url(), Cell::new(false));
     let write = async {
-        let step = "UPDATE counter SET n = n + 1; INSERT INTO log SELECT n FROM counter; INSERT INTO late SELECT n FROM counter; SELECT pg_sleep(0.005)";
+        let step = "UPDATE counter SET n = n + 1; INSERT INTO log SELECT n FROM counter; INSERT \
+                    INTO late SELECT n FROM counter; SELECT pg_sleep(0.005)";
         while !is_done.get() {
             let Ok((session, connection)) =
                 tokio_postgres::connect(&url, tokio_postgres::NoTls).await
@@ -150,7 +151,11 @@ async fn a_commit_that_is_logged_and_not_yet_visible_comes_once() {
             )
             .await;
             rig.add(&["--all", "--no-wait"]).run().await.success();
-            rig.until_true(&format!("SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name = 'sillage' AND {is_awaited}")).await;
+            rig.until_true(&format!(
+                "SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name = 'sillage' \
+                 AND {is_awaited}"
+            ))
+            .await;
             rig.run(
                 "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
             )
@@ -172,11 +177,13 @@ async fn a_commit_that_is_logged_and_not_yet_visible_comes_once() {
 #[ignore = "needs PostgreSQL"]
 async fn a_copy_that_breaks_off_stays_hidden_and_is_made_again() {
     let mut rig = Rig::new(Release::OnPath, 1, &[]).await;
-    let setup = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 50000) n";
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT n, \
+                 repeat('x', 1000) FROM generate_series(1, 50000) n";
     rig.run(setup).await;
     rig.add(&["--all", "--no-wait"]).run().await.success();
     until("some rows", async || rig.status().await.copied_rows > 0).await;
-    // The table is larger than all buffers on its way, so a node that stands still leaves it unfinished.
+    // The table is larger than all buffers on its way, so a node that stands still leaves it
+    // unfinished.
     rig.cluster[0].pause();
     let is_unfinished = rig.run("SELECT count(*) FROM pg_stat_progress_copy").await == ["1"];
     rig.run(

@@ -1,4 +1,5 @@
-//! What can put a gap in the stream is noticed, and a recopy or a repair emits only the differences.
+//! What can put a gap in the stream is noticed, and a recopy or a repair emits only the
+//! differences.
 
 use std::{fs, path::Path, process::Command};
 
@@ -13,7 +14,8 @@ async fn a_slot_that_cannot_give_every_change_stops_the_source(release: Release)
     let mut rig = Rig::start(release, &format!("{T} INSERT INTO t VALUES (3, 'same')")).await;
     let slot = rig.run("SELECT slot_name FROM pg_replication_slots").await.remove(0);
     let drop_slot = format!("SELECT pg_drop_replication_slot('{slot}')");
-    let writes = "DELETE FROM t WHERE id = 1; UPDATE t SET v = 'x' WHERE id = 2; INSERT INTO t VALUES (4, 'd')";
+    let writes = "DELETE FROM t WHERE id = 1; UPDATE t SET v = 'x' WHERE id = 2; INSERT INTO t \
+                  VALUES (4, 'd')";
     rig.run_unseen(&[writes, &drop_slot]).await;
     rig.assert_recopy_mends("is gone").await;
     let changes = rig.changes("public_t").await;

@@ -1,4 +1,5 @@
-//! The PostgreSQL source, against real servers. A table that a test does not describe is `t (id, v)`.
+//! The PostgreSQL source, against real servers. A table that a test does not describe is `t (id,
+//! v)`.
 
 /// Makes a test of each function for the PostgreSQL on the PATH, and one for the newest.
 macro_rules! on_both {
@@ -118,7 +119,8 @@ impl Rig {
         .await;
     }
 
-    /// Waits until the mirrors have all that PostgreSQL has committed, and checks that they equal it.
+    /// Waits until the mirrors have all that PostgreSQL has committed, and checks that they equal
+    /// it.
     async fn assert_equal(&self) {
         self.until_following().await;
         let found = within("a comparison", self.client.verify_job("shop", false)).await.unwrap();

@@ -16,7 +16,11 @@ async fn each_transaction_is_one_commit_in_commit_order(release: Release) {
 
     let first = rig.postgres.connect().await;
     first.batch_execute("BEGIN; INSERT INTO t VALUES (3, 'begun first')").await.unwrap();
-    rig.run("UPDATE t SET v = 'c' WHERE id = 1; UPDATE t SET v = 'd' WHERE id = 1; INSERT INTO u VALUES (1)").await;
+    rig.run(
+        "UPDATE t SET v = 'c' WHERE id = 1; UPDATE t SET v = 'd' WHERE id = 1; INSERT INTO u \
+         VALUES (1)",
+    )
+    .await;
     let rest = "SAVEPOINT s; DELETE FROM t WHERE id = 2; ROLLBACK TO s; COMMIT";
     first.batch_execute(rest).await.unwrap();
     rig.run("DELETE FROM t WHERE id = 2; TRUNCATE t, u; INSERT INTO t VALUES (1, 'e')").await;

@@ -58,7 +58,11 @@ async fn the_check_gives_every_fix_and_changes_nothing(release: Release) {
 #[ignore = "needs PostgreSQL"]
 async fn a_virtual_column_under_full_identity_is_never_published() {
     let rig = Rig::new(Release::Newest, 1, &[]).await;
-    rig.run("CREATE TABLE t (a int, b int GENERATED ALWAYS AS (a) VIRTUAL); ALTER TABLE t REPLICA IDENTITY FULL").await;
+    rig.run(
+        "CREATE TABLE t (a int, b int GENERATED ALWAYS AS (a) VIRTUAL); ALTER TABLE t REPLICA \
+         IDENTITY FULL",
+    )
+    .await;
     let refused = rig.add(&["--all", "--table", "absent"]).run().await;
     assert!(
         refused.failure().contains("virtual column \"b\"")

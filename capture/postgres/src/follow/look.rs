@@ -1,13 +1,13 @@
 //! Compares the mirrors with a snapshot of their tables, at one place in the WAL.
 //!
-//! The stream is not read while the snapshot is made, so it cannot pass that place. When it gets there,
-//! the mirrors are held too. A comparison then runs beside the stream. One that mends keeps the stream
-//! waiting, as its differences hold only at that place.
+//! The stream is not read while the snapshot is made, so it cannot pass that place. When it gets
+//! there, the mirrors are held too. A comparison then runs beside the stream. One that mends keeps
+//! the stream waiting, as its differences hold only at that place.
 
 use sillage_job::Verification;
 use sillage_proto::Result;
 
-use super::Follower;
+use super::{Follower, inspect};
 use crate::{
     compare::{Ends, hold},
     snapshot::{Slot, Snapshot},
@@ -25,6 +25,8 @@ impl Follower {
         if asked.as_ref().is_some_and(|asked| asked.answer.is_closed()) {
             return Ok(());
         }
+        // A table that was replaced since the last poll must not compare as equal.
+        inspect(&mut self.source).await?;
         let tables = self.source.state.tables.iter();
         let tables = tables.filter(|shape| !shape.is_gone() && (asked.is_some() || shape.doubted));
         let oids = Vec::from_iter(tables.map(|shape| shape.oid));

@@ -38,7 +38,8 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(100);
-/// The least time between two looks at the catalog, and between two commits that only move the position.
+/// The least time between two looks at the catalog, and between two commits that only move the
+/// position.
 const POLL: Duration = Duration::from_secs(1);
 const POLL_PATIENCE: Duration = Duration::from_secs(120);
 /// The catalog gets no more than one part in this many of the time.

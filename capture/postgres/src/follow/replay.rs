@@ -1,6 +1,7 @@
-//! The stream between the slot's place and the position. The slot lags after a crash on either side,
-//! and also when the server's files have been put back from a copy. What it sends again is dropped, but
-//! must end with the commit that was stored as the last. Otherwise the WAL is of another history.
+//! The stream between the slot's place and the position. The slot lags after a crash on either
+//! side, and also when the server's files have been put back from a copy. What it sends again is
+//! dropped, but must end with the commit that was stored as the last. Otherwise the WAL is of
+//! another history.
 
 use sillage_proto::Result;
 
@@ -39,7 +40,8 @@ impl Follower {
         };
         if last != self.source.last.filter(|stored| stored.start >= confirmed) {
             return Err(needs_recopy(format!(
-                "PostgreSQL's WAL before {} has other commits than were mirrored, as after a restore",
+                "PostgreSQL's WAL before {} has other commits than were mirrored, as after a \
+                 restore",
                 show(position)
             )));
         }

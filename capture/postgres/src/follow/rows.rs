@@ -1,5 +1,6 @@
 //! The stream's rows as operations on a mirror. Of an old row only the key is used, as its other
-//! values can be false NULLs. The mirror itself has the before image, and any value that was not sent.
+//! values can be false NULLs. The mirror itself has the before image, and any value that was not
+//! sent.
 
 use sillage_proto::{
     Result,
@@ -15,8 +16,8 @@ use crate::{
     types,
 };
 
-/// A short key can stand for a large row, which the node holds as it changes it. So a batch may stand
-/// for this many times its own size, if every row is as large as the largest.
+/// A short key can stand for a large row, which the node holds as it changes it. So a batch may
+/// stand for this many times its own size, if every row is as large as the largest.
 const OLD_ROWS_SHARE: u64 = 32;
 
 /// Where the columns of a mirror are in the stream's rows.
@@ -65,7 +66,8 @@ impl Layout {
     pub fn write(&self, shape: &mut Shape, change: Change, batch: &mut Batch) -> Result<bool> {
         let (all, key, mut is_altered) = (0..self.cells.len(), self.key.iter().copied(), false);
         if let Change::Insert(new) | Change::Update { new, .. } = &change {
-            // The stream says nothing of NOT NULL, which may have been dropped and set again by now.
+            // The stream says nothing of NOT NULL, which may have been dropped and set again by
+            // now.
             for place in all.clone().filter(|&place| self.cell(new, place) == Some(&Cell::Null)) {
                 if shape.columns[place].column.not_null
                     && !shape.key.contains(&shape.columns[place].attnum)

@@ -49,7 +49,8 @@ impl Follower {
         self.reach(end).await
     }
 
-    /// The place of a table whose mirror lacks what the stream now sends. A hidden one has it from its copy.
+    /// The place of a table whose mirror lacks what the stream now sends. A hidden one has it from
+    /// its copy.
     fn followed(&self, oid: u32) -> Option<usize> {
         let is_shown = |&place: &usize| self.source.state.tables[place].hidden_until.is_none();
         self.places.get(&oid).copied().filter(is_shown)
@@ -97,7 +98,8 @@ impl Follower {
         let names = Vec::from_iter(relation.columns.iter().map(|column| &*column.name));
         let unsure = || {
             needs_recopy(format!(
-                "the columns of {} have changed in a way that leaves open which ones the stream means",
+                "the columns of {} have changed in a way that leaves open which ones the \
+                 stream means",
                 old.mirror
             ))
         };
@@ -112,7 +114,8 @@ impl Follower {
             sent.push(attribute);
             identity.extend(column.is_identity.then_some(attnum));
         }
-        // Old rows of a partitioned table follow its partitions' identities, which only the catalog has.
+        // Old rows of a partitioned table follow its partitions' identities, which only the catalog
+        // has.
         let has_key = !old.key.is_empty() && old.key.iter().all(|attnum| identity.contains(attnum));
         if !(has_key || relation.is_full || entry.is_partitioned) {
             let table = &old.mirror;
@@ -131,8 +134,8 @@ impl Follower {
         Ok(())
     }
 
-    /// A commit is streamed before others can see it, and so before the catalog has its changes. That
-    /// lasts as long as it waits for a synchronous standby.
+    /// A commit is streamed before others can see it, and so before the catalog has its changes.
+    /// That lasts as long as it waits for a synchronous standby.
     async fn until_visible(&mut self, xid: u32) -> Result<()> {
         let query = "SELECT EXISTS (SELECT FROM pg_locks WHERE transactionid = $1::text::xid)";
         for _ in 0..VISIBLE_TRIES {

@@ -1,8 +1,9 @@
 //! Watches the catalog for what the stream does not tell.
 //!
-//! What breaks the stream stops the source at once. A change of columns that no row has followed takes
-//! effect when the stream has come to where the WAL ended as it was seen. Rows that may have changed in
-//! silence, by a rewrite or with a partition, put their table in doubt, and a comparison mends it.
+//! What breaks the stream stops the source at once. A change of columns that no row has followed
+//! takes effect when the stream has come to where the WAL ended as it was seen. Rows that may have
+//! changed in silence, by a rewrite or with a partition, put their table in doubt, and a comparison
+//! mends it.
 
 use std::collections::HashMap;
 

@@ -24,8 +24,8 @@ use crate::{
 /// Short enough for any `wal_sender_timeout` in use, so no request for a reply needs an answer of
 /// its own.
 const REPORT: Duration = Duration::from_millis(250);
-/// Each report asks for a reply. A server that decodes what is not ours can put that off for half of
-/// its `wal_sender_timeout`.
+/// Each report asks for a reply. A server that decodes what is not ours can put that off for half
+/// of its `wal_sender_timeout`.
 const SILENCE: Duration = Duration::from_secs(120);
 
 pub enum Event {
@@ -49,7 +49,8 @@ impl Feed {
         durable: impl Fn() -> Wal + Send + 'static,
     ) -> Result<Feed> {
         let command = format!(
-            "START_REPLICATION SLOT \"{name}\" LOGICAL {} (proto_version '1', publication_names '{name}')",
+            "START_REPLICATION SLOT \"{name}\" LOGICAL {} (proto_version '1', \
+             publication_names '{name}')",
             show(position)
         );
         link.send(|out| frontend::query(&command, out)).await?;

@@ -184,7 +184,8 @@ impl Link {
                 }
                 _ => {
                     return Err(stopped(
-                        "PostgreSQL asks for a login other than by password; give the user scram-sha-256 in pg_hba.conf",
+                        "PostgreSQL asks for a login other than by password; give the user \
+                         scram-sha-256 in pg_hba.conf",
                     ));
                 }
             }
@@ -216,8 +217,8 @@ impl Link {
         Ok(System { id, timeline, end: wal(&end)? })
     }
 
-    /// Makes a slot. Gives its first position, and the name of a snapshot as of exactly there, which
-    /// lasts until this link is used again or dropped.
+    /// Makes a slot. Gives its first position, and the name of a snapshot as of exactly there,
+    /// which lasts until this link is used again or dropped.
     pub async fn create_slot(&mut self, name: &str, temporary: bool) -> Result<(Wal, String)> {
         let kind = if temporary { "TEMPORARY LOGICAL" } else { "LOGICAL" };
         let command = format!("CREATE_REPLICATION_SLOT \"{name}\" {kind} pgoutput EXPORT_SNAPSHOT");

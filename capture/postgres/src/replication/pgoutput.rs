@@ -100,7 +100,8 @@ fn message(body: &mut Bytes) -> Option<Message> {
             take(body, 1)?;
             Message::Truncate((0..count).map(|_| body.try_get_u32().ok()).collect::<Option<_>>()?)
         }
-        // An origin, a type, a logical message, and the stream abort that some servers send unasked.
+        // An origin, a type, a logical message, and the stream abort that some servers send
+        // unasked.
         b'O' | b'Y' | b'M' | b'A' => Message::Other,
         _ => return None,
     })
