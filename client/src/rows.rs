@@ -60,6 +60,12 @@ impl SnapshotRead {
         SnapshotRead { request: ReadSnapshotRequest { snapshot, table, ..Default::default() } }
     }
 
+    /// Gives only the rows that meet a SQL condition, such as `total > 100`.
+    pub fn condition(mut self, condition: impl Into<String>) -> SnapshotRead {
+        self.request.condition = condition.into();
+        self
+    }
+
     /// Goes on after the page that had this `next_page_token`.
     pub fn page_token(mut self, token: impl Into<String>) -> SnapshotRead {
         self.request.page_token = token.into();

@@ -25,7 +25,7 @@ pub fn read_filters(list: Vec<ChangeFilter>) -> Option<Filters> {
     (!list.is_empty()).then_some(Filters { list, bind })
 }
 
-fn bind(text: &str, schema: &ChangeSchema) -> Result<Box<dyn Condition>> {
+pub(crate) fn bind(text: &str, schema: &ChangeSchema) -> Result<Box<dyn Condition>> {
     let expr = Script::parse_expression(text)?;
     let test =
         Binder::new(&Nothing::default()).condition(&expr, &schema.table_name, &schema.columns)?;

@@ -5,7 +5,7 @@
 //! code. The leader commits it only if all that it read is unchanged, so it is as if it had run at
 //! that moment: transactions are serializable, and a slow one holds nobody up.
 
-mod condition;
+pub(crate) mod condition;
 mod driver;
 pub(crate) mod messages;
 mod transaction;

@@ -11,8 +11,8 @@ use sillage_capture::{Limits, Result, log::Id, time::Micros, token::Token};
 use sillage_proto::{
     Error, Lsn, limits,
     v1::{
-        GetRequest, GetResponse, ReadSnapshotRequest, ReadSnapshotResponse, Row, ScanRequest,
-        ScanResponse, StoredRow,
+        ChangeSchema, GetRequest, GetResponse, ReadSnapshotRequest, ReadSnapshotResponse, Row,
+        ScanRequest, ScanResponse, StoredRow,
     },
 };
 use sillage_storage::store::{Read, prefix_end};
@@ -22,6 +22,7 @@ use super::{
     cells::Cells,
     keys::{self, Part, Stored},
 };
+use crate::sql::condition;
 
 /// What a row costs in a page beside its image: its LSN, tags and lengths.
 const ROW_OVERHEAD_BYTES: usize = 36;
@@ -91,8 +92,23 @@ impl View {
     ) -> Result<ReadSnapshotResponse> {
         let (span, limits) =
             ((bound(table, None)?, bound(table, None)?), Limits::new(request.limits)?);
-        let (rows, next_page_token) =
-            self.page(table, span, &request.page_token, limits, |_, image| keys::decode(image))?;
+        let bind = |text| {
+            let (table_name, columns) = (table.def.name.clone(), table.def.columns.clone());
+            condition::bind(text, &ChangeSchema { table_name, columns, ..Default::default() })
+        };
+        let test = Some(request.condition.trim()).filter(|text| !text.is_empty());
+        if request.condition.len() > limits::FILTER_BYTES {
+            let message = "the condition is over 16 KiB; shorten it";
+            return Err(Error::limit(limits::FILTER_BYTES, message).into());
+        }
+        let test = test.map(bind).transpose()?;
+        let read = |_, image: &[u8]| match test.as_ref().map_or(Ok(true), |test| test.holds(image))
+        {
+            Ok(true) => keys::decode(image).map(|row| Some(Ok(row))),
+            other => Ok(other.err().map(Err)),
+        };
+        let (rows, next_page_token) = self.page(table, span, &request.page_token, limits, read)?;
+        let rows = rows.into_iter().flatten().collect::<Result<_>>()?;
         Ok(ReadSnapshotResponse { rows, next_page_token })
     }
 

@@ -1,0 +1,273 @@
+//! Follows changes. A target transaction takes pages until one ends where a source transaction
+//! does, and writes each page before it pulls the next but one, so memory does not grow with it.
+//!
+//! The one exception is DDL that commits by itself. Then the place inside the source's commit is
+//! stored, the status says that the target is out of step, and a later run skips up to that place.
+
+use std::{collections::HashMap, time::Duration};
+
+use sillage_client::{HeldConsumer, Pull};
+use sillage_job::{Difference, Verification};
+use sillage_proto::{
+    Error, Lsn, Reason, Result,
+    v1::{Change, ChangeKind, ChangeSchema, End, JobState, Page},
+};
+use tokio::{select, sync::mpsc, time::Instant};
+
+use crate::{
+    again, batch::Batch, consumer_name, evolve::Evolution, session::Session, stop, table::Bound,
+    target::BATCH_BYTES, unordered::Unordered,
+};
+
+/// How long a pull waits for a change, and how often the consumer is committed.
+const TICK: Duration = Duration::from_secs(1);
+/// How often an idle sync makes sure of its target.
+const IDLE_CHECK: Duration = Duration::from_secs(5);
+/// With more pages than this, a transaction ends at the next commit of the source.
+const PAGES_IN_A_TRANSACTION: usize = 16;
+const INSIDE: &str = "DDL has made it commit a part of a source transaction";
+
+/// What a target transaction has yet to write.
+#[derive(Default)]
+struct Open {
+    batch: Batch,
+    /// The changes of a resync, and its LSN.
+    resync: Option<(String, Unordered)>,
+    /// By schema id, the place of the table and of each of its columns.
+    places: HashMap<u32, (usize, Vec<usize>)>,
+    has_new_state: bool,
+}
+
+async fn pull(consumer: &mut HeldConsumer, pull: &Pull) -> Result<Page> {
+    use Reason::*;
+    consumer.pull(pull).await.map_err(|error| match error.reason {
+        // A new run finds out which of these it can get past.
+        ConsumerFenced | UnknownConsumer | UnknownInstance | PositionDiverged | LsnExpired => {
+            again(error.message)
+        }
+        _ => error,
+    })
+}
+
+impl Session<'_> {
+    /// Follows, and compares when asked. It returns if it needs a new connection to go on.
+    pub async fn serve(mut self, asked: &mut mpsc::Receiver<Verification>) -> Result<()> {
+        self.report_position();
+        self.status.send_modify(|status| {
+            status.set_state(JobState::Following);
+            status.copy_table.clear();
+        });
+        let more = Pull::new().max_bytes(BATCH_BYTES as u32);
+        let first = more.clone().wait(TICK);
+        loop {
+            select! {
+                biased;
+                Some(Verification { repair, mut answer }) = asked.recv() => {
+                    let verified = select! {
+                        verified = self.verify(repair) => verified,
+                        () = answer.closed() => return Ok(()),
+                    };
+                    let has_failed = verified.is_err();
+                    let _ = answer.send(verified);
+                    if has_failed {
+                        return Ok(());
+                    }
+                }
+                page = pull(self.consumer()?, &first) => {
+                    self.step(page?, &more).await?;
+                }
+            }
+        }
+    }
+
+    /// Follows up to a commit, and no further.
+    pub async fn catch_up(&mut self, lsn: Lsn) -> Result<()> {
+        let range = Pull::new().max_bytes(BATCH_BYTES as u32).to(End::lsn(lsn));
+        while self.position < lsn {
+            let page = pull(self.consumer()?, &range).await?;
+            if self.step(page, &range).await? && self.position < lsn {
+                let message = "the database's capture job is stopped; start it, and try again";
+                return Err(Error::new(Reason::CaptureStopped, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies a page, and those that belong with it. Gives whether a stopped capture ends them.
+    async fn step(&mut self, mut page: Page, more: &Pull) -> Result<bool> {
+        let is_idle = page.changes.is_empty() && !page.partial_transaction;
+        if is_idle {
+            self.position = self.position.max(page.through_lsn.parse()?);
+        } else {
+            page = self.transact(page, more).await?;
+        }
+        self.report_position();
+        if self.reported_at.elapsed() >= TICK || (is_idle && !page.more) {
+            self.report_lag(&page).await?;
+        } else if !page.more {
+            self.status.send_modify(|status| {
+                (status.lag_changes, status.lag_time) = (Some(0), Some(Default::default()))
+            });
+        }
+        if self.checked_at.elapsed() >= IDLE_CHECK {
+            self.check_target().await?;
+        }
+        Ok(page.capture_stopped && !page.more)
+    }
+
+    fn report_position(&self) {
+        self.status.send_modify(|status| {
+            status.position = self.position.to_string();
+            status.out_of_step = if self.state.inside.is_some() { INSIDE } else { "" }.into();
+        });
+    }
+
+    /// Commits the consumer at a page that has been applied, if it holds any change back.
+    async fn report_lag(&mut self, page: &Page) -> Result<()> {
+        let (client, name) = (self.client(), consumer_name(self.setting));
+        let gone = |error: Error| again(error.message);
+        let mut consumer = client.get_consumer(&name).await.map_err(gone)?;
+        if consumer.lag_changes > 0 {
+            // Changes that were filtered out move the position, too.
+            if self.stored.position != self.position.to_string() {
+                self.target.begin().await?;
+                self.save(self.position, None).await?;
+            }
+            self.consumer()?.commit(&page.position).await.map_err(gone)?;
+            consumer = client.get_consumer(&name).await.map_err(gone)?;
+        }
+        self.reported_at = Instant::now();
+        self.status.send_modify(|status| {
+            (status.lag_changes, status.lag_time) = (Some(consumer.lag_changes), consumer.lag_time)
+        });
+        Ok(())
+    }
+
+    /// Runs one target transaction, and gives its last page.
+    async fn transact(&mut self, mut page: Page, more: &Pull) -> Result<Page> {
+        self.target.begin().await?;
+        let (mut open, mut pages) = (Open::default(), 1);
+        loop {
+            let rows = page.changes.len() as u64;
+            for change in std::mem::take(&mut page.changes) {
+                self.take(&mut open, &page.schemas, change).await?;
+            }
+            self.status.send_modify(|status| status.rows += rows);
+            if !page.partial_transaction && (!page.more || pages >= PAGES_IN_A_TRANSACTION) {
+                break;
+            }
+            let mut consumer = self.consumer()?.clone();
+            let flush = open.batch.flush(&mut *self.target, &self.tables);
+            page = tokio::try_join!(pull(&mut consumer, more), flush)?.0;
+            *self.consumer()? = consumer;
+            pages += 1;
+        }
+        self.flush(&mut open).await?;
+        let through: Lsn = page.through_lsn.parse()?;
+        let is_past = self.state.inside.take_if(|(lsn, _)| *lsn <= page.through_lsn).is_some();
+        match is_past || open.has_new_state {
+            true => self.commit(through).await?,
+            false => self.save(through, None).await?,
+        }
+        Ok(page)
+    }
+
+    async fn flush(&mut self, open: &mut Open) -> Result<()> {
+        open.batch.flush(&mut *self.target, &self.tables).await?;
+        match open.resync.take() {
+            Some((_, waiting)) => waiting.finish(&mut *self.target, &self.tables).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn take(
+        &mut self,
+        open: &mut Open,
+        schemas: &[ChangeSchema],
+        change: Change,
+    ) -> Result<()> {
+        if self
+            .state
+            .inside
+            .as_ref()
+            .is_some_and(|at| (&change.lsn, change.seqval) <= (&at.0, at.1))
+        {
+            return Ok(());
+        }
+        let find = || {
+            let schema = schemas.iter().find(|schema| schema.id == change.schema_id)?;
+            let mut tables = self.state.tables.iter();
+            Some((tables.position(|known| known.instance == schema.instance)?, schema))
+        };
+        let stray =
+            || stop("a page has a change of no table of the sync; run `sillage sync recopy`");
+        if change.kind() == ChangeKind::Schema {
+            let (place, schema) = find().ok_or_else(stray)?;
+            return self.alter(open, place, schema, &change).await;
+        }
+        if let std::collections::hash_map::Entry::Vacant(new) = open.places.entry(change.schema_id)
+        {
+            let (place, schema) = find().ok_or_else(stray)?;
+            new.insert((place, self.tables[place].places(&schema.columns)?));
+        }
+        let is_resync = change.origin.as_ref().is_some_and(|origin| origin.resync);
+        if open.resync.as_ref().map(|(lsn, _)| lsn) != is_resync.then_some(&change.lsn) {
+            self.flush(open).await?;
+            let waiting = || Unordered::new(&self.tables, &self.setting.temp);
+            open.resync = is_resync.then(|| (change.lsn.clone(), waiting()));
+        }
+        let (place, columns) = &open.places[&change.schema_id];
+        let table = (*place, &self.tables[*place]);
+        let [before, after] =
+            [change.before, change.after].map(|image| image.map(|row| Bound::pick(columns, row)));
+        let Some((_, waiting)) = &mut open.resync else {
+            return open.batch.push(table, before, after);
+        };
+        let difference = match (before, after.map(|row| table.1.fit(&row)).transpose()?) {
+            (Some(row), Some(origin)) => {
+                Difference::Changed { copy: table.1.fit_former(row), origin }
+            }
+            (Some(row), None) => Difference::Extra(table.1.fit_former(row)),
+            (None, Some(row)) => Difference::Missing(row),
+            (None, None) => return Ok(()),
+        };
+        waiting.push(table, difference).await
+    }
+
+    async fn alter(
+        &mut self,
+        open: &mut Open,
+        place: usize,
+        schema: &ChangeSchema,
+        event: &Change,
+    ) -> Result<()> {
+        let old = self.state.tables[place].clone();
+        let (rules, on_destructive) = (self.rules(&old.listed)?, self.sync.on_destructive());
+        let evolution =
+            Evolution { rules, on_destructive, columns: &schema.columns, fills: &schema.fills };
+        let mut new = evolution.outcome(self.target.about(), &old)?;
+        if new == old {
+            return Ok(());
+        }
+        self.flush(open).await?;
+        let (is_atomic, earlier) =
+            (self.target.about().atomic_ddl, event.lsn.parse::<Lsn>()?.previous());
+        if !is_atomic {
+            self.state.inside = Some((event.lsn.clone(), event.seqval.saturating_sub(1)));
+            self.status.send_modify(|status| status.out_of_step = INSIDE.into());
+            self.commit(earlier).await?;
+        }
+        evolution.apply(&mut *self.target, &old, &mut new).await?;
+        self.tables[place] = Bound::new(&mut *self.target, &new).await?;
+        self.state.tables[place] = new;
+        if !is_atomic {
+            self.target.begin().await?;
+            self.state.inside = Some((event.lsn.clone(), event.seqval));
+            self.commit(earlier).await?;
+            self.target.begin().await?;
+        }
+        open.places.clear();
+        open.has_new_state = true;
+        Ok(())
+    }
+}

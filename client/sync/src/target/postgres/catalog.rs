@@ -1,0 +1,179 @@
+//! PostgreSQL's types, and what its catalog says of a table.
+
+use sillage_proto::v1::TypeKind as T;
+
+use super::*;
+
+/// The longest `varchar(n)`.
+const VARCHAR_CHARS: u32 = 10 << 20;
+
+/// A domain is described by the type under it.
+const COLUMNS: &str = "
+    SELECT a.attname::text, format_type(a.atttypid, a.atttypmod), format_type(b.oid, -1),
+        CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END, a.attnotnull,
+        a.atthasdef OR a.attidentity <> '', a.attgenerated <> '', a.attidentity = 'a',
+        NOT coalesce(c.collisdeterministic, true)
+    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+    JOIN pg_type b ON b.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oid END
+    LEFT JOIN pg_collation c ON c.oid = a.attcollation
+    WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
+
+/// An index with an expression or a condition can depend on any column.
+const INDEXES: &str = "
+    SELECT i.indisunique AND i.indisvalid AND i.indexprs IS NULL AND i.indpred IS NULL,
+        ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = i.indrelid AND attnum > 0
+            AND (attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])
+                OR i.indexprs IS NOT NULL OR i.indpred IS NOT NULL))
+    FROM pg_index i WHERE i.indrelid = to_regclass($1) AND (i.indisunique OR i.indisexclusion)";
+
+/// For each foreign key from or to the table: whether it is from it, and the other table.
+const REFERENCES: &str = "
+    SELECT side.is_own, n.nspname::text, r.relname::text, ARRAY(SELECT attname::text
+        FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = ANY (k.conkey))
+    FROM pg_constraint k, LATERAL (VALUES (true, k.conrelid, k.confrelid),
+        (false, k.confrelid, k.conrelid)) side(is_own, here, there)
+    JOIN pg_class r ON r.oid = side.there JOIN pg_namespace n ON n.oid = r.relnamespace
+    WHERE k.contype = 'f' AND side.here = to_regclass($1)";
+
+const TRIGGERS: &str = "
+    SELECT tgname::text FROM pg_trigger
+    WHERE tgrelid = to_regclass($1) AND NOT tgisinternal AND tgenabled::text IN ('A', $2)";
+
+const DENIED: &str = "
+    SELECT quote_ident(current_user) FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) needed
+    WHERE NOT has_table_privilege(to_regclass($1), needed) LIMIT 1";
+
+fn holds(base: &str, modifier: i32, declared: &str) -> Holds {
+    let size = u32::try_from(modifier.saturating_sub(4)).ok();
+    let digits = u32::try_from(modifier).unwrap_or(6);
+    match base {
+        "boolean" => Holds::Bool,
+        "smallint" => Holds::signed(16),
+        "integer" => Holds::signed(32),
+        "bigint" => Holds::signed(64),
+        "real" | "double precision" => Holds::Float { single: base == "real" },
+        // A scale below zero, or above the precision, is none of ours.
+        "numeric" if size.is_none_or(|size| size & 0xFFFF <= size >> 16) => Holds::Decimal {
+            precision: size.map(|size| size >> 16),
+            scale: size.map(|size| size & 0xFFFF),
+        },
+        "text" | "character varying" | "bpchar" => {
+            Holds::Text { chars: size.map(u64::from), bytes: None, padded: base == "bpchar" }
+        }
+        "bytea" => Holds::Bytes { least: 0, most: u64::MAX },
+        "date" => Holds::Date,
+        "time without time zone" => Holds::Time(digits),
+        "timestamp without time zone" => Holds::Timestamp(digits),
+        "timestamp with time zone" => Holds::Instant(digits),
+        "uuid" => Holds::Uuid,
+        _ => Holds::Foreign(format!("postgres:{declared}")),
+    }
+}
+
+/// Anyone who can create a table can set `source_type`, and it goes into DDL.
+fn is_type_name(text: &str) -> bool {
+    let is_plain = |part: &str| part.chars().all(|c| c.is_alphanumeric() || " _.,()[]".contains(c));
+    text.matches('"').count().is_multiple_of(2)
+        && text.replace(",-", ",").split('"').step_by(2).all(is_plain)
+}
+
+impl Postgres {
+    /// The source's own type if the target has that, or else the one for our kind.
+    pub(super) async fn type_for(&self, column: &Column) -> Result<String> {
+        if let Some(own) = column.source_type.strip_prefix("postgres:").filter(|t| is_type_name(t))
+        {
+            let sql = "SELECT 1 WHERE to_regtype($1) IS NOT NULL";
+            if !self.query(sql, &[Some(own)]).await?.is_empty() {
+                return Ok(own.into());
+            }
+        }
+        let of = column.column_type();
+        Ok(match (of.kind(), of.precision, of.max_length) {
+            (T::Decimal, Some(all), _) => format!("numeric({all},{})", of.scale.unwrap_or(0)),
+            (T::Text, _, Some(most @ ..=VARCHAR_CHARS)) => format!("varchar({most})"),
+            (kind, ..) => match kind {
+                T::Bool => "boolean",
+                T::Int16 => "smallint",
+                T::Int32 => "integer",
+                T::Int64 => "bigint",
+                T::Float64 => "double precision",
+                T::Decimal => "numeric",
+                T::Text | T::Unspecified => "text",
+                T::Bytes => "bytea",
+                T::Date => "date",
+                T::Time => "time",
+                T::Timestamp => "timestamp",
+                T::TimestampTz => "timestamptz",
+                T::Uuid => "uuid",
+                T::Json => "json",
+            }
+            .into(),
+        })
+    }
+
+    pub(super) async fn shape(&self, name: &Name) -> Result<Option<Shape>> {
+        let quoted = table(name);
+        if !self.exists(&quoted).await? {
+            return Ok(None);
+        }
+        let (of, mut shape) = ([Some(&*quoted)], Shape::default());
+        for row in &self.query(COLUMNS, &of).await? {
+            let (own, declared, cast): (String, String, String) =
+                (get(row, 0)?, get(row, 1)?, get(row, 2)?);
+            let merges = get::<bool>(row, 8)?.then(|| {
+                format!("ALTER TABLE {quoted} ALTER {} TYPE {declared} COLLATE \"C\";", quote(&own))
+            });
+            let holds = holds(&cast, get(row, 3)?, &declared);
+            shape.slots.push(Slot {
+                cast,
+                has_default: get(row, 5)?,
+                is_generated: get(row, 6)?,
+                is_fixed: get(row, 7)?,
+                merges,
+                ..Slot::new(own, holds, declared, get(row, 4)?)
+            });
+        }
+        for row in &self.query(INDEXES, &of).await? {
+            let columns: Vec<String> = get(row, 1)?;
+            shape.unique.extend(columns.clone());
+            shape.keys.extend(get::<bool>(row, 0)?.then_some(columns));
+        }
+        for row in &self.query(REFERENCES, &of).await? {
+            let other = Name { schema: get(row, 1)?, table: get(row, 2)? };
+            match (get(row, 0)?, self.is_replica) {
+                (true, true) => {}
+                (true, false) => {
+                    shape.references.push(Reference { parent: other, columns: get(row, 3)? })
+                }
+                (false, true) => shape.unguarded_children.push(other),
+                (false, false) => shape.is_referenced = true,
+            }
+        }
+        let firing = Some(if self.is_replica { "R" } else { "O" });
+        for row in &self.query(TRIGGERS, &[of[0], firing]).await? {
+            shape.triggers.push(get(row, 0)?);
+        }
+        for row in &self.query(DENIED, &of).await? {
+            shape.problems.push(problem(
+                format!("the user cannot read and write {name}"),
+                format!("GRANT ALL ON {quoted} TO {};", get::<&str>(row, 0)?),
+            ));
+        }
+        Ok(Some(shape))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_type_name;
+
+    #[test]
+    fn only_the_name_of_a_type_goes_into_ddl() {
+        for name in ["numeric(10,-2)", "timestamp(3) with time zone[]", "shop.\"My; type\""] {
+            assert!(is_type_name(name), "{name}");
+        }
+        for text in ["int --", "int; SELECT 1", "int /*", "\"open", "int DEFAULT 'x'"] {
+            assert!(!is_type_name(text), "{text}");
+        }
+    }
+}
