@@ -29,5 +29,6 @@ mod source;
 mod sql;
 mod streamed_writes;
 mod support;
+mod sync;
 mod values;
 mod writes;

@@ -1,6 +1,7 @@
 //! What the tests share. Most use the table `t (id, v)`, and compare rows and changes as text.
 
 mod load;
+mod mysql;
 mod postgres;
 mod replica;
 mod text;
@@ -9,6 +10,7 @@ use std::{fs, path::Path};
 
 use futures_util::TryStreamExt;
 pub use load::Ledger;
+pub use mysql::Mysql;
 pub use postgres::{Postgres, Release};
 pub use replica::Replica;
 pub use sillage_client::{

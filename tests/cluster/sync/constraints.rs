@@ -1,0 +1,141 @@
+//! Targets whose tables were there first, with constraints and triggers of their own.
+
+use super::{
+    Flavor::{PlainPostgres, Sillage, Sqlite},
+    *,
+};
+
+pub async fn unique_values_swap_and_keys_shift(pair: Pair) {
+    let create = "CREATE TABLE t (id int PRIMARY KEY, v int UNIQUE); \
+                  CREATE TABLE noted (id int PRIMARY KEY, v int UNIQUE)";
+    pair.ours.run(create).await;
+    pair.theirs.run(create).await;
+    pair.theirs.run("ALTER TABLE noted ADD note int").await;
+    pair.ours
+        .run("INSERT INTO t VALUES (1, 10), (2, 20), (3, 30); INSERT INTO noted SELECT * FROM t")
+        .await;
+    pair.add(all()).await;
+    pair.theirs.run("UPDATE noted SET note = id").await;
+    let swap = |table| {
+        format!(
+            "UPDATE {table} SET v = 0 WHERE id = 1; UPDATE {table} SET v = 10 WHERE id = 2; \
+             UPDATE {table} SET v = 20 WHERE id = 1"
+        )
+    };
+    let again = "DELETE FROM t WHERE id = 4; INSERT INTO t VALUES (4, 31)";
+    pair.at_once(&[&swap("t"), &swap("noted"), "UPDATE t SET id = id + 1", again]).await;
+    pair.assert_rows(ALL_OF_T, &["2,20", "3,10", "4,31"]).await;
+    pair.assert_rows("SELECT v, note FROM noted ORDER BY id", &["20,1", "10,2", "30,3"]).await;
+    pair.ours.run("UPDATE t SET v = 30 - v WHERE id < 4").await;
+    pair.assert_rows(ALL_OF_T, &["2,10", "3,20", "4,31"]).await;
+}
+
+pub async fn foreign_keys_hold_and_children_survive(pair: Pair) {
+    // Ours have no foreign keys, as a mirror has none. Children sort before their parents.
+    pair.ours
+        .run(
+            "CREATE TABLE a (id int PRIMARY KEY, parent int); \
+        CREATE TABLE z (id int PRIMARY KEY, name varchar(300), boss int)",
+        )
+        .await;
+    pair.theirs.run("CREATE TABLE z (id int PRIMARY KEY, name varchar(300) UNIQUE, boss int, \
+            FOREIGN KEY (boss) REFERENCES z (id)); \
+        CREATE TABLE a (id int PRIMARY KEY, parent int NOT NULL, FOREIGN KEY (parent) REFERENCES z (id)); \
+        CREATE TABLE own (parent int, FOREIGN KEY (parent) REFERENCES z (id) ON DELETE CASCADE)").await;
+    // The boss of all comes on a later page.
+    let staff = (1..=5000).map(|id| row![id, noise(id, 250), 5000]);
+    commit(&pair.client, tx().insert("z", staff).insert("a", [row![1, 1], row![2, 2]])).await;
+    let warnings = findings(&pair.add(all()).await.warnings);
+    assert_eq!(
+        warnings.contains("own to"),
+        !matches!(pair.flavor, Sillage | PlainPostgres),
+        "{warnings}"
+    );
+    pair.theirs.run("INSERT INTO own VALUES (1)").await;
+    pair.at_once(&[
+        "UPDATE z SET name = 'renamed' WHERE id = 1",
+        "INSERT INTO z VALUES (0, 'new', 1); INSERT INTO a VALUES (3, 0)",
+        "DELETE FROM a WHERE id = 2; DELETE FROM z WHERE id = 2",
+    ])
+    .await;
+    pair.assert_rows("SELECT * FROM a ORDER BY id", &["1,1", "3,0"]).await;
+
+    // A recopy finds differences in no order.
+    pair.control(JobAction::Pause).await;
+    pair.ours
+        .run(
+            "DELETE FROM z WHERE id = 0; UPDATE a SET parent = -1 WHERE id = 3; \
+        INSERT INTO z VALUES (-1, 'newer', -2), (-2, 'newest', -1)",
+        )
+        .await;
+    pair.control(JobAction::Recopy).await;
+    pair.assert_rows("SELECT * FROM a ORDER BY id", &["1,1", "3,-1"]).await;
+    assert_eq!(pair.theirs.rows("SELECT * FROM own").await, ["1"]);
+}
+
+pub async fn triggers_are_silenced_or_warned_of(pair: Pair) {
+    const OURS: &str =
+        "CREATE TRIGGER noting ON t AFTER INSERT AS INSERT INTO audit SELECT id FROM inserted";
+    let audit = "CREATE TABLE audit (id int)";
+    for sql in [T, audit, OURS] {
+        pair.ours.run(sql).await;
+    }
+    let trigger = match pair.flavor {
+        Sillage => OURS,
+        Sqlite => {
+            "CREATE TRIGGER noting AFTER INSERT ON t BEGIN INSERT INTO audit VALUES (new.id); END"
+        }
+        Flavor::Mysql => {
+            "CREATE TRIGGER noting AFTER INSERT ON t FOR EACH ROW INSERT INTO audit VALUES (new.id)"
+        }
+        Flavor::Postgres | PlainPostgres => {
+            "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS \
+             'BEGIN INSERT INTO audit VALUES (new.id); RETURN new; END'; \
+             CREATE TRIGGER noting AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION note()"
+        }
+    };
+    for sql in [T, audit, trigger] {
+        pair.theirs.run(sql).await;
+    }
+    let is_warned = findings(&pair.add(all()).await.warnings).contains("\"noting\"");
+    assert_eq!(is_warned, !matches!(pair.flavor, Sqlite | Flavor::Postgres));
+    pair.ours.run("INSERT INTO t VALUES (1, 'a')").await;
+    pair.settle().await;
+    assert_eq!(pair.theirs.rows("SELECT id FROM audit").await.len(), 1 + usize::from(is_warned));
+}
+
+pub async fn identities_are_kept_and_generated_columns_left(pair: Pair) {
+    pair.ours
+        .run(
+            "CREATE TABLE t (id int PRIMARY KEY, v int, twice int, at datetime2); \
+        INSERT INTO t VALUES (0, 1, 2, '2020-01-01')",
+        )
+        .await;
+    let twice = "twice int GENERATED ALWAYS AS (v * 2) STORED";
+    let columns = match pair.flavor {
+        Sillage => "id int IDENTITY PRIMARY KEY, twice int, at datetime2".into(),
+        Sqlite => format!("id INTEGER PRIMARY KEY AUTOINCREMENT, {twice}, at DATETIME"),
+        Flavor::Mysql => format!(
+            "id int AUTO_INCREMENT PRIMARY KEY, {twice}, at timestamp NULL ON UPDATE CURRENT_TIMESTAMP"
+        ),
+        _ => format!("id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, {twice}, at timestamp"),
+    };
+    pair.theirs.run(&format!("CREATE TABLE t (v int, {columns})")).await;
+    pair.add(all()).await;
+    pair.ours
+        .run("INSERT INTO t VALUES (9, 2, 4, NULL); UPDATE t SET v = 3, twice = 6 WHERE id = 0")
+        .await;
+    pair.assert_rows("SELECT id, v, twice FROM t ORDER BY id", &["0,3,6", "9,2,4"]).await;
+}
+
+pub async fn a_refused_row_is_named_and_never_passed(pair: Pair) {
+    pair.ours.run(T).await;
+    pair.add(all()).await;
+    pair.theirs.run("INSERT INTO t VALUES (77, 'theirs')").await;
+    commit(&pair.client, tx().insert("t", (1..=100).map(|id| row![id, "ours"]))).await;
+    assert_says(&pair.failure(JobState::Stopped).await, &["77", "dbo.t"]);
+    assert_eq!(pair.theirs.rows(ALL_OF_T).await, ["77,theirs"]);
+    pair.theirs.run("DELETE FROM t").await;
+    pair.control(JobAction::Resume).await;
+    assert_eq!(pair.assert_verifies().await, 100);
+}

@@ -1,0 +1,85 @@
+//! Syncs. Each scenario runs against every kind of target. A database server is started once for
+//! all of them, and each takes a database of its own.
+
+mod chinook;
+mod columns;
+mod constraints;
+mod control;
+mod rig;
+mod values;
+mod writers;
+
+use std::panic::AssertUnwindSafe;
+
+use futures_util::{FutureExt, StreamExt, stream};
+use rig::*;
+
+use crate::support::*;
+
+const T: &str = "CREATE TABLE t (id int PRIMARY KEY, v varchar(20))";
+const ALL_OF_T: &str = "SELECT id, v FROM t ORDER BY id";
+
+macro_rules! scenarios {
+    ($($module:ident::$name:ident),* $(,)?) => {
+        scenarios!(@each sqlite, Sqlite, $($module::$name),*);
+        scenarios!(@each sillage, Sillage, $($module::$name),*);
+
+        async fn run_all(flavor: Flavor) {
+            let rig = &Rig::start(flavor, 1).await;
+            let all = [$((stringify!($name), async move {
+                let name = stringify!($name);
+                $module::$name(rig.pair(&name[..name.len().min(40)]).await).await
+            }.boxed_local())),*];
+            let failure = async |(name, run)| {
+                FutureExt::catch_unwind(AssertUnwindSafe(run)).await.is_err().then_some(name)
+            };
+            let failed: Vec<_> = stream::iter(all).map(failure).buffer_unordered(4).collect().await;
+            assert_eq!(Vec::from_iter(failed.into_iter().flatten()), NONE);
+        }
+    };
+    (@each $group:ident, $flavor:ident, $($module:ident::$name:ident),*) => {
+        mod $group {$(
+            #[tokio::test]
+            async fn $name() {
+                let rig = super::Rig::start(super::Flavor::$flavor, 1).await;
+                super::$module::$name(rig.pair("shop").await).await
+            }
+        )*}
+    };
+}
+
+scenarios!(
+    values::every_type_arrives_by_copy_and_by_stream,
+    values::wide_rows_and_large_transactions_are_whole,
+    values::a_value_that_does_not_fit_stops_the_sync,
+    values::keys_that_differ_in_case_or_spaces_stay_apart,
+    constraints::unique_values_swap_and_keys_shift,
+    constraints::foreign_keys_hold_and_children_survive,
+    constraints::triggers_are_silenced_or_warned_of,
+    constraints::identities_are_kept_and_generated_columns_left,
+    constraints::a_refused_row_is_named_and_never_passed,
+    columns::added_renamed_and_widened_columns_carry_over,
+    columns::a_destructive_change_follows_the_setting,
+    columns::tables_columns_and_rows_are_filtered_and_named,
+    control::verify_finds_differences_and_repairs_them,
+    control::rows_that_only_the_target_has_go_on_request,
+    writers::only_the_latest_lease_writes,
+);
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn all_scenarios_hold_in_postgres() {
+    run_all(Flavor::Postgres).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn all_scenarios_hold_in_postgres_without_the_replica_role() {
+    run_all(Flavor::PlainPostgres).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB or MySQL"]
+async fn all_scenarios_hold_in_mysql() {
+    run_all(Flavor::Mysql).await;
+}
