@@ -72,6 +72,14 @@ fn digits_of(kind: T) -> Option<u32> {
     }
 }
 
+/// A database leaves a type's schema out where that is on its search path.
+fn is_same_type(theirs: &str, ours: &str) -> bool {
+    theirs.split_once(':').zip(ours.split_once(':')).is_some_and(|(theirs, ours)| {
+        let schema = ours.1.strip_suffix(theirs.1).filter(|_| theirs.0 == ours.0);
+        schema.is_some_and(|schema| schema.is_empty() || schema.ends_with('.'))
+    })
+}
+
 /// Whether every value of the type `from` is one of `to`.
 pub fn widens(from: ColumnType, to: ColumnType) -> bool {
     let digits = |of: ColumnType| match of.kind() {
@@ -146,7 +154,7 @@ impl Holds {
                         && (to.kind() == T::Decimal || digits_of(to.kind()).is_some()));
                 if is_alike { all(widens(of, to)) } else { Share::None }
             }
-            (Holds::Foreign(name), _) if *name == ours.source_type => Share::All,
+            (Holds::Foreign(name), _) if is_same_type(name, &ours.source_type) => Share::All,
             (Holds::Foreign(name), T::Json) if name == "postgres:json" => Share::All,
             _ => Share::None,
         }
@@ -186,7 +194,8 @@ impl Holds {
             Holds::Text { chars, bytes, padded } => {
                 let mut text = text();
                 if *padded && text.ends_with(' ') {
-                    if !ours.source_type.starts_with("postgres:character(") {
+                    let own = &ours.source_type;
+                    if !own.starts_with("postgres:character(") && own != "postgres:bpchar" {
                         return Err("it drops spaces at the end".into());
                     }
                     text.truncate(text.trim_end_matches(' ').len());

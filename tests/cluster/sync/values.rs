@@ -133,3 +133,49 @@ pub async fn keys_that_differ_in_case_or_spaces_stay_apart(pair: Pair) {
     pair.ours.run("DELETE FROM t WHERE v = 2; UPDATE t SET v = 5 WHERE v = 3").await;
     pair.assert_rows("SELECT k, v FROM t ORDER BY v", &["k,1", "K,4", "k ,5"]).await;
 }
+
+/// The columns are those of a mirror. The second table is there already, as `pg_dump` makes it.
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_gets_its_own_types_back() {
+    let rig = Rig::start(Flavor::Postgres, 1).await;
+    let pair = rig.pair("shop").await;
+    let cases = [
+        ("numeric", TypeKind::Decimal, "NaN"),
+        ("money", TypeKind::Decimal, "-1234.50"),
+        ("date", TypeKind::Date, "0044-03-15 BC"),
+        ("timestamp(3) with time zone", TypeKind::TimestampTz, "infinity"),
+        ("time without time zone", TypeKind::Time, "24:00:00"),
+        ("real", TypeKind::Float64, "0.1"),
+        ("character(4)", TypeKind::Text, "ab  "),
+        ("integer[]", TypeKind::Text, "{1,NULL}"),
+        ("bit(3)", TypeKind::Text, "101"),
+        ("jsonb", TypeKind::Json, "{\"a\": 1.50}"),
+        ("public.mood[]", TypeKind::Text, "{glad}"),
+        ("text", TypeKind::Text, "glad"),
+        ("public.lacking", TypeKind::Text, "(1,2)"),
+    ];
+    let columns = cases.iter().enumerate().map(|(at, (theirs, kind, _))| Column {
+        source_type: format!("postgres:{theirs}"),
+        ..Column::new(format!("c{at}"), *kind)
+    });
+    let row = Row::from_iter(cases.map(|(_, _, value)| value.into()));
+    let create =
+        tx().create_table("made", columns.clone(), NONE).create_table("found", columns, NONE);
+    let insert = || tx().insert("made", [row.clone()]).insert("found", [row.clone()]);
+    commit(&pair.client, create).await;
+    commit(&pair.client, insert()).await;
+    let found = "CREATE TYPE mood AS ENUM ('glad'); CREATE DOMAIN numbers AS integer[]; \
+        CREATE TABLE found (c0 numeric, c1 money, c2 date, c3 timestamptz, c4 time, c5 real, \
+        c6 char(4), c7 numbers, c8 bit(3), c9 jsonb, c10 mood[], c11 mood, c12 text)";
+    pair.theirs.run(found).await;
+    pair.add(all()).await;
+    commit(&pair.client, insert()).await;
+    pair.settle().await;
+    commit(&pair.client, tx().delete("made", [row.clone()]).delete("found", [row])).await;
+    let printed = cases.map(|(_, _, value)| value).join(",").replace("-1234.50", "-$1,234.50");
+    pair.assert_rows("SELECT * FROM made", &[&printed]).await;
+    pair.assert_rows("SELECT * FROM found", &[&printed]).await;
+    let types = "SELECT pg_typeof(c7), pg_typeof(c10), pg_typeof(c12) FROM made";
+    assert_eq!(pair.theirs.rows(types).await, ["integer[],mood[],text"]);
+}

@@ -257,7 +257,8 @@ impl Target for Mysql {
         // An earlier run that is frozen would hold its locks for as long as it stays so. Each run
         // holds a named lock, by which the next one finds its connection.
         if let Some(earlier) = self.stored().await?.filter(|stored| *stored.lease < *lease) {
-            let sql = format!("SELECT IS_USED_LOCK(CONCAT({mark}, {}))", string(&earlier.lease));
+            let lock = format!("CONCAT({mark}, {})", string(&earlier.lease));
+            let sql = format!("SELECT NULLIF(IS_USED_LOCK({lock}), CONNECTION_ID())");
             let holder = self.query(&sql).await?.concat().concat();
             if let Ok(id) = holder.parse::<u64>()
                 && let Err(error) = self.run(&format!("KILL {id}")).await

@@ -284,6 +284,7 @@ impl Target for Postgres {
     async fn read(&mut self, layout: &Layout, rows: mpsc::Sender<Vec<Row>>) -> Result<()> {
         let columns = list(&layout.slots, ", ", |slot| match slot.holds {
             Holds::Text { .. } => format!("{}::text", quote(&slot.name)),
+            Holds::Decimal { .. } => format!("{}::numeric", quote(&slot.name)),
             _ => quote(&slot.name),
         });
         let sql = format!("COPY (SELECT {columns} FROM {}) TO STDOUT", table(&layout.name));

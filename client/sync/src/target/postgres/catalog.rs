@@ -7,15 +7,17 @@ use super::*;
 /// The longest `varchar(n)`.
 const VARCHAR_CHARS: u32 = 10 << 20;
 
-/// A domain is described by the type under it.
+/// A domain is described by the type under it, and an enum as text.
 const COLUMNS: &str = "
     SELECT a.attname::text, format_type(a.atttypid, a.atttypmod), format_type(b.oid, -1),
-        CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END, a.attnotnull,
+        modifier, a.attnotnull,
         a.atthasdef OR a.attidentity <> '', a.attgenerated <> '', a.attidentity = 'a',
-        NOT coalesce(c.collisdeterministic, true)
+        NOT coalesce(c.collisdeterministic, true),
+        CASE WHEN b.typtype = 'e' THEN 'text' ELSE format_type(b.oid, modifier) END
     FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
     JOIN pg_type b ON b.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oid END
-    LEFT JOIN pg_collation c ON c.oid = a.attcollation
+    LEFT JOIN pg_collation c ON c.oid = a.attcollation,
+    LATERAL (SELECT CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END) m(modifier)
     WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
 
 /// An index with an expression or a condition can depend on any column.
@@ -43,7 +45,7 @@ const DENIED: &str = "
     SELECT quote_ident(current_user) FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) needed
     WHERE NOT has_table_privilege(to_regclass($1), needed) LIMIT 1";
 
-fn holds(base: &str, modifier: i32, declared: &str) -> Holds {
+fn holds(base: &str, modifier: i32, sized: &str) -> Holds {
     let size = u32::try_from(modifier.saturating_sub(4)).ok();
     let digits = u32::try_from(modifier).unwrap_or(6);
     match base {
@@ -66,7 +68,9 @@ fn holds(base: &str, modifier: i32, declared: &str) -> Holds {
         "timestamp without time zone" => Holds::Timestamp(digits),
         "timestamp with time zone" => Holds::Instant(digits),
         "uuid" => Holds::Uuid,
-        _ => Holds::Foreign(format!("postgres:{declared}")),
+        "money" => Holds::Decimal { precision: Some(19), scale: Some(2) },
+        _ if sized == "text" => Holds::TEXT,
+        _ => Holds::Foreign(format!("postgres:{sized}")),
     }
 }
 
@@ -123,7 +127,7 @@ impl Postgres {
             let merges = get::<bool>(row, 8)?.then(|| {
                 format!("ALTER TABLE {quoted} ALTER {} TYPE {declared} COLLATE \"C\";", quote(&own))
             });
-            let holds = holds(&cast, get(row, 3)?, &declared);
+            let holds = holds(&cast, get(row, 3)?, get(row, 9)?);
             shape.slots.push(Slot {
                 cast,
                 has_default: get(row, 5)?,
