@@ -24,6 +24,9 @@ const WRITE_BYTES: usize = 4 << 20;
 /// Well under the silence that aborts a stream.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
+/// Takes parts, and `None` to commit. Dropping the task aborts the transaction.
+type Stream = (mpsc::Sender<Option<Transaction>>, JoinSet<Result<()>>);
+
 pub struct Sillage {
     client: Client,
     about: About,
@@ -33,8 +36,7 @@ pub struct Sillage {
     tables: HashMap<Name, Table>,
     pending: Transaction,
     pending_bytes: usize,
-    /// Takes parts, and `None` to commit. Dropping the task aborts the transaction.
-    stream: Option<(mpsc::Sender<Option<Transaction>>, JoinSet<Result<()>>)>,
+    stream: Option<Stream>,
 }
 
 fn error(error: Error) -> Error {
