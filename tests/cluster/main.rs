@@ -15,6 +15,7 @@ mod consumers;
 mod filegroups;
 mod fixtures;
 mod following;
+mod in_step;
 mod limits;
 mod members;
 mod net_changes;

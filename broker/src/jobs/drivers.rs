@@ -8,7 +8,7 @@ use sillage_proto::{
 
 pub fn of(job: &Job) -> Result<&'static dyn Driver> {
     match job.kind {
-Some(Kind::Source(_)) => Ok(&sillage_postgres::Postgres),
+        Some(Kind::Source(_)) => Ok(&sillage_postgres::Postgres),
         Some(Kind::Sync(_)) => Ok(&sillage_sync::Sync),
         None => Err(Error::invalid("the job is neither a source nor a sync; set one")),
     }

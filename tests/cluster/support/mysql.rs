@@ -61,13 +61,29 @@ impl Mysql {
         let log = fs::read_to_string(folder.path().join("log")).unwrap();
         assert!(installed.success(), "the data folder was not made:\n{log}");
         let mut mysql = Mysql { process: spawn(&folder, &port), port, folder };
+        mysql.ready().await;
+        mysql
+    }
+
+    /// Kills the server, which loses its last second of commits, and starts it again.
+    pub async fn restart(&mut self) {
+        self.kill();
+        self.process = spawn(&self.folder, &self.port);
+        self.ready().await;
+    }
+
+    fn kill(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+
+    async fn ready(&mut self) {
         until("MySQL to take connections", async || {
-            let log = || fs::read_to_string(mysql.folder.path().join("log")).unwrap();
-            assert!(mysql.process.try_wait().unwrap().is_none(), "the server exited:\n{}", log());
-            mysql.connect(None).await.is_ok()
+            let log = || fs::read_to_string(self.folder.path().join("log")).unwrap();
+            assert!(self.process.try_wait().unwrap().is_none(), "the server exited:\n{}", log());
+            self.connect(None).await.is_ok()
         })
         .await;
-        mysql
     }
 
     pub fn port(&self) -> u16 {
@@ -82,7 +98,6 @@ impl Mysql {
 
 impl Drop for Mysql {
     fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        self.kill();
     }
 }
