@@ -9,6 +9,7 @@ const PAGE_RESPONSES: [&str; 3] = ["ReadChangesResponse", "SubscribeResponse", "
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=../proto/sillage");
+    println!("cargo::rerun-if-changed=console");
     let mut files = Vec::new();
     for entry in fs::read_dir("../proto/sillage/v1")? {
         files.extend(

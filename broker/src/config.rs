@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, str::FromStr, time::Duration};
 use sillage_core::{Settings, replication::Members};
 use sillage_proto::{excerpt, name};
 
-use crate::Failure;
+use crate::{Failure, TlsFiles};
 
 /// The name of a node that was given none.
 pub const DEFAULT_NAME: &str = "n1";
@@ -23,8 +23,16 @@ pub struct Config {
     pub peer_listen: String,
     /// Where it speaks PostgreSQL's protocol, or "off". `None` is the usual port, if that is free.
     pub sql_listen: Option<String>,
-    /// Whether a caller on another machine needs no login while "admin" has no secret.
+    /// Whether it may listen beyond loopback with no TLS, and with no secret for "admin".
     pub insecure: bool,
+    /// Its certificates.
+    pub tls: TlsFiles,
+    /// The password that "admin" gets if it has no secret.
+    pub admin_password: Option<String>,
+    /// The names under which a browser may reach it without TLS, beside localhost and addresses.
+    pub allowed_hosts: Vec<String>,
+    /// The most connections to its API port.
+    pub max_connections: usize,
     /// Where its peers reach it, if not there.
     pub peer_address: Option<String>,
     /// The nodes that found a cluster, unless one of them has one.
@@ -33,6 +41,8 @@ pub struct Config {
     pub join: Vec<String>,
     /// What it logs in with there, to ask where the members are.
     pub join_token: Option<String>,
+    /// Or else this user and password.
+    pub join_password: Option<(String, String)>,
     /// Whether it waits to be added to a cluster.
     pub standby: bool,
     /// Whether it joins as a member that never votes.
@@ -109,13 +119,18 @@ pub(crate) fn check_address(address: &str) -> Result<(), String> {
 }
 
 impl Config {
+    /// Whether it is told of no other node.
+    pub(crate) fn is_alone(&self) -> bool {
+        self.initial_cluster.is_empty() && self.join.is_empty() && !self.standby
+    }
+
     /// The name for a new data folder.
     pub(crate) fn new_name(&self) -> Result<&str, Failure> {
         let by_address =
             self.initial_cluster.iter().find(|founder| founder.address == self.peer_listen);
-        let is_alone = self.initial_cluster.is_empty() && self.join.is_empty() && !self.standby;
+
         let name = self.name.as_deref().or(by_address.map(|founder| &*founder.name));
-        let name = name.or(is_alone.then_some(DEFAULT_NAME));
+        let name = name.or(self.is_alone().then_some(DEFAULT_NAME));
         let name = name
             .ok_or_else(|| Failure::Usage("a node of a cluster needs a name; add --name".into()))?;
         check_name(name).map_err(Failure::Usage)?;

@@ -13,12 +13,12 @@ use crate::{Failure, Filegroup, config, node::now};
 const UNKNOWN_ADDRESS: &str = "127.0.0.1:7401";
 
 /// Locks and opens a folder. The lock lasts as long as the file. `new_name` counts only if the folder
-/// is new. `prepare` runs under the lock, before a new folder gets its identity.
+/// is new. `prepare` runs under the lock, before a new folder gets its identity, and is told whether it is new.
 pub fn open<T>(
     path: &Path,
     new_name: Result<&str, Failure>,
     filegroups: &[Filegroup],
-    prepare: impl FnOnce() -> Result<T, Failure>,
+    prepare: impl FnOnce(bool) -> Result<T, Failure>,
 ) -> Result<(fs::File, Folder, T), Failure> {
     if let Some(Filegroup { name, path }) = filegroups.iter().find(|group| !group.path.is_dir()) {
         let path = path.display();
@@ -29,7 +29,7 @@ pub fn open<T>(
     fs::create_dir_all(path).map_err(Error::io(path))?;
     let dir = Dir::new(Arc::new(OsDisk), path);
     let name = if Folder::exists(&dir)? { "" } else { check_empty(&dir).and(new_name)? };
-    let (lock, prepared) = (lock(path)?, prepare()?);
+    let (lock, prepared) = (lock(path)?, prepare(!name.is_empty())?);
     let mut folder = Folder::open(dir, Arc::new(OsEngines), fastrand::u64(1..), name)?;
     let mut seen = Vec::new();
     for group in filegroups {
@@ -85,7 +85,7 @@ pub fn restore(
             path.display()
         )));
     }
-    let (_lock, mut folder, ()) = open(path, Ok(name), filegroups, || Ok(()))?;
+    let (_lock, mut folder, ()) = open(path, Ok(name), filegroups, |_| Ok(()))?;
     folder.expect_data()?;
     let (settings, mut chunk) = (Settings::default(), vec![0; 1 << 20]);
     let mut restore = || {

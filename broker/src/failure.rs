@@ -21,6 +21,14 @@ pub enum Failure {
         /// What the system said.
         cause: io::Error,
     },
+    /// It would be open to the network.
+    #[error("{}", exposed(*lacks_tls, *lacks_secret))]
+    Exposed {
+        /// A port beyond loopback has no certificate.
+        lacks_tls: bool,
+        /// "admin" has no password or token.
+        lacks_secret: bool,
+    },
     /// Its storage failed.
     #[error(transparent)]
     Storage(#[from] sillage_storage::Error),
@@ -35,6 +43,19 @@ pub enum Failure {
     /// It has a bug, or the system has run out of something.
     #[error("{0}; start the node again")]
     Internal(String),
+}
+
+fn exposed(lacks_tls: bool, lacks_secret: bool) -> String {
+    let mut message = String::from("a node that listens beyond loopback needs TLS and a password.");
+    if lacks_tls {
+        message += "\n  For TLS, run `sillage certs tls --host HOST,...`, and add\n    \
+                    --tls-cert tls/tls.crt --tls-key tls/tls.key --tls-ca tls/ca.crt";
+    }
+    if lacks_secret {
+        message +=
+            "\n  For the password of admin, set SILLAGE_ADMIN_PASSWORD or --admin-password-file";
+    }
+    message + "\n  On a network that you trust, --insecure does without both"
 }
 
 impl Failure {

@@ -9,23 +9,23 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use sillage_client::{Client, Reason};
 use sillage_core::replication::{Member, MemberChange, MemberEdit, Members, Seat};
-use sillage_proto::v1::{GetStatusRequest, cluster_service_client::ClusterServiceClient};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
-    Config, Failure, Stop,
-    life::{self, Sockets},
+    Config, Failure, Stop, life,
     node::Profile,
     peer::{
-        self, Peers,
+        Peers,
         wire::{
             self, Ask, Greeting,
             peer_server::{Peer, PeerServer},
         },
     },
-    service,
+    sockets::Sockets,
+    web,
 };
 
 const POLL: Duration = Duration::from_millis(100);
@@ -55,14 +55,14 @@ pub async fn find_cluster(
         seeds: Mutex::new(seeds.map(|founder| founder.address.clone()).collect()),
     });
     let (callers, peers) = (sockets.callers()?, sockets.peers()?);
-    tokio::spawn(service::serve_while_joining(callers));
+    tokio::spawn(web::serve_while_joining(callers));
     tokio::spawn(life::server().serve_with_incoming(PeerServer::from_arc(newcomer.clone()), peers));
 
     if config.initial_cluster.len() < 2 && config.join.is_empty() && !config.standby {
         // A lone node may have grown into a cluster before it lost its disk. Its peers then call.
         sleep(LISTEN).await;
     }
-    let (peers, mut remind_at) = (Peers::default(), Instant::now() + REMIND / 5);
+    let (peers, mut remind_at) = (Peers::new(sockets.tls.clone()), Instant::now() + REMIND / 5);
     loop {
         let waiting_for = tokio::select! {
             _ = stop.wait_for(|&stop| stop) => return Ok(None),
@@ -96,7 +96,7 @@ impl Newcomer {
         peers: &Peers,
     ) -> Result<Result<(Members, u64), String>, Failure> {
         for endpoint in &config.join {
-            let addresses = peer_addresses(endpoint, config.join_token.as_deref()).await?;
+            let addresses = peer_addresses(endpoint, config).await?;
             self.seeds
                 .lock()
                 .extend(addresses.into_iter().filter(|address| *address != own.peer_address));
@@ -198,30 +198,33 @@ impl Newcomer {
 }
 
 /// The peer addresses of the cluster that takes calls at `endpoint`. None if it does not answer.
-async fn peer_addresses(endpoint: &str, token: Option<&str>) -> Result<Vec<String>, Failure> {
-    let address = endpoint.trim_start_matches("http://");
-    crate::config::check_address(address).map_err(Failure::Usage)?;
-    let mut client = ClusterServiceClient::new(peer::channel(address).map_err(Failure::internal)?);
-    let mut call = tonic::Request::new(GetStatusRequest {});
-    if let Some(Ok(header)) = token.map(|token| format!("Bearer {token}").parse()) {
-        call.metadata_mut().insert("authorization", header);
+async fn peer_addresses(endpoint: &str, config: &Config) -> Result<Vec<String>, Failure> {
+    let mut client = Client::builder([endpoint]).retry_for(Duration::ZERO);
+    if let Some((cert, key)) = &config.tls.identity {
+        client = client.tls_identity(cert, key);
+        client = config.tls.ca.iter().fold(client, |client, ca| client.tls_ca(ca));
     }
-    match timeout(REMIND, client.get_status(call)).await {
-        Ok(Err(status)) if status.code() == tonic::Code::Unauthenticated => {
-            Err(Failure::Usage(format!(
-                "the cluster at {address} says: {}. To join with a token, set SILLAGE_TOKEN",
-                status.message()
-            )))
+    client = match (&config.join_token, &config.join_password, &config.admin_password) {
+        (Some(token), ..) => client.token(token),
+        (_, Some((user, password)), _) => client.password(user, password),
+        (.., Some(password)) => client.password("admin", password),
+        _ => client,
+    };
+    let client = client.build().map_err(|error| Failure::Usage(error.message))?;
+    let Ok(status) = timeout(REMIND, client.status()).await else { return Ok(Vec::new()) };
+    match status {
+        Ok(status) => Ok(status.nodes.into_iter().map(|node| node.peer_address).collect()),
+        Err(error) if error.reason == Reason::Unauthenticated => Err(Failure::Usage(format!(
+            "the cluster at {endpoint} says: {error}. To join, give this node certificates if that \
+             has them, and set SILLAGE_TOKEN or SILLAGE_PASSWORD"
+        ))),
+        Err(error) if error.reason == Reason::Unspecified => Err(Failure::Usage(format!(
+            "{endpoint} does not serve Sillage's API; give --join a member's --listen address, not its peer address"
+        ))),
+        Err(error) if error.message.contains("invalid peer certificate") => {
+            Err(Failure::Join(error.message))
         }
-        Ok(Ok(status)) => {
-            Ok(status.into_inner().nodes.into_iter().map(|node| node.peer_address).collect())
-        }
-        Ok(Err(status)) if status.code() == tonic::Code::Unimplemented => {
-            Err(Failure::Usage(format!(
-                "{address} does not serve Sillage's API; give --join a member's --listen address, not its peer address"
-            )))
-        }
-        _ => Ok(Vec::new()),
+        Err(_) => Ok(Vec::new()),
     }
 }
 

@@ -12,14 +12,17 @@ use std::{
 use sillage_core::{Folder, image::Received};
 use sillage_storage::Error;
 use tokio::{runtime::Runtime, sync::watch};
-use tonic::transport::{Server, server::TcpIncoming};
+use tonic::transport::Server;
 
 use crate::{
     Config, Failure, data, founding,
+    monitor::Monitor,
     node::{self, Node, Profile},
     peer,
     reserve::Reserve,
-    service,
+    service::Api,
+    sockets::Sockets,
+    web,
 };
 
 /// How often a node starts again for lack of disk, and within how long, before it gives up.
@@ -27,31 +30,12 @@ const RESTARTS: (usize, Duration) = (5, Duration::from_secs(60));
 /// How long calls may take to finish when the node stops.
 const DRAIN: Duration = Duration::from_secs(1);
 
-/// Many nodes on one machine need no port each, unless they are to speak SQL.
-const SQL_ADDRESS: &str = "127.0.0.1:7432";
-
 /// Becomes true when the node is asked to stop.
 pub type Stop = watch::Receiver<bool>;
 
-pub struct Sockets {
-    api: TcpListener,
-    peers: TcpListener,
-    sql: Option<TcpListener>,
-}
-
 /// Runs a node until it is asked to stop, or fails.
 pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
-    let sockets = || {
-        Ok(Sockets {
-            api: bind(&config.listen, "--listen")?,
-            peers: bind(&config.peer_listen, "--peer-listen")?,
-            sql: match config.sql_listen.as_deref() {
-                Some("off") => None,
-                Some(address) => Some(bind(address, "--sql-listen")?),
-                None => bind(SQL_ADDRESS, "--sql-listen").inspect_err(|_| tracing::warn!("{SQL_ADDRESS} is taken, so PostgreSQL's protocol is off; choose a port with --sql-listen")).ok(),
-            },
-        })
-    };
+    let sockets = |is_new| Sockets::open(config, is_new);
     let (_lock, mut folder, sockets) =
         data::open(&config.data, config.new_name(), &config.filegroups, sockets)?;
     let identity = folder.identity().clone();
@@ -72,6 +56,9 @@ pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
         )?,
         name: identity.name,
     };
+    sillage_storage::disk::time_syncs(|took| {
+        crate::meters::METERS.fsync.observe(took.as_secs_f64())
+    });
     tracing::info!(name = %profile.name, listen = %profile.api_address, peers = %profile.peer_address, "starting");
 
     if !folder.has_data() {
@@ -113,28 +100,6 @@ pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
     }
 }
 
-fn bind(address: &str, flag: &'static str) -> Result<TcpListener, Failure> {
-    let socket =
-        TcpListener::bind(address).and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
-    socket.map_err(|cause| Failure::Listen { address: address.into(), flag, cause })
-}
-
-/// The connections to a socket, for the current runtime.
-fn incoming(socket: &TcpListener) -> Result<TcpIncoming, Failure> {
-    let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
-    Ok(TcpIncoming::from(socket.map_err(Failure::internal)?).with_nodelay(Some(true)))
-}
-
-impl Sockets {
-    pub fn callers(&self) -> Result<TcpIncoming, Failure> {
-        incoming(&self.api)
-    }
-
-    pub fn peers(&self) -> Result<TcpIncoming, Failure> {
-        incoming(&self.peers)
-    }
-}
-
 /// A server with the HTTP/2 settings of both ports.
 pub fn server() -> Server {
     Server::builder()
@@ -173,13 +138,17 @@ fn serve(
     let workers = runtime("jobs", cores.div_ceil(2))?;
     let (runtime, links) = (runtime("calls", cores.div_ceil(2))?, runtime("peers", 1)?);
     let parts = folder.start(&config.settings, fastrand::u64(..))?;
-    let (node, threads, mut failures) =
-        links.block_on(async { Node::start(config, profile.clone(), parts) })?;
+    let (node, threads, mut failures) = links
+        .block_on(async { Node::start(config, profile.clone(), sockets.tls.clone(), parts) })?;
     let jobs = Arc::new(crate::jobs::Jobs::new(node.clone(), workers.handle().clone()));
     workers.spawn(jobs.clone().supervise());
     let served = runtime.block_on(async {
         node.set_own_disk(reserve.check()?);
-        let api = tokio::spawn(service::serve(node.clone(), jobs.clone(), sockets.callers()?));
+        let monitor = Arc::new(Monitor::new(node.clone(), jobs.clone(), config.data.clone()));
+        tokio::spawn(monitor.clone().take_samples());
+        tokio::spawn(node.clone().secure_admin(config.clone(), sockets.has_far_callers()));
+        let api = Api(node.clone(), jobs.clone(), monitor);
+        let api = tokio::spawn(web::serve(api, config.allowed_hosts.clone(), sockets.callers()?));
         if let Some(socket) = &sockets.sql {
             let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
             tokio::spawn(crate::sql::serve(node.clone(), socket.map_err(Failure::internal)?));

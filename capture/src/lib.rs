@@ -25,5 +25,5 @@ pub use copy::{Block, Paste, TablesCopy};
 pub use fault::{Fault, Result};
 pub use history::{InstanceHistory, ScanReport, Version};
 pub use position::{Mark, Position, SnapshotId};
-pub use read::{Condition, EncodedPage, Filters, Lag, Limits, Query, Source};
+pub use read::{Condition, EncodedPage, Filters, Lag, Limits, Query, Source, Traffic};
 pub use reader::LogReader;

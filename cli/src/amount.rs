@@ -73,6 +73,11 @@ pub fn duration_text(duration: sillage_proto::Duration) -> String {
     }
 }
 
+/// A duration without its fraction of a second.
+pub fn whole_seconds(duration: sillage_proto::Duration) -> sillage_proto::Duration {
+    sillage_proto::Duration { nanos: 0, ..duration }
+}
+
 /// A size as `1.5 GiB`.
 pub fn size_text(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()

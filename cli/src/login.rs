@@ -24,6 +24,11 @@ pub struct Login {
 }
 
 impl Login {
+    pub fn user_and_password(&self) -> Option<(String, String)> {
+        let user = self.user.as_deref().filter(|user| !user.is_empty()).unwrap_or(DEFAULT_USER);
+        Some((user.into(), self.password.clone().filter(|password| !password.is_empty())?))
+    }
+
     /// Adds the login to a client's settings. `matches` tells where each value came from.
     pub fn apply(self, builder: Builder, matches: &ArgMatches) -> Result<Builder> {
         let [user, password, token] =
@@ -46,8 +51,12 @@ impl Login {
 
 /// How to log in, if that is what an error is about.
 pub fn advice(error: &Error) -> Option<&'static str> {
-    (error.reason == Reason::Unauthenticated)
-        .then_some("To log in, pass --user NAME and set SILLAGE_PASSWORD, or set SILLAGE_TOKEN.")
+    match error.facts.get("needs").map(String::as_str) {
+        _ if error.reason != Reason::Unauthenticated => None,
+        Some("certificate") => Some("Pass it with --tls-cert and --tls-key."),
+        Some(_) => None,
+        None => Some("To log in, pass --user NAME and set SILLAGE_PASSWORD, or set SILLAGE_TOKEN."),
+    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 //! non-zero. A reader that closes stdout has had enough, which is no failure.
 
 mod amount;
+mod certs;
 mod commands;
 mod demo;
 mod import;
@@ -10,22 +11,25 @@ mod moment;
 pub mod output;
 mod restore;
 mod serve;
+mod settings;
 mod signals;
 mod sql;
+mod tls;
 
 use std::{io, process::ExitCode, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use sillage_client::Client;
 
 use crate::{
     commands::{
-        backup, capture, changes, cleanup, consumer, database, export, jobs, member, retention,
-        status, table,
+        backup, capture, changes, cleanup, consumer, database, export, history, jobs, member,
+        retention, status, table,
     },
     login::Login,
-    output::Format,
+    output::FormatName,
+    tls::Tls,
 };
 
 #[global_allocator]
@@ -56,18 +60,22 @@ struct Global {
     database: String,
     /// How to print results
     #[arg(long, global = true, value_enum, default_value_t)]
-    format: Format,
+    format: FormatName,
     /// How long to go on retrying a call while the cluster cannot take it
     #[arg(long, global = true, value_name = "SECONDS", default_value_t = 30)]
     retry_for: u64,
     #[command(flatten)]
     login: Login,
+    #[command(flatten)]
+    tls: Tls,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Start three nodes, write orders, kill the leader, and check that nothing was lost
-    Demo,
+    Demo(demo::Args),
+    /// Make a CA, and certificates for TLS
+    Certs(certs::Args),
     /// Run a node: alone, unless it is told of a cluster
     Serve(Box<serve::Args>),
     /// Make the data folder of a new one-node cluster from a backup
@@ -84,7 +92,7 @@ enum Command {
 /// The commands that call a cluster.
 #[derive(Subcommand)]
 enum ClientCommand {
-    /// Show the nodes, and which of them leads
+    /// Show what is failing, the nodes, and the flow with its rates and lag
     Status,
     /// Run SQL from the command line, a file or standard input, or at a prompt
     Sql(sql::Args),
@@ -97,6 +105,8 @@ enum ClientCommand {
     Capture(capture::Command),
     /// Print the changes of capture instances
     Changes(changes::Args),
+    /// Print every kept change of one row, with who made it
+    History(history::Args),
     /// Manage named consumers, whose positions the cluster stores
     #[command(subcommand)]
     Consumer(consumer::Command),
@@ -127,8 +137,8 @@ enum ClientCommand {
 }
 
 fn main() -> ExitCode {
-    match run(&Cli::command().get_matches()) {
-        Ok(()) => ExitCode::SUCCESS,
+    match settings::matches(Cli::command()).and_then(|matches| run(&matches)) {
+        Ok(code) => code,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             output::note(format_args!("error: {error:#}"));
@@ -146,11 +156,12 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(matches: &ArgMatches) -> Result<()> {
+fn run(matches: &ArgMatches) -> Result<ExitCode> {
     let Cli { global, command } = Cli::from_arg_matches(matches)?;
-    match command {
-        Command::Demo => block_on(demo::run()),
-        Command::Serve(args) => serve::run(*args, global.login.token),
+    let done = match command {
+        Command::Demo(args) => block_on(demo::run(args)),
+        Command::Certs(args) => certs::run(args),
+        Command::Serve(args) => return serve::run(*args, global.login, &global.tls),
         Command::Restore(args) => restore::run(args),
         Command::Client(command) => block_on(call(global, matches, command)),
         Command::Completions { shell } => {
@@ -159,7 +170,8 @@ fn run(matches: &ArgMatches) -> Result<()> {
             clap_complete::generate(shell, &mut Cli::command(), "sillage", &mut script);
             Ok(io::Write::write_all(&mut io::stdout(), &script)?)
         }
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 /// Commands print from this thread, so a slow reader never holds up the connections.
@@ -171,20 +183,24 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
 }
 
 async fn call(global: Global, matches: &ArgMatches, command: ClientCommand) -> Result<()> {
-    let Global { endpoints, database, format, retry_for, login } = global;
+    let Global { endpoints, database, format, retry_for, login, tls } = global;
     let retry_for = Duration::from_secs(retry_for);
     let builder = Client::builder(endpoints)
         .database(database)
         .retry_for(retry_for)
         .connect_for(CONNECT_FOR.min(retry_for));
-    let client = login.apply(builder, matches)?.build()?;
+    let client = login.apply(tls.apply(builder)?, matches)?.build()?;
+    let (name, is_changes) = (format, matches!(command, ClientCommand::Changes(_)));
+    let format = name.of_records().or(is_changes.then_some(output::Format::Json));
+    let format = format.context("that format is only for `sillage changes`; use json")?;
     match command {
         ClientCommand::Status => status::run(&client, format).await,
         ClientCommand::Sql(args) => sql::run(args, &client, format).await,
         ClientCommand::Import(args) => import::run(*args, &client, format).await,
         ClientCommand::Export(args) => export::run(args, &client, format).await,
         ClientCommand::Capture(command) => capture::run(command, &client, format).await,
-        ClientCommand::Changes(args) => changes::run(args, &client, format).await,
+        ClientCommand::Changes(args) => changes::run(args, &client, name).await,
+        ClientCommand::History(args) => history::run(args, &client, format).await,
         ClientCommand::Consumer(command) => consumer::run(command, &client, format).await,
         ClientCommand::Source(command) => jobs::source::run(command, &client, format).await,
         ClientCommand::Sync(command) => jobs::sync::run(command, &client, format).await,
@@ -215,7 +231,7 @@ mod tests {
     fn global_options_go_before_or_after_the_command() {
         let cli = parse("sillage --endpoints a:1,b:2 consumer list --format json").unwrap();
         assert_eq!(cli.global.endpoints, ["a:1", "b:2"]);
-        assert_eq!(cli.global.format, Format::Json);
+        assert_eq!(cli.global.format, FormatName::Json);
     }
 
     #[test]

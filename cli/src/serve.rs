@@ -1,19 +1,35 @@
 //! `sillage serve`: runs one node until a signal stops it.
 
-use std::{io::IsTerminal, path::PathBuf, time::Duration};
+use std::{fs, io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::Result;
-use sillage_broker::{Config, Filegroup, Founder};
+use anyhow::{Context, Result, ensure};
+use sillage_broker::{Config, Filegroup, Founder, TlsFiles};
 use tokio::sync::watch;
 use tracing_subscriber::EnvFilter;
 
-use crate::signals;
+use crate::{login::Login, signals, tls::Tls};
 
 /// The stores say much that is of no use to an operator.
 const DEFAULT_LOG: &str = "warn,sillage_broker=info";
 
+/// The DNS name by which nodes know each other, by default.
+pub const PEER_NAME: &str = "sillage-peer";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
 #[derive(clap::Args)]
+#[command(
+    after_help = "Each option is also a variable, as SILLAGE_PEER_LISTEN for --peer-listen, and a key \
+                        of the --config file. A flag beats a variable, and that beats the file."
+)]
 pub struct Args {
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// The node's data folder, which is made if it is missing
     #[arg(long, value_name = "DIR", default_value = "sillage-data")]
     data: PathBuf,
@@ -29,10 +45,6 @@ pub struct Args {
     /// Where to speak PostgreSQL's protocol, or off [default: 127.0.0.1:7432, if that is free]
     #[arg(long, value_name = "HOST:PORT")]
     sql_listen: Option<String>,
-
-    /// Let callers on other machines in as admin, for as long as admin has no password or token
-    #[arg(long)]
-    insecure: bool,
 
     /// Where the other nodes reach this one [default: as in --initial-cluster, or --peer-listen]
     #[arg(long, value_name = "HOST:PORT")]
@@ -54,7 +66,7 @@ pub struct Args {
     #[arg(value_parser = clap::value_parser!(u64).range(80..=60_000))]
     election_timeout: u64,
     /// A directory that capture instances can choose by name for their changes; repeat for more
-    #[arg(long, value_name = "NAME=DIR")]
+    #[arg(long, value_name = "NAME=DIR", value_delimiter = ',')]
     filegroup: Vec<Filegroup>,
     /// Keep this much disk back, so that reads and cleanup still work when the rest is full
     #[arg(long, value_name = "SIZE", default_value = "128MiB")]
@@ -62,6 +74,89 @@ pub struct Args {
     /// Compare the members' data this often, while this node leads; 0s never does
     #[arg(long, value_name = "TIME", default_value = "6h", value_parser = pause)]
     compare_every: Duration,
+    /// What to log, as a level or as `warn,sillage_broker=debug`
+    #[arg(long, value_name = "FILTER", default_value = DEFAULT_LOG)]
+    log: String,
+    /// How to write the log, on stderr
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    #[command(flatten)]
+    security: Security,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Security, with --tls-cert, --tls-key and --tls-ca")]
+struct Security {
+    /// The password that admin gets if it has no secret yet. Prefer the variable
+    #[arg(long, value_name = "PASSWORD", group = "first_secret")]
+    admin_password: Option<String>,
+    /// A file that holds that password
+    #[arg(long, value_name = "FILE", group = "first_secret")]
+    admin_password_file: Option<PathBuf>,
+    /// Take only callers that show a certificate of these CAs. They must still log in
+    #[arg(long, value_name = "FILE")]
+    tls_client_ca: Option<PathBuf>,
+    /// Another certificate for the other nodes [default: --tls-cert]
+    #[arg(long, value_name = "FILE", requires = "peer_tls_key")]
+    peer_tls_cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "peer_tls_cert")]
+    peer_tls_key: Option<PathBuf>,
+    /// The CAs of the other nodes' certificates [default: --tls-ca]
+    #[arg(long, value_name = "FILE")]
+    peer_tls_ca: Option<PathBuf>,
+    /// The DNS name that the certificate of every node has
+    #[arg(long, value_name = "NAME", default_value = PEER_NAME)]
+    peer_tls_name: String,
+    /// Names by which browsers and curl reach the node without TLS, or through a proxy
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    allow_host: Vec<String>,
+    /// The most connections to --listen
+    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    max_connections: u32,
+    /// Listen beyond loopback even with no TLS or password. With no password, anyone is admin
+    #[arg(long)]
+    insecure: bool,
+}
+
+impl Security {
+    fn admin_password(&self) -> Result<Option<String>> {
+        let read = |path: &PathBuf| {
+            let text = fs::read_to_string(path)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            anyhow::Ok(
+                text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned(),
+            )
+        };
+        let password = self
+            .admin_password_file
+            .as_ref()
+            .map(read)
+            .transpose()?
+            .or(self.admin_password.clone());
+        ensure!(password.as_deref() != Some(""), "the password for admin is empty; choose one");
+        Ok(password)
+    }
+
+    fn files(&self, tls: &Tls) -> Result<TlsFiles> {
+        let identity = tls.identity()?;
+        let peer_identity =
+            self.peer_tls_cert.clone().zip(self.peer_tls_key.clone()).or(identity.clone());
+        ensure!(
+            (identity.is_some() || self.tls_client_ca.is_none())
+                && (peer_identity.is_some() || self.peer_tls_ca.is_none()),
+            "a CA does nothing without TLS; add --tls-cert and --tls-key"
+        );
+        Ok(TlsFiles {
+            identity,
+            ca: tls.ca(),
+            client_ca: self.tls_client_ca.clone(),
+            peer_identity,
+            peer_ca: self.peer_tls_ca.clone().or(tls.ca()),
+            peer_name: self.peer_tls_name.clone(),
+        })
+    }
 }
 
 fn pause(text: &str) -> Result<Duration> {
@@ -69,23 +164,47 @@ fn pause(text: &str) -> Result<Duration> {
     Ok(text.parse::<jiff::Span>()?.to_duration(days)?.try_into()?)
 }
 
-pub fn run(args: Args, token: Option<String>) -> Result<()> {
-    let filter = std::env::var("SILLAGE_LOG").unwrap_or_else(|_| DEFAULT_LOG.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_new(filter)?)
+fn start_log(filter: &str, format: LogFormat) -> Result<()> {
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(
+            EnvFilter::try_new(filter).context("--log is no filter; try info or debug")?,
+        )
         .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    Ok(())
+}
+
+pub fn run(args: Args, login: Login, tls: &Tls) -> Result<ExitCode> {
+    let format = args.log_format;
+    start_log(&args.log, format)?;
+    match (serve(args, login, tls), format) {
+        (Err(error), LogFormat::Json) => {
+            tracing::error!("{error:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        (result, _) => result.map(|()| ExitCode::SUCCESS),
+    }
+}
+
+fn serve(args: Args, login: Login, tls: &Tls) -> Result<()> {
     let config = Config {
         data: args.data,
         name: args.name,
         listen: args.listen,
         peer_listen: args.peer_listen,
         sql_listen: args.sql_listen,
-        insecure: args.insecure,
-        join_token: token.filter(|token| !token.is_empty()),
+        insecure: args.security.insecure,
+        tls: args.security.files(tls)?,
+        admin_password: args.security.admin_password()?,
+        allowed_hosts: args.security.allow_host,
+        max_connections: args.security.max_connections as usize,
+        join_password: login.user_and_password(),
+        join_token: login.token.filter(|token| !token.is_empty()),
         peer_address: args.peer_address,
         initial_cluster: args.initial_cluster,
         join: args.join,

@@ -1,6 +1,6 @@
 //! The client and its settings. Clones share their connections, and their choice of node.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::stream;
@@ -11,8 +11,11 @@ use crate::{
     Result,
     login::Login,
     names,
-    transport::{Nodes, Patience, Retry, encode},
-    v1::{GetStatusRequest, GetStatusResponse, ListDatabasesResponse},
+    transport::{Nodes, Patience, Retry, TlsFiles, encode},
+    v1::{
+        GetOverviewRequest, GetOverviewResponse, GetStatusRequest, GetStatusResponse,
+        ListDatabasesResponse,
+    },
 };
 
 /// A handle to a cluster, and to one of its databases. It is cheap to clone, and any number of
@@ -45,6 +48,7 @@ pub struct Builder {
     retry_for: Duration,
     connect_for: Option<Duration>,
     login: Option<Login>,
+    tls: TlsFiles,
 }
 
 impl Builder {
@@ -76,13 +80,25 @@ impl Builder {
         Builder { login: Some(Login::Token(token.into())), ..self }
     }
 
-    /// Makes the client, which connects at its first call. Fails if an endpoint or the login is
-    /// malformed.
+    /// Uses TLS, and trusts the CAs in this PEM file and no others.
+    pub fn tls_ca(mut self, path: impl Into<PathBuf>) -> Builder {
+        self.tls.ca = Some(path.into());
+        self
+    }
+
+    /// Uses TLS, and shows the certificate in this PEM file to a node that asks for one.
+    pub fn tls_identity(mut self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Builder {
+        self.tls.identity = Some((cert.into(), key.into()));
+        self
+    }
+
+    /// Makes the client, which connects at its first call. Fails if an endpoint, the login or a
+    /// file for TLS is malformed.
     pub fn build(self) -> Result<Client> {
         let connect_for = self.connect_for.unwrap_or(self.retry_for);
         let retry = Retry { retry_for: self.retry_for, connect_for };
         let login = self.login.as_ref().map(Login::metadata).transpose()?;
-        let nodes = Nodes::new(&self.endpoints, retry, login.as_ref())?;
+        let nodes = Nodes::new(&self.endpoints, retry, login.as_ref(), &self.tls)?;
         Ok(Client { nodes: Arc::new(nodes), database: self.database.into() })
     }
 }
@@ -93,7 +109,8 @@ impl Client {
         Client::builder(endpoints).build()
     }
 
-    /// Starts the settings of a client. An endpoint is `host:port`, with or without `http://`.
+    /// Starts the settings of a client. An endpoint is `host:port`. With `https://` before it, it
+    /// always uses TLS, by default with the system's CAs, and with `http://` never.
     /// They are tried in order, and the client stays with one for as long as it works.
     pub fn builder(endpoints: impl IntoIterator<Item = impl Into<String>>) -> Builder {
         Builder {
@@ -102,6 +119,7 @@ impl Client {
             retry_for: Duration::from_secs(30),
             connect_for: None,
             login: None,
+            tls: TlsFiles::default(),
         }
     }
 
@@ -119,6 +137,11 @@ impl Client {
     /// Describes the cluster as one node sees it. It needs no leader and no majority.
     pub async fn status(&self) -> Result<GetStatusResponse> {
         self.call("/sillage.v1.ClusterService/GetStatus", GetStatusRequest {}).await
+    }
+
+    /// The status, with each instance, consumer and job that the user may see, and what is failing.
+    pub async fn overview(&self) -> Result<GetOverviewResponse> {
+        self.call("/sillage.v1.MonitorService/GetOverview", GetOverviewRequest {}).await
     }
 
     /// Makes a call that a healthy node answers at once.

@@ -212,6 +212,15 @@ impl Client {
         required(response.consumer)
     }
 
+    /// Pauses a consumer, so that its pulls give nothing, or resumes it.
+    pub async fn pause_consumer(&self, name: &str, paused: bool) -> Result<Consumer> {
+        let request =
+            PauseConsumerRequest { database: self.database().into(), name: name.into(), paused };
+        let response: PauseConsumerResponse =
+            self.call("/sillage.v1.ConsumerService/PauseConsumer", request).await?;
+        required(response.consumer)
+    }
+
     /// Describes a consumer, with its lag.
     pub async fn get_consumer(&self, name: &str) -> Result<Consumer> {
         let request = GetConsumerRequest { database: self.database().into(), name: name.into() };

@@ -110,6 +110,15 @@ impl crate::v1::Table {
     }
 }
 
+/// A name as one word of a shell command, quoted if it must be.
+pub fn shell_word(text: &str) -> std::borrow::Cow<'_, str> {
+    if text.chars().all(|c| c.is_alphanumeric() || "_.,-/".contains(c)) {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''")).into()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

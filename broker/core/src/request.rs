@@ -37,7 +37,7 @@ pub struct Request {
     /// What to do.
     #[prost(
         oneof = "Command",
-        tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26"
+        tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27"
     )]
     pub command: Option<Command>,
 }
@@ -102,6 +102,9 @@ pub enum Command {
     /// Begins a run of this source, and shuts out any earlier one.
     #[prost(uint32, tag = "26")]
     ClaimSource(u32),
+    /// Pauses or resumes a consumer.
+    #[prost(message, tag = "27")]
+    PauseConsumer(ConsumerCommand),
 }
 
 /// A transaction.
@@ -171,6 +174,9 @@ pub struct ConsumerCommand {
     /// For a new consumer, what its pulls leave out.
     #[prost(message, repeated, tag = "6")]
     pub filters: Vec<v1::ChangeFilter>,
+    /// Whether to pause, and not to resume.
+    #[prost(bool, tag = "7")]
+    pub paused: bool,
 }
 
 /// Asks for a cleanup that has been worked out.

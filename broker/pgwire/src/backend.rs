@@ -1,6 +1,6 @@
 //! What the protocol needs of a node. It knows no SQL: text goes in, and typed results come out.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use async_trait::async_trait;
 use sillage_proto::{
@@ -8,9 +8,31 @@ use sillage_proto::{
     v1::{Column, Parameter, Ready, Row, TypeKind, sql_result},
 };
 
+use tokio_rustls::rustls::ServerConfig;
+
+/// Where a connection comes from, and how.
+#[derive(Clone, Copy, Debug)]
+pub struct Visitor {
+    /// Its address.
+    pub address: IpAddr,
+    /// Whether it is encrypted.
+    pub has_tls: bool,
+    /// Whether it has shown a certificate that the server accepts.
+    pub has_certificate: bool,
+}
+
 /// Logs users in, and opens their sessions.
 #[async_trait]
 pub trait Backend: Send + Sync + 'static {
+    /// How to answer a client that asks for TLS, if that is on.
+    fn tls(&self) -> Option<Arc<ServerConfig>>;
+
+    /// Whether a visitor may try to log in as a user.
+    fn admit(&self, visitor: Visitor, user: &str) -> Result<()>;
+
+    /// Hears whether a password was right. An error is told in place of that.
+    fn judge(&self, visitor: Visitor, user: &str, is_right: bool) -> Result<()>;
+
     /// What a user must prove, or `None` if it needs no password. A user who cannot log in gets a
     /// verifier that no password matches, so that the exchange does not tell who exists.
     async fn verifier(&self, user: &str) -> Result<Option<Verifier>>;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use pgwire::{
     api::auth::sasl::scram::{ScramSecret, ScramServerAuth},
     messages::{
-        PgWireFrontendMessage as Request,
+        PgWireFrontendMessage as Request, SslNegotiationMetaMessage as Negotiation,
         response::SslResponse,
         startup::{
             Authentication, NegotiateProtocolVersion, ParameterStatus, PasswordMessageFamily,
@@ -54,13 +54,19 @@ pub async fn log_in(
     backend: &dyn Backend,
     cancelers: &Cancelers,
 ) -> Result<Option<Box<dyn Session>>, Hangup> {
-    let mut refusals = 0;
+    let mut requests = 0;
     let startup = loop {
         match wire.opening().await? {
             // A client may ask for GSSAPI and then for TLS. Both are refused with the same byte.
-            Request::SslNegotiation(_) if refusals < 2 => {
-                refusals += 1;
-                wire.send(SslResponse::Refuse)?;
+            Request::SslNegotiation(kind) if requests < 2 && !wire.visitor.has_tls => {
+                requests += 1;
+                match backend.tls().filter(|_| matches!(kind, Negotiation::PostgresSsl(_))) {
+                    Some(config) => {
+                        wire.send(SslResponse::Accept)?;
+                        wire.encrypt(config).await?;
+                    }
+                    None => wire.send(SslResponse::Refuse)?,
+                }
             }
             Request::CancelRequest(request) => {
                 cancelers.cancel(&request);
@@ -75,10 +81,11 @@ pub async fn log_in(
     check(&parameters)?;
     let given = |name| parameters.get(name).map(String::as_str).filter(|value| !value.is_empty());
     let user = given("user").ok_or_else(|| coded("28000", "name a user, such as admin"))?;
+    backend.admit(wire.visitor, user)?;
     let verifier = backend.verifier(user).await?;
     let proven = verifier.as_ref();
     if let Some(verifier) = verifier.clone() {
-        prove(wire, user, verifier).await?;
+        prove(wire, backend, user, verifier).await?;
     }
     let database = given("database").unwrap_or(DEFAULT_DATABASE);
     let session = match backend.open(user, proven, database).await {
@@ -137,7 +144,12 @@ fn is_expected(name: &str) -> bool {
     name.starts_with(PROTOCOL_OPTION) || known.any(|known| known.eq_ignore_ascii_case(name))
 }
 
-async fn prove(wire: &mut Wire, user: &str, verifier: Verifier) -> Result<(), Hangup> {
+async fn prove(
+    wire: &mut Wire,
+    backend: &dyn Backend,
+    user: &str,
+    verifier: Verifier,
+) -> Result<(), Hangup> {
     let Verifier { iterations, salt, stored_key, server_key } = verifier;
     let secret =
         ScramSecret::Verifier { salt, iterations: iterations as usize, stored_key, server_key };
@@ -150,7 +162,9 @@ async fn prove(wire: &mut Wire, user: &str, verifier: Verifier) -> Result<(), Ha
         .on_client_first_message_with_secret(&first.data.unwrap_or_default(), secret)?;
     wire.send(Authentication::SASLContinue(challenge.into()))?;
     let proof = answer(wire).await?.into_sasl_response()?;
-    let signature = exchange.on_client_final_message(&proof.data).map_err(|_| {
+    let signature = exchange.on_client_final_message(&proof.data);
+    backend.judge(wire.visitor, user, signature.is_ok())?;
+    let signature = signature.map_err(|_| {
         let message = format!("password authentication failed for user {}", excerpt(user));
         Error::new(Reason::Unauthenticated, message)
     })?;

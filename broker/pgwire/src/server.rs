@@ -3,7 +3,7 @@
 //! No task outlives [`serve`], and each drops its session before it says why it closes, so a client
 //! that does not read cannot keep a transaction open past the stop.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use sillage_proto::{Error, Reason};
 use socket2::{SockRef, TcpKeepalive};
@@ -51,8 +51,9 @@ pub async fn serve(
                 let message = format!("this node has {CONNECTIONS} connections; close some");
                 Wire::turn_away(socket, &coded("53300", message));
             }
-            Ok((socket, _)) => {
-                tasks.spawn(attend(socket, backend.clone(), cancelers.clone(), stopped.clone()));
+            Ok((socket, from)) => {
+                let wire = prepare(socket, from.ip());
+                tasks.spawn(attend(wire, backend.clone(), cancelers.clone(), stopped.clone()));
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a SQL connection");
@@ -64,19 +65,22 @@ pub async fn serve(
     while tasks.join_next().await.is_some() {}
 }
 
-async fn attend(
-    socket: TcpStream,
-    backend: Arc<dyn Backend>,
-    cancelers: Arc<Cancelers>,
-    mut stopped: watch::Receiver<()>,
-) {
+fn prepare(socket: TcpStream, from: IpAddr) -> Wire {
     let keepalive = TcpKeepalive::new().with_time(KEEPALIVE);
     if let Err(error) =
         socket.set_nodelay(true).and(SockRef::from(&socket).set_tcp_keepalive(&keepalive))
     {
         tracing::debug!(%error, "cannot set the options of a SQL connection");
     }
-    let mut wire = Wire::new(socket);
+    Wire::new(socket, from.to_canonical())
+}
+
+async fn attend(
+    mut wire: Wire,
+    backend: Arc<dyn Backend>,
+    cancelers: Arc<Cancelers>,
+    mut stopped: watch::Receiver<()>,
+) {
     let end = tokio::select! {
         end = converse(&mut wire, &*backend, &cancelers) => end,
         _ = stopped.changed() => {

@@ -4,7 +4,7 @@
 //! Answers collect until the client must be waited for, or until there are enough to send, so a
 //! client that stops reading stops its results. A call that is dropped leaves both buffers whole.
 
-use std::{io::Write, pin::pin, time::Duration};
+use std::{io::Write, net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use bytes::BytesMut;
 use pgwire::{
@@ -16,12 +16,15 @@ use pgwire::{
 };
 use sillage_proto::Error;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
     time::timeout,
 };
 
+use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
+
 use crate::{
+    Visitor,
     limits::{LOGIN_MESSAGE_BYTES, MESSAGE_BYTES},
     reply::{self, violation},
 };
@@ -67,8 +70,13 @@ pub struct Incoming {
     pub garbled: bool,
 }
 
+trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + Sync> Socket for S {}
+
 pub struct Wire {
-    socket: TcpStream,
+    pub visitor: Visitor,
+    socket: Box<dyn Socket>,
     input: BytesMut,
     output: BytesMut,
     context: DecodeContext,
@@ -76,9 +84,10 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn new(socket: TcpStream) -> Wire {
+    pub fn new(socket: TcpStream, address: IpAddr) -> Wire {
         Wire {
-            socket,
+            visitor: Visitor { address, has_tls: false, has_certificate: false },
+            socket: Box::new(socket),
             input: BytesMut::new(),
             output: BytesMut::new(),
             context: DecodeContext::new(ProtocolVersion::PROTOCOL3_0),
@@ -111,6 +120,21 @@ impl Wire {
                 None => self.fill().await?,
             }
         }
+    }
+
+    /// Sends what is queued, and goes on under TLS.
+    pub async fn encrypt(&mut self, config: Arc<ServerConfig>) -> Result<(), Hangup> {
+        self.flush().await?;
+        // Anyone on the way could have put those bytes there.
+        if !self.input.is_empty() {
+            return Err(violation("plain text follows the request for TLS").into());
+        }
+        let plain = std::mem::replace(&mut self.socket, Box::new(tokio::io::empty()));
+        let socket = TlsAcceptor::from(config).accept(plain).await?;
+        self.visitor.has_tls = true;
+        self.visitor.has_certificate = socket.get_ref().1.peer_certificates().is_some();
+        self.socket = Box::new(socket);
+        Ok(())
     }
 
     /// Allows large messages, once the client has logged in.
@@ -174,7 +198,11 @@ impl Wire {
         if self.input.capacity() - self.input.len() < CHUNK_BYTES / 8 {
             self.input.reserve(CHUNK_BYTES);
         }
-        self.socket.read_buf(&mut self.input).await
+        match self.socket.read_buf(&mut self.input).await {
+            // Many clients end TLS without its farewell. Messages have lengths, so no cut is missed.
+            Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => Ok(0),
+            read => read,
+        }
     }
 
     /// Queues a message.
@@ -194,6 +222,7 @@ impl Wire {
     pub async fn flush(&mut self) -> Result<(), Hangup> {
         let large = self.output.len() > 4 * CHUNK_BYTES;
         self.socket.write_all_buf(&mut self.output).await?;
+        self.socket.flush().await?;
         if large {
             self.output = BytesMut::new();
         }

@@ -10,15 +10,19 @@ mod runner;
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use runner::Running;
 use sillage_capture::log::{Id, TaskDef};
 use sillage_client::Client;
 use sillage_core::{Command, Request, TaskEdit};
 use sillage_job::{Address, Setting};
-use sillage_proto::{Result, v1::Job};
-use tokio::{runtime::Handle, sync::Mutex};
+use sillage_proto::{Error, Reason, Result, v1::Job};
+use tokio::{runtime::Handle, sync::Mutex, time::Instant};
 
-use crate::node::Node;
+use crate::{
+    node::Node,
+    peer::wire::{Ask, JobCall, JobRequest},
+};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
@@ -29,7 +33,7 @@ pub struct Jobs {
 }
 
 /// A job as anyone may see it.
-fn without_password(job: &Job) -> Job {
+pub fn without_password(job: &Job) -> Job {
     let mut job = job.clone();
     if let Some(connection) = &mut job.connection {
         connection.url =
@@ -54,6 +58,22 @@ impl Jobs {
                 _ = catalog.changed() => {}
                 _ = samples.tick() => self.running.lock().await.values_mut().for_each(Running::sample),
             }
+        }
+    }
+
+    /// Has the leader answer a call, wherever that is.
+    pub async fn ask_leader(self: &Arc<Self>, request: JobRequest) -> Result<Bytes> {
+        let call = JobCall { request: Some(request) };
+        let leader = self.node.find_leader(Instant::now() + Duration::from_secs(3)).await?;
+        let answer = async {
+            match leader == self.node.profile.id {
+                true => self.answer(call).await.map(Into::into),
+                false => self.node.call_peer(leader, Ask::Job(Box::new(call))).await,
+            }
+        };
+        tokio::select! {
+            answer = answer => answer,
+            () = self.node.leader_lost(leader) => Err(Error::new(Reason::Unavailable, "the leader has changed; try again")),
         }
     }
 

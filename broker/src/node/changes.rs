@@ -100,13 +100,13 @@ impl Follow {
                 {}
             };
             tokio::select! {
-                            biased;
-                            () = news => {}
-                            _ = catalog.changed() => {}
-            () = sleep_until(until) => {}
-                            () = node.retired() => {}
-                            () = node.cut_off() => return Err(no_leader()),
-                        }
+                biased;
+                () = news => {}
+                _ = catalog.changed() => {}
+                () = sleep_until(until) => {}
+                () = node.retired() => {}
+                () = node.cut_off() => return Err(no_leader()),
+            }
         }
     }
 

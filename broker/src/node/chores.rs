@@ -14,6 +14,7 @@ const WATCH_EVERY: Duration = Duration::from_secs(1);
 const PLANS_EVERY: Duration = Duration::from_secs(300);
 
 const CLEANUP_EVERY: Duration = Duration::from_secs(1);
+const LOGINS_EVERY: Duration = Duration::from_secs(10);
 const DISK_EVERY: Duration = Duration::from_millis(100);
 
 pub async fn run(node: Arc<Node>, config: Config, reserve: Arc<Reserve>) {
@@ -22,6 +23,7 @@ pub async fn run(node: Arc<Node>, config: Config, reserve: Arc<Reserve>) {
         every(CLEANUP_EVERY, || node.clean_up_what_is_due()),
         every(DISK_EVERY, || node.watch_disks(&reserve)),
         every(config.compare_every, || node.compare_if_leading()),
+        every(LOGINS_EVERY, || async { node.throttle.forget_old(std::time::Instant::now()) }),
         every(PLANS_EVERY, || async { node.changes.drop_idle_plans() }),
     );
 }

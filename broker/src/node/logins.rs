@@ -1,7 +1,11 @@
 //! Finds out who a caller is. That is settled here once, and the login is then checked again against
 //! whatever state answers the call, so a node that is behind lets no old secret in.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;
@@ -9,7 +13,9 @@ use sillage_core::state::{ADMIN, Login, Principals, Rights, View, secret_mark};
 use sillage_proto::{Error, Reason, Result};
 
 use super::Node;
-use crate::secrets;
+use crate::{net::Origin, secrets};
+
+pub const HOW_TO_USE_TLS: &str = "use https://, or name its CA with --tls-ca or SILLAGE_TLS_CA";
 
 /// How many passwords a node remembers to have checked.
 const REMEMBERED: usize = 4096;
@@ -56,49 +62,59 @@ fn read(header: Option<&[u8]>) -> Option<Proof> {
 }
 
 impl Node {
-    /// `header` is the call's `authorization`, and `is_local` says whether it comes from this machine.
-    pub async fn log_in(&self, header: Option<&[u8]>, is_local: bool) -> Result<Caller> {
-        let caller = self.identify(header).await?;
+    /// `header` is the call's `authorization`.
+    pub async fn log_in(&self, header: Option<&[u8]>, origin: &Origin) -> Result<Caller> {
+        let proof = read(header).ok_or_else(|| refused("`authorization` is malformed; send \"Bearer \" and a token, or \"Basic \" and user:password in base64"))?;
+        // This node's own jobs call it without leaving the machine.
+        if matches!(&proof, Proof::Token(hash) if *hash == secrets::token_hash(&self.own_token)) {
+            return Ok(Caller { name: "admin".into(), login: Login { user: ADMIN, secret: None } });
+        }
+        self.tls.admit(origin.visitor, HOW_TO_USE_TLS)?;
+        // A connection that has logged in is not shut out by the failures of its neighbours.
+        let guess = header.filter(|header| **origin.proven.lock() != **header);
+        let address = origin.visitor.address;
+        let user = if let Proof::Password(user, _) = &proof { user.as_str() } else { "" };
+        guess.map_or(Ok(()), |_| self.throttle.admit(address, user, Instant::now()))?;
+        let caller = self.identify(&proof).await?;
+        if let Some(header) = guess {
+            self.throttle.judge(address, user, caller.is_some(), Instant::now())?;
+            *origin.proven.lock() = caller.as_ref().map_or_else(Vec::new, |_| header.to_vec());
+        }
+        let caller = caller.ok_or_else(|| match proof {
+            Proof::None => {
+                refused("the cluster needs a login; give a user and its password, or a token")
+            }
+            _ => refused("the user, password or token is wrong; check it"),
+        })?;
         if caller.login.secret == Some(secret_mark("")) {
-            self.admit_without_secret(is_local)?;
+            self.admit_without_secret(origin.is_local)?;
         }
         Ok(caller)
     }
 
     pub fn admit_without_secret(&self, is_local: bool) -> Result<()> {
-        let message = "a caller on another machine needs a login, and admin has no password yet; on the node's own machine, run \
-                       sillage sql -c \"ALTER USER admin WITH PASSWORD '...'\", or start the nodes with --insecure";
+        if self.awaits_secret.load(Ordering::Relaxed) {
+            return Err(super::unavailable("the cluster is setting its first password; try again"));
+        }
+        let message = "a caller on another machine needs a login, and admin has no password; start \
+                       the nodes with SILLAGE_ADMIN_PASSWORD";
         if is_local || self.insecure { Ok(()) } else { Err(refused(message)) }
     }
 
-    async fn identify(&self, header: Option<&[u8]>) -> Result<Caller> {
-        let proof = read(header).ok_or_else(|| refused("`authorization` is malformed; send \"Bearer \" and a token, or \"Basic \" and user:password in base64"))?;
+    async fn identify(&self, proof: &Proof) -> Result<Option<Caller>> {
         let known = self.own_view().catalog.principals.clone();
-        if let Some(caller) = self.prove(&proof, &known).await {
-            return Ok(caller);
+        if let Some(caller) = self.prove(proof, &known).await {
+            return Ok(Some(caller));
         }
         // The user, or its secret, can be new.
         let latest = self.latest_view().await?.catalog.principals.clone();
-        let caller =
-            if Arc::ptr_eq(&known, &latest) { None } else { self.prove(&proof, &latest).await };
-        caller.ok_or_else(|| match proof {
-            Proof::None => {
-                refused("the cluster needs a login; give a user and its password, or a token")
-            }
-            _ => refused("the user, password or token is wrong; check it"),
-        })
+        Ok(if Arc::ptr_eq(&known, &latest) { None } else { self.prove(proof, &latest).await })
     }
 
     async fn prove(&self, proof: &Proof, principals: &Principals) -> Option<Caller> {
         let (user, secret) = match proof {
             Proof::None => {
                 (principals.get(ADMIN).filter(|admin| principals.needs_no_secret(admin))?, "")
-            }
-            Proof::Token(hash) if *hash == secrets::token_hash(&self.own_token) => {
-                return Some(Caller {
-                    name: "admin".into(),
-                    login: Login { user: ADMIN, secret: None },
-                });
             }
             Proof::Token(hash) => (principals.with_token(hash)?, hash.as_str()),
             Proof::Password(name, password) => match principals.find(name) {

@@ -4,6 +4,7 @@
 //! Work goes to them through queues that are bounded in bytes, and what they have reached comes
 //! back through watches.
 
+mod admin;
 mod changes;
 pub mod chores;
 mod cleanup;
@@ -15,10 +16,11 @@ mod members;
 mod reads;
 mod replica_thread;
 mod threads;
+mod throttle;
 mod writes;
 
 use std::{
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, atomic::AtomicBool},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -38,11 +40,12 @@ use tokio::sync::{Semaphore, mpsc, watch};
 
 use crate::{
     Failure,
+    net::Tls,
     peer::{Peers, wire::Greeting},
 };
 pub use changes::Follow;
 pub use images::Purpose;
-pub use logins::Caller;
+pub use logins::{Caller, HOW_TO_USE_TLS};
 use replica_thread::ReplicaInput;
 use threads::MachineInput;
 pub use writes::WriteStream;
@@ -76,6 +79,7 @@ pub struct Node {
     pub profile: Profile,
     pub cluster: u64,
     pub peers: Peers,
+    pub tls: Arc<Tls>,
     pub changes: Arc<Changes>,
     pub pins: Arc<Pins>,
     pub wal: Arc<Wal>,
@@ -105,6 +109,11 @@ pub struct Node {
     pub subscriptions: Arc<Semaphore>,
     pub sessions: Arc<Semaphore>,
     checked: logins::Checked,
+    pub throttle: throttle::Throttle,
+    /// Whether "admin" has yet to get the password that this node was started with.
+    pub awaits_secret: AtomicBool,
+    /// Whether it takes calls, and keeps up with a leader.
+    pub is_ready: AtomicBool,
     /// Logs this node's own jobs in as "admin". It is random, and never stored.
     pub own_token: String,
     /// As [`Config::insecure`](crate::Config::insecure).

@@ -20,7 +20,10 @@ use super::{
     Node,
     threads::{MachineInput, Needs},
 };
-use crate::peer::{Link, wire::Opening};
+use crate::{
+    meters::METERS,
+    peer::{Link, wire::Opening},
+};
 
 /// How much is taken between syncs, so that no heartbeat waits long behind one.
 const BATCH_BYTES: usize = 4 << 20;
@@ -108,7 +111,12 @@ impl ReplicaThread {
                 from: profile.id,
                 from_address: profile.peer_address.clone(),
             };
-            let link = Link::open(&self.runtime, self.node.address_of(to)?, opening);
+            let link = Link::open(
+                &self.runtime,
+                self.node.address_of(to)?,
+                self.node.tls.clone(),
+                opening,
+            );
             self.lost.extend(self.links.insert(to, link).map(|_| to));
         }
         self.links.get(&to)
@@ -131,6 +139,7 @@ impl ReplicaOutput<Barrier> for ReplicaThread {
             self.node.leader.send_replace(progress.leader);
             match progress.leader.and_then(|id| progress.members.get(id)) {
                 Some(leader) => {
+                    METERS.elections.inc();
                     tracing::info!(term = progress.term, "the leader is {}", leader.name)
                 }
                 None => tracing::info!(term = progress.term, "no leader is known"),

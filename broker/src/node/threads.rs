@@ -26,7 +26,7 @@ use super::{
     replica_thread::{Barrier, ReplicaInput, ReplicaThread},
     writes::REQUEST_ROOM_BYTES,
 };
-use crate::{Config, Failure};
+use crate::{Config, Failure, net::Tls, peer::Peers};
 
 /// How often an idle thread looks at the time.
 const IDLE: Duration = Duration::from_millis(250);
@@ -68,6 +68,7 @@ impl Node {
     pub fn start(
         config: &Config,
         profile: Profile,
+        tls: Arc<Tls>,
         parts: Parts<Barrier, Ticket>,
     ) -> Result<(Arc<Node>, Threads, mpsc::UnboundedReceiver<Failure>), Failure> {
         let ((to_replica, replica_inputs), (to_machine, machine_inputs)) =
@@ -78,7 +79,11 @@ impl Node {
         let node = Arc::new(Node {
             profile,
             cluster: replica.progress().members.cluster,
-            peers: Default::default(),
+            peers: Peers::new(tls.clone()),
+            tls,
+            throttle: Default::default(),
+            awaits_secret: AtomicBool::new(config.admin_password.is_some()),
+            is_ready: AtomicBool::new(false),
             changes: reader.changes().clone(),
             pins: machine.state().pins().clone(),
             wal: replica.wal().clone(),

@@ -14,7 +14,10 @@ use tokio::{
 };
 
 use super::{Node, PATIENCE, now, threads::MachineInput, unavailable};
-use crate::peer::{self, wire::Ask};
+use crate::{
+    meters::METERS,
+    peer::{self, wire::Ask},
+};
 
 /// The size of the requests that the machine has yet to answer.
 pub const REQUEST_ROOM_BYTES: usize = limits::REQUEST_BYTES;
@@ -53,12 +56,15 @@ impl Node {
         let busy = || {
             Error::new(Reason::Overloaded, "the leader has more writes than it can take; try again")
         };
-        let (caller, outcome) = oneshot::channel();
+        let ((caller, outcome), started) = (oneshot::channel::<Outcome>(), Instant::now());
         let _ = self.machine.send(MachineInput::Request(request, (caller, room.ok_or_else(busy)?)));
-        Ok(async {
+        Ok(async move {
+            let stopping = |_| unavailable("the node is stopping; try another").into();
+            let outcome = outcome.await.unwrap_or_else(stopping);
+            if outcome.commit.is_some() {
+                METERS.commit.observe(started.elapsed().as_secs_f64());
+            }
             outcome
-                .await
-                .unwrap_or_else(|_| unavailable("the node is stopping; try another").into())
         })
     }
 

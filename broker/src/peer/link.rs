@@ -13,6 +13,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::wire::{Envelope, Opening};
+use crate::net::Tls;
 
 const QUEUE_BYTES: usize = 32 << 20;
 /// How long a link that failed counts as alive, so that a peer that is down is not dialled in a loop.
@@ -25,12 +26,12 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn open(runtime: &Handle, address: String, opening: Opening) -> Link {
+    pub fn open(runtime: &Handle, address: String, tls: Arc<Tls>, opening: Opening) -> Link {
         let (queue, queued) = mpsc::unbounded_channel();
         let task = runtime.spawn(async move {
             let first = Envelope { opening: Some(opening), ..Envelope::default() };
             let rest = UnboundedReceiverStream::new(queued).map(|(envelope, _)| envelope);
-            if let Ok(mut client) = super::client(&address)
+            if let Ok(mut client) = super::client(&address, &tls)
                 && let Err(status) = client.raft(stream::iter([first]).chain(rest)).await
             {
                 tracing::debug!(address, "link ended: {}", status.message());

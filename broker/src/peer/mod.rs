@@ -5,41 +5,55 @@ mod link;
 pub mod server;
 pub mod wire;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use hyper_util::rt::TokioIo;
 pub use link::Link;
 use parking_lot::Mutex;
 use sillage_core::replication::NodeId;
 use sillage_proto::{Error, Reason, Result, limits};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::transport::{Channel, Endpoint};
 use wire::{Ask, Call, Greeting, Nothing, peer_client::PeerClient};
+
+use crate::net::Tls;
 
 /// The largest message between peers: a forwarded request or a page, and its wrapping.
 const MESSAGE_BYTES: usize = limits::RESPONSE_BYTES;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A connection that is made when it is first used, and again when it has broken. The name is
-/// looked up anew each time.
-pub fn channel(address: &str) -> Result<Channel> {
+/// looked up anew each time, and the certificates are those of that time.
+fn client(address: &str, tls: &Arc<Tls>) -> Result<PeerClient<Channel>> {
     let endpoint = Endpoint::from_shared(format!("http://{address}"))
-        .map_err(|error| Error::invalid(error.to_string()))?;
-    Ok(endpoint
+        .map_err(|error| Error::invalid(error.to_string()))?
         .connect_timeout(Duration::from_secs(1))
         .http2_keep_alive_interval(Duration::from_secs(1))
         .keep_alive_timeout(Duration::from_secs(3))
         .initial_stream_window_size(2 << 20)
-        .initial_connection_window_size(16 << 20)
-        .connect_lazy())
+        .initial_connection_window_size(16 << 20);
+    let (address, tls) = (address.to_owned(), tls.clone());
+    let channel = match tls.current().to_peers {
+        None => endpoint.connect_lazy(),
+        Some(_) => endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+            dial(address.clone(), tls.clone())
+        })),
+    };
+    Ok(PeerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES))
 }
 
-fn client(address: &str) -> Result<PeerClient<Channel>> {
-    Ok(PeerClient::new(channel(address)?).max_decoding_message_size(MESSAGE_BYTES))
+async fn dial(address: String, tls: Arc<Tls>) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    let config = tls.current().to_peers.clone().ok_or(io::ErrorKind::NotFound)?;
+    Ok(TokioIo::new(TlsConnector::from(config).connect(tls.peer_name.clone(), socket).await?))
 }
 
 /// Calls peers.
-#[derive(Default)]
 pub struct Peers {
+    tls: Arc<Tls>,
     /// By address.
     clients: Mutex<BTreeMap<String, PeerClient<Channel>>>,
     /// Where each node last said that it is. That is newer than any list of members.
@@ -47,6 +61,10 @@ pub struct Peers {
 }
 
 impl Peers {
+    pub fn new(tls: Arc<Tls>) -> Peers {
+        Peers { tls, clients: Mutex::default(), heard_at: Mutex::default() }
+    }
+
     pub fn client(&self, address: &str) -> Result<PeerClient<Channel>> {
         let mut clients = self.clients.lock();
         if let Some(client) = clients.get(address) {
@@ -55,7 +73,7 @@ impl Peers {
         if clients.len() > 4 * limits::MEMBERS {
             clients.clear();
         }
-        Ok(clients.entry(address.to_owned()).or_insert(client(address)?).clone())
+        Ok(clients.entry(address.to_owned()).or_insert(client(address, &self.tls)?).clone())
     }
 
     pub async fn hello(&self, address: &str) -> Result<Greeting> {

@@ -7,7 +7,7 @@ use prost::Message;
 use sillage_core::replication::NodeId;
 use sillage_proto::{Error, Reason};
 use tokio::runtime::Handle;
-use tonic::{Request, Response, Status, Streaming, transport::server::TcpIncoming};
+use tonic::{Request, Response, Status, Streaming};
 
 use super::wire::{
     Ask, Call, Envelope, Greeting, Nothing, Reply,
@@ -17,11 +17,12 @@ use crate::{
     Failure,
     jobs::Jobs,
     life,
+    net::Incoming,
     node::{Node, Purpose},
 };
 
 /// All work but passing on Raft's messages is done on the runtime `calls`.
-pub async fn serve(node: Arc<Node>, jobs: Arc<Jobs>, incoming: TcpIncoming, calls: Handle) {
+pub async fn serve(node: Arc<Node>, jobs: Arc<Jobs>, incoming: Incoming, calls: Handle) {
     let service = PeerServer::new(Service(node.clone(), calls, jobs))
         .max_decoding_message_size(super::MESSAGE_BYTES);
     if let Err(error) = life::server().serve_with_incoming(service, incoming).await {

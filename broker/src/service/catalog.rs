@@ -13,7 +13,7 @@ impl CatalogService for Api {
         call: Request<CreateDatabaseRequest>,
     ) -> Answer<CreateDatabaseResponse> {
         let (caller, CreateDatabaseRequest { name, if_not_exists, request_id }) =
-            self.caller(call).await?;
+            self.caller(call)?;
         let outcome = self
             .0
             .submit(caller.request(name, request_id, Command::CreateDatabase(if_not_exists)))
@@ -25,8 +25,7 @@ impl CatalogService for Api {
         &self,
         call: Request<DropDatabaseRequest>,
     ) -> Answer<DropDatabaseResponse> {
-        let (caller, DropDatabaseRequest { name, if_exists, request_id }) =
-            self.caller(call).await?;
+        let (caller, DropDatabaseRequest { name, if_exists, request_id }) = self.caller(call)?;
         if name.is_empty() {
             return Err(Error::invalid("no database is named; name the one to drop").into());
         }

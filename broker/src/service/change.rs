@@ -64,7 +64,7 @@ impl Api {
 #[tonic::async_trait]
 impl ChangeService for Api {
     async fn read_changes(&self, call: Request<ReadChangesRequest>) -> Answer<RawPage> {
-        let (caller, call) = self.caller(call).await?;
+        let (caller, call) = self.caller(call)?;
         let source = Source { database: call.database, instances: call.instances };
         let query = query(source, call.from, call.to, call.mode, call.limits, call.filters)?;
         let mut follow =
@@ -75,7 +75,7 @@ impl ChangeService for Api {
     type SubscribeStream = BoxStream<'static, Result<RawPage, Status>>;
 
     async fn subscribe(&self, call: Request<SubscribeRequest>) -> Answer<Self::SubscribeStream> {
-        let (caller, call) = self.caller(call).await?;
+        let (caller, call) = self.caller(call)?;
         let heartbeat = duration(
             "heartbeat",
             call.heartbeat,

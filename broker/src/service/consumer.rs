@@ -2,19 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sillage_capture::{Changes, Fault, Mark, Position, Source, log::Index, time, token::Token};
+use sillage_capture::{Changes, Mark, Position, Source, log::Index, token::Token};
 use sillage_core::{
     Command, ConsumerCommand, Outcome,
     state::{ConsumerState, View},
 };
-use sillage_proto::{Error, Result, v1::*};
+use sillage_proto::{Error, Result, excerpt, v1::*};
+use tokio::time::{Instant, sleep_until};
 use tonic::{Request, Response};
 
 use super::{
     Answer, Api, RawPage, change, generated::consumer_service_server::ConsumerService,
     table::id_of_another_call,
 };
-use crate::node::{Caller, Follow, now};
+use crate::{
+    monitor::describe_consumer as describe,
+    node::{Caller, Follow},
+};
 
 /// How often a pull that waits looks whether its lease still holds.
 const LEASE_POLL: Duration = Duration::from_secs(1);
@@ -32,37 +36,27 @@ fn lease(text: &str) -> Result<Option<Mark>> {
     Ok(Some(Mark::end_of(text.parse().map_err(not_one)?)))
 }
 
-fn describe(
-    changes: &Changes,
-    view: &View,
-    database: &str,
-    consumer: ConsumerState,
-) -> Result<Consumer, Fault> {
-    let (lag, problem) = match changes.lag(&source(database, &consumer), &consumer.position) {
-        Ok(lag) => (lag, String::new()),
-        Err(Fault::Refused(error)) => (Default::default(), error.message),
-        Err(fault) => return Err(fault),
+/// What a pull gives while its consumer is paused. `None` if it must go on, so that a transaction or a
+/// net range is not left half read.
+fn paused_page(consumer: &ConsumerState, call: &PullRequest) -> Result<Option<RawPage>> {
+    if !consumer.paused {
+        return Ok(None);
+    }
+    let position = match call.position.is_empty() {
+        true => consumer.position.clone(),
+        false => Position::from_token(&call.position)?,
     };
-    let age = Duration::from_micros(
-        lag.since.map_or(0, |since| now().wall.saturating_sub(since).max(0) as u64),
-    );
-    Ok(Consumer {
-        name: consumer.name,
-        instances: consumer.instances,
-        position: consumer.position.to_token(),
-        through_lsn: consumer.position.after.through().to_string(),
-        update_time: Some(time::to_timestamp(consumer.update_time)),
-        lag_changes: lag.changes,
-        lag_time: age.try_into().ok(),
-        problem,
-        filters: consumer.filters,
-        owner: view
-            .catalog
-            .principals
-            .get(consumer.owner)
-            .map(|owner| owner.name.clone())
-            .unwrap_or_default(),
-    })
+    if position.net.is_some() || position.after != Mark::end_of(position.after.lsn()) {
+        return Ok(None);
+    }
+    // An empty page would say that the range holds no more.
+    if call.to.is_some() {
+        let message = format!("consumer {} is paused; resume it", excerpt(&consumer.name));
+        return Err(Error::new(ErrorReason::ConsumerPaused, message));
+    }
+    let (position, through_lsn) = (position.to_token(), position.after.through().to_string());
+    let page = Page { position, through_lsn, consumer_paused: true, ..Page::default() };
+    Ok(Some(RawPage { page: prost::Message::encode_to_vec(&page).into() }))
 }
 
 impl Api {
@@ -112,11 +106,15 @@ impl Api {
     }
 
     /// Checks a lease as of the entry `index`, or later.
-    async fn check_lease(&self, caller: &Caller, call: &PullRequest, index: Index) -> Result<()> {
+    async fn check_lease(
+        &self,
+        caller: &Caller,
+        call: &PullRequest,
+        index: Index,
+    ) -> Result<ConsumerState> {
         let view = self.0.view_at(index).await?;
-        self.consumer_in(caller, view, &call.database, &call.name)
-            .await?
-            .check_lease(lease(&call.lease)?)
+        let consumer = self.consumer_in(caller, view, &call.database, &call.name).await?;
+        consumer.check_lease(lease(&call.lease)?).map(|()| consumer)
     }
 
     async fn consumer(&self, caller: &Caller, database: &str, name: &str) -> Result<ConsumerState> {
@@ -154,7 +152,7 @@ impl ConsumerService for Api {
                 request_id,
                 filters,
             },
-        ) = self.caller(call).await?;
+        ) = self.caller(call)?;
         let compute = || async {
             let placed = match self.resolve(&caller, &database, &instances, start.clone()).await {
                 // Where an existing consumer was first to start may have expired long since.
@@ -194,8 +192,7 @@ impl ConsumerService for Api {
         &self,
         call: Request<AcquireConsumerRequest>,
     ) -> Answer<AcquireConsumerResponse> {
-        let (caller, AcquireConsumerRequest { database, name, request_id }) =
-            self.caller(call).await?;
+        let (caller, AcquireConsumerRequest { database, name, request_id }) = self.caller(call)?;
         let command = Command::AcquireConsumer(ConsumerCommand { name, ..Default::default() });
         let outcome = self.0.submit(caller.request(database.clone(), request_id, command)).await?;
         let (consumer, lease) = self.given(database, outcome).await?;
@@ -204,10 +201,19 @@ impl ConsumerService for Api {
     }
 
     async fn pull(&self, call: Request<PullRequest>) -> Answer<RawPage> {
-        let (caller, call) = self.caller(call).await?;
+        let (caller, call) = self.caller(call)?;
         let (lease, wait) = (lease(&call.lease)?, change::wait(call.wait)?);
-        let consumer = self.consumer(&caller, &call.database, &call.name).await?;
+        let mut consumer = self.consumer(&caller, &call.database, &call.name).await?;
         consumer.check_lease(lease)?;
+        let deadline = Instant::now() + wait;
+        while let Some(page) = paused_page(&consumer, &call)? {
+            if Instant::now() >= deadline {
+                return Ok(Response::new(page));
+            }
+            sleep_until(deadline.min(Instant::now() + LEASE_POLL)).await;
+            consumer = self.consumer(&caller, &call.database, &call.name).await?;
+            consumer.check_lease(lease)?;
+        }
         let from = Start::position(if call.position.is_empty() {
             consumer.position.to_token()
         } else {
@@ -230,12 +236,18 @@ impl ConsumerService for Api {
             }
         };
         let page = tokio::select! {
-            page = follow.next(wait) => page?,
+            page = follow.next(deadline.saturating_duration_since(Instant::now())) => page?,
             fenced = fenced => return fenced,
         };
         if !wait.is_zero() {
-            // It may have been taken over during the wait, and before the page's changes.
-            self.check_lease(&caller, &call, page.position.after.lsn().index()).await?;
+            // It may have been taken over or paused during the wait, and before the page's changes.
+            let now = self.check_lease(&caller, &call, page.position.after.lsn().index()).await?;
+            // The page's start is that of the call, whatever has been committed since.
+            if let Some(page) =
+                paused_page(&ConsumerState { paused: now.paused, ..consumer }, &call)?
+            {
+                return Ok(Response::new(page));
+            }
         }
         Ok(Response::new(page.into()))
     }
@@ -244,7 +256,7 @@ impl ConsumerService for Api {
         &self,
         call: Request<CommitPositionRequest>,
     ) -> Answer<CommitPositionResponse> {
-        let (caller, call) = self.caller(call).await?;
+        let (caller, call) = self.caller(call)?;
         let (lease, position) = (lease(&call.lease)?, Position::from_token(&call.position)?);
         self.0.changes.check_not_lost(&position)?;
         let position = Some(position);
@@ -259,8 +271,7 @@ impl ConsumerService for Api {
         &self,
         call: Request<SeekConsumerRequest>,
     ) -> Answer<SeekConsumerResponse> {
-        let (caller, SeekConsumerRequest { database, name, to, request_id }) =
-            self.caller(call).await?;
+        let (caller, SeekConsumerRequest { database, name, to, request_id }) = self.caller(call)?;
         let instances = self.consumer(&caller, &database, &name).await?.instances;
         let compute = || async {
             let command = ConsumerCommand {
@@ -273,8 +284,21 @@ impl ConsumerService for Api {
         Ok(Response::new(SeekConsumerResponse { consumer: self.given(database, outcome).await?.0 }))
     }
 
+    async fn pause_consumer(
+        &self,
+        call: Request<PauseConsumerRequest>,
+    ) -> Answer<PauseConsumerResponse> {
+        let (caller, PauseConsumerRequest { database, name, paused }) = self.caller(call)?;
+        let command =
+            Command::PauseConsumer(ConsumerCommand { name, paused, ..Default::default() });
+        let outcome = self.0.submit(caller.request(database.clone(), None, command)).await?;
+        Ok(Response::new(PauseConsumerResponse {
+            consumer: self.given(database, outcome).await?.0,
+        }))
+    }
+
     async fn get_consumer(&self, call: Request<GetConsumerRequest>) -> Answer<GetConsumerResponse> {
-        let (caller, GetConsumerRequest { database, name }) = self.caller(call).await?;
+        let (caller, GetConsumerRequest { database, name }) = self.caller(call)?;
         let (consumer, view) = (self.consumer(&caller, &database, &name).await?, self.0.own_view());
         let consumer = self
             .0
@@ -305,7 +329,7 @@ impl ConsumerService for Api {
         call: Request<DropConsumerRequest>,
     ) -> Answer<DropConsumerResponse> {
         let (caller, DropConsumerRequest { database, name, if_exists, request_id }) =
-            self.caller(call).await?;
+            self.caller(call)?;
         let command = ConsumerCommand { name, lenient: if_exists, ..Default::default() };
         self.0.submit(caller.request(database, request_id, Command::DropConsumer(command))).await?;
         Ok(Response::new(DropConsumerResponse {}))

@@ -83,9 +83,9 @@ fn take(room: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit, Err
 }
 
 /// Bytes that hold their room until the connection has sent them.
-struct Outgoing(
-    Bytes,
-    #[expect(dead_code, reason = "dropping it frees the room")] OwnedSemaphorePermit,
+pub struct Outgoing(
+    pub Bytes,
+    #[expect(dead_code, reason = "dropping it frees the room")] pub OwnedSemaphorePermit,
 );
 
 impl AsRef<[u8]> for Outgoing {

@@ -2,7 +2,10 @@
 //! lost majority restarts nothing. The node as a whole, "", is healthy while it has caught up with
 //! a leader.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::time::{sleep, timeout};
 use tonic::service::Routes;
@@ -40,7 +43,9 @@ async fn report(node: Arc<Node>, reporter: HealthReporter) {
     let watch = async {
         let mut was_ready = false;
         loop {
-            let is_ready = timeout(CAUGHT_UP, node.keep_up()).await.is_ok_and(|view| view.is_ok());
+            let is_ready = timeout(CAUGHT_UP, node.keep_up()).await.is_ok_and(|view| view.is_ok())
+                && !node.awaits_secret.load(Relaxed);
+            node.is_ready.store(is_ready, Relaxed);
             if is_ready != std::mem::replace(&mut was_ready, is_ready) {
                 reporter.set_service_status("", if is_ready { Serving } else { NotServing }).await;
                 tracing::info!(
@@ -54,6 +59,6 @@ async fn report(node: Arc<Node>, reporter: HealthReporter) {
     };
     tokio::select! {
         () = watch => {}
-        () = node.retired() => reporter.set_service_status("", NotServing).await,
+        () = node.retired() => { node.is_ready.store(false, Relaxed); reporter.set_service_status("", NotServing).await; }
     }
 }

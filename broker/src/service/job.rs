@@ -1,16 +1,10 @@
 //! `JobService`. The leader answers it, as it runs the jobs and reaches their databases.
 
-use std::time::Duration;
-
-use sillage_proto::{Error, Reason, v1::*};
-use tokio::time::Instant;
+use sillage_proto::v1::*;
 use tonic::{Request, Response};
 
 use super::{Answer, Api, generated::job_service_server::JobService};
-use crate::peer::{
-    self,
-    wire::{Ask, JobCall, JobRequest},
-};
+use crate::peer::{self, wire::JobRequest};
 
 impl Api {
     async fn at_leader<T, A: prost::Message + Default>(
@@ -18,18 +12,8 @@ impl Api {
         call: Request<T>,
         wrap: fn(T) -> JobRequest,
     ) -> Answer<A> {
-        let call = JobCall { request: Some(wrap(self.of_admin(call).await?)) };
-        let leader = self.0.find_leader(Instant::now() + Duration::from_secs(3)).await?;
-        let answer = async {
-            match leader == self.0.profile.id {
-                true => self.1.answer(call).await.map(Into::into),
-                false => self.0.call_peer(leader, Ask::Job(Box::new(call))).await,
-            }
-        };
-        tokio::select! {
-            answer = answer => Ok(Response::new(peer::decode(answer?)?)),
-            () = self.0.leader_lost(leader) => Err(Error::new(Reason::Unavailable, "the leader has changed; try again").into()),
-        }
+        let request = wrap(self.of_admin(call).await?);
+        Ok(Response::new(peer::decode(self.1.ask_leader(request).await?)?))
     }
 }
 

@@ -1,5 +1,5 @@
 //! The gRPC services of `sillage.v1`. They turn calls into the node's requests and reads, and hold
-//! no state. Each call logs in first. The leader checks the rights of a request, and a service those
+//! no state. Each call has logged in before it comes here. The leader checks the rights of a request, and a service those
 //! of a read.
 
 mod catalog;
@@ -9,6 +9,7 @@ mod consumer;
 mod gate;
 mod health;
 mod job;
+mod monitor;
 mod sql;
 mod table;
 
@@ -19,11 +20,15 @@ use sillage_core::{
     Command, Request,
     state::{Rights, View},
 };
-use sillage_proto::{Error, limits, v1::RequestId};
-use tonic::{Response, Status, service::Routes, transport::server::TcpIncoming};
+use sillage_proto::{Error, Reason, limits, v1::RequestId};
+use tonic::{Response, Status, service::Routes};
+
+use tower::Layer;
 
 use crate::{
-    Failure, life,
+    Failure,
+    jobs::Jobs,
+    monitor::Monitor,
     node::{Caller, Node},
 };
 
@@ -31,6 +36,8 @@ use crate::{
 mod generated {
     tonic::include_proto!("sillage.v1");
 }
+
+pub use gate::Outgoing;
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -48,27 +55,19 @@ impl From<EncodedPage> for RawPage {
 }
 
 #[derive(Clone)]
-struct Api(Arc<Node>, Arc<crate::jobs::Jobs>);
+pub struct Api(pub Arc<Node>, pub Arc<Jobs>, pub Arc<Monitor>);
 
 impl Api {
     /// Who makes a call, and its message.
-    async fn caller<T>(&self, call: tonic::Request<T>) -> Result<(Caller, T), Error> {
-        let ends = call.remote_addr().zip(call.local_addr());
-        let is_local = ends.is_some_and(|(theirs, own)| {
-            theirs.ip().to_canonical().is_loopback() || theirs.ip() == own.ip()
-        });
-        let (metadata, _, message) = call.into_parts();
-        Ok((
-            self.0
-                .log_in(metadata.get("authorization").map(|value| value.as_bytes()), is_local)
-                .await?,
-            message,
-        ))
+    fn caller<T>(&self, call: tonic::Request<T>) -> Result<(Caller, T), Error> {
+        let (_, mut extensions, message) = call.into_parts();
+        let stranger = || Error::new(Reason::Internal, "the call has not logged in; report this");
+        Ok((extensions.remove().ok_or_else(stranger)?, message))
     }
 
     /// The latest state, the caller's rights in it, and the call's message.
     async fn latest<T>(&self, call: tonic::Request<T>) -> Result<(Arc<View>, Rights, T), Error> {
-        let (caller, message) = self.caller(call).await?;
+        let (caller, message) = self.caller(call)?;
         let view = self.0.latest_view().await?;
         caller.rights(&view).map(|rights| (view, rights, message))
     }
@@ -111,53 +110,32 @@ fn duration(
     }
 }
 
-/// Serves calls until the node retires and they have ended.
-pub async fn serve(node: Arc<Node>, jobs: Arc<crate::jobs::Jobs>, incoming: TcpIncoming) {
+/// All the services, behind their gate.
+pub type Services = gate::Gated<Routes>;
+
+/// With no `api`, they serve health and tell other callers to come back.
+pub async fn services(api: Option<Api>) -> Result<Services, Failure> {
     use generated::{
         catalog_service_server::CatalogServiceServer, change_service_server::ChangeServiceServer,
         cluster_service_server::ClusterServiceServer,
         consumer_service_server::ConsumerServiceServer, job_service_server::JobServiceServer,
-        sql_service_server::SqlServiceServer, table_service_server::TableServiceServer,
+        monitor_service_server::MonitorServiceServer, sql_service_server::SqlServiceServer,
+        table_service_server::TableServiceServer,
     };
-    let api = Api(node.clone(), jobs);
-    let serve = async {
-        let routes = health::routes(Some(node.clone()))
-            .await?
-            .add_service(
-                TableServiceServer::new(api.clone())
-                    .max_decoding_message_size(limits::REQUEST_BYTES),
-            )
-            .add_service(
-                SqlServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
-            )
-            .add_service(JobServiceServer::new(api.clone()))
-            .add_service(CatalogServiceServer::new(api.clone()))
-            .add_service(ChangeServiceServer::new(api.clone()))
-            .add_service(ConsumerServiceServer::new(api.clone()))
-            .add_service(ClusterServiceServer::new(api));
-        serve_routes(routes, gate::Gate::open(), incoming, node.retired()).await
-    };
-    serve.await.unwrap_or_else(|failure| node.fail(failure));
-}
-
-/// Serves health, and tells other callers to come back.
-pub async fn serve_while_joining(incoming: TcpIncoming) -> Result<(), Failure> {
-    serve_routes(
-        health::routes(None).await?,
-        gate::Gate::closed(),
-        incoming,
-        std::future::pending(),
-    )
-    .await
-}
-
-async fn serve_routes(
-    routes: Routes,
-    gate: gate::Gate,
-    incoming: TcpIncoming,
-    until: impl Future<Output = ()>,
-) -> Result<(), Failure> {
-    let server =
-        life::server().layer(gate).serve_with_incoming_shutdown(routes.prepare(), incoming, until);
-    server.await.map_err(Failure::internal)
+    let routes = health::routes(api.as_ref().map(|api| api.0.clone())).await?;
+    let Some(api) = api else { return Ok(gate::Gate::closed().layer(routes.prepare())) };
+    let routes = routes
+        .add_service(
+            TableServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
+        )
+        .add_service(
+            SqlServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
+        )
+        .add_service(JobServiceServer::new(api.clone()))
+        .add_service(CatalogServiceServer::new(api.clone()))
+        .add_service(ChangeServiceServer::new(api.clone()))
+        .add_service(ConsumerServiceServer::new(api.clone()))
+        .add_service(MonitorServiceServer::new(api.clone()))
+        .add_service(ClusterServiceServer::new(api));
+    Ok(gate::Gate::open().layer(routes.prepare()))
 }

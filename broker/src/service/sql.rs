@@ -21,7 +21,7 @@ impl SqlService for Api {
 
     async fn execute(&self, call: Request<ExecuteRequest>) -> Answer<Self::ExecuteStream> {
         let (caller, ExecuteRequest { database, sql, parameters, request_id, context }) =
-            self.caller(call).await?;
+            self.caller(call)?;
         let mut session =
             SqlSession::open(self.0.clone(), caller.login, database, context, false).await?;
         session.start(Text { sql, parameters, id: request_id });
@@ -49,7 +49,7 @@ impl SqlService for Api {
         &self,
         call: Request<Streaming<SessionRequest>>,
     ) -> Answer<Self::SessionStream> {
-        let (caller, mut requests) = self.caller(call).await?;
+        let (caller, mut requests) = self.caller(call)?;
         let node = self.0.clone();
         let (answers, mut answered) = mpsc::channel(1);
         // A client may wait for the headers before it sends its first request.

@@ -33,7 +33,7 @@ async fn hashed(mut operations: Vec<Operation>) -> Result<Vec<Operation>, Error>
 impl TableService for Api {
     async fn write(&self, call: Request<WriteRequest>) -> Answer<WriteResponse> {
         let (caller, WriteRequest { database, operations, request_id, context }) =
-            self.caller(call).await?;
+            self.caller(call)?;
         let request = sillage_core::Request {
             context,
             ..caller.request(
@@ -50,7 +50,7 @@ impl TableService for Api {
         call: Request<Streaming<WriteStreamRequest>>,
     ) -> Answer<WriteStreamResponse> {
         let ((caller, mut parts), mut stream) =
-            (self.caller(call).await?, WriteStream::new(self.0.clone()));
+            (self.caller(call)?, WriteStream::new(self.0.clone()));
         let aborted = |why: &str| {
             let message = format!(
                 "{why}, so nothing was written; send the transaction again, and set `commit` on its last part"
@@ -108,7 +108,7 @@ impl TableService for Api {
         call: Request<CreateSnapshotRequest>,
     ) -> Answer<CreateSnapshotResponse> {
         let (caller, CreateSnapshotRequest { database, tables, keep_for, request_id }) =
-            self.caller(call).await?;
+            self.caller(call)?;
         let keep_for = time::span(duration(
             "keep_for",
             keep_for,
@@ -134,7 +134,7 @@ impl TableService for Api {
         &self,
         call: Request<ReadSnapshotRequest>,
     ) -> Answer<ReadSnapshotResponse> {
-        let (caller, request) = self.caller(call).await?;
+        let (caller, request) = self.caller(call)?;
         Ok(Response::new(
             self.0.read_snapshot(SnapshotRead { request, login: caller.login }).await?,
         ))
@@ -144,7 +144,7 @@ impl TableService for Api {
         &self,
         call: Request<ReleaseSnapshotRequest>,
     ) -> Answer<ReleaseSnapshotResponse> {
-        let (caller, call) = self.caller(call).await?;
+        let (caller, call) = self.caller(call)?;
         let (at, rights) =
             (self.0.snapshot_id(&call.snapshot)?.at, caller.rights(&*self.0.latest_view().await?)?);
         // One that this node cannot vouch for is left to expire.

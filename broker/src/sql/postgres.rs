@@ -1,9 +1,9 @@
 //! A node behind the PostgreSQL protocol.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use sillage_core::state::{ADMIN, Login, secret_mark};
-use sillage_pgwire::{Backend, Description, Event, Session, Verifier};
+use sillage_pgwire::{Backend, Description, Event, Session, Verifier, Visitor};
 use sillage_proto::{
     Error, Reason, Result,
     v1::{Parameter, Row, TypeKind},
@@ -25,6 +25,19 @@ struct Postgres(Arc<Node>, bool);
 
 #[tonic::async_trait]
 impl Backend for Postgres {
+    fn tls(&self) -> Option<Arc<rustls::ServerConfig>> {
+        self.0.tls.current().sql.clone()
+    }
+
+    fn admit(&self, visitor: Visitor, user: &str) -> Result<()> {
+        self.0.tls.admit(visitor, "set sslmode=verify-full and sslrootcert")?;
+        self.0.throttle.admit(visitor.address, user, Instant::now())
+    }
+
+    fn judge(&self, visitor: Visitor, user: &str, is_right: bool) -> Result<()> {
+        self.0.throttle.judge(visitor.address, user, is_right, Instant::now())
+    }
+
     async fn verifier(&self, user: &str) -> Result<Option<Verifier>> {
         let principals = self.0.latest_view().await?.catalog.principals.clone();
         let found = principals.find(user);

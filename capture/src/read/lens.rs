@@ -27,15 +27,15 @@ pub trait Condition {
 pub struct Filters {
     /// As the caller gave them.
     pub list: Vec<ChangeFilter>,
-    /// Binds a condition.
+    /// Binds a filter's condition and key.
     pub bind: Bind,
 }
 
-type Bind = fn(&str, &ChangeSchema) -> Result<Box<dyn Condition>>;
+type Bind = fn(&ChangeFilter, &ChangeSchema) -> Result<Box<dyn Condition>>;
 
 pub struct Lens<'a> {
     pub instance: &'a Instance,
-    condition: Option<(&'a str, Bind)>,
+    condition: Option<(&'a ChangeFilter, Bind)>,
     /// Empty gives all.
     columns: &'a [String],
     kinds: Vec<ChangeKind>,
@@ -124,10 +124,10 @@ impl<'a> Lens<'a> {
         }
         let latest = &self.instance.def.schema;
         self.bound.resize_with(self.instance.versions.len(), Bound::default);
-        self.condition =
-            Some((&*filter.condition, filters.bind)).filter(|(text, _)| !text.trim().is_empty());
+        let picks_rows = !filter.condition.trim().is_empty() || !filter.key.is_empty();
+        self.condition = picks_rows.then_some((filter, filters.bind));
         if self.condition.is_some() && self.condition_for(latest).is_none() {
-            (filters.bind)(&filter.condition, latest)?;
+            (filters.bind)(filter, latest)?;
         }
         self.columns = &filter.columns;
         if let Some(unknown) = self
@@ -169,9 +169,9 @@ impl<'a> Lens<'a> {
 
     /// The condition for a change of `schema`, and the schema that it is bound to.
     fn condition_for(&self, schema: &ChangeSchema) -> Option<(&dyn Condition, &'a ChangeSchema)> {
-        let (text, bind) = self.condition?;
+        let (filter, bind) = self.condition?;
         self.nearest(schema).find_map(|(schema, bound)| {
-            Some((bound.condition.get_or_init(|| bind(text, schema).ok()).as_deref()?, schema))
+            Some((bound.condition.get_or_init(|| bind(filter, schema).ok()).as_deref()?, schema))
         })
     }
 

@@ -14,12 +14,20 @@ use crate::{
 };
 
 /// What lies after a position.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Lag {
     /// How many changes.
     pub changes: u64,
-    /// The commit time of the oldest.
-    pub since: Option<Micros>,
+    /// For each instance that has some, the commit time of its oldest.
+    pub since: Vec<(Id, Micros)>,
+}
+
+/// What has gone through a change table.
+pub struct Traffic {
+    /// How many changes, the removed ones too.
+    pub changes: u64,
+    /// The commit time of the oldest that is kept.
+    pub oldest: Option<Micros>,
 }
 
 impl Changes {
@@ -55,6 +63,16 @@ impl Changes {
             described.push((instance.def.id, description));
         }
         Ok(described)
+    }
+
+    /// The traffic of a database's instances, by id.
+    pub fn traffic(&self, database: &str) -> Result<std::collections::BTreeMap<Id, Traffic>> {
+        let scope = self.whole_database(database)?;
+        let traffic = |table: &crate::table::ChangeTable| {
+            let oldest = table.oldest()?.map(|(_, time)| time);
+            Ok((table.id(), Traffic { changes: table.end().count, oldest }))
+        };
+        scope.tables().map(traffic).collect()
     }
 
     /// A database's last captured commit up to `through`, and its instances by ascending id with the
@@ -157,8 +175,8 @@ impl Changes {
             let (from, to) = (table.summary_at(position.after)?, table.summary_at(range.end)?);
             if to.count > from.count {
                 lag.changes += to.count - from.count;
-                let oldest = table.first_after(position.after)?.map(|(_, time)| time);
-                lag.since = lag.since.into_iter().chain(oldest).min();
+                let oldest = table.first_after(position.after)?;
+                lag.since.extend(oldest.map(|(_, time)| (table.id(), time)));
             }
         }
         Ok(lag)

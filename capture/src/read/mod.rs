@@ -13,7 +13,7 @@ mod scope;
 
 use lens::Lens;
 pub use lens::{Condition, Filters};
-pub use lookup::Lag;
+pub use lookup::{Lag, Traffic};
 pub use page::{EncodedPage, Limits};
 pub(crate) use plan::Plans;
 use range::Range;

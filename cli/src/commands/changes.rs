@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     moment::{Moment, wire_time},
-    output::{self, ChangePrinter, CsvOptions, Format},
+    output::{self, ChangePrinter, CsvOptions, Format, FormatName},
 };
 
 /// How long a following consumer waits for a change, before it commits the empty page's position.
@@ -27,7 +27,7 @@ const POLL: Duration = Duration::from_secs(30);
 /// The same when the range ends at a time, which passes without a change to wake the poll.
 const POLL_UNTIL_TIME: Duration = Duration::from_secs(1);
 
-const STOPPED: &str =
+pub const STOPPED: &str =
     "The capture job is stopped. Later commits appear after `sillage capture job start`.";
 
 #[derive(clap::Args)]
@@ -109,13 +109,19 @@ impl Args {
     }
 }
 
-pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
+pub async fn run(args: Args, client: &Client, format: FormatName) -> Result<()> {
     let Err(error) = print(&args, client, format).await else { return Ok(()) };
     let reader = args.consumer.as_deref().map_or(Reader::Range(&args.filter), Reader::Consumer);
     Err(way_back::explain(error, client, reader, &args.instances).await)
 }
 
-async fn print(args: &Args, client: &Client, format: Format) -> Result<()> {
+async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
+    let is_debezium = format == FormatName::Debezium;
+    ensure!(
+        !is_debezium || !(args.merge || args.audit),
+        "Debezium's envelope has no upsert and no user; leave out --merge and --audit"
+    );
+    let format = format.of_records().unwrap_or(Format::Json);
     let csv = args.csv.check(format)?;
     let mut source = Source::open(args, client).await?;
 
@@ -129,7 +135,7 @@ async fn print(args: &Args, client: &Client, format: Format) -> Result<()> {
     }
 
     let mut left = args.limit.unwrap_or(u64::MAX);
-    let mut stopped = false;
+    let (mut stopped, mut paused) = (false, false);
     while left > 0
         && let Some(page) = source.next(left).await?
     {
@@ -137,7 +143,14 @@ async fn print(args: &Args, client: &Client, format: Format) -> Result<()> {
             stopped = page.capture_stopped;
             output::note(if stopped { STOPPED } else { "The capture job runs again." });
         }
-        printer.page(&page)?;
+        if page.consumer_paused != paused {
+            paused = page.consumer_paused;
+            output::note(if paused { "The consumer is paused." } else { "The consumer goes on." });
+        }
+        match is_debezium {
+            true => output::print_debezium(&mut output::stdout(), client.database(), &page)?,
+            false => printer.page(&page)?,
+        }
         if let Source::Consumer { held, .. } = &source {
             held.commit(&page.position).await?;
         }

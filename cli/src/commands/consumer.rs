@@ -14,6 +14,7 @@ use super::{
     way_back::{self, Reader},
 };
 use crate::{
+    amount,
     moment::Moment,
     output::{self, Format},
 };
@@ -43,6 +44,16 @@ pub enum Command {
         name: String,
         #[command(flatten)]
         place: Place,
+    },
+    /// Hold back a consumer's changes. A process that is reading as it waits
+    Pause {
+        /// The consumer
+        name: String,
+    },
+    /// Let a paused consumer go on
+    Resume {
+        /// The consumer
+        name: String,
     },
     /// Drop a consumer. Its changes stay
     Drop {
@@ -93,6 +104,8 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
                 }
             }
         }
+        Command::Pause { name } => vec![client.pause_consumer(&name, true).await?],
+        Command::Resume { name } => vec![client.pause_consumer(&name, false).await?],
         Command::List => client.list_consumers().await?,
         Command::Seek { name, place } => {
             let advice =
@@ -128,12 +141,14 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
             output::time(consumer.update_time),
             output::unless_empty(&consumer.problem),
             output::unless_empty(&consumer.owner),
-            output::unless_empty(&filter::describe(&consumer.filters))
+            output::unless_empty(&filter::describe(&consumer.filters)),
+            consumer.paused,
+            amount::duration_cell(format, consumer.expires_in.map(amount::whole_seconds))
         ])
     };
     let names =
         ["name", "instances", "through_lsn", "lag_changes", "lag_seconds", "updated", "problem"];
-    let names = [&names[..], &["owner", "filter"]].concat();
+    let names = [&names[..], &["owner", "filter", "paused", "expires_in"]].concat();
     output::records(format, &names, consumers.iter().map(record))?;
     advise(client, &consumers).await;
     Ok(())

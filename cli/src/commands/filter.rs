@@ -43,6 +43,7 @@ impl Filter {
             condition: self.condition.clone().unwrap_or_default(),
             columns: self.columns.iter().map(|column| column.trim().to_owned()).collect(),
             kinds: kinds.map(|&(_, kind)| kind.into()).collect(),
+            key: Vec::new(),
         };
         (filter != ChangeFilter::default()).then_some(filter)
     }

@@ -9,6 +9,8 @@ pub mod database;
 mod describe;
 pub mod export;
 mod filter;
+mod flow;
+pub mod history;
 mod job;
 pub mod jobs;
 pub mod member;
@@ -26,7 +28,7 @@ pub fn next_step(error: &Error) -> Option<&'static str> {
         Reason::UnknownDatabase => "database list",
         Reason::UnknownSchema | Reason::UnknownTable => "table list",
         Reason::UnknownInstance => "capture list",
-        Reason::UnknownConsumer => "consumer list",
+        Reason::UnknownConsumer | Reason::ConsumerPaused => "consumer list",
         Reason::UnknownMember => "member list",
         Reason::CaptureStopped => "capture job show",
         Reason::DiskFull => "status",

@@ -1,4 +1,5 @@
-//! `sillage status`: the cluster as one node sees it. It works with no leader, and then says so.
+//! `sillage status`: what is failing, the nodes and the flow, as one node sees them.
+//! It works with no leader, and then says so.
 
 use std::io::{self, Write};
 
@@ -9,13 +10,13 @@ use sillage_client::{
     v1::{CaptureProgress, GetStatusResponse, Node, ReplicaComparison},
 };
 
-use super::{job, way_back};
+use super::{flow, job};
 use crate::{
     amount,
     output::{self, Format},
 };
 
-/// A table leaves out the last, as a note tells of a full disk.
+/// A table leaves out the last, as a problem tells of a full disk.
 const COLUMNS: [&str; 11] = [
     "name",
     "role",
@@ -31,32 +32,35 @@ const COLUMNS: [&str; 11] = [
 ];
 
 pub async fn run(client: &Client, format: Format) -> Result<()> {
-    let status = client.status().await?;
+    let overview = client.overview().await?;
+    let status = overview.cluster.clone().unwrap_or_default();
     match format {
         Format::Json => {
             let status = json!({
-                "leader": status.leader,
-                "nodes": Vec::from_iter(status.nodes.iter().map(|one| node(format, one))),
-                "term": status.term,
-                "cluster_id": status.cluster_id,
-                "answered_by": status.node,
-                "captures": Vec::from_iter(status.captures.iter().map(capture)),
-                "comparison": status.comparison.as_ref().map(comparison),
+                           "leader": status.leader,
+                           "nodes": Vec::from_iter(status.nodes.iter().map(|one| node(format, one))),
+                           "term": status.term,
+                           "cluster_id": status.cluster_id,
+                           "answered_by": status.node,
+                           "captures": Vec::from_iter(status.captures.iter().map(capture)),
+                           "comparison": status.comparison.as_ref().map(comparison),
+            "problems": Vec::from_iter(overview.problems.iter().map(flow::problem)),
+            "flow": flow::objects(&overview),
             });
             writeln!(io::stdout(), "{status}")?;
         }
         Format::Csv => print_nodes(format, &COLUMNS, &status.nodes)?,
-        Format::Table => print_nodes(format, &COLUMNS[..COLUMNS.len() - 1], &status.nodes)?,
+        Format::Table => {
+            flow::print_problems(&overview.problems)?;
+            print_nodes(format, &COLUMNS[..COLUMNS.len() - 1], &status.nodes)?;
+            flow::print(&overview)?;
+        }
     }
     if format != Format::Json {
         remarks(&status).into_iter().for_each(output::note);
     }
-    if status.leader.is_none() {
-        output::note(format_args!(
-            "{} knows of no leader. Unless an election is under way, start more of the nodes: a \
-             majority must be running.",
-            status.node
-        ));
+    if format == Format::Csv {
+        overview.problems.iter().map(flow::problem_text).for_each(output::note);
     }
     Ok(())
 }
@@ -108,24 +112,11 @@ pub fn comparison(comparison: &ReplicaComparison) -> Value {
 
 /// What the list of nodes leaves out.
 fn remarks(status: &GetStatusResponse) -> Vec<String> {
-    let is_full = |node: &&Node| node.report.as_ref().is_some_and(|report| report.disk_full);
-    let mut remarks = Vec::from_iter(status.nodes.iter().filter(is_full).map(|node| {
-        format!(
-            "The disk of {} is full. While a voter's is, writes are refused: give it room, or \
-             remove changes with `sillage cleanup` or `sillage retention set`.",
-            node.name
-        )
-    }));
+    let mut remarks = Vec::new();
     for CaptureProgress { database, job, captured_lsn, backlog_bytes } in &status.captures {
         let (job, backlog) = (job.unwrap_or_default(), amount::size_text(*backlog_bytes));
         let place = format!("at {captured_lsn}, with a backlog of {backlog}");
-        if job.stopped {
-            remarks.push(format!(
-                "The capture job of {database} is stopped {place}. The log grows until you run \
-                 `sillage capture job start --database {}`.",
-                way_back::word(database)
-            ));
-        } else if let Some(pause) = job::pause(&job).map(amount::duration_text) {
+        if let Some(pause) = job::pause(&job).filter(|_| !job.stopped).map(amount::duration_text) {
             remarks
                 .push(format!("The capture job of {database} scans every {pause}. It is {place}."));
         }
@@ -139,6 +130,6 @@ fn remarks(status: &GetStatusResponse) -> Vec<String> {
 }
 
 /// `leader` for `NODE_ROLE_LEADER`.
-fn label(enum_value: &str) -> String {
+pub fn label(enum_value: &str) -> String {
     enum_value.rsplit('_').next().unwrap_or_default().to_lowercase()
 }

@@ -1,11 +1,11 @@
 //! The commands that bring back a reader whose changes are gone. A node can only say "load a
 //! snapshot", as its messages are for any client.
 
-use std::borrow::Cow;
-
 use anyhow::anyhow;
 use sillage_client::{Client, Error, Reason, v1::Instance};
 use sillage_proto::name::DEFAULT_DATABASE;
+
+pub use sillage_proto::name::shell_word as word;
 
 use super::{capture, filter::Filter};
 
@@ -84,15 +84,6 @@ pub fn steps(
         steps.extend(others.iter().map(|table| export(table, "")));
     }
     Some(steps)
-}
-
-/// `text` as one word of a shell.
-pub fn word(text: &str) -> Cow<'_, str> {
-    if text.chars().all(|c| c.is_alphanumeric() || "_.,-".contains(c)) {
-        text.into()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''")).into()
-    }
 }
 
 #[cfg(test)]

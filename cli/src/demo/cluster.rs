@@ -25,6 +25,8 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Cluster {
     /// The nodes that are meant to be running.
     pub nodes: Vec<Node>,
+    /// Those for calls, and then those for peers.
+    addresses: Vec<String>,
     folder: TempDir,
 }
 
@@ -40,24 +42,34 @@ impl Cluster {
     pub fn new() -> Result<Cluster> {
         let folder = TempDir::with_prefix("sillage-demo-")
             .context("cannot make a temporary folder; set TMPDIR to one that you can write")?;
-        Ok(Cluster { nodes: Vec::new(), folder })
+        let addresses = free_addresses(2 * NAMES.len()).context("cannot listen on 127.0.0.1")?;
+        Ok(Cluster { nodes: Vec::new(), addresses, folder })
     }
 
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
 
+    /// Starts the nodes that are not running.
     pub fn start(&mut self) -> Result<()> {
-        let addresses = free_addresses(2 * NAMES.len()).context("cannot listen on 127.0.0.1")?;
-        let (listen, peers) = addresses.split_at(NAMES.len());
+        let (listen, peers) = self.addresses.split_at(NAMES.len());
         let members = NAMES.iter().zip(peers).map(|(name, peer)| format!("{name}={peer}"));
         let members = Vec::from_iter(members).join(",");
         for ((name, address), peer) in NAMES.into_iter().zip(listen).zip(peers) {
+            if self.nodes.iter().any(|node| node.name == name) {
+                continue;
+            }
             let log = self.folder().join(format!("{name}.log"));
+            // The settings of the user's own nodes are not for these.
+            let others = std::env::vars_os().filter(|(name, _)| {
+                !name.as_encoded_bytes().starts_with(b"SILLAGE_") || name == "SILLAGE_CONSOLE_DIR"
+            });
             let process = Command::new(std::env::current_exe()?)
                 .args(["serve", "--name", name, "--listen", address, "--peer-listen", peer])
                 .args(["--sql-listen", "off", "--initial-cluster", &members, "--data"])
                 .arg(self.folder().join(name))
+                .env_clear()
+                .envs(others)
                 .stdin(Stdio::null())
                 .stdout(Stdio::null())
                 .stderr(File::create(&log)?)

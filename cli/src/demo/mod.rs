@@ -5,6 +5,7 @@
 
 mod actors;
 mod cluster;
+mod live;
 mod replica;
 mod shop;
 
@@ -36,14 +37,31 @@ macro_rules! say {
     ($($words:tt)*) => { writeln!(io::stdout(), $($words)*)? };
 }
 
-pub async fn run() -> Result<()> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Then leave the nodes running with live traffic, for the console, until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+pub async fn run(Args { keep }: Args) -> Result<()> {
     let signal = signals::catch()?;
     let mut cluster = Cluster::new()?;
-    let result = tokio::select! {
-        biased;
-        interrupted = signal => Err(interrupted.into()),
-        result = story(&mut cluster) => result,
+    let mut signal = std::pin::pin!(signal);
+    let result = async {
+        let demo = tokio::select! {
+            biased;
+            interrupted = &mut signal => return Err(interrupted.into()),
+            demo = story(&mut cluster) => demo?,
+        };
+        tokio::select! {
+            biased;
+            _ = signal, if keep => Ok(()),
+            result = live::run(&mut cluster, demo), if keep => result,
+            else => Ok(()),
+        }
     };
+    let result: Result<()> = result.await;
     if result.as_ref().is_err_and(|e| !e.is::<signals::Interrupted>() && !output::is_closed_pipe(e))
     {
         output::note(cluster.last_words());
@@ -63,7 +81,7 @@ struct Demo {
     warehouse: Reader,
 }
 
-async fn story(cluster: &mut Cluster) -> Result<()> {
+async fn story(cluster: &mut Cluster) -> Result<Demo> {
     say!("1. Start three nodes, with their data in {}", cluster.folder().display());
     cluster.start()?;
     for node in &cluster.nodes {
@@ -78,7 +96,7 @@ async fn story(cluster: &mut Cluster) -> Result<()> {
     demo.write_orders().await?;
     demo.consume().await?;
     demo.kill_leader(cluster).await?;
-    demo.check().await
+    demo.check().await.map(|()| demo)
 }
 
 impl Demo {

@@ -77,6 +77,11 @@ impl Clerk {
         if dice < 9 { self.advance(order) } else { self.cancel(order) }
     }
 
+    /// Lets go of the rows, which only the check needs.
+    pub fn forget_rows(&mut self) {
+        self.rows.clear();
+    }
+
     fn place(&mut self) -> (Transaction, u64) {
         let (id, count) = (self.next_id, self.rng.i64(1..=3));
         self.next_id += self.id_step;

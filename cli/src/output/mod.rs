@@ -4,6 +4,7 @@
 mod cell;
 mod changes;
 mod csv;
+mod debezium;
 mod results;
 mod table;
 
@@ -17,11 +18,22 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serializer;
 
 use self::table::Table;
-pub use self::{cell::Cell, changes::ChangePrinter, results::ResultPrinter, table::printable};
+pub use self::{
+    cell::Cell, changes::ChangePrinter, debezium::print_debezium, results::ResultPrinter,
+    table::printable,
+};
 
-/// How results are printed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+/// How a list of records is printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+/// What `--format` can be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum FormatName {
     /// Aligned columns, for people
     #[default]
     Table,
@@ -29,6 +41,20 @@ pub enum Format {
     Json,
     /// Comma-separated values with a header
     Csv,
+    /// For `changes` only: Debezium's JSON envelope
+    Debezium,
+}
+
+impl FormatName {
+    /// `None` if it is not for records.
+    pub fn of_records(self) -> Option<Format> {
+        match self {
+            FormatName::Table => Some(Format::Table),
+            FormatName::Json => Some(Format::Json),
+            FormatName::Csv => Some(Format::Csv),
+            FormatName::Debezium => None,
+        }
+    }
 }
 
 /// The options of commands that print users' rows.

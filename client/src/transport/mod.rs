@@ -7,6 +7,7 @@
 
 mod codec;
 mod retry;
+mod tls;
 
 use std::{
     sync::{
@@ -33,6 +34,7 @@ use self::codec::Encoded;
 pub(crate) use self::{
     codec::encode,
     retry::{Patience, Retry},
+    tls::TlsFiles,
 };
 use crate::{Error, Reason, Result};
 
@@ -49,6 +51,7 @@ const FRAME_BYTES: u32 = 256 << 10;
 pub(crate) struct Node {
     address: String,
     endpoint: Endpoint,
+    has_tls: bool,
     /// Made at the first call, as that needs a runtime. It reconnects by itself.
     channel: OnceLock<Channel>,
     /// The `authorization` of every call.
@@ -56,10 +59,14 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    fn new(text: &str) -> Result<Node> {
+    fn new(text: &str, tls: &TlsFiles) -> Result<Node> {
         let text = text.trim();
-        let address = text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/');
-        let uri = format!("http://{address}").parse::<Uri>().ok().filter(|uri| {
+        let (scheme, address) = match text.split_once("://") {
+            Some(given @ ("http" | "https", _)) => given,
+            _ => (if tls.is_set() { "https" } else { "http" }, text),
+        };
+        let (address, has_tls) = (address.trim_end_matches('/'), scheme == "https");
+        let uri = format!("{scheme}://{address}").parse::<Uri>().ok().filter(|uri| {
             let parts = uri.host().filter(|host| !host.is_empty()).zip(uri.port_u16());
             parts.is_some_and(|(host, port)| address == format!("{host}:{port}"))
         });
@@ -67,7 +74,8 @@ impl Node {
             let text = excerpt(text);
             Error::invalid(format!("{text} is not an endpoint; write host:port, as 127.0.0.1:7400"))
         })?;
-        let endpoint = Endpoint::from(uri)
+        let config = has_tls.then(|| tls.config(uri.host().unwrap_or_default())).transpose()?;
+        let mut endpoint = Endpoint::from(uri)
             .tcp_nodelay(true)
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
@@ -75,7 +83,16 @@ impl Node {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(FRAME_BYTES);
-        Ok(Node { address: address.to_owned(), endpoint, channel: OnceLock::new(), login: None })
+        if let Some(config) = config {
+            endpoint = endpoint.tls_config(config).map_err(|error| {
+                let cause = std::error::Error::source(&error).unwrap_or(&error);
+                Error::invalid(format!(
+                    "cannot use TLS: {cause}; check the CA, certificate and key"
+                ))
+            })?;
+        }
+        let (address, channel) = (address.to_owned(), OnceLock::new());
+        Ok(Node { address, endpoint, has_tls, channel, login: None })
     }
 
     fn request<T>(&self, body: T) -> Request<T> {
@@ -139,11 +156,12 @@ impl Nodes {
         endpoints: &[String],
         retry: Retry,
         login: Option<&AsciiMetadataValue>,
+        tls: &TlsFiles,
     ) -> Result<Nodes> {
         if endpoints.is_empty() {
             return Err(Error::invalid("there is no endpoint; give one, such as 127.0.0.1:7400"));
         }
-        let node = |text: &String| Ok(Node { login: login.cloned(), ..Node::new(text)? });
+        let node = |text: &String| Ok(Node { login: login.cloned(), ..Node::new(text, tls)? });
         let nodes = endpoints.iter().map(node).collect::<Result<_>>()?;
         Ok(Nodes { nodes, current: AtomicUsize::new(0), reached: AtomicBool::new(false), retry })
     }
@@ -233,11 +251,18 @@ impl Nodes {
     }
 
     fn unreachable(&self, cause: &Error) -> Error {
-        let message = format!(
-            "no Sillage node answered at {}: {cause}; start one with `sillage serve`, or pass the \
-             addresses of running nodes with --endpoints",
-            self.addresses().join(", ")
-        );
+        let advice = match self.nodes.iter().any(|node| node.has_tls) {
+            true => {
+                "check that a node runs there with TLS, that its certificate names that host and \
+                     is of the CA in --tls-ca, and that it accepts any --tls-cert"
+            }
+            false => {
+                "start one with `sillage serve`, or pass the addresses of running nodes with \
+                      --endpoints"
+            }
+        };
+        let addresses = self.addresses().join(", ");
+        let message = format!("no Sillage node answered at {addresses}: {cause}; {advice}");
         Error::new(Reason::Unavailable, message)
     }
 }
@@ -262,17 +287,19 @@ mod tests {
 
     fn nodes() -> Nodes {
         let retry = Retry { retry_for: Duration::ZERO, connect_for: Duration::ZERO };
-        Nodes::new(&["a:1", "b:2", "c:3"].map(String::from), retry, None).unwrap()
+        Nodes::new(&["a:1", "b:2", "c:3"].map(String::from), retry, None, &TlsFiles::default())
+            .unwrap()
     }
 
     #[test]
     fn an_endpoint_is_a_host_and_a_port() {
+        let node = |text| Node::new(text, &TlsFiles::default());
         for text in ["db:7400", " http://db:7400/ "] {
-            assert_eq!(Node::new(text).unwrap().address, "db:7400");
+            assert_eq!(node(text).unwrap().address, "db:7400");
         }
-        assert!(Node::new("[::1]:7400").is_ok());
-        for text in ["", "db", ":7400", "db:99999", "https://db:1", "db:1/x", "u@db:1", "a b:1"] {
-            assert!(Node::new(text).is_err(), "{text}");
+        assert!(node("[::1]:7400").is_ok());
+        for text in ["", "db", ":7400", "db:99999", "ftp://db:1", "db:1/x", "u@db:1", "a b:1"] {
+            assert!(node(text).is_err(), "{text}");
         }
     }
 

@@ -13,7 +13,7 @@ use std::{
 };
 
 pub use memory::MemoryDisk;
-pub use os::OsDisk;
+pub use os::{OsDisk, time_syncs};
 
 use crate::{Error, Result};
 

@@ -1,8 +1,21 @@
 //! The operating system's file system.
 
-use std::{fs, io, os::unix::fs::FileExt, path::Path};
+use std::{
+    fs, io,
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
 
 use super::{Disk, RawFile};
+
+static SYNC_TIMER: OnceLock<fn(Duration)> = OnceLock::new();
+
+/// Has `timer` told how long each sync of a real file takes. Only the first call counts.
+pub fn time_syncs(timer: fn(Duration)) {
+    let _ = SYNC_TIMER.set(timer);
+}
 
 /// The real disk.
 pub struct OsDisk;
@@ -52,6 +65,9 @@ impl RawFile for fs::File {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.sync_data()
+        let started = Instant::now();
+        self.sync_data()?;
+        SYNC_TIMER.get().inspect(|timer| timer(started.elapsed()));
+        Ok(())
     }
 }

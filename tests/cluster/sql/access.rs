@@ -118,6 +118,7 @@ async fn every_grpc_method_needs_a_login_and_gives_a_user_without_rights_nothing
         CommitPositionRequest { name: "c", lease: &lease, position: position },
         SeekConsumerRequest { name: "c", to: Start::now() },
         GetConsumerRequest { name: "c" },
+        PauseConsumerRequest { name: "c", paused: true },
         DropConsumerRequest { name: "c" },
     );
     denied!("CatalogService":
@@ -148,6 +149,8 @@ async fn every_grpc_method_needs_a_login_and_gives_a_user_without_rights_nothing
     let instances: ListInstancesResponse = eve.allowed("ChangeService/ListInstances", ()).await;
     let consumers: ListConsumersResponse = eve.allowed("ConsumerService/ListConsumers", ()).await;
     assert_eq!((tables, views, instances, consumers), Default::default());
+    let overview: GetOverviewResponse = eve.allowed("MonitorService/GetOverview", ()).await;
+    assert!(overview.databases.iter().all(|one| one.instances.len() + one.consumers.len() == 0));
     let known: ListPrincipalsResponse = eve.allowed("CatalogService/ListPrincipals", ()).await;
     let known = known.principals.iter().map(|principal| &principal.name);
     assert_eq!(Vec::from_iter(known.filter(|name| *name != "public")), ["eve"]);

@@ -130,6 +130,16 @@ impl Evaluation<'_> {
         self.save_consumer(ConsumerState { instances, position, lease: None, ..consumer })
     }
 
+    pub(super) fn pause_consumer(&mut self, command: &ConsumerCommand) -> Result<()> {
+        let (consumer, database) = (self.consumer(&command.name)?, self.database()?);
+        let name = sillage_proto::name::fold(&consumer.name);
+        if name.strip_prefix("sync.").is_some_and(|job| database.tasks.contains_key(job)) {
+            let message = "the consumer belongs to a sync; pause or resume that instead";
+            return Err(Error::new(Reason::InUse, message).into());
+        }
+        self.save_consumer(ConsumerState { paused: command.paused, ..consumer })
+    }
+
     pub(super) fn drop_consumer(&mut self, command: &ConsumerCommand) -> Result<()> {
         let database = self.database()?.id;
         if !command.lenient || ConsumerState::find(self, database, &command.name)?.is_some() {

@@ -136,6 +136,7 @@ impl Evaluation<'_> {
             Command::AcquireConsumer(command) => self.acquire_consumer(&command),
             Command::CommitPosition(command) => self.commit_position(command),
             Command::SeekConsumer(command) => self.seek_consumer(command),
+            Command::PauseConsumer(command) => self.pause_consumer(&command),
             Command::DropConsumer(command) => self.drop_consumer(&command),
             Command::CleanUp(command) => self.clean_up(command),
             Command::HoldState(keep_for) => Ok(self.hold(Vec::new(), keep_for)?),

@@ -3,10 +3,10 @@
 
 use std::cell::Cell;
 
-use sillage_capture::{Condition, Filters, Result};
+use sillage_capture::{Condition, Filters, Result, log::image};
 use sillage_proto::{
-    Error,
-    v1::{ChangeFilter, ChangeSchema, ColumnType, Row},
+    Error, excerpt,
+    v1::{ChangeFilter, ChangeSchema, ColumnType, Row, TypeKind},
 };
 use sillage_sql::{
     Binder, Datum, Flow, Function, Handle, Host, Owner, Run, Scan, Sink, Source,
@@ -22,7 +22,52 @@ const STEPS: u32 = 2_000_000;
 
 /// The filters of a read, if it has any.
 pub fn read_filters(list: Vec<ChangeFilter>) -> Option<Filters> {
-    (!list.is_empty()).then_some(Filters { list, bind })
+    (!list.is_empty()).then_some(Filters { list, bind: bind_filter })
+}
+
+fn bind_filter(filter: &ChangeFilter, schema: &ChangeSchema) -> Result<Box<dyn Condition>> {
+    let text = Some(&filter.condition).filter(|text| !text.trim().is_empty());
+    let rest = text.map(|text| bind(text, schema)).transpose()?;
+    if !filter.key.is_empty() && filter.key.len() != schema.key.len() {
+        let instance = excerpt(&schema.instance);
+        let message = match schema.key.is_empty() {
+            true => format!("instance {instance} has no key; filter it by a condition"),
+            false => format!(
+                "the key of instance {instance} is {}; give one value for each column",
+                excerpt(&schema.key.join(", "))
+            ),
+        };
+        return Err(Error::invalid(message).into());
+    }
+    let mut key = Vec::new();
+    for (name, value) in schema.key.iter().zip(&filter.key) {
+        let columns = schema.columns.iter().enumerate();
+        for (place, column) in columns.filter(|(_, column)| column.name == *name) {
+            let (mut value, kind) = (value.clone(), column.column_type().kind());
+            column.admit(&mut value)?;
+            key.push((place, kind, Datum::from_any(value, kind)));
+        }
+    }
+    Ok(Box::new(Keyed { key, rest }))
+}
+
+/// The place, type and wanted value of each key column, and what else must hold.
+struct Keyed {
+    key: Vec<(usize, TypeKind, Datum)>,
+    rest: Option<Box<dyn Condition>>,
+}
+
+impl Condition for Keyed {
+    fn holds(&self, row: &[u8]) -> Result<bool> {
+        for (place, kind, wanted) in &self.key {
+            let found = image::values(row).nth(*place).unwrap_or(image::NULL);
+            let found = keys::decode::<Row>(found)?.values.pop().unwrap_or_default();
+            if Datum::from_any(found, *kind) != *wanted {
+                return Ok(false);
+            }
+        }
+        self.rest.as_ref().map_or(Ok(true), |rest| rest.holds(row))
+    }
 }
 
 pub(crate) fn bind(text: &str, schema: &ChangeSchema) -> Result<Box<dyn Condition>> {

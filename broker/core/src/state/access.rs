@@ -166,6 +166,11 @@ impl Rights {
         self.held.iter().any(|principal| principal.id == id)
     }
 
+    /// Whether the user is a member of the role of this name.
+    pub fn has_role(&self, role: &str) -> bool {
+        self.held.iter().any(|held| !held.is_user && name::matches(&held.name, role))
+    }
+
     /// Whether the user may do anything.
     pub fn is_admin(&self) -> bool {
         self.is_admin

@@ -30,6 +30,9 @@ pub struct ConsumerState {
     /// The user who created it.
     #[prost(uint32, tag = "7")]
     pub owner: Id,
+    /// Whether its pulls give nothing.
+    #[prost(bool, tag = "8")]
+    pub paused: bool,
 }
 
 impl ConsumerState {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use sillage_capture::{
     Hold, Mark, Policy, Result, Rules,
+    log::Id,
     time::{self, Micros},
 };
 use sillage_proto::v1::Retention;
@@ -24,6 +25,13 @@ impl Database {
         let own = self.retentions.get(&self.id).copied().unwrap_or_default();
         let days = |days| Some(sillage_proto::Duration { seconds: days * DAY_SECONDS, nanos: 0 });
         Retention { max_age: own.max_age.or(days(3)), max_hold: own.max_hold.or(days(4)), ..own }
+    }
+
+    /// The age up to which a consumer can hold the changes of an instance.
+    pub fn longest_hold(&self, instance: Id) -> Micros {
+        let own = self.retentions.get(&instance).copied().unwrap_or_default();
+        let policy = policy(own, self.retention());
+        policy.max_age.saturating_add(policy.max_hold)
     }
 }
 

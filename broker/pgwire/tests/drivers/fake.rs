@@ -37,6 +37,18 @@ pub struct Fake(pub watch::Sender<Seen>);
 
 #[async_trait]
 impl Backend for Fake {
+    fn tls(&self) -> Option<Arc<tokio_rustls::rustls::ServerConfig>> {
+        None
+    }
+
+    fn admit(&self, _: sillage_pgwire::Visitor, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn judge(&self, _: sillage_pgwire::Visitor, _: &str, _: bool) -> Result<()> {
+        Ok(())
+    }
+
     async fn verifier(&self, user: &str) -> Result<Option<Verifier>> {
         let password = match user {
             "admin" => return Ok(None),

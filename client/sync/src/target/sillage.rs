@@ -93,16 +93,24 @@ impl Sillage {
             return Err(Error::invalid(message));
         };
         let mut endpoints = vec![format!("{host}:{}", url.port().unwrap_or(7400))];
+        let (mut ca, mut scheme) = (None, "http");
         for (name, value) in url.query_pairs() {
-            if name != "endpoints" {
-                return Err(Error::invalid(format!(
-                    "the URL's option {} is not known; it takes endpoints and token",
-                    excerpt(&name)
-                )));
+            match (&*name, &*value) {
+                ("endpoints", _) => endpoints.extend(value.split(',').map(String::from)),
+                ("sslrootcert", _) => (ca, scheme) = (Some(value.into_owned()), "https"),
+                ("sslmode", "verify-full") => scheme = "https",
+                _ => {
+                    return Err(Error::invalid(format!(
+                        "the URL's option {} is not known; it takes endpoints, token, sslrootcert \
+                         and sslmode=verify-full",
+                        excerpt(&name)
+                    )));
+                }
             }
-            endpoints.extend(value.split(',').map(String::from));
         }
+        let endpoints = endpoints.iter().map(|endpoint| format!("{scheme}://{}", endpoint.trim()));
         let builder = Client::builder(endpoints).database(database);
+        let builder = ca.into_iter().fold(builder, sillage_client::Builder::tls_ca);
         let builder =
             builder.connect_for(Duration::from_secs(2)).retry_for(Duration::from_secs(10));
         let client = match (address.user(), address.password()) {

@@ -1,0 +1,246 @@
+//! Finds what is failing or at risk in an overview, and says what to do about each.
+
+use std::cmp::Reverse;
+
+use sillage_proto::{
+    name::shell_word,
+    v1::{
+        Severity::{Error, Warning},
+        *,
+    },
+};
+
+use super::seconds;
+
+/// The lag, in seconds, from which a job is behind.
+const JOB_BEHIND: f64 = 60.0;
+/// The same for a consumer, which may run in batches.
+const CONSUMER_BEHIND: f64 = 900.0;
+/// A consumer is at risk once less than this part of its time is left.
+const LAST_PART: f64 = 0.25;
+
+/// Collects the problems of one thing.
+struct About<'a> {
+    list: &'a mut Vec<Problem>,
+    subject: Subject,
+    database: &'a str,
+    name: &'a str,
+}
+
+impl About<'_> {
+    fn add(&mut self, severity: Severity, cause: impl Into<String>, remedy: impl Into<String>) {
+        self.list.push(Problem {
+            severity: severity.into(),
+            subject: self.subject.into(),
+            database: self.database.into(),
+            name: self.name.into(),
+            cause: cause.into(),
+            remedy: remedy.into(),
+        });
+    }
+
+    /// An error's message gives its cause, and after its last semicolon the next step.
+    fn add_message(&mut self, message: &str, otherwise: &str) {
+        let (cause, remedy) = message.rsplit_once("; ").unwrap_or((message, otherwise));
+        self.add(Error, cause, remedy);
+    }
+
+    fn command(&self, words: &str) -> String {
+        let name = Some(self.name).filter(|name| !name.is_empty());
+        let name = name.map(|name| format!(" {}", shell_word(name))).unwrap_or_default();
+        format!("`sillage {words}{name} --database {}`", shell_word(self.database))
+    }
+}
+
+/// The worst come first.
+pub fn find(cluster: &GetStatusResponse, databases: &[DatabaseOverview]) -> Vec<Problem> {
+    let mut all = Vec::new();
+    let list = &mut all;
+    of_cluster(About { list, subject: Subject::Cluster, database: "", name: "" }, cluster);
+    for node in &cluster.nodes {
+        of_node(About { list, subject: Subject::Node, database: "", name: &node.name }, node);
+    }
+    for capture in cluster.captures.iter().filter(|one| one.job.is_some_and(|job| job.stopped)) {
+        let mut about =
+            About { list, subject: Subject::Capture, database: &capture.database, name: "" };
+        let (lsn, backlog) = (&capture.captured_lsn, bytesize::ByteSize(capture.backlog_bytes));
+        let cause = format!(
+            "the capture job is stopped at {lsn}, with a backlog of {backlog}, and the log grows"
+        );
+        about.add(Warning, cause, format!("run {}", about.command("capture job start")));
+    }
+    for DatabaseOverview { name: database, jobs, consumers, .. } in databases {
+        for (job, status) in
+            jobs.iter().filter_map(|entry| entry.job.as_ref().zip(entry.status.as_ref()))
+        {
+            let is_source = matches!(job.kind, Some(job::Kind::Source(_)));
+            let subject = if is_source { Subject::Source } else { Subject::Sync };
+            of_job(About { list, subject, database, name: &job.name }, status);
+        }
+        for consumer in consumers {
+            let sync = consumer.name.strip_prefix("sync.");
+            let has_job =
+                jobs.iter().flat_map(|entry| &entry.job).any(|job| Some(&*job.name) == sync);
+            let about = About { list, subject: Subject::Consumer, database, name: &consumer.name };
+            of_consumer(about, consumer, has_job);
+        }
+    }
+    all.sort_by_key(|problem| Reverse(problem.severity));
+    all
+}
+
+fn of_cluster(mut about: About, cluster: &GetStatusResponse) {
+    if cluster.leader.is_none() {
+        let cause = format!(
+            "{} knows of no leader, so nothing is written, captured or synced",
+            cluster.node
+        );
+        let remedy =
+            "unless an election is under way, start more of the nodes: a majority must be running";
+        about.add(Error, cause, remedy);
+    }
+    for comparison in cluster.comparison.iter().filter(|one| one.verdict() == Verdict::Different) {
+        let cause = format!("the members' data differs as of {}", comparison.lsn);
+        about.add(
+            Error,
+            cause,
+            "run `sillage member compare`, and replace the node that is outvoted",
+        );
+    }
+}
+
+fn of_node(mut about: About, node: &Node) {
+    match &node.report {
+        None => about.add(
+            Error,
+            format!("it does not answer at {}", node.peer_address),
+            format!(
+                "start it, or see its log; if it is gone for good, run `sillage member remove {}`",
+                node.name
+            ),
+        ),
+        Some(report) if report.disk_full => about.add(
+            Error,
+            "its disk is full, and while a voter's is, writes are refused",
+            "give it room, or remove changes with `sillage cleanup` or `sillage retention set`",
+        ),
+        Some(_) => {}
+    }
+}
+
+fn of_job(mut about: About, status: &JobStatus) {
+    let is_source = about.subject == Subject::Source;
+    let resume = about.command(if is_source { "source resume" } else { "sync resume" });
+    let lag = seconds(status.lag_time);
+    match status.state() {
+        JobState::Stopped => {
+            about.add_message(
+                &format!("it has stopped: {}", status.last_error),
+                &format!("mend that, and run {resume}"),
+            );
+        }
+        JobState::Retrying => about.add(
+            Error,
+            format!("it is failing: {}", status.last_error),
+            "check the other database and the way to it; the job tries again by itself",
+        ),
+        JobState::Paused if is_source => {
+            about.add(
+                Warning,
+                "it is paused, and PostgreSQL keeps its WAL meanwhile",
+                format!("run {resume}"),
+            );
+        }
+        JobState::Paused => about.add(Warning, "it is paused", format!("run {resume}")),
+        _ if !status.out_of_step.is_empty() => about.add(
+            Warning,
+            format!("its target is not as of one commit: {}", status.out_of_step),
+            "wait until the sync has finished that",
+        ),
+        _ if lag >= JOB_BEHIND => about.add(
+            Warning,
+            format!("it is {} behind, at {:.0} rows a second", rough(lag), status.rows_per_second),
+            "look for a large transaction, or for load or locks in the other database",
+        ),
+        _ => {}
+    }
+}
+
+/// `has_job` says that it is a sync's, whose own problems tell why it is behind.
+fn of_consumer(mut about: About, consumer: &Consumer, has_job: bool) {
+    let (lag, left) = (seconds(consumer.lag_time), seconds(consumer.expires_in));
+    let noun = if consumer.lag_changes == 1 { "change" } else { "changes" };
+    let behind = format!("{} {noun} and {} behind", consumer.lag_changes, rough(lag));
+    if !consumer.problem.is_empty() {
+        let remedy =
+            format!("load a snapshot, and move it with {}", about.command("consumer seek"));
+        about.add(Error, &consumer.problem, remedy);
+    } else if consumer.expires_in.is_some() && left < LAST_PART * (lag + left) {
+        let cause = format!("it is {behind}, and expires in {}", rough(left));
+        about.add(
+            Warning,
+            cause,
+            "let it catch up, or keep changes longer with `sillage retention set`",
+        );
+    } else if consumer.paused {
+        about.add(
+            Warning,
+            format!("it is paused, {behind}"),
+            format!("run {}", about.command("consumer resume")),
+        );
+    } else if lag >= CONSUMER_BEHIND && !has_job {
+        about.add(
+            Warning,
+            format!("it is {behind}"),
+            "check that its program runs and commits, or drop the consumer",
+        );
+    }
+}
+
+fn rough(seconds: f64) -> String {
+    let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
+    let (size, unit) =
+        units.into_iter().find(|(size, _)| seconds >= 2.0 * size).unwrap_or((1.0, "seconds"));
+    format!("{:.0} {unit}", seconds / size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_consumer_is_named_once_for_the_worst_that_holds() {
+        let span = |seconds| Some(sillage_proto::Duration { seconds, nanos: 0 });
+        let consumer = |name: &str, lag, left| Consumer {
+            name: name.into(),
+            lag_changes: 7,
+            lag_time: span(lag),
+            expires_in: span(left),
+            ..Consumer::default()
+        };
+        let consumers = vec![
+            consumer("fine", 899, 9000),
+            consumer("slow", 900, 9000),
+            consumer("late", 9000, 600),
+            Consumer { paused: true, ..consumer("it's", 5, 9000) },
+            Consumer { problem: "gone".into(), ..consumer("lost", 0, 0) },
+        ];
+        let cluster = GetStatusResponse { leader: Some("n1".into()), ..Default::default() };
+        let found = find(
+            &cluster,
+            &[DatabaseOverview { name: "db".into(), consumers, ..Default::default() }],
+        );
+        assert_eq!(
+            Vec::from_iter(
+                found.iter().map(|problem| format!("{}: {}", problem.name, problem.cause))
+            ),
+            [
+                "lost: gone",
+                "slow: it is 7 changes and 15 minutes behind",
+                "late: it is 7 changes and 2 hours behind, and expires in 10 minutes",
+                "it's: it is paused, 7 changes and 5 seconds behind",
+            ]
+        );
+        assert_eq!(found[3].remedy, r"run `sillage consumer resume 'it'\''s' --database db`");
+    }
+}

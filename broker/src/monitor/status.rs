@@ -1,0 +1,69 @@
+//! The members and the capture jobs, as this node sees them.
+
+use std::time::Duration;
+
+use sillage_capture::time;
+use sillage_core::replication::{self, Member};
+use sillage_proto::v1::*;
+use tokio::time::Instant;
+
+use super::Monitor;
+use crate::peer::wire::Greeting;
+
+fn describe((member, greeting): (Member, Option<Greeting>)) -> Node {
+    let role = match &greeting {
+        None => NodeRole::Unreachable,
+        Some(greeting) if greeting.leads => NodeRole::Leader,
+        Some(greeting) if greeting.has_leader => NodeRole::Follower,
+        Some(_) => NodeRole::Candidate,
+    };
+    let seat = match member.seat() {
+        replication::Seat::Voter => Seat::Voter,
+        replication::Seat::Learner => Seat::Learner,
+        replication::Seat::Replica => Seat::Replica,
+    };
+    Node {
+        name: member.name,
+        id: format!("{:016x}", member.id),
+        peer_address: member.address,
+        role: role.into(),
+        report: greeting.and_then(|greeting| greeting.report),
+        seat: seat.into(),
+    }
+}
+
+impl Monitor {
+    fn captures(&self) -> Vec<CaptureProgress> {
+        let view = self.node.own_view();
+        let databases = view.catalog.databases().filter(|database| database.capture_enabled);
+        let progress = databases.filter_map(|database| {
+            let captured = self.node.changes.captured(&database.name).ok()?;
+            Some(CaptureProgress {
+                database: database.name.clone(),
+                job: Some(database.job),
+                captured_lsn: captured.to_string(),
+                backlog_bytes: self.node.wal.bytes_from(captured.index() + 1),
+            })
+        });
+        progress.collect()
+    }
+
+    pub async fn status(&self) -> GetStatusResponse {
+        if self.node.progress().members.voters().eq([self.node.profile.id]) {
+            // A lone node that has only just started is about to lead.
+            let _ = self.node.find_leader(Instant::now() + Duration::from_secs(2)).await;
+        }
+        let (nodes, progress) = (self.node.survey().await, self.node.progress());
+        let comparisons =
+            nodes.iter().filter_map(|(_, greeting)| greeting.as_ref()?.comparison.clone());
+        GetStatusResponse {
+            cluster_id: format!("{:016x}", self.node.cluster),
+            node: self.node.profile.name.clone(),
+            leader: progress.leader.and_then(|id| Some(progress.members.get(id)?.name.clone())),
+            term: progress.term,
+            captures: self.captures(),
+            comparison: comparisons.max_by_key(|comparison| comparison.time.map(time::floor)),
+            nodes: nodes.into_iter().map(describe).collect(),
+        }
+    }
+}

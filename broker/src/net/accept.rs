@@ -1,0 +1,195 @@
+//! Turns the sockets of the API and peer ports into connections. Each holds one of its port's seats,
+//! and must have begun to speak within a few seconds, so silent sockets cannot fill the port.
+//!
+//! The API port takes plain text even if it has TLS. The layer above then answers probes, and tells
+//! anyone else to use TLS. The peer port has no such way in.
+
+use std::{
+    convert::Infallible,
+    io::{self, IoSlice},
+    net::{IpAddr, TcpListener},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use futures_util::{StreamExt, stream::BoxStream};
+use parking_lot::Mutex;
+use rustls::{client::verify_server_name, server::ParsedCertificate};
+use sillage_pgwire::Visitor;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tonic::transport::server::{Connected, TcpIncoming};
+
+use super::Tls;
+use crate::Failure;
+
+const HANDSHAKE: Duration = Duration::from_secs(10);
+/// The first byte of TLS.
+const TLS_RECORD: u8 = 0x16;
+/// A failed accept, as when descriptors run out, would fail again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// The least time between two warnings of a port.
+const QUIET: Duration = Duration::from_secs(10);
+
+pub type Incoming = BoxStream<'static, Result<Connection, Infallible>>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Port {
+    Api,
+    Peer,
+}
+
+/// What is known of a connection. Each of its requests has this.
+#[derive(Clone)]
+pub struct Origin {
+    pub visitor: Visitor,
+    /// Whether it comes from this machine.
+    pub is_local: bool,
+    /// The `authorization` that last logged in on it.
+    pub proven: Arc<Mutex<Vec<u8>>>,
+}
+
+pub trait Socket: AsyncRead + AsyncWrite + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Send> Socket for S {}
+
+pub struct Connection {
+    socket: Pin<Box<dyn Socket>>,
+    origin: Origin,
+    _seat: OwnedSemaphorePermit,
+}
+
+struct Door {
+    port: Port,
+    tls: Arc<Tls>,
+    seats: Arc<Semaphore>,
+    warned_at: Mutex<Option<Instant>>,
+}
+
+/// The connections to a socket, up to `most` at a time, for the current runtime.
+pub fn accept(
+    socket: &TcpListener,
+    port: Port,
+    tls: Arc<Tls>,
+    most: usize,
+) -> Result<Incoming, Failure> {
+    let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
+    let sockets = TcpIncoming::from(socket.map_err(Failure::internal)?).with_nodelay(Some(true));
+    let (seats, warned_at) = (Arc::new(Semaphore::new(most)), Mutex::default());
+    let door = Arc::new(Door { port, tls, seats, warned_at });
+    let sockets = sockets.then(async |socket| {
+        if socket.is_err() {
+            sleep(ACCEPT_PAUSE).await;
+        }
+        socket
+    });
+    let greetings = sockets.map(move |socket| door.clone().greet(socket));
+    Ok(greetings.buffer_unordered(most + 1).filter_map(async |made| made.map(Ok)).boxed())
+}
+
+impl Door {
+    async fn greet(self: Arc<Door>, socket: io::Result<TcpStream>) -> Option<Connection> {
+        let from = socket.as_ref().ok().and_then(|socket| socket.peer_addr().ok());
+        let error = match timeout(HANDSHAKE, async { self.shake_hands(socket?).await }).await {
+            Ok(Ok(connection)) => return connection,
+            Ok(Err(error)) => error,
+            // Browsers open sockets that they never use.
+            Err(_) => return None,
+        };
+        let mut warned_at = self.warned_at.lock();
+        if warned_at.is_none_or(|last| last.elapsed() >= QUIET) {
+            *warned_at = Some(Instant::now());
+            let from = from.map(tracing::field::display);
+            tracing::warn!(port = ?self.port, from, "turned a connection away: {error}");
+        }
+        None
+    }
+
+    /// `None` if the other end left without a word, as a probe of the port does.
+    async fn shake_hands(&self, socket: TcpStream) -> io::Result<Option<Connection>> {
+        let full = |_| io::Error::other("the port has all that it may; see --max-connections");
+        let seat = self.seats.clone().try_acquire_owned().map_err(full)?;
+        let mut first = [0];
+        if socket.peek(&mut first).await.unwrap_or(0) == 0 {
+            return Ok(None);
+        }
+        let address: IpAddr = socket.peer_addr()?.ip().to_canonical();
+        let is_local = address.is_loopback() || address == socket.local_addr()?.ip().to_canonical();
+        let mut visitor =
+            Visitor { address, has_tls: first == [TLS_RECORD], has_certificate: false };
+        let configs = self.tls.current();
+        let config = if self.port == Port::Api { &configs.api } else { &configs.from_peers };
+        let socket: Pin<Box<dyn Socket>> = match (config, visitor.has_tls) {
+            (None, true) => {
+                return Err(io::Error::other("it asks for TLS, and this node has none"));
+            }
+            (Some(_), false) if self.port == Port::Peer => {
+                return Err(io::Error::other("it does not use TLS; give every node a certificate"));
+            }
+            (_, false) => Box::pin(socket),
+            (Some(config), true) => {
+                let socket = TlsAcceptor::from(config.clone()).accept(socket).await?;
+                let shown = socket.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                visitor.has_certificate = shown.is_some();
+                if self.port == Port::Peer {
+                    (shown.ok_or(rustls::Error::NoCertificatesPresented))
+                        .and_then(ParsedCertificate::try_from)
+                        .and_then(|shown| verify_server_name(&shown, &self.tls.peer_name))
+                        .map_err(io::Error::other)?;
+                }
+                Box::pin(socket)
+            }
+        };
+        let origin = Origin { visitor, is_local, proven: Arc::default() };
+        Ok(Some(Connection { socket, origin, _seat: seat }))
+    }
+}
+
+impl Connected for Connection {
+    type ConnectInfo = Origin;
+
+    fn connect_info(&self) -> Origin {
+        self.origin.clone()
+    }
+}
+
+type Io<T> = Poll<io::Result<T>>;
+
+impl AsyncRead for Connection {
+    fn poll_read(mut self: Pin<&mut Self>, task: &mut Context, into: &mut ReadBuf) -> Io<()> {
+        self.socket.as_mut().poll_read(task, into)
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(mut self: Pin<&mut Self>, task: &mut Context, bytes: &[u8]) -> Io<usize> {
+        self.socket.as_mut().poll_write(task, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        parts: &[IoSlice],
+    ) -> Io<usize> {
+        self.socket.as_mut().poll_write_vectored(task, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.socket.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context) -> Io<()> {
+        self.socket.as_mut().poll_flush(task)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context) -> Io<()> {
+        self.socket.as_mut().poll_shutdown(task)
+    }
+}

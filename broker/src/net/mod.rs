@@ -1,0 +1,7 @@
+//! Connections, below HTTP: their number, their encryption, and where they come from.
+
+mod accept;
+mod tls;
+
+pub use accept::{Incoming, Origin, Port, accept};
+pub use tls::{Tls, TlsFiles};

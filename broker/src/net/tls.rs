@@ -1,0 +1,225 @@
+//! A node's certificates. A new connection has the files read again if that was over a second ago,
+//! so they are replaced without a restart. Files that do not work leave the last good ones in use.
+//!
+//! Peers know each other by a CA and by one DNS name that all their certificates have. So addresses
+//! can change, and a caller's certificate from the same CA is no way into the peer port.
+
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    client::{WebPkiServerVerifier, danger::ServerCertVerifier},
+    crypto::{CryptoProvider, ring},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+};
+use sillage_pgwire::Visitor;
+use sillage_proto::{Error, Reason, excerpt};
+
+use crate::Failure;
+
+const FRESH_FOR: Duration = Duration::from_secs(1);
+
+/// The PEM files of a node.
+#[derive(Clone, Default)]
+pub struct TlsFiles {
+    /// The certificate and the key of the API and SQL ports, which then need TLS.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// The CAs of the certificates that nodes show to callers.
+    pub ca: Option<PathBuf>,
+    /// If set, each caller must show a certificate of one of these CAs.
+    pub client_ca: Option<PathBuf>,
+    /// The certificate and the key for peers, which then need mutual TLS.
+    pub peer_identity: Option<(PathBuf, PathBuf)>,
+    /// The CAs of peers. `None` trusts the certificates in the node's own file.
+    pub peer_ca: Option<PathBuf>,
+    /// The DNS name that every peer's certificate has.
+    pub peer_name: String,
+}
+
+/// What is made of the files. A port that has no TLS has nothing here.
+#[derive(Default)]
+pub struct Configs {
+    pub api: Option<Arc<ServerConfig>>,
+    pub sql: Option<Arc<ServerConfig>>,
+    pub from_peers: Option<Arc<ServerConfig>>,
+    pub to_peers: Option<Arc<ClientConfig>>,
+    /// Why peers would refuse this node's certificate.
+    pub peer_problem: Option<String>,
+}
+
+pub struct Tls {
+    files: TlsFiles,
+    pub peer_name: ServerName<'static>,
+    state: Mutex<State>,
+}
+
+struct State {
+    configs: Arc<Configs>,
+    contents: Vec<Option<Vec<u8>>>,
+    read_at: Instant,
+}
+
+impl Tls {
+    pub fn open(files: TlsFiles) -> Result<Tls, Failure> {
+        let peer_name = ServerName::try_from(files.peer_name.clone()).map_err(|_| {
+            let name = excerpt(&files.peer_name);
+            Failure::Usage(format!("{name} is no DNS name; correct --peer-tls-name"))
+        })?;
+        let contents = files.contents();
+        let configs = Arc::new(files.load(&peer_name).map_err(Failure::Usage)?);
+        let state = Mutex::new(State { configs, contents, read_at: Instant::now() });
+        Ok(Tls { files, peer_name, state })
+    }
+
+    pub fn current(&self) -> Arc<Configs> {
+        let mut state = self.state.lock();
+        if state.read_at.elapsed() >= FRESH_FOR {
+            state.read_at = Instant::now();
+            let contents = self.files.contents();
+            if std::mem::replace(&mut state.contents, contents) != state.contents {
+                match self.files.load(&self.peer_name) {
+                    Ok(configs) => {
+                        tracing::info!("took the new certificates");
+                        configs.peer_problem.iter().for_each(|problem| tracing::warn!("{problem}"));
+                        state.configs = Arc::new(configs);
+                    }
+                    Err(problem) => tracing::warn!("the old certificates stay in use: {problem}"),
+                }
+            }
+        }
+        state.configs.clone()
+    }
+
+    /// Whether a caller has come as the API and SQL ports demand. `how` tells it to use TLS.
+    pub fn admit(&self, visitor: Visitor, how: &str) -> Result<(), Error> {
+        let (needs, message) = if self.files.identity.is_some() && !visitor.has_tls {
+            ("tls", format!("this node takes only TLS; {how}"))
+        } else if self.files.client_ca.is_some() && !visitor.has_certificate {
+            (
+                "certificate",
+                "this node asks callers for a certificate; give one, with its key".into(),
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(Reason::Unauthenticated, message).with("needs", needs))
+    }
+}
+
+impl TlsFiles {
+    fn contents(&self) -> Vec<Option<Vec<u8>>> {
+        let pairs = self.identity.iter().chain(&self.peer_identity);
+        let paths = pairs.flat_map(|(cert, key)| [cert, key]);
+        let paths = paths.chain(&self.client_ca).chain(&self.peer_ca);
+        paths.map(|path| std::fs::read(path).ok()).collect()
+    }
+
+    fn load(&self, peer_name: &ServerName) -> Result<Configs, String> {
+        let mut configs = Configs::default();
+        if let Some(identity) = &self.identity {
+            // A caller with no certificate is told so after the handshake, and probes need none.
+            let callers = match &self.client_ca {
+                Some(ca) => (WebPkiClientVerifier::builder_with_provider(roots(ca)?, provider())
+                    .allow_unauthenticated())
+                .build()
+                .map_err(unusable(ca))?,
+                None => WebPkiClientVerifier::no_client_auth(),
+            };
+            configs.sql = Some(server(identity, callers.clone(), &[])?);
+            configs.api = Some(server(identity, callers, &["h2", "http/1.1"])?);
+        }
+        if let Some(identity @ (cert, key)) = &self.peer_identity {
+            let ca = self.peer_ca.as_ref().unwrap_or(cert);
+            let (roots, chain) = (roots(ca)?, certificates(cert)?);
+            let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider())
+                .build()
+                .map_err(unusable(ca))?;
+            let servers = WebPkiServerVerifier::builder_with_provider(roots, provider())
+                .build()
+                .map_err(unusable(ca))?;
+            let (own, rest, now) = (&chain[0], &chain[1..], UnixTime::now());
+            let as_server = servers.verify_server_cert(own, rest, peer_name, &[], now).err();
+            configs.peer_problem =
+                as_server.or(clients.verify_client_cert(own, rest, now).err()).map(|cause| {
+                    format!(
+                        "peers would refuse {}: {cause}; it must be of the CA in --tls-ca, be for \
+                         both servers and clients, and have the DNS name {}, as those of `sillage \
+                         certs` do",
+                        cert.display(),
+                        self.peer_name
+                    )
+                });
+            configs.from_peers = Some(server(identity, clients, &["h2"])?);
+            let client = ClientConfig::builder_with_provider(provider())
+                .with_safe_default_protocol_versions()
+                .map_err(|cause| cause.to_string())?
+                .with_webpki_verifier(servers);
+            let mut client =
+                client.with_client_auth_cert(chain, private_key(key)?).map_err(unusable(key))?;
+            client.alpn_protocols = vec!["h2".into()];
+            configs.to_peers = Some(Arc::new(client));
+        }
+        Ok(configs)
+    }
+}
+
+#[allow(deprecated, reason = "the other provider needs cmake to build")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+fn server(
+    (cert, key): &(PathBuf, PathBuf),
+    callers: Arc<dyn ClientCertVerifier>,
+    protocols: &[&str],
+) -> Result<Arc<ServerConfig>, String> {
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|cause| cause.to_string())?
+        .with_client_cert_verifier(callers);
+    let mut config =
+        config.with_single_cert(certificates(cert)?, private_key(key)?).map_err(|cause| {
+            let (cert, key) = (cert.display(), key.display());
+            format!(
+                "{cert} and {key} do not work together: {cause}; name a certificate and its own key"
+            )
+        })?;
+    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
+    Ok(Arc::new(config))
+}
+
+fn unusable<E: Display>(path: &Path) -> impl Fn(E) -> String {
+    move |cause| {
+        format!("cannot use {}: {cause}; name a PEM file, as `sillage certs` makes", path.display())
+    }
+}
+
+fn pem(path: &Path) -> Result<Vec<u8>, String> {
+    let text = std::fs::read_to_string(path).map_err(unusable(path))?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+/// Never empty.
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem(path)?).collect();
+    let all = Some(all.map_err(unusable(path))?).filter(|all| !all.is_empty());
+    all.ok_or("it holds no certificate").map_err(unusable(path))
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
+    let key = PrivateKeyDer::from_pem_slice(&pem(path)?);
+    key.or(Err("it holds no private key, or an encrypted one")).map_err(unusable(path))
+}
+
+fn roots(path: &Path) -> Result<Arc<RootCertStore>, String> {
+    let mut roots = RootCertStore::empty();
+    certificates(path)?.into_iter().try_for_each(|cert| roots.add(cert)).map_err(unusable(path))?;
+    Ok(Arc::new(roots))
+}

@@ -1,0 +1,184 @@
+//! The unary calls as JSON, in protobuf's own mapping. Each becomes a gRPC call to the same services,
+//! so the two cannot differ. Bodies in both directions hold room for as long as they are in memory.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use bytes::{BufMut, Bytes};
+use http::{HeaderMap, Method, StatusCode, request::Parts};
+use http_body::Body as _;
+use http_body_util::{BodyExt, Full, Limited};
+use prost::Message;
+use prost_reflect::{
+    DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions,
+};
+use sillage_proto::{Error, Reason, Result, excerpt};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+use tonic::{Code, Status, body::Body};
+use tower::ServiceExt;
+
+use super::{Request, Response, has_type, reply};
+use crate::{
+    node::Caller,
+    service::{Outgoing, Services},
+};
+
+const JSON: &str = "application/json";
+/// The most bytes of a request, and of an answer as protobuf. Each takes many times that to convert.
+const MESSAGE_BYTES: usize = 8 << 20;
+const ROOM_BYTES: usize = 256 << 20;
+const UPLOAD: Duration = Duration::from_secs(60);
+/// A gRPC message starts with a flag and its length.
+const PREFIX_BYTES: usize = 5;
+
+static API: LazyLock<DescriptorPool> = LazyLock::new(|| {
+    DescriptorPool::decode(sillage_proto::DESCRIPTORS).expect("the build made these descriptors")
+});
+
+pub struct Transcoder {
+    room: Arc<Semaphore>,
+    converters: Arc<Semaphore>,
+}
+
+fn too_large(what: &str, advice: &str) -> Error {
+    Error::limit(MESSAGE_BYTES, format!("the {what} is over 8 MiB, the most in JSON; {advice}"))
+}
+
+fn internal(cause: impl ToString) -> Error {
+    Error::new(Reason::Internal, cause.to_string())
+}
+
+fn method(head: &Parts) -> Result<MethodDescriptor> {
+    let path = head.uri.path();
+    let found = path[1..].split_once('/').and_then(|(service, method)| {
+        API.get_service_by_name(service)?.methods().find(|known| known.name() == method)
+    });
+    let found = found.ok_or_else(|| {
+        let message = format!("there is no call {}; see the protos for the names", excerpt(path));
+        Error::new(Reason::UnknownObject, message)
+    })?;
+    if found.is_client_streaming() || found.is_server_streaming() {
+        let message = format!("{} is a stream; call it over gRPC", found.name());
+        return Err(Error::new(Reason::Unsupported, message));
+    }
+    // A form or an image of another site can send neither.
+    if head.method != Method::POST || !has_type(head, JSON) {
+        return Err(Error::invalid(format!(
+            "a call is a POST with Content-Type: {JSON}; send that"
+        )));
+    }
+    Ok(found)
+}
+
+fn to_frame(text: &[u8], of: MessageDescriptor) -> Result<Bytes> {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
+    let mut reader =
+        serde_json::Deserializer::from_slice(if text.is_empty() { b"{}" } else { text });
+    let message = DynamicMessage::deserialize(of.clone(), &mut reader)
+        .and_then(|message| reader.end().map(|()| message))
+        .map_err(|cause| {
+            let cause = excerpt(&cause.to_string());
+            Error::invalid(format!("the body is no {}: {cause}; correct it", of.name()))
+        })?;
+    let mut frame = vec![0];
+    frame.put_u32(message.encoded_len() as u32);
+    message.encode(&mut frame).map_err(internal)?;
+    Ok(frame.into())
+}
+
+fn to_text(frame: &[u8], of: MessageDescriptor) -> Result<Bytes> {
+    let message = DynamicMessage::decode(of, frame.get(PREFIX_BYTES..).unwrap_or_default());
+    let (mut text, options) = (Vec::new(), SerializeOptions::new().skip_default_fields(false));
+    let writer = &mut serde_json::Serializer::new(&mut text);
+    message.map_err(internal)?.serialize_with_options(writer, &options).map_err(internal)?;
+    text.push(b'\n');
+    Ok(text.into())
+}
+
+fn check_status(headers: &HeaderMap) -> Result<()> {
+    let failure = Status::from_header_map(headers).filter(|status| status.code() != Code::Ok);
+    failure.map_or(Ok(()), |status| Err(status.into()))
+}
+
+impl Transcoder {
+    pub fn new() -> Transcoder {
+        let [room, converters] = [ROOM_BYTES, 2].map(|count| Arc::new(Semaphore::new(count)));
+        Transcoder { room, converters }
+    }
+
+    fn take(&self, bytes: usize, reason: Reason) -> Result<OwnedSemaphorePermit> {
+        let busy = |_| Error::new(reason, "this node holds as much JSON as it can; try again");
+        self.room.clone().try_acquire_many_owned(bytes.min(ROOM_BYTES) as u32).map_err(busy)
+    }
+
+    async fn convert(
+        &self,
+        work: impl FnOnce() -> Result<Bytes> + Send + 'static,
+    ) -> Result<Bytes> {
+        let turn = self.converters.clone().acquire_owned().await;
+        tokio::task::spawn_blocking(move || (work(), turn).0).await.map_err(internal)?
+    }
+
+    pub async fn call(
+        &self,
+        services: Services,
+        caller: Caller,
+        head: Parts,
+        body: Body,
+    ) -> Result<Response> {
+        let method = method(&head)?;
+        let oversize = || too_large("request", "split it, or use gRPC");
+        let size = body.size_hint().upper().map_or(MESSAGE_BYTES, |size| size as usize);
+        let size = Some(size).filter(|&size| size <= MESSAGE_BYTES).ok_or_else(oversize)?;
+        let _room = self.take(size, Reason::Overloaded)?;
+        let slow = |_| Error::invalid("the body did not come in 60 seconds; send it again");
+        let text = timeout(UPLOAD, Limited::new(body, size).collect()).await.map_err(slow)?;
+        let (text, input) = (text.map_err(|_| oversize())?.to_bytes(), method.input());
+        let frame = self.convert(move || to_frame(&text, input)).await?;
+
+        let mut call = Request::new(Body::new(Full::new(frame)));
+        (*call.method_mut(), *call.uri_mut()) = (head.method, head.uri);
+        call.extensions_mut().insert(caller);
+        let Ok(answer) = services.oneshot(call).await;
+        check_status(answer.headers())?;
+        let answer = answer.into_body().collect().await?;
+        answer.trailers().map_or(Ok(()), check_status)?;
+        let (frame, output) = (answer.to_bytes(), method.output());
+        if frame.len() > MESSAGE_BYTES {
+            return Err(too_large("answer", "the call has run; ask for less, or use gRPC"));
+        }
+        let text = self.convert(move || to_text(&frame, output)).await?;
+        let room = self.take(text.len(), Reason::Unavailable)?;
+        Ok(reply(StatusCode::OK, JSON, Bytes::from_owner(Outgoing(text, room))))
+    }
+}
+
+pub fn refusal(error: Error) -> Response {
+    let (status, code) = match error.code() {
+        Code::InvalidArgument => (StatusCode::BAD_REQUEST, "INVALID_ARGUMENT"),
+        Code::FailedPrecondition => (StatusCode::BAD_REQUEST, "FAILED_PRECONDITION"),
+        Code::OutOfRange => (StatusCode::BAD_REQUEST, "OUT_OF_RANGE"),
+        Code::Cancelled => (StatusCode::BAD_REQUEST, "CANCELLED"),
+        Code::Unauthenticated => (StatusCode::UNAUTHORIZED, "UNAUTHENTICATED"),
+        Code::PermissionDenied => (StatusCode::FORBIDDEN, "PERMISSION_DENIED"),
+        Code::NotFound => (StatusCode::NOT_FOUND, "NOT_FOUND"),
+        Code::AlreadyExists => (StatusCode::CONFLICT, "ALREADY_EXISTS"),
+        Code::Aborted => (StatusCode::CONFLICT, "ABORTED"),
+        Code::Unimplemented => (StatusCode::NOT_IMPLEMENTED, "UNIMPLEMENTED"),
+        Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "UNAVAILABLE"),
+        Code::ResourceExhausted => (StatusCode::INSUFFICIENT_STORAGE, "RESOURCE_EXHAUSTED"),
+        _ => (StatusCode::INTERNAL_SERVER_ERROR, "INTERNAL"),
+    };
+    let body = serde_json::json!({
+        "code": code,
+        "reason": error.reason.as_str_name().trim_start_matches("ERROR_REASON_"),
+        "message": error.message,
+        "facts": error.facts,
+    });
+    reply(status, JSON, format!("{body}\n"))
+}

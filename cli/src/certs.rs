@@ -1,0 +1,143 @@
+//! `sillage certs`: a CA, and certificates for a small cluster. The CA is made once and never
+//! replaced, so running it again renews a certificate that everyone still trusts.
+
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use jiff::{Span, Timestamp, tz::Offset};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth},
+    IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use sillage_proto::{excerpt, name::shell_word};
+
+use crate::{output, serve::PEER_NAME};
+
+const CA_DAYS: i64 = 20 * 365;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder for ca.crt, ca.key, and the nodes' tls.crt and tls.key
+    folder: PathBuf,
+    /// The names and addresses by which callers reach the nodes, beside localhost
+    #[arg(long, value_name = "HOST,...", value_delimiter = ',')]
+    host: Vec<String>,
+    /// Make NAME.crt and NAME.key for a caller instead, for nodes with --tls-client-ca
+    #[arg(long, value_name = "NAME", conflicts_with = "host")]
+    client: Option<String>,
+    /// How long the certificate is valid
+    #[arg(long, default_value_t = 730, value_parser = clap::value_parser!(i64).range(1..=CA_DAYS))]
+    days: i64,
+}
+
+fn params(name: &str, hosts: Vec<String>, days: i64) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(hosts)?;
+    let day = |days| -> Result<_> {
+        let date = Offset::UTC.to_datetime(Timestamp::now()).date().checked_add(Span::new().days(days))?;
+        Ok(rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8))
+    };
+    // From before today, even by a clock that is a little slow.
+    (params.not_before, params.not_after) = (day(-1)?, day(days + 1)?);
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    Ok(params)
+}
+
+/// Replaces a file in one step, as a running node may be reading it. Only its owner can read a key.
+fn save(path: &Path, text: &str) -> Result<()> {
+    let mode = if path.extension().is_some_and(|kind| kind == "key") { 0o600 } else { 0o644 };
+    let write = || -> Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode))?;
+        file.write_all(text.as_bytes())?;
+        Ok(file.persist(path)?.sync_all()?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn authority(folder: &Path) -> Result<Issuer<'static, KeyPair>> {
+    let (cert_path, key_path) = (folder.join("ca.crt"), folder.join("ca.key"));
+    let is_new = !cert_path.exists() && !key_path.exists();
+    let key = match is_new {
+        true => KeyPair::generate()?,
+        false => KeyPair::from_pem(&fs::read_to_string(&key_path).with_context(|| {
+            format!(
+                "cannot read {}; put the CA's key there, or name an empty folder",
+                key_path.display()
+            )
+        })?)?,
+    };
+    // A name that follows from the key tells two CAs apart, and need not be read back.
+    let mark = key.public_key_raw().iter().rev().take(6).map(|byte| format!("{byte:02x}"));
+    let name = format!("Sillage CA {}", String::from_iter(mark));
+    let mut ca = params(&name, Vec::new(), CA_DAYS)?;
+    ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    if is_new {
+        save(&key_path, &key.serialize_pem())?;
+    }
+    if !cert_path.exists() {
+        save(&cert_path, &ca.self_signed(&key)?.pem())?;
+    }
+    let pem = fs::read_to_string(&cert_path)?;
+    let body = String::from_iter(pem.lines().filter(|line| !line.contains("-----")).map(str::trim));
+    let der = base64::Engine::decode(&base64::prelude::BASE64_STANDARD, body).unwrap_or_default();
+    ensure!(
+        der.windows(name.len()).any(|part| part == name.as_bytes()),
+        "{} was not made by this command with that ca.key; sign with that CA's own tools, or name an empty folder",
+        cert_path.display()
+    );
+    Ok(Issuer::new(ca, key))
+}
+
+pub fn run(Args { folder, host, client, days }: Args) -> Result<()> {
+    let (stem, mut params) = match &client {
+        Some(name) => {
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+            ensure!(
+                !name.is_empty()
+                    && name.chars().all(is_plain)
+                    && !["ca", "tls"].contains(&&*name.to_lowercase()),
+                "{} cannot be the name; use letters, digits, - and _, and neither ca nor tls",
+                excerpt(name)
+            );
+            (&**name, params(name, Vec::new(), days)?)
+        }
+        None => {
+            let given = host.iter().map(|host| host.trim().trim_matches(['[', ']']));
+            let hosts = Vec::from_iter(given.chain(["localhost", "127.0.0.1", "::1", PEER_NAME]));
+            for host in &hosts {
+                let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.*".contains(c);
+                ensure!(
+                    host.parse::<std::net::IpAddr>().is_ok()
+                        || (!host.is_empty() && host.chars().all(is_plain)),
+                    "{} is no host; give a name or an address, with no port",
+                    excerpt(host)
+                );
+            }
+            ("tls", params("Sillage node", hosts.into_iter().map(String::from).collect(), days)?)
+        }
+    };
+    params.extended_key_usages =
+        if client.is_some() { vec![ClientAuth] } else { vec![ServerAuth, ClientAuth] };
+    (params.is_ca, params.use_authority_key_identifier_extension) = (IsCa::ExplicitNoCa, true);
+    fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    let key = KeyPair::generate()?;
+    let cert = params.signed_by(&key, &authority(&folder)?)?;
+    let paths = [format!("{stem}.crt"), format!("{stem}.key"), "ca.crt".into()]
+        .map(|name| folder.join(name));
+    save(&paths[1], &key.serialize_pem()).and_then(|()| save(&paths[0], &cert.pem()))?;
+    let [cert, key, ca] = paths.map(|path| shell_word(&path.to_string_lossy()).into_owned());
+    let who = if client.is_some() { "the caller" } else { "each node" };
+    output::note(format_args!(
+        "Valid for {days} days. Give {who}:\n  --tls-cert {cert} --tls-key {key} --tls-ca {ca}\n\
+         Every caller needs ca.crt. Keep ca.key to yourself: it is needed only to make certificates."
+    ));
+    Ok(())
+}

@@ -1,0 +1,65 @@
+//! `sillage history`: every kept change of one row, with who made it.
+
+use anyhow::{Context, Result};
+use sillage_client::{
+    Client, Read,
+    v1::{ChangeFilter, ChangeKind, End, Instance, Start},
+};
+
+use super::capture;
+use crate::output::{self, ChangePrinter, CsvOptions, Format};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The table, as NAME or SCHEMA.NAME
+    table: String,
+    /// The row's key: one value for each of its columns
+    #[arg(required = true, allow_negative_numbers = true)]
+    key: Vec<String>,
+    /// The capture instance to read [default: that of the table which goes back furthest]
+    #[arg(long, value_name = "NAME")]
+    instance: Option<String>,
+    #[command(flatten)]
+    csv: CsvOptions,
+}
+
+pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
+    let table = client.get_table(&args.table).await?;
+    let instances = client.list_instances().await?;
+    let is_its = |instance: &&Instance| {
+        instance
+            .schema
+            .as_ref()
+            .is_some_and(|of| (&of.table_schema, &of.table_name) == (&table.schema, &table.name))
+    };
+    let instance = match &args.instance {
+        Some(name) => capture::find(&instances, name).filter(is_its),
+        None => instances.iter().filter(is_its).min_by_key(|instance| &instance.min_lsn),
+    };
+    let schema = instance.and_then(|instance| instance.schema.clone()).context(
+        "the table has no such capture instance that you may read; see `sillage capture list`, or \
+         begin its history with `sillage capture enable`",
+    )?;
+    let names = [&schema.instance];
+    let key = args.key.into_iter().map(Into::into).collect();
+    let read = (Read::new(names, Start::oldest())
+        .to(End::lsn(client.bounds(names).await?.frontier_lsn)))
+    .filter(ChangeFilter { key, ..ChangeFilter::default() });
+    let mut pages = client.subscribe(read).await?;
+    let mut printer = ChangePrinter::new(output::stdout(), format, args.csv.check(format)?, true);
+    printer.expect(std::slice::from_ref(&schema), true);
+    let mut is_empty = true;
+    while let Some(page) = pages.try_next().await? {
+        is_empty &= page.changes.iter().all(|change| change.kind() == ChangeKind::Schema);
+        printer.page(&page)?;
+        if page.capture_stopped && !page.more {
+            output::note(super::changes::STOPPED);
+            break;
+        }
+    }
+    printer.flush()?;
+    if is_empty {
+        output::note(format_args!("{} keeps no change of that row.", schema.instance));
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! Where the settings of `serve` come from: a flag, else a variable, else the TOML file. `--foo-bar`
+//! is `SILLAGE_FOO_BAR` and the key `foo-bar`.
+//!
+//! The other two become flags before the command line is parsed, so all three are checked alike.
+
+use std::{collections::BTreeMap, env, ffi::OsString, fs, path::Path};
+
+use anyhow::{Context, Result, bail};
+use clap::{Arg, ArgMatches, Command, parser::ValueSource};
+use sillage_proto::excerpt;
+use toml::Value;
+
+/// The global options that mean something to a node.
+const SHARED: [&str; 6] = ["tls-ca", "tls-cert", "tls-key", "user", "password", "token"];
+
+/// Parses the command line, or exits as clap does.
+pub fn matches(command: Command) -> Result<ArgMatches> {
+    let mut words = Vec::from_iter(env::args_os());
+    let typed =
+        command.clone().ignore_errors(true).try_get_matches_from(&words).unwrap_or_default();
+    let (Some(typed), Some(serve)) =
+        (typed.subcommand_matches("serve"), command.find_subcommand("serve"))
+    else {
+        return Ok(command.get_matches_from(words));
+    };
+    let shared =
+        command.get_arguments().filter(|arg| SHARED.contains(&arg.get_long().unwrap_or_default()));
+    let args = serve.get_arguments().chain(shared).filter_map(|arg| Some((arg.get_long()?, arg)));
+    let args = BTreeMap::from_iter(args);
+
+    let path = typed.get_raw("config").and_then(|mut paths| paths.next()).map(OsString::from);
+    let path = path.or_else(|| variable("config").1);
+    let mut file =
+        path.as_ref().map(|path| read(path.as_ref(), &args)).transpose()?.unwrap_or_default();
+    let mut origins = Vec::new();
+    for (name, arg) in args {
+        if typed.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine) {
+            continue;
+        }
+        let (origin, values) = match (variable(name), file.remove(name)) {
+            // Clap reads this one itself.
+            ((_, Some(_)), _) if arg.get_env().is_some() => continue,
+            ((origin, Some(value)), _) => (origin, vec![value]),
+            (_, Some(values)) => (format!("`{name}` in the --config file"), values),
+            _ => continue,
+        };
+        for value in values {
+            words.extend(flag(name, arg, value).with_context(|| origin.clone())?);
+        }
+        origins.push((format!("--{name}"), origin));
+    }
+    command.try_get_matches_from(words).or_else(|error| {
+        let text = error.to_string();
+        let first = text.split("\n\n").next().unwrap_or_default();
+        let named =
+            origins.iter().filter(|(flag, _)| first.split([' ', '\'']).any(|word| word == flag));
+        let notes =
+            String::from_iter(named.map(|(flag, origin)| format!("\n{flag} was set by {origin}")));
+        if notes.is_empty() || !error.use_stderr() {
+            error.exit();
+        }
+        bail!("{}{notes}", first.trim_start_matches("error: "))
+    })
+}
+
+/// A setting's variable, and its value. An empty one counts as none.
+fn variable(name: &str) -> (String, Option<OsString>) {
+    let variable = format!("SILLAGE_{}", name.to_uppercase().replace('-', "_"));
+    let value = env::var_os(&variable).filter(|value| !value.is_empty());
+    (variable, value)
+}
+
+fn flag(name: &str, arg: &Arg, value: OsString) -> Result<Option<OsString>> {
+    let mut flag = OsString::from(format!("--{name}"));
+    if arg.get_action().takes_values() {
+        flag.extend(["=".into(), value]);
+        return Ok(Some(flag));
+    }
+    match &*value.to_string_lossy().trim().to_lowercase() {
+        "true" | "1" | "yes" | "on" => Ok(Some(flag)),
+        "false" | "0" | "no" | "off" => Ok(None),
+        _ => bail!("it is a switch; set it to true or false"),
+    }
+}
+
+fn read(path: &Path, args: &BTreeMap<&str, &Arg>) -> Result<BTreeMap<String, Vec<OsString>>> {
+    let place = path.display();
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read {place} as UTF-8 text"))?;
+    // The parser's own message would show the line, which may hold a password.
+    let table: toml::Table = text.parse().or_else(|error: toml::de::Error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        let line = before.filter(|&byte| byte == b'\n').count() + 1;
+        bail!("line {line} of {place} is not TOML: {}; write key = \"value\"", error.message())
+    })?;
+    let mut settings = BTreeMap::new();
+    for (key, value) in table {
+        let (name, key) = (key.replace('_', "-"), excerpt(&key));
+        if !args.contains_key(&*name) || name == "config" {
+            bail!(
+                "{place} has the unknown key {key}; the keys are the flags of `sillage serve --help`"
+            );
+        }
+        let text = |value| match value {
+            Value::String(text) => Ok(text.into()),
+            Value::Integer(number) => Ok(number.to_string().into()),
+            Value::Boolean(switch) => Ok(switch.to_string().into()),
+            _ => bail!(
+                "{key} in {place} has a {}; give it text, as its flag takes",
+                value.type_str()
+            ),
+        };
+        let values = if let Value::Array(values) = value { values } else { vec![value] };
+        if settings.insert(name, values.into_iter().map(text).collect::<Result<_>>()?).is_some() {
+            bail!("{place} has {key} twice, with - and with _; keep one");
+        }
+    }
+    Ok(settings)
+}
