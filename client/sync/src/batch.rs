@@ -1,8 +1,8 @@
 //! Turns changes into few, large writes.
 //!
 //! A table that is not [ordered](Bound::is_ordered) gets one net change for each key: deletes, then
-//! updates, then inserts. An update of a unique value is a delete and an insert there, so values can
-//! swap. Ordered tables keep the source's order among themselves, and only neighbours are merged.
+//! updates, then inserts. An update of a unique value is a delete and an insert there, so values
+//! can swap. Ordered tables keep the source's order among themselves, and only neighbours merge.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet, hash_map::Entry},

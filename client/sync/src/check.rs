@@ -127,7 +127,8 @@ fn key<'a>(instances: &'a [Instance], table: &'a Table) -> Result<&'a [String]> 
     match own.count() {
         ..INSTANCES => Ok(plan::default_key(table)),
         _ => Err(stop(format!(
-            "{} has two capture instances, and neither has all of its rows and columns; disable one",
+            "{} has two capture instances, and neither has all of its rows and columns; \
+             disable one",
             table.full_name()
         ))),
     }
@@ -161,7 +162,7 @@ async fn check_target(
     for child in shape.unguarded_children.iter().filter(|&c| all.iter().all(|own| own.target != *c))
     {
         report.warnings.push(problem(
-            format!("the foreign key from {child} to {name} neither checks nor acts on the sync's writes"),
+            format!("the foreign key from {child} to {name} will neither check nor cascade"),
             "sync that table too, or clear out its orphans yourself",
         ));
     }

@@ -1,5 +1,5 @@
 //! Follows changes. A target transaction takes pages until one ends where a source transaction
-//! does, and writes each page before it pulls the next but one, so memory does not grow with it.
+//! does, and writes each page while it pulls the next, so memory does not grow with it.
 //!
 //! The one exception is DDL that commits by itself. Then the place inside the source's commit is
 //! stored, the status says that the target is out of step, and a later run skips up to that place.
@@ -15,8 +15,15 @@ use sillage_proto::{
 use tokio::{select, sync::mpsc, time::Instant};
 
 use crate::{
-    again, batch::Batch, consumer_name, evolve::Evolution, session::Session, stop, table::Bound,
-    target::BATCH_BYTES, unordered::Unordered,
+    again,
+    batch::Batch,
+    consumer_name,
+    evolve::Evolution,
+    session::{Session, show_lag},
+    stop,
+    table::Bound,
+    target::BATCH_BYTES,
+    unordered::Unordered,
 };
 
 /// How long a pull waits for a change, and how often the consumer is committed.
@@ -137,9 +144,7 @@ impl Session<'_> {
             consumer = client.get_consumer(&name).await.map_err(gone)?;
         }
         self.reported_at = Instant::now();
-        self.status.send_modify(|status| {
-            (status.lag_changes, status.lag_time) = (Some(consumer.lag_changes), consumer.lag_time)
-        });
+        show_lag(&self.status, &consumer);
         Ok(())
     }
 

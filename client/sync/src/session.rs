@@ -60,16 +60,19 @@ fn lost(error: Error) -> Error {
     }
 }
 
+pub fn show_lag(status: &watch::Sender<JobStatus>, consumer: &v1::Consumer) {
+    status.send_modify(|status| {
+        (status.lag_changes, status.lag_time) = (Some(consumer.lag_changes), consumer.lag_time)
+    });
+}
+
 impl<'a> Session<'a> {
     /// Claims the target, and loads what it lacks.
     pub async fn start(setting: &'a Setting, run: &mut Run) -> Result<Session<'a>> {
         let (client, status) = (&setting.client, run.status.clone());
         // So the lag shows while the target is down, too.
         if let Ok(consumer) = client.get_consumer(&consumer_name(setting)).await {
-            status.send_modify(|status| {
-                (status.lag_changes, status.lag_time) =
-                    (Some(consumer.lag_changes), consumer.lag_time)
-            });
+            show_lag(&status, &consumer);
         }
         let mut target = target::connect(setting, Access::Create).await?;
         let stored = target.stored().await?.unwrap_or_default();
@@ -240,6 +243,7 @@ impl<'a> Session<'a> {
             client.create_consumer_with(new).await.map_err(lost)?;
         }
         let consumer = client.acquire_consumer(&name).await?;
+        show_lag(&self.status, consumer.consumer());
         self.stored.lease = consumer.lease().to_string();
         self.target.claim(&self.stored.lease).await?;
         self.consumer = Some(consumer);

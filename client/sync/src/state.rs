@@ -16,7 +16,7 @@ pub struct State {
     version: u32,
     /// The count of recopies that has been served.
     pub recopies: u64,
-    /// The LSN and seqval of the last change applied, if DDL made the target commit inside a commit.
+    /// The LSN and seqval of the last change applied, if DDL has split its commit.
     pub inside: Option<(String, u64)>,
     /// The tables that are past their first copy.
     pub tables: Vec<Known>,

@@ -50,10 +50,19 @@ async fn chinook_arrives(flavor: Flavor) {
         pair.add(all()).await;
         assert_eq!(pair.assert_verifies().await, 15_607);
     }
-    pairs[0].ours.run("BEGIN; INSERT INTO artist VALUES (900, 'Ærø'); INSERT INTO album VALUES (900, 'New', 900); \
-        UPDATE track SET album_id = 900, unit_price = 1.49 WHERE album_id = 1; DELETE FROM album WHERE album_id = 1; \
-        DELETE FROM invoice_line WHERE invoice_id < 100; DELETE FROM invoice WHERE invoice_id < 100; COMMIT").await;
-    let sales = "SELECT r.artist_id, r.name, count(*) FROM artist r JOIN album a ON a.artist_id = r.artist_id \
+    pairs[0]
+        .ours
+        .run(
+            "BEGIN; INSERT INTO artist VALUES (900, 'Ærø'); \
+        INSERT INTO album VALUES (900, 'New', 900); \
+        UPDATE track SET album_id = 900, unit_price = 1.49 WHERE album_id = 1; \
+        DELETE FROM album WHERE album_id = 1; \
+        DELETE FROM invoice_line WHERE invoice_id < 100; \
+        DELETE FROM invoice WHERE invoice_id < 100; COMMIT",
+        )
+        .await;
+    let sales = "SELECT r.artist_id, r.name, count(*) FROM artist r \
+        JOIN album a ON a.artist_id = r.artist_id \
         JOIN track t ON t.album_id = a.album_id JOIN invoice_line l ON l.track_id = t.track_id \
         GROUP BY r.artist_id, r.name ORDER BY r.artist_id";
     let expected = pairs[0].ours.rows(sales).await;

@@ -15,10 +15,12 @@ pub async fn added_renamed_and_widened_columns_carry_over(pair: Pair) {
         .await;
     pair.add(all()).await;
     pair.at_once(&[
-        "BEGIN; INSERT INTO t VALUES (2, 'b', 2); ALTER TABLE t ADD w text NOT NULL DEFAULT 'it''s'; \
+        "BEGIN; INSERT INTO t VALUES (2, 'b', 2); \
+         ALTER TABLE t ADD w text NOT NULL DEFAULT 'it''s'; \
          INSERT INTO t VALUES (3, 'c', 3, 'own'); COMMIT",
         "ALTER TABLE t RENAME COLUMN v TO name; ALTER TABLE t ALTER COLUMN name TYPE varchar(9)",
-        "ALTER TABLE t ALTER COLUMN n DROP NOT NULL; ALTER TABLE t ALTER COLUMN n TYPE decimal(30,2)",
+        "ALTER TABLE t ALTER COLUMN n DROP NOT NULL; \
+         ALTER TABLE t ALTER COLUMN n TYPE decimal(30,2)",
         "ALTER TABLE t ALTER COLUMN id TYPE bigint; ALTER TABLE t RENAME TO u",
         "INSERT INTO u VALUES (9000000000, 'longer', NULL, '')",
     ])
@@ -67,9 +69,14 @@ pub async fn a_destructive_change_follows_the_setting(pair: Pair) {
 }
 
 pub async fn tables_columns_and_rows_are_filtered_and_named(pair: Pair) {
-    pair.ours.run("CREATE SCHEMA shop; CREATE TABLE shop.later (id int PRIMARY KEY); \
+    pair.ours
+        .run(
+            "CREATE SCHEMA shop; CREATE TABLE shop.later (id int PRIMARY KEY); \
         CREATE TABLE t (id int PRIMARY KEY, secret text, total int); \
-        INSERT INTO t VALUES (1, 's', 5), (2, 's', 50), (3, 's', 500); INSERT INTO shop.later VALUES (1)").await;
+        INSERT INTO t VALUES (1, 's', 5), (2, 's', 50), (3, 's', 500); \
+        INSERT INTO shop.later VALUES (1)",
+        )
+        .await;
     let rules = SyncTable {
         target: "orders".into(),
         excluded_columns: names(["SECRET"]),

@@ -38,10 +38,16 @@ pub async fn foreign_keys_hold_and_children_survive(pair: Pair) {
         CREATE TABLE z (id int PRIMARY KEY, name varchar(300), boss int)",
         )
         .await;
-    pair.theirs.run("CREATE TABLE z (id int PRIMARY KEY, name varchar(300) UNIQUE, boss int, \
+    pair.theirs
+        .run(
+            "CREATE TABLE z (id int PRIMARY KEY, name varchar(300) UNIQUE, boss int, \
             FOREIGN KEY (boss) REFERENCES z (id)); \
-        CREATE TABLE a (id int PRIMARY KEY, parent int NOT NULL, FOREIGN KEY (parent) REFERENCES z (id)); \
-        CREATE TABLE own (parent int, FOREIGN KEY (parent) REFERENCES z (id) ON DELETE CASCADE)").await;
+        CREATE TABLE a (id int PRIMARY KEY, parent int NOT NULL, \
+            FOREIGN KEY (parent) REFERENCES z (id)); \
+        CREATE TABLE own (parent int, \
+            FOREIGN KEY (parent) REFERENCES z (id) ON DELETE CASCADE)",
+        )
+        .await;
     // The boss of all comes on a later page.
     let staff = (1..=5000).map(|id| row![id, noise(id, 250), 5000]);
     commit(&pair.client, tx().insert("z", staff).insert("a", [row![1, 1], row![2, 2]])).await;
@@ -116,7 +122,8 @@ pub async fn identities_are_kept_and_generated_columns_left(pair: Pair) {
         Sillage => "id int IDENTITY PRIMARY KEY, twice int, at datetime2".into(),
         Sqlite => format!("id INTEGER PRIMARY KEY AUTOINCREMENT, {twice}, at DATETIME"),
         Flavor::Mysql => format!(
-            "id int AUTO_INCREMENT PRIMARY KEY, {twice}, at timestamp NULL ON UPDATE CURRENT_TIMESTAMP"
+            "id int AUTO_INCREMENT PRIMARY KEY, {twice}, \
+             at timestamp NULL ON UPDATE CURRENT_TIMESTAMP"
         ),
         _ => format!("id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, {twice}, at timestamp"),
     };

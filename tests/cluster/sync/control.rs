@@ -7,7 +7,12 @@ pub async fn verify_finds_differences_and_repairs_them(pair: Pair) {
         .run(&format!("{T}; INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c'), (4, '0')"))
         .await;
     pair.add(all()).await;
-    pair.theirs.run("DELETE FROM t WHERE id = 1; UPDATE t SET v = 'B' WHERE id = 2; INSERT INTO t VALUES (9, 'z')").await;
+    pair.theirs
+        .run(
+            "DELETE FROM t WHERE id = 1; UPDATE t SET v = 'B' WHERE id = 2; \
+        INSERT INTO t VALUES (9, 'z')",
+        )
+        .await;
     let writes = async {
         for n in 1.. {
             commit(&pair.client, set(4, &n.to_string())).await;

@@ -7,7 +7,8 @@ use super::{
 
 pub async fn every_type_arrives_by_copy_and_by_stream(pair: Pair) {
     const COLUMNS: &str = "b bit, s smallint, l bigint, f float, d decimal(38,10), n numeric, \
-        t text, y varbinary(max), day date, at time, ts datetime2, tz datetimeoffset, u uuid, j json";
+        t text, y varbinary(max), day date, at time, ts datetime2, tz datetimeoffset, \
+        u uuid, j json";
     const TEXT: &str = "a'b\\N\t\"😀\n?:x ";
     pair.ours.run(&format!("CREATE TABLE keyed (id int PRIMARY KEY, {COLUMNS})")).await;
     pair.ours.run(&format!("CREATE TABLE heap (id int, {COLUMNS})")).await;
@@ -51,7 +52,12 @@ pub async fn every_type_arrives_by_copy_and_by_stream(pair: Pair) {
     );
 
     commit(&pair.client, tx().delete("heap", [full(1), empty(2), empty(4), empty(4)])).await;
-    pair.ours.run("UPDATE heap SET id = 5, f = 1e300 WHERE id = 3; UPDATE keyed SET t = '', y = 0x, f = 5e-324").await;
+    pair.ours
+        .run(
+            "UPDATE heap SET id = 5, f = 1e300 WHERE id = 3; \
+        UPDATE keyed SET t = '', y = 0x, f = 5e-324",
+        )
+        .await;
     pair.assert_rows("SELECT id FROM heap ORDER BY id", &["1", "2", "5", "5"]).await;
 }
 

@@ -272,7 +272,8 @@ impl Target for Postgres {
         };
         // A table with checks still pending cannot be altered.
         self.run(&format!(
-            "SET CONSTRAINTS ALL IMMEDIATE; ALTER TABLE {name} {action}; SET CONSTRAINTS ALL DEFERRED"
+            "SET CONSTRAINTS ALL IMMEDIATE; ALTER TABLE {name} {action}; \
+             SET CONSTRAINTS ALL DEFERRED"
         ))
         .await
     }

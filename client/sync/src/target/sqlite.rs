@@ -250,7 +250,7 @@ impl Sqlite {
         } else if bytes > 2 * self.reported_bytes {
             self.reported_bytes = bytes;
             let file = self.path.display();
-            tracing::warn!(%file, bytes, "a reader keeps SQLite's log growing; end its transaction");
+            tracing::warn!(%file, bytes, "a reader keeps SQLite's log growing; end its read");
         }
         Ok(())
     }
