@@ -146,3 +146,37 @@ pub async fn a_refused_row_is_named_and_never_passed(pair: Pair) {
     pair.control(JobAction::Resume).await;
     assert_eq!(pair.assert_verifies().await, 100);
 }
+
+/// A source's recopy gives its differences table by table, whatever refers to what.
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_resync_is_applied_in_the_order_of_the_foreign_keys() {
+    const TABLES: &str = "\
+        CREATE TABLE m (id int PRIMARY KEY, boss int, FOREIGN KEY (boss) REFERENCES m (id)); \
+        CREATE TABLE a (id int PRIMARY KEY, parent int, FOREIGN KEY (parent) REFERENCES m (id)); \
+        CREATE TABLE z (id int PRIMARY KEY, parent int, FOREIGN KEY (parent) REFERENCES m (id))";
+    let postgres = Postgres::start_with(Release::OnPath, &["wal_level = logical"]).await;
+    let source = Db::Wire(postgres.connect().await);
+    source.run(TABLES).await;
+    source.run("INSERT INTO m VALUES (1, NULL); INSERT INTO a VALUES (1, 1)").await;
+    source.run("INSERT INTO z VALUES (1, 1), (2, 1)").await;
+    let rig = Rig::start(PlainPostgres, 1).await;
+    let run = async |args: &[&str]| _ = rig.cluster.cli(args).run().await.success();
+    run(&["source", "add", "shop", &postgres.url(), "--all"]).await;
+    let pair = rig.pair_from("shop", "reports").await;
+    pair.theirs.run(TABLES).await;
+    pair.add(all()).await;
+
+    run(&["source", "pause", "shop"]).await;
+    let changes = "INSERT INTO m VALUES (2, 3), (3, 2); INSERT INTO a VALUES (2, 3); \
+        UPDATE a SET parent = 2 WHERE id = 1; UPDATE z SET parent = 3; \
+        DELETE FROM z WHERE id = 2; DELETE FROM m WHERE id = 1";
+    source.run(changes).await;
+    run(&["source", "recopy", "shop"]).await;
+    let read = || Read::new(["public_m"], Start::oldest());
+    let probe = async || raw_changes(&pair.client, read()).await.pop();
+    assert!(eventually("the resync", probe).await.origin.unwrap().resync);
+    pair.assert_rows("SELECT * FROM m ORDER BY id", &["2,3", "3,2"]).await;
+    pair.assert_rows("SELECT * FROM a ORDER BY id", &["1,2", "2,3"]).await;
+    pair.assert_rows("SELECT * FROM z ORDER BY id", &["1,3"]).await;
+}
