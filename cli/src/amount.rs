@@ -73,9 +73,10 @@ pub fn duration_text(duration: sillage_proto::Duration) -> String {
     }
 }
 
-/// A duration without its fraction of a second.
-pub fn whole_seconds(duration: sillage_proto::Duration) -> sillage_proto::Duration {
-    sillage_proto::Duration { nanos: 0, ..duration }
+/// As [`duration_cell`] in whole seconds, and null if there is none.
+pub fn seconds_cell(format: Format, duration: Option<sillage_proto::Duration>) -> Value {
+    let whole = duration.map(|duration| sillage_proto::Duration { nanos: 0, ..duration });
+    whole.map_or(Value::Null, |whole| duration_cell(format, Some(whole)))
 }
 
 /// A size as `1.5 GiB`.

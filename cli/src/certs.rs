@@ -38,7 +38,8 @@ pub struct Args {
 fn params(name: &str, hosts: Vec<String>, days: i64) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(hosts)?;
     let day = |days| -> Result<_> {
-        let date = Offset::UTC.to_datetime(Timestamp::now()).date().checked_add(Span::new().days(days))?;
+        let date =
+            Offset::UTC.to_datetime(Timestamp::now()).date().checked_add(Span::new().days(days))?;
         Ok(rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8))
     };
     // From before today, even by a clock that is a little slow.

@@ -16,11 +16,9 @@ const SHARED: [&str; 6] = ["tls-ca", "tls-cert", "tls-key", "user", "password", 
 /// Parses the command line, or exits as clap does.
 pub fn matches(command: Command) -> Result<ArgMatches> {
     let mut words = Vec::from_iter(env::args_os());
-    let typed =
-        command.clone().ignore_errors(true).try_get_matches_from(&words).unwrap_or_default();
-    let (Some(typed), Some(serve)) =
-        (typed.subcommand_matches("serve"), command.find_subcommand("serve"))
-    else {
+    let typed = command.clone().ignore_errors(true).try_get_matches_from(&words).ok();
+    let typed = typed.as_ref().and_then(|typed| typed.subcommand_matches("serve"));
+    let (Some(typed), Some(serve)) = (typed, command.find_subcommand("serve")) else {
         return Ok(command.get_matches_from(words));
     };
     let shared =

@@ -170,7 +170,7 @@ impl TlsFiles {
     }
 }
 
-#[allow(deprecated, reason = "the other provider needs cmake to build")]
+#[expect(deprecated, reason = "the other provider needs cmake to build")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }

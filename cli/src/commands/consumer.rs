@@ -143,7 +143,7 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
             output::unless_empty(&consumer.owner),
             output::unless_empty(&filter::describe(&consumer.filters)),
             consumer.paused,
-            amount::duration_cell(format, consumer.expires_in.map(amount::whole_seconds))
+            amount::seconds_cell(format, consumer.expires_in)
         ])
     };
     let names =

@@ -41,7 +41,7 @@ pub fn print_problems(problems: &[Problem]) -> io::Result<()> {
 }
 
 fn records(format: Format, database: &DatabaseOverview) -> Vec<Value> {
-    let time = |span: Option<_>| amount::duration_cell(format, span.map(amount::whole_seconds));
+    let time = |span| amount::seconds_cell(format, span);
     let rate = |per_second: f64| (per_second * 10.0).round() / 10.0;
     let (name, mut consumers) = (&database.name, Vec::from_iter(&database.consumers));
     let (mut sources, mut syncs) = (Vec::new(), Vec::new());

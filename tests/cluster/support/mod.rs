@@ -1,5 +1,6 @@
 //! What the tests share. Most use the table `t (id, v)`, and compare rows and changes as text.
 
+mod http;
 mod load;
 mod mysql;
 mod postgres;
@@ -8,6 +9,7 @@ mod text;
 
 use std::{fs, path::Path};
 
+pub use self::http::Http;
 use futures_util::TryStreamExt;
 pub use load::Ledger;
 pub use mysql::Mysql;
