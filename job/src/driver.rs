@@ -26,6 +26,11 @@ pub trait Driver: Send + Sync {
     /// Removes what the job has made for its own use, here and in the other database. The job is
     /// paused by then. It may never have run, and this can be called again.
     async fn remove(&self, setting: &Setting) -> Result<()>;
+
+    /// How much of its log the other database keeps for the job, if it keeps any.
+    async fn slot_bytes(&self, _: &Setting) -> Result<Option<u64>> {
+        Ok(None)
+    }
 }
 
 /// A job, and its surroundings.

@@ -190,3 +190,21 @@ async fn changes_print_in_debeziums_envelope() {
     );
     assert!(debezium(&["status"]).await.failure().contains("only for `sillage changes`"));
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn the_slot_of_a_paused_source_is_seen_to_grow() {
+    let postgres = Postgres::start_with(Release::OnPath, &["wal_level = logical"]).await;
+    let (cluster, session) = (Cluster::start(BINARY, 1).await, postgres.connect().await);
+    session.batch_execute("CREATE TABLE t (id int PRIMARY KEY, v text)").await.unwrap();
+    cluster.cli(["source", "add", "shop", &postgres.url(), "--all"]).run().await.success();
+    cluster.cli(["source", "pause", "shop"]).run().await.success();
+    let fill = "INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 10000) n";
+    session.batch_execute(fill).await.unwrap();
+    until("the slot to hold the rows", async || {
+        series(&Http::get(&cluster[0], "/metrics", &[]).await.body, "source_slot_bytes{") > Some(1e7)
+    })
+    .await;
+    let shop = cluster.client().overview().await.unwrap().databases.remove(1);
+    assert_eq!(shop.instances[0].source, "shop");
+}

@@ -7,6 +7,7 @@ mod calls;
 mod drivers;
 mod mirror;
 mod runner;
+mod slots;
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -30,6 +31,8 @@ pub struct Jobs {
     node: Arc<Node>,
     runtime: Handle,
     running: Mutex<BTreeMap<Id, Running>>,
+/// What the other database keeps for each source.
+slots: parking_lot::Mutex<BTreeMap<Id, u64>>,
 }
 
 /// A job as anyone may see it.
@@ -44,7 +47,7 @@ pub fn without_password(job: &Job) -> Job {
 
 impl Jobs {
     pub fn new(node: Arc<Node>, runtime: Handle) -> Jobs {
-        Jobs { node, runtime, running: Mutex::default() }
+        Jobs { node, runtime, running: Mutex::default(), slots: Default::default() }
     }
 
     pub async fn supervise(self: Arc<Self>) {

@@ -141,7 +141,7 @@ impl Sheet {
             Some(seconds(job.lag_time))
         })?;
         add(("source_slot_bytes", "WAL that PostgreSQL keeps for a source's slot."), |job| {
-            Some(job.lag_bytes? as f64)
+            Some(job.slot_bytes? as f64)
         })
     }
 

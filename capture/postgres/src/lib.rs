@@ -56,4 +56,8 @@ impl Driver for Postgres {
     async fn remove(&self, setting: &Setting) -> Result<()> {
         slot::remove(setting).await
     }
+
+    async fn slot_bytes(&self, setting: &Setting) -> Result<Option<u64>> {
+        slot::kept_bytes(setting).await
+    }
 }

@@ -75,6 +75,14 @@ pub async fn drop_slot(catalog: &Catalog) -> Result<()> {
     catalog.rows(query, &[&catalog.own_name]).await.map(drop)
 }
 
+pub async fn kept_bytes(setting: &Setting) -> Result<Option<u64>> {
+    let catalog = Catalog::connect(&Server::new(&setting.address)?, setting).await?;
+    let query = "SELECT (SELECT (pg_current_wal_lsn() - restart_lsn)::int8 FROM \
+                 pg_replication_slots WHERE slot_name::text = $1)";
+    let bytes: Option<i64> = catalog.value(query, &[&catalog.own_name]).await?;
+    Ok(bytes.map(|bytes| bytes.max(0) as u64))
+}
+
 pub async fn remove(setting: &Setting) -> Result<()> {
     let name = own_name(setting);
     let remove = async {

@@ -6,8 +6,9 @@ use super::*;
 
 on_both!(no_commit_is_lost_or_doubled_whoever_crashes, a_transaction_of_any_size_is_one_commit);
 
-/// The rows of the large transaction. From 5 million on, the node's memory is checked too.
+/// The rows of the large transaction. From [`FULL_SIZE`] on, three nodes have their memory checked.
 const ROWS: &str = "SILLAGE_TEST_SOURCE_ROWS";
+const FULL_SIZE: u64 = 5_000_000;
 
 async fn no_commit_is_lost_or_doubled_whoever_crashes(release: Release) {
     let mut rig = Rig::new(release, 3, &[]).await;
@@ -69,7 +70,7 @@ async fn no_commit_is_lost_or_doubled_whoever_crashes(release: Release) {
 async fn a_transaction_of_any_size_is_one_commit(release: Release) {
     let count: u64 = env::var(ROWS).map_or(20_000, |rows| rows.parse().expect(ROWS));
     let rig =
-        Rig::new(release, 1, &["wal_sender_timeout = 5s", "logical_decoding_work_mem = 64kB"])
+        Rig::new(release, if count < FULL_SIZE { 1 } else { 3 }, &["wal_sender_timeout = 5s", "logical_decoding_work_mem = 64kB"])
             .await;
     rig.run("CREATE TABLE t (id int PRIMARY KEY, v text)").await;
     rig.add(&["--all"]).run().await.success();
@@ -100,11 +101,11 @@ async fn a_transaction_of_any_size_is_one_commit(release: Release) {
     }
     assert_eq!(rows(&rig.client, "public.t").await, NONE);
     assert!(!rig.postgres.log().contains("replication timeout"));
-    if count >= 5_000_000 {
-        let status = fs::read_to_string(format!("/proc/{}/status", rig.cluster[0].pid())).unwrap();
+    for node in rig.cluster.nodes.iter().filter(|_| count >= FULL_SIZE) { assert_eq!(rows(&node.client().with_database("shop"), "public.t").await, NONE);
+        let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
         let peak_mib = peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024;
-        println!("the node's peak memory was {peak_mib} MiB");
+        println!("the peak memory of {} was {peak_mib} MiB", node.name);
         assert!(peak_mib < 512, "{peak_mib} MiB");
     }
 }
