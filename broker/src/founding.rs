@@ -95,8 +95,12 @@ impl Newcomer {
         own: &Profile,
         peers: &Peers,
     ) -> Result<Result<(Members, u64), String>, Failure> {
+        let mut silence = String::new();
         for endpoint in &config.join {
-            let addresses = peer_addresses(endpoint, config).await?;
+            let addresses = peer_addresses(endpoint, config).await?.unwrap_or_else(|cause| {
+                silence = cause;
+                Vec::new()
+            });
             self.seeds
                 .lock()
                 .extend(addresses.into_iter().filter(|address| *address != own.peer_address));
@@ -150,7 +154,7 @@ impl Newcomer {
             return Ok(Err(format!("`sillage member add {}`", own.peer_address)));
         }
         if !config.join.is_empty() {
-            return Ok(Err(format!("a node at {} to answer", config.join.join(" or "))));
+            return Ok(Err(format!("a node at {} to answer{silence}", config.join.join(" or "))));
         }
         if let Some(stray) = seeds
             .iter()
@@ -197,8 +201,12 @@ impl Newcomer {
     }
 }
 
-/// The peer addresses of the cluster that takes calls at `endpoint`. None if it does not answer.
-async fn peer_addresses(endpoint: &str, config: &Config) -> Result<Vec<String>, Failure> {
+/// The peer addresses of the cluster that takes calls at `endpoint`. The inner error is what to add
+/// to "it does not answer".
+async fn peer_addresses(
+    endpoint: &str,
+    config: &Config,
+) -> Result<Result<Vec<String>, String>, Failure> {
     let mut client = Client::builder([endpoint]).retry_for(Duration::ZERO);
     if let Some((cert, key)) = &config.tls.identity {
         client = client.tls_identity(cert, key);
@@ -211,9 +219,9 @@ async fn peer_addresses(endpoint: &str, config: &Config) -> Result<Vec<String>, 
         _ => client,
     };
     let client = client.build().map_err(|error| Failure::Usage(error.message))?;
-    let Ok(status) = timeout(REMIND, client.status()).await else { return Ok(Vec::new()) };
+    let Ok(status) = timeout(REMIND, client.status()).await else { return Ok(Err(String::new())) };
     match status {
-        Ok(status) => Ok(status.nodes.into_iter().map(|node| node.peer_address).collect()),
+        Ok(status) => Ok(Ok(status.nodes.into_iter().map(|node| node.peer_address).collect())),
         Err(error) if error.reason == Reason::Unauthenticated => Err(Failure::Usage(format!(
             "the cluster at {endpoint} says: {error}. To join, give this node certificates if that \
              has them, and set SILLAGE_TOKEN or SILLAGE_PASSWORD"
@@ -224,7 +232,8 @@ async fn peer_addresses(endpoint: &str, config: &Config) -> Result<Vec<String>, 
         Err(error) if error.message.contains("invalid peer certificate") => {
             Err(Failure::Join(error.message))
         }
-        Err(_) => Ok(Vec::new()),
+        Err(error) if config.tls.identity.is_some() => Ok(Err(format!(" ({error})"))),
+        Err(_) => Ok(Err(String::new())),
     }
 }
 

@@ -141,7 +141,8 @@ fn serve(
     let (node, threads, mut failures) = links
         .block_on(async { Node::start(config, profile.clone(), sockets.tls.clone(), parts) })?;
     let jobs = Arc::new(crate::jobs::Jobs::new(node.clone(), workers.handle().clone()));
-    workers.spawn(jobs.clone().supervise()); workers.spawn(jobs.clone().watch_slots());
+    workers.spawn(jobs.clone().supervise());
+    workers.spawn(jobs.clone().watch_slots());
     let served = runtime.block_on(async {
         node.set_own_disk(reserve.check()?);
         let monitor = Arc::new(Monitor::new(node.clone(), jobs.clone(), config.data.clone()));

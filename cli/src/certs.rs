@@ -2,8 +2,10 @@
 //! replaced, so running it again renews a certificate that everyone still trusts.
 
 use std::{
+    collections::BTreeSet,
     fs,
     io::Write,
+    net::IpAddr,
     path::{Path, PathBuf},
 };
 
@@ -14,7 +16,13 @@ use rcgen::{
     ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth},
     IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use sillage_proto::{excerpt, name::shell_word};
+use x509_cert::{
+    Certificate, TbsCertificate,
+    der::Decode,
+    ext::pkix::{SubjectAltName, name::GeneralName},
+};
 
 use crate::{output, serve::PEER_NAME};
 
@@ -24,7 +32,8 @@ const CA_DAYS: i64 = 20 * 365;
 pub struct Args {
     /// The folder for ca.crt, ca.key, and the nodes' tls.crt and tls.key
     folder: PathBuf,
-    /// The names and addresses by which callers reach the nodes, beside localhost
+    /// The names and addresses by which callers reach the nodes, beside localhost [default: those of the
+    /// tls.crt that is there]
     #[arg(long, value_name = "HOST,...", value_delimiter = ',')]
     host: Vec<String>,
     /// Make NAME.crt and NAME.key for a caller instead, for nodes with --tls-client-ca
@@ -62,6 +71,29 @@ fn save(path: &Path, text: &str) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+fn parse(path: &Path) -> Result<TbsCertificate> {
+    let parse = || {
+        anyhow::Ok(Certificate::from_der(&CertificateDer::from_pem_file(path)?)?.tbs_certificate)
+    };
+    parse().with_context(|| format!("cannot read {}; move it away", path.display()))
+}
+
+/// The names and addresses in a certificate, if there is one.
+fn hosts_of(path: &Path) -> Result<Vec<String>> {
+    let names = path.exists().then(|| parse(path)).transpose()?;
+    let names = names.and_then(|cert| cert.get::<SubjectAltName>().ok()?);
+    let text = |name| match name {
+        GeneralName::DnsName(name) => Some(name.to_string()),
+        GeneralName::IpAddress(address) => {
+            let (four, sixteen) =
+                (<[u8; 4]>::try_from(address.as_bytes()), <[u8; 16]>::try_from(address.as_bytes()));
+            four.map(IpAddr::from).or(sixteen.map(IpAddr::from)).ok().map(|ip| ip.to_string())
+        }
+        _ => None,
+    };
+    Ok(names.into_iter().flat_map(|(_, names)| names.0).filter_map(text).collect())
+}
+
 fn authority(folder: &Path) -> Result<Issuer<'static, KeyPair>> {
     let (cert_path, key_path) = (folder.join("ca.crt"), folder.join("ca.key"));
     let is_new = !cert_path.exists() && !key_path.exists();
@@ -86,11 +118,8 @@ fn authority(folder: &Path) -> Result<Issuer<'static, KeyPair>> {
     if !cert_path.exists() {
         save(&cert_path, &ca.self_signed(&key)?.pem())?;
     }
-    let pem = fs::read_to_string(&cert_path)?;
-    let body = String::from_iter(pem.lines().filter(|line| !line.contains("-----")).map(str::trim));
-    let der = base64::Engine::decode(&base64::prelude::BASE64_STANDARD, body).unwrap_or_default();
     ensure!(
-        der.windows(name.len()).any(|part| part == name.as_bytes()),
+        parse(&cert_path)?.subject.to_string() == format!("CN={name}"),
         "{} was not made by this command with that ca.key; sign with that CA's own tools, or name an empty folder",
         cert_path.display()
     );
@@ -111,17 +140,20 @@ pub fn run(Args { folder, host, client, days }: Args) -> Result<()> {
             (&**name, params(name, Vec::new(), days)?)
         }
         None => {
+            let host = if host.is_empty() { hosts_of(&folder.join("tls.crt"))? } else { host };
             let given = host.iter().map(|host| host.trim().trim_matches(['[', ']']));
-            let hosts = Vec::from_iter(given.chain(["localhost", "127.0.0.1", "::1", PEER_NAME]));
+            let hosts =
+                BTreeSet::from_iter(given.chain(["localhost", "127.0.0.1", "::1", PEER_NAME]));
             for host in &hosts {
                 let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.*".contains(c);
                 ensure!(
-                    host.parse::<std::net::IpAddr>().is_ok()
+                    host.parse::<IpAddr>().is_ok()
                         || (!host.is_empty() && host.chars().all(is_plain)),
                     "{} is no host; give a name or an address, with no port",
                     excerpt(host)
                 );
             }
+            output::note(format_args!("For {}", Vec::from_iter(hosts.iter().copied()).join(", ")));
             ("tls", params("Sillage node", hosts.into_iter().map(String::from).collect(), days)?)
         }
     };

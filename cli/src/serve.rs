@@ -5,9 +5,9 @@ use std::{fs, io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Context, Result, ensure};
 use sillage_broker::{Config, Filegroup, Founder, TlsFiles};
 use tokio::sync::watch;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
-use crate::{login::Login, signals, tls::Tls};
+use crate::{login::Login, output, signals, tls::Tls};
 
 /// The stores say much that is of no use to an operator.
 const DEFAULT_LOG: &str = "warn,sillage_broker=info";
@@ -135,8 +135,17 @@ impl Security {
             .map(read)
             .transpose()?
             .or(self.admin_password.clone());
-        ensure!(password.as_deref() != Some(""), "the password for admin is empty; choose one");
-        Ok(password)
+        let Some(password) = password else { return Ok(None) };
+        // It is set only once, so a character that nobody sees would lock everyone out.
+        let password = password.trim_end_matches(['\r', '\n']);
+        ensure!(
+            !password.is_empty()
+                && password == password.trim()
+                && !password.contains(char::is_control),
+            "the password for admin is empty, has a space at either end, or has a second line or a \
+             control character; give it as one line of UTF-8"
+        );
+        Ok(Some(password.into()))
     }
 
     fn files(&self, tls: &Tls) -> Result<TlsFiles> {
@@ -148,6 +157,9 @@ impl Security {
                 && (peer_identity.is_some() || self.peer_tls_ca.is_none()),
             "a CA does nothing without TLS; add --tls-cert and --tls-key"
         );
+        if peer_identity.is_none() && tls.ca().is_some() {
+            tracing::warn!("--tls-ca does nothing for a node with no --tls-cert, so TLS is off");
+        }
         Ok(TlsFiles {
             identity,
             ca: tls.ca(),
@@ -160,11 +172,20 @@ impl Security {
 }
 
 fn pause(text: &str) -> Result<Duration> {
+    if text.trim() == "0" {
+        return Ok(Duration::ZERO);
+    }
     let days = jiff::SpanRelativeTo::days_are_24_hours();
     Ok(text.parse::<jiff::Span>()?.to_duration(days)?.try_into()?)
 }
 
 fn start_log(filter: &str, format: LogFormat) -> Result<()> {
+    // A bare word would be read as a module, and silence all others.
+    let mut bare = filter.split(',').map(str::trim).filter(|part| !part.contains('='));
+    ensure!(
+        bare.all(|word| word.parse::<LevelFilter>().is_ok()),
+        "--log has a word that is no level; use error, warn, info, debug, or MODULE=LEVEL"
+    );
     let log = tracing_subscriber::fmt()
         .with_env_filter(
             EnvFilter::try_new(filter).context("--log is no filter; try info or debug")?,
@@ -184,7 +205,11 @@ pub fn run(args: Args, login: Login, tls: &Tls) -> Result<ExitCode> {
     start_log(&args.log, format)?;
     match (serve(args, login, tls), format) {
         (Err(error), LogFormat::Json) => {
-            tracing::error!("{error:#}");
+            // Past the filter, which could hide it.
+            let (timestamp, message) = (jiff::Timestamp::now().to_string(), format!("{error:#}"));
+            output::note(
+                serde_json::json!({"timestamp": timestamp, "level": "ERROR", "message": message}),
+            );
             Ok(ExitCode::FAILURE)
         }
         (result, _) => result.map(|()| ExitCode::SUCCESS),

@@ -3,7 +3,13 @@
 //!
 //! The other two become flags before the command line is parsed, so all three are checked alike.
 
-use std::{collections::BTreeMap, env, ffi::OsString, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    ffi::OsString,
+    fs,
+    path::Path,
+};
 
 use anyhow::{Context, Result, bail};
 use clap::{Arg, ArgMatches, Command, parser::ValueSource};
@@ -12,6 +18,10 @@ use toml::Value;
 
 /// The global options that mean something to a node.
 const SHARED: [&str; 6] = ["tls-ca", "tls-cert", "tls-key", "user", "password", "token"];
+
+/// Settings that exclude each other. One that is given in a way that counts for more replaces the others.
+const RIVALS: [&[&str]; 2] =
+    [&["initial-cluster", "join"], &["admin-password", "admin-password-file"]];
 
 /// Parses the command line, or exits as clap does.
 pub fn matches(command: Command) -> Result<ArgMatches> {
@@ -30,9 +40,21 @@ pub fn matches(command: Command) -> Result<ArgMatches> {
     let path = path.or_else(|| variable("config").1);
     let mut file =
         path.as_ref().map(|path| read(path.as_ref(), &args)).transpose()?.unwrap_or_default();
-    let mut origins = Vec::new();
-    for (name, arg) in args {
-        if typed.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine) {
+    let (mut origins, keys) = (Vec::new(), BTreeSet::from_iter(file.keys().cloned()));
+    // The higher, the more it counts.
+    let rank = |name: &str| {
+        let source = args.get(name).and_then(|arg| typed.value_source(arg.get_id().as_str()));
+        let ways = [
+            keys.contains(name),
+            variable(name).1.is_some(),
+            source == Some(ValueSource::CommandLine),
+        ];
+        ways.iter().rposition(|is_given| *is_given)
+    };
+    for (&name, arg) in &args {
+        let mut rivals =
+            RIVALS.iter().filter(|rivals| rivals.contains(&name)).flat_map(|rivals| *rivals);
+        if rank(name) == Some(2) || rivals.any(|rival| rank(rival) > rank(name)) {
             continue;
         }
         let (origin, values) = match (variable(name), file.remove(name)) {
@@ -71,6 +93,11 @@ fn variable(name: &str) -> (String, Option<OsString>) {
 fn flag(name: &str, arg: &Arg, value: OsString) -> Result<Option<OsString>> {
     let mut flag = OsString::from(format!("--{name}"));
     if arg.get_action().takes_values() {
+        let is_path =
+            arg.get_value_names().is_some_and(|names| names[0] == "DIR" || names[0] == "FILE");
+        if is_path && value.as_encoded_bytes().starts_with(b"~/") {
+            bail!("only a shell knows ~; write the whole path");
+        }
         flag.extend(["=".into(), value]);
         return Ok(Some(flag));
     }

@@ -166,6 +166,26 @@ async fn history_gives_one_rows_changes_across_schema_changes() {
     assert!(history(&["7", "x"]).await.stderr.contains("keeps no change of that row"));
     assert!(history(&["7"]).await.failure().contains("\"n, b\""));
     assert!(history(&["seven", "x"]).await.failure().contains("does not fit"));
+
+    let script = "CREATE TABLE u (id int PRIMARY KEY, n int)";
+    cluster.cli(["sql", "-c", script]).run().await.success();
+    cluster
+        .cli(["capture", "enable", "u", "--instance", "a", "--filter", "n > 5"])
+        .run()
+        .await
+        .success();
+    let of_u = || cluster.cli(["--format", "json", "history", "u", "1"]).run();
+    assert!(of_u().await.stderr.contains("not whole: a has a filter"));
+    cluster.cli(["capture", "enable", "u"]).run().await.success();
+    cluster
+        .cli(["sql", "-c", "INSERT INTO u VALUES (1, 9); UPDATE u SET n = 0"])
+        .run()
+        .await
+        .success();
+    assert_eq!(
+        Vec::from_iter(of_u().await.json().iter().map(|line| line["op"].clone())),
+        ["insert", "update"]
+    );
 }
 
 #[tokio::test]
@@ -202,7 +222,8 @@ async fn the_slot_of_a_paused_source_is_seen_to_grow() {
     let fill = "INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 10000) n";
     session.batch_execute(fill).await.unwrap();
     until("the slot to hold the rows", async || {
-        series(&Http::get(&cluster[0], "/metrics", &[]).await.body, "source_slot_bytes{") > Some(1e7)
+        series(&Http::get(&cluster[0], "/metrics", &[]).await.body, "source_slot_bytes{")
+            > Some(1e7)
     })
     .await;
     let shop = cluster.client().overview().await.unwrap().databases.remove(1);

@@ -26,6 +26,8 @@ use sillage_harness::Node;
 use crate::support::*;
 
 const PASSWORD: &str = "correct horse";
+/// How a client of HTTP/2 begins.
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 /// A folder of `sillage certs`, with a certificate for nodes, `tls`, and one for callers, `app`.
 struct Ca(PathBuf);
@@ -205,7 +207,6 @@ async fn the_sql_port_turns_away_no_password_a_wrong_one_and_another_ca() {
 async fn the_peer_port_takes_only_a_nodes_certificate_of_its_own_ca() {
     let (cluster, ours) = secure(1, false).await;
     let (address, theirs) = (cluster[0].peer_address(), Ca::make(&cluster, "theirs").await);
-    const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
     // A server that takes the connection answers with its own settings, a frame of type 4.
     async fn speaks(mut socket: impl AsyncReadExt + AsyncWriteExt + Unpin) -> bool {
         let mut frame = [0; 9];
@@ -248,9 +249,14 @@ async fn a_cluster_under_tls_grows_syncs_and_changes_its_ca_without_a_restart() 
         cluster[0].log().contains("the old certificates stay in use")
     })
     .await;
-    for name in ["tls.crt", "ca.crt"] {
-        fs::copy(next.file(name), ours.file(name)).unwrap();
-    }
+    // Nor does one that the peers would refuse.
+    fs::copy(next.file("tls.crt"), ours.file("tls.crt")).unwrap();
+    until("a warning", async || {
+        assert_eq!(shown(&cluster[0], &trusting_old).await.as_ref(), Some(&old));
+        cluster[0].log().contains("stay in use: peers would refuse")
+    })
+    .await;
+    fs::copy(next.file("ca.crt"), ours.file("ca.crt")).unwrap();
     let new = Some(certificate(&next.file("tls.crt")));
     for node in &cluster.nodes {
         until("the new certificate", async || shown(node, &next).await == new).await;
@@ -362,19 +368,55 @@ async fn failed_logins_shut_out_new_connections_of_that_user_on_both_ports() {
 }
 
 #[tokio::test]
-async fn connections_past_the_limit_are_closed_and_silent_ones_lose_their_seats() {
+async fn connections_past_the_limit_are_closed_and_strangers_lose_their_seats() {
     let mut cluster = Cluster::new(BINARY, 1);
     cluster[0].flag("--max-connections", 4).start().await;
     let client = cluster.client();
     client.list_databases().await.unwrap();
     let mut silent = Vec::new();
     for _ in 0..8 {
-        silent.push(TcpStream::connect(cluster[0].endpoint()).await.unwrap());
+        let mut socket = TcpStream::connect(cluster[0].endpoint()).await.unwrap();
+        // The first speaks, but never logs in.
+        socket.write_all(if silent.is_empty() { PREFACE } else { b"" }).await.unwrap();
+        silent.push(socket);
     }
     until("a warning", async || cluster[0].log().contains("--max-connections")).await;
     client.list_databases().await.unwrap();
     for socket in &mut silent {
-        assert_eq!(within("the node to hang up", socket.read(&mut [0])).await.unwrap_or(0), 0);
+        let _ = within("the node to hang up", socket.read_to_end(&mut Vec::new())).await;
     }
     cluster.client().list_databases().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_certificate_that_is_about_to_expire_is_a_problem_and_renewing_keeps_its_hosts() {
+    let (cluster, ours) = secure(1, false).await;
+    let (client, certs) = (ours.admin(&cluster[0]), || cluster.cli(["certs"]).arg(&ours.0));
+    let problems = async || client.overview().await.unwrap().problems;
+    certs().args(["--host", "db.test,10.1.2.3", "--days", "3"]).run().await.success();
+    until("a warning", async || {
+        problems().await.iter().any(|one| one.cause.contains("certificate expires"))
+    })
+    .await;
+    let renewed = certs().run().await;
+    assert!(
+        renewed
+            .stderr
+            .starts_with("For 10.1.2.3, 127.0.0.1, ::1, db.test, localhost, sillage-peer\n"),
+        "{renewed:?}"
+    );
+    until("no warning", async || problems().await.is_empty()).await;
+}
+
+#[tokio::test]
+async fn guesses_are_limited_with_no_leader_too() {
+    let (mut cluster, ours) = secure(2, false).await;
+    cluster[1].kill();
+    let guess = async || {
+        let client =
+            ours.client(&cluster[0], None).password("admin", "guess").retry_for(Duration::ZERO);
+        client.build().unwrap().status().await.unwrap_err().message
+    };
+    let answers = futures_util::future::join_all((0..20).map(|_| guess())).await;
+    assert!(answers.iter().any(|answer| answer.contains("too many logins")), "{answers:?}");
 }

@@ -51,6 +51,10 @@ async fn a_wrong_setting_is_named_with_where_it_came_from() {
         ("election-timeout = 1.5", "has a float"),
         ("peer-listen = 'a:1'\npeer_listen = 'a:2'", "twice"),
         ("tls-cert = 'a'", "go together"),
+        ("log = 'warning'", "no level"),
+        ("tls-ca = '~/ca.crt'", "only a shell knows"),
+        ("admin-password = 'hunter2 '", "a space at either end"),
+        ("log = 'off'\nlog-format = 'json'", r#""level":"ERROR""#),
     ] {
         fs::write(&file, text).unwrap();
         let output = serve().run().await;

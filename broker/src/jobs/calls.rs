@@ -189,7 +189,10 @@ impl Jobs {
             let run = running.get(&def.id).filter(|run| run.revision == def.revision);
             list_jobs_response::Entry {
                 job: Some(without_password(&def.job)),
-                status: Some(JobStatus { slot_bytes: self.slots.lock().get(&def.id).copied(), ..run.map_or_else(idle, |run| run.status()) }),
+                status: Some(JobStatus {
+                    slot_bytes: self.slots.lock().get(&def.id).copied(),
+                    ..run.map_or_else(idle, |run| run.status())
+                }),
             }
         };
         Ok(ListJobsResponse {

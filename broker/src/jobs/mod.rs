@@ -31,8 +31,8 @@ pub struct Jobs {
     node: Arc<Node>,
     runtime: Handle,
     running: Mutex<BTreeMap<Id, Running>>,
-/// What the other database keeps for each source.
-slots: parking_lot::Mutex<BTreeMap<Id, u64>>,
+    /// What the other database keeps for each source.
+    slots: parking_lot::Mutex<BTreeMap<Id, u64>>,
 }
 
 /// A job as anyone may see it.

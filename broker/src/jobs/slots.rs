@@ -22,7 +22,8 @@ impl Jobs {
         loop {
             sleep(EVERY).await;
             let mut sources = self.all();
-            sources.retain(|def| self.node.leads() && matches!(def.job.kind, Some(Kind::Source(_))));
+            sources
+                .retain(|def| self.node.leads() && matches!(def.job.kind, Some(Kind::Source(_))));
             let slots = join_all(sources.into_iter().map(measure)).await;
             *self.slots.lock() = slots.into_iter().flatten().collect();
         }

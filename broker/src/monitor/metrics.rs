@@ -213,6 +213,13 @@ impl Monitor {
         )?;
         sheet
             .one(("disk_full", "1 if this node is short of disk."), f64::from(report.disk_full))?;
+        sheet.one(
+            (
+                "certificate_expiry_timestamp_seconds",
+                "When the first of this node's certificates expires.",
+            ),
+            report.certificate_expire_time.map(|end| end.seconds as f64),
+        )?;
         TextEncoder.encode(&METERS.collect(), &mut sheet.0)
     }
 

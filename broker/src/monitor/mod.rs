@@ -36,7 +36,7 @@ pub fn seconds(duration: Option<sillage_proto::Duration>) -> f64 {
     duration.map_or(0.0, |duration| duration.seconds as f64 + f64::from(duration.nanos) / 1e9)
 }
 
-/// Whether the user may see how everything is doing. That shows names and counts, and no row.
+/// Whether the user may see how everything is doing. That shows settings and errors, and reads no table.
 fn is_watcher(rights: &Rights) -> bool {
     rights.is_admin() || rights.has_role("monitor")
 }

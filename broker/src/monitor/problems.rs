@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use sillage_capture::time;
 use sillage_proto::{
     name::shell_word,
     v1::{
@@ -11,6 +12,7 @@ use sillage_proto::{
 };
 
 use super::seconds;
+use crate::node::now;
 
 /// The lag, in seconds, from which a job is behind.
 const JOB_BEHIND: f64 = 60.0;
@@ -18,6 +20,7 @@ const JOB_BEHIND: f64 = 60.0;
 const CONSUMER_BEHIND: f64 = 900.0;
 /// A consumer is at risk once less than this part of its time is left.
 const LAST_PART: f64 = 0.25;
+const RENEW_BEFORE: f64 = 14.0 * 86_400.0;
 
 /// Collects the problems of one thing.
 struct About<'a> {
@@ -58,7 +61,11 @@ pub fn find(cluster: &GetStatusResponse, databases: &[DatabaseOverview]) -> Vec<
     let list = &mut all;
     of_cluster(About { list, subject: Subject::Cluster, database: "", name: "" }, cluster);
     for node in &cluster.nodes {
-        of_node(About { list, subject: Subject::Node, database: "", name: &node.name }, node);
+        of_node(
+            About { list, subject: Subject::Node, database: "", name: &node.name },
+            node,
+            cluster.leader.is_some(),
+        );
     }
     for capture in cluster.captures.iter().filter(|one| one.job.is_some_and(|job| job.stopped)) {
         let mut about =
@@ -109,8 +116,13 @@ fn of_cluster(mut about: About, cluster: &GetStatusResponse) {
     }
 }
 
-fn of_node(mut about: About, node: &Node) {
+fn of_node(mut about: About, node: &Node, has_leader: bool) {
     match &node.report {
+        None if !has_leader => about.add(
+            Error,
+            format!("it does not answer at {}", node.peer_address),
+            "start it, or see its log",
+        ),
         None => about.add(
             Error,
             format!("it does not answer at {}", node.peer_address),
@@ -124,7 +136,21 @@ fn of_node(mut about: About, node: &Node) {
             "its disk is full, and while a voter's is, writes are refused",
             "give it room, or remove changes with `sillage cleanup` or `sillage retention set`",
         ),
-        Some(_) => {}
+        Some(report) => {
+            let left = report
+                .certificate_expire_time
+                .map(|end| (time::floor(end) - now().wall) as f64 / 1e6);
+            let remedy = "replace its files, as by `sillage certs`; it needs no restart";
+            match left {
+                Some(..=0.0) => about.add(Error, "its certificate has expired", remedy),
+                Some(left @ ..RENEW_BEFORE) => about.add(
+                    Warning,
+                    format!("its certificate expires in {}", rough(left)),
+                    remedy,
+                ),
+                _ => {}
+            }
+        }
     }
 }
 
@@ -201,7 +227,8 @@ fn rough(seconds: f64) -> String {
     let units = [(86_400.0, "days"), (3600.0, "hours"), (60.0, "minutes")];
     let (size, unit) =
         units.into_iter().find(|(size, _)| seconds >= 2.0 * size).unwrap_or((1.0, "seconds"));
-    format!("{:.0} {unit}", seconds / size)
+    let count = (seconds / size).round();
+    format!("{count} {}", if count == 1.0 { "second" } else { unit })
 }
 
 #[cfg(test)]

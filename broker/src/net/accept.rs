@@ -1,5 +1,5 @@
 //! Turns the sockets of the API and peer ports into connections. Each holds one of its port's seats,
-//! and must have begun to speak within a few seconds, so silent sockets cannot fill the port.
+//! and must soon have spoken and logged in, so idle strangers cannot fill the port.
 //!
 //! The API port takes plain text even if it has TLS. The layer above then answers probes, and tells
 //! anyone else to use TLS. The peer port has no such way in.
@@ -9,7 +9,10 @@ use std::{
     io::{self, IoSlice},
     net::{IpAddr, TcpListener},
     pin::Pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Poll},
     time::{Duration, Instant},
 };
@@ -22,7 +25,7 @@ use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
     sync::{OwnedSemaphorePermit, Semaphore},
-    time::{sleep, timeout},
+    time::{Sleep, sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::{Connected, TcpIncoming};
@@ -31,6 +34,7 @@ use super::Tls;
 use crate::Failure;
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
+const LOGIN: Duration = Duration::from_secs(20);
 /// The first byte of TLS.
 const TLS_RECORD: u8 = 0x16;
 /// A failed accept, as when descriptors run out, would fail again at once.
@@ -54,6 +58,8 @@ pub struct Origin {
     pub is_local: bool,
     /// The `authorization` that last logged in on it.
     pub proven: Arc<Mutex<Vec<u8>>>,
+    /// Whether any call has logged in on it, or it is a peer's.
+    pub is_known: Arc<AtomicBool>,
 }
 
 pub trait Socket: AsyncRead + AsyncWrite + Send {}
@@ -63,6 +69,7 @@ impl<S: AsyncRead + AsyncWrite + Send> Socket for S {}
 pub struct Connection {
     socket: Pin<Box<dyn Socket>>,
     origin: Origin,
+    login_time: Pin<Box<Sleep>>,
     _seat: OwnedSemaphorePermit,
 }
 
@@ -147,8 +154,13 @@ impl Door {
                 Box::pin(socket)
             }
         };
-        let origin = Origin { visitor, is_local, proven: Arc::default() };
-        Ok(Some(Connection { socket, origin, _seat: seat }))
+        let origin = Origin {
+            visitor,
+            is_local,
+            proven: Arc::default(),
+            is_known: Arc::new((self.port == Port::Peer).into()),
+        };
+        Ok(Some(Connection { socket, origin, login_time: Box::pin(sleep(LOGIN)), _seat: seat }))
     }
 }
 
@@ -164,6 +176,9 @@ type Io<T> = Poll<io::Result<T>>;
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, task: &mut Context, into: &mut ReadBuf) -> Io<()> {
+        if !self.origin.is_known.load(Relaxed) && self.login_time.as_mut().poll(task).is_ready() {
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        }
         self.socket.as_mut().poll_read(task, into)
     }
 }

@@ -8,7 +8,7 @@ use std::{
     fmt::Display,
     path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use parking_lot::Mutex;
@@ -21,6 +21,8 @@ use rustls::{
 };
 use sillage_pgwire::Visitor;
 use sillage_proto::{Error, Reason, excerpt};
+
+use x509_cert::{Certificate, der::Decode};
 
 use crate::Failure;
 
@@ -52,6 +54,8 @@ pub struct Configs {
     pub to_peers: Option<Arc<ClientConfig>>,
     /// Why peers would refuse this node's certificate.
     pub peer_problem: Option<String>,
+    /// When the first of its own certificates expires.
+    pub expires: Option<SystemTime>,
 }
 
 pub struct Tls {
@@ -63,6 +67,8 @@ pub struct Tls {
 struct State {
     configs: Arc<Configs>,
     contents: Vec<Option<Vec<u8>>>,
+    /// Whether those were turned down. They may only be not yet valid.
+    is_refused: bool,
     read_at: Instant,
 }
 
@@ -74,7 +80,8 @@ impl Tls {
         })?;
         let contents = files.contents();
         let configs = Arc::new(files.load(&peer_name).map_err(Failure::Usage)?);
-        let state = Mutex::new(State { configs, contents, read_at: Instant::now() });
+        let state =
+            Mutex::new(State { configs, contents, is_refused: false, read_at: Instant::now() });
         Ok(Tls { files, peer_name, state })
     }
 
@@ -83,14 +90,22 @@ impl Tls {
         if state.read_at.elapsed() >= FRESH_FOR {
             state.read_at = Instant::now();
             let contents = self.files.contents();
-            if std::mem::replace(&mut state.contents, contents) != state.contents {
-                match self.files.load(&self.peer_name) {
+            let is_new = std::mem::replace(&mut state.contents, contents) != state.contents;
+            if is_new || state.is_refused {
+                let had_peers = state.configs.peer_problem.is_none();
+                let loaded = self.files.load(&self.peer_name).and_then(|configs| {
+                    configs.peer_problem.clone().filter(|_| had_peers).map_or(Ok(configs), Err)
+                });
+                state.is_refused = loaded.is_err();
+                match loaded {
                     Ok(configs) => {
                         tracing::info!("took the new certificates");
-                        configs.peer_problem.iter().for_each(|problem| tracing::warn!("{problem}"));
                         state.configs = Arc::new(configs);
                     }
-                    Err(problem) => tracing::warn!("the old certificates stay in use: {problem}"),
+                    Err(problem) if is_new => {
+                        tracing::warn!("the old certificates stay in use: {problem}")
+                    }
+                    Err(_) => {}
                 }
             }
         }
@@ -122,7 +137,9 @@ impl TlsFiles {
     }
 
     fn load(&self, peer_name: &ServerName) -> Result<Configs, String> {
-        let mut configs = Configs::default();
+        let own = self.identity.iter().chain(&self.peer_identity);
+        let ends = own.map(|(cert, _)| expiry(cert)).collect::<Result<Vec<_>, _>>()?;
+        let mut configs = Configs { expires: ends.into_iter().min(), ..Configs::default() };
         if let Some(identity) = &self.identity {
             // A caller with no certificate is told so after the handshake, and probes need none.
             let callers = match &self.client_ca {
@@ -149,8 +166,8 @@ impl TlsFiles {
             configs.peer_problem =
                 as_server.or(clients.verify_client_cert(own, rest, now).err()).map(|cause| {
                     format!(
-                        "peers would refuse {}: {cause}; it must be of the CA in --tls-ca, be for \
-                         both servers and clients, and have the DNS name {}, as those of `sillage \
+                        "peers would refuse {}: {cause}; it must be of the CA in --tls-ca, be no CA \
+                         itself, be for both servers and clients, and have the DNS name {}, as those of `sillage \
                          certs` do",
                         cert.display(),
                         self.peer_name
@@ -211,6 +228,15 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem(path)?).collect();
     let all = Some(all.map_err(unusable(path))?).filter(|all| !all.is_empty());
     all.ok_or("it holds no certificate").map_err(unusable(path))
+}
+
+fn expiry(path: &Path) -> Result<SystemTime, String> {
+    let cert = Certificate::from_der(&certificates(path)?[0]).map_err(unusable(path))?;
+    let end = cert.tbs_certificate.validity.not_after;
+    match end.to_system_time() {
+        end if end > SystemTime::now() => Ok(end),
+        _ => Err(format!("{} expired at {end}; renew it, as by `sillage certs`", path.display())),
+    }
 }
 
 fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {

@@ -67,6 +67,7 @@ impl Node {
         let proof = read(header).ok_or_else(|| refused("`authorization` is malformed; send \"Bearer \" and a token, or \"Basic \" and user:password in base64"))?;
         // This node's own jobs call it without leaving the machine.
         if matches!(&proof, Proof::Token(hash) if *hash == secrets::token_hash(&self.own_token)) {
+            origin.is_known.store(true, Ordering::Relaxed);
             return Ok(Caller { name: "admin".into(), login: Login { user: ADMIN, secret: None } });
         }
         self.tls.admit(origin.visitor, HOW_TO_USE_TLS)?;
@@ -75,12 +76,14 @@ impl Node {
         let address = origin.visitor.address;
         let user = if let Proof::Password(user, _) = &proof { user.as_str() } else { "" };
         guess.map_or(Ok(()), |_| self.throttle.admit(address, user, Instant::now()))?;
-        let caller = self.identify(&proof).await?;
+        // With no leader a wrong secret may only be new, but the answer still tells that it is not old.
+        let caller = self.identify(&proof).await;
+        let is_right = matches!(caller, Ok(Some(_)));
         if let Some(header) = guess {
-            self.throttle.judge(address, user, caller.is_some(), Instant::now())?;
-            *origin.proven.lock() = caller.as_ref().map_or_else(Vec::new, |_| header.to_vec());
+            self.throttle.judge(address, user, is_right, Instant::now())?;
+            *origin.proven.lock() = if is_right { header.to_vec() } else { Vec::new() };
         }
-        let caller = caller.ok_or_else(|| match proof {
+        let caller = caller?.ok_or_else(|| match proof {
             Proof::None => {
                 refused("the cluster needs a login; give a user and its password, or a token")
             }
@@ -89,6 +92,7 @@ impl Node {
         if caller.login.secret == Some(secret_mark("")) {
             self.admit_without_secret(origin.is_local)?;
         }
+        origin.is_known.store(true, Ordering::Relaxed);
         Ok(caller)
     }
 

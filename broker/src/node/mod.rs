@@ -175,6 +175,7 @@ impl Node {
                 captured_lsn: self.changes.frontier().to_string(),
                 log_bytes: self.wal.bytes_from(0),
                 disk_full: self.disks.own_is_full(),
+                certificate_expire_time: self.tls.current().expires.map(Into::into),
             }),
             clock: Some(self.cleanup_clock.lock().read(now())),
             comparison: self.comparison.lock().clone(),

@@ -38,7 +38,8 @@ fn check(forgotten: Option<&Instant>, now: Instant) -> Result<()> {
     let seconds = wait.as_secs() + 1;
     let message =
         format!("too many logins from this address have failed; try again in {seconds} seconds");
-    Err(Error::new(Reason::Unauthenticated, message).with("retry_seconds", seconds))
+    // A client that has the right secret then waits, and does not give up.
+    Err(Error::new(Reason::Overloaded, message).with("retry_seconds", seconds))
 }
 
 impl Throttle {

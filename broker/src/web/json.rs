@@ -8,8 +8,8 @@ use std::{
 
 use bytes::{BufMut, Bytes};
 use http::{HeaderMap, Method, StatusCode, request::Parts};
-use http_body::Body as _;
-use http_body_util::{BodyExt, Full, Limited};
+
+use http_body_util::{BodyExt, Full};
 use prost::Message;
 use prost_reflect::{
     DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions,
@@ -32,6 +32,8 @@ const JSON: &str = "application/json";
 /// The most bytes of a request, and of an answer as protobuf. Each takes many times that to convert.
 const MESSAGE_BYTES: usize = 8 << 20;
 const ROOM_BYTES: usize = 256 << 20;
+/// What a call counts for beside its body.
+const CALL_BYTES: usize = 8 << 10;
 const UPLOAD: Duration = Duration::from_secs(60);
 /// A gRPC message starts with a flag and its length.
 const PREFIX_BYTES: usize = 5;
@@ -124,21 +126,31 @@ impl Transcoder {
         tokio::task::spawn_blocking(move || (work(), turn).0).await.map_err(internal)?
     }
 
+    /// Room is taken as the bytes come, so that announcing a body holds none.
+    async fn receive(&self, body: &mut Body) -> Result<(Vec<u8>, OwnedSemaphorePermit)> {
+        let (mut text, mut room) = (Vec::new(), self.take(CALL_BYTES, Reason::Overloaded)?);
+        while let Some(frame) = body.frame().await {
+            let part = frame?.into_data().unwrap_or_default();
+            if text.len() + part.len() > MESSAGE_BYTES {
+                return Err(too_large("request", "split it, or use gRPC"));
+            }
+            room.merge(self.take(part.len(), Reason::Overloaded)?);
+            text.extend_from_slice(&part);
+        }
+        Ok((text, room))
+    }
+
     pub async fn call(
         &self,
         services: Services,
         caller: Caller,
         head: Parts,
-        body: Body,
+        body: &mut Body,
     ) -> Result<Response> {
         let method = method(&head)?;
-        let oversize = || too_large("request", "split it, or use gRPC");
-        let size = body.size_hint().upper().map_or(MESSAGE_BYTES, |size| size as usize);
-        let size = Some(size).filter(|&size| size <= MESSAGE_BYTES).ok_or_else(oversize)?;
-        let _room = self.take(size, Reason::Overloaded)?;
         let slow = |_| Error::invalid("the body did not come in 60 seconds; send it again");
-        let text = timeout(UPLOAD, Limited::new(body, size).collect()).await.map_err(slow)?;
-        let (text, input) = (text.map_err(|_| oversize())?.to_bytes(), method.input());
+        let (text, _room) = timeout(UPLOAD, self.receive(body)).await.map_err(slow)??;
+        let input = method.input();
         let frame = self.convert(move || to_frame(&text, input)).await?;
 
         let mut call = Request::new(Body::new(Full::new(frame)));

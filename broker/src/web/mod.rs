@@ -9,12 +9,15 @@ mod json;
 use std::{
     convert::Infallible,
     sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, StatusCode, Version, header, request::Parts};
 
+use http_body_util::BodyExt;
 use sillage_proto::{Error, Reason, Result, excerpt};
+use tokio::time::timeout;
 use tonic::{Status, body::Body};
 use tower::ServiceExt;
 
@@ -28,6 +31,7 @@ use crate::{
 type Request = http::Request<Body>;
 type Response = http::Response<Body>;
 
+const DRAIN: Duration = Duration::from_secs(2);
 const TEXT: &str = "text/plain; charset=utf-8";
 
 struct Web {
@@ -84,13 +88,15 @@ fn origin(head: &Parts) -> Result<&Origin> {
 
 impl Web {
     async fn answer(self: Arc<Web>, request: Request) -> Result<Response, Infallible> {
-        let (head, body) = request.into_parts();
+        let (head, mut body) = request.into_parts();
         // No browser can send this to another site.
         if head.version == Version::HTTP_2 && has_type(&head, "application/grpc") {
             let response = self.grpc(head, body).await;
             return Ok(response.unwrap_or_else(|error| Status::from(error).into_http()));
         }
-        let mut response = self.http(head, body).await.unwrap_or_else(json::refusal);
+        let mut response = self.http(head, &mut body).await.unwrap_or_else(json::refusal);
+        // An answer that comes before the request has ended makes some clients drop it.
+        let _ = timeout(DRAIN, async { while let Some(Ok(_)) = body.frame().await {} }).await;
         guard::protect(response.headers_mut());
         Ok(response)
     }
@@ -117,7 +123,7 @@ impl Web {
         Ok(response)
     }
 
-    async fn http(&self, head: Parts, body: Body) -> Result<Response> {
+    async fn http(&self, head: Parts, body: &mut Body) -> Result<Response> {
         let (path, reads) = (head.uri.path(), matches!(head.method, Method::GET | Method::HEAD));
         let is_ready = || self.api.as_ref().is_some_and(|api| api.0.is_ready.load(Relaxed));
         match path {

@@ -135,7 +135,11 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
     }
 
     let mut left = args.limit.unwrap_or(u64::MAX);
-    let (mut stopped, mut paused) = (false, false);
+    let mut stopped = false;
+    let mut paused = matches!(&source, Source::Consumer { held, .. } if held.consumer().paused);
+    if paused && args.follow {
+        output::note("The consumer is paused.");
+    }
     while left > 0
         && let Some(page) = source.next(left).await?
     {

@@ -16,11 +16,22 @@ pub struct Args {
     /// The row's key: one value for each of its columns
     #[arg(required = true, allow_negative_numbers = true)]
     key: Vec<String>,
-    /// The capture instance to read [default: that of the table which goes back furthest]
+    /// The capture instance to read [default: one with all rows and columns, and then the oldest]
     #[arg(long, value_name = "NAME")]
     instance: Option<String>,
     #[command(flatten)]
     csv: CsvOptions,
+}
+
+/// What an instance leaves out of a row's history.
+fn omission(instance: &Instance) -> Option<&'static str> {
+    if !instance.filter.is_empty() {
+        Some("has a filter, so a row that moves in or out of that comes as an insert or a delete")
+    } else if instance.schema.as_ref().is_some_and(|schema| schema.keys_only) {
+        Some("keeps keys only")
+    } else {
+        (!instance.all_columns).then_some("captures only some columns")
+    }
 }
 
 pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
@@ -34,12 +45,18 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     };
     let instance = match &args.instance {
         Some(name) => capture::find(&instances, name).filter(is_its),
-        None => instances.iter().filter(is_its).min_by_key(|instance| &instance.min_lsn),
+        None => instances
+            .iter()
+            .filter(is_its)
+            .min_by_key(|one| (!one.filter.is_empty(), omission(one).is_some(), &one.min_lsn)),
     };
     let schema = instance.and_then(|instance| instance.schema.clone()).context(
         "the table has no such capture instance that you may read; see `sillage capture list`, or \
          begin its history with `sillage capture enable`",
     )?;
+    if let Some(omission) = instance.and_then(omission) {
+        output::note(format_args!("This history is not whole: {} {omission}.", schema.instance));
+    }
     let names = [&schema.instance];
     let key = args.key.into_iter().map(Into::into).collect();
     let read = (Read::new(names, Start::oldest())

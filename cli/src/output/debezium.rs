@@ -45,6 +45,8 @@ fn value(value: &Value, kind: TypeKind) -> Json {
 
 fn image(row: &Row, schema: &ChangeSchema) -> Json {
     let cells = schema.columns.iter().zip(&row.values);
+    // The NULLs of such an instance are not the row's values.
+    let cells = cells.filter(|(column, _)| !schema.keys_only || schema.key.contains(&column.name));
     cells.map(|(column, cell)| (&column.name, value(cell, column.column_type().kind()))).collect()
 }
 

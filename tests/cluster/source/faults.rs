@@ -69,9 +69,12 @@ async fn no_commit_is_lost_or_doubled_whoever_crashes(release: Release) {
 
 async fn a_transaction_of_any_size_is_one_commit(release: Release) {
     let count: u64 = env::var(ROWS).map_or(20_000, |rows| rows.parse().expect(ROWS));
-    let rig =
-        Rig::new(release, if count < FULL_SIZE { 1 } else { 3 }, &["wal_sender_timeout = 5s", "logical_decoding_work_mem = 64kB"])
-            .await;
+    let rig = Rig::new(
+        release,
+        if count < FULL_SIZE { 1 } else { 3 },
+        &["wal_sender_timeout = 5s", "logical_decoding_work_mem = 64kB"],
+    )
+    .await;
     rig.run("CREATE TABLE t (id int PRIMARY KEY, v text)").await;
     rig.add(&["--all"]).run().await.success();
     let fill = format!(
@@ -101,7 +104,8 @@ async fn a_transaction_of_any_size_is_one_commit(release: Release) {
     }
     assert_eq!(rows(&rig.client, "public.t").await, NONE);
     assert!(!rig.postgres.log().contains("replication timeout"));
-    for node in rig.cluster.nodes.iter().filter(|_| count >= FULL_SIZE) { assert_eq!(rows(&node.client().with_database("shop"), "public.t").await, NONE);
+    for node in rig.cluster.nodes.iter().filter(|_| count >= FULL_SIZE) {
+        assert_eq!(rows(&node.client().with_database("shop"), "public.t").await, NONE);
         let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
         let peak_mib = peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024;

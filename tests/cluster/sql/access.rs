@@ -51,7 +51,9 @@ struct Probe<'a> {
 impl Probe<'_> {
     async fn call<A: Message>(&mut self, method: &str, request: impl Message) -> Result<A> {
         self.tried.insert(method.into());
-        for caller in [Caller::new(self.node), bearer(self.node, "nobody")] {
+        // A user of its own for each method, as failed logins are limited by user.
+        let stranger = format!("Basic {}", BASE64_STANDARD.encode(format!("{method}:guess")));
+        for caller in [Caller::new(self.node), Caller::authorized(self.node, stranger)] {
             let reason = caller.all::<()>(method, request.clone()).await.map_err(|e| e.reason);
             assert_eq!(reason, Err(Reason::Unauthenticated), "{method}");
         }
