@@ -125,9 +125,7 @@ impl Security {
         let read = |path: &PathBuf| {
             let text = fs::read_to_string(path)
                 .with_context(|| format!("cannot read {}", path.display()))?;
-            anyhow::Ok(
-                text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned(),
-            )
+            anyhow::Ok(text.trim_start_matches('\u{feff}').to_owned())
         };
         let password = self
             .admin_password_file

@@ -41,7 +41,7 @@ fn main() -> Result<()> {
 async fn run(options: &Options) -> Result<()> {
     let names = options.workloads();
     println!("Sillage {}", env!("CARGO_PKG_VERSION"));
-    if !options.no_peers && names.iter().any(|name| name.has_peers()) {
+    if !options.no_peers && names.iter().any(|name| name.needs_etcd()) {
         println!("{}", Etcd::version(options)?);
     }
     println!(

@@ -6,11 +6,11 @@ use clap::{Parser, ValueEnum, builder::RangedU64ValueParser};
 
 use crate::workload::Name;
 
-/// Measures Sillage beside etcd. Data goes to the temporary folder: set TMPDIR to choose the disk
+/// Measures Sillage beside its peers. Data goes to the temporary folder: set TMPDIR to choose the disk
 #[derive(Parser)]
 #[command(name = "peers", bin_name = "cargo bench --bench peers --")]
 pub struct Options {
-    /// What to run [default: all that have a peer, or with --quick, all]
+    /// What to run [default: all comparisons, or with --quick, all]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<Name>,
     /// Use tiny sizes, to show that the program works
@@ -19,7 +19,7 @@ pub struct Options {
     /// The etcd server
     #[arg(long, value_name = "PROGRAM", default_value = "etcd")]
     pub etcd: PathBuf,
-    /// Leave out the peers
+    /// Leave out etcd
     #[arg(long)]
     pub no_peers: bool,
     /// Runs to take the median of
@@ -52,6 +52,26 @@ pub struct Options {
     #[arg(long, value_parser = positive::<u64>())]
     #[arg(default_value = "5000", default_value_if("quick", "true", "100"))]
     pub latency_rows: u64,
+    /// subscribers: how many
+    #[arg(long, value_parser = positive::<u64>())]
+    #[arg(default_value = "100", default_value_if("quick", "true", "5"))]
+    pub subscribers: u64,
+    /// subscribers: rows to write
+    #[arg(long, value_parser = positive::<u64>())]
+    #[arg(default_value = "20000", default_value_if("quick", "true", "200"))]
+    pub subscriber_rows: u64,
+    /// net: changes in the range
+    #[arg(long, value_parser = positive::<u64>())]
+    #[arg(default_value = "10000000", default_value_if("quick", "true", "5000"))]
+    pub fold_changes: u64,
+    /// net: distinct keys in the range
+    #[arg(long, value_parser = positive::<u64>())]
+    #[arg(default_value = "1000000", default_value_if("quick", "true", "1000"))]
+    pub fold_keys: u64,
+    /// postgres: transactions of 100 rows
+    #[arg(long, value_parser = positive::<u64>())]
+    #[arg(default_value = "10000", default_value_if("quick", "true", "20"))]
+    pub backlog_transactions: u64,
 
     /// failover: leaders to stop in each way, to take the median of
     #[arg(long, value_parser = positive::<usize>())]
@@ -107,7 +127,7 @@ impl Options {
             return self.workloads.clone();
         }
         let all = Name::value_variants().iter().copied();
-        all.filter(|name| self.quick || name.has_peers()).collect()
+        all.filter(|name| self.quick || name.is_comparison()).collect()
     }
 }
 

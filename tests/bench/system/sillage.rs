@@ -4,7 +4,7 @@
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use sillage_client::{
-    Client, Read, Streaming, Transaction,
+    Client, Read, Scan, Streaming, Transaction,
     v1::{Page, Row, Start, value::Kind},
 };
 use sillage_harness::Cluster;
@@ -66,7 +66,7 @@ impl System for Sillage {
 
     /// A node gives its bounds only once it has captured all that was committed.
     async fn catch_up(&self) -> Result<()> {
-        try_join_all(self.probes.iter().map(|probe| probe.bounds([INSTANCE]))).await?;
+        try_join_all(self.probes.iter().map(|probe| probe.bounds([""; 0]))).await?;
         Ok(())
     }
 }
@@ -112,6 +112,14 @@ pub async fn read_images(client: &Client, read: Read) -> Result<Digest> {
         digest += after_images(&page);
     }
     Ok(digest)
+}
+
+pub async fn read_table(client: &Client) -> Result<Digest> {
+    let (mut pages, mut table) = (client.scan(Scan::new(TABLE)), Digest::default());
+    while let Some(page) = pages.try_next().await? {
+        table += digest_of(page.rows.iter().filter_map(|stored| stored.row.as_ref()));
+    }
+    Ok(table)
 }
 
 pub fn digest_of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Digest {

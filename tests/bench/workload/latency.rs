@@ -23,16 +23,19 @@ impl Workload for Latency {
         let cpu = CpuMeter::start(&system, leader)?;
         // On the thread that drives the connection, so that no hand-off is in the times.
         let writer = tokio::spawn(write(session.clone(), options.latency_rows));
-        let (mut times, written) = writer.await??;
-        times.sort();
-        let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
-        let mut figures =
-            vec![Figure::millis("p50", percentile(50)), Figure::millis("p99", percentile(99))];
+        let (times, written) = writer.await??;
+        let mut figures = percentiles(times);
         figures.extend(cpu.stop()?);
 
         session.read_back().await?.check("the rows", written)?;
         Ok(figures)
     }
+}
+
+pub fn percentiles(mut times: Vec<Duration>) -> Vec<Figure> {
+    times.sort();
+    let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
+    vec![Figure::millis("p50", percentile(50)), Figure::millis("p99", percentile(99))]
 }
 
 async fn write<C: Session>(session: C, rows: u64) -> Result<(Vec<Duration>, Digest)> {

@@ -5,21 +5,23 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use sillage_client::{
-    Client, Read, Scan, Transaction,
+    Client, Read, Transaction,
     v1::{ReadMode, Start},
 };
 
-use super::cpu::{CpuMeter, roles};
+use super::{
+    cpu::{CpuMeter, roles},
+    own::write_passes,
+};
 use crate::{
     digest::Digest,
-    load::{self, BATCH_ROWS, Clients},
+    load::{self, Clients},
     options::Options,
     process,
     report::Figure,
-    rows,
     system::{
         Session, Sillage, System,
-        sillage::{INSTANCE, TABLE, digest_of, read_images, upsert},
+        sillage::{INSTANCE, read_images, read_table},
     },
 };
 
@@ -46,25 +48,17 @@ pub async fn transaction(options: &Options) -> Result<Vec<Figure>> {
     figures.extend(cpu.stop()?);
 
     client.read_back().await?.check("the changes", written)?;
-    let (mut pages, mut table) = (client.scan(Scan::new(TABLE)), Digest::default());
-    while let Some(page) = pages.try_next().await? {
-        table += digest_of(page.rows.iter().filter_map(|stored| stored.row.as_ref()));
-    }
-    table.check("the table", written)?;
+    read_table(&client).await?.check("the table", written)?;
     Ok(figures)
 }
 
-/// Net changes from the leader, over passes that each write every key anew. So the changes of one
-/// key lie far apart, and no small window can fold them.
+/// Net changes from the leader.
 pub async fn net_changes(options: &Options) -> Result<Vec<Figure>> {
     let system = Sillage::start(options).await?;
     let leader = system.leadership().await?.leader;
     let clients = Clients::connect(&system, leader, options).await?;
-    let (changes, keys) = (options.net_changes, options.net_keys.min(options.net_changes));
-    for pass in 0..changes.div_ceil(keys) {
-        let runs = load::runs(keys.min(changes - pass * keys), BATCH_ROWS);
-        clients.write(runs.map(move |keys| upsert(rows::orders(keys, pass)))).await?;
-    }
+    let changes = options.net_changes;
+    let [_, last_versions] = write_passes(&clients, changes, options.net_keys).await?;
     system.catch_up().await?;
     let kept = clients.first().list_instances().await?[0].changes;
     ensure!(kept == changes, "the range has {kept} changes, not {changes}");
@@ -78,10 +72,6 @@ pub async fn net_changes(options: &Options) -> Result<Vec<Figure>> {
     figures.push(Figure::rate("changes folded", changes, start.elapsed()));
     figures.extend(cpu.stop()?);
 
-    let mut last_versions = Digest::default();
-    for key in 0..keys {
-        last_versions += digest_of([&rows::order(key, (changes - 1 - key) / keys)]);
-    }
     net.check("the net changes", last_versions)?;
     Ok(figures)
 }

@@ -1,18 +1,26 @@
 //! The workloads by name, and the loop that gives each system its turns at one.
 
+mod backlog;
 mod cpu;
 mod elections;
 mod failover;
 mod latency;
 mod memory;
+mod own;
 mod replay;
 mod soak;
+mod subscribers;
 mod writes;
 
 use anyhow::{Context, Result};
 
 use self::{
-    elections::Elections, failover::Failover, latency::Latency, replay::Replay, writes::Writes,
+    elections::Elections,
+    failover::Failover,
+    latency::Latency,
+    replay::Replay,
+    subscribers::{Delivery, Subscribers},
+    writes::Writes,
 };
 use crate::{
     load::BATCH_ROWS,
@@ -35,8 +43,16 @@ pub enum Name {
     Batch,
     /// One subscriber reads a backlog
     Replay,
-    /// The time to commit, for one client
+    /// The time to commit, and to reach a subscriber, for one client
     Latency,
+    /// Many live subscribers
+    Subscribers,
+    /// Writes with capture, beside writes without
+    Capture,
+    /// Net changes, beside a replay of the same range
+    Net,
+    /// A backlog of PostgreSQL: captured, and synced beside its own logical replication
+    Postgres,
     /// The gaps after kill -9 and SIGTERM of the leader, and elections under full load
     Failover,
     /// Peak memory in a huge transaction and a huge net range (Sillage only)
@@ -46,8 +62,12 @@ pub enum Name {
 }
 
 impl Name {
-    pub fn has_peers(self) -> bool {
+    pub fn is_comparison(self) -> bool {
         !matches!(self, Name::Memory | Name::Soak)
+    }
+
+    pub fn needs_etcd(self) -> bool {
+        self.is_comparison() && !matches!(self, Name::Capture | Name::Net | Name::Postgres)
     }
 
     pub async fn run(self, options: &Options) -> Result<()> {
@@ -73,7 +93,48 @@ impl Name {
             Name::Latency => {
                 let rows = options.latency_rows;
                 let title = format!("latency: {rows} single-row writes from one client");
-                compare(&title, Latency, runs, options).await
+                compare(&title, Latency, runs, options).await?;
+                compare(
+                    "latency: from sending such a write to a subscriber's having it",
+                    Delivery,
+                    runs,
+                    options,
+                )
+                .await
+            }
+            Name::Subscribers => {
+                let Options { subscribers, subscriber_rows, .. } = *options;
+                let title =
+                    format!("subscribers: {subscribers} get {subscriber_rows} single-row writes");
+                compare(&title, Subscribers, runs, options).await
+            }
+            Name::Capture => {
+                let run = async || {
+                    Ok([own::writes(true, options).await?, own::writes(false, options).await?])
+                };
+                pair("capture: its cost to writers", ["with", "without"], runs, run).await
+            }
+            Name::Net => {
+                let title =
+                    format!("net: {} changes of {} keys", options.fold_changes, options.fold_keys);
+                pair(&title, ["net", "replay"], runs, async || own::net_and_replay(options).await)
+                    .await
+            }
+            Name::Postgres => {
+                let title =
+                    format!("postgres: a backlog of {} rows", 100 * options.backlog_transactions);
+                let run = async || {
+                    Ok([backlog::capture(3, options).await?, backlog::capture(1, options).await?])
+                };
+                pair(&format!("{title}, captured"), ["3 nodes", "1 node"], runs, run).await?;
+                let run = async || {
+                    Ok([
+                        backlog::through_sillage(options).await?,
+                        backlog::built_in(options).await?,
+                    ])
+                };
+                pair(&format!("{title}, to PostgreSQL"), [Sillage::NAME, "built-in"], runs, run)
+                    .await
             }
             Name::Failover => {
                 for (signal, how) in [("kill -9", Stop::Kill), ("SIGTERM", Stop::Terminate)] {
@@ -121,6 +182,21 @@ async fn compare(
     }
     let peers = Vec::from_iter([etcd].into_iter().filter(|peer| !peer.runs.is_empty()));
     report::print(title, &ours, &peers);
+    Ok(())
+}
+
+/// For work that is not a [`Workload`]. Each run gives the figures of both sides.
+async fn pair(
+    title: &str,
+    names: [&'static str; 2],
+    runs: usize,
+    run: impl AsyncFn() -> Result<[Vec<Figure>; 2]>,
+) -> Result<()> {
+    let mut both = names.map(|system| Series { system, runs: Vec::new() });
+    for _ in 0..runs {
+        both.iter_mut().zip(run().await?).for_each(|(series, figures)| series.runs.push(figures));
+    }
+    report::print(title, &both[0], &both[1..]);
     Ok(())
 }
 

@@ -3,16 +3,14 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
-use tokio::time::timeout;
+use anyhow::Result;
 
-use super::{Workload, cpu::CpuMeter};
+use super::{Workload, cpu::CpuMeter, subscribers::take};
 use crate::{
-    digest::Digest,
     load::{self, BATCH_ROWS, Clients},
     options::Options,
     report::Figure,
-    system::{Feed, PATIENCE, Session, System},
+    system::{Session, System},
 };
 
 pub struct Replay;
@@ -26,15 +24,7 @@ impl Workload for Replay {
 
         let (cpu, start) = (CpuMeter::start(&system, leader)?, Instant::now());
         let mut feed = clients.first().follow().await?;
-        let (mut read, mut progress) = (Digest::default(), start);
-        while read.rows < written.rows {
-            let next = timeout(PATIENCE.saturating_sub(progress.elapsed()), feed.next()).await;
-            let changes = next.with_context(|| format!("only {} changes came", read.rows))??;
-            if changes.rows > 0 {
-                progress = Instant::now();
-            }
-            read += changes;
-        }
+        let read = take(&mut feed, written.rows).await?;
         let mut figures = vec![Figure::rate("changes", read.rows, start.elapsed())];
         figures.extend(cpu.stop()?);
 

@@ -3,7 +3,7 @@
 mod http;
 mod load;
 mod mysql;
-mod postgres;
+
 mod replica;
 mod text;
 
@@ -13,7 +13,6 @@ pub use self::http::Http;
 use futures_util::TryStreamExt;
 pub use load::Ledger;
 pub use mysql::Mysql;
-pub use postgres::{Postgres, Release};
 pub use replica::Replica;
 pub use sillage_client::{
     Client, Error, Lsn, Pull, Read, Reason, Result, Scan, SnapshotRead, Transaction,
@@ -21,6 +20,7 @@ pub use sillage_client::{
     v1::{operation::Kind, *},
 };
 pub use sillage_harness::{Cluster, eventually, until, within};
+pub use sillage_harness::{Postgres, Release};
 pub use text::{describe, describe_pages, line};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_sillage");

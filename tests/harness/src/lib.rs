@@ -23,10 +23,12 @@ mod cli;
 mod cluster;
 mod node;
 mod port;
+mod postgres;
 mod wait;
 
 pub use cli::{Cli, Output};
 pub use cluster::Cluster;
 pub use node::Node;
 pub use port::Port;
+pub use postgres::{Postgres, Release};
 pub use wait::{PATIENCE, eventually, until, within};

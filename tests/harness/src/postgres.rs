@@ -12,9 +12,11 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
-use sillage_harness::{Port, eventually};
+
 use tempfile::TempDir;
 use tokio_postgres::{Client, Config, NoTls};
+
+use crate::{Port, eventually};
 
 /// PostgreSQL refuses to run as root, so root runs it as this user and group.
 const NOBODY: u32 = 65534;
@@ -25,7 +27,9 @@ const NEWEST: &str = "SILLAGE_TEST_NEWEST_POSTGRES";
 /// Which PostgreSQL to run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Release {
+    /// That of the programs on the PATH.
     OnPath,
+    /// That of the folder in `SILLAGE_TEST_NEWEST_POSTGRES`.
     Newest,
 }
 
@@ -39,7 +43,9 @@ pub struct Postgres {
 }
 
 impl Postgres {
+    /// Its superuser.
     pub const USER: &str = "postgres";
+    /// The database that it starts with.
     pub const DATABASE: &str = "postgres";
 
     /// Starts an empty server, and waits until it takes connections.
@@ -63,23 +69,27 @@ impl Postgres {
             .args(["--locale=C", "--encoding=UTF8"])
             .status();
         assert!(initdb.expect(MISSING).success(), "initdb failed:\n{}", postgres.log());
-        postgres.put("postgresql.auto.conf", settings.join("\n"));
+        postgres.put("postgresql.auto.conf", [&["fsync = off"], settings].concat().join("\n"));
         postgres.restart().await;
         postgres
     }
 
+    /// Where it listens.
     pub fn port(&self) -> u16 {
         self.port.number()
     }
 
+    /// Of its user and its database.
     pub fn url(&self) -> String {
         format!("postgres://{}@127.0.0.1:{}/{}", Self::USER, self.port(), Self::DATABASE)
     }
 
+    /// All that it has logged.
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
+    /// Its data folder.
     pub fn data(&self) -> PathBuf {
         self.folder.path().join("data")
     }
@@ -123,7 +133,7 @@ impl Postgres {
         self.kill();
         let process = (self.command("postgres"))
             .args(["-h", "127.0.0.1", "-p", &self.port().to_string()])
-            .args(["--unix_socket_directories=", "--timezone=UTC", "--fsync=off"])
+            .args(["--unix_socket_directories=", "--timezone=UTC"])
             .spawn();
         self.process = Some(process.expect(MISSING));
         eventually("PostgreSQL to take connections", async || {
