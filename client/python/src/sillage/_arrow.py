@@ -1,0 +1,126 @@
+"""Rows as Arrow and Parquet. It needs pyarrow, so it is imported only when it is called for.
+
+A column's Arrow type follows from its definition and never from its values, so the files of one
+table agree. A value that this type cannot hold is an error, never rounded or made NULL.
+"""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ._errors import InvalidError
+from ._values import Column, Value, Verbatim, read_value
+from .v1 import value_pb2 as pb
+
+# Polars refuses a wider decimal, and DuckDB reads it as a float.
+_DECIMAL_DIGITS = 38
+_ROW_GROUP_BYTES = 16 << 20
+_TYPES = {
+    "bool": pa.bool_(),
+    "int16": pa.int16(),
+    "int32": pa.int32(),
+    "int64": pa.int64(),
+    "float64": pa.float64(),
+    "bytes": pa.binary(),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+}
+
+
+def arrow_type(column: Column) -> pa.DataType:
+    if column.type == "decimal" and column.precision and column.precision <= _DECIMAL_DIGITS:
+        return pa.decimal128(column.precision, column.scale or 0)
+    return _TYPES.get(column.type, pa.string())
+
+
+def with_text(columns: Sequence[Column], as_text: list[str]) -> list[Column]:
+    known = [column.name for column in columns]
+    for name in as_text:
+        if name.lower() not in map(str.lower, known):
+            raise ValueError(f"as_text has {name!r}, which is no column; choose from {known}")
+    chosen = {name.lower() for name in as_text}
+    return [replace(c, type="text") if c.name.lower() in chosen else c for c in columns]
+
+
+def _text(value: Value) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return f"0x{value.hex().upper()}" if isinstance(value, bytes) else str(value).lower()
+
+
+def array(column: Column, cells: Iterable[pb.Value]) -> pa.Array:
+    of = arrow_type(column)
+    if of == pa.string():
+        return pa.array([_text(read_value(cell, "text")) for cell in cells], of)
+    values = [read_value(cell, column.type) for cell in cells]
+    cause = next((str(value) for value in values if isinstance(value, Verbatim)), None)
+    if cause is None:
+        try:
+            return pa.array(values, of)
+        except (ValueError, TypeError, OverflowError) as error:
+            cause = str(error)
+    raise InvalidError(
+        f"column {column.name!r} has a value that Arrow's {of} cannot hold ({cause}); pass "
+        f"as_text=[{column.name!r}] to get its exact text",
+        "INVALID_VALUE",
+        {"column": column.name},
+    )
+
+
+def table_reader(
+    columns: Sequence[Column], pages: Iterable[Sequence[pb.Row]], as_text: list[str], lsn: str
+) -> pa.RecordBatchReader:
+    columns = with_text(columns, as_text)
+    schema = pa.schema([(c.name, arrow_type(c)) for c in columns], {"sillage.lsn": lsn})
+
+    def batch(page: Sequence[pb.Row]) -> pa.RecordBatch:
+        rows = [row.values for row in page]
+        arrays = [array(c, (row[place] for row in rows)) for place, c in enumerate(columns)]
+        return pa.record_batch(arrays, schema=schema)
+
+    return pa.RecordBatchReader.from_batches(schema, map(batch, pages))
+
+
+def write_parquet(reader: pa.RecordBatchReader, path: Path) -> int:
+    """The file appears whole or not at all, and is on disk before a position can be committed."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with draft.open("xb") as file:
+            with pq.ParquetWriter(file, reader.schema, compression="zstd") as writer:
+                rows = _write_groups(reader, writer)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if os.name == "posix":
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    return rows
+
+
+def _write_groups(reader: pa.RecordBatchReader, writer: pq.ParquetWriter) -> int:
+    group, size, rows = [], 0, 0
+    for batch in reader:
+        if batch.num_rows:
+            group.append(batch)
+            size += batch.nbytes
+            rows += batch.num_rows
+        if size >= _ROW_GROUP_BYTES:
+            writer.write_table(pa.Table.from_batches(group))
+            group, size = [], 0
+    if group:
+        writer.write_table(pa.Table.from_batches(group))
+    return rows

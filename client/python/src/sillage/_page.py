@@ -1,0 +1,142 @@
+"""Pages and changes as Python values. A page brings the schemas that its changes need."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+from ._errors import Error
+from ._values import Column, read_column, read_row, read_time, read_value
+from .v1 import change_pb2 as pb
+
+Op: TypeAlias = Literal["insert", "update", "delete", "schema"]
+
+_OPS: dict[int, Op] = {
+    pb.CHANGE_KIND_INSERT: "insert",
+    pb.CHANGE_KIND_UPDATE: "update",
+    pb.CHANGE_KIND_DELETE: "delete",
+    pb.CHANGE_KIND_SCHEMA: "schema",
+}
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Schema:
+    """The shape of a capture instance at the time of a change.
+
+    Attributes:
+        instance: The instance's name.
+        table_schema: The schema of its table, such as "dbo".
+        table_name: The name of its table.
+        columns: The captured columns.
+        key: The names of the key's columns. Empty if it has no key.
+        fills: For added columns, the value that the rows which existed got, unless that is NULL.
+    """
+
+    instance: str
+    table_schema: str
+    table_name: str
+    columns: tuple[Column, ...]
+    key: tuple[str, ...]
+    fills: Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Change:
+    """One change of a row, or of the table's definition.
+
+    Attributes:
+        lsn: The LSN of its commit.
+        seqval: Its ordinal in that commit.
+        time: The time of that commit.
+        op: What happened. "schema" means that the table was altered, and has no rows.
+        before: The row before an update or a delete.
+        after: The row after an insert or an update.
+        changed: The columns that an update changed. For an insert or a delete, all.
+        user: Who committed it.
+        context: The context text of its transaction.
+        statement: For "schema", the statement that altered the table.
+        schema: Its instance and columns. For "schema", the new ones.
+    """
+
+    lsn: str
+    seqval: int
+    time: datetime
+    op: Op
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+    changed: tuple[str, ...]
+    user: str
+    context: str
+    statement: str
+    schema: Schema
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Page:
+    """Some changes, and the place that they reach.
+
+    Attributes:
+        changes: In commit order. There may be none.
+        position: Where to go on from. Everything up to it has been delivered.
+        through_lsn: Every change with this LSN or a lower one has been delivered.
+        more: Whether more changes may be ready. A page without it ends a net range.
+        partial_transaction: Whether it ends inside a transaction that is too large for a page.
+        capture_stopped: Whether the capture job is stopped, so that later commits are held back.
+    """
+
+    changes: list[Change]
+    position: str
+    through_lsn: str
+    more: bool
+    partial_transaction: bool
+    capture_stopped: bool
+
+
+def read_op(change: pb.Change) -> Op:
+    if change.kind not in _OPS:
+        raise Error(f"the change at {change.lsn} is of a later kind; upgrade this package")
+    return _OPS[change.kind]
+
+
+def read_page(page: pb.Page) -> Page:
+    schemas = {schema.id: _read_schema(schema) for schema in page.schemas}
+    return Page(
+        changes=[_read_change(change, schemas[change.schema_id]) for change in page.changes],
+        position=page.position,
+        through_lsn=page.through_lsn,
+        more=page.more,
+        partial_transaction=page.partial_transaction,
+        capture_stopped=page.capture_stopped,
+    )
+
+
+def _read_schema(schema: pb.ChangeSchema) -> Schema:
+    columns = tuple(map(read_column, schema.columns))
+    fills = schema.fills
+    return Schema(
+        instance=schema.instance,
+        table_schema=schema.table_schema,
+        table_name=schema.table_name,
+        columns=columns,
+        key=tuple(schema.key),
+        fills={c.name: read_value(fills[c.id], c.type) for c in columns if c.id in fills},
+    )
+
+
+def _read_change(change: pb.Change, schema: Schema) -> Change:
+    op, columns = read_op(change), schema.columns
+    # A net insert or delete has no mask.
+    mask = -1 if op in {"insert", "delete"} else int.from_bytes(change.update_mask, "big")
+    return Change(
+        lsn=change.lsn,
+        seqval=change.seqval,
+        time=read_time(change.time),
+        op=op,
+        before=read_row(change.before, columns) if change.HasField("before") else None,
+        after=read_row(change.after, columns) if change.HasField("after") else None,
+        changed=tuple(column.name for bit, column in enumerate(columns) if mask >> bit & 1),
+        user=change.user,
+        context=change.context,
+        statement=change.statement,
+        schema=schema,
+    )
