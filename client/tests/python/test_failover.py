@@ -4,6 +4,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 from nodes import Cluster, captured, free_address
 
@@ -82,6 +83,45 @@ def test_reads_go_on_and_a_stream_is_sent_again_when_their_node_is_killed(cluste
             client.write_stream(parts(), request_id=once)
         assert client.write_stream([row(-1), row(-2)], request_id=once).inserted == 2
         assert [r["n"] for r in rows] == [c.after["n"] for c in net] == list(range(1, 25))
+
+
+@pytest.fixture
+def forgetful(node):
+    """The address of a go-between that passes each call on to the node, and loses its answer."""
+
+    class Handler(grpc.GenericRpcHandler):
+        def service(self, handler_call_details):
+            def relay(request, context):
+                answers = list(channel.unary_stream(handler_call_details.method)(request))
+                if handler_call_details.method.endswith("/ListDatabases"):
+                    return answers[0]
+                return context.abort(grpc.StatusCode.UNAVAILABLE, "lost")
+
+            return grpc.unary_unary_rpc_method_handler(relay)
+
+    options = [("grpc.enable_http_proxy", 0)]
+    with (
+        ThreadPoolExecutor(1) as pool,
+        grpc.insecure_channel(node.endpoints[0], options) as channel,
+    ):
+        server = grpc.server(pool, [Handler()])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        yield f"127.0.0.1:{port}"
+        server.stop(None).wait()
+
+
+def test_nothing_runs_twice_when_its_answer_is_lost(node, database, client, forgetful):
+    def unlucky():
+        return sillage.Client([forgetful, *node.endpoints], database=database)
+
+    client.sql("CREATE TABLE t (n int)")
+    with unlucky() as first, unlucky() as second, unlucky() as third:
+        assert first.write(row(1)).inserted == 1
+        assert second.sql("INSERT INTO t VALUES (2)", request_id=RequestId())[-1].lsn
+        with pytest.raises(sillage.UnavailableError, match="may have run"):
+            third.sql("INSERT INTO t VALUES (3)")
+        assert third.sql("SELECT n FROM t")[0].rows == [(1,), (2,), (3,)]
 
 
 def test_every_endpoint_gets_a_try_and_giving_up_names_them(node):

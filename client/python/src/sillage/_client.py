@@ -155,7 +155,7 @@ class Client:
         request = sql_pb2.ExecuteRequest(
             database=self._database,
             sql=text,
-            request_id=write_id(request_id) if request_id else None,
+            request_id=None if request_id is None else write_id(request_id),
             context=context,
         )
         _sql.bind(parameters, request)

@@ -73,7 +73,11 @@ def write_end(to: str | datetime | None, *, follow: bool) -> pb.End | None:
         return None
     if follow:
         raise ValueError("a read that follows has no end; give either to or follow")
-    return pb.End(time=write_time(to)) if isinstance(to, datetime) else pb.End(lsn=to)
+    if isinstance(to, datetime):
+        return pb.End(time=write_time(to))
+    if not isinstance(to, str):
+        raise TypeError(f"{to!r} is no end; give an LSN as text, or a datetime with a zone")
+    return pb.End(lsn=to)
 
 
 def write_mode(*, net: bool) -> pb.ReadMode:

@@ -98,6 +98,9 @@ class Transaction:
 
 
 def operations(transaction: Transaction) -> list[pb.Operation]:
+    if not isinstance(transaction, Transaction):
+        kind = type(transaction).__name__
+        raise TypeError(f"a {kind} is no transaction; give one, as Transaction().insert(...)")
     return transaction._operations  # noqa: SLF001
 
 

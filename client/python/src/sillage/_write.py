@@ -63,7 +63,9 @@ class Commit:
 
 
 def write_id(given: RequestId | None = None) -> request_pb2.RequestId:
-    given = given or RequestId()
+    given = RequestId() if given is None else given
+    if not isinstance(given, RequestId):
+        raise TypeError(f"{given!r} is no request id; make one with RequestId()")
     return request_pb2.RequestId(token=given.token, first_sent=write_time(given.first_sent))
 
 
