@@ -71,14 +71,18 @@ def test_it_uses_tls_and_both_logins(secure, stranger, language):
         lsn = client.write(Transaction().insert(table, [{"id": 1}])).lsn
         client.sql(f"CREATE USER {table} TOKEN '{token}'; GRANT SELECT ON {table} TO {table}")
 
+    # Node.js warns of TLS to a bare IP address.
+    endpoint = secure.endpoints[0].replace("127.0.0.1", "localhost")
+
     def consume(name, **settings):
+        settings = {"ENDPOINTS": endpoint, **settings}
         env = secure.variables() | {f"SILLAGE_{k}": str(v) for k, v in settings.items()}
         done = attempt(*PROGRAMS[language], f"{table}_{name}", f"dbo_{table}", env=env)
         return done.returncode, done.stdout + done.stderr
 
     line = f"{lsn} INSERT id=1\n"
     assert consume("password") == (0, line)
-    https = f"https://{secure.endpoints[0]}"
+    https = f"https://{endpoint}"
     assert consume("token", ENDPOINTS=https, PASSWORD="", TOKEN=token) == (0, line)
     for cause, wrong in {
         "unauthenticated": {"PASSWORD": ""},

@@ -154,6 +154,18 @@ def test_a_consumer_goes_on_from_what_it_committed(shop):
         shop.acquire_consumer("c")
 
 
+def test_a_page_says_why_changes_are_held_back(node, database, shop):
+    shop.create_consumer("c", "dbo_orders")
+    shop.sql("EXEC sys.sp_cdc_stop_job")
+    add(shop, 1)
+    [page] = shop.changes("dbo_orders").pages()
+    assert (page.changes, page.capture_stopped, page.consumer_paused) == ([], True, False)
+    shop.sql("EXEC sys.sp_cdc_start_job")
+    node.command("--database", database, "consumer", "pause", "c")
+    [page] = shop.acquire_consumer("c").changes().pages()
+    assert (page.changes, page.capture_stopped, page.consumer_paused) == ([], False, True)
+
+
 def test_a_range_that_was_removed_gives_the_bounds(node, database, shop):
     first, second = add(shop, 1), add(shop, 2)
     node.command("--database", database, "cleanup", "--before", second.lsn)

@@ -82,6 +82,7 @@ class Page:
         more: Whether more changes may be ready. A page without it ends a net range.
         partial_transaction: Whether it ends inside a transaction that is too large for a page.
         capture_stopped: Whether the capture job is stopped, so that later commits are held back.
+        consumer_paused: Whether it is empty because its consumer is paused.
     """
 
     changes: list[Change]
@@ -90,6 +91,7 @@ class Page:
     more: bool
     partial_transaction: bool
     capture_stopped: bool
+    consumer_paused: bool
 
 
 def read_op(change: pb.Change) -> Op:
@@ -107,6 +109,7 @@ def read_page(page: pb.Page) -> Page:
         more=page.more,
         partial_transaction=page.partial_transaction,
         capture_stopped=page.capture_stopped,
+        consumer_paused=page.consumer_paused,
     )
 
 
