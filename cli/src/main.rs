@@ -19,7 +19,7 @@ mod tls;
 use std::{io, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 use sillage_client::Client;
 
 use crate::{
@@ -185,10 +185,11 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
 async fn call(global: Global, matches: &ArgMatches, command: ClientCommand) -> Result<()> {
     let Global { endpoints, database, format, retry_for, login, tls } = global;
     let retry_for = Duration::from_secs(retry_for);
+    let is_told = matches.value_source("retry_for") == Some(ValueSource::CommandLine);
     let builder = Client::builder(endpoints)
         .database(database)
         .retry_for(retry_for)
-        .connect_for(CONNECT_FOR.min(retry_for));
+        .connect_for(if is_told { retry_for } else { CONNECT_FOR });
     let client = login.apply(tls.apply(builder)?, matches)?.build()?;
     let (name, is_changes) = (format, matches!(command, ClientCommand::Changes(_)));
     let format = name.of_records().or(is_changes.then_some(output::Format::Json));

@@ -165,10 +165,9 @@ fn of_job(mut about: About, status: &JobStatus) {
                 &format!("mend that, and run {resume}"),
             );
         }
-        JobState::Retrying => about.add(
-            Error,
-            format!("it is failing: {}", status.last_error),
-            "check the other database and the way to it; the job tries again by itself",
+        JobState::Retrying => about.add_message(
+            &format!("it is failing, and tries again by itself: {}", status.last_error),
+            "check the other database, and the way to it",
         ),
         JobState::Paused if is_source => {
             about.add(

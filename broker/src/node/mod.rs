@@ -65,6 +65,17 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Where callers can reach it. A node that listens on all addresses is known by its peers' name for it.
+    fn public_address(&self) -> String {
+        match (self.api_address.parse::<std::net::SocketAddr>(), self.peer_address.rsplit_once(':'))
+        {
+            (Ok(own), Some((host, _))) if own.ip().is_unspecified() => {
+                format!("{host}:{}", own.port())
+            }
+            _ => self.api_address.clone(),
+        }
+    }
+
     pub fn as_member(&self, seat: Seat) -> Member {
         Member {
             id: self.id,
@@ -169,7 +180,7 @@ impl Node {
             leads: progress.leader == Some(self.profile.id),
             has_leader: progress.leader.is_some(),
             report: Some(NodeReport {
-                address: self.profile.api_address.clone(),
+                address: self.profile.public_address(),
                 version: env!("CARGO_PKG_VERSION").into(),
                 applied_lsn: self.view.borrow().lsn.to_string(),
                 captured_lsn: self.changes.frontier().to_string(),

@@ -39,7 +39,9 @@ fn plot(
 ) -> Result<String, Box<dyn std::error::Error>> {
     let end = points.last().map_or(Timestamp::now().as_second(), |point| point.0);
     let start = points.first().map_or(end, |point| point.0).min(end - LEAST_SPAN);
-    let top = points.iter().map(|point| point.1).fold(4.0, f64::max) * 1.1;
+    let most = points.iter().map(|point| point.1).fold(4.0, f64::max);
+    let (scale, unit) = scale(most, unit);
+    let top = 1.1 * most / scale;
     let clock = |minute: &f64| {
         let time = Timestamp::from_second(minute.round() as i64 * 60).unwrap_or_default();
         offset.to_datetime(time).strftime("%H:%M").to_string()
@@ -61,9 +63,9 @@ fn plot(
             .x_labels(labels)
             .y_labels(5)
             .x_label_formatter(&clock)
-            .y_label_formatter(&|value| short(*value, unit))
+            .y_label_formatter(&|value| format!("{}{unit}", (value * 10.0).round() / 10.0))
             .draw()?;
-        let points = points.iter().map(|&(second, value)| (minutes(second), value));
+        let points = points.iter().map(|&(second, value)| (minutes(second), value / scale));
         chart.draw_series(
             AreaSeries::new(points, 0.0, LINE.mix(0.15)).border_style(LINE.stroke_width(2)),
         )?;
@@ -72,13 +74,11 @@ fn plot(
     Ok(svg)
 }
 
-/// `1.5k` for 1,500, or for so many seconds `25m`.
-fn short(value: f64, unit: &str) -> String {
-    let scales: &[_] = match unit {
-        "s" => &[(172_800.0, 86_400.0, "d"), (7200.0, 3600.0, "h"), (600.0, 60.0, "m")],
-        _ => &[(1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e3, 1e3, "k")],
+/// The unit for an axis that reaches `most` seconds, or else things, and its size.
+fn scale(most: f64, unit: &str) -> (f64, &str) {
+    let scales = match unit {
+        "s" => [(86_400.0, "d"), (3600.0, "h"), (60.0, "m")],
+        _ => [(1e9, "G"), (1e6, "M"), (1e3, "k")],
     };
-    let (_, scale, unit) =
-        scales.iter().find(|scale| value >= scale.0).copied().unwrap_or((0.0, 1.0, unit));
-    format!("{}{unit}", (value / scale * 10.0).round() / 10.0)
+    scales.into_iter().find(|(size, _)| most >= 2.0 * size).unwrap_or((1.0, unit))
 }
