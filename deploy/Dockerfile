@@ -1,0 +1,29 @@
+# From the root of the repository:
+#   docker build -f deploy/Dockerfile -t sillage .
+# To pack DIR/sillage and compile nothing, add: --build-context binary=DIR
+
+ARG BUILD_IMAGE=rust:1.95-bookworm
+# It needs glibc, and for the Helm chart's scripts sh and coreutils.
+ARG RUNTIME_IMAGE=debian:bookworm-slim
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --locked --release --package sillage
+
+FROM scratch AS binary
+COPY --from=build /source/target/release/sillage /sillage
+
+FROM ${RUNTIME_IMAGE}
+# A new Docker volume takes its owner from the folder that it covers.
+RUN install --directory --owner 10001 --group 10001 /var/lib/sillage
+COPY --from=binary /sillage /usr/local/bin/sillage
+USER 10001:10001
+WORKDIR /var/lib/sillage
+ENV SILLAGE_DATA=/var/lib/sillage/data \
+    SILLAGE_LISTEN=0.0.0.0:7400 \
+    SILLAGE_PEER_LISTEN=0.0.0.0:7401 \
+    SILLAGE_SQL_LISTEN=0.0.0.0:7432
+EXPOSE 7400 7401 7432
+ENTRYPOINT ["sillage"]
+CMD ["serve"]
