@@ -1,19 +1,21 @@
 #!/bin/sh
-# Passes if each pod is a voter that answers, and a majority confirms a read. It writes nothing.
+# Passes if the members are the pods, each votes and answers, and a majority confirms a read.
 set -eu
 
-voters() {
-    sillage member list --format csv | grep -Ec "^$STATEFUL_SET-[0-9]+,voter,(leader|follower),"
+is_whole() {
+    members=$(sillage member list --format csv | grep "^$STATEFUL_SET-[0-9]*,") &&
+        [ "$(echo "$members" | wc -l)" -eq "$REPLICAS" ] &&
+        ! echo "$members" | grep -Eqv ',voter,(leader|follower),'
 }
 
 # A new member is ready a moment before it votes.
-for _ in $(seq 30); do
-    [ "$(voters)" != "$REPLICAS" ] || break
-    sleep 1
+for _ in $(seq 15); do
+    if is_whole; then
+        sillage database list
+        exit
+    fi
+    sleep 2
 done
+echo "there should be $REPLICAS members, all running and voting" >&2
 sillage status
-if [ "$(voters)" != "$REPLICAS" ]; then
-    echo "there should be $REPLICAS running voters" >&2
-    exit 1
-fi
-sillage database list
+exit 1

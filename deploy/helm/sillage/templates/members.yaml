@@ -1,8 +1,9 @@
 {{- $name := include "sillage.name" . }}
 {{- $replicas := int .Values.replicas }}
 {{- $former := int (include "sillage.formerReplicas" .) }}
+{{- /* This holds even if hooks are skipped. Only the step from 2 to 1 rests on the hook. */}}
 {{- $majority := add1 (div $former 2) }}
-{{- if lt $replicas $majority }}
+{{- if and (lt $replicas $majority) (gt $former 2) }}
 {{- fail (printf "%d of %d members are no majority; lower replicas to %d first" $replicas $former $majority) }}
 {{- end }}
 {{- $founders := list }}
