@@ -298,4 +298,18 @@ tests:
         exp_alerts:
           - exp_labels: {job: sillage, database: main, name: shop, severity: warning}
             exp_annotations:
-              summary: PostgreSQL keeps over 10 GiB of WAL for the source shop. Resume or drop it.
+              summary: PostgreSQL keeps over 10 GiB of WAL for the source shop. Check its free disk.
+
+  - name: SillageSourcePaused, a paused sync keeps no WAL
+    interval: 1m
+    input_series:
+      - {series: 'sillage_job_state{job="sillage", instance="n1", database="main", kind="source", name="shop", state="paused"}', values: 1x70}
+      - {series: 'sillage_job_state{job="sillage", instance="n1", database="main", kind="sync", name="reports", state="paused"}', values: 1x70}
+    alert_rule_test:
+      - {alertname: SillageSourcePaused, eval_time: 59m}
+      - alertname: SillageSourcePaused
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {job: sillage, database: main, name: shop, severity: warning}
+            exp_annotations:
+              summary: The source shop is paused, so PostgreSQL's WAL grows. Resume or drop it.

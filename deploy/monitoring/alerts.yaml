@@ -130,4 +130,11 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "PostgreSQL keeps over 10 GiB of WAL for the source {{ $labels.name }}. Resume or drop it."
+          summary: "PostgreSQL keeps over 10 GiB of WAL for the source {{ $labels.name }}. Check its free disk."
+      # The size of a slot is known only while its source runs.
+      - alert: SillageSourcePaused
+        expr: max by (job, database, name) (sillage_job_state{kind="source", state="paused"}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The source {{ $labels.name }} is paused, so PostgreSQL's WAL grows. Resume or drop it."
