@@ -1,0 +1,124 @@
+// The Changes page: all or net changes of a range, or the live stream. The form only writes the
+// address, and the address alone says what is read.
+
+/** @import { DatabaseOverview, ReadChangesRequest } from "../../api/types.js" */
+/** @import { Context, View } from "../../main.js" */
+import { freshness } from "../../api/changes.js";
+import { el } from "../../ui/dom.js";
+import { empty, failure, field, form, heading, noInstances, segments } from "../../ui/parts.js";
+import { placeField, toBound } from "../../ui/places.js";
+import { go, link, reopen } from "../../ui/route.js";
+import { Live } from "./live.js";
+import { findNamed, instancePicker, schemasOf } from "./picker.js";
+import { showRange } from "./range.js";
+
+const MODES = { all: "All", net: "Net", live: "Live" };
+const NET_REMARK = "Each is a row's whole change over the range, under the last transaction that touched it.";
+
+/** @typedef {{database: string, instance: string[], mode: string, from: string, to: string}} Query */
+
+/**
+ * @param {Context} context
+ * @returns {View}
+ */
+export function changesPage(context) {
+  const { params, overview } = context;
+  const title = heading("Changes", "What was written, by whom, transaction by transaction.");
+  const hasInstances = (/** @type {DatabaseOverview} */ one) => one.instances.length > 0;
+  const database =
+    params.get("database") ?? (params.has("instance") ? "main" : overview.databases.find(hasInstances)?.name);
+  if (database === undefined) {
+    return {
+      content: [title, noInstances()],
+      update: ({ databases }) => databases.some(hasInstances) && reopen(),
+    };
+  }
+  /** @type {Query} */
+  const query = {
+    database,
+    instance: params.getAll("instance"),
+    mode: ["net", "live"].find((mode) => mode === params.get("mode")) ?? "",
+    from: params.get("from") ?? "",
+    to: params.get("to") ?? "",
+  };
+  const controls = queryForm(query);
+  const found = results(query, context);
+  return {
+    content: [title, controls.element, found instanceof Live ? found.element : found],
+    update(overview) {
+      controls.picker.update(overview.databases);
+      if (found instanceof Live) found.update(overview);
+    },
+  };
+}
+
+/** @param {Query} query */
+function queryForm(query) {
+  let { mode } = query;
+  const from = placeField("from", "start", query.from);
+  const to = placeField("to", "end", query.to);
+  from.input.placeholder = mode === "live" ? "Now" : "The oldest change";
+  to.input.placeholder = mode === "live" ? "No end" : "The latest change";
+  to.input.disabled = mode === "live";
+  const offer = (/** @type {DatabaseOverview} */ database) => {
+    const each = schemasOf(database).map(({ instance }) => [instance]);
+    return each.length > 0 ? [[], ...each] : [];
+  };
+  const first = { database: query.database, instances: query.instance };
+  const picker = instancePicker(first, offer, () => element.requestSubmit());
+  const modes = segments("Mode", MODES, mode || "all", (chosen) => {
+    mode = chosen === "all" ? "" : chosen;
+    // To go live means from now, and not to replay the range that was being looked at.
+    if (mode === "live") go(link("changes", { ...chosenInstances(), mode }));
+    else element.requestSubmit();
+  });
+  const chosenInstances = () => {
+    const { database, instances } = picker.read();
+    return { database, instance: instances };
+  };
+  const element = form(
+    "card query",
+    () => go(link("changes", { ...chosenInstances(), mode, from: from.read(), to: to.read() })),
+    field("Instance", picker.element),
+    field("From", ...from.elements),
+    field("To", ...to.elements),
+    modes,
+    el("button", { id: "show", type: "submit", class: "primary" }, "Show"),
+  );
+  return { element, picker };
+}
+
+/**
+ * @param {Query} query
+ * @param {Context} context
+ */
+function results(query, { params, overview, signal }) {
+  const database = findNamed(overview.databases, ({ name }) => name, query.database);
+  const all = schemasOf(database).map(({ instance }) => instance);
+  const instances = query.instance.length > 0 ? query.instance : all;
+  if (instances.length === 0) return noInstances();
+  const live = query.mode === "live";
+  /** @type {ReadChangesRequest} */
+  let request;
+  try {
+    request = {
+      database: query.database,
+      instances,
+      from: toBound(query.from, "start") ?? (live ? { now: {} } : { oldest: {} }),
+      to: live ? undefined : toBound(query.to, "end"),
+      freshness: freshness(overview),
+    };
+  } catch (error) {
+    return failure(error);
+  }
+  if (live) return new Live(request, signal);
+  const net = query.mode === "net";
+  return showRange({
+    request: net ? { ...request, mode: "READ_MODE_NET_WITH_MASK" } : request,
+    at: params.get("at") ?? "",
+    linkTo: (at) => link("changes", { ...query, at }),
+    nothing: empty("No changes in this range", "Widen the range, or choose Live to see the next ones."),
+    remark: net ? NET_REMARK : "",
+    signal,
+  });
+}
