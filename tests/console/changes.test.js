@@ -28,8 +28,11 @@ test("changes are grouped by transaction, with the changed cells marked", async 
   await expect(cell(page, "status")).toHaveText("paid");
 
   await page.goBack();
+  await node.captured("younger", "id int PRIMARY KEY");
+  await page.reload();
   await second.getByRole("link", { name: /^0x/ }).click();
   await expect(page.locator(".kind")).toHaveText(["Update", "Delete"]);
+  await expect(page.getByText(/^Left out.*dbo_younger/)).toBeVisible();
 });
 
 test("a range is typed as LSNs or local times, and its link holds UTC", async ({

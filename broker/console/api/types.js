@@ -66,8 +66,8 @@
  * @typedef {object} Consumer
  * @property {string} name
  * @property {string[]} instances
+ * @property {string} position
  * @property {string} throughLsn
- * @property {string} updateTime
  * @property {string} lagChanges
  * @property {string} [lagTime]
  * @property {string} problem
@@ -94,7 +94,7 @@
 
 /**
  * @typedef {object} InstanceOverview
- * @property {{schema: ChangeSchema, changes: string, bytes: string}} instance
+ * @property {{schema: ChangeSchema, minLsn: string, changes: string, bytes: string}} instance
  * @property {string} source
  * @property {number} changesPerSecond
  * @property {string} [oldestTime]

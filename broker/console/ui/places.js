@@ -26,7 +26,7 @@ function pin(typed, side) {
   if (text === "oldest") return side === "start" ? text : undefined;
   if (text === "now") return new Date(now()).toISOString();
   const [, digits] = LSN.exec(text) ?? [];
-  if (digits) return lsnText(BigInt(`0x${digits}`));
+  if (digits) return `0x${digits.toUpperCase().padStart(20, "0")}`;
   const [, amount, unit] = AGO.exec(text) ?? [];
   if (unit) return utc(now() - Number(amount) * (UNIT_MS[unit.charAt(0)] ?? 0), "");
   return pinTime(text, side);
@@ -55,16 +55,6 @@ function pinTime(text, side) {
  */
 function utc(ms, fraction) {
   return `${new Date(ms).toISOString().slice(0, -5)}${fraction}Z`;
-}
-
-/** @param {bigint} number */
-function lsnText(number) {
-  return `0x${number.toString(16).toUpperCase().padStart(20, "0")}`;
-}
-
-/** @param {string} lsn */
-export function lsnAfter(lsn) {
-  return lsnText(BigInt(lsn) + 1n);
 }
 
 /**

@@ -1,11 +1,12 @@
 // The Changes page: all or net changes of a range, or the live stream. The form only writes the
 // address, and the address alone says what is read.
 
-/** @import { DatabaseOverview, ReadChangesRequest } from "../../api/types.js" */
+/** @import { DatabaseOverview, Overview, Start } from "../../api/types.js" */
 /** @import { Context, View } from "../../main.js" */
 import { freshness } from "../../api/changes.js";
 import { el } from "../../ui/dom.js";
-import { empty, failure, field, form, heading, noInstances, segments } from "../../ui/parts.js";
+import { counted } from "../../ui/format.js";
+import { empty, failure, field, form, heading, noInstances, notice, segments } from "../../ui/parts.js";
 import { placeField, toBound } from "../../ui/places.js";
 import { go, link, reopen } from "../../ui/route.js";
 import { Live } from "./live.js";
@@ -14,6 +15,7 @@ import { showRange } from "./range.js";
 
 const MODES = { all: "All", net: "Net", live: "Live" };
 const NET_REMARK = "Each is a row's whole change over the range, under the last transaction that touched it.";
+const JOINT_REMARK = "A single instance may go further back.";
 
 /** @typedef {{database: string, instance: string[], mode: string, from: string, to: string}} Query */
 
@@ -42,12 +44,19 @@ export function changesPage(context) {
     to: params.get("to") ?? "",
   };
   const controls = queryForm(query);
-  const found = results(query, context);
+  /** @type {View} */
+  let found;
+  try {
+    found = results(query, context);
+  } catch (error) {
+    // The address can hold a place that is none.
+    found = { content: [failure(error)] };
+  }
   return {
-    content: [title, controls.element, found instanceof Live ? found.element : found],
+    content: [title, controls.element, ...found.content],
     update(overview) {
       controls.picker.update(overview.databases);
-      if (found instanceof Live) found.update(overview);
+      found.update?.(overview);
     },
   };
 }
@@ -91,34 +100,49 @@ function queryForm(query) {
 /**
  * @param {Query} query
  * @param {Context} context
+ * @returns {View}
  */
 function results(query, { params, overview, signal }) {
-  const database = findNamed(overview.databases, ({ name }) => name, query.database);
-  const all = schemasOf(database).map(({ instance }) => instance);
-  const instances = query.instance.length > 0 ? query.instance : all;
-  if (instances.length === 0) return noInstances();
   const live = query.mode === "live";
-  /** @type {ReadChangesRequest} */
-  let request;
-  try {
-    request = {
-      database: query.database,
-      instances,
-      from: toBound(query.from, "start") ?? (live ? { now: {} } : { oldest: {} }),
-      to: live ? undefined : toBound(query.to, "end"),
-      freshness: freshness(overview),
-    };
-  } catch (error) {
-    return failure(error);
-  }
-  if (live) return new Live(request, signal);
   const net = query.mode === "net";
-  return showRange({
+  const from = toBound(query.from, "start") ?? (live ? { now: {} } : { oldest: {} });
+  const to = live ? undefined : toBound(query.to, "end");
+  const { instances, leftOut } = instancesToRead(query, from, overview);
+  if (instances.length === 0) return { content: [noInstances()] };
+  const request = { database: query.database, instances, from, to, freshness: freshness(overview) };
+  const names = leftOut.length > 5 ? counted(leftOut.length, "instance") : leftOut.join(", ");
+  const caveat = names
+    ? [notice("warning", `Left out, as nothing is kept from that far back: ${names}.`)]
+    : [];
+  if (live) {
+    const stream = new Live(request, signal);
+    return { content: [...caveat, stream.element], update: (latest) => stream.update(latest) };
+  }
+  const range = showRange({
     request: net ? { ...request, mode: "READ_MODE_NET_WITH_MASK" } : request,
     at: params.get("at") ?? "",
     linkTo: (at) => link("changes", { ...query, at }),
     nothing: empty("No changes in this range", "Widen the range, or choose Live to see the next ones."),
-    remark: net ? NET_REMARK : "",
+    remark: [net && NET_REMARK, instances.length > 1 && "oldest" in from && JOINT_REMARK]
+      .filter(Boolean)
+      .join(" "),
     signal,
   });
+  return { content: [...caveat, range] };
+}
+
+/**
+ * A node refuses an LSN that is too early for any one instance, which would let a young instance hide
+ * the past of all the others. So those are left out, unless none would remain.
+ * @param {Query} query
+ * @param {Start} from
+ * @param {Overview} overview
+ */
+function instancesToRead(query, from, overview) {
+  const known = findNamed(overview.databases, ({ name }) => name, query.database)?.instances ?? [];
+  const minLsns = new Map(known.map(({ instance }) => [instance.schema.instance, instance.minLsn]));
+  const asked = query.instance.length > 0 ? query.instance : [...minLsns.keys()];
+  const tooYoung = (/** @type {string} */ name) => "lsn" in from && (minLsns.get(name) ?? "") > from.lsn;
+  if (asked.every(tooYoung)) return { instances: asked, leftOut: [] };
+  return { instances: asked.filter((name) => !tooYoung(name)), leftOut: asked.filter(tooYoung) };
 }

@@ -7,7 +7,6 @@ import { seconds } from "../../api/time.js";
 import { el, patch } from "../../ui/dom.js";
 import { count, counted, span } from "../../ui/format.js";
 import { badge, empty, heading, matches, prose, searchBox } from "../../ui/parts.js";
-import { lsnAfter } from "../../ui/places.js";
 import { link, note } from "../../ui/route.js";
 import { actions } from "./actions.js";
 import { readersOf, urgency } from "./readers.js";
@@ -98,7 +97,7 @@ function row(reader, time, context) {
   const waiting = link("changes", {
     database: database.name,
     instance: instances,
-    from: lsnAfter(consumer.throughLsn),
+    at: consumer.position,
   });
   const lag =
     lagChanges === "0"

@@ -34,7 +34,7 @@ export function readersOf(database, problems) {
     const problem =
       (isSync ? worst("SUBJECT_SYNC", name) : undefined) ?? worst("SUBJECT_CONSUMER", consumer.name);
     const state = stateOf(consumer, job, problem);
-    const calm = state === "Paused" ? "warning" : state === "Trailing" ? "neutral" : "good";
+    const calm = state === "Paused" ? "warning" : state === "Behind" ? "neutral" : "good";
     const tone = consumer.problem ? "error" : problem ? toneOf(problem) : calm;
     return { database, consumer, name, isSync, job, problem, tone, state };
   });
@@ -50,9 +50,8 @@ function stateOf(consumer, job, problem) {
   if (consumer.paused) return "Paused";
   if (job?.status && job.status.state !== "JOB_STATE_FOLLOWING") return word(job.status.state);
   if (consumer.lagChanges === "0") return "Caught up";
-  if (problem) return "Behind";
   // A reader at work always has a moment's changes waiting.
-  return seconds(consumer.lagTime) < 5 ? "Keeping up" : "Trailing";
+  return !problem && seconds(consumer.lagTime) < 5 ? "Keeping up" : "Behind";
 }
 
 /**
