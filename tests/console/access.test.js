@@ -94,7 +94,7 @@ test("a user who logs in by token sees only what the role allows", async ({
   await expect(page.getByRole("alert")).toContainText("SELECT");
 });
 
-test("a page of another origin can neither drive a node nor frame it", async ({ node, context }) => {
+test("a page of another origin can neither drive a node nor frame it", async ({ node, browser, context }) => {
   const path = "sillage.v1.CatalogService/CreateDatabase";
   /**
    * Tries each way in which a page can post, and waits for them all.
@@ -109,25 +109,36 @@ test("a page of another origin can neither drive a node nor frame it", async ({ 
       fetch(url, { method: "POST", body: new Blob([body]), mode: "no-cors" }),
     ]);
   };
+  // As plain text, this form's one field is JSON.
+  const form = `<form method="post" enctype="text/plain" action="${node.url}${path}">
+    <button name='{"name":"by_form' value='"}'>Send</button></form>`;
   const port = await freePort();
-  const site = createServer((_, response) => {
-    response.setHeader("Content-Type", "text/html").end(`<iframe src="${node.url}"></iframe>`);
+  const site = createServer((request, response) => {
+    response
+      .setHeader("Content-Type", "text/html")
+      .end(request.url === "/framing" ? `<iframe src="${node.url}"></iframe>` : form);
   });
   await once(site.listen(port, "127.0.0.1"), "listening");
-  // Not the watched page: this one is meant to log errors.
-  const other = await context.newPage();
+  // Not the watched page: this one is meant to log errors. No policy of a page may be what stops it.
+  const other = await browser.newPage({ bypassCSP: true });
   try {
     await other.goto(`http://127.0.0.1:${port}/`);
-    await expect(other.frameLocator("iframe").locator(".brand")).toHaveCount(0);
     await other.evaluate(post, { url: node.url + path, name: "by_origin" });
+    const byForm = other.waitForResponse((response) => response.request().isNavigationRequest());
+    await other.getByRole("button").click();
+    expect((await byForm).status()).toBe(403);
 
     // Another site's name that has come to resolve to the node is the same origin to the browser.
     const rebound = `http://other.test:${node.port}/`;
-    await other.route(rebound, (route) => route.fulfill({ contentType: "text/html", body: "Another site" }));
     await other.goto(rebound);
-    const answer = other.waitForResponse(rebound + path);
+    const byHost = other.waitForResponse(rebound + path);
     await other.evaluate(post, { url: rebound + path, name: "by_host" });
-    expect((await answer).ok()).toBe(false);
+    expect((await byHost).status()).toBe(403);
+
+    const framing = await context.newPage();
+    const refusal = framing.waitForEvent("console", (message) => message.text().includes("frame-ancestors"));
+    await framing.goto(`http://127.0.0.1:${port}/framing`);
+    await refusal;
   } finally {
     await other.close();
     site.closeAllConnections();

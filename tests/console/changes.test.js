@@ -66,7 +66,7 @@ test("a range is typed as LSNs or local times, and its link holds UTC", async ({
 
   allowFailedCalls(/status of 4/);
   await show(second.lsn, first.lsn);
-  await expect(page.getByRole("alert")).toContainText(first.lsn);
+  await expect(page.getByRole("alert")).toContainText("The range ends before it starts");
 
   await node.command("cleanup", "--before", second.lsn);
   await show("1 hour ago", "");

@@ -6,7 +6,7 @@ import { call } from "./client.js";
 import { setClock, sleep } from "./time.js";
 
 const PERIOD_MS = 2000;
-const MAX_PERIOD_MS = 10_000;
+const MAX_PERIOD_MS = 5000;
 
 export class Monitor {
   /** @type {Overview | undefined} */
@@ -31,7 +31,7 @@ export class Monitor {
         if (!signal.aborted) report();
       }
       // A node that is slow to answer is asked less often.
-      const restMs = this.failure ? 0 : 4 * (performance.now() - began);
+      const restMs = this.failure ? 0 : 2 * (performance.now() - began);
       await sleep(Math.min(Math.max(PERIOD_MS, restMs), MAX_PERIOD_MS), this.#wake.signal);
     }
   }
