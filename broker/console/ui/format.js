@@ -66,13 +66,14 @@ export function localTime(time) {
  * @param {string} name
  */
 export function word(name) {
-  return sentence(name.slice(name.lastIndexOf("_") + 1).toLowerCase());
+  const last = name.slice(name.lastIndexOf("_") + 1);
+  return last.charAt(0) + last.slice(1).toLowerCase();
 }
 
 /**
- * A node's messages start in lower case, to follow "error: ".
+ * A node's messages have no capital and no full stop. A name such as n1 keeps its case.
  * @param {string} text
  */
 export function sentence(text) {
-  return text.charAt(0).toUpperCase() + text.slice(1);
+  return text.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase()).replace(/(?<=[^.?])$/, ".");
 }

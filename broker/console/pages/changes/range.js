@@ -4,6 +4,7 @@
 /** @import { Screen } from "../../api/changes.js" */
 /** @import { ReadChangesRequest } from "../../api/types.js" */
 import { readScreen } from "../../api/changes.js";
+import { isRetryable } from "../../api/client.js";
 import { el, patch } from "../../ui/dom.js";
 import { counted } from "../../ui/format.js";
 import { failure, notice } from "../../ui/parts.js";
@@ -51,7 +52,7 @@ export function showRange({ request, at, linkTo, nothing, remark = "", signal })
   }
 
   readScreen(at ? { ...request, from: { position: at } } : request, signal).then(show, (error) =>
-    element.replaceChildren(failure(error, reopen)),
+    element.replaceChildren(failure(error, isRetryable(error) ? reopen : undefined)),
   );
   return element;
 }

@@ -107,7 +107,7 @@ function row(reader, time, context) {
           el("small", {}, `for ${span(seconds(consumer.lagTime))}`),
         ];
   let expiry = ["Not while caught up"];
-  if (consumer.problem) expiry = ["Already has"];
+  if (consumer.problem) expiry = ["Its place is lost"];
   else if (expiresIn) expiry = [`In ${span(seconds(expiresIn))}`];
   const trouble = problem
     ? [...prose(problem.cause), " ", ...prose(problem.remedy)]
