@@ -72,6 +72,14 @@ test("a range is typed as LSNs or local times, and its link holds UTC", async ({
   await show("1 hour ago", "");
   await expect(page.getByText("begins before the oldest change that is kept")).toBeVisible();
   expect(await shownIds(page)).toEqual([2, 3]);
+
+  await node.captured("brief", "id int PRIMARY KEY");
+  await node.insert("brief", [4]);
+  await node.command("cleanup", "--before", (await node.insert("brief", [5])).lsn, "dbo_brief");
+  await show("", "");
+  await page.reload();
+  await expect(page.getByText("Some instances keep older changes than others.")).toBeVisible();
+  expect(await shownIds(page)).toEqual([5]);
 });
 
 test("a long range comes in pages that join up", async ({ page, node }) => {

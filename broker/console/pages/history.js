@@ -75,7 +75,7 @@ export function historyPage({ params, overview, signal }) {
             "No change of this row is kept",
             `Check the key. The row may also be older than its instance's changes. ${since}`,
           ),
-          remark: since,
+          remark: () => since,
           signal,
         });
   return { content: [title, controls, found], update: ({ databases }) => picker.update(databases) };

@@ -9,6 +9,7 @@ import { link } from "../../ui/route.js";
 import { sameValue, showText, showValue, token, valueText } from "../../ui/values.js";
 
 const FIRST_CELLS = 12;
+const WIDE_TEXT = 24;
 
 /**
  * @typedef {object} Cell
@@ -105,6 +106,9 @@ function showCell({ name, before, value, changed, kept }) {
   let content = [showValue(value)];
   if (!kept) content = [token("changed")];
   else if (changed) content = [el("del", {}, showValue(before)), el("ins", {}, ...content)];
-  const className = changed ? "cell changed" : "cell";
+  const wide = [before, value].some(
+    ({ textValue, bytesValue }) => (textValue ?? bytesValue ?? "").length > WIDE_TEXT,
+  );
+  const className = `cell${changed ? " changed" : ""}${wide ? " wide" : ""}`;
   return el("div", { class: className }, el("dt", { title: name }, name), el("dd", {}, content));
 }

@@ -1,7 +1,7 @@
 // The Changes page: all or net changes of a range, or the live stream. The form only writes the
 // address, and the address alone says what is read.
 
-/** @import { DatabaseOverview, Overview, Start } from "../../api/types.js" */
+/** @import { DatabaseOverview, InstanceOverview, Start } from "../../api/types.js" */
 /** @import { Context, View } from "../../main.js" */
 import { freshness } from "../../api/changes.js";
 import { el } from "../../ui/dom.js";
@@ -15,7 +15,7 @@ import { showRange } from "./range.js";
 
 const MODES = { all: "All", net: "Net", live: "Live" };
 const NET_REMARK = "Each is a row's whole change over the range, under the last transaction that touched it.";
-const JOINT_REMARK = "A single instance may go further back.";
+const OLDER_REMARK = "Some instances keep older changes than others. Choose one to see those.";
 
 /** @typedef {{database: string, instance: string[], mode: string, from: string, to: string}} Query */
 
@@ -107,7 +107,8 @@ function results(query, { params, overview, signal }) {
   const net = query.mode === "net";
   const from = toBound(query.from, "start") ?? (live ? { now: {} } : { oldest: {} });
   const to = live ? undefined : toBound(query.to, "end");
-  const { instances, leftOut } = instancesToRead(query, from, overview);
+  const known = findNamed(overview.databases, ({ name }) => name, query.database)?.instances ?? [];
+  const { instances, leftOut } = instancesToRead(query, from, known);
   if (instances.length === 0) return { content: [noInstances()] };
   const request = { database: query.database, instances, from, to, freshness: freshness(overview) };
   const names = leftOut.length > 5 ? counted(leftOut.length, "instance") : leftOut.join(", ");
@@ -118,14 +119,20 @@ function results(query, { params, overview, signal }) {
     const stream = new Live(request, signal);
     return { content: [...caveat, stream.element], update: (latest) => stream.update(latest) };
   }
+  // Several instances start where none has had a change removed.
+  const isOlderKept = (/** @type {string} */ first) =>
+    instances.length > 1 &&
+    !params.has("at") &&
+    known.some(
+      ({ instance, oldestTime = first }) =>
+        instances.includes(instance.schema.instance) && Date.parse(oldestTime) < Date.parse(first),
+    );
   const range = showRange({
     request: net ? { ...request, mode: "READ_MODE_NET_WITH_MASK" } : request,
     at: params.get("at") ?? "",
     linkTo: (at) => link("changes", { ...query, at }),
     nothing: empty("No changes in this range", "Widen the range, or choose Live to see the next ones."),
-    remark: [net && NET_REMARK, instances.length > 1 && "oldest" in from && JOINT_REMARK]
-      .filter(Boolean)
-      .join(" "),
+    remark: (first) => (net ? NET_REMARK : "oldest" in from && isOlderKept(first) ? OLDER_REMARK : ""),
     signal,
   });
   return { content: [...caveat, range] };
@@ -136,10 +143,9 @@ function results(query, { params, overview, signal }) {
  * the past of all the others. So those are left out, unless none would remain.
  * @param {Query} query
  * @param {Start} from
- * @param {Overview} overview
+ * @param {InstanceOverview[]} known
  */
-function instancesToRead(query, from, overview) {
-  const known = findNamed(overview.databases, ({ name }) => name, query.database)?.instances ?? [];
+function instancesToRead(query, from, known) {
   const minLsns = new Map(known.map(({ instance }) => [instance.schema.instance, instance.minLsn]));
   const asked = query.instance.length > 0 ? query.instance : [...minLsns.keys()];
   const tooYoung = (/** @type {string} */ name) => "lsn" in from && (minLsns.get(name) ?? "") > from.lsn;

@@ -17,10 +17,10 @@ import { Transactions } from "./transactions.js";
  * @param {string} range.at The position to go on from. Empty on the first screen.
  * @param {(at: string) => string} range.linkTo
  * @param {HTMLElement} range.nothing What to show if the range has no change.
- * @param {string} [range.remark]
+ * @param {(first: string) => string} range.remark Given the time of the first change.
  * @param {AbortSignal} range.signal
  */
-export function showRange({ request, at, linkTo, nothing, remark = "", signal }) {
+export function showRange({ request, at, linkTo, nothing, remark, signal }) {
   const element = el("section", { class: "stack", "aria-label": "Results" });
   patch(element, el("p", { class: "loading" }, "Reading changes…"));
 
@@ -31,7 +31,7 @@ export function showRange({ request, at, linkTo, nothing, remark = "", signal })
     list.add(entries);
     const noun = request.mode ? "net change" : "change";
     const extent = last.more ? ", and more follow" : at ? ", to the end" : "";
-    const summary = `${counted(entries.length, noun)}, oldest first${extent}. ${remark}`;
+    const summary = `${counted(entries.length, noun)}, oldest first${extent}. ${entries[0] ? remark(entries[0].change.time) : ""}`;
     const pager = () =>
       el(
         "div",
@@ -39,7 +39,6 @@ export function showRange({ request, at, linkTo, nothing, remark = "", signal })
         at && el("a", { class: "button", href: linkTo("") }, "First page"),
         last.more && el("a", { class: "button", href: linkTo(last.position) }, "Next page"),
       );
-    patch(element);
     if (entries.length === 0 && !at && !last.more) return patch(element, warnings(screen), nothing);
     patch(
       element,

@@ -1,7 +1,7 @@
 // One database's flow as a graph of four lanes: writers, tables, instances and readers. An edge only
 // joins a lane to the next. Of a large graph a part is drawn: what is in trouble, and what feeds it.
 
-/** @import { DatabaseOverview, JobEntry, Problem } from "../../api/types.js" */
+/** @import { DatabaseOverview, JobEntry, JobStatus, Problem } from "../../api/types.js" */
 /** @import { Tone } from "../../ui/parts.js" */
 import { seconds } from "../../api/time.js";
 import { count, counted, rate, size, span, word } from "../../ui/format.js";
@@ -78,14 +78,11 @@ function writers({ instances, jobs }, worst) {
     if (!name) return { ...box, id: HOSTED, name: "Applications", detail: "Writing by SQL or the API" };
     const status = sources.get(name)?.status;
     const problem = worst("SUBJECT_SOURCE", name);
-    const behind = status?.lagBytes && `${size(status.lagBytes)}, ${span(seconds(status.lagTime))} behind`;
     return {
       ...box,
       id: `source ${name}`,
       name,
-      detail: status
-        ? [`${rate(status.rowsPerSecond)} rows/s`, behind].filter(Boolean).join(" · ")
-        : "Source",
+      detail: sourcePace(status) ?? "PostgreSQL source",
       ...(status && { state: word(status.state), tone: "good" }),
       ...(problem && { tone: toneOf(problem) }),
     };
@@ -125,6 +122,16 @@ function readers(database, problems) {
       return { id: `sync ${name}`, name, state, detail: syncKind(entry), inputs: [], tone, weight: 0 };
     });
   return [...boxes, ...starting];
+}
+
+/**
+ * A source that is not connected knows only an old lag, which would reassure for no reason.
+ * @param {JobStatus | undefined} status
+ */
+function sourcePace(status) {
+  if (!status || !/COPYING|FOLLOWING/.test(status.state)) return undefined;
+  const lag = seconds(status.lagTime) > 0 ? span(seconds(status.lagTime)) : size(status.lagBytes ?? 0);
+  return `${rate(status.rowsPerSecond)} rows/s${status.lagBytes ? ` · ${lag} behind` : ""}`;
 }
 
 /** @param {JobEntry | undefined} entry */
