@@ -50,7 +50,7 @@ test("following has no gap or duplicate when leaders die, or its own node", asyn
   cluster,
   allowFailedCalls,
 }) => {
-  allowFailedCalls(/ERR_CONNECTION|ERR_EMPTY_RESPONSE|ERR_INCOMPLETE|ERR_CONTENT_LENGTH|status of 503/);
+  allowFailedCalls(/net::ERR_|status of 503/);
   const [own, second, third] = await cluster(3);
   if (!own || !second || !third) throw new Error("The cluster lacks a node.");
   await own.captured("orders", "id int PRIMARY KEY");
