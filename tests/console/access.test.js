@@ -29,19 +29,28 @@ test("a link opens after a login, and a refused login is not sent again", async 
     ALTER USER admin PASSWORD 'correct horse';`);
   node.password = "correct horse";
   allowFailedCalls(/status of 401/);
-  let refusals = 0;
-  page.on("response", (response) => {
-    if (response.status() === 401) refusals += 1;
-  });
   await page.clock.install();
+  // Counted in the page, so that none is still on its way to the test.
+  const callsInAMinute = async () => {
+    const counter = await page.evaluateHandle(() => {
+      const counter = { calls: 0 };
+      const send = fetch;
+      window.fetch = (...call) => {
+        counter.calls += 1;
+        return send(...call);
+      };
+      return counter;
+    });
+    await page.clock.runFor(60_000);
+    return counter.evaluate(({ calls }) => calls);
+  };
 
   await page.goto(`${node.url}#/history?instance=dbo_orders&key=7`);
   await logIn(page, "auditor", "wrong");
   await expect(page.getByRole("alert")).toBeVisible();
-  await page.clock.runFor(60_000);
+  expect(await callsInAMinute()).toBe(0);
   await logIn(page, "auditor", "größe 12 €");
   await expect.poll(() => shownIds(page)).toEqual([7]);
-  expect(refusals, "one call with no login, and one with the wrong one").toBe(2);
 
   await page.reload();
   await expect(page.getByRole("banner")).toContainText("auditor on n1");
@@ -50,12 +59,8 @@ test("a link opens after a login, and a refused login is not sent again", async 
   await node.sql("ALTER USER auditor PASSWORD 'another one'");
   await expect(page.getByText("The node no longer takes your login.")).toBeVisible();
   expect(await shownIds(page)).toEqual([]);
-  const soFar = refusals;
-  await page.clock.runFor(60_000);
+  expect(await callsInAMinute()).toBe(0);
   await logIn(page, "admin", "correct horse");
-  await page.getByRole("button", { name: "Log out" }).waitFor();
-  expect(refusals).toBe(soFar);
-
   await page.getByRole("button", { name: "Log out" }).click();
   await expect(page.getByRole("heading", { name: "Log in to Sillage" })).toBeVisible();
   expect(await page.evaluate(() => sessionStorage.length)).toBe(0);
