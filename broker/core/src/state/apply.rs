@@ -325,6 +325,8 @@ impl State {
         let (key, exists, last_id) = match &action {
             Action::Rows(rows) => {
                 for row in &rows.changes {
+                    // A key is a slice of its fragment, and so keeps the before image in memory.
+                    self.batch_bytes += row.before.as_ref().map_or(0, Bytes::len);
                     let after = row.after.as_ref().filter(|_| !row.leaving);
                     self.put(
                         row.key.clone(),
