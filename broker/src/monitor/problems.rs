@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use indicatif::HumanCount;
 use sillage_capture::time;
 use sillage_proto::{
     name::shell_word,
@@ -195,7 +196,7 @@ fn of_job(mut about: About, status: &JobStatus) {
 fn of_consumer(mut about: About, consumer: &Consumer, has_job: bool) {
     let (lag, left) = (seconds(consumer.lag_time), seconds(consumer.expires_in));
     let noun = if consumer.lag_changes == 1 { "change" } else { "changes" };
-    let behind = format!("{} {noun} and {} behind", consumer.lag_changes, rough(lag));
+    let behind = format!("{} {noun} and {} behind", HumanCount(consumer.lag_changes), rough(lag));
     if !consumer.problem.is_empty() {
         let remedy =
             format!("load a snapshot, and move it with {}", about.command("consumer seek"));
