@@ -47,6 +47,8 @@ pub struct Comparison {
     /// `None` only while a push is at work.
     sorter: Option<Sorter>,
     key: Vec<usize>,
+    /// Which of the key's values are matched as numbers.
+    numbers: Vec<usize>,
     summary: TableComparison,
 }
 
@@ -62,6 +64,17 @@ fn key_of(key: &[usize], row: &Row) -> Row {
         row.clone()
     } else {
         key.iter().filter_map(|&place| row.values.get(place).cloned()).collect()
+    }
+}
+
+/// Gives equal numbers one spelling.
+fn respell(number: &mut Value) {
+    match &mut number.kind {
+        Some(Kind::TextValue(text)) if text.contains('.') => {
+            text.truncate(text.trim_end_matches('0').trim_end_matches('.').len())
+        }
+        Some(Kind::DoubleValue(zero @ 0.0)) => *zero = 0.0,
+        _ => {}
     }
 }
 
@@ -81,8 +94,16 @@ impl Comparison {
         Comparison {
             sorter,
             key,
+            numbers: Vec::new(),
             summary: TableComparison { table: table.into(), ..Default::default() },
         }
+    }
+
+    /// Matches the key's columns at these places of a row by their value as numbers. A row whose key
+    /// went from 1.1 to 1.10 has then changed, and is not one that is missing and one that is extra.
+    pub fn with_numbers(mut self, is_number: impl Fn(usize) -> bool) -> Comparison {
+        self.numbers = (0..self.key.len()).filter(|&at| is_number(self.key[at])).collect();
+        self
     }
 
     /// Adds some rows of one side.
@@ -92,10 +113,13 @@ impl Comparison {
             self.sorter.take().ok_or_else(|| failed("an earlier step was given up"))?,
             self.key.clone(),
         );
+        let numbers = self.numbers.clone();
         let push = move || {
             for row in rows {
+                let mut own = key_of(&key, &row);
+                numbers.iter().for_each(|&at| own.values.get_mut(at).into_iter().for_each(respell));
                 let (own, rest) = (
-                    key_of(&key, &row).encode_to_vec(),
+                    own.encode_to_vec(),
                     if key.is_empty() { Vec::new() } else { row.encode_to_vec() },
                 );
                 sorter.push(&[&(own.len() as u32).to_be_bytes(), &own, &[side as u8], &rest])?;
@@ -113,7 +137,7 @@ impl Comparison {
         self,
         differences: Option<mpsc::Sender<Difference>>,
     ) -> Result<TableComparison> {
-        let Comparison { sorter, key, mut summary } = self;
+        let Comparison { sorter, key, mut summary, .. } = self;
         let sorter = sorter.ok_or_else(|| failed("an earlier step was given up"))?;
         let compare = move || {
             let mut report = |difference: Difference| {

@@ -67,7 +67,7 @@ pub struct End {
     /// The same however the database is reached: for PostgreSQL, `postgres:<system identifier>:<name>`.
     #[prost(string, tag = "1")]
     pub identity: String,
-    /// As "schema.table" there.
+    /// As "schema.table" there. A source adds those that share rows with its own, as partitions do.
     #[prost(string, repeated, tag = "2")]
     pub tables: Vec<String>,
 }

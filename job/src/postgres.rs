@@ -10,7 +10,7 @@ use rustls::{
     },
     pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
 };
-use sillage_proto::{Error, Reason, Result, excerpt};
+use sillage_proto::{Error, Reason, Result, excerpt, name::TableName};
 use tokio_postgres::{Client, Config, config::SslMode};
 
 use crate::Address;
@@ -241,6 +241,27 @@ impl Connection {
     pub async fn identity(&self) -> Result<String> {
         let sql = "SELECT 'postgres:' || system_identifier || ':' || current_database() FROM pg_control_system()";
         self.query_one(sql, &[]).await.and_then(|row| row.try_get(0)).map_err(error)
+    }
+
+    /// The tables above and below these, by partitioning or inheritance, as "schema.table".
+    pub async fn relatives(&self, tables: &[TableName]) -> Result<Vec<String>> {
+        let sql = "
+            WITH RECURSIVE own(oid) AS (
+                SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                JOIN unnest($1::text[], $2::text[]) w(s, t)
+                    ON nspname = s::name AND relname = t::name),
+            up(oid) AS (TABLE own UNION SELECT inhparent FROM up JOIN pg_inherits ON inhrelid = oid),
+            down(oid) AS (
+                TABLE own UNION SELECT inhrelid FROM down JOIN pg_inherits ON inhparent = oid)
+            SELECT nspname::text, relname::text FROM (TABLE up UNION TABLE down EXCEPT TABLE own) k
+            JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace";
+        let (schemas, tables): (Vec<_>, Vec<_>) =
+            tables.iter().map(|name| (&name.schema, &name.table)).unzip();
+        let name = |row: &tokio_postgres::Row| {
+            Ok(TableName::new(row.try_get::<_, &str>(0)?, row.try_get::<_, &str>(1)?).to_string())
+        };
+        let rows = self.query(sql, &[&schemas, &tables]).await.map_err(error)?;
+        rows.iter().map(|row| name(row).map_err(error)).collect()
     }
 }
 

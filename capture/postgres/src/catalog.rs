@@ -227,6 +227,28 @@ impl Catalog {
         self.rows(query, &[&schemas, &tables]).await?.iter().map(|row| get(row, 0)).collect()
     }
 
+    /// Puts each table before those that its foreign keys refer to, as far as cycles allow.
+    pub async fn children_first(&self, tables: &[u32]) -> Result<Vec<u32>> {
+        let query = "
+            SELECT child, parent FROM pg_constraint,
+                LATERAL (SELECT conrelid UNION SELECT pg_partition_ancestors(conrelid)) c(child),
+                LATERAL (SELECT confrelid UNION SELECT pg_partition_ancestors(confrelid)) p(parent)
+            WHERE contype = 'f' AND child <> parent AND child = ANY($1) AND parent = ANY($1)";
+        let (mut left, mut order, mut links) = (tables.to_vec(), Vec::new(), Vec::new());
+        if tables.len() > 1 {
+            for row in self.rows(query, &[&tables]).await? {
+                links.push((get::<u32>(&row, 0)?, get::<u32>(&row, 1)?));
+            }
+        }
+        while !left.is_empty() {
+            let is_free = |table: &u32| links.iter().all(|(_, parent)| parent != table);
+            let next = left.remove(left.iter().position(is_free).unwrap_or(0));
+            links.retain(|(child, _)| *child != next);
+            order.push(next);
+        }
+        Ok(order)
+    }
+
     /// Those of the tables that exist, as of one moment.
     pub async fn entries(&mut self, oids: &[u32]) -> Result<HashMap<u32, Entry>> {
         self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;

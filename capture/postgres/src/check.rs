@@ -15,6 +15,7 @@ use sillage_proto::{
 
 use crate::{
     catalog::{Catalog, Entry, STREAMS_GENERATED, get},
+    estimate::estimate,
     replication::Link,
     source::{self, Wanted},
 };
@@ -40,8 +41,7 @@ WHERE relkind IN ('r', 'p') AND nspname !~ '^pg_' AND nspname <> 'information_sc
 
 const RIGHTS: &str = "
 SELECT pg_has_role(relowner, 'USAGE'), pg_get_userbyid(relowner)::text, has_table_privilege(oid, 'SELECT'),
-    has_schema_privilege(relnamespace, 'USAGE'), row_security_active(oid), relpersistence = 'p',
-    (SELECT coalesce(sum(pg_table_size(leaf)), 0)::int8 FROM unnest($2::oid[]) leaf)
+    has_schema_privilege(relnamespace, 'USAGE'), row_security_active(oid), relpersistence = 'p'
 FROM pg_class WHERE oid = $1";
 
 fn problem(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
@@ -143,7 +143,9 @@ pub async fn check(setting: &Setting) -> Result<Checked> {
         }
         check.server().await?;
         let tables = check.tables(wanted).await?;
-        let names = Vec::from_iter(tables.iter().map(|table| table.table.clone()));
+        let mut names = Vec::from_iter(tables.iter().map(|table| table.table.clone()));
+        let parsed = names.iter().map(|name| name.parse()).collect::<Result<Vec<_>>>()?;
+        names.extend(check.catalog.sql.relatives(&parsed).await?);
         checked.end = End { identity: check.catalog.sql.identity().await?, tables: names };
         checked.job.kind = Some(job::Kind::Source(SourceSettings { tables, all: false }));
         Ok::<_, sillage_proto::Error>(())
@@ -177,6 +179,28 @@ impl Check<'_> {
     fn is_mirrored(&self, name: &TableName) -> bool {
         let is_own = |table: &Table| name::matches(&table.source, &self.setting.job.name);
         self.ours.iter().any(|table| is_own(table) && table.full_name() == *name)
+    }
+
+    /// The table here that has the name which a mirror needs.
+    fn in_the_way(&self, table: &str) -> Option<Problem> {
+        let other =
+            self.ours.iter().find(|own| name::matches(&own.full_name().to_string(), table))?;
+        let (name, database) = (other.full_name(), &self.setting.job.database);
+        if !other.source.is_empty() {
+            let cause = format!("{name} is a mirror of the source {} already", other.source);
+            return Some(problem(cause, "leave it out, or mirror it into another database"));
+        }
+        Some(problem(
+            format!(
+                "the table {name} of database {database} is in the way, as the mirror that a \
+                 dropped source has left would be"
+            ),
+            format!(
+                "if its rows can go: sillage --database {database} sql -c 'DROP TABLE {}.{}'",
+                quote(&name.schema),
+                quote(&name.table)
+            ),
+        ))
     }
 
     async fn server(&mut self) -> Result<()> {
@@ -261,11 +285,11 @@ impl Check<'_> {
         let (mut stored, mut names) = (Vec::new(), HashSet::new());
         for (mut wanted, oid) in tables {
             let (table, is_mirrored) = (wanted.name.to_string(), self.is_mirrored(&wanted.name));
-            let is_hosted =
-                self.ours.iter().any(|ours| name::matches(&ours.full_name().to_string(), &table));
-            if !names.insert(fold(&table)) || (is_hosted && !is_mirrored) {
-                let cause = format!("another table has the name {table} here, apart from case");
-                self.refuse(cause, "leave it out, or rename or drop the other");
+            if !names.insert(fold(&table)) {
+                let cause = format!("another table has the name {table}, apart from case");
+                self.refuse(cause, "leave one of them out");
+            } else if !is_mirrored {
+                self.report.problems.extend(self.in_the_way(&table));
             }
             if RESERVED_SCHEMAS.contains(&&*fold(&wanted.name.schema)) {
                 self.refuse(
@@ -292,6 +316,10 @@ impl Check<'_> {
                     }
                     self.columns(&mut wanted, entry);
                     self.rights(&wanted.name, entry).await?;
+                    let size = estimate(&self.catalog, entry, &wanted.excluded).await?;
+                    let add = |sum: Option<u64>, more| Some(sum.unwrap_or(0).saturating_add(more));
+                    self.report.bytes = add(self.report.bytes, size.bytes);
+                    self.report.rows = add(self.report.rows, size.rows);
                     self.report.tables.push(table.clone());
                 }
                 None if is_mirrored => self.warn(
@@ -347,8 +375,7 @@ impl Check<'_> {
     }
 
     async fn rights(&mut self, name: &TableName, entry: &Entry) -> Result<()> {
-        let leaves = Vec::from_iter(entry.leaves.iter().map(|leaf| leaf.file.table));
-        let row = self.catalog.row(RIGHTS, &[&entry.oid, &leaves]).await?;
+        let row = self.catalog.row(RIGHTS, &[&entry.oid]).await?;
         let (table, user, owner) = (&entry.name, quote(&self.server.user), quote(get(&row, 1)?));
         if !get::<bool>(&row, 0)? && entry.membership == 0 {
             let fix = format!("ALTER TABLE {table} OWNER TO {user}; or: GRANT {owner} TO {user};");
@@ -373,9 +400,6 @@ impl Check<'_> {
         if !get::<bool>(&row, 5)? {
             self.refuse(format!("{table} is unlogged"), format!("ALTER TABLE {table} SET LOGGED;"));
         }
-        let add = |sum: Option<u64>, more: u64| Some(sum.unwrap_or(0).saturating_add(more));
-        self.report.bytes = add(self.report.bytes, get::<i64>(&row, 6)?.unsigned_abs());
-        self.report.rows = add(self.report.rows, entry.rows());
         Ok(())
     }
 }

@@ -7,7 +7,8 @@
 
 use sillage_proto::{
     Result,
-    v1::{DropTable, JobState, JobStatus, operation::Kind},
+    name::TableName,
+    v1::{AlterTable, DropTable, JobState, JobStatus, alter_table::Action, operation::Kind},
 };
 use tokio::sync::watch;
 
@@ -16,9 +17,9 @@ use crate::{
     compare::{self, Ends},
     error::{needs_recopy, stopped},
     follow,
+    recast::Recast,
     replication::Link,
-    reshape::{self, Then},
-    slot,
+    reshape, slot,
     snapshot::{Slot, Snapshot},
     source::{Source, Wanted, resync},
     stored::{Shape, Wal},
@@ -97,6 +98,11 @@ async fn prepare(source: &mut Source, slot: Slot, tables: &[(Wanted, u32)]) -> R
     Snapshot::take(source, slot, &oids).await
 }
 
+/// Where a table is copied to while its old mirror still has its name.
+fn stand_in(wanted: &Wanted, oid: u32) -> TableName {
+    TableName::new(&wanted.name.schema, format!("sillage_copy_{oid}"))
+}
+
 /// Creates a hidden mirror, and fills it.
 async fn copy(
     source: &mut Source,
@@ -104,7 +110,9 @@ async fn copy(
     wanted: &Wanted,
     oid: u32,
 ) -> Result<Shape> {
-    let (mut shape, create) = reshape::create(&wanted.name, snapshot.entry(oid)?, &wanted.excluded);
+    let name = shape_of(source, wanted).map_or(wanted.name.clone(), |_| stand_in(wanted, oid));
+    let (mut shape, create) = reshape::create(&name, snapshot.entry(oid)?, &wanted.excluded);
+    let table = std::mem::replace(&mut shape.mirror, wanted.name.to_string());
     shape.hidden_until = Some(snapshot.position);
     count(&source.status, &shape, 0);
     source.writer.batch.extend(create);
@@ -113,8 +121,8 @@ async fn copy(
     while let Some(rows) = pages.next().await? {
         count(&source.status, &shape, rows.len());
         for row in rows {
-            shape.measure(&row);
-            source.writer.batch.insert(&shape.mirror, row);
+            shape.measure(0..row.values.len(), &row);
+            source.writer.batch.insert(&table, row);
         }
         source.commit(None).await?;
     }
@@ -177,6 +185,25 @@ async fn locate(source: &mut Source, is_same_system: bool) -> Result<Vec<(Wanted
     Ok(tables)
 }
 
+/// Has the open transaction show a copy, in the place of the table's old mirror if there is one.
+fn install(source: &mut Source, shape: Shape, wanted: &Wanted) -> Result<()> {
+    if let Some(place) = shape_of(source, wanted) {
+        let table = source.state.tables.remove(place).mirror;
+        tracing::warn!(
+            table,
+            "the table has another key, so its mirror and instances are made anew"
+        );
+        source.writer.batch.push(Kind::DropTable(DropTable { table, if_exists: true }));
+        source.writer.batch.push(Kind::AlterTable(AlterTable {
+            table: stand_in(wanted, shape.oid).to_string(),
+            action: Some(Action::RenameTo(wanted.name.table.clone())),
+            ..Default::default()
+        }));
+    }
+    source.state.tables.push(shape);
+    source.reveal(source.state.tables.len() - 1)
+}
+
 async fn start_over(source: &mut Source, recopies: u64) -> Result<()> {
     let system = Link::connect(&source.server).await?.system().await?;
     let (is_first, is_same_system) =
@@ -185,55 +212,42 @@ async fn start_over(source: &mut Source, recopies: u64) -> Result<()> {
     let snapshot = prepare(source, Slot::Lasting, &tables).await?;
     let publication = slot::publication(&source.catalog).await?;
 
-    // The columns go first, so that rows can be compared in one form.
-    let (mut kept, mut new) = (Vec::new(), Vec::new());
+    let (mut kept, mut recasts, mut copies) = (Vec::new(), Vec::new(), Vec::new());
     for (mut wanted, oid) in tables {
         let entry = snapshot.entry(oid)?;
         if let Some(place) = shape_of(source, &wanted) {
-            let shape = &mut source.state.tables[place];
+            let mut shape = source.state.tables[place].clone();
             if shape.oid != oid || !is_same_system {
                 shape.adopt(entry);
             }
             if shape.can_become(entry) {
-                let alter = reshape::reshape(
-                    shape,
-                    entry,
-                    &entry.sent(),
-                    &wanted.excluded,
-                    Then::Comparison,
-                );
-                source.writer.batch.extend(alter?);
+                recasts.push(Recast::new(&mut shape, entry, &wanted.excluded)?);
                 shape.record(entry);
-                kept.push(shape.clone());
+                shape.doubted = false;
+                kept.push(shape);
                 continue;
             }
             wanted.excluded.extend(shape.left_out(&entry.sent()));
-            let table = source.state.tables.remove(place).mirror;
-            tracing::warn!(
-                table,
-                "the table has another key, so its mirror and instances are made anew"
-            );
-            source.writer.batch.push(Kind::DropTable(DropTable { table, if_exists: true }));
         }
-        new.push((wanted, oid));
+        copies.push((copy(source, &snapshot, &wanted, oid).await?, wanted));
     }
-    source.is_dirty = true;
-    source.commit_durably(None).await?;
 
-    let mut copies = Vec::new();
-    for (wanted, oid) in &new {
-        copies.push(copy(source, &snapshot, wanted, *oid).await?);
+    // All that anyone can see of it is one commit, from here on.
+    let ours = compare::hold(&source.setting, &kept).await?;
+    let mut ends = Ends::new(&source.setting, &snapshot, ours, kept.clone());
+    for recast in recasts {
+        ends.recast(recast, &mut source.writer).await?;
     }
-    let ends =
-        Ends::new(&source.setting, &snapshot, compare::hold(&source.setting, &kept).await?, &kept);
     ends.compare(Some(&mut source.writer), Some(&source.status)).await?;
-    for shape in source.state.tables.iter_mut().filter(|shape| !shape.is_gone()) {
-        shape.doubted = false;
-        source.writer.batch.extend(reshape::tighten(shape, snapshot.entry(shape.oid)?));
+    ends.note_sizes(&mut kept);
+    for shape in &mut source.state.tables {
+        if let Some(new) = kept.iter().find(|new| new.mirror == shape.mirror) {
+            shape.clone_from(new);
+            source.writer.batch.extend(reshape::tighten(shape, snapshot.entry(shape.oid)?));
+        }
     }
-    for shape in copies {
-        source.state.tables.push(shape);
-        source.reveal(source.state.tables.len() - 1)?;
+    for (shape, wanted) in copies {
+        install(source, shape, &wanted)?;
     }
     let state = &mut source.state;
     (state.system, state.timeline) = (system.id, system.timeline);

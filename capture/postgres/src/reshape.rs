@@ -45,7 +45,7 @@ pub fn create(name: &TableName, entry: &Entry, excluded: &[String]) -> (Shape, V
     for attribute in entry.sent() {
         if !excluded.contains(&attribute.field.name) {
             let column = column_for(&shape, &attribute);
-            shape.columns.push(Mirrored { attnum: attribute.field.attnum, column });
+            shape.columns.push(Mirrored { attnum: attribute.field.attnum, column, widest: 0 });
         }
         shape.fields.push(attribute.field);
     }
@@ -134,6 +134,18 @@ fn holds_key(from: ColumnType, to: ColumnType) -> bool {
     (from.kind() == to.kind() && keeps_scale) || (is_integer(from) && is_integer(to))
 }
 
+/// The places of the columns that must be emptied before a comparison, as their values would have
+/// another form in their new types. One that is merely narrower keeps its values until [`tighten`].
+pub fn emptied(shape: &Shape, sent: &[Attribute]) -> Vec<usize> {
+    let is_emptied = |own: &Mirrored| {
+        sent.iter().find(|new| new.field.attnum == own.attnum).is_some_and(|new| {
+            let (from, to) = (own.column.column_type(), column_for(shape, new).column_type());
+            !holds_key(from, to) && (from.kind() != to.kind() || widens(from, to))
+        })
+    };
+    (0..shape.columns.len()).filter(|&place| is_emptied(&shape.columns[place])).collect()
+}
+
 /// Follows the table to the moment at which the stream's rows have the columns `sent`.
 pub fn reshape(
     shape: &mut Shape,
@@ -150,16 +162,7 @@ pub fn reshape(
         return Err(needs_recopy(format!("{} has lost a column of its key", shape.mirror)));
     }
 
-    // A column that no cast leads from is dropped and added.
-    let is_lost = |own: &mut Mirrored| {
-        wanted(own.attnum).is_none_or(|new| {
-            let (from, to) = (own.column.column_type(), new.of.ours);
-            let is_castable = from.kind() == to.kind()
-                || to.kind() == TypeKind::Text
-                || (is_integer(from) && (is_integer(to) || to.kind() == TypeKind::Decimal));
-            then == Then::Comparison && !is_castable && !shape.key.contains(&own.attnum)
-        })
-    };
+    let is_lost = |own: &mut Mirrored| wanted(own.attnum).is_none();
     let lost: Vec<_> = shape.columns.extract_if(.., is_lost).map(|own| own.column.name).collect();
     let mut actions: Vec<_> = lost.iter().cloned().map(Action::DropColumn).collect();
     rename(shape, &kept, &mut actions);
@@ -209,7 +212,11 @@ fn retype(shape: &mut Shape, place: usize, new: &Attribute, then: Then) -> Resul
                  carry its new values"
             )));
         }
-        wanted.r#type = Some(if is_integer(to) { from } else { to.kind().into() });
+        if is_integer(from) && is_integer(to) {
+            wanted.r#type = Some(from);
+        } else if from.kind() == to.kind() {
+            wanted.r#type = Some(to.kind().into());
+        }
     }
     Ok(redefine(&mut shape.columns[place].column, wanted))
 }
@@ -245,22 +252,25 @@ fn add(shape: &mut Shape, entry: &Entry, new: &Attribute, then: Then) -> Result<
             "the new column {column} of {table} has values that the stream does not carry"
         )));
     }
-    match new.fill.as_ref().map(|fill| literal(&column, fill)) {
-        Some(Some(literal)) => column.default_expression = literal,
-        Some(None) => shape.doubted = true,
-        None => {}
+    match fill(&column, new) {
+        Some(value) => column.default_expression = literal(&value),
+        None => shape.doubted |= new.fill.is_some(),
     }
     column.not_null &= !column.default_expression.is_empty();
-    shape.columns.push(Mirrored { attnum: new.field.attnum, column: column.clone() });
+    let widest = column.default_expression.len() as u64;
+    shape.columns.push(Mirrored { attnum: new.field.attnum, column: column.clone(), widest });
     Ok(Action::AddColumn(column))
 }
 
-/// A value in our SQL, unless only PostgreSQL can write it.
-fn literal(column: &Column, printed: &str) -> Option<String> {
-    let mut value = types::value(column, printed.as_bytes()).ok()?;
+/// What old rows get in a new column, unless only PostgreSQL can write that.
+pub fn fill(column: &Column, new: &Attribute) -> Option<Value> {
+    let mut value = types::value(column, new.fill.as_ref()?.as_bytes()).ok()?;
     column.column_type().admit(&mut value).ok()?;
-    let literal = format!("'{}'", value.to_string().replace('\'', "''"));
-    (literal.len() < limits::STORED_SQL_BYTES / 2).then_some(literal)
+    (literal(&value).len() < limits::STORED_SQL_BYTES / 2).then_some(value)
+}
+
+fn literal(value: &Value) -> String {
+    format!("'{}'", value.to_string().replace('\'', "''"))
 }
 
 /// Lets a column take the NULL that the stream has for it.

@@ -64,7 +64,7 @@ pub struct State {
     pub tables: Vec<Shape>,
 }
 
-/// A table as of the position, and its mirror.
+/// A table as of the position, and its mirror. Tag 12 has been used.
 #[derive(Clone, PartialEq, Message)]
 pub struct Shape {
     /// The mirror's name, which is the table's name in the job.
@@ -100,9 +100,6 @@ pub struct Shape {
     /// Whether its rows may have changed with no word in the stream, so that a comparison is owed.
     #[prost(bool, tag = "11")]
     pub doubted: bool,
-    /// About the bytes of the largest row that it has been seen to have.
-    #[prost(uint64, tag = "12")]
-    pub widest: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -123,6 +120,9 @@ pub struct Mirrored {
     pub attnum: i32,
     #[prost(message, required, tag = "2")]
     pub column: Column,
+    /// At least the bytes of the largest value that it has been seen to have.
+    #[prost(uint64, tag = "3")]
+    pub widest: u64,
 }
 
 /// A table that has rows of its own, and its `relfilenode`, which every rewrite changes.
@@ -139,10 +139,23 @@ impl Shape {
         self.oid == 0
     }
 
-    /// Notes the size of a row. Says whether that has changed the shape, which it seldom does.
-    pub fn measure(&mut self, row: &Row) -> bool {
-        let widest = self.widest.max((row.encoded_len() as u64).next_power_of_two());
-        std::mem::replace(&mut self.widest, widest) != widest
+    /// Notes the sizes of the values at these places of a row. Says whether that has changed the
+    /// shape, which it seldom does.
+    pub fn measure(&mut self, places: impl Iterator<Item = usize>, values: &Row) -> bool {
+        let mut has_grown = false;
+        for (place, value) in places.zip(&values.values) {
+            let (widest, bytes) = (&mut self.columns[place].widest, value.encoded_len() as u64);
+            if bytes > *widest {
+                (*widest, has_grown) = (bytes + bytes / 4, true);
+            }
+        }
+        has_grown
+    }
+
+    /// No row is larger. Columns are measured apart, as an update leaves out the large values that
+    /// it keeps.
+    pub fn widest(&self) -> usize {
+        self.columns.iter().map(|own| own.widest as usize).sum()
     }
 
     /// The places of the key's columns in a row of the mirror.
@@ -169,6 +182,15 @@ pub fn decode(progress: &Progress) -> Result<(Wal, Option<Commit>, State)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_row_that_grew_column_by_column_is_weighed_whole() {
+        let mut shape = Shape { columns: vec![Mirrored::default(); 20], ..Shape::default() };
+        let value = sillage_proto::row!["x".repeat(1000)];
+        assert!((0..20).all(|place| shape.measure(place..=place, &value)));
+        assert!(!shape.measure(0..1, &value));
+        assert!((20_000..30_000).contains(&shape.widest()));
+    }
 
     #[test]
     fn a_position_keeps_its_bytes_and_a_newer_one_is_refused() {

@@ -55,7 +55,7 @@ async fn what_the_stream_cannot_carry_takes_a_recopy(release: Release) {
     )
     .await;
     rig.assert_recopy_mends("the column \"v\" of public.t has become integer").await;
-    assert_eq!(rig.columns("public.t").await, ["id int32", "n int16", "v int32"]);
+    assert_eq!(rig.columns("public.t").await, ["id int32", "v int32", "n int16"]);
 
     rig.run_unseen(&["ALTER TABLE t DROP n, ADD n int2", "UPDATE t SET n = 6 WHERE id = 1"]).await;
     rig.assert_recopy_mends("leaves open which ones").await;
@@ -90,4 +90,31 @@ async fn an_excluded_column_never_reaches_the_cluster() {
     rig.source("recopy").await;
     assert_eq!(rows(&rig.client, "public.t").await, ["1,a", "2,b"]);
     assert_eq!(history(&rig.client, "public_t").await, ["insert 2,b"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_recopy_is_one_commit_whatever_became_of_the_columns() {
+    let setup = "
+        CREATE TABLE t (id numeric PRIMARY KEY, v uuid NOT NULL, d numeric(3,1), old int);
+        INSERT INTO t VALUES (1.10, gen_random_uuid(), 1.5, 0), (2.2, gen_random_uuid(), NULL, 0);
+        CREATE TABLE keyless (a text, b int); ALTER TABLE keyless REPLICA IDENTITY FULL;
+        INSERT INTO keyless VALUES ('1', 1), ('1', 1), (NULL, 2)";
+    let rig = Rig::start(Release::OnPath, setup).await;
+    let id = async || rig.client.get_table("public.t").await.unwrap().columns[1].id;
+    let before = id().await;
+    rig.source("pause").await;
+    rig.run(
+        "ALTER TABLE t ALTER v TYPE int USING floor(id), ALTER d TYPE numeric(5,2),
+            DROP old, ADD n serial;
+        UPDATE t SET id = 1.1 WHERE v = 1;
+        ALTER TABLE keyless ALTER a TYPE int USING a::int + 1, ADD c text DEFAULT 'x'",
+    )
+    .await;
+    rig.source("recopy").await;
+    rig.assert_equal().await;
+    assert_eq!(rows(&rig.client, "public.t").await, ["1.1,1,1.50,1", "2.2,2,NULL,2"]);
+    assert_eq!(id().await, before);
+    let changes = [rig.changes("public_t").await, rig.changes("public_keyless").await].concat();
+    assert!(changes.iter().all(|change| is_resync(change) && change.lsn == changes[0].lsn));
 }

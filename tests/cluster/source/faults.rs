@@ -9,6 +9,14 @@ on_both!(no_commit_is_lost_or_doubled_whoever_crashes, a_transaction_of_any_size
 /// The rows of the large transaction. From [`FULL_SIZE`] on, three nodes have their memory checked.
 const ROWS: &str = "SILLAGE_TEST_SOURCE_ROWS";
 const FULL_SIZE: u64 = 5_000_000;
+/// The rows of a mebibyte each that one transaction deletes.
+const WIDE_ROWS: &str = "SILLAGE_TEST_SOURCE_WIDE_ROWS";
+
+fn peak_mib(node: &sillage_harness::Node) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+}
 
 async fn no_commit_is_lost_or_doubled_whoever_crashes(release: Release) {
     let mut rig = Rig::new(release, 3, &[]).await;
@@ -106,12 +114,37 @@ async fn a_transaction_of_any_size_is_one_commit(release: Release) {
     assert!(!rig.postgres.log().contains("replication timeout"));
     for node in rig.cluster.nodes.iter().filter(|_| count >= FULL_SIZE) {
         assert_eq!(rows(&node.client().with_database("shop"), "public.t").await, NONE);
-        let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        let peak_mib = peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024;
+        let peak_mib = peak_mib(node);
         println!("the peak memory of {} was {peak_mib} MiB", node.name);
         assert!(peak_mib < 512, "{peak_mib} MiB");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and Linux"]
+async fn wide_rows_are_estimated_and_then_deleted_in_bounded_memory() {
+    let count: u64 = env::var(WIDE_ROWS).map_or(200, |rows| rows.parse().expect(WIDE_ROWS));
+    let rig = Rig::new(Release::OnPath, 1, &["autovacuum = off"]).await;
+    rig.run(&format!(
+        "CREATE TABLE t (id int PRIMARY KEY, v text COMPRESSION lz4);
+        INSERT INTO t SELECT n, v FROM generate_series(1, {count}) n, repeat('x', {MIB}) v"
+    ))
+    .await;
+    let added = rig.add(&["--all"]).run().await;
+    let estimate = added.stderr.split_once(&format!("about {count} rows and ")).unwrap().1;
+    let mib: f64 = estimate.split_once(" MiB").expect(estimate).0.parse().unwrap();
+    assert!((1.0..1.1).contains(&(mib / count as f64)), "{estimate}");
+
+    let before = peak_mib(&rig.cluster[0]);
+    let read = Read::new(["public_t"], Start::oldest());
+    let mut changes = rig.client.subscribe(read).await.unwrap().changes();
+    rig.run("DELETE FROM t").await;
+    within("the first delete", changes.try_next()).await.unwrap();
+    drop(changes);
+    rig.until_rows("public.t", &[]).await;
+    let after = peak_mib(&rig.cluster[0]);
+    println!("the node's peak memory went from {before} to {after} MiB");
+    assert!(after < before + 100, "from {before} to {after} MiB");
 }
 
 #[tokio::test]

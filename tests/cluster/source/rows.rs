@@ -137,3 +137,22 @@ async fn a_generated_column_is_in_both_copy_and_stream_or_in_neither(release: Re
         !is_streamed
     );
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn rows_of_a_copy_share_their_lsns_and_each_comes_once() {
+    let setup = "CREATE TABLE t (n int); ALTER TABLE t REPLICA IDENTITY FULL";
+    let mut rig = Rig::start(Release::OnPath, setup).await;
+    let copy = "COPY t FROM PROGRAM 'seq 1000'";
+    rig.run(copy).await;
+    rig.assert_equal().await;
+    // The crash takes the slot back, so the first copy is sent again.
+    rig.source("pause").await;
+    rig.run(copy).await;
+    rig.restart_postgres().await;
+    rig.source("resume").await;
+    rig.assert_equal().await;
+    let changes = rig.changes("public_t").await;
+    let sizes = changes.chunk_by(|a, b| a.lsn == b.lsn).map(<[_]>::len);
+    assert_eq!(Vec::from_iter(sizes), [1000, 1000]);
+}

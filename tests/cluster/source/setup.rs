@@ -1,6 +1,6 @@
 //! The check, the login, and what a source leaves behind.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use super::*;
 
@@ -75,17 +75,7 @@ async fn tls_and_scram_guard_both_connections(release: Release) {
     const PASSWORD: &str = "s3 cr/et";
     let mut rig = Rig::new(release, 1, &[]).await;
     let folder = rig.cluster.folder().to_owned();
-    for name in ["server", "other"] {
-        let request = format!(
-            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout {name}.key -out {name}.crt \
-             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
-        );
-        let made = Command::new("openssl").current_dir(&folder).args(request.split(' ')).output();
-        assert!(made.expect("openssl on the PATH").status.success());
-    }
-    for file in ["server.key", "server.crt"] {
-        rig.postgres.put(file, fs::read(folder.join(file)).unwrap());
-    }
+    rig.postgres.certify(&folder);
     rig.postgres.put(
         "pg_hba.conf",
         "host all postgres 127.0.0.1/32 trust\nhostssl all ada 127.0.0.1/32 scram-sha-256",
@@ -147,4 +137,10 @@ async fn a_source_that_is_dropped_leaves_nothing(release: Release) {
     rig.source("drop").await;
     rig.until_true(LEFT).await;
     assert_eq!(rows(&rig.client, "public.t").await, ["1,a", "2,b", "3,c"]);
+
+    let again = rig.add(&["--all"]).run().await;
+    assert!(again.failure().contains("public.t of database shop is in the way"));
+    let drop = again.failure().rsplit('\'').nth(1).unwrap();
+    rig.cluster.cli(["--database", "shop", "sql", "-c", drop]).run().await.success();
+    rig.add(&["--all", "--no-wait"]).run().await.success();
 }

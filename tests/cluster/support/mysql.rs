@@ -18,6 +18,7 @@ pub struct Mysql {
     process: Child,
     port: Port,
     folder: TempDir,
+    flags: Vec<String>,
 }
 
 fn command(folder: &TempDir, installs: bool) -> Command {
@@ -42,11 +43,12 @@ fn command(folder: &TempDir, installs: bool) -> Command {
     command
 }
 
-fn spawn(folder: &TempDir, port: &Port) -> Child {
+fn spawn(folder: &TempDir, port: &Port, flags: &[String]) -> Child {
     command(folder, false)
         .args(["--bind-address=127.0.0.1", &format!("--port={}", port.number())])
         .args(["--sql-mode=", "--default-time-zone=+05:00"])
         .arg(format!("--max-allowed-packet={}", Mysql::PACKET_BYTES))
+        .args(flags)
         .spawn()
         .expect(MISSING)
 }
@@ -56,11 +58,16 @@ impl Mysql {
 
     /// Starts an empty server, and waits until it takes connections.
     pub async fn start() -> Mysql {
+        Mysql::start_with(Vec::new()).await
+    }
+
+    /// As [`Mysql::start`], with more flags for the server.
+    pub async fn start_with(flags: Vec<String>) -> Mysql {
         let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
         let installed = command(&folder, true).status().expect(MISSING);
         let log = fs::read_to_string(folder.path().join("log")).unwrap();
         assert!(installed.success(), "the data folder was not made:\n{log}");
-        let mut mysql = Mysql { process: spawn(&folder, &port), port, folder };
+        let mut mysql = Mysql { process: spawn(&folder, &port, &flags), port, folder, flags };
         mysql.ready().await;
         mysql
     }
@@ -68,7 +75,7 @@ impl Mysql {
     /// Kills the server, which loses its last second of commits, and starts it again.
     pub async fn restart(&mut self) {
         self.kill();
-        self.process = spawn(&self.folder, &self.port);
+        self.process = spawn(&self.folder, &self.port, &self.flags);
         self.ready().await;
     }
 

@@ -7,7 +7,7 @@ use std::{
         fs::{PermissionsExt, chown},
         process::CommandExt,
     },
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
@@ -101,6 +101,14 @@ impl Postgres {
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
         if geteuid().is_root() {
             chown(&path, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+    }
+
+    /// Makes [certificates](super::make_certificates) in a folder, and gives the server its own.
+    pub fn certify(&self, folder: &Path) {
+        super::make_certificates(folder);
+        for file in ["server.key", "server.crt"] {
+            self.put(file, fs::read(folder.join(file)).unwrap());
         }
     }
 

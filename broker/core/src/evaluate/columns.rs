@@ -233,7 +233,8 @@ impl Evaluation<'_> {
         check(column)?;
         let (from, to, is_stricter) =
             (was.column_type(), column.column_type(), column.not_null && !was.not_null);
-        if !can_cast(from.kind(), to.kind(), Casting::Explicit) {
+        // A source has emptied the column, and brings its new values.
+        if self.rights.source.is_none() && !can_cast(from.kind(), to.kind(), Casting::Explicit) {
             return Err(misuse(
                 "42804",
                 format!("{from} cannot be cast to {to}; add a column, and fill it"),

@@ -50,7 +50,7 @@ impl Follower {
         let answer = match asked {
             Some(Verification { repair: false, mut answer }) => {
                 self.comparing.spawn(async move {
-                    let ends = Ends::new(&setting, &snapshot, ours, &shapes);
+                    let mut ends = Ends::new(&setting, &snapshot, ours, shapes);
                     tokio::select! {
                         response = ends.compare(None, None) => drop(answer.send(response)),
                         () = answer.closed() => {}
@@ -60,9 +60,10 @@ impl Follower {
             }
             asked => asked.map(|asked| asked.answer),
         };
-        let ends = Ends::new(&setting, &snapshot, ours, &shapes);
+        let mut ends = Ends::new(&setting, &snapshot, ours, shapes);
         let mend = async {
             let response = ends.compare(Some(&mut source.writer), None).await?;
+            ends.note_sizes(&mut source.state.tables);
             for shape in &mut source.state.tables {
                 shape.doubted &= !snapshot.entries.contains_key(&shape.oid);
             }

@@ -18,7 +18,7 @@ use crate::{
 
 /// A short key can stand for a large row, which the node holds as it changes it. So a batch may
 /// stand for this many times its own size, if every row is as large as the largest.
-const OLD_ROWS_SHARE: u64 = 32;
+const OLD_ROWS_SHARE: usize = 16;
 
 /// Where the columns of a mirror are in the stream's rows.
 pub struct Layout {
@@ -78,12 +78,12 @@ impl Layout {
             }
         }
         if !matches!(change, Change::Insert(_)) {
-            batch.weigh((shape.widest / OLD_ROWS_SHARE) as usize);
+            batch.weigh(shape.widest() / OLD_ROWS_SHARE);
         }
         match change {
             Change::Insert(new) => {
                 let row = self.read(shape, &new, all)?;
-                is_altered |= shape.measure(&row);
+                is_altered |= shape.measure(0..row.values.len(), &row);
                 batch.insert(&shape.mirror, row);
             }
             Change::Delete(old) => batch.delete(&shape.mirror, self.read(shape, &old, key)?),
@@ -94,7 +94,7 @@ impl Layout {
                     |place| !is_sent(&place) || self.cell(old, place) == self.cell(&new, place);
                 let keeps_key = !shape.key.is_empty() && key.clone().all(is_same);
                 let values = self.read(shape, &new, all.clone().filter(is_sent))?;
-                is_altered |= shape.measure(&values);
+                is_altered |= shape.measure(all.clone().filter(is_sent), &values);
                 let columns = match values.values.len() {
                     0 => return Ok(is_altered),
                     sent if sent == all.len() => Vec::new(),

@@ -56,8 +56,9 @@ impl Follower {
         self.places.get(&oid).copied().filter(is_shown)
     }
 
+    /// Children go first, for the sake of consumers that have the same foreign keys.
     async fn truncate(&mut self, tables: &[u32]) -> Result<()> {
-        for &oid in tables {
+        for oid in self.source.catalog.children_first(tables).await? {
             if let Some(place) = self.followed(oid) {
                 self.source.writer.truncate(&self.source.state.tables[place].mirror).await?;
             }
