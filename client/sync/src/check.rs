@@ -51,6 +51,7 @@ pub async fn check(setting: &Setting, neighbours: &[Neighbour]) -> Result<Checke
         let Ok(table) = plan::find(&ours, &rules.table) else { continue };
         let one = async {
             check_condition(client, rules, table).await?;
+            let rules = &plan::inherit(rules, state.former(&rules.table), table)?;
             let known =
                 plan::introduce(target.about(), &sync, rules, table, key(&instances, table)?)?;
             planned.push(known);
@@ -73,7 +74,9 @@ pub async fn check(setting: &Setting, neighbours: &[Neighbour]) -> Result<Checke
     checked.end.identity.clone_from(&target.about().identity);
     checked.end.tables = planned.iter().map(|known| known.target.to_string()).collect();
     checked.job.kind = Some(Kind::Sync(sync));
-    check_neighbours(&client.status().await?.cluster_id, neighbours, &mut checked);
+    let names = Vec::from_iter(planned.into_iter().map(|known| known.target));
+    let relatives = target.relatives(&names).await?;
+    check_neighbours(&client.status().await?.cluster_id, neighbours, relatives, &mut checked);
     Ok(checked)
 }
 
@@ -81,6 +84,18 @@ async fn open(setting: &Setting) -> Result<(Box<dyn Target>, State)> {
     let mut target = target::connect(setting, Access::Existing).await?;
     let state = State::decode(&target.stored().await?.unwrap_or_default().state)?;
     Ok((target, state))
+}
+
+/// The error for a table that has gone from the target, if one has. Each kind of target words a
+/// write to it in its own way, and then cannot always be asked on the same connection.
+pub async fn missing_table(setting: &Setting) -> Option<Error> {
+    let (mut target, state) = open(setting).await.ok()?;
+    for known in &state.tables {
+        if target.describe(&known.target).await.ok()?.is_none() {
+            return Some(table::missing(&known.target));
+        }
+    }
+    None
 }
 
 /// Gives each table its full name, and puts the tables that there are in the place of `all`.
@@ -104,10 +119,17 @@ fn list_tables(sync: &mut v1::SyncSettings, state: &State, ours: &[Table], repor
         ids.push(id);
     }
     if std::mem::take(&mut sync.all) {
-        let others = ours.iter().filter(|own| !ids.contains(&own.id) && !plan::is_state(&own.name));
+        let others = ours.iter().filter(|own| !ids.contains(&own.id));
+        let (skipped, others): (Vec<_>, Vec<_>) = others.partition(|own| plan::is_state(&own.name));
+        report.warnings.extend(skipped.iter().map(|own| {
+            problem(
+                format!("{} is left out, as syncs keep their state by that name", own.full_name()),
+                "if it is a table of yours, add it under another name with --rename-table",
+            )
+        }));
         let rules =
             |own: &Table| SyncTable { table: own.full_name().to_string(), ..Default::default() };
-        sync.tables.extend(others.map(rules));
+        sync.tables.extend(others.into_iter().map(rules));
     }
     if sync.tables.is_empty() {
         report
@@ -183,13 +205,18 @@ async fn check_target(
     Ok(())
 }
 
-fn check_neighbours(cluster: &str, neighbours: &[Neighbour], checked: &mut Checked) {
+fn check_neighbours(
+    cluster: &str,
+    neighbours: &[Neighbour],
+    relatives: Vec<String>,
+    checked: &mut Checked,
+) {
     let Checked { report, job, end } = checked;
     let fix = "give another database, or other tables, as its target";
     if end.identity == loops::identity(cluster, &job.database) {
         let cause = "the sync would feed itself, as its target is the database that it reads";
         report.problems.push(problem(cause, "give another database as its target"));
-    } else if let Some(other) = loops::closer(cluster, job, end, neighbours) {
+    } else if let Some(other) = loops::closer(cluster, job, (end, relatives), neighbours) {
         let cause = format!("the sync would feed its own source, through the job {}", other.name);
         report.problems.push(problem(cause, fix));
     }

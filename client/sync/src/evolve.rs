@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use sillage_proto::{
-    Error, Result, excerpt,
+    Error, Result, excerpt, name,
     v1::{Column, OnDestructive, SyncTable, Value},
 };
 
@@ -26,6 +26,8 @@ pub struct Evolution<'a> {
     pub columns: &'a [Column],
     /// By id, the values that added columns got in the rows that existed.
     pub fills: &'a BTreeMap<u32, Value>,
+    /// Whether all rows are compared with ours afterwards.
+    pub is_load: bool,
 }
 
 pub fn is_stop(setting: OnDestructive) -> bool {
@@ -43,23 +45,30 @@ impl Evolution<'_> {
     /// What is to be remembered afterwards. It fails if the change is not allowed.
     pub fn outcome(&self, about: &About, old: &Known) -> Result<Known> {
         let mut new = Known { columns: Vec::new(), ..old.clone() };
-        for column in self.columns.iter().filter(|column| !old.excluded.contains(&column.id)) {
+        for column in self.columns {
+            let is_left_out = old.excluded.contains(&column.id);
             let was = old.columns.iter().find(|was| was.id == column.id);
             let target = match was {
                 Some(was) if was.target != was.name => Some(&*was.target),
                 Some(_) => Some(&*column.name),
+                None if is_left_out => None,
+                None if old.excluded_names.values().any(|own| name::matches(own, &column.name)) => {
+                    None
+                }
                 None => plan::column_name(self.rules, self.columns, column),
             };
             let Some(target) = target else {
-                new.excluded.push(column.id);
+                new.excluded.extend((!is_left_out).then_some(column.id));
+                new.excluded_names.insert(column.id, column.name.clone());
                 continue;
             };
-            plan::check_name(about, target, "another name here, and run `sillage sync recopy`")?;
+            let remedy = "another name at its origin, and run `sillage sync recopy`";
+            plan::check_name(about, target, remedy)?;
             let (name, to) = (excerpt(&column.name), column.column_type());
             if new.columns.iter().any(|other| other.target == target) {
                 return Err(stop(format!(
-                    "two columns of {} would be called {} in the target; rename {name} here, and \
-                     run `sillage sync recopy`",
+                    "two columns of {} would be called {} in the target; rename {name} at its \
+                     origin, and run `sillage sync recopy`",
                     old.listed,
                     excerpt(target)
                 )));
@@ -179,6 +188,10 @@ impl Evolution<'_> {
             false => self.on_destructive == OnDestructive::Apply,
         };
         if is_due && !slot.is_generated {
+            // A load has skipped the changes that made the old values fit.
+            if self.is_load && !to.not_null && !slot.not_null && !widens(old_type, new_type) {
+                target.alter(name, Alter::Fill(&slot, &Value::NULL)).await?;
+            }
             let key_length = if table.key.contains(&new.id) { table.key.len() } else { 0 };
             target.alter(name, Alter::Retype(&slot, &to, key_length)).await?;
         }

@@ -132,6 +132,9 @@ impl Session<'_> {
     /// Commits the consumer at a page that has been applied, if it holds any change back.
     async fn report_lag(&mut self, page: &Page) -> Result<()> {
         let (client, name) = (self.client(), consumer_name(self.setting));
+        if !self.state.dropped.is_empty() {
+            self.check_followed(&client.list_tables().await?)?;
+        }
         let gone = |error: Error| again(error.message);
         let mut consumer = client.get_consumer(&name).await.map_err(gone)?;
         if consumer.lag_changes > 0 {
@@ -248,13 +251,19 @@ impl Session<'_> {
     ) -> Result<()> {
         let old = self.state.tables[place].clone();
         let (rules, on_destructive) = (self.rules(&old.listed)?, self.sync.on_destructive());
-        let evolution =
-            Evolution { rules, on_destructive, columns: &schema.columns, fills: &schema.fills };
+        let evolution = Evolution {
+            rules,
+            on_destructive,
+            columns: &schema.columns,
+            fills: &schema.fills,
+            is_load: false,
+        };
         let mut new = evolution.outcome(self.target.about(), &old)?;
+        // A resync changes a key only once between two events.
+        self.flush(open).await?;
         if new == old {
             return Ok(());
         }
-        self.flush(open).await?;
         let (is_atomic, earlier) =
             (self.target.about().atomic_ddl, event.lsn.parse::<Lsn>()?.previous());
         if !is_atomic {

@@ -13,7 +13,9 @@
 mod batch;
 mod check;
 mod evolve;
+mod exchange;
 mod follow;
+mod gone;
 mod load;
 mod loops;
 mod plan;
@@ -45,7 +47,12 @@ impl Driver for Sync {
 
     async fn run(&self, setting: &Setting, run: &mut Run) -> Result<Infallible> {
         loop {
-            Session::start(setting, run).await?.serve(&mut run.verifications).await?;
+            match Session::start(setting, run).await?.serve(&mut run.verifications).await {
+                Err(error) if !error.is_retryable() => {
+                    return Err(check::missing_table(setting).await.unwrap_or(error));
+                }
+                served => served?,
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use sillage_proto::{
     v1::{OnDestructive, Snapshot, SyncTable},
 };
 
-use crate::{again, evolve::Evolution, plan, session::Session, state::Known, stop, target::Alter};
+use crate::{again, evolve::Evolution, plan, session::Session, state::Known, stop};
 
 impl Session<'_> {
     /// Makes the target equal to a snapshot in these tables, in one transaction.
@@ -26,7 +26,8 @@ impl Session<'_> {
             let instance = plan::instance_of(&instances, table).ok_or_else(|| {
                 again(format!("{} has just lost its capture instance", rules.table))
             })?;
-            let evolution = Evolution { rules, on_destructive, columns: &table.columns, fills };
+            let evolution =
+                Evolution { rules, on_destructive, columns: &table.columns, fills, is_load: true };
             let old = self.state.known(&rules.table).cloned();
             let is_there = match &old {
                 Some(old) => {
@@ -37,6 +38,7 @@ impl Session<'_> {
             let mut new = match &old {
                 Some(old) => evolution.outcome(self.target.about(), old)?,
                 None => {
+                    let rules = &plan::inherit(rules, self.state.former(&rules.table), table)?;
                     plan::introduce(self.target.about(), self.sync, rules, table, &instance.key)?
                 }
             };
@@ -48,14 +50,25 @@ impl Session<'_> {
             changed.extend(old.filter(|_| is_there).map(|old| (place, old, evolution)));
         }
         self.attach(&after, lsn).await?;
-        for known in after.iter().filter(|known| rules.iter().any(|own| own.table == known.listed))
-        {
+        let is_loaded = |known: &&Known| rules.iter().any(|own| own.table == known.listed);
+        let (remade, gone): (Vec<_>, Vec<_>) = gone.iter().partition(is_loaded);
+        if !remade.is_empty() {
+            self.target.begin().await?;
+            self.before_ddl().await?;
+            for known in remade {
+                self.drop_table(known).await?;
+            }
+            self.after_ddl().await?;
+            self.target.commit(&self.stored.position, None).await?;
+        }
+        self.state.former.retain(|known| !is_loaded(&known));
+        for known in after.iter().filter(is_loaded) {
             self.create(known).await?;
         }
         self.target.begin().await?;
         self.before_ddl().await?;
         for known in gone {
-            self.target.alter(&known.target, Alter::DropTable).await?;
+            self.drop_table(known).await?;
         }
         for (place, old, evolution) in &changed {
             evolution.apply(&mut *self.target, old, &mut after[*place]).await?;

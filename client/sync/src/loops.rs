@@ -4,7 +4,7 @@
 use sillage_job::{End, Neighbour};
 use sillage_proto::{
     name,
-    v1::{Job, job::Kind},
+    v1::{Job, SourceTable, job::Kind},
 };
 
 /// The identity of a database of a Sillage cluster.
@@ -34,9 +34,24 @@ fn flow(cluster: &str, job: &Job, end: &End) -> (Place, Place) {
     }
 }
 
-/// The job through which what this one writes would come back to it.
-pub fn closer<'a>(cluster: &str, job: &Job, end: &End, others: &'a [Neighbour]) -> Option<&'a Job> {
-    let (read, written) = flow(cluster, job, end);
+/// The job through which what this one writes would come back to it. `relatives` are the tables
+/// that share rows with those that it writes, as partitions do.
+pub fn closer<'a>(
+    cluster: &str,
+    job: &Job,
+    (end, relatives): (&End, Vec<String>),
+    others: &'a [Neighbour],
+) -> Option<&'a Job> {
+    let (read, mut written) = flow(cluster, job, end);
+    // A source's end has the relatives that it had when it was added, so a later partition is found
+    // only from this side. Two tables that merely have a relative in common share no rows.
+    let is_relative = |own: &SourceTable| relatives.iter().any(|r| name::matches(r, &own.table));
+    for other in others.iter().filter(|other| other.end.identity == end.identity) {
+        if let (Some(Kind::Source(source)), Some(tables)) = (&other.job.kind, &mut written.1) {
+            let shared = source.tables.iter().filter(|own| is_relative(own));
+            tables.extend(shared.map(|own| own.table.clone()));
+        }
+    }
     let (mut reached, mut left) = (vec![written], Vec::from_iter(others));
     while let Some(place) = reached.pop() {
         let reads_it =
@@ -76,7 +91,10 @@ mod tests {
             [("a", "public.t", Some("in")), ("b", "public.t", Some("on")), ("a", "copy.t", None)]
         {
             let Neighbour { job, end } = job("new", database, sync(), "postgres:1:shop", table);
-            assert_eq!(closer("c", &job, &end, &others).map(|job| &*job.name), expected);
+            assert_eq!(
+                closer("c", &job, (&end, Vec::new()), &others).map(|job| &*job.name),
+                expected
+            );
         }
     }
 }

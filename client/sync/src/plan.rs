@@ -1,6 +1,8 @@
 //! From a job's settings to its tables: which there are, what they are called in the target, and
 //! which capture instance feeds each.
 
+use std::collections::BTreeMap;
+
 use sillage_job::Setting;
 use sillage_proto::{
     Error, Reason, Result, excerpt,
@@ -22,17 +24,29 @@ pub fn settings(setting: &Setting) -> Result<&v1::SyncSettings> {
     }
 }
 
-/// The table that a name in the settings means.
+/// The table that a name in the settings means. With no schema it is that of "dbo", or else the
+/// only one of that name.
 pub fn find<'a>(tables: &'a [Table], listed: &str) -> Result<&'a Table> {
     let wanted: TableName = listed.parse()?;
     let is_alike = |table: &&Table| {
         name::matches(&table.schema, &wanted.schema) && name::matches(&table.name, &wanted.table)
     };
     let exact = tables.iter().find(|table| table.full_name() == wanted);
-    exact.or_else(|| tables.iter().find(is_alike)).ok_or_else(|| {
-        let message = format!("there is no table {}; name it as schema.table", excerpt(listed));
-        Error::new(Reason::UnknownTable, message)
-    })
+    if let Some(table) = exact.or_else(|| tables.iter().find(is_alike)) {
+        return Ok(table);
+    }
+    let is_bare = format!("{DEFAULT_SCHEMA}.{listed}").parse::<TableName>().is_ok();
+    let namesakes = tables.iter().filter(|table| name::matches(&table.name, &wanted.table));
+    let advice = match Vec::from_iter(namesakes)[..] {
+        [only] if is_bare => return Ok(only),
+        [] => "name it as schema.table".into(),
+        ref all => {
+            let names = Vec::from_iter(all.iter().map(|table| table.full_name().to_string()));
+            format!("name it as {}", names.join(" or "))
+        }
+    };
+    let message = format!("there is no table {}; {advice}", excerpt(listed));
+    Err(Error::new(Reason::UnknownTable, message))
 }
 
 /// Whether a table is the state of a sync into this cluster.
@@ -119,6 +133,31 @@ pub fn column_name<'a>(
     (!is_out).then(|| &**mapped.map_or(&column.name, |(_, theirs)| theirs))
 }
 
+/// The rules for a table that has taken the place of `former`, whose columns may have been renamed
+/// since the rules were written.
+pub fn inherit(rules: &SyncTable, former: Option<&Known>, table: &Table) -> Result<SyncTable> {
+    let mut rules = rules.clone();
+    let Some(former) = former else { return Ok(rules) };
+    let has = |own: &str| table.columns.iter().any(|column| name::matches(&column.name, own));
+    let old = || former.columns.iter().map(|own| &own.name).chain(former.excluded_names.values());
+    let new = table.columns.iter().find(|new| old().all(|old| !name::matches(old, &new.name)));
+    if let Some((lost, new)) = former.excluded_names.values().find(|own| !has(own)).zip(new) {
+        return Err(stop(format!(
+            "{} was made anew without the excluded column {}, which may now be {}; drop the sync, \
+             and add it again with the columns to exclude",
+            rules.table,
+            excerpt(lost),
+            excerpt(&new.name)
+        )));
+    }
+    let renamed = former.columns.iter().filter(|own| own.name != own.target);
+    rules.column_names.extend(renamed.map(|own| (own.name.clone(), own.target.clone())));
+    rules.column_names.retain(|own, _| has(own));
+    rules.excluded_columns.extend(former.excluded_names.values().cloned());
+    rules.excluded_columns.retain(|own| has(own));
+    Ok(rules)
+}
+
 /// What is to be remembered of a table that has not been loaded. It has no instance yet.
 pub fn introduce(
     about: &About,
@@ -134,7 +173,7 @@ pub fn introduce(
             return Err(stop(format!("{ours} has no column {named}; name one that it has")));
         }
     }
-    let (mut columns, mut excluded) = (Vec::<KnownColumn>::new(), Vec::new());
+    let (mut columns, mut excluded) = (Vec::<KnownColumn>::new(), BTreeMap::new());
     for column in &table.columns {
         match column_name(rules, &table.columns, column) {
             Some(target) if columns.iter().any(|own| name::matches(&own.target, target)) => {
@@ -147,7 +186,7 @@ pub fn introduce(
                 check_name(about, target, "--rename-column")?;
                 columns.push(KnownColumn::new(column, target));
             }
-            None => excluded.push(column.id),
+            None => drop(excluded.insert(column.id, column.name.clone())),
         }
     }
     if columns.is_empty() {
@@ -162,7 +201,8 @@ pub fn introduce(
         target: target_name(about, sync, rules, table)?,
         key: key_ids(&rules.table, &columns, key)?,
         columns,
-        excluded,
+        excluded: excluded.keys().copied().collect(),
+        excluded_names: excluded,
         kept: Vec::new(),
     })
 }

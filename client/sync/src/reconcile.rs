@@ -126,6 +126,7 @@ impl<'a> Session<'a> {
     /// Compares all tables as of one new commit. A repair is one transaction.
     pub async fn verify(&mut self, repair: bool) -> Result<VerifyJobResponse> {
         let mut ours = self.client().list_tables().await?;
+        self.check_followed(&ours)?;
         ours.retain(|table| self.state.tables.iter().any(|known| known.id == table.id));
         let names = Vec::from_iter(ours.iter().map(|table| table.full_name().to_string()));
         let snapshot = self.client().create_snapshot_for(names, SNAPSHOT_KEEP).await?;

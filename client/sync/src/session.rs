@@ -11,18 +11,18 @@ use sillage_job::{Run, Setting};
 use sillage_proto::{
     Error, Lsn, Reason, Result, name,
     v1::{
-        self, ChangeFilter, EnableCapture, JobState, JobStatus, OnDestructive, Start, SyncTable,
-        Table, operation::Kind,
+        self, ChangeFilter, EnableCapture, JobState, JobStatus, Start, SyncTable, Table,
+        operation::Kind,
     },
 };
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    again, consumer_name, evolve, plan,
+    again, consumer_name, plan,
     state::{self, Known, State},
     stop,
     table::Bound,
-    target::{self, Access, Alter, Stored, Target},
+    target::{self, Access, Stored, Target},
 };
 
 pub struct Session<'a> {
@@ -152,36 +152,6 @@ impl<'a> Session<'a> {
         };
         let loaded = loaded.await;
         loaded.and(self.client().release_snapshot(&snapshot.id).await)
-    }
-
-    /// Takes the tables that were dropped here out of the state, and gives those to drop there.
-    fn part_with_dropped(&mut self, ours: &[Table], is_recopy: bool) -> Result<Vec<Known>> {
-        let is_gone = |known: &mut Known| ours.iter().all(|table| table.id != known.id);
-        let mut gone = Vec::from_iter(self.state.tables.extract_if(.., is_gone));
-        // A recopy takes up a new table of the same name.
-        let is_back = |listed: &str| is_recopy && plan::find(ours, listed).is_ok();
-        self.state.dropped.retain(|listed| !is_back(listed));
-        gone.retain(|known| !is_back(&known.listed));
-        let setting = self.sync.on_destructive();
-        if let Some(known) = gone.first().filter(|_| evolve::is_stop(setting)) {
-            return Err(evolve::destructive(format!("table {} was dropped", known.listed)));
-        }
-        self.state.dropped.extend(gone.iter().map(|known| known.listed.clone()));
-        gone.retain(|_| setting == OnDestructive::Apply);
-        Ok(gone)
-    }
-
-    async fn drop_tables(&mut self, gone: &[Known]) -> Result<()> {
-        if self.state.encode()? == self.stored.state {
-            return Ok(());
-        }
-        self.target.begin().await?;
-        self.before_ddl().await?;
-        for known in gone {
-            self.target.alter(&known.target, Alter::DropTable).await?;
-        }
-        self.after_ddl().await?;
-        self.commit(self.position).await
     }
 
     /// Where DDL commits by itself, ends the open transaction without storing anything new.

@@ -40,6 +40,11 @@ impl Spool {
         Spool { folder: folder.into(), file, blocks, file_bytes, tail }
     }
 
+    /// Takes all rows, and leaves it empty.
+    pub fn take(&mut self) -> Spool {
+        std::mem::replace(self, Spool::new(&self.folder))
+    }
+
     pub async fn push(&mut self, row: &Row) -> Result<()> {
         self.tail.extend(row.encode_length_delimited_to_vec());
         if self.tail.len() < BLOCK_BYTES {

@@ -1,6 +1,8 @@
 //! What a sync remembers in its target, as JSON beside its lease and its position. This is a stored
 //! format: a change that an earlier release would misread takes a new [`VERSION`].
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use sillage_proto::{
     Result,
@@ -22,6 +24,9 @@ pub struct State {
     pub tables: Vec<Known>,
     /// The listed names of tables that were dropped here, and are no longer followed.
     pub dropped: Vec<String>,
+    /// The tables that are gone, until another of the same name takes their rules over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former: Vec<Known>,
 }
 
 /// A table as of the position.
@@ -38,6 +43,9 @@ pub struct Known {
     pub key: Vec<u32>,
     /// Column ids, so that a column stays out under a new name.
     pub excluded: Vec<u32>,
+    /// The last name of each, so that a column which takes its place stays out too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub excluded_names: BTreeMap<u32, String>,
     /// The target's names of columns that were dropped here and kept there.
     pub kept: Vec<String>,
 }
@@ -87,8 +95,8 @@ impl State {
             version: u32,
         }
         if text.is_empty() {
-            let (tables, dropped) = Default::default();
-            return Ok(State { version: VERSION, recopies: 0, inside: None, tables, dropped });
+            let (recopies, inside, tables, dropped, former) = Default::default();
+            return Ok(State { version: VERSION, recopies, inside, tables, dropped, former });
         }
         match serde_json::from_str::<Head>(text).map_err(damaged)?.version {
             VERSION => serde_json::from_str(text).map_err(damaged),
@@ -101,6 +109,10 @@ impl State {
 
     pub fn encode(&self) -> Result<String> {
         serde_json::to_string(self).map_err(damaged)
+    }
+
+    pub fn former(&self, listed: &str) -> Option<&Known> {
+        self.former.iter().find(|known| known.listed == listed)
     }
 
     pub fn known(&self, listed: &str) -> Option<&Known> {

@@ -24,13 +24,15 @@ pub struct Bound {
     ours: Vec<Column>,
     dialect: Dialect,
     /// The places outside the key at which two rows can collide.
-    unique: Vec<usize>,
+    pub unique: Vec<usize>,
     /// The places of each foreign key that is enforced on us, and its parent.
     pub references: Vec<(Vec<usize>, Name)>,
     pub is_referenced: bool,
     /// Whether the target can tell the order of its changes, or a delete and an insert from an
     /// update. If not, they are collapsed.
     pub is_ordered: bool,
+    /// Whether its rows can collide, and [`Target::exchange`] would do it no harm.
+    pub can_exchange: bool,
 }
 
 /// What keeps a table of the target from taking ours, and what is only worth knowing.
@@ -96,10 +98,12 @@ pub fn findings(known: &Known, shape: &Shape) -> (Vec<Problem>, Vec<Problem>) {
     (problems, warnings)
 }
 
+pub fn missing(name: &Name) -> Error {
+    stop(format!("the target no longer has {name}; run `sillage sync recopy` to make it anew"))
+}
+
 pub async fn shape(target: &mut dyn Target, name: &Name) -> Result<Shape> {
-    target.describe(name).await?.ok_or_else(|| {
-        stop(format!("the target no longer has {name}; run `sillage sync recopy` to make it anew"))
-    })
+    target.describe(name).await?.ok_or_else(|| missing(name))
 }
 
 impl Bound {
@@ -129,6 +133,10 @@ impl Bound {
             || !shape.references.is_empty()
             || !shape.triggers.is_empty()
             || (has_own_values && !unique.is_empty());
+        let can_exchange = is_ordered
+            && shape.allows_exchange
+            && shape.triggers.is_empty()
+            && !(has_own_values || unique.is_empty() || key.is_empty());
         let references =
             shape.references.iter().map(|own| (places(&own.columns), own.parent.clone()));
         Ok(Bound {
@@ -140,6 +148,7 @@ impl Bound {
             unique,
             is_referenced: shape.is_referenced,
             is_ordered,
+            can_exchange,
         })
     }
 
@@ -182,8 +191,8 @@ impl Bound {
         fitted.map_err(|why| {
             stop(format!(
                 "the target cannot hold column {} of {}, as that is {} there and {why}; change the \
-                 column in the target and resume the sync, or mend the row here and run `sillage \
-                 sync recopy`",
+                 column in the target and resume the sync, or mend the row at its origin (for a \
+                 mirror, in the source's database) and run `sillage sync recopy`",
                 excerpt(&ours.name),
                 self.describe(&self.key(row)),
                 slot.declared
@@ -232,18 +241,41 @@ impl Bound {
         format!("the row ({key}) of {}", self.listed)
     }
 
-    /// Writes rows. If the target refuses them, it halves them until it can name the row.
+    /// Writes changes in the source's order.
     pub async fn write(&self, target: &mut dyn Target, op: Op, rows: &[Row]) -> Result<()> {
+        let remedy = "mend the target and resume the sync, or run `sillage sync recopy` to go on \
+                      from the tables as they are now";
+        self.write_or_advise(target, op, rows, remedy).await
+    }
+
+    /// Writes differences, which a recopy would only find again.
+    pub async fn mend(&self, target: &mut dyn Target, op: Op, rows: &[Row]) -> Result<()> {
+        let mut remedy = "in the target, lift that constraint or delete the rows in the way and \
+                          those that refer to them, and run `sillage sync recopy`"
+            .to_owned();
+        if self.dialect == Dialect::Postgres && (self.is_referenced || !self.references.is_empty())
+        {
+            remedy += ", or GRANT SET ON PARAMETER session_replication_role to the sync's user, \
+                       and resume the sync";
+        }
+        self.write_or_advise(target, op, rows, &remedy).await
+    }
+
+    /// If the target refuses the rows, it halves them until it can name the row.
+    async fn write_or_advise(
+        &self,
+        target: &mut dyn Target,
+        op: Op,
+        rows: &[Row],
+        remedy: &str,
+    ) -> Result<()> {
         let mut parts = vec![rows];
         while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
             match (target.write(&self.layout, op, part).await, part) {
                 (Err(Error { reason: Reason::ConstraintViolated, message, .. }), [row]) => {
                     let key = if op == Op::Delete { row.clone() } else { self.key(row) };
-                    return Err(stop(format!(
-                        "the target refuses {}: {message}; mend the target and resume the sync, or \
-                         run `sillage sync recopy` to go on from the tables as they are now",
-                        self.describe(&key)
-                    )));
+                    let row = self.describe(&key);
+                    return Err(stop(format!("the target refuses {row}: {message}; {remedy}")));
                 }
                 (Err(error), _) if error.reason == Reason::ConstraintViolated => {
                     let (first, second) = part.split_at(part.len() / 2);

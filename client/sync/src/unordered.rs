@@ -2,7 +2,7 @@
 //! are spooled, and then written in an order that the target's enforced foreign keys accept:
 //!
 //! 1. deletes from tables that nothing refers to, which frees unique values;
-//! 2. parents first, updates and inserts;
+//! 2. parents first, an [exchange](crate::exchange) of unique values, updates and inserts;
 //! 3. the updates that had to wait for a parent;
 //! 4. children first, the other deletes.
 //!
@@ -17,6 +17,7 @@ use sillage_proto::{
 };
 
 use crate::{
+    exchange::{self, Exchange},
     spool::Spool,
     table::Bound,
     target::{Op, Target},
@@ -26,12 +27,15 @@ pub struct Unordered {
     /// The places of the tables, parents first.
     pub order: Vec<usize>,
     waiting: Vec<Waiting>,
+    /// The bytes that exchanges can still take.
+    room: usize,
 }
 
 struct Waiting {
     deletes: Spool,
     updates: Spool,
     inserts: Spool,
+    exchange: Exchange,
     /// The places of the foreign keys whose parent does not come earlier.
     forward: Vec<usize>,
 }
@@ -42,10 +46,14 @@ impl Unordered {
             deletes: Spool::new(temp),
             updates: Spool::new(temp),
             inserts: Spool::new(temp),
+            exchange: Exchange::default(),
             forward: Vec::new(),
         };
-        let mut all =
-            Unordered { order: Vec::new(), waiting: tables.iter().map(waiting).collect() };
+        let mut all = Unordered {
+            order: Vec::new(),
+            waiting: tables.iter().map(waiting).collect(),
+            room: exchange::ROOM_BYTES,
+        };
         let mut left = Vec::from_iter(0..tables.len());
         while !left.is_empty() {
             let unmet = |place: usize, counts_itself: bool| {
@@ -70,7 +78,8 @@ impl Unordered {
 
     /// Takes a difference whose rows are in the target's form.
     pub async fn push(&mut self, (place, table): (usize, &Bound), found: Difference) -> Result<()> {
-        let Waiting { deletes, updates, inserts, .. } = &mut self.waiting[place];
+        let Waiting { deletes, updates, inserts, exchange, .. } = &mut self.waiting[place];
+        let Some(found) = exchange.hold(table, found, &mut self.room) else { return Ok(()) };
         match found {
             Difference::Missing(row) => inserts.push(&row).await,
             Difference::Extra(row) => deletes.push(&table.key(&row)).await,
@@ -93,6 +102,14 @@ impl Unordered {
         table: &Bound,
     ) -> Result<()> {
         let own = &mut self.waiting[place];
+        let mut exchange = std::mem::take(&mut own.exchange);
+        exchange.write(target, table, &mut own.inserts, &mut self.room).await?;
+        for row in &exchange.moved {
+            own.updates.push(row).await?;
+        }
+        for row in &exchange.leaving {
+            own.deletes.push(&table.key(row)).await?;
+        }
         if !table.is_referenced {
             drain(target, table, Op::Delete, &mut own.deletes).await?;
         }
@@ -121,7 +138,7 @@ impl Unordered {
                 later.iter().for_each(|&at| row.values[at] = Value::NULL);
             }
         }
-        table.write(target, Op::Insert, &rows).await
+        table.mend(target, Op::Insert, &rows).await
     }
 
     /// Writes all that still waits.
@@ -141,7 +158,7 @@ impl Unordered {
 
 async fn drain(target: &mut dyn Target, table: &Bound, op: Op, spool: &mut Spool) -> Result<()> {
     while let Some(rows) = spool.next().await? {
-        table.write(target, op, &rows).await?;
+        table.mend(target, op, &rows).await?;
     }
     Ok(())
 }

@@ -198,7 +198,10 @@ impl Holds {
                     if !own.starts_with("postgres:character(") && own != "postgres:bpchar" {
                         return Err("it drops spaces at the end".into());
                     }
-                    text.truncate(text.trim_end_matches(' ').len());
+                    // PostgreSQL's bpchar with no length keeps them, and only compares without.
+                    if chars.is_some() || !is_postgres {
+                        text.truncate(text.trim_end_matches(' ').len());
+                    }
                 }
                 match (chars, bytes) {
                     (Some(most), _) if text.chars().count() as u64 > *most => {

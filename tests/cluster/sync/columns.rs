@@ -68,6 +68,33 @@ pub async fn a_destructive_change_follows_the_setting(pair: Pair) {
     pair.theirs.run("CREATE TABLE u (is_free int)").await;
 }
 
+pub async fn a_table_that_is_made_anew_is_never_passed_over(pair: Pair) {
+    let remake = |key: &str, rows: &str| {
+        format!(
+            "BEGIN; DROP TABLE IF EXISTS t; CREATE TABLE t (id int, v int, PRIMARY KEY ({key})); \
+             INSERT INTO t VALUES {rows}; COMMIT"
+        )
+    };
+    pair.ours.run(&remake("id", "(1, 1)")).await;
+    pair.add(SyncSettings { on_destructive: OnDestructive::Keep.into(), ..all() }).await;
+    pair.ours.run(&remake("id, v", "(1, 1), (1, 2)")).await;
+    assert_says(&pair.failure(JobState::Stopped).await, &["dbo.t was made anew", "apply"]);
+    pair.alter(on_destructive(OnDestructive::Apply)).await;
+    pair.assert_rows("SELECT * FROM t ORDER BY v", &["1,1", "1,2"]).await;
+
+    // This time the sync sees the table go before another comes.
+    pair.ours.run("CREATE TABLE u (id int PRIMARY KEY)").await;
+    pair.alter(AlterJobRequest { sync_tables: vec![table("u")], ..Default::default() }).await;
+    pair.settle().await;
+    pair.at_once(&["DROP TABLE t; INSERT INTO u VALUES (1)"]).await;
+    pair.assert_rows("SELECT * FROM u", &["1"]).await;
+    pair.ours.run(&remake("v", "(3, 3)")).await;
+    assert!(pair.client.verify_job(&pair.name, false).await.is_err());
+    assert_says(&pair.failure(JobState::Stopped).await, &["a new one of that name", "recopy"]);
+    pair.control(JobAction::Recopy).await;
+    pair.assert_rows("SELECT * FROM t", &["3,3"]).await;
+}
+
 pub async fn tables_columns_and_rows_are_filtered_and_named(pair: Pair) {
     pair.ours
         .run(

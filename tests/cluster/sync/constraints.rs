@@ -30,6 +30,47 @@ pub async fn unique_values_swap_and_keys_shift(pair: Pair) {
     pair.assert_rows(ALL_OF_T, &["2,10", "3,20", "4,31"]).await;
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn values_that_are_referred_to_pass_between_rows_or_the_remedy_works() {
+    let rig = Rig::start(PlainPostgres, 1).await;
+    let pair = rig.pair("shop").await;
+    let tables = |reference: &str| {
+        format!(
+            "CREATE TABLE t (id int PRIMARY KEY, v int NOT NULL UNIQUE); \
+             CREATE TABLE child (id int PRIMARY KEY, v int {reference})"
+        )
+    };
+    pair.ours.run(&tables("")).await;
+    pair.theirs.run(&tables("REFERENCES t (v)")).await;
+    pair.ours.run("INSERT INTO t VALUES (1, 10), (2, 20), (3, 30), (5, 50)").await;
+    pair.ours.run("INSERT INTO child SELECT * FROM t").await;
+    pair.add(all()).await;
+    let recopy_after = async |changes| {
+        pair.control(JobAction::Pause).await;
+        pair.ours.run(changes).await;
+        pair.control(JobAction::Recopy).await;
+    };
+    let swap = "UPDATE t SET v = 30 - v WHERE id < 3";
+    pair.control(JobAction::Pause).await;
+    pair.ours.run("DELETE FROM child WHERE id = 5; DELETE FROM t WHERE id = 5").await;
+    pair.ours.run("UPDATE t SET id = 4 WHERE id = 3").await;
+    recopy_after(swap).await;
+    pair.assert_rows(ALL_OF_T, &["1,20", "2,10", "4,30"]).await;
+
+    // A delete would take these rows with it.
+    let own =
+        "CREATE TABLE own (id int REFERENCES t ON DELETE CASCADE); INSERT INTO own VALUES (1)";
+    pair.theirs.run(own).await;
+    recopy_after(swap).await;
+    let grant = "GRANT SET ON PARAMETER session_replication_role";
+    assert_says(&pair.failure(JobState::Stopped).await, &[grant]);
+    rig.postgres().connect().await.batch_execute(&format!("{grant} TO plain")).await.unwrap();
+    pair.control(JobAction::Resume).await;
+    pair.assert_rows(ALL_OF_T, &["1,10", "2,20", "4,30"]).await;
+    assert_eq!(pair.theirs.rows("SELECT * FROM own").await, ["1"]);
+}
+
 pub async fn foreign_keys_hold_and_children_survive(pair: Pair) {
     // Ours have no foreign keys, as a mirror has none. Children sort before their parents.
     pair.ours

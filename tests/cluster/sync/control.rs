@@ -56,6 +56,16 @@ pub async fn rows_that_only_the_target_has_go_on_request(pair: Pair) {
     }
 }
 
+pub async fn a_table_that_is_dropped_there_takes_a_recopy(pair: Pair) {
+    pair.ours.run(T).await;
+    pair.add(all()).await;
+    pair.theirs.run("DROP TABLE t").await;
+    pair.ours.run("INSERT INTO t VALUES (1, 'a')").await;
+    assert_says(&pair.failure(JobState::Stopped).await, &["no longer has", "sillage sync recopy"]);
+    pair.control(JobAction::Recopy).await;
+    pair.assert_rows(ALL_OF_T, &["1,a"]).await;
+}
+
 pub async fn state_table(pair: &Pair) -> String {
     let Some(rest) = pair.url.strip_prefix("sillage://") else { return "sillage_sync".into() };
     let (endpoint, database) = rest.split_once('/').unwrap();
@@ -108,6 +118,20 @@ async fn a_check_reports_every_problem_and_changes_nothing() {
         let problems = findings(&pair.check(all()).await.problems);
         assert!(problems.contains(cause) && !problems.contains("s3cret"), "{problems}");
     }
+}
+
+#[tokio::test]
+async fn a_check_says_which_tables_are_meant() {
+    let rig = Rig::start(Flavor::Sqlite, 1).await;
+    let pair = rig.pair("shop").await;
+    let setup = "CREATE SCHEMA a; CREATE SCHEMA b; CREATE TABLE a.t (id int); \
+        CREATE TABLE a.u (id int); CREATE TABLE b.u (id int); CREATE TABLE sillage_sync (id int)";
+    pair.ours.run(setup).await;
+    let tables = ["t", "u", "dbo.t"].map(table).into();
+    let report = pair.check(SyncSettings { tables, ..Default::default() }).await;
+    assert_eq!(report.tables[0], "a.t");
+    assert_says(&findings(&report.problems), &["name it as a.u or b.u", "name it as a.t"]);
+    assert_says(&findings(&pair.check(all()).await.warnings), &["dbo.sillage_sync is left out"]);
 }
 
 #[tokio::test]

@@ -5,6 +5,8 @@ mod chinook;
 mod columns;
 mod constraints;
 mod control;
+mod links;
+mod mirrors;
 mod rig;
 mod values;
 mod writers;
@@ -63,6 +65,9 @@ scenarios!(
     columns::tables_columns_and_rows_are_filtered_and_named,
     control::verify_finds_differences_and_repairs_them,
     control::rows_that_only_the_target_has_go_on_request,
+    control::a_table_that_is_dropped_there_takes_a_recopy,
+    columns::a_table_that_is_made_anew_is_never_passed_over,
+    links::a_missing_database_or_an_unknown_certificate_is_named,
     writers::only_the_latest_lease_writes,
 );
 

@@ -118,7 +118,8 @@ impl Rig {
             Flavor::Sqlite => Server::None,
             Flavor::Sillage => Server::Sillage(Cluster::start(BINARY, 1).await),
             Flavor::Postgres | Flavor::PlainPostgres => {
-                let postgres = Postgres::start().await;
+                let postgres =
+                    Postgres::start_with(Release::OnPath, &["wal_level = logical"]).await;
                 let admin = Db::wire(postgres.port(), Postgres::USER, Postgres::DATABASE).await;
                 admin.run("CREATE USER plain CREATEDB").await;
                 Server::Postgres(postgres)
@@ -126,6 +127,11 @@ impl Rig {
             Flavor::Mysql => Server::Mysql(Mysql::start().await),
         };
         Rig { flavor, cluster: Cluster::start(BINARY, nodes).await, server }
+    }
+
+    pub fn postgres(&self) -> &Postgres {
+        let Server::Postgres(postgres) = &self.server else { panic!("{:?}", self.flavor) };
+        postgres
     }
 
     pub async fn pair(&self, name: &str) -> Pair {

@@ -49,6 +49,10 @@ pub trait Target: Send + Sync {
 
     /// A table as the open transaction sees it, or `None` if there is none.
     async fn describe(&mut self, table: &Name) -> Result<Option<Shape>>;
+    /// The tables that share rows with these, as "schema.table".
+    async fn relatives(&mut self, _: &[Name]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
     /// Creates a table, outside any transaction.
     async fn create(&mut self, table: &Name, columns: &[Column], key: &[String]) -> Result<()>;
     /// Changes a table: in the open transaction, or outside any if DDL is not atomic.
@@ -60,6 +64,11 @@ pub trait Target: Send + Sync {
     /// Writes rows of distinct keys. If it fails as [`refused`] with several rows, it has written
     /// none, and the transaction can go on.
     async fn write(&mut self, layout: &Layout, op: Op, rows: &[Row]) -> Result<()>;
+    /// Deletes by `keys` and then inserts `rows`, with no foreign key checked between. Gives false,
+    /// and has changed nothing, if that is refused or the target has no such statement.
+    async fn exchange(&mut self, _: &Layout, _keys: &[Row], _rows: &[Row]) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 /// What a connection has found out.
@@ -116,6 +125,8 @@ pub struct Shape {
     pub references: Vec<Reference>,
     /// Whether such a foreign key of any table refers to it.
     pub is_referenced: bool,
+    /// Whether it has [`Target::exchange`], and no such foreign key does anything but check.
+    pub allows_exchange: bool,
     /// The tables whose foreign keys to it are not enforced on us.
     pub unguarded_children: Vec<Name>,
     /// Those that fire for us.
@@ -202,7 +213,7 @@ pub enum Op {
 pub enum Alter<'a> {
     /// Adds a column that takes NULL. The value is for a target that fills it at once.
     Add(&'a Column, &'a Value),
-    /// Sets a column that was just added in all rows.
+    /// Sets a column in all rows. A target that fills a column as it adds it does nothing.
     Fill(&'a Slot, &'a Value),
     Rename(&'a Slot, &'a str),
     /// Gives a column the type for ours. The number is the length of the key, if it is in that.

@@ -18,6 +18,7 @@ const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', foreign_key_chec
     sql_safe_updates = 0, net_write_timeout = 3600, group_concat_max_len = 65536";
 /// With many more in a list, the optimizer gives up on the index.
 const KEYS_IN_A_STATEMENT: usize = 1000;
+const UNKNOWN_DATABASE: u16 = 1049;
 
 pub struct Mysql {
     connection: Conn,
@@ -131,7 +132,13 @@ impl Mysql {
         let silent = |_| again("MySQL does not answer; check that it runs, and the URL");
         let connecting =
             tokio::time::timeout(Duration::from_secs(20), Conn::new(options(address)?));
-        let mut connection = connecting.await.map_err(silent)?.map_err(error)?;
+        let mut connection = connecting.await.map_err(silent)?.map_err(|cause| match cause {
+            mysql_async::Error::Server(said) if said.code == UNKNOWN_DATABASE => {
+                let database = quote(address.path().trim_start_matches('/'));
+                stop(format!("MySQL says: {}; CREATE DATABASE {database};", said.message))
+            }
+            other => error(other),
+        })?;
         connection.query_drop(SESSION).await.map_err(error)?;
         let sql = "SELECT VERSION(), @@max_allowed_packet, \
                    CONCAT_WS(':', 'mysql', @@hostname, @@port, DATABASE())";

@@ -12,7 +12,7 @@ use sillage_job::{
     Address,
     postgres::{Connection, Server, error, quote},
 };
-use sillage_proto::v1::value::Kind;
+use sillage_proto::v1::{TypeKind as T, value::Kind};
 use tokio_postgres::types::{ToSql, Type};
 
 use super::*;
@@ -41,6 +41,35 @@ fn text(value: &Value) -> Option<String> {
     })
 }
 
+/// Rows as an array for each column.
+fn arrays(slots: &[&Slot], rows: &[Row]) -> Vec<Vec<Option<String>>> {
+    let column = |at| rows.iter().map(|row| row.values.get(at).and_then(text)).collect();
+    (0..slots.len()).map(column).collect()
+}
+
+/// The rows `s(c0, c1, …)` of the `count` arrays that follow the first `skipped` parameters.
+fn unnested(skipped: usize, count: usize) -> String {
+    format!(
+        "ROWS FROM ({}) AS s({})",
+        list(1..=count, ", ", |n| format!("unnest(${}::text[])", skipped + n)),
+        list(0..count, ", ", |at| format!("c{at}"))
+    )
+}
+
+/// Inserts the rows of the first arrays.
+fn insert(table: &str, slots: &[&Slot]) -> String {
+    format!(
+        "INSERT INTO {table} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {}",
+        list(slots, ", ", |slot| quote(&slot.name)),
+        list(slots.iter().enumerate(), ", ", |(at, slot)| format!("s.c{at}::{}", slot.cast)),
+        unnested(0, slots.len())
+    )
+}
+
+fn is_about_a_row(error: &Error) -> bool {
+    ["22", "23", "54", "P0"].iter().any(|class| error.sqlstate().starts_with(class))
+}
+
 /// Reads a line of COPY's text format.
 fn copied(line: &[u8]) -> Row {
     let line = String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(line));
@@ -65,7 +94,14 @@ fn copied(line: &[u8]) -> Row {
 
 impl Postgres {
     pub async fn connect(address: &Address, mark: String) -> Result<Postgres> {
-        let connection = Server::new(address)?.connect().await?;
+        let server = Server::new(address)?;
+        let connection = server.connect().await.map_err(|mut error| {
+            if error.sqlstate() == "3D000" {
+                let (database, user) = (quote(&server.database), quote(&server.user));
+                error.message += &format!("; CREATE DATABASE {database} OWNER {user};");
+            }
+            error
+        })?;
         let identity = connection.identity().await?;
         let is_replica = connection.batch_execute("SET session_replication_role = replica").await;
         let sql = "SELECT coalesce(current_schema(), 'public')::text, quote_ident(current_user), \
@@ -107,25 +143,16 @@ impl Postgres {
 
     async fn write_arrays(&self, layout: &Layout, op: Op, rows: &[Row]) -> Result<()> {
         let (name, slots) = (table(&layout.name), layout.slots_of(op));
-        let column = |at| Vec::from_iter(rows.iter().map(|row| row.values.get(at).and_then(text)));
-        let arrays = Vec::from_iter((0..slots.len()).map(column));
+        let arrays = arrays(&slots, rows);
         let arrays = Vec::from_iter(arrays.iter().map(|array| array as &(dyn ToSql + Sync)));
         let run = async |sql: String| self.connection.execute(&sql, &arrays).await.map_err(error);
 
-        let from = format!(
-            "ROWS FROM ({}) AS s({})",
-            list(1..=slots.len(), ", ", |n| format!("unnest(${n}::text[])")),
-            list(0..slots.len(), ", ", |at| format!("c{at}"))
-        );
+        let from = unnested(0, slots.len());
         let given = |at: usize| format!("s.c{at}::{}", slots[at].cast);
         let own = |at: usize| format!("t.{}", quote(&slots[at].name));
         let equal = |at: usize| format!("{} = {}", own(at), given(at));
         let all = || 0..slots.len();
-        let insert = format!(
-            "INSERT INTO {name} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {from}",
-            list(&slots, ", ", |slot| quote(&slot.name)),
-            list(all(), ", ", given)
-        );
+        let insert = insert(&name, &slots);
         let sql = match op {
             Op::Insert => insert,
             Op::Update => {
@@ -232,6 +259,11 @@ impl Target for Postgres {
         self.shape(name).await
     }
 
+    async fn relatives(&mut self, names: &[Name]) -> Result<Vec<String>> {
+        let names = Vec::from_iter(names.iter().map(|own| TableName::new(&own.schema, &own.table)));
+        self.connection.relatives(&names).await
+    }
+
     async fn create(&mut self, name: &Name, columns: &[Column], key: &[String]) -> Result<()> {
         let mut parts = Vec::new();
         for column in columns {
@@ -262,8 +294,16 @@ impl Target for Postgres {
             Alter::Rename(slot, to) => format!("RENAME {} TO {}", quote(&slot.name), quote(to)),
             Alter::Retype(slot, column, _) => {
                 let (own, to) = (quote(&slot.name), self.type_for(column).await?);
-                let is_number = matches!(slot.holds, Holds::Decimal { .. } | Holds::Float { .. });
-                let by = if is_number || slot.holds == Holds::Bool { "" } else { "::text" };
+                // Any type is read from text, but text would lose a rounding or the padding.
+                let is_direct = match slot.holds {
+                    Holds::Decimal { .. } | Holds::Float { .. } | Holds::Bool => matches!(
+                        column.column_type().kind(),
+                        T::Int16 | T::Int32 | T::Int64 | T::Decimal | T::Float64
+                    ),
+                    Holds::Text { padded, .. } => padded && to == "bpchar",
+                    _ => false,
+                };
+                let by = if is_direct { "" } else { "::text" };
                 format!("ALTER {own} TYPE {to} USING {own}{by}::{to}")
             }
             Alter::AllowNull(slot) => format!("ALTER {} DROP NOT NULL", quote(&slot.name)),
@@ -284,6 +324,8 @@ impl Target for Postgres {
 
     async fn read(&mut self, layout: &Layout, rows: mpsc::Sender<Vec<Row>>) -> Result<()> {
         let columns = list(&layout.slots, ", ", |slot| match slot.holds {
+            // As text it would lose the spaces at its end.
+            Holds::Text { chars: None, padded: true, .. } => quote(&slot.name),
             Holds::Text { .. } => format!("{}::text", quote(&slot.name)),
             Holds::Decimal { .. } => format!("{}::numeric", quote(&slot.name)),
             _ => quote(&slot.name),
@@ -304,9 +346,6 @@ impl Target for Postgres {
         if is_guarded {
             self.run("SAVEPOINT batch").await?;
         }
-        let is_about_a_row = |error: &Error| {
-            ["22", "23", "54", "P0"].iter().any(|class| error.sqlstate().starts_with(class))
-        };
         match self.write_arrays(layout, op, rows).await {
             Ok(()) if is_guarded => self.run("RELEASE batch").await,
             Err(error) if is_about_a_row(&error) => {
@@ -316,6 +355,31 @@ impl Target for Postgres {
                 Err(refused(error.message))
             }
             other => other,
+        }
+    }
+
+    async fn exchange(&mut self, layout: &Layout, keys: &[Row], rows: &[Row]) -> Result<bool> {
+        let (name, key) = (table(&layout.name), layout.slots_of(Op::Delete));
+        let slots = layout.slots_of(Op::Insert);
+        let found = list(key.iter().enumerate(), " AND ", |(at, slot)| {
+            format!("t.{} = s.c{at}::{}", quote(&slot.name), slot.cast)
+        });
+        // The count makes the delete finish before the first row is inserted.
+        let sql = format!(
+            "WITH gone AS (DELETE FROM {name} t USING {} WHERE {found} RETURNING 1) \
+             {} WHERE (SELECT count(*) FROM gone) >= 0",
+            unnested(slots.len(), key.len()),
+            insert(&name, &slots)
+        );
+        let (rows, keys) = (arrays(&slots, rows), arrays(&key, keys));
+        let all = Vec::from_iter(rows.iter().chain(&keys).map(|own| own as &(dyn ToSql + Sync)));
+        self.run("SAVEPOINT batch").await?;
+        match self.connection.execute(&sql, &all).await.map_err(error) {
+            Ok(_) => self.run("RELEASE batch").await.map(|()| true),
+            Err(error) if is_about_a_row(&error) => {
+                self.run("ROLLBACK TO batch; RELEASE batch").await.map(|()| false)
+            }
+            Err(error) => Err(error),
         }
     }
 }

@@ -318,12 +318,19 @@ impl Target for Sillage {
                 self.queue(|pending| pending.rename_column(&own, &slot.name, to));
                 Vec::new()
             }
-            Alter::Retype(slot, to, _) => {
+            Alter::Retype(slot, to, key_length) => {
+                // A mirrored column can take any type, and only text has a cast to all.
+                let is_far = slot.holds.share(to) == crate::value::Share::None
+                    && key_length == 0
+                    && !to.source_type.is_empty();
+                let text = Some(sillage_proto::v1::TypeKind::Text.into());
+                let by_text = is_far.then(|| AlterColumn { r#type: text, ..change(&slot.name) });
                 edit(slot, &|own| {
                     (own.r#type, own.source_type) = (to.r#type, to.source_type.clone())
                 });
                 let (r#type, source_type) = (to.r#type, Some(to.source_type.clone()));
-                vec![Action::AlterColumn(AlterColumn { r#type, source_type, ..change(&slot.name) })]
+                let retype = AlterColumn { r#type, source_type, ..change(&slot.name) };
+                by_text.into_iter().chain([retype]).map(Action::AlterColumn).collect()
             }
             Alter::AllowNull(slot) => {
                 edit(slot, &|column| column.not_null = false);

@@ -1,7 +1,5 @@
 //! PostgreSQL's types, and what its catalog says of a table.
 
-use sillage_proto::v1::TypeKind as T;
-
 use super::*;
 
 /// The longest `varchar(n)`.
@@ -28,10 +26,12 @@ const INDEXES: &str = "
                 OR i.indexprs IS NOT NULL OR i.indpred IS NOT NULL))
     FROM pg_index i WHERE i.indrelid = to_regclass($1) AND (i.indisunique OR i.indisexclusion)";
 
-/// For each foreign key from or to the table: whether it is from it, and the other table.
+/// For each foreign key from or to the table: whether it is from it, the other table, its columns,
+/// and whether it is NO ACTION.
 const REFERENCES: &str = "
     SELECT side.is_own, n.nspname::text, r.relname::text, ARRAY(SELECT attname::text
-        FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = ANY (k.conkey))
+        FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = ANY (k.conkey)),
+        k.confdeltype = 'a' AND k.confupdtype = 'a'
     FROM pg_constraint k, LATERAL (VALUES (true, k.conrelid, k.confrelid),
         (false, k.confrelid, k.conrelid)) side(is_own, here, there)
     JOIN pg_class r ON r.oid = side.there JOIN pg_namespace n ON n.oid = r.relnamespace
@@ -120,7 +120,8 @@ impl Postgres {
         if !self.exists(&quoted).await? {
             return Ok(None);
         }
-        let (of, mut shape) = ([Some(&*quoted)], Shape::default());
+        let (of, mut shape) =
+            ([Some(&*quoted)], Shape { allows_exchange: true, ..Shape::default() });
         for row in &self.query(COLUMNS, &of).await? {
             let (own, declared, cast): (String, String, String) =
                 (get(row, 0)?, get(row, 1)?, get(row, 2)?);
@@ -150,7 +151,10 @@ impl Postgres {
                     shape.references.push(Reference { parent: other, columns: get(row, 3)? })
                 }
                 (false, true) => shape.unguarded_children.push(other),
-                (false, false) => shape.is_referenced = true,
+                (false, false) => {
+                    shape.is_referenced = true;
+                    shape.allows_exchange &= get::<bool>(row, 4)?;
+                }
             }
         }
         let firing = Some(if self.is_replica { "R" } else { "O" });

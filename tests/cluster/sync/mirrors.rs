@@ -1,0 +1,141 @@
+//! Syncs of mirrors, through what only a source can do to a table. One server is both ends.
+
+use super::*;
+
+/// A source "shop" of the tables that `setup` makes, and a target for it with no sync yet.
+async fn start(setup: &str) -> (Rig, Db, Pair) {
+    let rig = Rig::start(Flavor::PlainPostgres, 1).await;
+    let source = Db::Wire(rig.postgres().connect().await);
+    source.run(setup).await;
+    let url = rig.postgres().url();
+    rig.cluster.cli(["source", "add", "shop", &url, "--all"]).run().await.success();
+    let pair = rig.pair_from("shop", "reports").await;
+    (rig, source, pair)
+}
+
+/// Has the source learn of some changes by a recopy alone.
+async fn recopy_after(rig: &Rig, source: &Db, changes: &str) {
+    rig.cluster.cli(["source", "pause", "shop"]).run().await.success();
+    source.run(changes).await;
+    rig.cluster.cli(["source", "recopy", "shop"]).run().await.success();
+}
+
+async fn until_mirrored(pair: &Pair) {
+    let found = pair.client.verify_job("shop", false).await.unwrap();
+    assert!(found.tables.iter().all(|table| table.differences == 0), "{found:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn new_types_and_keys_arrive_whole_and_an_excluded_column_never_does() {
+    let setup = "CREATE TABLE t (id text PRIMARY KEY, card text, v text NOT NULL, at timestamp); \
+        INSERT INTO t VALUES ('1', '4242', '07', '2020-01-01'); \
+        CREATE TABLE u (id int PRIMARY KEY)";
+    let (rig, source, pair) = start(setup).await;
+    let tables = vec![SyncTable { excluded_columns: names(["card"]), ..table("t") }];
+    pair.add(SyncSettings { tables, ..all() }).await;
+    pair.theirs.run("CREATE INDEX own ON t (v)").await;
+    source.run("ALTER TABLE t RENAME card TO pan; UPDATE t SET pan = '4343'").await;
+    until_mirrored(&pair).await;
+    pair.settle().await;
+
+    let retype = "ALTER TABLE t ALTER pan TYPE bigint USING pan::bigint, \
+        ALTER v TYPE int USING v::int, ALTER at TYPE timestamptz";
+    recopy_after(&rig, &source, retype).await;
+    assert_says(&pair.failure(JobState::Stopped).await, &["\"v\" of public.t went from text to"]);
+    assert_eq!(pair.theirs.rows("SELECT * FROM t").await, ["1,07,2020-01-01 00:00:00"]);
+    let apply = Some(OnDestructive::Apply.into());
+    pair.alter(AlterJobRequest { on_destructive: apply, ..Default::default() }).await;
+    pair.assert_rows("SELECT * FROM t", &["1,7,2020-01-01 00:00:00+00"]).await;
+    pair.theirs.run("DROP INDEX own").await;
+
+    recopy_after(&rig, &source, "ALTER TABLE t DROP pan, ADD pan int DEFAULT 1").await;
+    pair.assert_rows("SELECT * FROM t", &["1,7,2020-01-01 00:00:00+00"]).await;
+
+    let rekey = "ALTER TABLE t DROP at, DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v); \
+        INSERT INTO t VALUES ('1', 8, 2); INSERT INTO u VALUES (1)";
+    recopy_after(&rig, &source, rekey).await;
+    pair.assert_rows("SELECT * FROM t ORDER BY v", &["1,7", "1,8"]).await;
+    assert_eq!(pair.assert_verifies().await, 3);
+
+    // The sync cannot know what this column was.
+    let hidden =
+        "ALTER TABLE t RENAME pan TO number; ALTER TABLE t ALTER id TYPE int USING id::int";
+    recopy_after(&rig, &source, hidden).await;
+    assert_says(&pair.failure(JobState::Stopped).await, &["\"pan\", which may now be \"number\""]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_type_with_no_cast_reaches_other_kinds_of_target_and_one_that_skips_it() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, v uuid NOT NULL); \
+        INSERT INTO t VALUES (1, gen_random_uuid())";
+    let (rig, source, pair) = start(setup).await;
+    let apply = || SyncSettings { on_destructive: OnDestructive::Apply.into(), ..all() };
+    pair.add(apply()).await;
+    pair.control(JobAction::Pause).await;
+    let (file, node) = (rig.cluster.folder().join("file.db"), rig.cluster[0].endpoint());
+    let urls = [format!("sqlite://{}", file.display()), format!("sillage://{node}/copy")];
+    let mut others = Vec::new();
+    for (name, url) in ["file", "copy"].into_iter().zip(urls) {
+        let other = Pair { url, ..rig.pair_from("shop", name).await };
+        other.add(apply()).await;
+        others.push(other);
+    }
+    recopy_after(&rig, &source, "ALTER TABLE t ALTER v TYPE int USING 7").await;
+    for other in others {
+        assert_eq!(other.assert_verifies().await, 1);
+    }
+    pair.control(JobAction::Recopy).await;
+    pair.assert_rows("SELECT v + 1 FROM t", &["8"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_truncate_meets_foreign_keys_and_spaces_stay() {
+    const TABLES: &str = "CREATE TABLE parent (id int PRIMARY KEY, v bpchar); \
+        CREATE TABLE child (id int PRIMARY KEY REFERENCES parent); \
+        CREATE TABLE grandchild (id int PRIMARY KEY REFERENCES child)";
+    let (_rig, source, pair) = start(TABLES).await;
+    pair.theirs.run(TABLES).await;
+    pair.add(all()).await;
+    let fill = "INSERT INTO parent VALUES (1, 'a  '); INSERT INTO child VALUES (1); \
+        INSERT INTO grandchild VALUES (1)";
+    source.run(fill).await;
+    until_mirrored(&pair).await;
+    pair.assert_rows("SELECT v FROM parent", &["a  "]).await;
+    pair.theirs.run("UPDATE parent SET v = 'a'").await;
+    let found = pair.client.verify_job(&pair.name, false).await.unwrap();
+    assert_eq!(found.tables.iter().map(|table| table.differences).sum::<u64>(), 1);
+
+    source.run("TRUNCATE parent CASCADE").await;
+    until_mirrored(&pair).await;
+    pair.assert_rows("SELECT v FROM parent", &[]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_target_that_shares_rows_with_the_source_is_a_loop() {
+    let rig = Rig::start(Flavor::Postgres, 1).await;
+    let (source, url) = (Db::Wire(rig.postgres().connect().await), rig.postgres().url());
+    let setup = "CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id); \
+        CREATE TABLE q (id int PRIMARY KEY) PARTITION BY LIST (id); \
+        CREATE TABLE q1 PARTITION OF q FOR VALUES IN (1); \
+        CREATE TABLE q2 PARTITION OF q FOR VALUES IN (2); \
+        CREATE TABLE base (id int PRIMARY KEY); \
+        CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (base)";
+    source.run(setup).await;
+    let add = rig.cluster.cli(["source", "add", "shop", &url]);
+    add.args(["--table", "p", "--table", "q1", "--table", "heir"]).run().await.success();
+    source.run("CREATE TABLE later PARTITION OF p DEFAULT").await;
+    let pair = Pair { url, ..rig.pair_from("shop", "back").await };
+    for (target, is_loop) in [("later", true), ("q", true), ("base", true), ("q2", false)] {
+        let tables = vec![SyncTable { target: target.into(), ..table("p") }];
+        let found = pair.check(SyncSettings { tables, ..Default::default() }).await.problems;
+        assert_eq!(
+            findings(&found).contains("feed its own source"),
+            is_loop,
+            "{target}: {found:?}"
+        );
+    }
+}
