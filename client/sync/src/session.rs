@@ -94,8 +94,12 @@ impl<'a> Session<'a> {
         };
         let is_recopy = run.recopies > session.state.recopies;
         session.state.recopies = session.state.recopies.max(run.recopies);
-        session.prepare(is_recopy).await?;
-        Ok(session)
+        let ours = client.list_tables().await?;
+        let Err(error) = session.prepare(&ours, is_recopy).await else { return Ok(session) };
+        // A table that has just been dropped can be the cause, and the next run knows of that.
+        let now = client.list_tables().await?;
+        let is_gone = |old: &Table| now.iter().all(|table| table.id != old.id);
+        Err(if ours.iter().any(is_gone) { again(error.message) } else { error })
     }
 
     pub fn client(&self) -> &'a Client {
@@ -113,16 +117,15 @@ impl<'a> Session<'a> {
         })
     }
 
-    async fn prepare(&mut self, is_recopy: bool) -> Result<()> {
-        let ours = self.client().list_tables().await?;
-        let gone = self.part_with_dropped(&ours, is_recopy)?;
+    async fn prepare(&mut self, ours: &[Table], is_recopy: bool) -> Result<()> {
+        let gone = self.part_with_dropped(ours, is_recopy)?;
         let (state, mut wanted) = (&self.state, Vec::new());
         for rules in self.sync.tables.iter().filter(|own| !state.dropped.contains(&own.table)) {
             match state.known(&rules.table) {
                 Some(known) if is_recopy => wanted
                     .extend(ours.iter().find(|own| own.id == known.id).map(|own| (rules, own))),
                 Some(_) => {}
-                None => wanted.push((rules, plan::find(&ours, &rules.table)?)),
+                None => wanted.push((rules, plan::find(ours, &rules.table)?)),
             }
         }
         if wanted.is_empty() && state.tables.is_empty() {
