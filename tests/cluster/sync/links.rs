@@ -57,7 +57,7 @@ async fn a_target_that_demands_tls_is_written_through_it() {
 async fn a_mysql_that_demands_tls_is_written_through_it() {
     let (cluster, client) = start(1).await;
     commit(&client, insert(1, "a")).await;
-    make_certificates(cluster.folder());
+    sillage_harness::make_certificates(cluster.folder());
     let folder = cluster.folder().display();
     let flags =
         [format!("--ssl-cert={folder}/server.crt"), format!("--ssl-key={folder}/server.key")];

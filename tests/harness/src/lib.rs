@@ -19,6 +19,7 @@
 
 #![warn(missing_docs)]
 
+mod certificates;
 mod cli;
 mod cluster;
 mod node;
@@ -26,6 +27,7 @@ mod port;
 mod postgres;
 mod wait;
 
+pub use certificates::make_certificates;
 pub use cli::{Cli, Output};
 pub use cluster::Cluster;
 pub use node::Node;
