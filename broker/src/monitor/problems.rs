@@ -264,7 +264,7 @@ mod tests {
             [
                 "lost: gone",
                 "slow: it is 7 changes and 15 minutes behind",
-                "late: it is 7 changes and 2 hours behind, and expires in 10 minutes",
+                "late: it is 7 changes and 3 hours behind, and expires in 10 minutes",
                 "it's: it is paused, 7 changes and 5 seconds behind",
             ]
         );
