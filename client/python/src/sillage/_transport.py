@@ -35,6 +35,10 @@ _OPTIONS = [
     ("grpc.keepalive_timeout_ms", 3000),
     ("grpc.http2.ping_timeout_ms", 3000),
     ("grpc.http2.max_pings_without_data", 0),
+    # gRPC sizes its window by pings whose answers queue behind the data, and so time out on a slow
+    # link. A fixed window needs none.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
     # Despite its name, this is the time limit of a connection attempt.
