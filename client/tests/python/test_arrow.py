@@ -106,6 +106,16 @@ def test_a_range_across_alters_is_one_table(shop):
     assert own(shop.changes("dbo_orders", net=True).to_arrow()) == list(shop.scan("orders"))
 
 
+def test_a_float_from_before_a_change_of_type_is_not_cut(client):
+    captured(client, "t", "id int PRIMARY KEY, v float")
+    start = Start.after(client.sql("INSERT INTO t VALUES (1, 1.5)")[0].lsn)
+    client.sql("DELETE FROM t; ALTER TABLE t ALTER COLUMN v TYPE int")
+    changes = client.changes("dbo_t", start=start, net=True)
+    with pytest.raises(sillage.InvalidError, match="as_text"):
+        changes.to_arrow()
+    assert own(changes.to_arrow(as_text="v")) == [{"id": 1, "v": "1.5"}]
+
+
 def test_nanoseconds_are_refused_with_nothing_lost_and_then_come_as_text(client, tmp_path):
     captured(client, "t", "pad text, at timestamp")
     times = ["2026-01-05T10:00:00"] * 24 + ["2026-01-05T10:00:00.123456789"]

@@ -55,6 +55,18 @@ def test_every_way_of_reading_gives_what_was_written(client, sql_type):
     assert repr(ways) == repr(dict.fromkeys(ways, values))
 
 
+@pytest.mark.parametrize(
+    ("sql_type", "text", "value"),
+    [("numeric", "007", Decimal(7)), ("uuid", str(UUID(int=10)).upper(), UUID(int=10))],
+)
+def test_text_from_before_a_change_of_type_keeps_its_spelling(client, sql_type, text, value):
+    captured(client, "t", "id int PRIMARY KEY, v text")
+    client.write(Transaction().insert("t", [{"id": 1, "v": text}]))
+    client.sql(f"ALTER TABLE t ALTER COLUMN v TYPE {sql_type}")
+    *_, update = client.changes("dbo_t")
+    assert (update.before["v"], update.after["v"]) == (text, value)
+
+
 def test_a_parameter_keeps_its_type(client):
     values = (True, 7, 0.5, "x", b"x", Decimal("1.50"), date.max, time(1), UUID(int=1), None)
     values += (datetime(2026, 1, 5), datetime(2026, 1, 5, tzinfo=NEPAL))

@@ -62,7 +62,9 @@ def array(column: Column, cells: Iterable[pb.Value]) -> pa.Array:
     if of == pa.string():
         return pa.array([_text(read_value(cell, "text")) for cell in cells], of)
     values = [read_value(cell, column.type) for cell in cells]
-    cause = next((str(value) for value in values if isinstance(value, Verbatim)), None)
+    # A row that was deleted before a change of type has the old type, and Arrow would cut a float.
+    unfit = (Verbatim, float) if pa.types.is_integer(of) else Verbatim
+    cause = next((str(value) for value in values if isinstance(value, unfit)), None)
     if cause is None:
         try:
             return pa.array(values, of)

@@ -113,12 +113,12 @@ def _clock(whole: str, offset: str, parse: Callable[[str], Value]) -> Callable[[
 
 
 _PARSERS: dict[str, Callable[[str], Value]] = {
-    "decimal": _strict(r"-?(?:\d+(?:\.\d+)?|Infinity)|NaN", Decimal),
+    "decimal": _strict(r"-?(?:(?:0|[1-9]\d*)(?:\.\d+)?|Infinity)|NaN", Decimal),
     "date": _strict(_DAY, date.fromisoformat),
     "time": _clock(_CLOCK, "", time.fromisoformat),
     "timestamp": _clock(f"{_DAY}T{_CLOCK}", "", datetime.fromisoformat),
     "timestamptz": _clock(f"{_DAY}T{_CLOCK}", _OFFSET, datetime.fromisoformat),
-    "uuid": UUID,
+    "uuid": _strict(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", UUID),
 }
 
 
