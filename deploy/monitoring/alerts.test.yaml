@@ -164,6 +164,20 @@ tests:
             exp_annotations:
               summary: n1 does not keep up with the log. Check its disk and CPU.
 
+  - name: SillageCertificateExpiring, more than 14 days are enough
+    interval: 1m
+    input_series:
+      - {series: 'sillage_certificate_expiry_timestamp_seconds{job="sillage", instance="n1"}', values: 1209900x9}
+      - {series: 'sillage_certificate_expiry_timestamp_seconds{job="sillage", instance="n2"}', values: 63072000x9}
+    alert_rule_test:
+      - {alertname: SillageCertificateExpiring, eval_time: 4m}
+      - alertname: SillageCertificateExpiring
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: sillage, instance: n1, severity: critical}
+            exp_annotations:
+              summary: A certificate of n1 expires within 14 days, which shuts out peers or callers. Renew it.
+
   - name: SillageCaptureStopped, a short stop passes
     interval: 1m
     input_series:

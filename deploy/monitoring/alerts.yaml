@@ -68,6 +68,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} does not keep up with the log. Check its disk and CPU."
+      - alert: SillageCertificateExpiring
+        expr: sillage_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: critical}
+        annotations:
+          summary: "A certificate of {{ $labels.instance }} expires within 14 days, which shuts out peers or callers. Renew it."
 
   - name: sillage-flow
     rules:
@@ -131,7 +136,6 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "PostgreSQL keeps over 10 GiB of WAL for the source {{ $labels.name }}. Check its free disk."
-      # The size of a slot is known only while its source runs.
       - alert: SillageSourcePaused
         expr: max by (job, database, name) (sillage_job_state{kind="source", state="paused"}) == 1
         for: 1h
