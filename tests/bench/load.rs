@@ -17,6 +17,9 @@ use crate::{
 /// The rows in a transaction, wherever there is more than one.
 pub const BATCH_ROWS: u64 = 100;
 
+/// A prime, so that multiplying by it visits each of any smaller or round number of rows once.
+pub const SCATTER: u64 = 1_000_003;
+
 /// Cuts the keys below `keys` into runs of `length`.
 pub fn runs(keys: u64, length: u64) -> impl Iterator<Item = Range<u64>> + Send {
     (0..keys.div_ceil(length)).map(move |run| run * length..keys.min((run + 1) * length))
@@ -42,6 +45,11 @@ impl<C: Session> Clients<C> {
             connections.push(system.connect(leader).await?);
         }
         Ok(Clients(connections.into_iter().cycle().take(options.clients).collect()))
+    }
+
+    /// All on the connection of `session`.
+    pub fn sharing(session: C, options: &Options) -> Clients<C> {
+        Clients(vec![session; options.clients])
     }
 
     pub fn first(&self) -> &C {

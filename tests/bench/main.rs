@@ -1,10 +1,11 @@
 //! Benchmarks of Sillage beside its peers: `cargo bench --bench peers -- --help`.
 //!
-//! Every run starts a fresh cluster of three processes with fsync on, and fails unless what comes
+//! Every run starts a fresh cluster with fsync on, and fails unless what comes
 //! out is what went in. Systems take turns run by run, so that a drift of the machine falls on all
 //! alike. A new peer is a [`system::System`], and a new comparison a [`workload::Workload`].
 //! Figures about processes come from `/proc`, so this runs on Linux only.
 
+mod aims;
 mod digest;
 mod load;
 mod options;
@@ -18,7 +19,10 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{options::Options, system::Etcd};
+use crate::{
+    options::{Options, Peer},
+    system::{Etcd, JetStream, debezium},
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -41,11 +45,18 @@ fn main() -> Result<()> {
 async fn run(options: &Options) -> Result<()> {
     let names = options.workloads();
     println!("Sillage {}", env!("CARGO_PKG_VERSION"));
-    if !options.no_peers && names.iter().any(|name| name.needs_etcd()) {
-        println!("{}", Etcd::version(options)?);
+    for peer in [Peer::Etcd, Peer::Jetstream, Peer::Debezium] {
+        if options.has(peer) && names.iter().any(|name| name.needs(peer)) {
+            let version = match peer {
+                Peer::Etcd => Etcd::version(options),
+                Peer::Jetstream => JetStream::version(options),
+                Peer::Debezium => debezium::version(options),
+            };
+            println!("{}", version?);
+        }
     }
     println!(
-        "Three nodes each on {} cores, fsync on, data in {}",
+        "{} cores, fsync on, data in {}",
         std::thread::available_parallelism()?,
         std::env::temp_dir().display()
     );
@@ -57,8 +68,14 @@ async fn run(options: &Options) -> Result<()> {
     if options.quick || cfg!(debug_assertions) {
         println!("A quick or unoptimized run shows that the program works, and measures nothing.");
     }
+    let mut standings = Vec::new();
     for name in names {
-        name.run(options).await.with_context(|| format!("the workload {name:?} failed"))?;
+        let run = name.run(options).await;
+        standings.extend(run.with_context(|| format!("the workload {name:?} failed"))?);
     }
-    Ok(())
+    if standings.is_empty() {
+        return Ok(());
+    }
+    aims::print(&standings);
+    options.plot.as_ref().map_or(Ok(()), |path| aims::plot(&standings, path))
 }

@@ -19,9 +19,18 @@ pub struct Options {
     /// The etcd server
     #[arg(long, value_name = "PROGRAM", default_value = "etcd")]
     pub etcd: PathBuf,
-    /// Leave out etcd
-    #[arg(long)]
-    pub no_peers: bool,
+    /// The NATS server, 2.10 or later
+    #[arg(long, value_name = "PROGRAM", default_value = "nats-server")]
+    pub nats: PathBuf,
+    /// A folder with the jars of Debezium's embedded engine and PostgreSQL connector
+    #[arg(long, value_name = "DIR")]
+    pub debezium: Option<PathBuf>,
+    /// Peers to leave out
+    #[arg(long, value_name = "PEER", value_delimiter = ',')]
+    without: Vec<Peer>,
+    /// Draws the ratios and their aims into this SVG file
+    #[arg(long, value_name = "FILE")]
+    pub plot: Option<PathBuf>,
     /// Runs to take the median of
     #[arg(long, value_parser = positive::<usize>())]
     #[arg(default_value = "3", default_value_if("quick", "true", "1"))]
@@ -95,6 +104,15 @@ pub struct Options {
     #[arg(default_value = "5000000", default_value_if("quick", "true", "10000"))]
     pub net_keys: u64,
 
+    /// growth: the least size. Changes grow to 100 times this, and rows to 10 times
+    #[arg(long, value_parser = RangedU64ValueParser::<u64>::new().range(1000..))]
+    #[arg(default_value = "1000000", default_value_if("quick", "true", "1000"))]
+    pub growth_unit: u64,
+    /// crowd: how many capture instances, and how many idle consumers
+    #[arg(long, value_parser = positive::<u64>())]
+    #[arg(default_value = "1000", default_value_if("quick", "true", "10"))]
+    pub crowd: u64,
+
     /// soak: how long to run. Request ids pile up for the first ten minutes
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     #[arg(default_value = "1200", default_value_if("quick", "true", "6"))]
@@ -121,7 +139,18 @@ pub struct Options {
     _bench: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Peer {
+    Etcd,
+    Jetstream,
+    Debezium,
+}
+
 impl Options {
+    pub fn has(&self, peer: Peer) -> bool {
+        !self.without.contains(&peer)
+    }
+
     pub fn workloads(&self) -> Vec<Name> {
         if !self.workloads.is_empty() {
             return self.workloads.clone();

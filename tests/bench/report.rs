@@ -23,6 +23,10 @@ impl Figure {
         Figure { name: format!("{unit}/s"), value, decimals: 0, compared: true }
     }
 
+    pub fn size(name: &str, value: f64) -> Figure {
+        Figure { name: name.into(), value, decimals: 0, compared: true }
+    }
+
     pub fn millis(name: &str, time: Duration) -> Figure {
         let value = time.as_secs_f64() * 1000.0;
         Figure { name: format!("{name}, ms"), value, decimals: 2, compared: true }
@@ -30,9 +34,9 @@ impl Figure {
 }
 
 /// The runs of one system. Each gives the same measures in the same order.
-pub struct Series {
-    pub system: &'static str,
-    pub runs: Vec<Vec<Figure>>,
+struct Series {
+    system: String,
+    runs: Vec<Vec<Figure>>,
 }
 
 impl Series {
@@ -45,32 +49,53 @@ impl Series {
     }
 }
 
-pub fn print(title: &str, ours: &Series, peers: &[Series]) {
-    let runs = ours.runs.len();
-    let corner = if runs > 1 { format!("median (range) of {runs}") } else { "one run".into() };
-    let mut header = vec![corner, ours.system.into()];
-    for peer in peers {
-        header.extend([peer.system.into(), format!("{} / {}", ours.system, peer.system)]);
-    }
-    let mut lines = vec![header];
-    for (measure, Figure { name, decimals, compared, .. }) in ours.runs[0].iter().enumerate() {
-        let cell = |[least, median, greatest]: [f64; 3]| match runs {
-            1 => format!("{median:.decimals$}"),
-            _ => format!("{median:.decimals$} ({least:.decimals$}-{greatest:.decimals$})"),
-        };
-        let our = ours.spread(measure);
-        let mut line = vec![name.clone(), cell(our)];
-        for their in peers.iter().map(|peer| peer.spread(measure)) {
-            let ratio = compared.then(|| format!("{:.2}", our[1] / their[1]));
-            line.extend([cell(their), ratio.unwrap_or_default()]);
+/// The runs of all systems at one piece of work. The first system is compared with the others.
+#[derive(Default)]
+pub struct Table(Vec<Series>);
+
+impl Table {
+    pub fn add(&mut self, system: &str, run: Vec<Figure>) {
+        match self.0.iter_mut().find(|series| series.system == system) {
+            Some(series) => series.runs.push(run),
+            None => self.0.push(Series { system: system.into(), runs: vec![run] }),
         }
-        lines.push(line);
     }
-    println!("\n{title}");
-    print_aligned(&lines);
+
+    /// How many times as good as the system `b` the system `a` is, if both ran.
+    pub fn merit(&self, measure: usize, [a, b]: [&str; 2]) -> Option<f64> {
+        let find = |system| self.0.iter().find(|series| series.system == system);
+        let ratio = find(a)?.spread(measure)[1] / find(b)?.spread(measure)[1];
+        Some(if self.0[0].runs[0][measure].name.ends_with("/s") { ratio } else { 1.0 / ratio })
+    }
+
+    pub fn print(&self, title: &str) {
+        let [ours, peers @ ..] = &self.0[..] else { return };
+        let runs = ours.runs.len();
+        let corner = if runs > 1 { format!("median (range) of {runs}") } else { "one run".into() };
+        let mut header = vec![corner, ours.system.clone()];
+        for peer in peers {
+            header.extend([peer.system.clone(), format!("{} / {}", ours.system, peer.system)]);
+        }
+        let mut lines = vec![header];
+        for (measure, Figure { name, decimals, compared, .. }) in ours.runs[0].iter().enumerate() {
+            let cell = |[least, median, greatest]: [f64; 3]| match runs {
+                1 => format!("{median:.decimals$}"),
+                _ => format!("{median:.decimals$} ({least:.decimals$}-{greatest:.decimals$})"),
+            };
+            let our = ours.spread(measure);
+            let mut line = vec![name.clone(), cell(our)];
+            for their in peers.iter().map(|peer| peer.spread(measure)) {
+                let ratio = compared.then(|| format!("{:.2}", our[1] / their[1]));
+                line.extend([cell(their), ratio.unwrap_or_default()]);
+            }
+            lines.push(line);
+        }
+        println!("\n{title}");
+        print_aligned(&lines);
+    }
 }
 
-fn print_aligned(lines: &[Vec<String>]) {
+pub fn print_aligned(lines: &[Vec<String>]) {
     let width = |column: usize| lines.iter().map(|line| line[column].len()).max().unwrap_or(0);
     for line in lines {
         let mut text = format!("  {:<1$}", line[0], width(0));

@@ -1,6 +1,8 @@
 //! What a workload needs of a system under test, so that one piece of code drives them all.
 
+pub mod debezium;
 mod etcd;
+mod jetstream;
 pub mod sillage;
 
 use std::time::Duration;
@@ -9,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use sillage_client::v1::Row;
 use tokio::time::{Instant, sleep};
 
-pub use self::{etcd::Etcd, sillage::Sillage};
+pub use self::{etcd::Etcd, jetstream::JetStream, sillage::Sillage};
 use crate::{digest::Digest, options::Options};
 
 pub const NODES: usize = 3;

@@ -28,11 +28,7 @@ impl System for Sillage {
 
     async fn start(_: &Options) -> Result<Sillage> {
         let cluster = Cluster::start(env!("CARGO_BIN_EXE_sillage"), NODES).await;
-        let setup = Transaction::new()
-            .create_table(TABLE, rows::columns(), [rows::KEY])
-            .enable_database_capture()
-            .enable_capture(TABLE);
-        cluster.client().write(setup).await?;
+        cluster.client().write(setup()).await?;
         let probes = cluster.nodes.iter().map(|node| node.client()).collect();
         let sillage = Sillage { cluster, probes };
         sillage.catch_up().await?;
@@ -98,6 +94,12 @@ impl Feed for Streaming<Page> {
     async fn next(&mut self) -> Result<Digest> {
         Ok(after_images(&self.try_next().await?.context("the subscription ended")?))
     }
+}
+
+/// The transaction that makes the table, and captures it.
+pub fn setup() -> Transaction {
+    let table = Transaction::new().create_table(TABLE, rows::columns(), [rows::KEY]);
+    table.enable_database_capture().enable_capture(TABLE)
 }
 
 /// The transaction that adds `rows`, or replaces those whose key exists.

@@ -9,7 +9,16 @@ use sillage_harness::{Cluster, Postgres, Release};
 use tokio::time::sleep;
 
 use super::subscribers::take;
-use crate::{options::Options, process, report::Figure, system::eventually};
+use crate::{
+    load::SCATTER,
+    options::Options,
+    process,
+    report::Figure,
+    system::{
+        debezium::{self, SLOT},
+        eventually,
+    },
+};
 
 const SETTINGS: [&str; 5] = [
     "fsync = on",
@@ -26,8 +35,8 @@ const VALUES: &str = "n, n * 48271 % 2000000, md5('r' || n)::uuid, \
     n * 69621 % 40000 / 1000.0, n % 10 = 0, left(md5('e' || n), 18) || '@example.com', \
     md5('a' || n) || ' Street, ' || md5('b' || n)";
 const CONTENTS: &str = "SELECT count(*) || ' ' || sum(hashtext(orders::text)) FROM orders";
-/// A prime, so that multiplying by it visits each old row once.
-const SCATTER: u64 = 1_000_003;
+
+const PEAK: &str = "peak resident MiB of one process";
 
 struct Database {
     server: Postgres,
@@ -136,11 +145,23 @@ pub async fn capture(nodes: usize, options: &Options) -> Result<Vec<Figure>> {
     let mut figures = vec![Figure::rate("rows", changes, start.elapsed())];
     let peaks = cluster.nodes.iter().map(|node| process::peak_resident_mib(node.pid()));
     let peak = peaks.collect::<Result<Vec<_>>>()?.into_iter().fold(0.0, f64::max);
-    figures.push(Figure::detail("peak RSS MiB, highest node", peak, 0));
+    figures.push(Figure::size(PEAK, peak));
 
     ensure!(read.rows == changes, "{} changes came, not {changes}", read.rows);
     command(&cluster, &["verify", "shop"]).await;
     Ok(figures)
+}
+
+/// Until Debezium has handed on the last change.
+pub async fn by_debezium(options: &Options) -> Result<Vec<Figure>> {
+    let source = Database::seeded(options).await?;
+    source.run(&format!("CREATE PUBLICATION {SLOT} FOR TABLE orders")).await?;
+    source.run(&format!("SELECT pg_create_logical_replication_slot('{SLOT}', 'pgoutput')")).await?;
+    let changes = source.write_backlog(options).await?;
+    let drained = debezium::drain(source.server.port(), changes, options).await?;
+    let written = [60, 30, 10].map(|each| each * options.backlog_transactions);
+    ensure!(drained.counts == written, "{:?} changes came, not {written:?}", drained.counts);
+    Ok(vec![Figure::rate("rows", changes, drained.time), Figure::size(PEAK, drained.peak_mib)])
 }
 
 /// Through a source and a sync on one node.

@@ -1,39 +1,41 @@
-//! The workloads by name, and the loop that gives each system its turns at one.
+//! The workloads by name, each with the aims that were set for it.
 
 mod backlog;
 mod cpu;
 mod elections;
 mod failover;
+mod growth;
 mod latency;
 mod memory;
 mod own;
 mod replay;
 mod soak;
 mod subscribers;
+mod turns;
 mod writes;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+pub use self::subscribers::take;
 use self::{
     elections::Elections,
     failover::Failover,
     latency::Latency,
     replay::Replay,
     subscribers::{Delivery, Subscribers},
+    turns::{Workload, alone, compare, rounds},
     writes::Writes,
 };
 use crate::{
+    aims::Standing,
     load::BATCH_ROWS,
-    options::Options,
-    report::{self, Figure, Series},
-    system::{Etcd, Sillage, Stop, System},
+    options::{Options, Peer},
+    report::Table,
+    system::{Etcd, JetStream, Sillage, Stop, System, debezium},
 };
 
-/// Work that any system can do.
-pub trait Workload {
-    /// Makes one run on a fresh cluster, and checks its outcome.
-    async fn run(&self, system: impl System, options: &Options) -> Result<Vec<Figure>>;
-}
+const TO_ETCD: [&str; 2] = [Sillage::NAME, Etcd::NAME];
+const TO_JETSTREAM: [&str; 2] = [Sillage::NAME, JetStream::NAME];
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Name {
@@ -41,20 +43,26 @@ pub enum Name {
     Single,
     /// 100-row transactions from many clients
     Batch,
-    /// One subscriber reads a backlog
-    Replay,
     /// The time to commit, and to reach a subscriber, for one client
     Latency,
+    /// One subscriber reads a backlog
+    Replay,
     /// Many live subscribers
     Subscribers,
-    /// Writes with capture, beside writes without
-    Capture,
+    /// A backlog of PostgreSQL, captured
+    Postgres,
+    /// That backlog, synced into another PostgreSQL beside its own logical replication
+    Sync,
     /// Net changes, beside a replay of the same range
     Net,
-    /// A backlog of PostgreSQL: captured, and synced beside its own logical replication
-    Postgres,
+    /// Writes with capture, beside writes without
+    Capture,
     /// The gaps after kill -9 and SIGTERM of the leader, and elections under full load
     Failover,
+    /// Costs as retained changes and hosted rows grow (Sillage only)
+    Growth,
+    /// Costs with many capture instances, and many idle consumers (Sillage only)
+    Crowd,
     /// Peak memory in a huge transaction and a huge net range (Sillage only)
     Memory,
     /// Disk, memory, open files and restart time under steady updates (Sillage only)
@@ -63,78 +71,119 @@ pub enum Name {
 
 impl Name {
     pub fn is_comparison(self) -> bool {
-        !matches!(self, Name::Memory | Name::Soak)
+        !matches!(self, Name::Growth | Name::Crowd | Name::Memory | Name::Soak)
     }
 
-    pub fn needs_etcd(self) -> bool {
-        self.is_comparison() && !matches!(self, Name::Capture | Name::Net | Name::Postgres)
+    pub fn needs(self, peer: Peer) -> bool {
+        match self {
+            Name::Single | Name::Replay => peer != Peer::Debezium,
+            Name::Batch | Name::Latency | Name::Subscribers | Name::Failover => peer == Peer::Etcd,
+            Name::Postgres => peer == Peer::Debezium,
+            _ => false,
+        }
     }
 
-    pub async fn run(self, options: &Options) -> Result<()> {
+    pub async fn run(self, options: &Options) -> Result<Vec<Standing>> {
         let Options { clients, runs, .. } = *options;
+        let backlog = format!("a backlog of {} rows", 100 * options.backlog_transactions);
+        let mut standings = Vec::new();
+        let mut aim = |table: &Table, work: &str, measure, systems: [&str; 2], aim| {
+            let work = format!("{work}, to {}", systems[1]);
+            standings.extend(table.merit(measure, systems).map(|ratio| Standing {
+                work,
+                ratio,
+                aim,
+            }));
+        };
         match self {
             Name::Single => {
                 let rows = options.single_rows;
                 let title = format!("single: {rows} single-row writes from {clients} clients");
-                compare(&title, Writes { rows, rows_per_transaction: 1 }, runs, options).await
+                let table =
+                    compare(&title, Writes { rows, rows_per_transaction: 1 }, runs, options)
+                        .await?;
+                aim(&table, "Single-row writes", 0, TO_ETCD, 3.0);
+                aim(&table, "Single-row writes", 0, TO_JETSTREAM, 1.0);
             }
             Name::Batch => {
                 let (rows, rows_per_transaction) = (options.batch_rows, BATCH_ROWS);
                 let title = format!(
                     "batch: {rows} rows, {BATCH_ROWS} a transaction, from {clients} clients"
                 );
-                compare(&title, Writes { rows, rows_per_transaction }, runs, options).await
-            }
-            Name::Replay => {
-                let rows = options.replay_rows;
-                let title = format!("replay: {rows} changes, {BATCH_ROWS} a transaction");
-                compare(&title, Replay, runs, options).await
+                let table =
+                    compare(&title, Writes { rows, rows_per_transaction }, runs, options).await?;
+                aim(&table, "100-row transactions", 0, TO_ETCD, 3.0);
             }
             Name::Latency => {
                 let rows = options.latency_rows;
                 let title = format!("latency: {rows} single-row writes from one client");
-                compare(&title, Latency, runs, options).await?;
-                compare(
-                    "latency: from sending such a write to a subscriber's having it",
-                    Delivery,
-                    runs,
-                    options,
-                )
-                .await
+                let table = compare(&title, Latency, runs, options).await?;
+                aim(&table, "Commit latency p50", 0, TO_ETCD, 1.0);
+                aim(&table, "Commit latency p99", 1, TO_ETCD, 1.0);
+                let title = "latency: from sending such a write to a subscriber's having it";
+                let table = compare(title, Delivery, runs, options).await?;
+                aim(&table, "Write to subscriber p50", 0, TO_ETCD, 1.0);
+                aim(&table, "Write to subscriber p99", 1, TO_ETCD, 1.0);
+            }
+            Name::Replay => {
+                let rows = options.replay_rows;
+                let title = format!("replay: {rows} changes, {BATCH_ROWS} a transaction");
+                let table = compare(&title, Replay, runs, options).await?;
+                aim(&table, "Replay", 0, TO_ETCD, 4.0);
+                aim(&table, "Replay", 0, TO_JETSTREAM, 4.0);
             }
             Name::Subscribers => {
                 let Options { subscribers, subscriber_rows, .. } = *options;
                 let title =
                     format!("subscribers: {subscribers} get {subscriber_rows} single-row writes");
-                compare(&title, Subscribers, runs, options).await
-            }
-            Name::Capture => {
-                let run = async || {
-                    Ok([own::writes(true, options).await?, own::writes(false, options).await?])
-                };
-                pair("capture: its cost to writers", ["with", "without"], runs, run).await
-            }
-            Name::Net => {
-                let title =
-                    format!("net: {} changes of {} keys", options.fold_changes, options.fold_keys);
-                pair(&title, ["net", "replay"], runs, async || own::net_and_replay(options).await)
-                    .await
+                let table = compare(&title, Subscribers, runs, options).await?;
+                aim(&table, &format!("{subscribers} subscribers"), 0, TO_ETCD, 2.0);
             }
             Name::Postgres => {
+                let round = async |table: &mut Table| {
+                    table.add("1 node", backlog::capture(1, options).await?);
+                    table.add("3 nodes", backlog::capture(3, options).await?);
+                    if options.has(Peer::Debezium) {
+                        table.add(debezium::NAME, backlog::by_debezium(options).await?);
+                    }
+                    Ok(())
+                };
+                let table = rounds(&format!("postgres: {backlog}"), runs, round).await?;
+                aim(&table, "PostgreSQL capture on 1 node", 0, ["1 node", debezium::NAME], 2.5);
+                aim(&table, "Its memory", 1, ["1 node", debezium::NAME], 2.0);
+                aim(&table, "PostgreSQL capture on 3 nodes", 0, ["3 nodes", debezium::NAME], 1.0);
+            }
+            Name::Sync => {
+                let systems = [Sillage::NAME, "built-in replication"];
+                let round = async |table: &mut Table| {
+                    table.add(systems[0], backlog::through_sillage(options).await?);
+                    table.add(systems[1], backlog::built_in(options).await?);
+                    Ok(())
+                };
+                let table = rounds(&format!("sync: {backlog}"), runs, round).await?;
+                aim(&table, "PostgreSQL to PostgreSQL", 0, systems, 0.6);
+            }
+            Name::Net => {
+                let systems = ["net", "a replay"];
+                let round = async |table: &mut Table| {
+                    let both = systems.into_iter().zip(own::net_and_replay(options).await?);
+                    both.for_each(|(system, figures)| table.add(system, figures));
+                    Ok(())
+                };
                 let title =
-                    format!("postgres: a backlog of {} rows", 100 * options.backlog_transactions);
-                let run = async || {
-                    Ok([backlog::capture(3, options).await?, backlog::capture(1, options).await?])
+                    format!("net: {} changes of {} keys", options.fold_changes, options.fold_keys);
+                aim(&rounds(&title, runs, round).await?, "Net changes", 0, systems, 0.5);
+            }
+            Name::Capture => {
+                let systems = ["capture", "no capture"];
+                let round = async |table: &mut Table| {
+                    table.add(systems[0], own::writes(true, options).await?);
+                    table.add(systems[1], own::writes(false, options).await?);
+                    Ok(())
                 };
-                pair(&format!("{title}, captured"), ["3 nodes", "1 node"], runs, run).await?;
-                let run = async || {
-                    Ok([
-                        backlog::through_sillage(options).await?,
-                        backlog::built_in(options).await?,
-                    ])
-                };
-                pair(&format!("{title}, to PostgreSQL"), [Sillage::NAME, "built-in"], runs, run)
-                    .await
+                let table = rounds("capture: its cost to writers", runs, round).await?;
+                aim(&table, "Single-row writes", 0, systems, 0.85);
+                aim(&table, "100-row transactions", 1, systems, 0.85);
             }
             Name::Failover => {
                 for (signal, how) in [("kill -9", Stop::Kill), ("SIGTERM", Stop::Terminate)] {
@@ -142,7 +191,15 @@ impl Name {
                     compare(&title, Failover(how), options.failovers, options).await?;
                 }
                 let title = format!("failover: {:?} of full load, and no fault", options.load_for);
-                compare(&title, Elections, 1, options).await
+                compare(&title, Elections, 1, options).await?;
+            }
+            Name::Growth => {
+                growth::changes(options).await?;
+                growth::hosted_rows(options).await?;
+            }
+            Name::Crowd => {
+                growth::instances(options).await?;
+                growth::idle_consumers(options).await?;
             }
             Name::Memory => {
                 let Options { transaction_rows, net_changes, net_keys, .. } = *options;
@@ -152,7 +209,6 @@ impl Name {
                 let title =
                     format!("memory: net changes over {net_changes} changes of {keys} keys");
                 alone(&title, memory::net_changes(options).await?);
-                Ok(())
             }
             Name::Soak => {
                 let Options { soak_rate, soak_keys, soak_for, soak_retention, .. } = *options;
@@ -160,51 +216,9 @@ impl Name {
                     "\nsoak: {soak_rate} updates/s over {soak_keys} keys for {soak_for:?}, \
                      each kept {soak_retention:?}"
                 );
-                soak::run(options).await
+                soak::run(options).await?;
             }
         }
+        Ok(standings)
     }
-}
-
-async fn compare(
-    title: &str,
-    workload: impl Workload,
-    runs: usize,
-    options: &Options,
-) -> Result<()> {
-    let mut ours = Series { system: Sillage::NAME, runs: Vec::new() };
-    let mut etcd = Series { system: Etcd::NAME, runs: Vec::new() };
-    for _ in 0..runs {
-        ours.runs.push(turn::<Sillage>(&workload, options).await?);
-        if !options.no_peers {
-            etcd.runs.push(turn::<Etcd>(&workload, options).await?);
-        }
-    }
-    let peers = Vec::from_iter([etcd].into_iter().filter(|peer| !peer.runs.is_empty()));
-    report::print(title, &ours, &peers);
-    Ok(())
-}
-
-/// For work that is not a [`Workload`]. Each run gives the figures of both sides.
-async fn pair(
-    title: &str,
-    names: [&'static str; 2],
-    runs: usize,
-    run: impl AsyncFn() -> Result<[Vec<Figure>; 2]>,
-) -> Result<()> {
-    let mut both = names.map(|system| Series { system, runs: Vec::new() });
-    for _ in 0..runs {
-        both.iter_mut().zip(run().await?).for_each(|(series, figures)| series.runs.push(figures));
-    }
-    report::print(title, &both[0], &both[1..]);
-    Ok(())
-}
-
-async fn turn<S: System>(workload: &impl Workload, options: &Options) -> Result<Vec<Figure>> {
-    let run = async { workload.run(S::start(options).await?, options).await };
-    run.await.with_context(|| format!("in a run of {}", S::NAME))
-}
-
-fn alone(title: &str, figures: Vec<Figure>) {
-    report::print(title, &Series { system: Sillage::NAME, runs: vec![figures] }, &[]);
 }

@@ -8,6 +8,8 @@ use sillage_client::{
     v1::{ReadMode, Start},
 };
 
+use sillage_harness::Cluster;
+
 use crate::{
     digest::Digest,
     load::{self, BATCH_ROWS, Clients},
@@ -16,7 +18,7 @@ use crate::{
     rows,
     system::{
         Sillage, System,
-        sillage::{INSTANCE, digest_of, read_images, read_table, upsert},
+        sillage::{INSTANCE, digest_of, read_images, read_table, setup, upsert},
     },
 };
 
@@ -57,12 +59,13 @@ pub async fn write_passes(
     Ok([all, last])
 }
 
-/// The time to read one range as net changes, and as all changes.
+/// The time to read one range as net changes, and as all changes. A read takes one node.
 pub async fn net_and_replay(options: &Options) -> Result<[Vec<Figure>; 2]> {
-    let system = Sillage::start(options).await?;
-    let clients = Clients::connect(&system, system.leadership().await?.leader, options).await?;
+    let cluster = Cluster::start(env!("CARGO_BIN_EXE_sillage"), 1).await;
+    let clients = Clients::sharing(cluster.client(), options);
+    clients.first().write(setup()).await?;
     let [all, last] = write_passes(&clients, options.fold_changes, options.fold_keys).await?;
-    system.catch_up().await?;
+    clients.first().bounds([INSTANCE]).await?;
     let time = async |mode, expected| {
         let (read, start) = (Read::new([INSTANCE], Start::oldest()).mode(mode), Instant::now());
         read_images(clients.first(), read).await?.check("the range", expected)?;

@@ -16,6 +16,10 @@ use crate::{
 pub struct Replay;
 
 impl Workload for Replay {
+    fn suits_jetstream(&self) -> bool {
+        true
+    }
+
     async fn run(&self, system: impl System, options: &Options) -> Result<Vec<Figure>> {
         let leader = system.leadership().await?.leader;
         let clients = Clients::connect(&system, leader, options).await?;

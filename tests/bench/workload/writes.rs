@@ -19,6 +19,10 @@ pub struct Writes {
 }
 
 impl Workload for Writes {
+    fn suits_jetstream(&self) -> bool {
+        self.rows_per_transaction == 1
+    }
+
     async fn run(&self, system: impl System, options: &Options) -> Result<Vec<Figure>> {
         let batches = Vec::from_iter(load::inserts(self.rows, self.rows_per_transaction));
         let leader = system.leadership().await?.leader;

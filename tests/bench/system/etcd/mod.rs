@@ -33,7 +33,7 @@ impl Etcd {
         let advice = || {
             format!(
                 "cannot run {}; install etcd (Debian: etcd-server), name it with --etcd, or pass \
-                 --no-peers",
+                 --without etcd",
                 options.etcd.display()
             )
         };
