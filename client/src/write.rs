@@ -44,13 +44,12 @@ impl Commit {
 }
 
 impl Client {
-    /// Runs a transaction of up to 128 MiB, given by value or by reference.
+    /// Runs a transaction of up to 128 MiB, given by value or by reference. Small ones that are
+    /// made at the same moment, through a client and its clones, share a call.
     pub async fn write(&self, transaction: impl Borrow<Transaction>) -> Result<Commit> {
         let request = self.encode_write(transaction.borrow())?;
         drop(transaction);
-        let response: WriteResponse =
-            self.nodes.unary("/sillage.v1.TableService/Write", request, Patience::QUICK).await?;
-        Commit::from_wire(response.commit)
+        Commit::from_wire(self.nodes.write(request).await?)
     }
 
     /// The bytes also read as a `WriteStreamRequest`, which has the same first fields.

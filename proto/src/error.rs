@@ -7,7 +7,7 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 pub use crate::v1::ErrorReason as Reason;
-use crate::v1::ready::Failure;
+use crate::v1::Failure;
 
 const DOMAIN: &str = "sillage";
 const REASON_PREFIX: &str = "ERROR_REASON_";

@@ -41,6 +41,8 @@ pub const SNAPSHOTS: usize = 256;
 pub const SNAPSHOT_KEEP: Duration = Duration::from_secs(24 * 3600);
 /// The members of a cluster.
 pub const MEMBERS: usize = 32;
+/// The transactions that share one call.
+pub const WRITES_PER_CALL: usize = 256;
 /// The streamed transactions that are open at a time.
 pub const STREAMS: usize = 32;
 /// The longest pause between the parts of a streamed transaction.

@@ -28,6 +28,7 @@ mod retention;
 mod sales_orders;
 mod security;
 mod settings;
+mod shared_writes;
 mod snapshots;
 mod source;
 mod sql;

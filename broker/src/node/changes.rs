@@ -35,6 +35,10 @@ impl Node {
     }
 
     async fn local_page(&self, query: &Query, time: i64) -> Result<EncodedPage> {
+        // Such a page is quicker to make than to hand to another thread.
+        if self.changes.is_in_memory(query) {
+            return self.vet(self.changes.read(query, time));
+        }
         let turn = match query.mode {
             ReadMode::Unspecified | ReadMode::All => None,
             _ => self.net_readers.clone().acquire_owned().await.ok(),
@@ -93,11 +97,16 @@ impl Follow {
             } else {
                 deadline
             };
-            let (node, mut frontier) = (&self.node, self.node.frontier.subscribe());
+            let node = &self.node;
+            let _awake = node.reader_nap.watch(&node.frontier);
             let news = async {
-                while !node.changes.has_news(&self.query.source, &page.position)
-                    && frontier.changed().await.is_ok()
-                {}
+                loop {
+                    let ring = node.bells.any(&page.position.instances);
+                    if node.changes.has_news(&self.query.source, &page.position) {
+                        break;
+                    }
+                    ring.await;
+                }
             };
             tokio::select! {
                 biased;

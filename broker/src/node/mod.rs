@@ -17,6 +17,7 @@ mod reads;
 mod replica_thread;
 mod threads;
 mod throttle;
+mod wakes;
 mod writes;
 
 use std::{
@@ -113,10 +114,15 @@ pub struct Node {
     replica: crossbeam_channel::Sender<ReplicaInput>,
     machine: crossbeam_channel::Sender<MachineInput>,
     wake_reader: crossbeam_channel::Sender<()>,
+    machine_nap: wakes::Nap,
+    reader_nap: wakes::Nap,
+    bells: wakes::Bells,
     inbound_room: Arc<Semaphore>,
     request_room: Arc<Semaphore>,
     /// Net ranges can take long to work out, so they get only some of the threads that read.
     net_readers: Arc<Semaphore>,
+    /// For the transactions of calls that hold several.
+    pub shared_writes: Semaphore,
     pub subscriptions: Arc<Semaphore>,
     pub sessions: Arc<Semaphore>,
     checked: logins::Checked,

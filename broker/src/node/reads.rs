@@ -19,7 +19,9 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Node, PATIENCE, now, replica_thread::ReplicaInput, unavailable, writes::no_leader};
+use super::{
+    Node, PATIENCE, now, replica_thread::ReplicaInput, unavailable, wakes::Nap, writes::no_leader,
+};
 use crate::peer::{
     self,
     wire::{Ask, SnapshotRead},
@@ -39,11 +41,14 @@ impl Node {
     /// commit, is waited for. One that lacks the log is given up on.
     async fn reach<T>(
         &self,
-        part: &watch::Sender<T>,
+        (part, nap): (&watch::Sender<T>, &Nap),
         index: Index,
         has_reached: impl Fn(&T) -> bool,
     ) -> Result<()> {
-        let mut part = part.subscribe();
+        if has_reached(&part.borrow()) {
+            return Ok(());
+        }
+        let mut part = nap.watch(part);
         while timeout(PATIENCE, part.wait_for(&has_reached)).await.is_err() {
             if self.progress.borrow().committed < index || *self.retiring.borrow() {
                 return Err(unavailable(
@@ -56,7 +61,8 @@ impl Node {
 
     /// Waits until the tables hold the entry `index`.
     pub async fn view_at(&self, index: Index) -> Result<Arc<View>> {
-        self.reach(&self.view, index, |view| view.lsn.index() >= index).await?;
+        self.reach((&self.view, &self.machine_nap), index, |view| view.lsn.index() >= index)
+            .await?;
         Ok(self.view.borrow().clone())
     }
 
@@ -72,12 +78,13 @@ impl Node {
             }
             self.changes.has_captured(database, index)
         };
-        self.reach(&self.frontier, index, is_captured).await
+        self.reach((&self.frontier, &self.reader_nap), index, is_captured).await
     }
 
     /// Waits until the log reader has come to the entry `index`, whatever a job has put off.
     pub async fn read_log_through(&self, index: Index) -> Result<()> {
-        self.reach(&self.frontier, index, |frontier| frontier.index() >= index).await
+        self.reach((&self.frontier, &self.reader_nap), index, |frontier| frontier.index() >= index)
+            .await
     }
 
     /// Waits until the node has dealt with all that is committed.

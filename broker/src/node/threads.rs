@@ -100,6 +100,10 @@ impl Node {
             replica: to_replica,
             machine: to_machine,
             wake_reader,
+            machine_nap: Default::default(),
+            reader_nap: Default::default(),
+            bells: Default::default(),
+            shared_writes: Semaphore::new(1 << 15),
             inbound_room: Arc::new(Semaphore::new(INBOUND_BYTES)),
             request_room: Arc::new(Semaphore::new(REQUEST_ROOM_BYTES)),
             net_readers: Arc::new(Semaphore::new(16)),
@@ -196,12 +200,17 @@ fn run_machine(
                 MachineInput::Stop => return machine.sync(),
             }
         }
+        let before = machine.state().applied();
         busy = machine.step(&*node.wal, now(), &mut Output { node: &node })?;
         if synced.elapsed() >= SYNC_EVERY {
             machine.sync()?;
             synced = Instant::now();
         }
         needs.machine.store(machine.state().needs_from(), Ordering::Release);
+        let follows = *node.leader.borrow() != Some(node.profile.id);
+        if follows && !busy && machine.state().applied() > before {
+            node.machine_nap.take_unless_watched(&node.view);
+        }
     }
 }
 
@@ -218,15 +227,20 @@ fn run_reader(
             return reader.checkpoint();
         }
         let committed = node.progress.borrow().committed;
-        busy = reader.step(&*node.wal, committed, now().steady)?;
-        if busy {
+        let worked = reader.step(&*node.wal, committed, now().steady)?;
+        if worked {
             node.frontier.send_replace(node.changes.frontier());
+            node.bells.ring(reader.take_changed());
         }
-        busy &= node.changes.frontier().index() < committed || reader.has_lanes();
+        busy = worked && (node.changes.frontier().index() < committed || reader.has_lanes());
         if synced.elapsed() >= SYNC_EVERY {
             reader.checkpoint()?;
+            node.bells.forget_unheard();
             synced = Instant::now();
         }
         needs.reader.store(reader.needs_from(), Ordering::Release);
+        if worked && !busy {
+            node.reader_nap.take_unless_watched(&node.frontier);
+        }
     }
 }

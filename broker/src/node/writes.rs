@@ -24,6 +24,12 @@ pub const REQUEST_ROOM_BYTES: usize = limits::REQUEST_BYTES;
 /// What a request counts for beside its size.
 const REQUEST_OVERHEAD_BYTES: usize = 2048;
 
+#[derive(Clone, Copy, PartialEq)]
+enum OnLock {
+    Wait,
+    Fail,
+}
+
 pub fn no_leader() -> Error {
     unavailable(
         "this node can reach no leader; check that most nodes are running, or try another node",
@@ -100,16 +106,22 @@ impl Node {
             return self.submit_here(encoded.len(), request).await.into_result();
         }
         drop(request);
-        tokio::select! {
-            biased;
-            reply = self.call_peer(leader, Ask::Submit(encoded.clone())) => peer::decode::<Outcome>(reply?)?.into_result(),
-            () = self.leader_lost(leader) => Err(no_leader()),
-        }
+        // On the heap, as it would make every write's future several times as large.
+        Box::pin(async {
+            tokio::select! {
+                biased;
+                reply = self.call_peer(leader, Ask::Submit(encoded.clone())) => peer::decode::<Outcome>(reply?)?.into_result(),
+                () = self.leader_lost(leader) => Err(no_leader()),
+            }
+        }).await
     }
 
     /// Runs a request, and gives the leader that answered too.
-    async fn submit_anywhere(&self, request: Request) -> Result<(Outcome, NodeId)> {
-        let is_precomputed = request.command.as_ref().is_some_and(Command::is_precomputed);
+    async fn submit_anywhere(
+        &self,
+        request: Request,
+        on_lock: OnLock,
+    ) -> Result<(Outcome, NodeId)> {
         let (encoded, mut request) = (Bytes::from(request.encode_to_vec()), Some(request));
         let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(2));
         let mut in_doubt = None;
@@ -119,8 +131,7 @@ impl Node {
                 Ok(outcome) => return Ok((outcome, leader)),
                 Err(error) => error,
             };
-            let is_stale = error.reason == Reason::Locked && is_precomputed;
-            if is_stale
+            if (error.reason == Reason::Locked && on_lock == OnLock::Fail)
                 || !error.is_retryable()
                 || Instant::now() >= deadline
                 || *self.retiring.borrow()
@@ -153,7 +164,17 @@ impl Node {
     }
 
     /// Runs a request.
-    pub async fn submit(&self, mut request: Request) -> Result<Outcome> {
+    pub async fn submit(&self, request: Request) -> Result<Outcome> {
+        // What was worked out before the lock is stale after it.
+        let is_precomputed = request.command.as_ref().is_some_and(Command::is_precomputed);
+        self.submit_with(request, if is_precomputed { OnLock::Fail } else { OnLock::Wait }).await
+    }
+
+    pub async fn submit_unless_locked(&self, request: Request) -> Result<Outcome> {
+        self.submit_with(request, OnLock::Fail).await
+    }
+
+    async fn submit_with(&self, mut request: Request, on_lock: OnLock) -> Result<Outcome> {
         request.validate()?;
         if request.id.is_none() && !request.command.as_ref().is_some_and(Command::is_idempotent) {
             let token = uuid::Uuid::now_v7().simple().to_string();
@@ -162,7 +183,7 @@ impl Node {
                 first_sent: Some(time::to_timestamp(now().wall.max(self.view.borrow().time))),
             });
         }
-        Ok(self.submit_anywhere(request).await?.0)
+        Ok(self.submit_anywhere(request, on_lock).await?.0)
     }
 }
 
@@ -192,7 +213,7 @@ impl WriteStream {
             None => {
                 self.leader = *self.node.leader.borrow();
                 let (outcome, leader) =
-                    self.node.submit_anywhere(Request { command, ..header }).await?;
+                    self.node.submit_anywhere(Request { command, ..header }, OnLock::Wait).await?;
                 self.leader = Some(leader);
                 outcome
             }

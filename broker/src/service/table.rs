@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use sillage_capture::{SnapshotId, time, token::Token};
 use sillage_core::{Command, CreateSnapshot, Part, Write};
 use sillage_proto::{Error, Reason, limits, v1::*};
@@ -9,7 +10,11 @@ use tokio::time::timeout;
 use tonic::{Request, Response, Streaming};
 
 use super::{Answer, Api, duration, generated::table_service_server::TableService};
-use crate::{node::WriteStream, peer::wire::SnapshotRead, secrets};
+use crate::{
+    node::{Caller, WriteStream},
+    peer::wire::SnapshotRead,
+    secrets,
+};
 
 const DEFAULT_KEEP: Duration = Duration::from_secs(3600);
 
@@ -29,20 +34,41 @@ async fn hashed(mut operations: Vec<Operation>) -> Result<Vec<Operation>, Error>
     hashing.await.map_err(|error| Error::new(Reason::Internal, error.to_string()))?
 }
 
+async fn to_request(caller: &Caller, write: WriteRequest) -> Result<sillage_core::Request, Error> {
+    let WriteRequest { database, operations, request_id, context } = write;
+    let command = Command::Write(Write { operations: hashed(operations).await?, stamp: None });
+    Ok(sillage_core::Request { context, ..caller.request(database, request_id, command) })
+}
+
 #[tonic::async_trait]
 impl TableService for Api {
     async fn write(&self, call: Request<WriteRequest>) -> Answer<WriteResponse> {
-        let (caller, WriteRequest { database, operations, request_id, context }) =
-            self.caller(call)?;
-        let request = sillage_core::Request {
-            context,
-            ..caller.request(
-                database,
-                request_id,
-                Command::Write(Write { operations: hashed(operations).await?, stamp: None }),
-            )
+        let (caller, write) = self.caller(call)?;
+        let outcome = self.0.submit(to_request(&caller, write).await?).await?;
+        Ok(Response::new(WriteResponse { commit: Some(outcome.to_commit()) }))
+    }
+
+    async fn write_many(&self, call: Request<WriteManyRequest>) -> Answer<WriteManyResponse> {
+        let (caller, WriteManyRequest { writes }) = self.caller(call)?;
+        if writes.len() > limits::WRITES_PER_CALL {
+            let message = "a call takes up to 256 transactions; send them in several";
+            return Err(Error::limit(limits::WRITES_PER_CALL, message).into());
+        }
+        let busy = |_| {
+            Error::new(Reason::Overloaded, "this node has more writes than it can take; try again")
         };
-        Ok(Response::new(WriteResponse { commit: Some(self.0.submit(request).await?.to_commit()) }))
+        let _seats = self.0.shared_writes.try_acquire_many(writes.len() as u32).map_err(busy)?;
+        // Waiting for a lock would hold up the others' answers.
+        let write =
+            async |write| self.0.submit_unless_locked(to_request(&caller, write).await?).await;
+        let outcomes = join_all(writes.into_iter().map(write)).await;
+        let results = outcomes.into_iter().map(|outcome| WriteResult {
+            outcome: Some(match outcome {
+                Ok(outcome) => write_result::Outcome::Commit(outcome.to_commit()),
+                Err(error) => write_result::Outcome::Failure(error.into()),
+            }),
+        });
+        Ok(Response::new(WriteManyResponse { results: results.collect() }))
     }
 
     async fn write_stream(

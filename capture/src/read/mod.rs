@@ -28,10 +28,12 @@ use crate::{
     Changes, Mark, Position, Result,
     table::{Merge, RawChange},
     time::Micros,
+    token::Token,
 };
 
 /// How much a filter leaves out of one page before that ends, so that a call stays short.
 const SKIPPED_BYTES: usize = 16 << 20;
+const FEW_INSTANCES: usize = 8;
 
 /// Asks for one page.
 #[derive(Clone)]
@@ -74,6 +76,21 @@ impl Changes {
             }
             rounds_left = rounds_left.saturating_sub(1);
         }
+    }
+
+    /// Whether a read only copies the few latest changes of a few instances, which are in memory.
+    pub fn is_in_memory(&self, query: &Query) -> bool {
+        let Some(start::At::Position(token)) = &query.from.at else { return false };
+        let is_plain = matches!(query.mode, ReadMode::Unspecified | ReadMode::All)
+            && query.to.is_none()
+            && query.filters.is_none()
+            && query.source.instances.len() <= FEW_INSTANCES;
+        is_plain
+            && Position::from_token(token).is_ok_and(|position| {
+                self.scope(&query.source).is_ok_and(|scope| {
+                    scope.tables().all(|table| table.in_memory_after(position.after))
+                })
+            })
     }
 
     /// The position that `start` means for `source`.

@@ -68,6 +68,7 @@ impl LogReader {
                     }
                 };
                 let Some(instances) = self.captured.get(&rows.table) else { continue };
+                self.changed.extend(instances.iter().map(|instance| instance.def.id));
                 let emitter = emitter.get_or_insert_with(|| Emitter::new(lsn, &commit));
                 for row in &rows.changes {
                     instances.iter().try_for_each(|instance| emitter.row(instance, row))?;
@@ -109,6 +110,7 @@ impl LogReader {
         let Some(instance) = instances.find(|instance| instance.def.id == def.id) else {
             return Ok(());
         };
+        self.changed.insert(def.id);
         let mut versions = instance.versions.clone();
         versions.push(Arc::new(Version::new(&def, emitter.next_mark(), time, statement.clone())));
         *instance =
@@ -212,6 +214,7 @@ impl LogReader {
 
     fn drop_table(&mut self, table: &Arc<ChangeTable>) {
         table.mark_dropped();
+        self.changed.insert(table.id());
         self.captured.retain(|_, instances| {
             instances.retain(|instance| instance.def.id != table.id());
             !instances.is_empty()

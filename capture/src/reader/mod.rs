@@ -10,7 +10,7 @@ mod lanes;
 mod save;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
 };
 
@@ -45,6 +45,8 @@ pub struct LogReader {
     new_jobs: BTreeMap<Id, JobDef>,
     /// What the current step has captured of each database.
     reports: BTreeMap<Id, crate::ScanReport>,
+    /// The instances that may have got changes, or were dropped, since it was last asked.
+    changed: BTreeSet<Id>,
     unsaved_bytes: usize,
     /// Segments, and whole tables, that the last checkpoint may still list.
     spent: Vec<(Arc<ChangeTable>, Option<Segment>)>,
@@ -67,6 +69,12 @@ impl LogReader {
     /// Whether it reads a database apart from the others, and so may have work with no new entry.
     pub fn has_lanes(&self) -> bool {
         !self.scans.is_empty()
+    }
+
+    /// The instances that may have got changes, or were dropped, since the last call. After a step,
+    /// the frontier covers those changes.
+    pub fn take_changed(&mut self) -> BTreeSet<Id> {
+        std::mem::take(&mut self.changed)
     }
 
     /// Reads some of the entries up to `committed`, and says whether there were any. `steady` is

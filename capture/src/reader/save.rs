@@ -81,6 +81,7 @@ impl LogReader {
         let lanes = saved.databases.iter().filter(|database| database.lane.is_some());
         let (reports, new_jobs, spent, unlisted, earlier) = Default::default();
         Ok(LogReader {
+            changed: Default::default(),
             index,
             tuning,
             captured,

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use sillage_proto::limits::REQUEST_BYTES;
 use tonic::{
@@ -68,7 +68,9 @@ impl<R: Message + Default> Decoder for Encoded<R> {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<R>, Status> {
-        R::decode(buffer).map(Some).map_err(|error| Status::internal(error.to_string()))
+        // From a plain slice, it takes far fewer steps.
+        let message = buffer.copy_to_bytes(buffer.remaining());
+        R::decode(&message[..]).map(Some).map_err(|error| Status::internal(error.to_string()))
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod codec;
 mod retry;
+mod sharing;
 mod tls;
 
 use std::{
@@ -149,6 +150,7 @@ pub(crate) struct Nodes {
     /// Whether any node has ever answered.
     reached: AtomicBool,
     retry: Retry,
+    sharing: sharing::Sharing,
 }
 
 impl Nodes {
@@ -163,7 +165,8 @@ impl Nodes {
         }
         let node = |text: &String| Ok(Node { login: login.cloned(), ..Node::new(text, tls)? });
         let nodes = endpoints.iter().map(node).collect::<Result<_>>()?;
-        Ok(Nodes { nodes, current: AtomicUsize::new(0), reached: AtomicBool::new(false), retry })
+        let (current, reached, sharing) = Default::default();
+        Ok(Nodes { nodes, current, reached, retry, sharing })
     }
 
     pub(crate) fn addresses(&self) -> Vec<&str> {

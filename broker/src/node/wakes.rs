@@ -1,0 +1,80 @@
+//! Who is woken, and when. On a busy node, waking threads and tasks costs more than their work.
+
+use std::{collections::HashMap, time::Duration};
+
+use crossbeam_channel::{Receiver, Sender};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use sillage_capture::log::Id;
+use tokio::sync::watch;
+
+const NAP: Duration = Duration::from_millis(5);
+
+/// Lets work gather for a thread whose progress nobody awaits. Whoever starts to wait ends the nap.
+pub struct Nap(Sender<()>, Receiver<()>);
+
+impl Default for Nap {
+    fn default() -> Nap {
+        let (sender, receiver) = crossbeam_channel::bounded(1);
+        Nap(sender, receiver)
+    }
+}
+
+impl Nap {
+    pub fn take_unless_watched<T>(&self, progress: &watch::Sender<T>) {
+        if progress.receiver_count() == 0 {
+            let _ = self.1.recv_timeout(NAP);
+        }
+    }
+
+    /// Keeps the thread awake for as long as the receiver lives.
+    pub fn watch<T>(&self, progress: &watch::Sender<T>) -> watch::Receiver<T> {
+        let receiver = progress.subscribe();
+        let _ = self.0.try_send(());
+        receiver
+    }
+}
+
+/// Wakes only the readers of the instances that have changed, so an idle one costs a writer nothing.
+/// A bell rings once, by being dropped.
+#[derive(Default)]
+pub struct Bells(Mutex<HashMap<Id, watch::Sender<()>>>);
+
+impl Bells {
+    /// Ends at the first ring after this call.
+    pub fn any(&self, instances: &[Id]) -> impl Future<Output = ()> + use<> {
+        let mut bells = self.0.lock();
+        let ring = |id: &Id| {
+            let mut bell = bells.entry(*id).or_default().subscribe();
+            async move { _ = bell.changed().await }
+        };
+        let mut rings: FuturesUnordered<_> = instances.iter().map(ring).collect();
+        async move { _ = rings.next().await }
+    }
+
+    pub fn ring(&self, instances: impl IntoIterator<Item = Id>) {
+        let mut bells = self.0.lock();
+        instances.into_iter().for_each(|id| drop(bells.remove(&id)));
+    }
+
+    pub fn forget_unheard(&self) {
+        self.0.lock().retain(|_, bell| bell.receiver_count() > 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_ring_reaches_those_who_listened_for_it_before_and_no_others() {
+        let bells = Bells::default();
+        let (both, other) = (bells.any(&[1, 2]), bells.any(&[3]));
+        bells.forget_unheard();
+        bells.ring([2]);
+        let later = bells.any(&[2]);
+        assert_eq!([both, other, later].map(FutureExt::now_or_never), [Some(()), None, None]);
+    }
+}
