@@ -134,8 +134,8 @@ fn serve(
     // Raft's messages have a thread of their own, so that no call, however large, delays a heartbeat.
     // The core's threads need cores too.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    // Jobs have one too, so that a copy delays no call.
-    let workers = runtime("jobs", cores.div_ceil(2))?;
+    // Jobs have their own too, so that a copy delays no call, and a source does not starve a sync.
+    let workers = runtime("jobs", cores.div_ceil(2).max(2))?;
     let (runtime, links) = (runtime("calls", cores.div_ceil(2))?, runtime("peers", 1)?);
     let parts = folder.start(&config.settings, fastrand::u64(..))?;
     let (node, threads, mut failures) = links

@@ -71,16 +71,23 @@ pub struct Follow {
     freshness: Freshness,
     /// When this reader first saw the node without a leader.
     leaderless_since: Option<Instant>,
+    /// Whether its last page had changes, and all that there were.
+    is_live: bool,
 }
 
 impl Follow {
     pub fn new(node: Arc<Node>, caller: Caller, query: Query, freshness: Freshness) -> Follow {
-        Follow { node, caller, query, freshness, leaderless_since: None }
+        Follow { node, caller, query, freshness, leaderless_since: None, is_live: false }
     }
 
     /// The next page. If it would be empty, waits up to `wait` for one that is not.
     pub async fn next(&mut self, wait: Duration) -> Result<EncodedPage> {
         let deadline = Instant::now() + wait;
+        if self.is_live
+            && let Some(turn) = self.node.pace.turn(Instant::now())
+        {
+            sleep_until(turn.min(deadline)).await;
+        }
         loop {
             self.check_node()?;
             let mut catalog = self.node.catalog.subscribe();
@@ -89,6 +96,7 @@ impl Follow {
             let page = page?;
             (self.query.from, self.freshness) =
                 (Start::position(page.position.to_token()), Freshness::Local);
+            self.is_live = page.changes > 0 && !page.more;
             if page.changes > 0 || page.more || page.last || Instant::now() >= deadline {
                 return Ok(page);
             }

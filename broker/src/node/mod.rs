@@ -117,6 +117,9 @@ pub struct Node {
     machine_nap: wakes::Nap,
     reader_nap: wakes::Nap,
     bells: wakes::Bells,
+    pace: wakes::Pace,
+    /// The machine takes no requests while this is being read.
+    cork: parking_lot::RwLock<()>,
     inbound_room: Arc<Semaphore>,
     request_room: Arc<Semaphore>,
     /// Net ranges can take long to work out, so they get only some of the threads that read.

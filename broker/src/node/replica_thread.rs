@@ -27,6 +27,8 @@ use crate::{
 
 /// How much is taken between syncs, so that no heartbeat waits long behind one.
 const BATCH_BYTES: usize = 4 << 20;
+/// How long the news of a commit waits for an entry to carry it to the followers.
+const NEWS_WAIT: Duration = Duration::from_millis(1);
 const TRIM_EVERY: Duration = Duration::from_millis(500);
 
 pub type Barrier = oneshot::Sender<Option<Index>>;
@@ -68,8 +70,10 @@ impl ReplicaThread {
         inputs: &Receiver<ReplicaInput>,
     ) -> Result<()> {
         let (mut next_tick, mut next_trim) = (Instant::now(), Instant::now());
+        let mut news_due = None;
         loop {
-            let (mut input, mut bytes) = (inputs.recv_deadline(next_tick).ok(), 0);
+            let due = news_due.map_or(next_tick, |news: Instant| news.min(next_tick));
+            let (mut input, mut bytes) = (inputs.recv_deadline(due).ok(), 0);
             while let Some(taken) = input {
                 bytes += 256;
                 match taken {
@@ -97,8 +101,14 @@ impl ReplicaThread {
                 replica.trim(self.needs.least())?;
                 next_trim = now + TRIM_EVERY;
             }
+            if news_due.take_if(|due| now >= *due || !replica.has_news()).is_some()
+                && replica.has_news()
+            {
+                replica.announce();
+            }
             self.lost.drain(..).for_each(|peer| replica.lost_contact(peer));
             replica.flush(&mut self)?;
+            news_due = news_due.or_else(|| replica.has_news().then(|| Instant::now() + NEWS_WAIT));
         }
     }
 

@@ -103,6 +103,8 @@ impl Node {
             machine_nap: Default::default(),
             reader_nap: Default::default(),
             bells: Default::default(),
+            pace: Default::default(),
+            cork: Default::default(),
             shared_writes: Semaphore::new(1 << 15),
             inbound_room: Arc::new(Semaphore::new(INBOUND_BYTES)),
             request_room: Arc::new(Semaphore::new(REQUEST_ROOM_BYTES)),
@@ -192,6 +194,7 @@ fn run_machine(
     let (mut busy, mut synced) = (true, Instant::now());
     loop {
         let first = if busy { None } else { inputs.recv_timeout(IDLE).ok() };
+        drop(node.cork.write());
         for input in first.into_iter().chain(inputs.try_iter().take(4096)) {
             match input {
                 MachineInput::Request(request, ticket) => machine.submit(request, ticket),

@@ -6,9 +6,13 @@ use crossbeam_channel::{Receiver, Sender};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use sillage_capture::log::Id;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 const NAP: Duration = Duration::from_millis(5);
+/// Several times what a small page costs to make and send.
+const GAP_ON_ONE_CORE: Duration = Duration::from_micros(600);
+/// How far subscribers may get ahead of the pace.
+const BURST: Duration = Duration::from_millis(2);
 
 /// Lets work gather for a thread whose progress nobody awaits. Whoever starts to wait ends the nap.
 pub struct Nap(Sender<()>, Receiver<()>);
@@ -62,11 +66,44 @@ impl Bells {
     }
 }
 
+/// Spaces out the pages of subscribers that have caught up. A crowd of them then gets fewer and fuller
+/// pages, and leaves writers their share of the cores. A few never wait.
+pub struct Pace {
+    gap: Duration,
+    next: Mutex<Instant>,
+}
+
+impl Default for Pace {
+    fn default() -> Pace {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Pace { gap: GAP_ON_ONE_CORE / cores as u32, next: Mutex::new(Instant::now()) }
+    }
+}
+
+impl Pace {
+    /// When the subscriber that has just been sent a page may have its next, if not at once.
+    pub fn turn(&self, now: Instant) -> Option<Instant> {
+        let mut next = self.next.lock();
+        *next = now.max(*next) + self.gap;
+        Some(*next - BURST).filter(|turn| *turn > now)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+
+    #[test]
+    fn a_crowd_takes_turns_and_a_lone_subscriber_never_waits() {
+        let (now, gap) = (Instant::now(), Duration::from_millis(1));
+        let pace = Pace { gap, next: Mutex::new(now) };
+        assert!((0..100).all(|n| pace.turn(now + n * gap).is_none()));
+        let later = now + 200 * gap;
+        let turns = [(); 4].map(|()| pace.turn(later));
+        assert_eq!(turns, [None, None, Some(later + gap), Some(later + 2 * gap)]);
+    }
 
     #[test]
     fn a_ring_reaches_those_who_listened_for_it_before_and_no_others() {

@@ -1,9 +1,10 @@
 //! Gets requests to the leader, wherever that is, and again if it changes. A request that has no id
 //! is given one here, so that sending it again is safe.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use prost::Message;
 use sillage_capture::time;
 use sillage_core::{Command, Outcome, Part, Request, replication::NodeId};
@@ -72,6 +73,19 @@ impl Node {
             }
             outcome
         })
+    }
+
+    /// Starts `writes` before the machine takes any of them, so that they share an entry.
+    pub async fn together<F: Future>(&self, writes: impl Iterator<Item = F>) -> Vec<F::Output> {
+        let mut all = pin!(join_all(writes));
+        let started = poll_fn(|context| {
+            let _cork = self.cork.read();
+            Poll::Ready(all.as_mut().poll(context))
+        });
+        match started.await {
+            Poll::Ready(outcomes) => outcomes,
+            Poll::Pending => all.await,
+        }
     }
 
     /// The leader, once there is one.

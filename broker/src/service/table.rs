@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use sillage_capture::{SnapshotId, time, token::Token};
 use sillage_core::{Command, CreateSnapshot, Part, Write};
 use sillage_proto::{Error, Reason, limits, v1::*};
@@ -61,7 +60,7 @@ impl TableService for Api {
         // Waiting for a lock would hold up the others' answers.
         let write =
             async |write| self.0.submit_unless_locked(to_request(&caller, write).await?).await;
-        let outcomes = join_all(writes.into_iter().map(write)).await;
+        let outcomes = self.0.together(writes.into_iter().map(write)).await;
         let results = outcomes.into_iter().map(|outcome| WriteResult {
             outcome: Some(match outcome {
                 Ok(outcome) => write_result::Outcome::Commit(outcome.to_commit()),

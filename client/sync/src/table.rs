@@ -171,7 +171,11 @@ impl Bound {
 
     /// Puts one of our rows in the target's form, or stops at a value that it cannot hold.
     pub fn fit(&self, row: &Row) -> Result<Row> {
-        (0..self.ours.len()).map(|at| self.fit_value(row, at)).collect()
+        let mut values = Vec::with_capacity(self.ours.len());
+        for at in 0..self.ours.len() {
+            values.push(self.fit_value(row, at)?);
+        }
+        Ok(Row { values })
     }
 
     /// As [`Bound::fit`], for the row of a delete.

@@ -129,7 +129,9 @@ impl ColumnType {
             (T::Uuid, Kind::TextValue(given)) => {
                 let uuid =
                     uuid::Uuid::try_parse(given).or(Err("write 32 hex digits, as 8-4-4-4-12"))?;
-                text(uuid.to_string())
+                let mut buffer = uuid::Uuid::encode_buffer();
+                let stored = uuid.hyphenated().encode_lower(&mut buffer);
+                (stored != given).then(|| Kind::TextValue(stored.to_owned()))
             }
             (T::Json, Kind::TextValue(given)) => {
                 serde_json::from_str::<serde::de::IgnoredAny>(given).map_err(|e| e.to_string())?;

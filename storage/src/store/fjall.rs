@@ -13,7 +13,9 @@ use std::{
 };
 
 use bytes::Bytes;
-use fjall::{AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode};
+use fjall::{
+    AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode, compaction::Leveled,
+};
 use parking_lot::Mutex;
 
 use super::{Batch, Engines, Index, Read, Span, Store, Visitor, fjall_audit, sled::SledIndex};
@@ -21,8 +23,15 @@ use crate::{Dir, Error, Result};
 
 const CACHE_BYTES: u64 = 32 << 20;
 const MEMTABLE_BYTES: u64 = 16 << 20;
+/// Every flush holds the state's first key and its newest, so merging it rewrites all of the next
+/// level. Against fjall's defaults, these do that a third as often.
+const FLUSHES_PER_MERGE: u8 = 12;
+const TABLE_BYTES: u64 = 32 << 20;
 /// Bounds what a restart replays. It is the least that fjall takes.
 const JOURNAL_BYTES: u64 = 64 << 20;
+
+/// fjall's first worker never compacts, and spins for as long as all the others do.
+const WORKERS: usize = 4;
 
 /// The real engines. They use the real disk, whatever disk a [`Dir`] is on.
 pub struct OsEngines;
@@ -77,12 +86,18 @@ impl Fjall {
                 .cache_size(if temporary { CACHE_BYTES / 4 } else { CACHE_BYTES })
                 .max_journaling_size(JOURNAL_BYTES)
                 .max_cached_files(Some(128))
+                .worker_threads(WORKERS)
                 .manual_journal_persist(true)
                 .temporary(temporary)
                 .open()?;
             let options = || {
                 KeyspaceCreateOptions::default()
                     .max_memtable_size(MEMTABLE_BYTES)
+                    .compaction_strategy(Arc::new(
+                        Leveled::default()
+                            .with_l0_threshold(FLUSHES_PER_MERGE)
+                            .with_table_target_size(TABLE_BYTES),
+                    ))
                     .manual_journal_persist(true)
             };
             Ok((database.keyspace("state", options)?, database))

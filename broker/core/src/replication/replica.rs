@@ -95,6 +95,8 @@ pub struct Replica<T> {
     reads: Reads<T>,
     failed_reads: Vec<T>,
     reigns: u64,
+    /// The commit that followers were last told of.
+    announced: Index,
     /// The members that the next proposal will carry.
     next_members: Option<Members>,
     image_from: Option<NodeId>,
@@ -131,6 +133,7 @@ impl<T> Replica<T> {
             heartbeat_tick: 1,
             pre_vote: true,
             check_quorum: true,
+            skip_bcast_commit: true,
             max_size_per_msg: settings.entry_bytes as u64,
             max_inflight_msgs: 16,
             max_committed_size_per_ready: 8 << 20,
@@ -163,6 +166,7 @@ impl<T> Replica<T> {
             failed_reads: Vec::new(),
             random,
             reigns: 0,
+            announced: 0,
             next_members: None,
             image_from: None,
             images_sent: BTreeMap::new(),
@@ -294,7 +298,21 @@ impl<T> Replica<T> {
             raft.append_entry(&mut [entry.into()]),
             "the machine alone limits what is in flight"
         );
-        raft.bcast_append();
+        self.announce();
+    }
+
+    /// Whether it leads, and has committed more than it has told its followers.
+    pub fn has_news(&self) -> bool {
+        self.leads() && self.raft.raft.raft_log.committed > self.announced
+    }
+
+    /// Tells followers of new entries, and of what is committed. Without this call they learn of a
+    /// commit from the next entry or heartbeat, which saves a round of messages.
+    pub fn announce(&mut self) {
+        if self.leads() {
+            self.announced = self.raft.raft.raft_log.committed;
+            self.raft.raft.bcast_append();
+        }
     }
 
     /// Asks up to where the log must be applied for a read that begins now.

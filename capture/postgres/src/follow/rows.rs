@@ -59,7 +59,9 @@ impl Layout {
                     )))
                 }
             };
-        places.map(value).collect()
+        let mut values = Vec::with_capacity(places.size_hint().1.unwrap_or_default());
+        places.map(value).try_for_each(|value| value.map(|value| values.push(value)))?;
+        Ok(Row { values })
     }
 
     /// Adds a change to a batch. Says whether the shape had to change for it.

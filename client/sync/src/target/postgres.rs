@@ -4,7 +4,7 @@
 
 mod catalog;
 
-use std::{fmt::Write, pin::pin};
+use std::{borrow::Cow, fmt::Write, pin::pin};
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
@@ -31,18 +31,21 @@ fn table(name: &Name) -> String {
     format!("{}.{}", quote(&name.schema), quote(&name.table))
 }
 
-fn text(value: &Value) -> Option<String> {
+fn text(value: &Value) -> Option<Cow<'_, str>> {
     Some(match value.kind.as_ref()? {
-        Kind::BytesValue(bytes) => bytes.iter().fold("\\x".to_owned(), |mut hex, byte| {
-            let _ = write!(hex, "{byte:02x}");
-            hex
-        }),
-        _ => value.to_string(),
+        Kind::TextValue(text) => text.into(),
+        Kind::BytesValue(bytes) => {
+            Cow::Owned(bytes.iter().fold("\\x".to_owned(), |mut hex, byte| {
+                let _ = write!(hex, "{byte:02x}");
+                hex
+            }))
+        }
+        _ => value.to_string().into(),
     })
 }
 
 /// Rows as an array for each column.
-fn arrays(slots: &[&Slot], rows: &[Row]) -> Vec<Vec<Option<String>>> {
+fn arrays<'a>(slots: &[&Slot], rows: &'a [Row]) -> Vec<Vec<Option<Cow<'a, str>>>> {
     let column = |at| rows.iter().map(|row| row.values.get(at).and_then(text)).collect();
     (0..slots.len()).map(column).collect()
 }
