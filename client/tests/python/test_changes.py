@@ -1,6 +1,6 @@
 """Ranges, snapshots and consumers."""
 
-from datetime import datetime
+from datetime import datetime, timezone
 from decimal import Decimal
 from threading import Timer
 
@@ -9,6 +9,8 @@ from nodes import captured
 
 import sillage
 from sillage import Start, Transaction
+from sillage._page import read_page
+from sillage.v1 import change_pb2
 
 
 def add(client, *numbers, customer="a"):
@@ -33,12 +35,32 @@ def test_a_change_has_its_commit_its_images_and_its_schema(shop):
         ("delete", new, None, tuple(old)),
     ]
     assert (delete.lsn, delete.seqval, delete.time) == (commit.lsn, 2, commit.time)
-    assert (delete.user, delete.context) == ("admin", "why")
+    assert (delete.user, delete.context, delete.origin) == ("admin", "why", None)
     schema = delete.schema
     assert (schema.instance, schema.table_name, schema.key) == ("dbo_orders", "orders", ("id",))
     assert schema.columns[2] == sillage.Column(
         name="total", type="decimal", id=3, precision=10, scale=2
     )
+
+
+@pytest.mark.parametrize("resync", [False, True])
+def test_a_change_from_a_source_has_its_origin(resync):
+    # Only a source gives a commit an origin, and these tests have no PostgreSQL.
+    origin = {"position": "0/16B3748", "time": {"seconds": 60, "nanos": 7000}, "resync": resync}
+    sent = {"kind": change_pb2.CHANGE_KIND_INSERT, "schema_id": 1, "origin": origin}
+    [change] = read_page(change_pb2.Page(changes=[sent], schemas=[{"id": 1}])).changes
+    time = datetime(1970, 1, 1, 0, 1, 0, 7, timezone.utc)
+    assert change.origin == sillage.Origin(position="0/16B3748", time=time, resync=resync)
+
+
+def test_a_schema_says_whether_its_instance_keeps_keys_only(shop):
+    shop.sql("ALTER TABLE orders ENABLE CHANGE_TRACKING")
+    add(shop, 1)
+    changes = shop.changes(["dbo_orders", "dbo_orders_tracking"])
+    assert {c.schema.instance: (c.schema.keys_only, c.after["customer"]) for c in changes} == {
+        "dbo_orders": (False, "a"),
+        "dbo_orders_tracking": (True, None),
+    }
 
 
 def test_the_mask_of_a_wide_table_names_the_right_columns(client):

@@ -18,7 +18,7 @@ from ._errors import (
     NotFoundError,
     UnavailableError,
 )
-from ._page import Change, Page, Schema
+from ._page import Change, Origin, Page, Schema
 from ._range import Start
 from ._snapshot import Snapshot
 from ._sql import Result
@@ -42,6 +42,7 @@ __all__ = [
     "InvalidError",
     "Key",
     "NotFoundError",
+    "Origin",
     "Page",
     "RequestId",
     "Result",

@@ -30,6 +30,7 @@ class Schema:
         columns: The captured columns.
         key: The names of the key's columns. Empty if it has no key.
         fills: For added columns, the value that the rows which existed got, unless that is NULL.
+        keys_only: Whether rows hold only the key, and None in the other columns.
     """
 
     instance: str
@@ -38,6 +39,23 @@ class Schema:
     columns: tuple[Column, ...]
     key: tuple[str, ...]
     fills: Mapping[str, Any]
+    keys_only: bool
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Origin:
+    """The transaction of another database that a commit stands for.
+
+    Attributes:
+        position: Its place in that database's log, as that database writes it.
+        time: When it committed there. For a resync, when the source wrote the differences.
+        resync: Whether the commit holds the differences from a fresh copy, in no useful order,
+            and not one transaction. Apply it with constraints deferred.
+    """
+
+    position: str
+    time: datetime
+    resync: bool
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -54,6 +72,7 @@ class Change:
         changed: The columns that an update changed. For an insert or a delete, all.
         user: Who committed it.
         context: The context text of its transaction.
+        origin: Where its commit came from, if a source made that.
         statement: For "schema", the statement that altered the table.
         schema: Its instance and columns. For "schema", the new ones.
     """
@@ -67,6 +86,7 @@ class Change:
     changed: tuple[str, ...]
     user: str
     context: str
+    origin: Origin | None
     statement: str
     schema: Schema
 
@@ -123,7 +143,12 @@ def _read_schema(schema: pb.ChangeSchema) -> Schema:
         columns=columns,
         key=tuple(schema.key),
         fills={c.name: read_value(fills[c.id], c.type) for c in columns if c.id in fills},
+        keys_only=schema.keys_only,
     )
+
+
+def _read_origin(origin: pb.Origin) -> Origin:
+    return Origin(position=origin.position, time=read_time(origin.time), resync=origin.resync)
 
 
 def _read_change(change: pb.Change, schema: Schema) -> Change:
@@ -140,6 +165,7 @@ def _read_change(change: pb.Change, schema: Schema) -> Change:
         changed=tuple(column.name for bit, column in enumerate(columns) if mask >> bit & 1),
         user=change.user,
         context=change.context,
+        origin=_read_origin(change.origin) if change.HasField("origin") else None,
         statement=change.statement,
         schema=schema,
     )
