@@ -16,7 +16,7 @@ COPY --from=build /source/target/release/sillage /sillage
 
 FROM ${RUNTIME_IMAGE}
 # A new Docker volume takes its owner from the folder that it covers.
-RUN install --directory --owner 10001 --group 10001 /var/lib/sillage
+RUN install --directory --owner 10001 --group 10001 /var/lib/sillage /etc/sillage/tls
 COPY --from=binary /sillage /usr/local/bin/sillage
 USER 10001:10001
 WORKDIR /var/lib/sillage

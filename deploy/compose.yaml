@@ -31,27 +31,33 @@ services:
   certs:
     <<: *container
     build: {context: .., dockerfile: deploy/Dockerfile}
-    command: [certs, /var/lib/sillage, --host, "n1,n2,n3"]
+    # The CA's key stays in the volume `tls`, which no node mounts.
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        sillage certs /var/lib/sillage --host n1,n2,n3
+        cp -p ca.crt tls.crt tls.key /etc/sillage/tls
     network_mode: none
-    volumes: ["tls:/var/lib/sillage"]
+    volumes: ["tls:/var/lib/sillage", "node-tls:/etc/sillage/tls"]
   n1:
     <<: *node
     command: [serve, --name, n1]
     ports: ["127.0.0.1:7400:7400", "127.0.0.1:7432:7432"]
-    volumes: ["n1:/var/lib/sillage", "tls:/etc/sillage/tls:ro"]
+    volumes: ["n1:/var/lib/sillage", "node-tls:/etc/sillage/tls:ro"]
   n2:
     <<: *node
     command: [serve, --name, n2]
     ports: ["127.0.0.1:7410:7400", "127.0.0.1:7442:7432"]
-    volumes: ["n2:/var/lib/sillage", "tls:/etc/sillage/tls:ro"]
+    volumes: ["n2:/var/lib/sillage", "node-tls:/etc/sillage/tls:ro"]
   n3:
     <<: *node
     command: [serve, --name, n3]
     ports: ["127.0.0.1:7420:7400", "127.0.0.1:7452:7432"]
-    volumes: ["n3:/var/lib/sillage", "tls:/etc/sillage/tls:ro"]
+    volumes: ["n3:/var/lib/sillage", "node-tls:/etc/sillage/tls:ro"]
 
 volumes:
   tls:
+  node-tls:
   n1:
   n2:
   n3:
