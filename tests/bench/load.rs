@@ -17,8 +17,13 @@ use crate::{
 /// The rows in a transaction, wherever there is more than one.
 pub const BATCH_ROWS: u64 = 100;
 
-/// A prime, so that multiplying by it visits each of any smaller or round number of rows once.
-pub const SCATTER: u64 = 1_000_003;
+/// A step that visits each of `keys` keys once, with no two near steps on near keys.
+pub fn stride(keys: u64) -> u64 {
+    let shares_a_factor =
+        |step: u64| (2..=step).any(|n| step.is_multiple_of(n) && keys.is_multiple_of(n));
+    let golden = (keys as f64 * 0.618_034) as u64;
+    (golden.max(1)..).find(|&step| !shares_a_factor(step)).unwrap_or(1)
+}
 
 /// Cuts the keys below `keys` into runs of `length`.
 pub fn runs(keys: u64, length: u64) -> impl Iterator<Item = Range<u64>> + Send {
@@ -40,8 +45,17 @@ impl<C: Session> Clients<C> {
         leader: usize,
         options: &Options,
     ) -> Result<Clients<C>> {
+        Clients::connect_through(options.connections, system, leader, options).await
+    }
+
+    pub async fn connect_through(
+        count: usize,
+        system: &impl System<Session = C>,
+        leader: usize,
+        options: &Options,
+    ) -> Result<Clients<C>> {
         let mut connections = Vec::new();
-        for _ in 0..options.connections {
+        for _ in 0..count {
             connections.push(system.connect(leader).await?);
         }
         Ok(Clients(connections.into_iter().cycle().take(options.clients).collect()))

@@ -84,9 +84,9 @@ impl Follow {
     pub async fn next(&mut self, wait: Duration) -> Result<EncodedPage> {
         let deadline = Instant::now() + wait;
         if self.is_live
-            && let Some(turn) = self.node.pace.turn(Instant::now())
+            && let Some(turn) = self.node.pace.turn(Instant::now(), deadline)
         {
-            sleep_until(turn.min(deadline)).await;
+            sleep_until(turn).await;
         }
         loop {
             self.check_node()?;

@@ -118,7 +118,7 @@ pub struct Node {
     reader_nap: wakes::Nap,
     bells: wakes::Bells,
     pace: wakes::Pace,
-    /// The machine takes no requests while this is being read.
+    /// While this is being read, the machine waits a little for more requests.
     cork: parking_lot::RwLock<()>,
     inbound_room: Arc<Semaphore>,
     request_room: Arc<Semaphore>,

@@ -30,6 +30,8 @@ use crate::{Config, Failure, net::Tls, peer::Peers};
 
 /// How often an idle thread looks at the time.
 const IDLE: Duration = Duration::from_millis(250);
+/// How long the machine waits for the rest of a call's writes.
+const CORK_WAIT: Duration = Duration::from_millis(1);
 /// How long applied or captured work may stay unsynced. It bounds what a restart does again.
 const SYNC_EVERY: Duration = Duration::from_secs(30);
 
@@ -194,7 +196,7 @@ fn run_machine(
     let (mut busy, mut synced) = (true, Instant::now());
     loop {
         let first = if busy { None } else { inputs.recv_timeout(IDLE).ok() };
-        drop(node.cork.write());
+        drop(node.cork.try_write_for(CORK_WAIT));
         for input in first.into_iter().chain(inputs.try_iter().take(4096)) {
             match input {
                 MachineInput::Request(request, ticket) => machine.submit(request, ticket),

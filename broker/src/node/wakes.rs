@@ -13,6 +13,7 @@ const NAP: Duration = Duration::from_millis(5);
 const GAP_ON_ONE_CORE: Duration = Duration::from_micros(600);
 /// How far subscribers may get ahead of the pace.
 const BURST: Duration = Duration::from_millis(2);
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 /// Lets work gather for a thread whose progress nobody awaits. Whoever starts to wait ends the nap.
 pub struct Nap(Sender<()>, Receiver<()>);
@@ -39,7 +40,7 @@ impl Nap {
     }
 }
 
-/// Wakes only the readers of the instances that have changed, so an idle one costs a writer nothing.
+/// Wakes only the readers of the instances that have changed, so idle ones cost a writer little.
 /// A bell rings once, by being dropped.
 #[derive(Default)]
 pub struct Bells(Mutex<HashMap<Id, watch::Sender<()>>>);
@@ -81,11 +82,16 @@ impl Default for Pace {
 }
 
 impl Pace {
-    /// When the subscriber that has just been sent a page may have its next, if not at once.
-    pub fn turn(&self, now: Instant) -> Option<Instant> {
-        let mut next = self.next.lock();
-        *next = now.max(*next) + self.gap;
-        Some(*next - BURST).filter(|turn| *turn > now)
+    /// When the subscriber that has just been sent a page may have its next, if not at once. One that
+    /// cannot wait until its turn takes none, or the queue would grow faster than time passes.
+    pub fn turn(&self, now: Instant, deadline: Instant) -> Option<Instant> {
+        let (mut next, latest) = (self.next.lock(), deadline.min(now + LONGEST_WAIT));
+        let booked = now.max(*next) + self.gap;
+        if booked > latest + BURST {
+            return Some(latest);
+        }
+        *next = booked;
+        (booked > now + BURST).then(|| booked - BURST)
     }
 }
 
@@ -99,10 +105,16 @@ mod tests {
     fn a_crowd_takes_turns_and_a_lone_subscriber_never_waits() {
         let (now, gap) = (Instant::now(), Duration::from_millis(1));
         let pace = Pace { gap, next: Mutex::new(now) };
-        assert!((0..100).all(|n| pace.turn(now + n * gap).is_none()));
+        let never = now + 10_000 * gap;
+        assert!((0..100).all(|n| pace.turn(now + n * gap, never).is_none()));
         let later = now + 200 * gap;
-        let turns = [(); 4].map(|()| pace.turn(later));
+        let turns = [(); 4].map(|()| pace.turn(later, never));
         assert_eq!(turns, [None, None, Some(later + gap), Some(later + 2 * gap)]);
+
+        assert!((0..100).all(|_| pace.turn(later, later + gap) == Some(later + gap)));
+        assert_eq!(pace.turn(later, never), Some(later + 3 * gap), "the hasty took no turns");
+        let last = (0..1000).map(|_| pace.turn(later, never)).max();
+        assert_eq!(last, Some(Some(later + LONGEST_WAIT)));
     }
 
     #[test]

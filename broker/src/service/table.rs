@@ -57,10 +57,14 @@ impl TableService for Api {
             Error::new(Reason::Overloaded, "this node has more writes than it can take; try again")
         };
         let _seats = self.0.shared_writes.try_acquire_many(writes.len() as u32).map_err(busy)?;
+        // One after another, as hashing a password takes a thread.
+        let mut requests = Vec::with_capacity(writes.len());
+        for write in writes {
+            requests.push(to_request(&caller, write).await);
+        }
         // Waiting for a lock would hold up the others' answers.
-        let write =
-            async |write| self.0.submit_unless_locked(to_request(&caller, write).await?).await;
-        let outcomes = self.0.together(writes.into_iter().map(write)).await;
+        let write = async |request: Result<_, Error>| self.0.submit_unless_locked(request?).await;
+        let outcomes = self.0.together(requests.into_iter().map(write)).await;
         let results = outcomes.into_iter().map(|outcome| WriteResult {
             outcome: Some(match outcome {
                 Ok(outcome) => write_result::Outcome::Commit(outcome.to_commit()),

@@ -204,7 +204,7 @@ impl Nodes {
         attempt: impl Fn(usize) -> F,
     ) -> Result<T> {
         let mut place = self.current.load(Relaxed);
-        let mut outage: Option<Outage> = None;
+        let (mut outage, mut is_in_doubt): (Option<Outage>, _) = (None, false);
         loop {
             let started = Instant::now();
             let status = match timeout(patience.limit(), attempt(place)).await {
@@ -224,6 +224,7 @@ impl Nodes {
             if !error.is_retryable() {
                 return Err(error);
             }
+            is_in_doubt |= error.reason == Reason::Unavailable;
             if patience.was_waiting(started.elapsed()) {
                 outage = None;
             }
@@ -237,7 +238,8 @@ impl Nodes {
             let deadline = self.retry.deadline(self.reached.load(Relaxed));
             if lasted >= deadline && outage.failures >= self.nodes.len() {
                 let answer = if answered { Some(error.clone()) } else { outage.answer.take() };
-                return Err(answer.unwrap_or_else(|| self.unreachable(&error)));
+                let error = answer.unwrap_or_else(|| self.unreachable(&error));
+                return Err(last_word(error, is_in_doubt));
             }
             if answered {
                 outage.answer = Some(error);
@@ -268,6 +270,14 @@ impl Nodes {
         let message = format!("no Sillage node answered at {addresses}: {cause}; {advice}");
         Error::new(Reason::Unavailable, message)
     }
+}
+
+/// `Overloaded` says that nothing was written, which an earlier attempt can have made untrue.
+fn last_word(mut error: Error, is_in_doubt: bool) -> Error {
+    if is_in_doubt && error.reason == Reason::Overloaded {
+        error.reason = Reason::Unavailable;
+    }
+    error
 }
 
 /// A run of failed attempts of one call.
@@ -322,6 +332,18 @@ mod tests {
             _ => Ok(()),
         };
         assert_eq!(nodes().retry(Patience::QUICK, refuse_once).await, Err(Error::invalid("bad")));
+    }
+
+    #[tokio::test]
+    async fn a_lost_answer_is_not_reported_as_nothing_written() {
+        let busy = || Status::from(Error::new(Reason::Overloaded, "busy"));
+        let all_busy = async |_| Err::<(), _>(busy());
+        let first_lost = async |place| {
+            Err::<(), _>(if place == 0 { Status::unavailable("lost") } else { busy() })
+        };
+        let reason = |outcome: Result<()>| outcome.unwrap_err().reason;
+        assert_eq!(reason(nodes().retry(Patience::QUICK, all_busy).await), Reason::Overloaded);
+        assert_eq!(reason(nodes().retry(Patience::QUICK, first_lost).await), Reason::Unavailable);
     }
 
     #[tokio::test]

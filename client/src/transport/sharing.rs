@@ -17,9 +17,9 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Nodes, Patience};
+use super::{Nodes, Patience, last_word};
 use crate::{
-    Error, Result,
+    Error, Reason, Result,
     v1::{Commit, WriteManyResponse, WriteResponse, write_result::Outcome},
 };
 
@@ -30,7 +30,7 @@ const WRITES_PER_CALL: usize = 32;
 /// The tag of `WriteManyRequest.writes`.
 const WRITES: u32 = 1;
 
-/// Dropping the sender leaves the write unsettled.
+/// A retryable error, or dropping the sender, leaves the write unsettled.
 type Waiting = (Bytes, oneshot::Sender<Result<Commit>>);
 
 #[derive(Default)]
@@ -53,14 +53,19 @@ impl Nodes {
     pub(crate) async fn write(self: &Arc<Nodes>, request: Bytes) -> Result<Option<Commit>> {
         let has_company = self.sharing.in_flight.fetch_add(1, Relaxed) > 0;
         let _counted = InFlight(&self.sharing.in_flight);
-        if has_company
-            && request.len() <= SMALL_BYTES
-            && let Ok(settled) = self.enqueue(request.clone()).await
-        {
-            return settled.map(Some);
+        let mut is_in_doubt = false;
+        if has_company && request.len() <= SMALL_BYTES {
+            match self.enqueue(request.clone()).await {
+                Ok(Err(error)) if error.is_retryable() => {
+                    is_in_doubt = error.reason == Reason::Unavailable
+                }
+                Ok(settled) => return settled.map(Some),
+                Err(_) => is_in_doubt = true,
+            }
         }
         let alone = self.unary("/sillage.v1.TableService/Write", request, Patience::QUICK);
-        Box::pin(alone).await.map(|response: WriteResponse| response.commit)
+        let response: Result<WriteResponse> = Box::pin(alone).await;
+        response.map(|response| response.commit).map_err(|error| last_word(error, is_in_doubt))
     }
 
     fn enqueue(self: &Arc<Nodes>, request: Bytes) -> oneshot::Receiver<Result<Commit>> {
@@ -107,14 +112,15 @@ impl Nodes {
         };
         self.note_reached();
         for ((_, answer), result) in writes.into_iter().zip(results) {
-            let settled = match result.outcome {
+            let outcome = match result.outcome {
                 Some(Outcome::Commit(commit)) => Ok(commit),
                 Some(Outcome::Failure(failure)) => Err(Error::from(failure)),
                 None => continue,
             };
-            if !settled.as_ref().is_err_and(Error::is_retryable) {
-                let _ = answer.send(settled);
+            if outcome.as_ref().is_err_and(|error| error.reason == Reason::Unavailable) {
+                self.leave(place);
             }
+            let _ = answer.send(outcome);
         }
     }
 }

@@ -104,7 +104,9 @@ impl System for JetStream {
     }
 
     async fn connect(&self, node: usize) -> Result<jetstream::Context> {
-        Ok(jetstream::new(async_nats::connect(self.address(node)).await?))
+        // With the default, writers that are all inside a batch could wait for each other.
+        let context = jetstream::ContextBuilder::new().max_ack_inflight(1 << 20);
+        Ok(context.build(async_nats::connect(self.address(node)).await?))
     }
 
     /// A message can be read once it is acknowledged. JetStream is not made to wait for its followers.
@@ -142,10 +144,13 @@ impl Session for jetstream::Context {
         Ok(())
     }
 
-    /// Its fastest kind of consumer: one replica, and no acknowledgements.
+    /// Its fastest kind of consumer: one replica in memory, and no acknowledgements.
     async fn follow(&self) -> Result<Self::Feed> {
-        let config =
-            consumer::pull::Config { ack_policy: consumer::AckPolicy::None, ..Default::default() };
+        let config = consumer::pull::Config {
+            ack_policy: consumer::AckPolicy::None,
+            memory_storage: true,
+            ..Default::default()
+        };
         let consumer = self.create_consumer_on_stream(config, STREAM).await?;
         Ok(consumer.stream().max_messages_per_batch(PULL).messages().await?.ready_chunks(PULL))
     }

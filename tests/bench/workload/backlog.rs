@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::subscribers::take;
 use crate::{
-    load::SCATTER,
+    load,
     options::Options,
     process,
     report::Figure,
@@ -81,9 +81,10 @@ impl Database {
         })
         .await?;
         let (count, old) = (options.backlog_transactions, 40 * options.backlog_transactions);
+        let stride = load::stride(old);
         let some = |from, to| {
             format!(
-                "ARRAY(SELECT k * {SCATTER} % {old} + 1 FROM generate_series(t * 40::bigint + {from}, t * 40 + {to}) k)"
+                "ARRAY(SELECT k * {stride} % {old} + 1 FROM generate_series(t * 40::bigint + {from}, t * 40 + {to}) k)"
             )
         };
         let (updated, deleted) = (some(0, 29), some(30, 39));

@@ -3,17 +3,20 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use sillage_client::{
     Client, Pull, Read, Transaction,
     v1::{Row, Start},
 };
 use sillage_harness::Cluster;
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 use crate::{
     digest::Digest,
-    load::{self, BATCH_ROWS, Clients, SCATTER},
+    load::{self, BATCH_ROWS, Clients},
     options::Options,
     process,
     report::{Figure, Table},
@@ -60,8 +63,9 @@ impl Subject {
 
     /// Gives the time until they are captured.
     async fn update(&mut self, changes: u64, length: u64) -> Result<Duration> {
-        let (keys, done, start) = (self.keys, self.written.rows, Instant::now());
-        let row = move |n: u64| -> Row { rows::order((done + n) * SCATTER % keys, done + n) };
+        let (keys, done, stride) = (self.keys, self.written.rows, load::stride(self.keys));
+        let start = Instant::now();
+        let row = move |n: u64| -> Row { rows::order((done + n) * stride % keys, done + n) };
         let batches = load::runs(changes, length).map(move |run| upsert(run.map(row).collect()));
         self.written += self.clients.write(batches).await?;
         self.client().bounds([INSTANCE]).await?;
@@ -161,15 +165,19 @@ pub async fn idle_consumers(options: &Options) -> Result<()> {
         client.create_consumer(&name, ["dbo_quiet"], Start::oldest()).await?;
         let mut consumer = client.acquire_consumer(&name).await?;
         waiting.spawn(async move {
-            while consumer.pull(Pull::new().wait(Duration::from_secs(60))).await?.changes.is_empty()
-            {
-            }
+            while consumer
+                .pull(Pull::new().wait(Duration::from_secs(300)))
+                .await?
+                .changes
+                .is_empty()
+            {}
             anyhow::Ok(())
         });
     }
     sleep(Duration::from_millis(options.crowd)).await;
     print("idle consumers", vec![(0, alone), (options.crowd, subject.rates().await?)]);
     subject.client().write(Transaction::new().insert("quiet", [rows::order(0, 0)])).await?;
-    waiting.join_all().await.into_iter().collect::<Result<()>>()?;
+    let woken = timeout(Duration::from_secs(20), waiting.join_all()).await;
+    woken.context("a consumer was not woken")?.into_iter().collect::<Result<()>>()?;
     subject.check().await
 }

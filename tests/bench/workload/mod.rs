@@ -84,7 +84,7 @@ impl Name {
     }
 
     pub async fn run(self, options: &Options) -> Result<Vec<Standing>> {
-        let Options { clients, runs, .. } = *options;
+        let Options { clients, connections, runs, .. } = *options;
         let backlog = format!("a backlog of {} rows", 100 * options.backlog_transactions);
         let mut standings = Vec::new();
         let mut aim = |table: &Table, work: &str, measure, systems: [&str; 2], aim| {
@@ -99,19 +99,39 @@ impl Name {
             Name::Single => {
                 let rows = options.single_rows;
                 let title = format!("single: {rows} single-row writes from {clients} clients");
-                let table =
-                    compare(&title, Writes { rows, rows_per_transaction: 1 }, runs, options)
-                        .await?;
+                let table = compare(
+                    &title,
+                    Writes { rows, rows_per_transaction: 1, connections },
+                    runs,
+                    options,
+                )
+                .await?;
                 aim(&table, "Single-row writes", 0, TO_ETCD, 3.0);
                 aim(&table, "Single-row writes", 0, TO_JETSTREAM, 1.0);
+                let apart =
+                    Writes { rows: rows / 2, rows_per_transaction: 1, connections: clients };
+                let table = compare(
+                    "single: half as many, with a connection for each client",
+                    apart,
+                    runs,
+                    options,
+                )
+                .await?;
+                aim(&table, "The same, a connection each", 0, TO_ETCD, 3.0);
+                aim(&table, "The same, a connection each", 0, TO_JETSTREAM, 1.0);
             }
             Name::Batch => {
                 let (rows, rows_per_transaction) = (options.batch_rows, BATCH_ROWS);
                 let title = format!(
                     "batch: {rows} rows, {BATCH_ROWS} a transaction, from {clients} clients"
                 );
-                let table =
-                    compare(&title, Writes { rows, rows_per_transaction }, runs, options).await?;
+                let table = compare(
+                    &title,
+                    Writes { rows, rows_per_transaction, connections },
+                    runs,
+                    options,
+                )
+                .await?;
                 aim(&table, "100-row transactions", 0, TO_ETCD, 3.0);
             }
             Name::Latency => {

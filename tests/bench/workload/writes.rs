@@ -16,6 +16,7 @@ use crate::{
 pub struct Writes {
     pub rows: u64,
     pub rows_per_transaction: u64,
+    pub connections: usize,
 }
 
 impl Workload for Writes {
@@ -26,7 +27,7 @@ impl Workload for Writes {
     async fn run(&self, system: impl System, options: &Options) -> Result<Vec<Figure>> {
         let batches = Vec::from_iter(load::inserts(self.rows, self.rows_per_transaction));
         let leader = system.leadership().await?.leader;
-        let clients = Clients::connect(&system, leader, options).await?;
+        let clients = Clients::connect_through(self.connections, &system, leader, options).await?;
 
         let (cpu, start) = (CpuMeter::start(&system, leader)?, Instant::now());
         let written = clients.write(batches.into_iter()).await?;

@@ -98,6 +98,13 @@ async fn every_grpc_method_needs_a_login_and_gives_a_user_without_rights_nothing
     }
     let truncate = Kind::Truncate(Truncate { table: "t".into() });
     let truncate = [Operation { kind: Some(truncate) }];
+    let writes = vec![request!(WriteRequest { operations: truncate.clone() })];
+    let answer: WriteManyResponse =
+        eve.allowed("TableService/WriteMany", WriteManyRequest { writes }).await;
+    let Some(write_result::Outcome::Failure(failure)) = &answer.results[0].outcome else {
+        panic!("{answer:?}")
+    };
+    assert_eq!(failure.reason(), Reason::PermissionDenied);
     denied!("TableService":
         WriteRequest { operations: truncate.clone() },
         WriteStreamRequest { operations: truncate, commit: true },
