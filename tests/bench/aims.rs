@@ -29,24 +29,25 @@ pub fn print(standings: &[Standing]) {
 
 /// A bar for each ratio, with a stroke at its aim.
 pub fn plot(standings: &[Standing], path: &Path) -> Result<()> {
-    let (rows, font) = (standings.len() as i32, ("sans-serif", 16));
-    let area = SVGBackend::new(path, (860, 60 + 26 * rows as u32)).into_drawing_area();
+    let (rows, font) = (standings.len() as u32, ("sans-serif", 16));
+    let area = SVGBackend::new(path, (860, 60 + 26 * rows)).into_drawing_area();
     area.fill(&WHITE)?;
     let most = standings.iter().map(|one| one.ratio.max(one.aim)).fold(1.0, f64::max);
     let mut chart = (ChartBuilder::on(&area).margin(8).margin_left(360).x_label_area_size(44))
-        .build_cartesian_2d(0.0..1.1 * most, 4 * rows..0)?;
+        .build_cartesian_2d(0.0..1.1 * most, f64::from(rows)..0.0)?;
     (chart.configure_mesh().disable_y_mesh().disable_y_axis().max_light_lines(0))
         .bold_line_style(BLACK.mix(0.12))
         .label_style(font)
         .x_desc("times as good as the peer; a black stroke is the aim")
         .draw()?;
     for (row, Standing { work, ratio, aim }) in (0..).zip(standings) {
-        let (top, colour) = (4 * row, if ratio >= aim { MET } else { SHORT });
-        let bar = Rectangle::new([(0.0, top + 1), (*ratio, top + 4)], colour.filled());
-        let stroke = PathElement::new([(*aim, top + 1), (*aim, top + 4)], BLACK.stroke_width(2));
+        let (top, bottom) = (f64::from(row) + 0.25, f64::from(row) + 1.0);
+        let colour = if ratio >= aim { MET } else { SHORT };
+        let bar = Rectangle::new([(0.0, top), (*ratio, bottom)], colour.filled());
+        let stroke = PathElement::new([(*aim, top), (*aim, bottom)], BLACK.stroke_width(2));
         chart.plotting_area().draw(&bar)?;
         chart.plotting_area().draw(&stroke)?;
-        let (x, y) = chart.backend_coord(&(ratio.max(*aim), top + 1));
+        let (x, y) = chart.backend_coord(&(ratio.max(*aim), top));
         area.draw(&Text::new(format!("{ratio:.2}"), (x + 6, y + 4), font))?;
         area.draw(&Text::new(work.as_str(), (8, y + 4), font))?;
     }
