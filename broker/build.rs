@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     files.sort();
     let mut api = tonic_prost_build::configure()
         .build_client(false)
+        .codec_path("::sillage_proto::codec::SliceCodec")
         .extern_path(".sillage.v1", "::sillage_proto::v1");
     for response in PAGE_RESPONSES {
         api = api.extern_path(format!(".sillage.v1.{response}"), "crate::service::RawPage");

@@ -3,6 +3,7 @@
 
 #![deny(missing_docs)]
 
+pub mod codec;
 mod error;
 pub mod limits;
 mod lsn;
@@ -11,6 +12,7 @@ pub mod name;
 mod row;
 mod start;
 pub mod types;
+mod wire;
 
 pub use error::{Error, Reason, Result, excerpt};
 pub use lsn::Lsn;
@@ -19,6 +21,8 @@ pub use prost_types::{Duration, Timestamp};
 /// The messages and gRPC clients of the package `sillage.v1`.
 #[allow(missing_docs, clippy::doc_lazy_continuation, clippy::large_enum_variant)]
 pub mod v1 {
+    pub use crate::wire::Row;
+
     tonic::include_proto!("sillage.v1");
 }
 

@@ -2,12 +2,12 @@
 
 use std::marker::PhantomData;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{BufMut, Bytes};
 use prost::Message;
-use sillage_proto::limits::REQUEST_BYTES;
+use sillage_proto::{codec::SliceDecoder, limits::REQUEST_BYTES};
 use tonic::{
     Status,
-    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+    codec::{Codec, EncodeBuf, Encoder},
 };
 
 use crate::{Error, Result};
@@ -42,14 +42,14 @@ impl<R: Message + Default + 'static> Codec for Encoded<R> {
     type Encode = Bytes;
     type Decode = R;
     type Encoder = Self;
-    type Decoder = Self;
+    type Decoder = SliceDecoder<R>;
 
     fn encoder(&mut self) -> Self {
         Encoded::new()
     }
 
-    fn decoder(&mut self) -> Self {
-        Encoded::new()
+    fn decoder(&mut self) -> SliceDecoder<R> {
+        SliceDecoder::default()
     }
 }
 
@@ -60,17 +60,6 @@ impl<R> Encoder for Encoded<R> {
     fn encode(&mut self, request: Bytes, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
         buffer.put_slice(&request);
         Ok(())
-    }
-}
-
-impl<R: Message + Default> Decoder for Encoded<R> {
-    type Item = R;
-    type Error = Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<R>, Status> {
-        // From a plain slice, it takes far fewer steps.
-        let message = buffer.copy_to_bytes(buffer.remaining());
-        R::decode(&message[..]).map(Some).map_err(|error| Status::internal(error.to_string()))
     }
 }
 

@@ -34,6 +34,23 @@ impl Decimal {
         })
     }
 
+    /// Whether [`Decimal::fit`] would print `text` as it is. It leaves numbers below 1 to that.
+    pub(super) fn is_fitted(text: &str, precision: Option<u32>, scale: Option<u32>) -> bool {
+        let [b'1'..=b'9', rest @ ..] = text.strip_prefix('-').unwrap_or(text).as_bytes() else {
+            return false;
+        };
+        let whole = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let fraction = match &rest[whole..] {
+            [] => 0,
+            [b'.', digits @ ..] if !digits.is_empty() && digits.iter().all(u8::is_ascii_digit) => {
+                digits.len()
+            }
+            _ => return false,
+        };
+        scale.is_none_or(|scale| scale as usize == fraction)
+            && whole + fraction < precision.map_or(DECIMAL_DIGITS, |digits| digits as usize)
+    }
+
     /// The digits without trailing zeros, and how many of them lie before the point.
     pub fn significant(&self) -> (&str, i64) {
         match self.digits.trim_end_matches('0') {

@@ -107,6 +107,11 @@ impl ColumnType {
             }
             (T::Float64, Kind::TextValue(given)) => Some(Kind::DoubleValue(parse_float(given)?)),
             (T::Decimal, Kind::IntegerValue(given)) => text(self.decimal(&given.to_string())?),
+            (T::Decimal, Kind::TextValue(given))
+                if Decimal::is_fitted(given, self.precision, self.fixed_scale()) =>
+            {
+                None
+            }
             (T::Decimal, Kind::TextValue(given)) => text(self.decimal(given)?),
             (T::Decimal, Kind::DoubleValue(_)) => {
                 return Err("a float is not exact; send text".into());
@@ -124,7 +129,9 @@ impl ColumnType {
             }
             (T::Date, Kind::TextValue(given)) => text(parse_date(given)?.to_string()),
             (T::Time, Kind::TextValue(given)) => text(parse_time(given)?.to_string()),
-            (T::Timestamp, Kind::TextValue(given)) => text(parse_timestamp(given)?.to_string()),
+            (T::Timestamp, Kind::TextValue(given)) => {
+                temporal::timestamp_text(given)?.map(Kind::TextValue)
+            }
             (T::TimestampTz, Kind::TextValue(given)) => text(temporal::timestamp_tz_text(given)?),
             (T::Uuid, Kind::TextValue(given)) => {
                 let uuid =
@@ -155,7 +162,11 @@ impl ColumnType {
 
     fn decimal(&self, given: &str) -> Result<String, String> {
         let decimal = Decimal::parse(given).ok_or("write a number such as -1234.50")?;
-        decimal.fit(self.precision, self.scale.or(self.precision.map(|_| 0)))
+        decimal.fit(self.precision, self.fixed_scale())
+    }
+
+    fn fixed_scale(&self) -> Option<u32> {
+        self.scale.or(self.precision.map(|_| 0))
     }
 
     fn length(&self, length: impl FnOnce() -> usize, unit: &str) -> Result<(), String> {

@@ -46,6 +46,34 @@ pub fn parse_timestamp_tz(text: &str) -> Parsed<(DateTime, Offset)> {
     Ok((pieces.date().to_datetime(pieces.time().ok_or(FORM)?), offset))
 }
 
+/// The stored form of a date and time, or `None` if `text` is in it. Most are in it, or have a space
+/// for the T as databases print them, and those are only checked.
+pub(super) fn timestamp_text(text: &str) -> Parsed<Option<String>> {
+    Ok(match separator_if_plain(text.as_bytes()) {
+        Some(b'T') => None,
+        Some(b' ') => Some([&text[..10], "T", &text[11..]].concat()),
+        _ => Some(parse_timestamp(text)?.to_string()),
+    })
+}
+
+/// What stands between a date and a time that exist and are both in their stored forms.
+fn separator_if_plain(text: &[u8]) -> Option<u8> {
+    let (head, fraction) = text.split_first_chunk::<19>()?;
+    let two = |at: usize| match [head[at], head[at + 1]].map(|digit| digit.wrapping_sub(b'0')) {
+        [tens @ 0..10, ones @ 0..10] => Some((tens * 10 + ones).cast_signed()),
+        _ => None,
+    };
+    Date::new(i16::from(two(0)?) * 100 + i16::from(two(2)?), two(5)?, two(8)?).ok()?;
+    Time::new(two(11)?, two(14)?, two(17)?, 0).ok()?;
+    let is_shortest = match fraction {
+        [b'.', digits @ .., b'1'..=b'9'] => {
+            digits.len() < 9 && digits.iter().all(u8::is_ascii_digit)
+        }
+        other => other.is_empty(),
+    };
+    (is_shortest && [4, 7, 13, 16].map(|at| head[at]) == *b"--::").then_some(head[10])
+}
+
 pub(super) fn timestamp_tz_text(text: &str) -> Parsed<String> {
     parse_timestamp_tz(text).map(|(local, offset)| format_timestamp_tz(local, offset))
 }

@@ -81,3 +81,33 @@ fn sizes_pad_but_never_cut() {
     assert_eq!(admitted(short, "été").as_deref(), Some("été"));
     assert_eq!(admitted(short, "four"), None);
 }
+
+#[test]
+fn text_that_is_only_checked_is_what_parsing_and_printing_would_give() {
+    let (mut random, mut checked) = (fastrand::Rng::with_seed(8), [0; 2]);
+    let mut mistype = |text: &str| {
+        let mut chars =
+            Vec::from_iter(text.chars().take(random.usize(text.len() / 2..text.len() + 9)));
+        for _ in 0..random.u8(..3) {
+            let at = random.usize(..chars.len());
+            chars[at] = random.choice("00123469 T.:-+eé".chars().collect::<Vec<_>>()).unwrap();
+        }
+        String::from_iter(chars)
+    };
+    for _ in 0..20_000 {
+        for text in ["2024-02-29T23:59:50", "0001-12-31 20:00:09.1234567891"].map(&mut mistype) {
+            let quick = temporal::timestamp_text(&text);
+            checked[0] += usize::from(quick == Ok(None));
+            let quick = quick.map(|own| own.unwrap_or(text.clone()));
+            assert_eq!(quick, parse_timestamp(&text).map(|time| time.to_string()), "{text}");
+        }
+        let text = mistype("-120.50");
+        for (precision, scale) in [(None, None), (Some(5), Some(2)), (Some(3), Some(0))] {
+            if Decimal::is_fitted(&text, precision, scale) {
+                assert_eq!(Decimal::parse(&text).unwrap().fit(precision, scale).unwrap(), text);
+                checked[1] += 1;
+            }
+        }
+    }
+    assert!(checked.iter().all(|&count| count > 1000), "{checked:?}");
+}

@@ -1,0 +1,48 @@
+//! tonic's codec for prost, but for how it decodes: from a plain slice, which takes far fewer steps.
+
+use std::marker::PhantomData;
+
+use prost::{Message, bytes::Buf};
+use tonic::{
+    Status,
+    codec::{BufferSettings, Codec, DecodeBuf, Decoder},
+};
+use tonic_prost::ProstEncoder;
+
+/// Sends `S` and receives `R`.
+pub struct SliceCodec<S, R>(PhantomData<(S, R)>);
+
+/// Receives `R`.
+#[derive(Default)]
+pub struct SliceDecoder<R>(PhantomData<R>);
+
+impl<S, R> Default for SliceCodec<S, R> {
+    fn default() -> Self {
+        SliceCodec(PhantomData)
+    }
+}
+
+impl<S: Message + 'static, R: Message + Default + 'static> Codec for SliceCodec<S, R> {
+    type Encode = S;
+    type Decode = R;
+    type Encoder = ProstEncoder<S>;
+    type Decoder = SliceDecoder<R>;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstEncoder::new(BufferSettings::default())
+    }
+
+    fn decoder(&mut self) -> Self::Decoder {
+        SliceDecoder::default()
+    }
+}
+
+impl<R: Message + Default> Decoder for SliceDecoder<R> {
+    type Item = R;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<R>, Status> {
+        let message = buffer.copy_to_bytes(buffer.remaining());
+        R::decode(&message[..]).map(Some).map_err(|error| Status::internal(error.to_string()))
+    }
+}

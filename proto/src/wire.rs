@@ -1,0 +1,177 @@
+//! Rows on the wire. They are most of all that is sent, so [`Row`] is not generated: it reads and
+//! writes a value of under 128 bytes in one step, and leaves every other form to [`Value`]'s
+//! generated code. The bytes, and what is refused, are those of any protobuf library.
+
+use prost::{
+    DecodeError, Message,
+    bytes::{Buf, BufMut},
+    encoding::{self, DecodeContext, WireType},
+};
+
+use crate::v1::{Value, value::Kind};
+
+/// The tag of `Row.values`.
+const VALUES: u32 = 1;
+/// The keys, each a tag and a wire type, of that field and of the fields of `Value`.
+const VALUE: u8 = 0x0A;
+const BOOL: u8 = 0x08;
+const INTEGER: u8 = 0x10;
+const DOUBLE: u8 = 0x19;
+const TEXT: u8 = 0x22;
+const BYTES: u8 = 0x2A;
+
+/// A list of values. The message that holds a row says which columns they belong to.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Row {
+    /// One value for each column, in order.
+    pub values: Vec<Value>,
+}
+
+/// Splits off a field whose length takes one byte.
+#[inline]
+fn split_short(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (&length, rest) = bytes.split_first().filter(|(length, _)| **length < 0x80)?;
+    rest.split_at_checked(length.into())
+}
+
+/// A value in the form that we write, or `None` for any other.
+#[inline]
+fn read_short(body: &[u8]) -> Option<Value> {
+    let kind = match *body {
+        [] => return Some(Value::NULL),
+        [TEXT, length, ref text @ ..] if usize::from(length) == text.len() => {
+            Kind::TextValue(str::from_utf8(text).ok()?.to_owned())
+        }
+        [INTEGER, ref digits @ ..] => {
+            let mut rest = digits;
+            let zigzag = encoding::decode_varint(&mut rest).ok().filter(|_| rest.is_empty())?;
+            Kind::IntegerValue((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
+        }
+        [DOUBLE, ref bits @ ..] => Kind::DoubleValue(f64::from_le_bytes(bits.try_into().ok()?)),
+        [BOOL, bit @ (0 | 1)] => Kind::BoolValue(bit == 1),
+        _ => return None,
+    };
+    Some(Value { kind: Some(kind) })
+}
+
+/// A guess at how many values follow. The row's end is not known here, so the guess is bounded.
+#[inline]
+fn count_ahead(mut bytes: &[u8]) -> usize {
+    let mut count = 0;
+    while count < 32
+        && let [VALUE, field @ ..] = bytes
+        && let Some(([] | [BOOL | INTEGER | DOUBLE | TEXT | BYTES, ..], rest)) = split_short(field)
+    {
+        (count, bytes) = (count + 1, rest);
+    }
+    count
+}
+
+#[inline]
+fn short_text(value: &Value) -> Option<&str> {
+    value.as_text().filter(|text| text.len() + 2 < 0x80)
+}
+
+impl Message for Row {
+    fn encode_raw(&self, out: &mut impl BufMut) {
+        for value in &self.values {
+            match short_text(value) {
+                Some(text) => {
+                    out.put_slice(&[VALUE, text.len() as u8 + 2, TEXT, text.len() as u8]);
+                    out.put_slice(text.as_bytes());
+                }
+                None => encoding::message::encode(VALUES, value, out),
+            }
+        }
+    }
+
+    fn encoded_len(&self) -> usize {
+        let length = |value| match short_text(value) {
+            Some(text) => 4 + text.len(),
+            None => encoding::message::encoded_len(VALUES, value),
+        };
+        self.values.iter().map(length).sum()
+    }
+
+    #[inline]
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        bytes: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        if tag != VALUES {
+            return encoding::skip_field(wire_type, tag, bytes, context);
+        }
+        if wire_type == WireType::LengthDelimited
+            && let Some((body, rest)) = split_short(bytes.chunk())
+            && let Some(value) = read_short(body)
+        {
+            if self.values.is_empty() {
+                self.values.reserve_exact(1 + count_ahead(rest));
+            }
+            self.values.push(value);
+            bytes.advance(1 + body.len());
+            return Ok(());
+        }
+        encoding::message::merge_repeated(wire_type, &mut self.values, bytes, context)
+    }
+
+    fn clear(&mut self) {
+        self.values.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Message)]
+    struct Generated {
+        #[prost(message, repeated, tag = "1")]
+        values: Vec<Value>,
+    }
+
+    /// As rows mostly lie: inside a message, with more after them.
+    #[derive(Message)]
+    struct Rows<R: Message + Default> {
+        #[prost(message, repeated, tag = "1")]
+        rows: Vec<R>,
+    }
+
+    fn value(random: &mut fastrand::Rng) -> Value {
+        match random.u8(..8) {
+            0 => Value::NULL,
+            1 => random.bool().into(),
+            2 => (random.i64(..) >> random.u8(..64)).into(),
+            3 => f64::from_bits(random.u64(..)).into(),
+            4 => vec![random.u8(..); random.usize(..5)].into(),
+            5 => "x".repeat(random.usize(122..132)).into(),
+            _ => random.char(..).to_string().repeat(random.usize(..4)).into(),
+        }
+    }
+
+    #[test]
+    fn rows_whole_or_damaged_are_written_and_read_as_generated_code_does() {
+        let (random, mut refused) = (&mut fastrand::Rng::with_seed(8), 0);
+        for _ in 0..20_000 {
+            let values = Vec::from_iter((0..random.u8(..6)).map(|_| value(random)));
+            let theirs = Rows { rows: vec![Generated { values: values.clone() }] };
+            let once = Rows { rows: vec![Row { values }] }.encode_to_vec();
+            assert_eq!(once, theirs.encode_to_vec());
+
+            let mut bytes = once.repeat(2);
+            for _ in 0..random.u8(..3) {
+                let (at, any) = (random.usize(..bytes.len()), random.u8(..));
+                bytes[at] = random.choice([any, 0, 2, 0x80, VALUE, BOOL, INTEGER, TEXT]).unwrap();
+            }
+            // Compared as bytes, so that a NaN equals itself.
+            let ours = Rows::<Row>::decode(&bytes[..]).ok().map(|rows| rows.encode_to_vec());
+            let theirs = Rows::<Generated>::decode(&bytes[..]).ok();
+            assert_eq!(ours, theirs.map(|rows| rows.encode_to_vec()), "{bytes:02X?}");
+            refused += usize::from(ours.is_none());
+        }
+        assert!((1000..15_000).contains(&refused), "{refused}");
+    }
+}
