@@ -11,6 +11,7 @@ use std::{
 
 use prost::Message;
 use sillage_proto::{Result, v1::Row};
+use tokio::task::coop::consume_budget;
 
 use crate::{
     table::Bound,
@@ -39,7 +40,8 @@ struct Net {
     count: i64,
 }
 
-struct Run {
+/// One write to a target.
+pub struct Run {
     table: usize,
     op: Op,
     rows: Vec<Row>,
@@ -73,12 +75,14 @@ impl Batch {
             }
             return Ok(());
         }
-        let (op, row, is_alone) = match (&before, &after) {
+        let (op, row, is_alone) = match (before, after) {
             (Some(before), Some(after)) => {
-                (Op::Update, table.fit(after)?, table.moves(before, after))
+                let is_alone = table.moves(&before, &after);
+                (Op::Update, table.fit(after)?, is_alone)
             }
-            (None, _) => (Op::Insert, table.fit(row)?, false),
-            (_, None) => (Op::Delete, table.fit_key(row)?, false),
+            (None, Some(row)) => (Op::Insert, table.fit(row)?, false),
+            (Some(row), None) => (Op::Delete, table.fit_key(row)?, false),
+            (None, None) => return Ok(()),
         };
         let last = self.runs.last_mut().filter(|run| (run.table, run.op) == (place, op));
         match (last, &mut self.open) {
@@ -94,40 +98,47 @@ impl Batch {
         Ok(())
     }
 
-    pub async fn flush(&mut self, target: &mut dyn Target, tables: &[Bound]) -> Result<()> {
-        let Batch { nets, runs, .. } = take(self);
+    /// Empties it into the writes that it stands for.
+    pub async fn finish(&mut self, tables: &[Bound]) -> Result<Vec<Run>> {
+        let (Batch { nets, runs, .. }, mut writes) = (take(self), Vec::new());
         for (place, Nets { list, .. }) in nets {
             let (table, [mut deletes, mut updates, mut inserts]) =
                 (&tables[place], [const { Vec::new() }; 3]);
             for Net { before, after, count } in list {
+                consume_budget().await;
                 match (before, after) {
                     (Some(row), _) | (_, Some(row)) if table.layout.key.is_empty() => {
                         let rows = if count < 0 { &mut deletes } else { &mut inserts };
                         rows.extend(std::iter::repeat_n(
-                            table.fit(&row)?,
+                            table.fit(row)?,
                             count.unsigned_abs() as usize,
                         ));
                     }
                     (Some(before), Some(after)) if !table.moves(&before, &after) => {
                         // Unlike ==, this tells 0.0 from -0.0.
                         if before != after || before.encode_to_vec() != after.encode_to_vec() {
-                            updates.push(table.fit(&after)?);
+                            updates.push(table.fit(after)?);
                         }
                     }
                     (before, after) => {
-                        deletes.extend(before.map(|row| table.fit_key(&row)).transpose()?);
-                        inserts.extend(after.map(|row| table.fit(&row)).transpose()?);
+                        deletes.extend(before.map(|row| table.fit_key(row)).transpose()?);
+                        inserts.extend(after.map(|row| table.fit(row)).transpose()?);
                     }
                 }
             }
             for (op, rows) in [(Op::Delete, deletes), (Op::Update, updates), (Op::Insert, inserts)]
             {
-                table.write(target, op, &rows).await?;
+                writes.push(Run { table: place, op, rows });
             }
         }
-        for Run { table, op, rows } in runs {
-            tables[table].write(target, op, &rows).await?;
-        }
-        Ok(())
+        writes.extend(runs);
+        Ok(writes)
     }
+}
+
+pub async fn write(runs: Vec<Run>, target: &mut dyn Target, tables: &[Bound]) -> Result<()> {
+    for Run { table, op, rows } in runs {
+        tables[table].write(target, op, &rows).await?;
+    }
+    Ok(())
 }

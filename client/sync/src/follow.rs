@@ -1,25 +1,35 @@
 //! Follows changes. A target transaction takes pages until one ends where a source transaction
-//! does, and writes each page while it pulls the next, so memory does not grow with it.
+//! does. It writes each page while it pulls and prepares the next, so memory does not grow with it.
 //!
 //! The one exception is DDL that commits by itself. Then the place inside the source's commit is
 //! stored, the status says that the target is out of step, and a later run skips up to that place.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    mem::take,
+    time::Duration,
+};
 
 use sillage_client::{HeldConsumer, Pull};
 use sillage_job::{Difference, Verification};
 use sillage_proto::{
     Error, Lsn, Reason, Result,
-    v1::{Change, ChangeKind, ChangeSchema, End, JobState, Page},
+    v1::{Change, ChangeKind, ChangeSchema, End, JobState, Page, Row},
 };
-use tokio::{select, sync::mpsc, time::Instant};
+use tokio::{
+    select,
+    sync::mpsc,
+    task::{JoinSet, coop::consume_budget},
+    time::Instant,
+};
 
 use crate::{
     again,
-    batch::Batch,
+    batch::{self, Batch, Run},
     consumer_name,
     evolve::Evolution,
     session::{Session, show_lag},
+    state::State,
     stop,
     table::Bound,
     target::BATCH_BYTES,
@@ -37,12 +47,53 @@ const INSIDE: &str = "DDL has made it commit a part of a source transaction";
 /// What a target transaction has yet to write.
 #[derive(Default)]
 struct Open {
+    /// What comes before the batch.
+    ready: Vec<Run>,
     batch: Batch,
     /// The changes of a resync, and its LSN.
     resync: Option<(String, Unordered)>,
     /// By schema id, the place of the table and of each of its columns.
     places: HashMap<u32, (usize, Vec<usize>)>,
     has_new_state: bool,
+}
+
+impl Open {
+    /// The place of a change's table, and its images in that table's layout.
+    fn images(
+        &mut self,
+        (state, tables): (&State, &[Bound]),
+        schemas: &[ChangeSchema],
+        change: Change,
+    ) -> Result<(usize, [Option<Row>; 2])> {
+        let (place, columns) = match self.places.entry(change.schema_id) {
+            Entry::Occupied(known) => &*known.into_mut(),
+            Entry::Vacant(new) => {
+                let (place, schema) = find(state, schemas, &change)?;
+                new.insert((place, tables[place].places(&schema.columns)?))
+            }
+        };
+        let pick = |image: Option<Row>| image.map(|row| Bound::pick(columns, row));
+        Ok((*place, [change.before, change.after].map(pick)))
+    }
+}
+
+/// The place of a change's table, and its schema.
+fn find<'a>(
+    state: &State,
+    schemas: &'a [ChangeSchema],
+    change: &Change,
+) -> Result<(usize, &'a ChangeSchema)> {
+    let schema = schemas.iter().find(|schema| schema.id == change.schema_id);
+    let place = |schema: &ChangeSchema| {
+        state.tables.iter().position(|known| known.instance == schema.instance)
+    };
+    (schema.and_then(place).zip(schema)).ok_or_else(|| {
+        stop("a page has a change of no table of the sync; run `sillage sync recopy`")
+    })
+}
+
+fn is_resync(change: &Change) -> bool {
+    change.origin.as_ref().is_some_and(|origin| origin.resync)
 }
 
 async fn pull(consumer: &mut HeldConsumer, pull: &Pull) -> Result<Page> {
@@ -156,18 +207,42 @@ impl Session<'_> {
         self.target.begin().await?;
         let (mut open, mut pages) = (Open::default(), 1);
         loop {
-            let rows = page.changes.len() as u64;
-            for change in std::mem::take(&mut page.changes) {
-                self.take(&mut open, &page.schemas, change).await?;
+            let mut changes = take(&mut page.changes);
+            self.status.send_modify(|status| status.rows += changes.len() as u64);
+            let needs_target =
+                |change: &Change| change.kind() == ChangeKind::Schema || is_resync(change);
+            if open.resync.is_some()
+                || self.state.inside.is_some()
+                || changes.iter().any(needs_target)
+            {
+                for change in take(&mut changes) {
+                    self.take(&mut open, &page.schemas, change).await?;
+                }
             }
-            self.status.send_modify(|status| status.rows += rows);
-            if !page.partial_transaction && (!page.more || pages >= PAGES_IN_A_TRANSACTION) {
-                break;
+            let is_last =
+                !page.partial_transaction && (!page.more || pages >= PAGES_IN_A_TRANSACTION);
+            // A task of its own, as decoding a page would hold up the writes.
+            let mut pulling = JoinSet::new();
+            if !is_last {
+                let (mut consumer, more) = (self.consumer()?.clone(), more.clone());
+                pulling.spawn(async move {
+                    pull(&mut consumer, &more).await.map(|page| (page, consumer))
+                });
             }
-            let mut consumer = self.consumer()?.clone();
-            let flush = open.batch.flush(&mut *self.target, &self.tables);
-            page = tokio::try_join!(pull(&mut consumer, more), flush)?.0;
-            *self.consumer()? = consumer;
+            let write = batch::write(take(&mut open.ready), &mut *self.target, &self.tables);
+            // It yields often, so that the target never waits long for its next statement.
+            let prepare = async {
+                for change in changes {
+                    consume_budget().await;
+                    let (place, [before, after]) =
+                        open.images((&self.state, &self.tables), &page.schemas, change)?;
+                    open.batch.push((place, &self.tables[place]), before, after)?;
+                }
+                open.batch.finish(&self.tables).await
+            };
+            open.ready = tokio::try_join!(biased; write, prepare)?.1;
+            let Some(pulled) = pulling.join_next().await else { break };
+            (page, *self.consumer()?) = pulled.map_err(|error| again(error.to_string()))??;
             pages += 1;
         }
         self.flush(&mut open).await?;
@@ -181,7 +256,9 @@ impl Session<'_> {
     }
 
     async fn flush(&mut self, open: &mut Open) -> Result<()> {
-        open.batch.flush(&mut *self.target, &self.tables).await?;
+        let mut runs = take(&mut open.ready);
+        runs.extend(open.batch.finish(&self.tables).await?);
+        batch::write(runs, &mut *self.target, &self.tables).await?;
         match open.resync.take() {
             Some((_, waiting)) => waiting.finish(&mut *self.target, &self.tables).await,
             None => Ok(()),
@@ -202,36 +279,22 @@ impl Session<'_> {
         {
             return Ok(());
         }
-        let find = || {
-            let schema = schemas.iter().find(|schema| schema.id == change.schema_id)?;
-            let mut tables = self.state.tables.iter();
-            Some((tables.position(|known| known.instance == schema.instance)?, schema))
-        };
-        let stray =
-            || stop("a page has a change of no table of the sync; run `sillage sync recopy`");
         if change.kind() == ChangeKind::Schema {
-            let (place, schema) = find().ok_or_else(stray)?;
+            let (place, schema) = find(&self.state, schemas, &change)?;
             return self.alter(open, place, schema, &change).await;
         }
-        if let std::collections::hash_map::Entry::Vacant(new) = open.places.entry(change.schema_id)
-        {
-            let (place, schema) = find().ok_or_else(stray)?;
-            new.insert((place, self.tables[place].places(&schema.columns)?));
-        }
-        let is_resync = change.origin.as_ref().is_some_and(|origin| origin.resync);
+        let is_resync = is_resync(&change);
         if open.resync.as_ref().map(|(lsn, _)| lsn) != is_resync.then_some(&change.lsn) {
             self.flush(open).await?;
             let waiting = || Unordered::new(&self.tables, &self.setting.temp);
             open.resync = is_resync.then(|| (change.lsn.clone(), waiting()));
         }
-        let (place, columns) = &open.places[&change.schema_id];
-        let table = (*place, &self.tables[*place]);
-        let [before, after] =
-            [change.before, change.after].map(|image| image.map(|row| Bound::pick(columns, row)));
+        let (place, [before, after]) = open.images((&self.state, &self.tables), schemas, change)?;
+        let table = (place, &self.tables[place]);
         let Some((_, waiting)) = &mut open.resync else {
             return open.batch.push(table, before, after);
         };
-        let difference = match (before, after.map(|row| table.1.fit(&row)).transpose()?) {
+        let difference = match (before, after.map(|row| table.1.fit(row)).transpose()?) {
             (Some(row), Some(origin)) => {
                 Difference::Changed { copy: table.1.fit_former(row), origin }
             }

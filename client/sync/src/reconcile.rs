@@ -58,7 +58,7 @@ impl<'a> Session<'a> {
         let (name, key) = (table.full_name().to_string(), bound.layout.key.clone());
         let mut comparison = Comparison::new(&name, key, &self.setting.temp);
         while let Some(rows) = pages.try_next().await? {
-            let rows = rows.iter().map(|row| bound.fit(row)).collect::<Result<_>>()?;
+            let rows = rows.into_iter().map(|row| bound.fit(row)).collect::<Result<_>>()?;
             comparison.push(Side::Origin, rows).await?;
         }
         let (sender, mut receiver) = mpsc::channel::<Vec<Row>>(1);
@@ -114,7 +114,8 @@ impl<'a> Session<'a> {
             let (mut pages, bound) = (self.pages(snapshot, (place, table))?, &self.tables[place]);
             let mut next = pages.try_next().await?;
             while let Some(rows) = next {
-                let rows: Vec<_> = rows.iter().map(|row| bound.fit(row)).collect::<Result<_>>()?;
+                let rows: Vec<_> =
+                    rows.into_iter().map(|row| bound.fit(row)).collect::<Result<_>>()?;
                 self.status.send_modify(count(rows.len() as u64));
                 let insert = waiting.insert(&mut *self.target, (place, bound), rows);
                 next = try_join!(pages.try_next(), insert)?.0;

@@ -166,31 +166,32 @@ impl Bound {
     }
 
     pub fn pick(places: &[usize], mut row: Row) -> Row {
+        if places.iter().copied().eq(0..row.values.len()) {
+            return row;
+        }
         places.iter().map(|&at| row.values.get_mut(at).map(take).unwrap_or_default()).collect()
     }
 
     /// Puts one of our rows in the target's form, or stops at a value that it cannot hold.
-    pub fn fit(&self, row: &Row) -> Result<Row> {
-        let mut values = Vec::with_capacity(self.ours.len());
-        for at in 0..self.ours.len() {
-            values.push(self.fit_value(row, at)?);
-        }
-        Ok(Row { values })
+    pub fn fit(&self, mut row: Row) -> Result<Row> {
+        (0..self.ours.len()).try_for_each(|at| self.fit_value(&mut row, at))?;
+        Ok(row)
     }
 
     /// As [`Bound::fit`], for the row of a delete.
-    pub fn fit_key(&self, row: &Row) -> Result<Row> {
-        match &*self.layout.key {
-            [] => self.fit(row),
-            key => key.iter().map(|&at| self.fit_value(row, at)).collect(),
+    pub fn fit_key(&self, mut row: Row) -> Result<Row> {
+        if self.layout.key.is_empty() {
+            return self.fit(row);
         }
+        self.layout.key.iter().try_for_each(|&at| self.fit_value(&mut row, at))?;
+        Ok(self.key(&row))
     }
 
-    fn fit_value(&self, row: &Row, at: usize) -> Result<Value> {
-        let (slot, ours, value) = (&self.layout.slots[at], &self.ours[at], &row.values[at]);
+    fn fit_value(&self, row: &mut Row, at: usize) -> Result<()> {
+        let (slot, ours, value) = (&self.layout.slots[at], &self.ours[at], &mut row.values[at]);
         let fitted = match value.is_null() && slot.not_null {
             true => Err("it takes no NULL".into()),
-            false => slot.holds.fit(self.dialect, ours, value),
+            false => slot.holds.fit_in_place(self.dialect, ours, value),
         };
         fitted.map_err(|why| {
             stop(format!(

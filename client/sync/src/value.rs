@@ -160,6 +160,36 @@ impl Holds {
         }
     }
 
+    /// As [`Holds::fit`], with no copy of the usual texts that have that form already.
+    pub fn fit_in_place(
+        &self,
+        dialect: Dialect,
+        ours: &Column,
+        value: &mut Value,
+    ) -> Result<(), String> {
+        let is_fitted = match (self, value.as_text()) {
+            (Holds::Text { chars, bytes, padded: false }, Some(text)) => {
+                let is_short =
+                    |most: &Option<u64>| most.is_none_or(|most| text.len() as u64 <= most);
+                is_short(chars) && is_short(bytes) && !text.contains('\0')
+            }
+            (Holds::Uuid, Some(_)) => ColumnType::from(T::Uuid).admit(value).is_ok(),
+            (&Holds::Decimal { precision, scale }, Some(_)) => {
+                ColumnType { precision, scale, ..T::Decimal.into() }.admit(value).is_ok()
+            }
+            (Holds::Timestamp(digits), Some(text)) if text.starts_with(['1', '2']) => {
+                let longest = "2011-06-12T14:30:00.".len() + *digits as usize;
+                ColumnType::from(T::Timestamp).admit(value).is_ok()
+                    && value.as_text().is_some_and(|text| text.len() <= longest)
+            }
+            _ => false,
+        };
+        if !is_fitted {
+            *value = self.fit(dialect, ours, value)?;
+        }
+        Ok(())
+    }
+
     /// Puts a value of the column `ours` in the target's form, or says why it has none.
     pub fn fit(&self, dialect: Dialect, ours: &Column, value: &Value) -> Fitted {
         let Some(kind) = &value.kind else { return Ok(Value::NULL) };
@@ -354,6 +384,7 @@ mod tests {
     fn a_value_keeps_its_meaning_or_is_refused() {
         let money = Holds::Decimal { precision: Some(5), scale: Some(2) };
         let code = Holds::Text { chars: Some(3), bytes: None, padded: true };
+        let name = Holds::Text { chars: Some(3), bytes: None, padded: false };
         let numeric = Holds::Affinity { real: false };
         for (dialect, holds, kind, given, expected) in [
             (Mysql, &money, T::Decimal, "1.5", Some("1.50")),
@@ -367,6 +398,26 @@ mod tests {
             (Mysql, &Holds::Time(0), T::Time, "10:00:00.5", None),
             (Postgres, &Holds::TEXT, T::Text, "a\0", None),
             (Postgres, &Holds::Date, T::Date, "0000-01-01", None),
+            (Postgres, &Holds::Uuid, T::Uuid, "x", None),
+            (Postgres, &Holds::Timestamp(6), T::Timestamp, "0000-01-01T00:00:00", None),
+            (Mysql, &Holds::Timestamp(0), T::Timestamp, "2020-01-01T00:00:00.5", None),
+            (Mysql, &Holds::Timestamp(1), T::Timestamp, "2020-01-01T00:00:00.25", None),
+            (
+                Mysql,
+                &Holds::Timestamp(1),
+                T::Timestamp,
+                "2020-01-01 00:00:00.50",
+                Some("2020-01-01T00:00:00.5"),
+            ),
+            (
+                Mysql,
+                &Holds::Timestamp(0),
+                T::TimestampTz,
+                "2020-01-01T03:00:00+02:00",
+                Some("2020-01-01T01:00:00"),
+            ),
+            (Mysql, &name, T::Text, "äöü", Some("äöü")),
+            (Mysql, &name, T::Text, "abcd", None),
             (Postgres, &Holds::Float { single: true }, T::Float64, "0.1", Some("0.1")),
             (Postgres, &Holds::Float { single: true }, T::Float64, "0.1234567891", None),
             (
@@ -380,7 +431,9 @@ mod tests {
             (Sqlite, &numeric, T::Decimal, "0.1234567890123456", None),
             (Sqlite, &numeric, T::Text, "007", None),
         ] {
-            let fitted = holds.fit(dialect, &Column::new("c", kind), &given.into());
+            let (ours, mut value) = (Column::new("c", kind), Value::from(given));
+            let fitted = holds.fit(dialect, &ours, &value);
+            assert_eq!(holds.fit_in_place(dialect, &ours, &mut value).map(|()| value), fitted);
             assert_eq!(fitted.ok().map(|value| value.to_string()).as_deref(), expected, "{given}");
         }
     }

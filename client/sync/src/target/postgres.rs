@@ -50,13 +50,11 @@ fn arrays<'a>(slots: &[&Slot], rows: &'a [Row]) -> Vec<Vec<Option<Cow<'a, str>>>
     (0..slots.len()).map(column).collect()
 }
 
-/// The rows `s(c0, c1, …)` of the `count` arrays that follow the first `skipped` parameters.
+/// The rows `s(c0, c1, …)` of the `count` arrays that follow the first `skipped` parameters. Under
+/// FROM, each array would first be copied into a table of its own.
 fn unnested(skipped: usize, count: usize) -> String {
-    format!(
-        "ROWS FROM ({}) AS s({})",
-        list(1..=count, ", ", |n| format!("unnest(${}::text[])", skipped + n)),
-        list(0..count, ", ", |at| format!("c{at}"))
-    )
+    let column = |at| format!("unnest(${}::text[]) AS c{at}", skipped + at + 1);
+    format!("(SELECT {}) AS s", list(0..count, ", ", column))
 }
 
 /// Inserts the rows of the first arrays.
@@ -147,8 +145,9 @@ impl Postgres {
     async fn write_arrays(&self, layout: &Layout, op: Op, rows: &[Row]) -> Result<()> {
         let (name, slots) = (table(&layout.name), layout.slots_of(op));
         let arrays = arrays(&slots, rows);
-        let arrays = Vec::from_iter(arrays.iter().map(|array| array as &(dyn ToSql + Sync)));
-        let run = async |sql: String| self.connection.execute(&sql, &arrays).await.map_err(error);
+        let arrays = Vec::from_iter(arrays.iter().map(|array| (array as _, Type::TEXT_ARRAY)));
+        let run =
+            async |sql: String| self.connection.execute_typed(&sql, &arrays).await.map_err(error);
 
         let from = unnested(0, slots.len());
         let given = |at: usize| format!("s.c{at}::{}", slots[at].cast);
@@ -346,10 +345,11 @@ impl Target for Postgres {
 
     async fn write(&mut self, layout: &Layout, op: Op, rows: &[Row]) -> Result<()> {
         let is_guarded = rows.len() > 1;
-        if is_guarded {
-            self.run("SAVEPOINT batch").await?;
-        }
-        match self.write_arrays(layout, op, rows).await {
+        let guard = async { if is_guarded { self.run("SAVEPOINT batch").await } else { Ok(()) } };
+        // Both are sent, in this order, before either is answered.
+        let (guarded, written) = tokio::join!(biased; guard, self.write_arrays(layout, op, rows));
+        guarded?;
+        match written {
             Ok(()) if is_guarded => self.run("RELEASE batch").await,
             Err(error) if is_about_a_row(&error) => {
                 if is_guarded {
