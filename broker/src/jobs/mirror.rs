@@ -17,9 +17,10 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::node::{Node, WriteStream};
 
-/// What one source has in flight, so that it leaves the leader room for others.
-const ROOM_BYTES: usize = 8 << 20;
-const COMMIT_BYTES: usize = 2048;
+/// What one source has in flight, so that it leaves the leader room for others. With more, rows leave
+/// the CPU's caches while they queue, and the reads of a sync wait behind them.
+const ROOM_BYTES: usize = 512 << 10;
+const COMMIT_BYTES: usize = 512;
 
 pub struct NodeMirror {
     node: Arc<Node>,
