@@ -240,7 +240,9 @@ impl Session<'_> {
                 }
                 open.batch.finish(&self.tables).await
             };
-            open.ready = tokio::try_join!(biased; write, prepare)?.1;
+            // Of two faults, the earlier page's is told.
+            let (written, ready) = tokio::join!(biased; write, prepare);
+            open.ready = written.and(ready)?;
             let Some(pulled) = pulling.join_next().await else { break };
             (page, *self.consumer()?) = pulled.map_err(|error| again(error.to_string()))??;
             pages += 1;

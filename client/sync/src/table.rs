@@ -174,7 +174,8 @@ impl Bound {
 
     /// Puts one of our rows in the target's form, or stops at a value that it cannot hold.
     pub fn fit(&self, mut row: Row) -> Result<Row> {
-        (0..self.ours.len()).try_for_each(|at| self.fit_value(&mut row, at))?;
+        let key = self.key(&row);
+        (0..self.ours.len()).try_for_each(|at| self.fit_value(&key, &mut row, at))?;
         Ok(row)
     }
 
@@ -183,11 +184,13 @@ impl Bound {
         if self.layout.key.is_empty() {
             return self.fit(row);
         }
-        self.layout.key.iter().try_for_each(|&at| self.fit_value(&mut row, at))?;
+        let key = self.key(&row);
+        self.layout.key.iter().try_for_each(|&at| self.fit_value(&key, &mut row, at))?;
         Ok(self.key(&row))
     }
 
-    fn fit_value(&self, row: &mut Row, at: usize) -> Result<()> {
+    /// An error names the row by `key`, which is as its origin has it.
+    fn fit_value(&self, key: &Row, row: &mut Row, at: usize) -> Result<()> {
         let (slot, ours, value) = (&self.layout.slots[at], &self.ours[at], &mut row.values[at]);
         let fitted = match value.is_null() && slot.not_null {
             true => Err("it takes no NULL".into()),
@@ -199,7 +202,7 @@ impl Bound {
                  column in the target and resume the sync, or mend the row at its origin (for a \
                  mirror, in the source's database) and run `sillage sync recopy`",
                 excerpt(&ours.name),
-                self.describe(&self.key(row)),
+                self.describe(key),
                 slot.declared
             ))
         })
