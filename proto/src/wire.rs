@@ -135,7 +135,7 @@ mod tests {
 
     /// As rows mostly lie: inside a message, with more after them.
     #[derive(Message)]
-    struct Rows<R: Message + Default> {
+    struct Rows<R: Message + Default + std::fmt::Debug> {
         #[prost(message, repeated, tag = "1")]
         rows: Vec<R>,
     }

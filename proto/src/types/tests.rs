@@ -103,8 +103,11 @@ fn text_that_is_only_checked_is_what_parsing_and_printing_would_give() {
         }
         let text = mistype("-120.50");
         for (precision, scale) in [(None, None), (Some(5), Some(2)), (Some(3), Some(0))] {
-            if Decimal::is_fitted(&text, precision, scale) {
-                assert_eq!(Decimal::parse(&text).unwrap().fit(precision, scale).unwrap(), text);
+            if decimal::Decimal::is_fitted(&text, precision, scale) {
+                assert_eq!(
+                    decimal::Decimal::parse(&text).unwrap().fit(precision, scale).unwrap(),
+                    text
+                );
                 checked[1] += 1;
             }
         }
