@@ -3,12 +3,16 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use prost::Message;
 use tokio::time::timeout;
 use tonic::Status;
 
 use crate::{
-    Client, Error, Read, Result, Streaming, required,
+    Client, Error, PageBytes, Read, Result, Streaming,
+    in_place::malformed,
+    required,
     transport::{Patience, encode},
     v1::*,
     wire_duration,
@@ -21,6 +25,35 @@ impl Client {
     ///
     /// It returns once the first page has come, so [`Start::now`] is fixed by then.
     pub async fn subscribe(&self, read: Read) -> Result<Streaming<Page>> {
+        self.subscribe_as(read).await
+    }
+
+    /// As [`Client::subscribe`], but values are borrowed from each page and not copied out of it,
+    /// which is much faster.
+    ///
+    /// ```no_run
+    /// use sillage_client::{Client, Read, ValueRef, v1::Start};
+    ///
+    /// # async fn example(client: Client) -> sillage_client::Result<()> {
+    /// let mut pages = client.subscribe_in_place(Read::new(["dbo_orders"], Start::oldest())).await?;
+    /// while let Some(page) = pages.try_next().await? {
+    ///     for change in page.changes() {
+    ///         for value in change?.after.into_iter().flat_map(|row| row.values()) {
+    ///             if let ValueRef::Text(text) = value? {
+    ///                 println!("{text}");
+    ///             }
+    ///         }
+    ///     }
+    ///     println!("go on from {}", page.details().position);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn subscribe_in_place(&self, read: Read) -> Result<Streaming<PageBytes>> {
+        self.subscribe_as(read).await
+    }
+
+    async fn subscribe_as<P: Form>(&self, read: Read) -> Result<Streaming<P>> {
         let Read { request, heartbeat } = read;
         let request = SubscribeRequest {
             database: self.database().into(),
@@ -36,12 +69,45 @@ impl Client {
         let (link, first) = Link::open(self, &request).await?;
         let silence = heartbeat.saturating_mul(3).saturating_add(Duration::from_secs(1));
         let mut subscription = Subscription { client: self.clone(), request, silence, link };
-        let first = subscription.hand_out(first);
+        let first = subscription.hand_out(first)?;
         let rest = stream::try_unfold(subscription, |mut subscription| async move {
             Ok(subscription.next().await?.map(|page| (page, subscription)))
         });
         Ok(Streaming::new(stream::iter([Ok(first)]).chain(rest)))
     }
+}
+
+/// A form in which a page is handed out.
+trait Form: Sized + Send + 'static {
+    fn read(bytes: Bytes) -> Result<Self>;
+    fn position(&self) -> &str;
+}
+
+impl Form for Page {
+    fn read(bytes: Bytes) -> Result<Page> {
+        Page::decode(&bytes[..]).map_err(|_| malformed())
+    }
+
+    fn position(&self) -> &str {
+        &self.position
+    }
+}
+
+impl Form for PageBytes {
+    fn read(bytes: Bytes) -> Result<PageBytes> {
+        PageBytes::new(bytes)
+    }
+
+    fn position(&self) -> &str {
+        &self.details().position
+    }
+}
+
+/// A `SubscribeResponse`, with its page left as bytes.
+#[derive(Message)]
+struct Delivery {
+    #[prost(bytes = "bytes", optional, tag = "1")]
+    page: Option<Bytes>,
 }
 
 struct Subscription {
@@ -54,7 +120,7 @@ struct Subscription {
 }
 
 impl Subscription {
-    async fn next(&mut self) -> Result<Option<Page>> {
+    async fn next<P: Form>(&mut self) -> Result<Option<P>> {
         let message = timeout(self.silence, self.link.pages.message()).await;
         let page = match message.map(|message| message.map_err(Error::from)) {
             Ok(Ok(Some(response))) => required(response.page)?,
@@ -67,28 +133,27 @@ impl Subscription {
                 page
             }
         };
-        Ok(Some(self.hand_out(page)))
+        self.hand_out(page).map(Some)
     }
 
-    fn hand_out(&mut self, page: Page) -> Page {
-        self.request.from = Some(Start::position(&page.position));
-        page
+    fn hand_out<P: Form>(&mut self, page: Bytes) -> Result<P> {
+        P::read(page).inspect(|page| self.request.from = Some(Start::position(page.position())))
     }
 }
 
 /// The stream from one node.
 struct Link {
     place: usize,
-    pages: tonic::Streaming<SubscribeResponse>,
+    pages: tonic::Streaming<Delivery>,
 }
 
 impl Link {
     /// A node counts as working only once its first page has come.
-    async fn open(client: &Client, request: &SubscribeRequest) -> Result<(Link, Page)> {
+    async fn open(client: &Client, request: &SubscribeRequest) -> Result<(Link, Bytes)> {
         let bytes = &encode(&[request])?;
         let attempt = |place| async move {
             let (node, path) = (client.nodes.node(place), "/sillage.v1.ChangeService/Subscribe");
-            let mut pages = node.open::<SubscribeResponse>(path, bytes.clone()).await?;
+            let mut pages = node.open::<Delivery>(path, bytes.clone()).await?;
             let first = pages.message().await?;
             let first = first.ok_or_else(|| Status::unavailable("the stream had no first page"))?;
             Ok((Link { place, pages }, required(first.page)?))

@@ -65,7 +65,14 @@ impl Lsn {
 
 impl fmt::Display for Lsn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "0x{:016X}{:04X}", self.index, self.place)
+        // Every commit prints one on each node, and `write!` takes several times as long.
+        let mut text = [b'0'; 22];
+        text[1] = b'x';
+        for (digits, byte) in text[2..].chunks_exact_mut(2).zip(self.to_bytes()) {
+            digits
+                .copy_from_slice(&[byte >> 4, byte & 15].map(|n| b"0123456789ABCDEF"[n as usize]));
+        }
+        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
     }
 }
 

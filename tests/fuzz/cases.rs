@@ -167,12 +167,12 @@ fn damage_store(part: &str, random: &mut Rng) -> bool {
 }
 
 #[test]
-fn damaged_fjall_journals() {
-    fuzz(40, |random| damage_store(".jnl", random));
+fn damaged_store_tables() {
+    fuzz(100, |random| damage_store("/tables/", random));
 }
 
 #[test]
-fn damaged_fjall_files() {
+fn damaged_store_files() {
     fuzz(150, |random| damage_store("/state/", random));
 }
 

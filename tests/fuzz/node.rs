@@ -36,7 +36,7 @@ pub fn folder(dir: Dir) -> Result<Folder> {
     Ok(Folder::open(dir, Arc::new(MemoryEngines), ID, "n1")?)
 }
 
-/// A folder on the real disk, with fjall and sled.
+/// A folder on the real disk, with the real stores.
 pub fn real_folder(dir: Dir) -> Result<Folder> {
     Ok(Folder::open(dir, Arc::new(OsEngines), ID, "n1")?)
 }

@@ -23,7 +23,7 @@ pub static SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
     Sample::make(&dir, node::folder(dir.clone()).unwrap())
 });
 
-/// The same with fjall and sled.
+/// The same with the real stores.
 pub static REAL_SAMPLE: LazyLock<Sample> = LazyLock::new(|| {
     let (_temp, dir) = real_disk();
     Sample::make(&dir, node::real_folder(dir.clone()).unwrap())
@@ -126,17 +126,7 @@ fn read_files(dir: &Dir, prefix: &str) -> Files {
     for name in dir.list().unwrap() {
         let path = format!("{prefix}/{name}");
         match dir.open(&name) {
-            Ok(file) => {
-                let mut bytes = contents(&file);
-                // fjall pads its journal to 64 MiB.
-                if name.ends_with(".jnl") {
-                    bytes.truncate(
-                        bytes.iter().take(1 << 20).rposition(|&byte| byte != 0).unwrap() + 100,
-                    );
-                    bytes.shrink_to_fit();
-                }
-                files.insert(path, bytes);
-            }
+            Ok(file) => drop(files.insert(path, contents(&file))),
             Err(_) => files.extend(read_files(&dir.child(&name), &path)),
         }
     }

@@ -202,7 +202,7 @@ impl Folder {
         let places = self.places(&data, number)?;
         let writer = WalWriter::open(&data.child(LOG), settings)?;
         let store = self.engines.store(&data.child(STATE))?;
-        let state = State::open(store, data.child(STATE).path(), &**writer.wal(), settings)?;
+        let mut state = State::open(store, data.child(STATE).path(), &**writer.wal(), settings)?;
         let indexes = self.dir.create_child(INDEXES)?;
         let index = self.engines.index(&indexes.create_child(&number.to_string())?)?;
         let reader = LogReader::open(places.clone(), index, settings.capture)?;
@@ -220,6 +220,7 @@ impl Folder {
         let applied = state.applied().max(reader.changes().frontier().index());
         let replica =
             Replica::open(self.identity.id, &data.child(LOG), writer, applied, settings, seed)?;
+        state.catch_up(&**replica.wal(), applied)?;
         let filegroups = self.filegroups.keys().cloned().collect();
         let site = Site {
             engines: self.engines.clone(),

@@ -32,7 +32,7 @@ use crate::{Config, Failure, net::Tls, peer::Peers};
 const IDLE: Duration = Duration::from_millis(250);
 /// How long the machine waits for the rest of a call's writes.
 const CORK_WAIT: Duration = Duration::from_millis(1);
-/// How long applied or captured work may stay unsynced. It bounds what a restart does again.
+/// How long captured work may stay unsynced. A restart applies at least that far before it serves.
 const SYNC_EVERY: Duration = Duration::from_secs(30);
 
 /// The caller of a request, and the room that the request takes.
@@ -193,7 +193,7 @@ fn run_machine(
     inputs: &Receiver<MachineInput>,
     (node, needs): Shared,
 ) -> Result<()> {
-    let (mut busy, mut synced) = (true, Instant::now());
+    let mut busy = true;
     loop {
         let first = if busy { None } else { inputs.recv_timeout(IDLE).ok() };
         drop(node.cork.try_write_for(CORK_WAIT));
@@ -207,10 +207,7 @@ fn run_machine(
         }
         let before = machine.state().applied();
         busy = machine.step(&*node.wal, now(), &mut Output { node: &node })?;
-        if synced.elapsed() >= SYNC_EVERY {
-            machine.sync()?;
-            synced = Instant::now();
-        }
+
         needs.machine.store(machine.state().needs_from(), Ordering::Release);
         let follows = *node.leader.borrow() != Some(node.profile.id);
         if follows && !busy && machine.state().applied() > before {

@@ -33,7 +33,7 @@ impl Emitter {
                 .map(|origin| prost::Message::encode_to_vec(origin).into()),
             ..RawChange::default()
         };
-        Emitter { lsn, time: commit.time, change, payload: Vec::new() }
+        Emitter { lsn, time: commit.time, change, payload: Vec::with_capacity(512) }
     }
 
     /// How many changes it has emitted.

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{Batch, Engines, Index, Read, Span, Store, Visitor};
@@ -19,11 +19,10 @@ use crate::{
 const FORMAT: Format = Format { kind: b"TWIN", version: 1 };
 const JOURNAL: &str = "journal";
 const DRAFT: &str = "journal.new";
-const REMOVED: u32 = u32::MAX;
 
 type Map = BTreeMap<Bytes, Bytes>;
 
-/// The in-memory twins of fjall and sled.
+/// The in-memory twins of the real engines.
 pub struct MemoryEngines;
 
 impl Engines for MemoryEngines {
@@ -42,12 +41,18 @@ impl Engines for MemoryEngines {
 
 struct Twin {
     map: Mutex<Arc<Map>>,
+    synced: Mutex<Arc<Map>>,
     journal: Mutex<Writer>,
 }
 
 impl Twin {
     fn new(map: Map, journal: Writer) -> Arc<Twin> {
-        Arc::new(Twin { map: Mutex::new(Arc::new(map)), journal: Mutex::new(journal) })
+        let map = Arc::new(map);
+        Arc::new(Twin {
+            synced: Mutex::new(map.clone()),
+            map: Mutex::new(map),
+            journal: Mutex::new(journal),
+        })
     }
 
     fn open(dir: &Dir) -> Result<Arc<Twin>> {
@@ -59,14 +64,8 @@ impl Twin {
             return Ok(Twin::new(map, journal));
         }
         let file = dir.open(JOURNAL)?;
-        let end = segment::recover(&file, |_, mut batch| {
-            let mut part = || {
-                let length = batch.try_get_u32().ok().filter(|&length| length != REMOVED)?;
-                Some(batch.split_to(length as usize))
-            };
-            while let Some(key) = part() {
-                set(&mut map, key, part());
-            }
+        let end = segment::recover(&file, |_, batch| {
+            apply(&mut map, &Batch(batch.into()));
             Ok(())
         })?;
         Ok(Twin::new(map, Writer::cut(file, end)?))
@@ -77,11 +76,13 @@ impl Twin {
     }
 }
 
-fn set(map: &mut Map, key: Bytes, value: Option<Bytes>) {
-    match value {
-        Some(value) => map.insert(key, value),
-        None => map.remove(&key),
-    };
+fn apply(map: &mut Map, batch: &Batch) {
+    for write in batch.writes() {
+        match write.value {
+            Some(value) => map.insert(write.key.to_vec().into(), value.to_vec().into()),
+            None => map.remove(write.key),
+        };
+    }
 }
 
 /// As `BTreeMap::range`, but a reversed span is empty, as it is in the real engines.
@@ -112,23 +113,24 @@ impl Read for Twin {
 }
 
 impl Store for Twin {
-    fn write(&self, batch: Batch) -> Result<()> {
-        let mut frame = Vec::new();
-        for part in batch.iter().flat_map(|(key, value)| [Some(key), value.as_ref()]) {
-            frame.put_u32(part.map_or(REMOVED, |part| part.len() as u32));
-            frame.put_slice(part.map_or(&[], |part| part));
-        }
+    fn write(&self, batch: &Batch) -> Result<()> {
         let mut journal = self.journal.lock();
-        journal.append(&[&frame]);
+        journal.append(&[&batch.0]);
         journal.flush()?;
-        let mut map = self.map.lock();
-        let map = Arc::make_mut(&mut map);
-        batch.into_iter().for_each(|(key, value)| set(map, key, value));
+        apply(Arc::make_mut(&mut self.map.lock()), batch);
         Ok(())
     }
 
+    fn start_sync(&self) -> Result<()> {
+        self.sync()
+    }
+
     fn sync(&self) -> Result<()> {
-        self.journal.lock().sync()
+        self.journal.lock().sync().map(|()| *self.synced.lock() = self.map())
+    }
+
+    fn get_synced(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        Read::get(&**self.synced.lock(), key)
     }
 
     fn snapshot(&self) -> Arc<dyn Read> {
@@ -138,12 +140,12 @@ impl Store for Twin {
 
 impl Index for Twin {
     fn insert(&self, key: &[u8], value: &[u8]) -> Result<()> {
-        self.write(vec![(Bytes::copy_from_slice(key), Some(Bytes::copy_from_slice(value)))])
+        self.write(&Batch::from_iter([(key, Some(value))]))
     }
 
     fn clear(&self, span: Span<'_>) -> Result<()> {
-        let batch: Batch = range(&self.map(), span).map(|(key, _)| (key.clone(), None)).collect();
-        if batch.is_empty() { Ok(()) } else { self.write(batch) }
+        let batch: Batch = range(&self.map(), span).map(|(key, _)| (key, None::<Bytes>)).collect();
+        if batch.0.is_empty() { Ok(()) } else { self.write(&batch) }
     }
 
     fn first(&self, span: Span<'_>) -> Result<Option<Vec<u8>>> {

@@ -1,11 +1,12 @@
 //! Ordered key-value stores behind narrow traits.
 //!
-//! A [`Store`] (fjall) has atomic batches and snapshots. A crash may lose its latest batches, but
+//! A [`Store`] has atomic batches and snapshots. A crash may lose its latest batches, but
 //! never part of one, nor one before the last sync. An [`Index`] (sled) promises less: a crash may
 //! lose any of its latest writes, so it holds only what can be rebuilt.
 
-mod fjall;
-mod fjall_audit;
+mod batch;
+mod key;
+mod lsm;
 mod memory;
 mod sled;
 
@@ -16,7 +17,7 @@ use std::{
 
 use bytes::Bytes;
 
-pub use self::{fjall::OsEngines, memory::MemoryEngines};
+pub use self::{batch::Batch, key::Key, memory::MemoryEngines};
 use crate::{Dir, Result};
 
 /// The keys from a first bound to a last.
@@ -48,19 +49,22 @@ pub fn prefix_end(prefix: &[u8]) -> Bound<Vec<u8>> {
     }
 }
 
-/// Writes that take effect together. The last write of a key wins, and `None` removes it.
-pub type Batch = Vec<(Bytes, Option<Bytes>)>;
-
 /// A store with atomic batches and snapshots.
 pub trait Store: Read {
     /// Applies a batch. It is not durable yet.
-    fn write(&self, batch: Batch) -> Result<()>;
+    fn write(&self, batch: &Batch) -> Result<()>;
+
+    /// Starts to make every batch so far durable.
+    fn start_sync(&self) -> Result<()>;
 
     /// Makes every batch so far durable.
     fn sync(&self) -> Result<()>;
 
     /// The contents now, untouched by later batches.
     fn snapshot(&self) -> Arc<dyn Read>;
+
+    /// The value of `key` after the batches that are known to be durable.
+    fn get_synced(&self, key: &[u8]) -> Result<Option<Bytes>>;
 }
 
 /// A small ordered map that can be rebuilt.
@@ -88,6 +92,23 @@ pub trait Engines: Send + Sync {
 
     /// Opens the index in `dir`, or makes an empty one.
     fn index(&self, dir: &Dir) -> Result<Arc<dyn Index>>;
+}
+
+/// The real engines. They use the real disk, whatever disk a [`Dir`] is on.
+pub struct OsEngines;
+
+impl Engines for OsEngines {
+    fn store(&self, dir: &Dir) -> Result<Arc<dyn Store>> {
+        Ok(Arc::new(lsm::Lsm::open(dir.path().to_owned())?))
+    }
+
+    fn scratch(&self, parent: &Dir) -> Result<Arc<dyn Store>> {
+        Ok(Arc::new(lsm::Lsm::scratch(parent.path().join(format!("{:016x}", fastrand::u64(..))))?))
+    }
+
+    fn index(&self, dir: &Dir) -> Result<Arc<dyn Index>> {
+        Ok(Arc::new(sled::SledIndex::open(dir.path())?))
+    }
 }
 
 #[cfg(test)]
@@ -120,7 +141,7 @@ mod tests {
             let (mut snapshots, mut ends) = (Vec::new(), Vec::new());
             for _ in 0..50 {
                 let batch = (0..20).map(|_| (pair(), Some(pair()).filter(|v| v[1] > 2))).collect();
-                store.write(batch).unwrap();
+                store.write(&batch).unwrap();
                 snapshots.push(store.snapshot());
                 (0..5).for_each(|_| index.insert(&pair(), &pair()).unwrap());
                 let (from, to) = (pair(), pair());

@@ -88,6 +88,11 @@ pub trait Session: Clone + Send + Sync + 'static {
     /// Follows the changes from the first one on, across failures of nodes.
     async fn follow(&self) -> Result<Self::Feed>;
 
+    /// The same, with every value copied out, where a client can do otherwise.
+    async fn follow_copying(&self) -> Result<Self::Feed> {
+        self.follow().await
+    }
+
     /// Reads back all that was written.
     async fn read_back(&self) -> Result<Digest>;
 }

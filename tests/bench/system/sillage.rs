@@ -2,10 +2,10 @@
 //! client with its request ids, retries and failover.
 
 use anyhow::{Context, Result};
-use futures_util::future::try_join_all;
+use futures_util::{StreamExt, future::try_join_all, stream::BoxStream};
 use sillage_client::{
-    Client, Read, Scan, Streaming, Transaction,
-    v1::{Page, Row, Start, value::Kind},
+    Client, PageBytes, Read, Scan, Streaming, Transaction, ValueRef,
+    v1::{Page, Row, Start},
 };
 use sillage_harness::Cluster;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -69,7 +69,7 @@ impl System for Sillage {
 
 impl Session for Client {
     type Request = Transaction;
-    type Feed = Streaming<Page>;
+    type Feed = Digests;
 
     fn prepare(rows: Vec<Row>) -> Batch<Client> {
         Batch { digest: digest_of(&rows), request: Transaction::new().insert(TABLE, rows) }
@@ -80,13 +80,33 @@ impl Session for Client {
         Ok(())
     }
 
-    async fn follow(&self) -> Result<Streaming<Page>> {
-        Ok(self.subscribe(Read::new([INSTANCE], Start::oldest())).await?)
+    async fn follow(&self) -> Result<Digests> {
+        follow(self, INSTANCE).await
+    }
+
+    async fn follow_copying(&self) -> Result<Digests> {
+        let pages = self.subscribe(Read::new([INSTANCE], Start::oldest())).await?;
+        Ok(pages.map(|page| Ok(after_images(&page?))).boxed())
     }
 
     /// From the change table, which is the end of a write's way.
     async fn read_back(&self) -> Result<Digest> {
         read_images(self, Read::new([INSTANCE], Start::oldest())).await
+    }
+}
+
+/// The digest of each page of a subscription.
+pub type Digests = BoxStream<'static, sillage_client::Result<Digest>>;
+
+/// Subscribes to all of `instance`, and reads its pages in place.
+pub async fn follow(client: &Client, instance: &str) -> Result<Digests> {
+    let pages = client.subscribe_in_place(Read::new([instance], Start::oldest())).await?;
+    Ok(pages.map(|page| after_images_in_place(&page?)).boxed())
+}
+
+impl Feed for Digests {
+    async fn next(&mut self) -> Result<Digest> {
+        Ok(StreamExt::next(self).await.context("the subscription ended")??)
     }
 }
 
@@ -133,13 +153,24 @@ fn after_images(page: &Page) -> Digest {
     page.changes.iter().map(|change| change.after.as_ref().map_or(0, hash)).collect()
 }
 
+fn after_images_in_place(page: &PageBytes) -> sillage_client::Result<Digest> {
+    let hash = |row: sillage_client::RowRef<'_>| {
+        row.values().try_fold(0, |seed, value| Ok(hash_value(seed, value?)))
+    };
+    page.changes().map(|change| change?.after.map_or(Ok(0), hash)).collect()
+}
+
 fn hash(row: &Row) -> u64 {
-    row.values.iter().fold(0, |seed, value| match &value.kind {
-        None => xxh3_64_with_seed(&[], seed),
-        Some(Kind::BoolValue(value)) => xxh3_64_with_seed(&[u8::from(*value)], seed),
-        Some(Kind::IntegerValue(value)) => xxh3_64_with_seed(&value.to_le_bytes(), seed),
-        Some(Kind::DoubleValue(value)) => xxh3_64_with_seed(&value.to_le_bytes(), seed),
-        Some(Kind::TextValue(value)) => xxh3_64_with_seed(value.as_bytes(), seed),
-        Some(Kind::BytesValue(value)) => xxh3_64_with_seed(value, seed),
-    })
+    row.values.iter().map(ValueRef::from).fold(0, hash_value)
+}
+
+fn hash_value(seed: u64, value: ValueRef<'_>) -> u64 {
+    match value {
+        ValueRef::Null => xxh3_64_with_seed(&[], seed),
+        ValueRef::Bool(value) => xxh3_64_with_seed(&[u8::from(value)], seed),
+        ValueRef::Integer(value) => xxh3_64_with_seed(&value.to_le_bytes(), seed),
+        ValueRef::Double(value) => xxh3_64_with_seed(&value.to_le_bytes(), seed),
+        ValueRef::Text(value) => xxh3_64_with_seed(value.as_bytes(), seed),
+        ValueRef::Bytes(value) => xxh3_64_with_seed(value, seed),
+    }
 }

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use sillage_client::{Read, v1::Start};
+
 use sillage_harness::{Cluster, Postgres, Release};
 use tokio::time::sleep;
 
@@ -16,7 +16,7 @@ use crate::{
     report::Figure,
     system::{
         debezium::{self, SLOT},
-        eventually,
+        eventually, sillage,
     },
 };
 
@@ -138,7 +138,7 @@ pub async fn capture(nodes: usize, options: &Options) -> Result<Vec<Figure>> {
     command(&cluster, &["source", "pause", "shop"]).await;
     let changes = source.write_backlog(options).await?;
     let client = cluster.client().with_database("shop");
-    let mut feed = client.subscribe(Read::new(["public_orders"], Start::oldest())).await?;
+    let mut feed = sillage::follow(&client, "public_orders").await?;
 
     let start = Instant::now();
     command(&cluster, &["source", "resume", "shop"]).await;

@@ -1,5 +1,6 @@
 //! The rate at which one new subscriber gets a backlog from the leader. The clock runs from before
-//! it subscribes until it has decoded and hashed the last change.
+//! it subscribes until it has decoded and hashed the last change. Sillage's client first reads
+//! the values in place, and then again with a copy of each.
 
 use std::time::Instant;
 
@@ -30,9 +31,14 @@ impl Workload for Replay {
         let mut feed = clients.first().follow().await?;
         let read = take(&mut feed, written.rows).await?;
         let mut figures = vec![Figure::rate("changes", read.rows, start.elapsed())];
-        figures.extend(cpu.stop()?);
-
+        let cpu = cpu.stop()?;
         read.check("the changes", written)?;
-        Ok(figures)
+        drop(feed);
+
+        let start = Instant::now();
+        let read = take(&mut clients.first().follow_copying().await?, written.rows).await?;
+        figures.push(Figure::rate("copied changes", read.rows, start.elapsed()));
+        figures.extend(cpu);
+        read.check("the copied changes", written).map(|()| figures)
     }
 }

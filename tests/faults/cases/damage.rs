@@ -25,7 +25,7 @@ const TARGETS: [&str; 9] = [
     "/checkpoint",
     "/ballot",
     "/identity",
-    ".jnl",
+    "/current",
     "/tables/",
     "/state/",
     "/sled/",
@@ -81,8 +81,8 @@ async fn survives_reading(run: &mut Run, node: usize) -> bool {
 #[tokio::test]
 async fn bytes_are_flipped() {
     let mut run = Run::start().await;
-    // Enough for several segments, and for the store to write tables beside its journal.
-    for batch in 0..72 {
+    // Enough for several segments, and for the store to write tables.
+    for batch in 0..104 {
         run.cluster.client().write(tables::bulk(batch)).await.unwrap();
     }
     let mut targets = TARGETS.into_iter().cycle();
@@ -117,7 +117,7 @@ async fn bytes_are_flipped() {
     run.finish().await;
 }
 
-/// What a refusal must name: the file, or for fjall and sled the folder of the store.
+/// What a refusal must name: the file, or for a store its folder.
 fn name(path: &Path) -> &str {
     let store = path.ancestors().find(|up| up.ends_with("state") || up.ends_with("sled"));
     store.unwrap_or(path).to_str().unwrap()

@@ -10,7 +10,10 @@ use bytes::Bytes;
 use prost::Message;
 use sillage_capture::log::{Action, Cell, Cells, Effect, Id, RowChange, Rows};
 use sillage_proto::Lsn;
-use sillage_storage::{Result, store::Store};
+use sillage_storage::{
+    Result,
+    store::{self, Key, Store},
+};
 
 use super::Locks;
 use crate::{
@@ -32,7 +35,7 @@ pub struct Draft {
     pub catalog_changes: Vec<Action>,
     pub database: Option<Id>,
     /// `None` removes a key.
-    pub writes: BTreeMap<Bytes, Option<Stored>>,
+    pub writes: BTreeMap<Key, Option<Stored>>,
     /// The tables that it has written under.
     pub tables: BTreeSet<Id>,
     pub write_bytes: usize,
@@ -131,7 +134,7 @@ impl Draft {
 
     /// What it has made of `key`, or `None` if it has not written it.
     pub fn written(&self, key: &[u8]) -> Result<Option<Option<Stored>>> {
-        Ok(match (self.writes.get(key), &self.spilled) {
+        Ok(match (self.writes.get(&key.into()), &self.spilled) {
             (Some(stored), _) => Some(stored.clone()),
             (None, Some(store)) => store.get(key)?.map(unspill),
             (None, None) => None,
@@ -167,16 +170,17 @@ impl Draft {
     /// Moves its writes out of memory, into a store that `open` makes the first time.
     pub fn spill(&mut self, open: impl FnOnce() -> Result<Arc<dyn Store>>) -> Result<()> {
         let store = self.spilled.take().map_or_else(open, Ok)?;
-        let value = |stored: Option<Stored>| {
-            stored
-                .map(|stored| Stored::encode(stored.lsn, stored.version, &stored.body))
-                .unwrap_or_default()
-        };
+        let mut batch = store::Batch::default();
+        for (key, stored) in std::mem::take(&mut self.writes) {
+            match stored {
+                Some(Stored { lsn, version, body }) => {
+                    batch.put(&key.to_bytes(), &[&Stored::head(lsn, version), &body]);
+                }
+                None => batch.put(&key.to_bytes(), &[]),
+            }
+        }
         self.write_bytes = 0;
-        let batch = std::mem::take(&mut self.writes)
-            .into_iter()
-            .map(|(key, body)| (key, Some(value(body))));
-        self.spilled.insert(store).write(batch.collect())
+        self.spilled.insert(store).write(&batch)
     }
 
     pub fn take_runs(&mut self) -> Vec<Run> {
@@ -204,7 +208,7 @@ impl Draft {
         self.write_bytes += 8 * WRITE_OVERHEAD_BYTES + key.len() + body.map_or(0, Bytes::len);
         // It has no LSN yet, and no commit will ever have this one.
         self.writes.insert(
-            key.clone(),
+            key[..].into(),
             body.map(|body| Stored { lsn: Lsn::MAX, version, body: body.clone() }),
         );
     }

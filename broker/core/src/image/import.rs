@@ -101,7 +101,7 @@ impl Incoming {
                 if pairs.cells.iter().all(|cell| is_storable(&cell.key)) =>
             {
                 self.store
-                    .write(pairs.cells.into_iter().map(|cell| (cell.key, cell.value)).collect())?;
+                    .write(&pairs.cells.into_iter().map(|cell| (cell.key, cell.value)).collect())?;
             }
             (Content::Block(block), Some((paste, _))) => paste.block(&block)?,
             (Content::Entries(run), Some((_, log)))

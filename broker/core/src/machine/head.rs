@@ -16,7 +16,7 @@ use sillage_capture::{
     time::Micros,
 };
 use sillage_proto::Lsn;
-use sillage_storage::store::Store;
+use sillage_storage::store::{Key, Store};
 
 use super::MachineOutput;
 use crate::{
@@ -57,12 +57,12 @@ pub struct Head<T> {
 /// The applied state, with the writes in flight on top.
 pub struct Overlay {
     store: Arc<dyn Store>,
-    writes: BTreeMap<Bytes, (Lsn, Option<Stored>)>,
+    writes: BTreeMap<Key, (Lsn, Option<Stored>)>,
 }
 
 impl Cells for Overlay {
     fn cell(&self, key: &[u8]) -> sillage_storage::Result<Option<Stored>> {
-        match self.writes.get(key) {
+        match self.writes.get(&key.into()) {
             Some((_, stored)) => Ok(stored.clone()),
             None => self.store.cell(key),
         }
@@ -78,7 +78,7 @@ impl Cells for Overlay {
 struct Group<T> {
     index: Index,
     bytes: usize,
-    keys: Vec<Bytes>,
+    keys: Vec<Key>,
     receipts: Vec<Bytes>,
     waiting: Vec<(T, Outcome)>,
     snapshots: usize,
@@ -170,7 +170,7 @@ impl<T> Head<T> {
     }
 
     /// Makes writes visible to later requests. They belong to the next commit.
-    pub fn write(&mut self, writes: BTreeMap<Bytes, Option<Stored>>) {
+    pub fn write(&mut self, writes: BTreeMap<Key, Option<Stored>>) {
         let lsn = self.next_lsn();
         for (key, stored) in writes {
             self.open.keys.push(key.clone());

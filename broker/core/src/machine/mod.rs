@@ -126,6 +126,7 @@ impl<T> Machine<T> {
             Some(_) => {}
         }
         self.state.pins().drop_idle(now.steady);
+        self.state.note_synced()?;
         Ok(self.state.collect_garbage()? || (applied && self.state.applied() < self.committed))
     }
 

@@ -8,13 +8,17 @@ use std::collections::BTreeMap;
 
 use sillage_capture::{log::Index, time::Micros};
 use sillage_proto::{Error, Reason, limits};
-use sillage_storage::Result;
+use sillage_storage::{Result, store::Key};
 
 use super::{
     MachineOutput,
     leader::{Leader, Transaction},
 };
-use crate::{Command, Now, Outcome, Part, Request, evaluate::Locks, state::State};
+use crate::{
+    Command, Now, Outcome, Part, Request,
+    evaluate::Locks,
+    state::{State, cells, keys},
+};
 
 const IDLE: Micros = sillage_capture::time::span(limits::STREAM_IDLE);
 
@@ -118,7 +122,8 @@ impl<T> Leader<T> {
         let draft = &mut transaction.draft;
         if is_last {
             // No lock keeps a later run of a source from its progress.
-            draft.writes.retain(|key, _| key.starts_with(crate::state::keys::SOURCES));
+            let sources = Key::from(keys::SOURCES)..Key::from(&cells::after(keys::SOURCES)[..]);
+            draft.writes.retain(|key, _| sources.contains(key));
             let locks = draft.locks.take().unwrap_or_default();
             let lsn = self.commit(transaction, ticket, now, out);
             self.streams.ending.push((lsn.index(), locks));

@@ -62,6 +62,10 @@ struct Partial {
     fragments_left: u64,
 }
 
+fn keep_from(marker: Option<Bytes>) -> Result<Index> {
+    keys::decode(&marker.unwrap_or_default()).map(|marker: Marker| marker.keep_from)
+}
+
 /// The rest of the entry that is being applied.
 struct Unfinished {
     lsn: Lsn,
@@ -97,7 +101,7 @@ impl State {
         let applied = Mark::end_of(Lsn::ZERO);
         let marker =
             Marker { version: VERSION, applied, keep_from: 1, last_id: MAIN, ..Marker::default() };
-        store.write(vec![(keys::MARKER.into(), Some(marker.encode_to_vec().into()))])?;
+        store.write(&Batch::from_iter([(keys::MARKER, Some(marker.encode_to_vec()))]))?;
         store.sync()
     }
 
@@ -140,25 +144,32 @@ impl State {
             pins: Arc::default(),
             view: Arc::new(view),
             unfinished: None,
-            batch: Batch::new(),
+            batch: Batch::default(),
             batch_bytes: 0,
             to_pin: None,
-            unsynced_bytes: 1,
+            unsynced_bytes: 0,
             needs_from: 0,
             settings: *settings,
         };
         while state.marker.partial.is_some() {
             state.apply(log, marker.applied.lsn().index() + 1, Now::default())?;
         }
-        // What an earlier process wrote may have outlived it without being synced.
-        state.sync()?;
+        state.note_synced()?;
         Ok(state)
+    }
+
+    /// Applies again what a crash has lost, up to an entry that is known to be committed. The
+    /// snapshots that those entries asked for stay lost, as they may have expired long ago.
+    pub(crate) fn catch_up(&mut self, log: &dyn Log, committed: Index) -> Result<()> {
+        while self.apply(log, committed, Now::default())? {
+            self.pins = Arc::default();
+        }
+        Ok(())
     }
 
     /// The oldest entry that going on from the state in `store` needs.
     pub(crate) fn needed_by(store: &dyn Read) -> Result<Index> {
-        keys::decode(&store.get(keys::MARKER)?.unwrap_or_default())
-            .map(|marker: Marker| marker.keep_from)
+        keep_from(store.get(keys::MARKER)?)
     }
 
     /// For a restore: applies all up to the entry `last`, and then durably goes on after the entry
@@ -167,7 +178,7 @@ impl State {
         while self.apply(log, last, Now::default())? {}
         let marker =
             Marker { applied: Mark::end_of(Lsn::new(to, 0)), keep_from: to + 1, ..self.marker };
-        self.store.write(vec![(keys::MARKER.into(), Some(marker.encode_to_vec().into()))])?;
+        self.store.write(&Batch::from_iter([(keys::MARKER, Some(marker.encode_to_vec()))]))?;
         self.store.sync()
     }
 
@@ -210,9 +221,15 @@ impl State {
 
     /// Makes all that is applied durable, so that the log before it can go.
     pub fn sync(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.unsynced_bytes) > 0 {
-            self.store.sync()?;
-            self.needs_from = self.marker.keep_from;
+        self.store.sync()?;
+        self.note_synced()
+    }
+
+    /// Learns how far the store has come in making its batches durable.
+    pub(crate) fn note_synced(&mut self) -> Result<()> {
+        let needs_from = keep_from(self.store.get_synced(keys::MARKER)?)?;
+        if std::mem::replace(&mut self.needs_from, needs_from) != needs_from {
+            self.unsynced_bytes = 0;
         }
         Ok(())
     }
@@ -239,8 +256,9 @@ impl State {
         }
         self.receipts.save(&mut self.batch);
         self.marker.horizon = self.receipts.horizon;
-        self.batch.push((keys::MARKER.into(), Some(self.marker.encode_to_vec().into())));
-        self.store.write(std::mem::take(&mut self.batch))?;
+        self.batch.put(keys::MARKER, &[&self.marker.encode_to_vec()]);
+        self.store.write(&self.batch)?;
+        self.batch.clear();
         if self.unfinished.is_none() {
             let (store, catalog) = (self.store.snapshot(), self.catalog.clone());
             self.view = Arc::new(View {
@@ -253,9 +271,10 @@ impl State {
                 self.pins.hold(self.view.clone(), database, def, now.steady);
             }
         }
-        self.unsynced_bytes += std::mem::take(&mut self.batch_bytes) + 1;
+        self.unsynced_bytes += std::mem::take(&mut self.batch_bytes);
         if self.unsynced_bytes >= self.settings.sync_bytes {
-            self.sync()?;
+            self.unsynced_bytes = 0;
+            self.store.start_sync()?;
         }
         Ok(true)
     }
@@ -316,31 +335,33 @@ impl State {
         Ok(None)
     }
 
-    fn put(&mut self, key: Bytes, value: Option<Bytes>) {
-        self.batch_bytes += 64 + key.len() + value.as_ref().map_or(0, Bytes::len);
-        self.batch.push((key, value));
+    fn put(&mut self, key: Bytes, value: Option<&[u8]>) {
+        self.batch_bytes += 64 + key.len() + value.map_or(0, <[u8]>::len);
+        self.batch.set(&key, value);
+    }
+
+    fn store_cell(&mut self, key: &[u8], lsn: Lsn, version: u32, body: Option<&Bytes>) {
+        self.batch_bytes += 64 + key.len() + body.map_or(0, Bytes::len);
+        match body {
+            Some(body) => self.batch.put(key, &[&Stored::head(lsn, version), body]),
+            None => self.batch.remove(key),
+        }
     }
 
     fn apply_effect(&mut self, lsn: Lsn, database: Option<Id>, action: Action) {
         let (key, exists, last_id) = match &action {
             Action::Rows(rows) => {
                 for row in &rows.changes {
-                    // A key is a slice of its fragment, and so keeps the before image in memory.
+                    // It is not stored, but a restart would read it again.
                     self.batch_bytes += row.before.as_ref().map_or(0, Bytes::len);
                     let after = row.after.as_ref().filter(|_| !row.leaving);
-                    self.put(
-                        row.key.clone(),
-                        after.map(|image| Stored::encode(lsn, rows.version, image)),
-                    );
+                    self.store_cell(&row.key, lsn, rows.version, after);
                 }
                 return;
             }
             Action::Cells(cells) => {
                 for cell in &cells.cells {
-                    self.put(
-                        cell.key.clone(),
-                        cell.value.as_ref().map(|body| Stored::encode(lsn, 0, body)),
-                    );
+                    self.store_cell(&cell.key, lsn, 0, cell.value.as_ref());
                 }
                 return;
             }
@@ -413,6 +434,6 @@ impl State {
         };
         self.marker.last_id = self.marker.last_id.max(last_id);
         Arc::make_mut(&mut self.catalog).apply(&action);
-        self.put(key, exists.then(|| Effect::from(action).encode_to_vec().into()));
+        self.put(key, exists.then(|| Effect::from(action).encode_to_vec()).as_deref());
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use sillage_storage::{
     Result,
-    store::{Read, prefix_end},
+    store::{Key, Read, prefix_end},
 };
 
 use super::keys::Stored;
@@ -91,15 +91,15 @@ impl Batch<Stored> {
     /// With the writes of a map on top.
     pub fn under_map<V>(
         self,
-        writes: &BTreeMap<Bytes, V>,
+        writes: &BTreeMap<Key, V>,
         (from, to): (&[u8], &[u8]),
         most: usize,
         read: impl Fn(&V) -> Option<Stored>,
     ) -> Batch<Stored> {
-        let mut range = writes.range::<[u8], _>((Bound::Included(from), Bound::Excluded(to)));
+        let mut range = writes.range(Key::from(from)..Key::from(to));
         let cells =
-            range.by_ref().take(most).map(|(key, write)| (key.clone(), read(write))).collect();
-        self.under(Batch { cells, rest: range.next().map(|(key, _)| key.clone()) })
+            range.by_ref().take(most).map(|(key, write)| (key.to_bytes(), read(write))).collect();
+        self.under(Batch { cells, rest: range.next().map(|(key, _)| key.to_bytes()) })
     }
 }
 

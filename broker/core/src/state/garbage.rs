@@ -26,36 +26,38 @@ impl Garbage {
     pub fn load(store: &dyn Store) -> Result<Garbage> {
         let mut garbage = Garbage::default();
         store.scan_prefix(keys::GARBAGE, &mut |key, _| {
-            garbage.add(Bytes::copy_from_slice(&key[1..]), &mut Batch::new());
+            garbage.add(Bytes::copy_from_slice(&key[1..]), &mut Batch::default());
             ControlFlow::Continue(())
         })?;
         Ok(garbage)
     }
 
     pub fn add(&mut self, prefix: Bytes, batch: &mut Batch) {
-        batch.push((keys::join(&[keys::GARBAGE, &prefix]), Some(Bytes::new())));
+        batch.put(&keys::join(&[keys::GARBAGE, &prefix]), &[]);
         self.prefixes.push_back((prefix.clone(), prefix));
     }
 
     /// Removes some, and says whether there was any.
     pub fn collect(&mut self, store: &dyn Store) -> Result<bool> {
         let Some((prefix, from)) = self.prefixes.front_mut() else { return Ok(false) };
-        let (mut batch, end) = (Batch::new(), prefix_end(prefix));
+        let (mut batch, end) = (Batch::default(), prefix_end(prefix));
+        let (mut count, mut rest) = (0, None);
         store.scan((Bound::Included(from), end.as_ref().map(Vec::as_slice)), &mut |key, _| {
-            batch.push((Bytes::copy_from_slice(key), None));
-            if batch.len() < KEYS_PER_STEP {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
+            count += 1;
+            if count > KEYS_PER_STEP {
+                rest = Some(Bytes::copy_from_slice(key));
+                return ControlFlow::Break(());
             }
+            batch.remove(key);
+            ControlFlow::Continue(())
         })?;
-        match batch.get(KEYS_PER_STEP - 1) {
-            Some((last, _)) => *from = last.clone(),
+        match rest {
+            Some(rest) => *from = rest,
             None => {
-                batch.push((keys::join(&[keys::GARBAGE, prefix]), None));
+                batch.remove(&keys::join(&[keys::GARBAGE, prefix]));
                 self.prefixes.pop_front();
             }
         }
-        store.write(batch).map(|()| true)
+        store.write(&batch).map(|()| true)
     }
 }

@@ -28,7 +28,7 @@
 //! Ids are four bytes, big-endian, and names are folded. The value of a row, or of a cell of an
 //! effect, is a [`Stored`].
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use sillage_capture::log::Id;
 use sillage_proto::{Lsn, name};
 
@@ -139,8 +139,12 @@ pub struct Stored {
 impl Stored {
     const HEAD: usize = 14;
 
-    pub fn encode(lsn: Lsn, version: u32, body: &[u8]) -> Bytes {
-        join(&[&lsn.to_bytes(), &version.to_be_bytes(), body])
+    /// What goes before a body.
+    pub fn head(lsn: Lsn, version: u32) -> [u8; Stored::HEAD] {
+        let mut head = [0; Stored::HEAD];
+        head[..10].copy_from_slice(&lsn.to_bytes());
+        head[10..].copy_from_slice(&version.to_be_bytes());
+        head
     }
 
     pub fn split(value: &[u8]) -> (Lsn, &[u8]) {
@@ -148,11 +152,12 @@ impl Stored {
         (lsn, value.get(Stored::HEAD..).unwrap_or_default())
     }
 
-    pub fn decode(value: Bytes) -> Stored {
-        let (lsn, body) = Stored::split(&value);
+    pub fn decode(mut value: Bytes) -> Stored {
+        let lsn = Stored::split(&value).0;
         let version =
             value.get(10..).and_then(<[u8]>::first_chunk).copied().map_or(0, u32::from_be_bytes);
-        Stored { lsn, version, body: value.slice_ref(body) }
+        value.advance(value.len().min(Stored::HEAD));
+        Stored { lsn, version, body: value }
     }
 }
 

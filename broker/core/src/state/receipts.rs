@@ -89,7 +89,7 @@ impl Receipts {
         let bucket = bucket_of(time.max(receipt.first_sent));
         let (latest, unsaved) = self.buckets.entry(bucket).or_insert((Micros::MIN, true));
         (*latest, *unsaved) = (receipt.first_sent.max(*latest), true);
-        batch.push((key(bucket, &receipt.key), Some(Stored::encode(lsn, 0, &receipt.outcome))));
+        batch.put(&key(bucket, &receipt.key), &[&Stored::head(lsn, 0), &receipt.outcome]);
     }
 
     /// Forgets the oldest bucket if it is due at `time`, and gives the prefix of its keys.
@@ -100,7 +100,7 @@ impl Receipts {
             .filter(|oldest| oldest.key().saturating_add(1) < bucket_of(time))?;
         let (bucket, (latest, _)) = oldest.remove_entry();
         self.horizon = self.horizon.max(Some(latest));
-        batch.push((keys::join(&[keys::BUCKETS, &bucket.to_be_bytes()]), None));
+        batch.remove(&keys::join(&[keys::BUCKETS, &bucket.to_be_bytes()]));
         Some(key(bucket, &[]))
     }
 
@@ -108,7 +108,7 @@ impl Receipts {
         for (bucket, (latest, unsaved)) in &mut self.buckets {
             if std::mem::take(unsaved) {
                 let key = keys::join(&[keys::BUCKETS, &bucket.to_be_bytes()]);
-                batch.push((key, Some(Bytes::copy_from_slice(&latest.to_be_bytes()))));
+                batch.put(&key, &[&latest.to_be_bytes()]);
             }
         }
     }
