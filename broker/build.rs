@@ -24,6 +24,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     for response in PAGE_RESPONSES {
         api = api.extern_path(format!(".sillage.v1.{response}"), "crate::service::RawPage");
     }
+    // These leave their operations encoded.
+    for (request, raw) in [
+        ("WriteRequest", "RawWrite"),
+        ("WriteStreamRequest", "RawWrite"),
+        ("WriteManyRequest", "RawWrites"),
+    ] {
+        api = api
+            .extern_path(format!(".sillage.v1.{request}"), format!("crate::service::table::{raw}"));
+    }
     api.compile_fds(protox::compile(files, ["../proto"])?)?;
 
     let method = |name: &str, route: &str, input: &str, output: &str| {

@@ -8,8 +8,10 @@ pub fn empty(columns: usize) -> Vec<u8> {
 
 /// A mask with the bits of all `columns` columns set.
 pub fn full(columns: usize) -> Vec<u8> {
-    let mut mask = empty(columns);
-    (0..columns).for_each(|column| set(&mut mask, column));
+    let mut mask = vec![0xFF; columns.div_ceil(8)];
+    if let Some(highest) = mask.first_mut() {
+        *highest >>= columns.next_multiple_of(8) - columns;
+    }
     mask
 }
 
@@ -31,7 +33,7 @@ mod tests {
 
     #[test]
     fn the_first_column_is_the_lowest_bit_of_the_last_byte() {
-        assert_eq!(full(3), [0x07]);
+        assert_eq!([0, 3, 8].map(full), [vec![], vec![0x07], vec![0xFF]]);
         assert_eq!(full(9), [0x01, 0xFF]);
         let mut mask = empty(17);
         set(&mut mask, 1);

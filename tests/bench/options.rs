@@ -104,7 +104,7 @@ pub struct Options {
     #[arg(default_value = "5000000", default_value_if("quick", "true", "10000"))]
     pub net_keys: u64,
 
-    /// growth: the least size. Changes grow to 100 times this, and rows to 10 times
+    /// growth, rows: the least size. Changes grow to 100 times this, and rows to 10 times
     #[arg(long, value_parser = RangedU64ValueParser::<u64>::new().range(1000..))]
     #[arg(default_value = "1000000", default_value_if("quick", "true", "1000"))]
     pub growth_unit: u64,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt};
-use sillage_client::{Event, Streaming, v1::change_service_client::ChangeServiceClient};
+use sillage_client::{Event, RowRef, Streaming, v1::change_service_client::ChangeServiceClient};
 
 use crate::support::*;
 
@@ -81,6 +81,38 @@ async fn a_subscription_skips_and_repeats_nothing_when_its_node_dies_or_freezes(
     write(10).await;
     seen.extend(take(&mut stream, 7).await);
     assert_eq!(seen, Vec::from_iter((0..15).map(|id| format!("insert {id},a"))));
+}
+
+#[tokio::test]
+async fn pages_in_place_hold_the_same_changes_and_go_on_when_their_node_dies() {
+    let (mut cluster, client) = start(3).await;
+    let leader = cluster.leader().await;
+    let reader = cluster.client_from(leader);
+    let mut pages = reader.subscribe_in_place(read(Start::oldest())).await.unwrap();
+    let mut seen = Vec::new();
+    for write in [insert(1, "a"), set(1, "\u{e9}"), delete(1)] {
+        commit(&client, write).await;
+        let count = seen.len();
+        while seen.len() == count {
+            let page = within("a page", pages.try_next()).await.unwrap().unwrap();
+            for change in page.changes().map(Result::unwrap) {
+                let whole = change.to_change().unwrap();
+                let copy = |row: RowRef<'_>| {
+                    row.values().map(|value| Value::from(value.unwrap())).collect()
+                };
+                assert_eq!(
+                    (change.before.map(copy), change.after.map(copy)),
+                    (whole.before.clone(), whole.after.clone())
+                );
+                assert_eq!(page.details().schemas[0].id, change.schema_id);
+                seen.push(whole);
+            }
+        }
+        if count == 0 {
+            cluster[leader].kill();
+        }
+    }
+    assert_eq!(seen, raw_changes(&client, read(Start::oldest())).await);
 }
 
 #[tokio::test]

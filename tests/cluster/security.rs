@@ -420,3 +420,19 @@ async fn guesses_are_limited_with_no_leader_too() {
     let answers = futures_util::future::join_all((0..20).map(|_| guess())).await;
     assert!(answers.iter().any(|answer| answer.contains("too many logins")), "{answers:?}");
 }
+
+#[tokio::test]
+async fn a_killed_node_that_finds_no_peer_still_knows_a_new_secret() {
+    const TOKEN: &str = "a-token-of-some-length";
+    let (mut cluster, client) = start(2).await;
+    let list = cluster[0].data.join("data-1/state/current");
+    let before = std::fs::read(&list).unwrap();
+    commit(&client, tx().set_token("admin", TOKEN)).await;
+    until("the tables to be synced", async || std::fs::read(&list).unwrap() != before).await;
+    (0..2).for_each(|node| cluster[node].kill());
+    cluster[0].spawn();
+    let alone = || Client::builder(&cluster.endpoints()[..1]).retry_for(Duration::ZERO);
+    let (known, stranger) = (alone().token(TOKEN).build().unwrap(), alone().build().unwrap());
+    until("the node to answer", async || known.status().await.is_ok()).await;
+    assert!(stranger.status().await.is_err());
+}

@@ -155,3 +155,18 @@ async fn a_stream_that_falls_silent_or_loses_its_node_frees_its_locks() {
     refused(silent.commit().await, Reason::TransactionAborted);
     assert_eq!(history(&client, "dbo_t").await, ["insert 1,kept"]);
 }
+
+#[tokio::test]
+async fn the_log_of_an_aborted_stream_goes_though_no_write_follows() {
+    let (cluster, client) = start(1).await;
+    let log = cluster[0].data.join("data-1/log");
+    let mut stream = client.write_stream(tx()).await.unwrap();
+    let text = noise(0, MIB);
+    for id in 0..100 {
+        stream.send(insert(id, &text)).await.unwrap();
+    }
+    until("the parts to be logged", async || bytes_under(&log) > 90 * MIB).await;
+    drop(stream);
+
+    until("the log to shrink", async || bytes_under(&log) < 64 * MIB).await;
+}

@@ -230,3 +230,29 @@ async fn a_scan_takes_inclusive_bounds_and_leading_columns() {
     assert_eq!((first.rows.len(), first.columns.len()), (2, 3));
     refused(client.scan(scan().page_token("junk")).try_next().await, Reason::InvalidRequest);
 }
+
+#[tokio::test]
+async fn a_malformed_operation_is_refused_and_writes_nothing() {
+    use prost::Message;
+
+    #[derive(Message)]
+    struct Raw {
+        #[prost(bytes = "vec", repeated, tag = "2")]
+        operations: Vec<Vec<u8>>,
+    }
+
+    let (cluster, client) = start(1).await;
+    let one = Insert { table: "t".into(), columns: Vec::new(), rows: vec![row![1, "a"]] };
+    let good = Operation { kind: Some(operation::Kind::Insert(one)) }.encode_to_vec();
+    let not_text = [&good[..good.len() - 1], &[0xFF]].concat();
+    for bad in [not_text, good[..good.len() - 1].to_vec()] {
+        let mut grpc = tonic::client::Grpc::new(cluster[0].channel());
+        grpc.ready().await.unwrap();
+        let request = tonic::Request::new(Raw { operations: vec![good.clone(), bad] });
+        let codec = sillage_proto::codec::SliceCodec::<Raw, WriteResponse>::default();
+        let path = "/sillage.v1.TableService/Write".parse().unwrap();
+        let answer = grpc.unary(request, path, codec).await.map_err(Error::from);
+        assert!(refused(answer, Reason::InvalidRequest).message.contains("malformed"));
+    }
+    assert_eq!(rows(&client, "t").await, NONE);
+}

@@ -74,7 +74,7 @@ impl Node {
         self.now = Now { wall: self.now.wall + 1000, steady: self.now.steady + 1000 };
         let wal = replica.wal().clone();
         machine.observe(replica.progress());
-        machine.step(&*wal, self.now, &mut out)?;
+        machine.step(&wal, self.now, &mut out)?;
         reader.step(&*wal, replica.progress().committed, self.now.steady)?;
         out.proposals.drain(..).for_each(|proposal| replica.propose(proposal));
         replica.flush(&mut out)?;

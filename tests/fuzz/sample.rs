@@ -40,8 +40,7 @@ pub struct Sample {
 }
 
 fn write(kinds: impl IntoIterator<Item = Kind>) -> Command {
-    let operations = kinds.into_iter().map(|kind| Operation { kind: Some(kind) }).collect();
-    Command::Write(Write { operations, stamp: None })
+    Command::Write(Write::new(kinds.into_iter().map(|kind| Operation { kind: Some(kind) })))
 }
 
 /// Adds or changes the rows with these ids.

@@ -13,6 +13,7 @@ mod evaluate;
 mod folder;
 pub mod image;
 mod machine;
+pub mod operations;
 pub mod replication;
 mod request;
 mod settings;

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use prost::{Message, Oneof};
 use sillage_capture::{
     Mark, Position,
@@ -110,12 +111,19 @@ pub enum Command {
 /// A transaction.
 #[derive(Clone, PartialEq, Message)]
 pub struct Write {
-    /// In order.
-    #[prost(message, repeated, tag = "1")]
-    pub operations: Vec<v1::Operation>,
+    /// In order, and [encoded](crate::operations).
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub operations: Vec<Bytes>,
     /// Set if a source makes it.
     #[prost(message, optional, boxed, tag = "2")]
     pub stamp: Option<Box<crate::Stamp>>,
+}
+
+impl Write {
+    /// A caller's transaction.
+    pub fn new(operations: impl IntoIterator<Item = v1::Operation>) -> Write {
+        Write { operations: crate::operations::encode(operations), stamp: None }
+    }
 }
 
 /// One part of a streamed transaction. The next is sent only once this one is answered.
@@ -127,9 +135,9 @@ pub struct Part {
     /// Counts the parts, from 0.
     #[prost(uint64, tag = "2")]
     pub ordinal: u64,
-    /// In order.
-    #[prost(message, repeated, tag = "3")]
-    pub operations: Vec<v1::Operation>,
+    /// As those of a [`Write`].
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    pub operations: Vec<Bytes>,
     /// Whether it is the last.
     #[prost(bool, tag = "4")]
     pub commit: bool,

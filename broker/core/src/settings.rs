@@ -13,7 +13,7 @@ pub struct Settings {
     pub in_flight_bytes: usize,
     /// What a streamed transaction keeps of its own writes in memory, before it spills.
     pub stage_bytes: usize,
-    /// How much log is applied before the tables are synced, if their store has not done so itself.
+    /// The tables are synced when that frees this much log, if their store has not done so itself.
     pub sync_bytes: usize,
     /// A segment of the log takes no more entries at this size.
     pub log_segment_bytes: u64,

@@ -96,7 +96,11 @@ impl Runner<'_> {
             let operations = vec![Operation { kind: Some(Kind::Insert(insert)) }];
             let lsn = match &mut stream {
                 Some(stream) => {
-                    let part = Part { operations, commit, ..Part::default() };
+                    let part = Part {
+                        operations: sillage_core::operations::encode(operations),
+                        commit,
+                        ..Part::default()
+                    };
                     stream
                         .send(self.session.request(None), part)
                         .map(|outcome| lsn_of(&outcome))

@@ -289,7 +289,7 @@ impl Runner<'_> {
                 .alone(TRIES.1, |work, driver, _| work.operations(driver, operations.clone()))?
                 .1),
             State::Idle => {
-                let command = Command::Write(sillage_core::Write { operations, stamp: None });
+                let command = Command::Write(sillage_core::Write::new(operations));
                 Ok(lsn_of(&self.session.cluster.submit(self.session.request(Some(command)))?))
             }
             _ => self

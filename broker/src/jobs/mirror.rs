@@ -5,12 +5,12 @@
 use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
-use prost::Message;
+
 use sillage_capture::{
     Mark,
     log::{Id, TaskDef},
 };
-use sillage_core::{Command, Outcome, Part, Request, Write};
+use sillage_core::{Command, Outcome, Part, Request, Write, operations::encode};
 use sillage_job::{LargeTransaction, Mirror, Progress, Stamp};
 use sillage_proto::{Error, Lsn, Reason, Result, limits, v1::Operation};
 use tokio::sync::{Mutex, Semaphore};
@@ -100,7 +100,8 @@ impl Mirror for NodeMirror {
         stamp: Stamp,
     ) -> Result<BoxFuture<'static, Result<Lsn>>> {
         let mut run = self.run.lock().await;
-        let bytes = operations.iter().map(Message::encoded_len).sum::<usize>();
+        let operations = encode(operations);
+        let bytes = operations.iter().map(|operation| operation.len()).sum::<usize>();
         let room = self
             .room
             .clone()
@@ -169,7 +170,8 @@ struct Large(Arc<Mutex<Parts>>);
 #[tonic::async_trait]
 impl LargeTransaction for Large {
     async fn send(&mut self, operations: Vec<Operation>) -> Result<()> {
-        self.0.lock().await.send(Part { operations, ..Part::default() }, None).await.map(drop)
+        let part = Part { operations: encode(operations), ..Part::default() };
+        self.0.lock().await.send(part, None).await.map(drop)
     }
 
     async fn truncate(&mut self, table: &str) -> Result<()> {
@@ -178,7 +180,7 @@ impl LargeTransaction for Large {
     }
 
     async fn commit(self: Box<Self>, operations: Vec<Operation>, stamp: Stamp) -> Result<Lsn> {
-        let mut parts = self.0.lock().await;
+        let (mut parts, operations) = (self.0.lock().await, encode(operations));
         let stamp = stamped(parts.stamp.clone(), stamp);
         lsn_of(parts.send(Part { operations, commit: true, stamp, ..Part::default() }, None).await?)
     }

@@ -206,7 +206,7 @@ fn run_machine(
             }
         }
         let before = machine.state().applied();
-        busy = machine.step(&*node.wal, now(), &mut Output { node: &node })?;
+        busy = machine.step(&node.wal, now(), &mut Output { node: &node })?;
 
         needs.machine.store(machine.state().needs_from(), Ordering::Release);
         let follows = *node.leader.borrow() != Some(node.profile.id);

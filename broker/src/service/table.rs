@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use sillage_capture::{SnapshotId, time, token::Token};
-use sillage_core::{Command, CreateSnapshot, Part, Write};
+use sillage_core::{Command, CreateSnapshot, Part, Write, operations};
 use sillage_proto::{Error, Reason, limits, v1::*};
 use tokio::time::timeout;
 use tonic::{Request, Response, Streaming};
@@ -23,32 +24,61 @@ pub(super) fn id_of_another_call() -> Error {
     )
 }
 
-async fn hashed(mut operations: Vec<Operation>) -> Result<Vec<Operation>, Error> {
-    if !secrets::has_secrets(&mut operations) {
-        return Ok(operations);
+/// A `WriteRequest` or a `WriteStreamRequest`, with its operations left as bytes.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct RawWrite {
+    #[prost(string, tag = "1")]
+    database: String,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    operations: Vec<Bytes>,
+    #[prost(message, optional, tag = "3")]
+    request_id: Option<RequestId>,
+    #[prost(string, tag = "4")]
+    context: String,
+    /// Only the part of a stream has it.
+    #[prost(bool, tag = "5")]
+    commit: bool,
+}
+
+/// A `WriteManyRequest`, likewise.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct RawWrites {
+    #[prost(message, repeated, tag = "1")]
+    writes: Vec<RawWrite>,
+}
+
+async fn hashed(encoded: Vec<Bytes>) -> Result<Vec<Bytes>, Error> {
+    if encoded.iter().all(|operation| operations::writes_rows(operation)) {
+        return Ok(encoded);
+    }
+    let decoded = encoded.into_iter().map(|operation| operations::decode(&operation));
+    let mut decoded = decoded.collect::<Result<Vec<_>, _>>()?;
+    // Encoded again in any case, as a field that a later one replaces could hold a secret.
+    if !secrets::has_secrets(&mut decoded) {
+        return Ok(operations::encode(decoded));
     }
     let hashing = tokio::task::spawn_blocking(move || {
-        secrets::hash_secrets(&mut operations).map(|()| operations)
+        secrets::hash_secrets(&mut decoded).map(|()| operations::encode(decoded))
     });
     hashing.await.map_err(|error| Error::new(Reason::Internal, error.to_string()))?
 }
 
-async fn to_request(caller: &Caller, write: WriteRequest) -> Result<sillage_core::Request, Error> {
-    let WriteRequest { database, operations, request_id, context } = write;
+async fn to_request(caller: &Caller, write: RawWrite) -> Result<sillage_core::Request, Error> {
+    let RawWrite { database, operations, request_id, context, .. } = write;
     let command = Command::Write(Write { operations: hashed(operations).await?, stamp: None });
     Ok(sillage_core::Request { context, ..caller.request(database, request_id, command) })
 }
 
 #[tonic::async_trait]
 impl TableService for Api {
-    async fn write(&self, call: Request<WriteRequest>) -> Answer<WriteResponse> {
+    async fn write(&self, call: Request<RawWrite>) -> Answer<WriteResponse> {
         let (caller, write) = self.caller(call)?;
         let outcome = self.0.submit(to_request(&caller, write).await?).await?;
         Ok(Response::new(WriteResponse { commit: Some(outcome.to_commit()) }))
     }
 
-    async fn write_many(&self, call: Request<WriteManyRequest>) -> Answer<WriteManyResponse> {
-        let (caller, WriteManyRequest { writes }) = self.caller(call)?;
+    async fn write_many(&self, call: Request<RawWrites>) -> Answer<WriteManyResponse> {
+        let (caller, RawWrites { writes }) = self.caller(call)?;
         if writes.len() > limits::WRITES_PER_CALL {
             let message = "a call takes up to 256 transactions; send them in several";
             return Err(Error::limit(limits::WRITES_PER_CALL, message).into());
@@ -76,7 +106,7 @@ impl TableService for Api {
 
     async fn write_stream(
         &self,
-        call: Request<Streaming<WriteStreamRequest>>,
+        call: Request<Streaming<RawWrite>>,
     ) -> Answer<WriteStreamResponse> {
         let ((caller, mut parts), mut stream) =
             (self.caller(call)?, WriteStream::new(self.0.clone()));
@@ -90,7 +120,7 @@ impl TableService for Api {
             let part = timeout(limits::STREAM_IDLE, parts.message())
                 .await
                 .map_err(|_| aborted("no part came for 30 seconds"))??;
-            let WriteStreamRequest { database, operations, request_id, context, commit } =
+            let RawWrite { database, operations, request_id, context, commit } =
                 part.ok_or_else(|| aborted("the stream ended"))?;
             let header = sillage_core::Request {
                 user: caller.name.clone(),

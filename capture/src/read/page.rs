@@ -11,6 +11,8 @@ use sillage_proto::{
 use super::{Lens, Range, Scope};
 use crate::{Mark, Position, log::Id, token::Token};
 
+const SMALL_PAGE_BYTES: usize = 64 << 10;
+
 /// The size of a page.
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -95,6 +97,10 @@ impl Builder {
             Fill { rows: self.now.rows + 1, bytes: self.now.bytes + payload.len(), last: mark };
         if self.limits.admit(next.rows, next.bytes) {
             self.schemas.entry(schema).or_insert(self.now.rows);
+            // Doubling would copy a large page several times over.
+            if next.bytes > self.bytes.capacity().max(SMALL_PAGE_BYTES) {
+                self.bytes.reserve(self.limits.bytes.min(limits::DEFAULT_PAGE_BYTES));
+            }
             self.bytes.extend_from_slice(payload);
             self.now = next;
             return None;

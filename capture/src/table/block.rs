@@ -9,12 +9,16 @@
 //! A change's payload is its element of `Page.changes`, as it goes on the wire.
 
 use bytes::{Buf, BufMut, Bytes};
+use lz4::block::CompressionMode;
 use prost::Message;
 use sillage_storage::{Error, File, Result, segment};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{Mark, time::Micros};
 
+/// LZ4's "acceleration": how far it steps where it finds no match. Most of the gain is in the long
+/// matches between one record and the next, and most of the time in looking for short ones.
+const STRIDE: i32 = 6;
 const RECORD_HEAD: usize = Mark::BYTES + 16;
 
 /// A point in a table: its last record up to there, and how many records the table had by then.
@@ -90,11 +94,13 @@ impl<'a> Record<'a> {
 }
 
 /// Appends the block of `records`, which end at `end`, and gives its offset.
-pub fn write(writer: &mut segment::Writer, end: Summary, records: &[u8]) -> u64 {
+pub fn write(writer: &mut segment::Writer, end: Summary, records: &[u8]) -> Result<u64> {
     let mut head = Vec::new();
     end.put(&mut head);
     head.put_u32(records.len() as u32);
-    writer.append(&[&head, &lz4_flex::compress(records)])
+    let compressed = lz4::block::compress(records, Some(CompressionMode::FAST(STRIDE)), false);
+    let compressed = compressed.map_err(Error::io(writer.file().path()))?;
+    Ok(writer.append(&[&head, &compressed]))
 }
 
 /// A block that has been read and checked, but not decompressed.
@@ -121,7 +127,8 @@ impl Stored {
     pub fn records(&self, file: &File) -> Result<Bytes> {
         // LZ4 cannot expand further than this, so a wrong length allocates no more.
         let length = self.length.min(self.compressed.len().saturating_mul(256));
-        let records = lz4_flex::decompress(&self.compressed, length);
+        let records =
+            lz4::block::decompress(&self.compressed, Some(length.try_into().unwrap_or(0)));
         records.map(Bytes::from).map_err(|error| Error::damaged(file.path(), error))
     }
 }

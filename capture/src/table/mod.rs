@@ -204,7 +204,7 @@ impl ChangeTable {
                 Writer::create(self.dir.create(&segment_name(sealed.count))?, FORMAT),
             ),
         };
-        let offset = block::write(&mut writer, state.end, &state.tail);
+        let offset = block::write(&mut writer, state.end, &state.tail)?;
         writer.flush()?;
         self.index.insert(Location { segment: number, offset, end: state.end })?;
         segments.push(Segment { number, size: writer.end(), end: state.end });

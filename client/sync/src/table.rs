@@ -174,8 +174,11 @@ impl Bound {
 
     /// Puts one of our rows in the target's form, or stops at a value that it cannot hold.
     pub fn fit(&self, mut row: Row) -> Result<Row> {
-        let key = self.key(&row);
-        (0..self.ours.len()).try_for_each(|at| self.fit_value(&key, &mut row, at))?;
+        // The key comes last, so that an error names the row as its origin has it.
+        let others = (0..self.ours.len()).filter(|at| !self.layout.key.contains(at));
+        others
+            .chain(self.layout.key.iter().copied())
+            .try_for_each(|at| self.fit_value(&mut row, at))?;
         Ok(row)
     }
 
@@ -184,13 +187,11 @@ impl Bound {
         if self.layout.key.is_empty() {
             return self.fit(row);
         }
-        let key = self.key(&row);
-        self.layout.key.iter().try_for_each(|&at| self.fit_value(&key, &mut row, at))?;
+        self.layout.key.iter().try_for_each(|&at| self.fit_value(&mut row, at))?;
         Ok(self.key(&row))
     }
 
-    /// An error names the row by `key`, which is as its origin has it.
-    fn fit_value(&self, key: &Row, row: &mut Row, at: usize) -> Result<()> {
+    fn fit_value(&self, row: &mut Row, at: usize) -> Result<()> {
         let (slot, ours, value) = (&self.layout.slots[at], &self.ours[at], &mut row.values[at]);
         let fitted = match value.is_null() && slot.not_null {
             true => Err("it takes no NULL".into()),
@@ -202,7 +203,7 @@ impl Bound {
                  column in the target and resume the sync, or mend the row at its origin (for a \
                  mirror, in the source's database) and run `sillage sync recopy`",
                 excerpt(&ours.name),
-                self.describe(key),
+                self.describe(&self.key(row)),
                 slot.declared
             ))
         })

@@ -59,8 +59,10 @@ pub enum Name {
     Capture,
     /// The gaps after kill -9 and SIGTERM of the leader, and elections under full load
     Failover,
-    /// Costs as retained changes and hosted rows grow (Sillage only)
+    /// Costs as retained changes grow (Sillage only)
     Growth,
+    /// Costs as hosted rows grow (Sillage only)
+    Rows,
     /// Costs with many capture instances, and many idle consumers (Sillage only)
     Crowd,
     /// Peak memory in a huge transaction and a huge net range (Sillage only)
@@ -71,7 +73,7 @@ pub enum Name {
 
 impl Name {
     pub fn is_comparison(self) -> bool {
-        !matches!(self, Name::Growth | Name::Crowd | Name::Memory | Name::Soak)
+        !matches!(self, Name::Growth | Name::Rows | Name::Crowd | Name::Memory | Name::Soak)
     }
 
     pub fn needs(self, peer: Peer) -> bool {
@@ -214,10 +216,8 @@ impl Name {
                 let title = format!("failover: {:?} of full load, and no fault", options.load_for);
                 compare(&title, Elections, 1, options).await?;
             }
-            Name::Growth => {
-                growth::changes(options).await?;
-                growth::hosted_rows(options).await?;
-            }
+            Name::Growth => growth::changes(options).await?,
+            Name::Rows => growth::hosted_rows(options).await?,
             Name::Crowd => {
                 growth::instances(options).await?;
                 growth::idle_consumers(options).await?;

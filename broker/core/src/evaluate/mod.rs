@@ -122,8 +122,8 @@ impl Evaluation<'_> {
             }
             Command::EditTask(edit) => self.edit_task(*edit),
             Command::ClaimSource(source) => self.claim_source(source),
-            Command::Write(write) => self.operations(write.operations),
-            Command::Part(part) => self.operations(part.operations),
+            Command::Write(write) => self.encoded_operations(write.operations),
+            Command::Part(part) => self.encoded_operations(part.operations),
             Command::Abort(_) => Ok(()),
             Command::CreateDatabase(lenient) => Ok(self.create_database(lenient)?),
             Command::DropDatabase(lenient) => Ok(self.drop_database(lenient)?),
@@ -143,13 +143,22 @@ impl Evaluation<'_> {
         }
     }
 
-    pub fn operations(&mut self, operations: Vec<Operation>) -> Result<()> {
+    fn encoded_operations(&mut self, operations: Vec<bytes::Bytes>) -> Result<()> {
+        self.operations(operations.into_iter().map(|bytes| crate::operations::decode(&bytes)))
+    }
+
+    pub fn operations(
+        &mut self,
+        operations: impl Iterator<Item = Result<Operation, Error>>,
+    ) -> Result<()> {
         let database = self.database()?.id;
         self.share(locks::Lock::Database(database))?;
         for operation in operations {
             let ordinal = self.draft.operations;
             self.draft.operations += 1;
-            self.operation(operation).map_err(|fault| with_fact(fault, "operation", ordinal))?;
+            let done =
+                operation.map_err(Fault::from).and_then(|operation| self.operation(operation));
+            done.map_err(|fault| with_fact(fault, "operation", ordinal))?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use sillage_capture::{
 };
 use sillage_proto::{
     Error, Reason, excerpt, name,
-    v1::{DropTable, Operation, Privilege},
+    v1::{DropTable, Privilege},
 };
 
 use super::{Evaluation, locks::Lock};
@@ -101,7 +101,7 @@ impl Evaluation<'_> {
     pub(super) fn mirror(
         &mut self,
         stamp: Stamp,
-        operations: Vec<Operation>,
+        operations: Vec<bytes::Bytes>,
         commits: bool,
     ) -> Result<()> {
         let stored = self.progress(stamp.source)?;
@@ -109,7 +109,7 @@ impl Evaluation<'_> {
             return Err(superseded().into());
         }
         self.rights.source = Some(stamp.source);
-        self.operations(operations)?;
+        self.encoded_operations(operations)?;
         if let Some(table) = &stamp.drain {
             self.drain(table)?;
         }

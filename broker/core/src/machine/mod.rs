@@ -14,13 +14,13 @@ use std::{collections::VecDeque, sync::Arc};
 
 use head::Head;
 use leader::Leader;
-use sillage_capture::log::{Index, Log};
+use sillage_capture::log::Index;
 use sillage_proto::{Error, Reason};
 use sillage_storage::{Dir, Result, store::Engines};
 
 use crate::{
     Now, Outcome, Request, Settings,
-    replication::{Progress, Proposal, Reign},
+    replication::{Progress, Proposal, Reign, Wal},
     state::{State, View},
 };
 
@@ -96,12 +96,7 @@ impl<T> Machine<T> {
 
     /// Does a bounded amount of work, and says whether there may be more without new input. Time
     /// limits are noticed only in a step, so take one every second or so.
-    pub fn step(
-        &mut self,
-        log: &dyn Log,
-        now: Now,
-        out: &mut impl MachineOutput<T>,
-    ) -> Result<bool> {
+    pub fn step(&mut self, log: &Wal, now: Now, out: &mut impl MachineOutput<T>) -> Result<bool> {
         // This comes first: from here on, a committed entry need not be the one that was proposed.
         if let Some(deposed) = self.leader.take_if(|leader| Some(leader.head.reign) != self.reign) {
             let message = "the leader changed before the write was confirmed; send it again with the same request id";
@@ -126,7 +121,7 @@ impl<T> Machine<T> {
             Some(_) => {}
         }
         self.state.pins().drop_idle(now.steady);
-        self.state.note_synced()?;
+        self.state.tend_store(log, now)?;
         Ok(self.state.collect_garbage()? || (applied && self.state.applied() < self.committed))
     }
 

@@ -187,7 +187,7 @@ impl Transaction {
 
     /// Runs operations. After an error, the transaction must be dropped.
     pub fn operations(&mut self, driver: &dyn Driver, operations: Vec<Operation>) -> Result<()> {
-        self.evaluate(driver, |evaluation| evaluation.operations(operations))
+        self.evaluate(driver, |evaluation| evaluation.operations(operations.into_iter().map(Ok)))
     }
 
     /// Gives the parts to send to the leader, which are none if it has changed nothing. `keeps_id`

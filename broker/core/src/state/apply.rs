@@ -23,8 +23,9 @@ use super::{
     garbage::Garbage,
     keys::{self, Guard, Stored},
     receipts::Receipts,
+    syncing::Syncing,
 };
-use crate::{Now, Outcome, Settings};
+use crate::{Now, Outcome, Settings, replication::Wal};
 
 const VERSION: u32 = 1;
 
@@ -90,8 +91,7 @@ pub struct State {
     batch_bytes: usize,
     /// The snapshot that the last commit asked for.
     to_pin: Option<(Option<Id>, SnapshotDef)>,
-    unsynced_bytes: usize,
-    needs_from: Index,
+    syncing: Syncing,
     settings: Settings,
 }
 
@@ -147,8 +147,7 @@ impl State {
             batch: Batch::default(),
             batch_bytes: 0,
             to_pin: None,
-            unsynced_bytes: 0,
-            needs_from: 0,
+            syncing: Syncing::default(),
             settings: *settings,
         };
         while state.marker.partial.is_some() {
@@ -199,7 +198,7 @@ impl State {
 
     /// The oldest entry that it would need after a crash.
     pub fn needs_from(&self) -> Index {
-        self.needs_from
+        self.syncing.needs_from
     }
 
     /// Whether it keeps the log for a transaction that has not ended.
@@ -226,12 +225,17 @@ impl State {
     }
 
     /// Learns how far the store has come in making its batches durable.
-    pub(crate) fn note_synced(&mut self) -> Result<()> {
-        let needs_from = keep_from(self.store.get_synced(keys::MARKER)?)?;
-        if std::mem::replace(&mut self.needs_from, needs_from) != needs_from {
-            self.unsynced_bytes = 0;
-        }
+    fn note_synced(&mut self) -> Result<()> {
+        self.syncing.needs_from = keep_from(self.store.get_synced(keys::MARKER)?)?;
         Ok(())
+    }
+
+    /// Starts a sync if one is due, and does not wait for it.
+    pub(crate) fn tend_store(&mut self, wal: &Wal, now: Now) -> Result<()> {
+        if self.syncing.is_due(wal, self.marker.keep_from, self.settings.sync_bytes, now.steady) {
+            self.store.start_sync()?;
+        }
+        self.note_synced()
     }
 
     /// Removes some garbage, and says whether there was any.
@@ -271,11 +275,7 @@ impl State {
                 self.pins.hold(self.view.clone(), database, def, now.steady);
             }
         }
-        self.unsynced_bytes += std::mem::take(&mut self.batch_bytes);
-        if self.unsynced_bytes >= self.settings.sync_bytes {
-            self.unsynced_bytes = 0;
-            self.store.start_sync()?;
-        }
+        self.batch_bytes = 0;
         Ok(true)
     }
 
@@ -352,7 +352,7 @@ impl State {
         let (key, exists, last_id) = match &action {
             Action::Rows(rows) => {
                 for row in &rows.changes {
-                    // It is not stored, but a restart would read it again.
+                    // It is not stored, but it has been read.
                     self.batch_bytes += row.before.as_ref().map_or(0, Bytes::len);
                     let after = row.after.as_ref().filter(|_| !row.leaving);
                     self.store_cell(&row.key, lsn, rows.version, after);
@@ -432,6 +432,8 @@ impl State {
             Action::SetJob(def) => (keys::job(def.database), true, 0),
             Action::CleanUp(_) => return,
         };
+        self.syncing.has_new_rights |=
+            matches!(action, Action::DefinePrincipal(_) | Action::DropPrincipal(_));
         self.marker.last_id = self.marker.last_id.max(last_id);
         Arc::make_mut(&mut self.catalog).apply(&action);
         self.put(key, exists.then(|| Effect::from(action).encode_to_vec()).as_deref());

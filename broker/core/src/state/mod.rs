@@ -17,6 +17,7 @@ mod pins;
 mod receipts;
 mod retention;
 pub(crate) mod rows;
+mod syncing;
 mod table;
 mod view;
 

@@ -26,7 +26,7 @@ use lsm_tree::Slice;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::{
-    buffer::Buffer,
+    buffer::Source,
     tree::{RUNS_PER_MERGE, Tree},
     view::View,
 };
@@ -34,7 +34,7 @@ use super::{Batch, Read, Span, Store, Visitor};
 use crate::{Error, Result};
 
 const BUFFER_BYTES: usize = 24 << 20;
-const CACHE_BYTES: u64 = 16 << 20;
+const CACHE_BYTES: u64 = 32 << 20;
 /// The open one, and a sealed one that is being written.
 const MOST_BUFFERS: usize = 2;
 const MOST_UNMERGED_RUNS: usize = 2 * RUNS_PER_MERGE;
@@ -46,7 +46,7 @@ type Pairs<'a> = Box<dyn Iterator<Item = Result<Pair>> + 'a>;
 pub struct Lsm {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
-    buffer_bytes: usize,
+    buffers: Arc<Source>,
     is_scratch: bool,
 }
 
@@ -54,6 +54,8 @@ struct Shared {
     tree: Tree,
     state: Mutex<State>,
     changed: Condvar,
+    /// Keeps older files from being shown after newer ones.
+    publishing: Mutex<()>,
 }
 
 struct State {
@@ -61,6 +63,7 @@ struct State {
     /// Whether the files have changed since the last look for a merge.
     may_merge: bool,
     is_merging: bool,
+    unmerged_runs: usize,
     /// Whether the threads are to end: it is being dropped, or one has failed.
     is_over: bool,
     /// That failure, until a caller has been told.
@@ -74,21 +77,27 @@ impl Lsm {
 
     /// An empty store that is removed when it is dropped.
     pub fn scratch(path: PathBuf) -> Result<Lsm> {
-        Lsm::start(Tree::open(path, CACHE_BYTES / 2)?, BUFFER_BYTES, true)
+        Lsm::start(Tree::open(path, CACHE_BYTES / 4)?, BUFFER_BYTES, true)
     }
 
     fn start(tree: Tree, buffer_bytes: usize, is_scratch: bool) -> Result<Lsm> {
-        let buffers = vec![Arc::new(Buffer::with_capacity(buffer_bytes))];
-        let view = Arc::new(View { files: tree.files(), buffers, length: usize::MAX });
+        let buffers = Source::new(buffer_bytes);
+        let view = Arc::new(View {
+            files: tree.files(),
+            buffers: vec![buffers.buffer()],
+            length: usize::MAX,
+        });
         let state = Mutex::new(State {
             view,
             may_merge: true,
             is_merging: false,
+            unmerged_runs: tree.unmerged_runs(),
             is_over: false,
             fault: None,
         });
-        let shared = Arc::new(Shared { tree, state, changed: Condvar::new() });
-        let mut store = Lsm { shared, threads: Vec::new(), buffer_bytes, is_scratch };
+        let shared =
+            Arc::new(Shared { tree, state, changed: Condvar::new(), publishing: Mutex::new(()) });
+        let mut store = Lsm { shared, threads: Vec::new(), buffers, is_scratch };
         store.spawn("store-flush", Shared::flush)?;
         store.spawn("store-merge", Shared::merge)?;
         Ok(store)
@@ -120,8 +129,7 @@ impl Lsm {
 
     fn seal(&self, state: &mut State) {
         if state.view.buffers.last().is_some_and(|open| open.length() > 0) {
-            let next = Arc::new(Buffer::with_capacity(self.buffer_bytes));
-            Arc::make_mut(&mut state.view).buffers.push(next);
+            Arc::make_mut(&mut state.view).buffers.push(self.buffers.buffer());
             self.shared.changed.notify_all();
         }
     }
@@ -144,12 +152,15 @@ impl Shared {
     /// Shows readers the files as they are now, in place of the oldest `written` buffers. Files may
     /// show a run before its buffer goes, which does no harm, as that holds the same.
     fn publish(&self, written: usize) {
+        let _publishing = self.publishing.lock();
+        // These wait for the other thread's syncs, so they come before the lock that readers take.
+        let (files, unmerged_runs) = (self.tree.files(), self.tree.unmerged_runs());
         let mut state = self.state.lock();
         let buffers = state.view.buffers[written..].to_vec();
-        let next = Arc::new(View { files: self.tree.files(), buffers, length: usize::MAX });
+        let next = Arc::new(View { files, buffers, length: usize::MAX });
         // Letting go of it can delete files, which no writer should wait for.
         let _earlier = std::mem::replace(&mut state.view, next);
-        state.may_merge = true;
+        (state.may_merge, state.unmerged_runs) = (true, unmerged_runs);
         self.changed.notify_all();
         drop(state);
     }
@@ -157,9 +168,9 @@ impl Shared {
     fn flush(&self) -> Result<()> {
         loop {
             let state = self.wait(|state| {
-                let is_behind = || self.tree.unmerged_runs() >= MOST_UNMERGED_RUNS;
+                let is_behind = state.unmerged_runs >= MOST_UNMERGED_RUNS;
                 state.view.buffers.len() > 1
-                    && !((state.may_merge || state.is_merging) && is_behind())
+                    && !((state.may_merge || state.is_merging) && is_behind)
             });
             if state.is_over {
                 return Ok(());
@@ -213,9 +224,9 @@ impl Read for Lsm {
 impl Store for Lsm {
     fn write(&self, batch: &Batch) -> Result<()> {
         let state = self.with_buffers(usize::MAX)?;
-        let bytes = state.view.buffers.last().map_or(0, |open| open.append(batch));
+        let is_full = state.view.buffers.last().is_some_and(|open| open.append(batch));
         drop(state);
-        if bytes >= self.buffer_bytes { self.start_sync() } else { Ok(()) }
+        if is_full { self.start_sync() } else { Ok(()) }
     }
 
     fn start_sync(&self) -> Result<()> {

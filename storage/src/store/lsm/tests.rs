@@ -51,7 +51,8 @@ fn check(read: &dyn Read, model: &Model, random: &mut fastrand::Rng) {
         _ => Bound::Unbounded,
     });
     let span = (from.as_ref().map(Vec::as_slice), to.as_ref().map(Vec::as_slice));
-    let inside = model.clone().into_iter().filter(|(key, _)| span.contains(&&key[..]));
+    let inside =
+        model.clone().into_iter().filter(|(key, _)| RangeBounds::<[u8]>::contains(&span, &key[..]));
     assert_eq!(contents(read, span), Vec::from_iter(inside));
 }
 

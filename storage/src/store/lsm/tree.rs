@@ -74,7 +74,9 @@ impl Tree {
             let folder = fs::create_dir_all(&path).and_then(|()| fs::File::open(&path))?;
             Ok(folder.try_lock().map(|()| folder)?)
         };
-        let _lock = lock().map_err(Error::io(&path))?;
+        let folder: fs::File = lock().map_err(Error::io(&path))?;
+        // An earlier process may have ended between naming its last run and syncing the name.
+        folder.sync_all().map_err(|cause| Error::io(&path)(cause).in_sync())?;
         audit(&path)?;
         let numbers = SequenceNumberCounter::default();
         // A key that is not in the newest runs is looked for in each of them.
@@ -87,7 +89,7 @@ impl Tree {
             .open()
             .map_err(fault(&path))?;
         numbers.set(tree.get_highest_persisted_seqno().map_or(1, |highest| highest + 1));
-        Ok(Tree { tree, path: Arc::new(path), numbers, _lock })
+        Ok(Tree { tree, path: Arc::new(path), numbers, _lock: folder })
     }
 
     pub fn path(&self) -> &Path {

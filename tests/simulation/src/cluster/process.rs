@@ -68,7 +68,6 @@ pub struct Applier {
     pub inputs: Vec<MachineInput>,
     pub published: Published,
     wal: Arc<Wal>,
-    next_sync: Micros,
 }
 
 pub struct Published {
@@ -87,9 +86,14 @@ pub struct Turn<'a> {
 impl Process {
     pub fn new(folder: Folder, parts: Parts<Barrier, Slot<Outcome>>) -> Process {
         let (image_source, Parts { replica, machine, reader }) = (parts.image_source(), parts);
+        let captured = reader.changes().frontier().index();
+        assert!(
+            machine.state().applied() >= captured,
+            "a node starts with rights as new as its changes"
+        );
         let published = Published { view: machine.state().view().clone(), proposals: Vec::new() };
         let (wal, progress) = (replica.wal().clone(), replica.progress().clone());
-        let applier = Applier { machine, inputs: Vec::new(), published, wal, next_sync: 0 };
+        let applier = Applier { machine, inputs: Vec::new(), published, wal };
         let (inputs, needs_image, cleanup_clock, next_tick, next_checkpoint) = Default::default();
         Process {
             replica,
@@ -187,12 +191,7 @@ impl Applier {
                 MachineInput::Progress(progress) => self.machine.observe(&progress),
             }
         }
-        let busy = self.machine.step(&*self.wal, turn.now, &mut self.published)?;
-        if turn.env.now >= self.next_sync {
-            self.next_sync = turn.env.now + turn.env.random.i64(0..8 * SECOND);
-            self.machine.sync()?;
-        }
-        Ok(busy)
+        Ok(self.machine.step(&self.wal, turn.now, &mut self.published)?)
     }
 }
 

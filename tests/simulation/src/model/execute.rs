@@ -43,7 +43,11 @@ impl Execution<'_> {
     pub fn run(&mut self, command: &Command) -> Done {
         match command {
             Command::Write(write) => {
-                write.operations.iter().flat_map(|op| &op.kind).try_for_each(|op| self.apply(op))
+                let mut kinds = write
+                    .operations
+                    .iter()
+                    .flat_map(|op| sillage_core::operations::decode(op).unwrap().kind);
+                kinds.try_for_each(|kind| self.apply(&kind))
             }
             Command::CreateConsumer(given) | Command::SeekConsumer(given) => {
                 self.set_consumer(given, |_| None)

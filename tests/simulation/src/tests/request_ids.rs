@@ -18,6 +18,7 @@ fn a_stream_outlives_the_request_ids_of_its_time() {
         sim.retry(&old).await?;
         let leader = sim.leader().await;
         let send = async |ordinal, operations, header: Request| {
+            let operations = sillage_core::operations::encode(operations);
             let part = Part {
                 stream: 1,
                 ordinal,

@@ -19,7 +19,7 @@ use crate::{
 const PATIENCE: Micros = SECOND;
 
 pub fn write(operations: Vec<Operation>) -> Command {
-    Command::Write(Write { operations, stamp: None })
+    Command::Write(Write::new(operations))
 }
 
 pub fn refusal(outcome: &Outcome) -> Option<Reason> {
@@ -140,8 +140,10 @@ impl Sim {
         let attempt = async |leader| {
             let stream = random.u64(..);
             for (ordinal, operation) in (0..).zip(&operations) {
-                let (commit, operations) =
-                    (ordinal + 1 == operations.len() as u64, vec![operation.clone()]);
+                let (commit, operations) = (
+                    ordinal + 1 == operations.len() as u64,
+                    sillage_core::operations::encode([operation.clone()]),
+                );
                 let command = Some(Command::Part(Part {
                     prepared: None,
                     stamp: None,
