@@ -240,7 +240,7 @@ mod tests {
                 seqval: random.u64(..),
                 time: Some(Timestamp { seconds: random.i64(..), nanos: random.i32(..) }),
                 schema_id: random.u32(..),
-                kind: random.i32(0..5),
+                kind: random.choice([0, 1, 2, 4, 5, 6]).unwrap(),
                 before,
                 after,
                 update_mask: vec![random.u8(..)],
