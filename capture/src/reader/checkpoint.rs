@@ -91,7 +91,32 @@ impl Checkpoint {
     }
 
     pub fn read(dir: &Dir) -> Result<Checkpoint> {
-        let missing = || Error::damaged(&dir.path().join(NAME), "it is missing");
-        whole::read(dir, NAME, FORMAT)?.ok_or_else(missing)
+        let damaged = |what| Error::damaged(&dir.path().join(NAME), what);
+        let found: Checkpoint =
+            whole::read(dir, NAME, FORMAT)?.ok_or_else(|| damaged("it is missing"))?;
+        let mut instances = found.databases.iter().flat_map(|database| &database.instances);
+        if instances.any(|instance| instance.versions.is_empty()) {
+            return Err(damaged("an instance has no schema"));
+        }
+        Ok(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sillage_storage::disk::MemoryDisk;
+
+    use super::*;
+
+    #[test]
+    fn an_instance_needs_a_schema() {
+        let dir = Dir::new(std::sync::Arc::new(MemoryDisk::default()), "/");
+        for count in [0, 1] {
+            let instance =
+                InstanceState { versions: vec![Version::default(); count], ..Default::default() };
+            let databases = vec![DatabaseState { instances: vec![instance], ..Default::default() }];
+            Checkpoint { databases, ..Default::default() }.write(&dir).unwrap();
+            assert_eq!(Checkpoint::read(&dir).is_ok(), count > 0);
+        }
     }
 }
