@@ -150,7 +150,8 @@ impl Evolution<'_> {
         else {
             return Ok(());
         };
-        let fill = slot.holds.fit(target.about().dialect, &column, fill).map_err(|why| {
+        let mut fill = fill.clone();
+        slot.holds.fit(target.about().dialect, &column, &mut fill).map_err(|why| {
             stop(format!("column {} cannot hold its default, as {why}", excerpt(&new.target)))
         })?;
         target.alter(name, Alter::Fill(slot, &fill)).await

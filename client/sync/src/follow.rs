@@ -229,20 +229,7 @@ impl Session<'_> {
                     pull(&mut consumer, &more).await.map(|page| (page, consumer))
                 });
             }
-            let write = batch::write(take(&mut open.ready), &mut *self.target, &self.tables);
-            // It yields often, so that the target never waits long for its next statement.
-            let prepare = async {
-                for change in changes {
-                    consume_budget().await;
-                    let (place, [before, after]) =
-                        open.images((&self.state, &self.tables), &page.schemas, change)?;
-                    open.batch.push((place, &self.tables[place]), before, after)?;
-                }
-                open.batch.finish(&self.tables).await
-            };
-            // Of two faults, the earlier page's is told.
-            let (written, ready) = tokio::join!(biased; write, prepare);
-            open.ready = written.and(ready)?;
+            self.write_and_prepare(&mut open, &page.schemas, changes).await?;
             let Some(pulled) = pulling.join_next().await else { break };
             (page, *self.consumer()?) = pulled.map_err(|error| again(error.to_string()))??;
             pages += 1;
@@ -255,6 +242,30 @@ impl Session<'_> {
             false => self.save(through, None).await?,
         }
         Ok(page)
+    }
+
+    /// Writes what is ready, and meanwhile makes `changes` ready.
+    async fn write_and_prepare(
+        &mut self,
+        open: &mut Open,
+        schemas: &[ChangeSchema],
+        changes: Vec<Change>,
+    ) -> Result<()> {
+        let write = batch::write(take(&mut open.ready), &mut *self.target, &self.tables);
+        // It yields often, so that the target never waits long for its next statement.
+        let prepare = async {
+            for change in changes {
+                consume_budget().await;
+                let (place, [before, after]) =
+                    open.images((&self.state, &self.tables), schemas, change)?;
+                open.batch.push((place, &self.tables[place]), before, after)?;
+            }
+            open.batch.finish(&self.tables).await
+        };
+        // Of two faults, the earlier page's is told.
+        let (written, ready) = tokio::join!(biased; write, prepare);
+        open.ready = written.and(ready)?;
+        Ok(())
     }
 
     async fn flush(&mut self, open: &mut Open) -> Result<()> {

@@ -195,7 +195,7 @@ impl Bound {
         let (slot, ours, value) = (&self.layout.slots[at], &self.ours[at], &mut row.values[at]);
         let fitted = match value.is_null() && slot.not_null {
             true => Err("it takes no NULL".into()),
-            false => slot.holds.fit_in_place(self.dialect, ours, value),
+            false => slot.holds.fit(self.dialect, ours, value),
         };
         fitted.map_err(|why| {
             stop(format!(
@@ -212,9 +212,7 @@ impl Bound {
     /// As [`Bound::fit`], for a row that is to go. A value with no such form stays as it is.
     pub fn fit_former(&self, mut row: Row) -> Row {
         for ((value, slot), ours) in row.values.iter_mut().zip(&self.layout.slots).zip(&self.ours) {
-            if let Ok(fitted) = slot.holds.fit(self.dialect, ours, value) {
-                *value = fitted;
-            }
+            let _ = slot.holds.fit(self.dialect, ours, value);
         }
         row
     }

@@ -4,6 +4,8 @@
 //! [`Holds::fit`] gives one form for each value, from ours and from what the target prints alike.
 //! Rows are written and compared in that form.
 
+use std::borrow::Cow;
+
 use jiff::{civil::DateTime, tz::Offset};
 use sillage_proto::{
     types::{Decimal, parse_date, parse_time, parse_timestamp, parse_timestamp_tz},
@@ -160,69 +162,41 @@ impl Holds {
         }
     }
 
-    /// As [`Holds::fit`], with no copy of the usual texts that have that form already.
-    pub fn fit_in_place(
-        &self,
-        dialect: Dialect,
-        ours: &Column,
-        value: &mut Value,
-    ) -> Result<(), String> {
-        let is_fitted = match (self, value.as_text()) {
-            (Holds::Text { chars, bytes, padded: false }, Some(text)) => {
-                let is_short =
-                    |most: &Option<u64>| most.is_none_or(|most| text.len() as u64 <= most);
-                is_short(chars) && is_short(bytes) && !text.contains('\0')
-            }
-            (Holds::Uuid, Some(_)) => ColumnType::from(T::Uuid).admit(value).is_ok(),
-            (&Holds::Decimal { precision, scale }, Some(_)) => {
-                ColumnType { precision, scale, ..T::Decimal.into() }.admit(value).is_ok()
-            }
-            (Holds::Timestamp(digits), Some(text)) if text.starts_with(['1', '2']) => {
-                let longest = "2011-06-12T14:30:00.".len() + *digits as usize;
-                ColumnType::from(T::Timestamp).admit(value).is_ok()
-                    && value.as_text().is_some_and(|text| text.len() <= longest)
-            }
-            _ => false,
-        };
-        if !is_fitted {
-            *value = self.fit(dialect, ours, value)?;
-        }
-        Ok(())
-    }
-
-    /// Puts a value of the column `ours` in the target's form, or says why it has none.
-    pub fn fit(&self, dialect: Dialect, ours: &Column, value: &Value) -> Fitted {
-        let Some(kind) = &value.kind else { return Ok(Value::NULL) };
+    /// Puts a value of the column `ours` in the target's form. If it has none, it stays as it is,
+    /// and the error says why.
+    pub fn fit(&self, dialect: Dialect, ours: &Column, value: &mut Value) -> Result<(), String> {
+        let Some(kind) = &value.kind else { return Ok(()) };
         let is_postgres = dialect == Dialect::Postgres;
         if is_postgres && value.as_text().is_some_and(|text| text.contains('\0')) {
             return Err("PostgreSQL's text has no NUL character".into());
         }
-        let text = || match value.as_text() {
-            Some(text) => text.to_owned(),
-            None => value.to_string(),
-        };
-        let number = || match kind {
-            Kind::BoolValue(bit) => Value::from(i64::from(*bit)),
-            _ => value.clone(),
-        };
         // NaN, infinity and years before Christ, in PostgreSQL's own spelling.
         let is_its_own = is_postgres && ours.source_type.starts_with("postgres:");
-        let own = |why: &str| if is_its_own { Ok(value.clone()) } else { Err(why.to_owned()) };
-        match self {
-            Holds::Bool => admit(T::Bool.into(), value.clone()),
-            Holds::Uuid => admit(T::Uuid.into(), value.clone()),
+        let own = |why: &str| if is_its_own { Ok(()) } else { Err(why.to_owned()) };
+        *value = match self {
+            Holds::Bool => return admit(T::Bool.into(), value),
+            Holds::Uuid => return admit(T::Uuid.into(), value),
             Holds::Integer(least, most) => {
-                let whole = number().as_integer().or_else(|| whole(value.as_text()?));
+                let whole = number(value).as_integer().or_else(|| whole(value.as_text()?));
                 (whole.filter(|whole| (least..=most).contains(&whole)).map(Value::from))
-                    .ok_or_else(|| format!("it holds whole numbers from {least} to {most}"))
+                    .ok_or_else(|| format!("it holds whole numbers from {least} to {most}"))?
             }
-            Holds::Float { single } => float(dialect, *single, value),
-            &Holds::Decimal { precision, scale } => match value.as_text() {
-                Some(text) if Decimal::parse(text).is_none() => own("it holds only numbers"),
-                _ => admit(ColumnType { precision, scale, ..T::Decimal.into() }, number()),
-            },
+            Holds::Float { single } => float(dialect, *single, value)?,
+            &Holds::Decimal { precision, scale } => {
+                let of = ColumnType { precision, scale, ..T::Decimal.into() };
+                if !matches!(kind, Kind::TextValue(_)) {
+                    admitted(of, number(value))?
+                } else {
+                    return admit(of, value).or_else(|why| {
+                        match value.as_text().and_then(Decimal::parse) {
+                            Some(_) => Err(why),
+                            None => own("it holds only numbers"),
+                        }
+                    });
+                }
+            }
             Holds::Text { chars, bytes, padded } => {
-                let mut text = text();
+                let mut text = text(value);
                 if *padded && text.ends_with(' ') {
                     let own = &ours.source_type;
                     if !own.starts_with("postgres:character(") && own != "postgres:bpchar" {
@@ -230,59 +204,74 @@ impl Holds {
                     }
                     // PostgreSQL's bpchar with no length keeps them, and only compares without.
                     if chars.is_some() || !is_postgres {
-                        text.truncate(text.trim_end_matches(' ').len());
+                        text = text.trim_end_matches(' ').to_owned().into();
                     }
                 }
-                match (chars, bytes) {
-                    (Some(most), _) if text.chars().count() as u64 > *most => {
-                        Err(format!("it holds {most} characters"))
-                    }
-                    (_, Some(most)) if text.len() as u64 > *most => {
-                        Err(format!("it holds {most} bytes"))
-                    }
-                    _ => Ok(text.into()),
+                if let Some(most) = chars.filter(|&most| text.chars().count() as u64 > most) {
+                    return Err(format!("it holds {most} characters"));
                 }
+                if let Some(most) = bytes.filter(|&most| text.len() as u64 > most) {
+                    return Err(format!("it holds {most} bytes"));
+                }
+                let Cow::Owned(text) = text else { return Ok(()) };
+                text.into()
             }
             Holds::Bytes { least, most } => {
-                let value = admit(T::Bytes.into(), value.clone())?;
+                let value = admitted(T::Bytes.into(), value.clone())?;
                 match &value.kind {
                     Some(Kind::BytesValue(own))
                         if (least..=most).contains(&&(own.len() as u64)) =>
                     {
-                        Ok(value)
+                        value
                     }
-                    _ => Err(format!("it holds from {least} to {most} bytes")),
+                    _ => return Err(format!("it holds from {least} to {most} bytes")),
                 }
             }
-            Holds::Date => match parse_date(&text()) {
-                Ok(date) if date.year() >= 1 => Ok(date.to_string().into()),
-                Ok(_) => Err(YEARS.into()),
-                Err(_) => own(YEARS),
+            Holds::Date => match parse_date(&text(value)) {
+                Ok(date) if date.year() >= 1 => date.to_string().into(),
+                Ok(_) => return Err(YEARS.into()),
+                Err(_) => return own(YEARS),
             },
-            Holds::Time(digits) => match parse_time(&text()) {
-                Ok(time) => precise(*digits, time.subsec_nanosecond(), time.to_string()),
-                Err(_) => own("it holds times of day before 24:00"),
+            Holds::Time(digits) => match parse_time(&text(value)) {
+                Ok(time) => precise(*digits, time.subsec_nanosecond(), time.to_string())?,
+                Err(_) => return own("it holds times of day before 24:00"),
             },
-            Holds::Timestamp(digits) | Holds::Instant(digits) => match utc(&text()) {
-                Some(time) if time.year() >= 1 => {
-                    let zone = if matches!(self, Holds::Instant(_)) { "Z" } else { "" };
-                    precise(*digits, time.subsec_nanosecond(), format!("{time}{zone}"))
+            Holds::Timestamp(digits) | Holds::Instant(digits) => {
+                let zone = if matches!(self, Holds::Instant(_)) { "Z" } else { "" };
+                // Most are in that form already, and need not be printed again.
+                let is_plain = |text: &str| {
+                    let fraction = text.split_once(['.', ',']).unwrap_or_default().1;
+                    zone.is_empty()
+                        && text.starts_with(['1', '2'])
+                        && fraction.len() <= *digits as usize
+                };
+                if value.as_text().is_some_and(is_plain)
+                    && admit(T::Timestamp.into(), value).is_ok()
+                {
+                    return Ok(());
                 }
-                Some(_) => Err(YEARS.into()),
-                None => own(YEARS),
-            },
-            Holds::Affinity { real } => affine(*real, ours, number()),
-            Holds::Anything => Ok(without_nan(number())),
+                match utc(&text(value)) {
+                    Some(time) if time.year() >= 1 => {
+                        precise(*digits, time.subsec_nanosecond(), format!("{time}{zone}"))?
+                    }
+                    Some(_) => return Err(YEARS.into()),
+                    None => return own(YEARS),
+                }
+            }
+            Holds::Affinity { real } => affine(*real, ours, number(value))?,
+            Holds::Anything => without_nan(number(value)),
             Holds::Hosted(theirs) => {
                 let mut value = match theirs.column_type().kind() {
-                    T::Text => text().into(),
+                    T::Text => text(value).into_owned().into(),
                     T::Bool => value.clone(),
-                    _ => number(),
+                    _ => number(value),
                 };
-                theirs.admit(&mut value).map(|()| value).map_err(|error| error.message)
+                theirs.admit(&mut value).map_err(|error| error.message)?;
+                value
             }
-            Holds::Foreign(_) => Ok(text().into()),
-        }
+            Holds::Foreign(_) => text(value).into_owned().into(),
+        };
+        Ok(())
     }
 }
 
@@ -297,8 +286,23 @@ pub enum Dialect {
 
 const YEARS: &str = "it holds the years from 1 to 9999";
 
-fn admit(of: ColumnType, mut value: Value) -> Fitted {
-    of.admit(&mut value).map(|()| value).map_err(|error| error.message)
+fn text(value: &Value) -> Cow<'_, str> {
+    value.as_text().map_or_else(|| value.to_string().into(), Cow::Borrowed)
+}
+
+fn number(value: &Value) -> Value {
+    match value.kind {
+        Some(Kind::BoolValue(bit)) => i64::from(bit).into(),
+        _ => value.clone(),
+    }
+}
+
+fn admit(of: ColumnType, value: &mut Value) -> Result<(), String> {
+    of.admit(value).map_err(|error| error.message)
+}
+
+fn admitted(of: ColumnType, mut value: Value) -> Fitted {
+    admit(of, &mut value).map(|()| value)
 }
 
 fn whole(text: &str) -> Option<i64> {
@@ -307,7 +311,8 @@ fn whole(text: &str) -> Option<i64> {
 }
 
 fn float(dialect: Dialect, single: bool, value: &Value) -> Fitted {
-    let Some(Kind::DoubleValue(mut double)) = admit(T::Float64.into(), value.clone())?.kind else {
+    let Some(Kind::DoubleValue(mut double)) = admitted(T::Float64.into(), value.clone())?.kind
+    else {
         return Err("it holds only floats".into());
     };
     if single && double.is_finite() {
@@ -418,6 +423,7 @@ mod tests {
             ),
             (Mysql, &name, T::Text, "äöü", Some("äöü")),
             (Mysql, &name, T::Text, "abcd", None),
+            (Mysql, &Holds::Timestamp(1), T::Text, "2020-01-01 00:00:00,25", None),
             (Postgres, &Holds::Float { single: true }, T::Float64, "0.1", Some("0.1")),
             (Postgres, &Holds::Float { single: true }, T::Float64, "0.1234567891", None),
             (
@@ -432,9 +438,9 @@ mod tests {
             (Sqlite, &numeric, T::Text, "007", None),
         ] {
             let (ours, mut value) = (Column::new("c", kind), Value::from(given));
-            let fitted = holds.fit(dialect, &ours, &value);
-            assert_eq!(holds.fit_in_place(dialect, &ours, &mut value).map(|()| value), fitted);
-            assert_eq!(fitted.ok().map(|value| value.to_string()).as_deref(), expected, "{given}");
+            let fitted = holds.fit(dialect, &ours, &mut value);
+            assert_eq!(fitted.is_ok(), expected.is_some(), "{given}");
+            assert_eq!(value.to_string(), expected.unwrap_or(given));
         }
     }
 }
