@@ -38,7 +38,7 @@ impl Layout {
         Layout { cells, key }
     }
 
-    fn cell<'a>(&self, cells: &'a [Cell], place: usize) -> Option<&'a Cell> {
+    fn cell<'a>(&self, cells: &'a [Cell], place: usize) -> Option<&'a Cell<'a>> {
         cells.get(self.cells[place])
     }
 

@@ -29,7 +29,7 @@ impl Follower {
                 Message::Commit(end) => break end,
                 Message::Begin(_) => return Err(malformed("a transaction inside another")),
                 Message::Relation(relation) => drop(self.described.insert(relation.oid, relation)),
-                Message::Row(table, change) => self.row(table, change, begin.xid).await?,
+                Message::Row(table, row) => self.row(table, row.read()?, begin.xid).await?,
                 Message::Truncate(tables) => self.truncate(&tables).await?,
                 Message::Other => {}
             }
@@ -66,7 +66,7 @@ impl Follower {
         Ok(())
     }
 
-    async fn row(&mut self, oid: u32, change: Change, xid: u32) -> Result<()> {
+    async fn row(&mut self, oid: u32, change: Change<'_>, xid: u32) -> Result<()> {
         let Some(place) = self.followed(oid) else { return Ok(()) };
         if let Some(relation) = self.described.remove(&oid) {
             self.describe(place, &relation, xid).await?;

@@ -20,7 +20,7 @@ pub enum Message {
     /// Comes before a table's first row, and again when its definition may have changed.
     Relation(Relation),
     /// With its table.
-    Row(u32, Change),
+    Row(u32, RowBytes),
     Truncate(Vec<u32>),
     /// One that says nothing of rows.
     Other,
@@ -48,20 +48,34 @@ pub struct Described {
     pub typmod: i32,
 }
 
+/// A change that is not read yet. Its cells borrow from it.
+#[derive(Debug, PartialEq)]
+pub struct RowBytes {
+    tag: u8,
+    tuples: Bytes,
+}
+
 /// An old row has true values only in the columns of the replica identity.
 #[derive(Debug, PartialEq)]
-pub enum Change {
-    Insert(Vec<Cell>),
-    Update { old: Option<Vec<Cell>>, new: Vec<Cell> },
-    Delete(Vec<Cell>),
+pub enum Change<'a> {
+    Insert(Vec<Cell<'a>>),
+    Update { old: Option<Vec<Cell<'a>>>, new: Vec<Cell<'a>> },
+    Delete(Vec<Cell<'a>>),
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Cell {
+pub enum Cell<'a> {
     Null,
     /// A value that is stored out of line, and that the update has left alone.
     Unchanged,
-    Text(Bytes),
+    Text(&'a [u8]),
+}
+
+impl RowBytes {
+    pub fn read(&self) -> Result<Change<'_>> {
+        change(self.tag, &mut &self.tuples[..])
+            .ok_or_else(|| malformed("a pgoutput row that does not read"))
+    }
 }
 
 pub fn decode(mut body: Bytes) -> Result<Message> {
@@ -84,16 +98,7 @@ fn message(body: &mut Bytes) -> Option<Message> {
         b'R' => Message::Relation(relation(body)?),
         tag @ (b'I' | b'U' | b'D') => {
             let table = body.try_get_u32().ok()?;
-            let change = match (tag, tuple(body)?) {
-                (b'I', (b'N', new)) => Change::Insert(new),
-                (b'U', (b'N', new)) => Change::Update { old: None, new },
-                (b'U', (b'K' | b'O', old)) => {
-                    Change::Update { old: Some(old), new: tuple(body)?.1 }
-                }
-                (b'D', (b'K' | b'O', old)) => Change::Delete(old),
-                _ => return None,
-            };
-            Message::Row(table, change)
+            Message::Row(table, RowBytes { tag, tuples: std::mem::take(body) })
         }
         b'T' => {
             let count = body.try_get_u32().ok()?;
@@ -130,7 +135,17 @@ fn relation(body: &mut Bytes) -> Option<Relation> {
     Some(Relation { oid, is_full, columns: (0..count).map(column).collect::<Option<_>>()? })
 }
 
-fn tuple(body: &mut Bytes) -> Option<(u8, Vec<Cell>)> {
+fn change<'a>(tag: u8, body: &mut &'a [u8]) -> Option<Change<'a>> {
+    Some(match (tag, tuple(body)?) {
+        (b'I', (b'N', new)) => Change::Insert(new),
+        (b'U', (b'N', new)) => Change::Update { old: None, new },
+        (b'U', (b'K' | b'O', old)) => Change::Update { old: Some(old), new: tuple(body)?.1 },
+        (b'D', (b'K' | b'O', old)) => Change::Delete(old),
+        _ => return None,
+    })
+}
+
+fn tuple<'a>(body: &mut &'a [u8]) -> Option<(u8, Vec<Cell<'a>>)> {
     let (kind, count) = (body.try_get_u8().ok()?, body.try_get_u16().ok()?);
     let mut cells = Vec::with_capacity(count.into());
     for _ in 0..count {
@@ -139,7 +154,7 @@ fn tuple(body: &mut Bytes) -> Option<(u8, Vec<Cell>)> {
             b'u' => Cell::Unchanged,
             b't' => {
                 let length = body.try_get_u32().ok()?;
-                Cell::Text(take(body, length as usize)?)
+                Cell::Text(body.split_off(..length as usize)?)
             }
             _ => return None,
         });
@@ -155,11 +170,16 @@ mod tests {
     fn a_message_reads_whole_or_not_at_all() {
         let update = Bytes::from_static(b"U\0\0\0\x07K\0\x02t\0\0\0\x011nN\0\x02t\0\0\0\x012u");
         let change = Change::Update {
-            old: Some(vec![Cell::Text("1".into()), Cell::Null]),
-            new: vec![Cell::Text("2".into()), Cell::Unchanged],
+            old: Some(vec![Cell::Text(b"1"), Cell::Null]),
+            new: vec![Cell::Text(b"2"), Cell::Unchanged],
         };
-        assert_eq!(decode(update.clone()), Ok(Message::Row(7, change)));
-        assert!((0..update.len()).all(|length| decode(update.slice(..length)).is_err()));
+        let row = |length| match decode(update.slice(..length)) {
+            Ok(Message::Row(7, row)) => Some(row),
+            _ => None,
+        };
+        assert_eq!(row(update.len()).unwrap().read(), Ok(change));
+        assert!((0..update.len()).filter_map(row).all(|row| row.read().is_err()));
+        assert!((0..5).all(|length| decode(update.slice(..length)).is_err()));
     }
 
     #[test]
