@@ -185,3 +185,36 @@ async fn postgres_gets_its_own_types_back() {
     let types = "SELECT pg_typeof(c7), pg_typeof(c10), pg_typeof(c12) FROM made";
     assert_eq!(pair.theirs.rows(types).await, ["integer[],mood[],text"]);
 }
+
+/// Most columns travel in PostgreSQL's binary form, and as text once one value has none.
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn postgres_finds_a_row_however_its_key_travelled() {
+    let rig = Rig::start(Flavor::Postgres, 1).await;
+    let pair = rig.pair("shop").await;
+    let columns = "ts datetime2 PRIMARY KEY, tz datetimeoffset, n bigint, f float, u uuid";
+    pair.ours.run(&format!("CREATE TABLE t ({columns})")).await;
+    let theirs = "CREATE DOMAIN small AS smallint CHECK (VALUE < 9); CREATE TABLE t \
+        (ts timestamp PRIMARY KEY, tz timestamptz, n small, f float8, u uuid)";
+    pair.theirs.run(theirs).await;
+    pair.add(all()).await;
+    const UUID: &str = "0a0b0c0d-0000-4000-8000-000000000001";
+    let at = |time: &str, n: i64| row![time, format!("{time}+02:00"), n, -0.0, UUID];
+    let [early, late] = ["1999-12-31T23:59:59.999999", "2038-01-19T03:14:08.000001"];
+    commit(&pair.client, tx().insert("t", [at(early, -1), at(late, 2)])).await;
+    let all_rows = "SELECT ts, tz AT TIME ZONE 'UTC', n, f, u FROM t ORDER BY ts";
+    let first = format!("1999-12-31 23:59:59.999999,1999-12-31 21:59:59.999999,-1,-0,{UUID}");
+    let second = format!("2038-01-19 03:14:08.000001,2038-01-19 01:14:08.000001,2,-0,{UUID}");
+    pair.assert_rows(all_rows, &[&first, &second]).await;
+
+    commit(
+        &pair.client,
+        tx().insert("t", [at("1066-10-14T09:00:00", 3), at("2000-01-01T00:00:00", 4)]),
+    )
+    .await;
+    pair.settle().await;
+    pair.ours.run("UPDATE t SET n = n + 1").await;
+    pair.assert_rows("SELECT n FROM t ORDER BY ts", &["4", "0", "5", "3"]).await;
+    pair.ours.run("DELETE FROM t WHERE n IN (0, 5)").await;
+    pair.assert_rows("SELECT n FROM t ORDER BY ts", &["4", "3"]).await;
+}

@@ -1,10 +1,11 @@
-//! PostgreSQL. A batch is one statement with an array of text for each column, so no limit on
+//! PostgreSQL. A batch is one statement with an array for each column, so no limit on
 //! parameters applies. The replica role, where the user may take it, turns off foreign keys and
 //! ordinary triggers.
 
+mod arrays;
 mod catalog;
 
-use std::{borrow::Cow, fmt::Write, pin::pin};
+use std::pin::pin;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
@@ -12,9 +13,10 @@ use sillage_job::{
     Address,
     postgres::{Connection, Server, error, quote},
 };
-use sillage_proto::v1::{TypeKind as T, value::Kind};
-use tokio_postgres::types::{ToSql, Type};
+use sillage_proto::v1::TypeKind as T;
+use tokio_postgres::types::Type;
 
+use self::arrays::{Arrays, text};
 use super::*;
 
 pub struct Postgres {
@@ -31,29 +33,10 @@ fn table(name: &Name) -> String {
     format!("{}.{}", quote(&name.schema), quote(&name.table))
 }
 
-fn text(value: &Value) -> Option<Cow<'_, str>> {
-    Some(match value.kind.as_ref()? {
-        Kind::TextValue(text) => text.into(),
-        Kind::BytesValue(bytes) => {
-            Cow::Owned(bytes.iter().fold("\\x".to_owned(), |mut hex, byte| {
-                let _ = write!(hex, "{byte:02x}");
-                hex
-            }))
-        }
-        _ => value.to_string().into(),
-    })
-}
-
-/// Rows as an array for each column.
-fn arrays<'a>(slots: &[&Slot], rows: &'a [Row]) -> Vec<Vec<Option<Cow<'a, str>>>> {
-    let column = |at| rows.iter().map(|row| row.values.get(at).and_then(text)).collect();
-    (0..slots.len()).map(column).collect()
-}
-
 /// The rows `s(c0, c1, …)` of the `count` arrays that follow the first `skipped` parameters. Under
 /// FROM, each array would first be copied into a table of its own.
 fn unnested(skipped: usize, count: usize) -> String {
-    let column = |at| format!("unnest(${}::text[]) AS c{at}", skipped + at + 1);
+    let column = |at| format!("unnest(${}) AS c{at}", skipped + at + 1);
     format!("(SELECT {}) AS s", list(0..count, ", ", column))
 }
 
@@ -144,8 +127,8 @@ impl Postgres {
 
     async fn write_arrays(&self, layout: &Layout, op: Op, rows: &[Row]) -> Result<()> {
         let (name, slots) = (table(&layout.name), layout.slots_of(op));
-        let arrays = arrays(&slots, rows);
-        let arrays = Vec::from_iter(arrays.iter().map(|array| (array as _, Type::TEXT_ARRAY)));
+        let arrays = Arrays::default().with(&slots, rows);
+        let arrays = arrays.parameters();
         let run =
             async |sql: String| self.connection.execute_typed(&sql, &arrays).await.map_err(error);
 
@@ -374,10 +357,9 @@ impl Target for Postgres {
             unnested(slots.len(), key.len()),
             insert(&name, &slots)
         );
-        let (rows, keys) = (arrays(&slots, rows), arrays(&key, keys));
-        let all = Vec::from_iter(rows.iter().chain(&keys).map(|own| own as &(dyn ToSql + Sync)));
+        let arrays = Arrays::default().with(&slots, rows).with(&key, keys);
         self.run("SAVEPOINT batch").await?;
-        match self.connection.execute(&sql, &all).await.map_err(error) {
+        match self.connection.execute_typed(&sql, &arrays.parameters()).await.map_err(error) {
             Ok(_) => self.run("RELEASE batch").await.map(|()| true),
             Err(error) if is_about_a_row(&error) => {
                 self.run("ROLLBACK TO batch; RELEASE batch").await.map(|()| false)
