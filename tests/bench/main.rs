@@ -29,6 +29,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> Result<()> {
     let options = Options::parse();
+    // The allocator has turned huge pages off, which the peers would inherit.
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_thp_disable(false)?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(options.threads).enable_all().build()?.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
