@@ -152,6 +152,10 @@ impl Session for jetstream::Context {
             ..Default::default()
         };
         let consumer = self.create_consumer_on_stream(config, STREAM).await?;
+        // It can be on another server, and ours hears of it late. A malformed pull takes no message.
+        let pulls = format!("$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{}", consumer.cached_info().name);
+        let probe = async || Ok(self.client().request(pulls.clone(), "{".into()).await?);
+        eventually("the consumer answers", probe).await?;
         Ok(consumer.stream().max_messages_per_batch(PULL).messages().await?.ready_chunks(PULL))
     }
 
