@@ -151,12 +151,16 @@ impl Session for jetstream::Context {
             memory_storage: true,
             ..Default::default()
         };
-        let consumer = self.create_consumer_on_stream(config, STREAM).await?;
-        // It can be on another server, and ours hears of it late. A malformed pull takes no message.
-        let pulls = format!("$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{}", consumer.cached_info().name);
-        let probe = async || Ok(self.client().request(pulls.clone(), "{".into()).await?);
-        eventually("the consumer answers", probe).await?;
-        Ok(consumer.stream().max_messages_per_batch(PULL).messages().await?.ready_chunks(PULL))
+        // NATS picks its server at random. Any but ours adds a hop, and can miss the first pull.
+        let ours = Some(self.client().server_info().server_name);
+        for _ in 0..100 {
+            let consumer = self.create_consumer_on_stream(config.clone(), STREAM).await?;
+            if consumer.cached_info().cluster.as_ref().is_some_and(|group| group.leader == ours) {
+                let messages = consumer.stream().max_messages_per_batch(PULL).messages().await?;
+                return Ok(messages.ready_chunks(PULL));
+            }
+        }
+        bail!("JetStream put no consumer on the server that was asked")
     }
 
     async fn read_back(&self) -> Result<Digest> {

@@ -153,6 +153,7 @@ impl Name {
                 let table = compare(&title, Replay, runs, options).await?;
                 aim(&table, "Replay", 0, TO_ETCD, 4.0);
                 aim(&table, "Replay", 0, TO_JETSTREAM, 4.0);
+                aim(&table, "The same, values copied", 1, TO_ETCD, 4.0);
                 aim(&table, "The same, values copied", 1, TO_JETSTREAM, 4.0);
             }
             Name::Subscribers => {
