@@ -47,7 +47,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .method(method("hello", "Hello", "Nothing", "Greeting").build())
         .method(method("raft", "Raft", "Envelope", "Nothing").client_streaming().build())
         .method(method("call", "Call", "Call", "Reply").build())
-        .method(method("image", "Image", "Call", "Reply").server_streaming().build())
+        // The route keeps the name that nodes of earlier releases call.
+        .method(method("raft_snapshot", "Image", "Call", "Reply").server_streaming().build())
         .build();
     Builder::new().compile(&[peer]);
     Ok(())

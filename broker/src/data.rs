@@ -2,12 +2,12 @@
 
 use std::{fs, io::Read, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc};
 
-use sillage_capture::Fault;
 use sillage_core::{Folder, Settings};
 use sillage_proto::Lsn;
 use sillage_storage::{
     Dir, Disk, Error,
     disk::{OsDisk, make_private},
+    fault::Fault,
     store::OsEngines,
 };
 

@@ -48,7 +48,7 @@ pub async fn find_cluster(
             id: own.id,
             name: own.name.clone(),
             founders,
-            level: sillage_capture::log::LEVEL,
+            level: sillage_log::LEVEL,
             ..Greeting::default()
         },
         callers: Mutex::default(),
@@ -266,7 +266,10 @@ impl Peer for Newcomer {
 
     type ImageStream = futures_util::stream::Empty<Result<wire::Reply, Status>>;
 
-    async fn image(&self, _: Request<wire::Call>) -> Result<Response<Self::ImageStream>, Status> {
+    async fn raft_snapshot(
+        &self,
+        _: Request<wire::Call>,
+    ) -> Result<Response<Self::ImageStream>, Status> {
         Err(not_yet())
     }
 

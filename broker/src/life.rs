@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sillage_core::{Folder, image::Received};
+use sillage_core::{Folder, raft_snapshot::Received};
 use sillage_storage::Error;
 use tokio::{runtime::Runtime, sync::watch};
 use tonic::transport::Server;
@@ -78,13 +78,12 @@ pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
     let (reserve, mut restarts) = (Arc::new(Reserve::new(config)), Vec::<Instant>::new());
     loop {
         reserve.check()?;
-        let served =
-            serve(config, &profile, &mut folder, &reserve, &sockets, stop).and_then(|image| {
-                match image {
-                    Some(image) => Ok(Some(folder.install(image, &config.settings)?)),
-                    None => Ok(None),
-                }
-            });
+        let served = serve(config, &profile, &mut folder, &reserve, &sockets, stop).and_then(
+            |raft_snapshot| match raft_snapshot {
+                Some(raft_snapshot) => Ok(Some(folder.install(raft_snapshot, &config.settings)?)),
+                None => Ok(None),
+            },
+        );
         restarts.retain(|restart| restart.elapsed() < RESTARTS.1);
         match served {
             Ok(None) => return Ok(()),
@@ -126,7 +125,7 @@ fn runtime(name: &str, workers: usize) -> Result<Runtime, Failure> {
         .map_err(Failure::internal)
 }
 
-/// Serves until the node is asked to stop, or until it has an image to go on from.
+/// Serves until the node is asked to stop, or until it has a Raft snapshot to go on from.
 fn serve(
     config: &Config,
     profile: &Profile,
@@ -171,18 +170,18 @@ fn serve(
         tokio::spawn(node::chores::run(node.clone(), config.clone(), reserve.clone()));
 
         let mut stop = stop.clone();
-        let image = tokio::select! {
+        let raft_snapshot = tokio::select! {
             Some(failure) = failures.recv() => return Err(failure),
-            image = node.fetch_image(folder, &config.settings) => Some(image?),
+            raft_snapshot = node.fetch_raft_snapshot(folder, &config.settings) => Some(raft_snapshot?),
             _ = stop.wait_for(|&stop| stop) => None,
         };
         tracing::info!(
             "{}",
-            if image.is_some() { "changing over to the copy" } else { "stopping" }
+            if raft_snapshot.is_some() { "changing over to the copy" } else { "stopping" }
         );
         node.retire().await;
         let _ = tokio::time::timeout(DRAIN, api).await;
-        Ok(image)
+        Ok(raft_snapshot)
     });
     node.changes.allow_spilling(false);
     workers.shutdown_timeout(DRAIN);

@@ -10,18 +10,16 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
+use sillage_log::{Id, Index, InstanceDef, Mark, time::Micros};
 use sillage_proto::{Error, Lsn, Reason, excerpt, name, v1::CaptureJob};
 use sillage_storage::Dir;
 
 use crate::{
-    Mark,
     dropped::Dropped,
     history::{ScanReport, Tombstone, Version},
-    log::{Id, Index, InstanceDef},
     read::Plans,
     reader::Checkpoint,
     table::ChangeTable,
-    time::Micros,
 };
 
 /// Where change tables live.

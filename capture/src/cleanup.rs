@@ -8,15 +8,11 @@
 
 use std::collections::BTreeMap;
 
+use sillage_log::{Cleanup, Cut, Id, Mark, time::Micros};
 use sillage_proto::{Error, Lsn, Reason, excerpt};
+use sillage_storage::fault::Result;
 
-use crate::{
-    Changes, INDEXES_PER_MICROSECOND, Mark, Result, Source,
-    log::{Cleanup, Cut, Id},
-    read::Scope,
-    table::ChangeTable,
-    time::Micros,
-};
+use crate::{Changes, INDEXES_PER_MICROSECOND, Selection, read::Scope, table::ChangeTable};
 
 const AFTER_RESTORE: Micros = 24 * 3_600_000_000;
 
@@ -66,7 +62,7 @@ impl Changes {
                 Some((mark, oldest)) if ages && scope.timeline.true_time(mark, oldest) < time => {
                     Ok(scope.timeline.summary_before(time)?.mark.lsn())
                 }
-                _ => Ok::<_, crate::Fault>(Lsn::ZERO),
+                _ => Ok::<_, sillage_storage::fault::Fault>(Lsn::ZERO),
             }
         };
         let mut held: BTreeMap<Id, Lsn> = BTreeMap::new();
@@ -103,7 +99,8 @@ impl Changes {
         before: Lsn,
         force: bool,
     ) -> Result<(Option<Cleanup>, u64)> {
-        let named = self.scope_or_all(&Source { database: rules.database.clone(), instances })?;
+        let named =
+            self.scope_or_all(&Selection { database: rules.database.clone(), instances })?;
         let (scope, through) = (self.whole_database(&rules.database)?, before.previous());
         if through.index() > scope.committed.index() {
             let what = format!("nothing is committed at {before} yet; name an earlier LSN");

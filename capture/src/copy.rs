@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use prost::Message;
+use sillage_log::{Id, Index, Mark};
 use sillage_proto::Lsn;
 use sillage_storage::{
     Dir, Error, Result,
@@ -14,8 +15,7 @@ use sillage_storage::{
 };
 
 use crate::{
-    Changes, Mark, Places,
-    log::{Id, Index},
+    Changes, Places,
     reader::Checkpoint,
     table::{self, FORMAT},
 };

@@ -8,19 +8,14 @@
 
 use std::sync::Arc;
 
+use sillage_log::{Id, InstanceDef, Mark, time::Micros};
 use sillage_proto::{
     Error, Lsn, Reason, name,
     v1::{Start, start},
 };
+use sillage_storage::fault::Result;
 
-use crate::{
-    Changes, Hold, Mark, Position, Result, Source,
-    catalog::Instance,
-    log::{Id, InstanceDef},
-    read::Scope,
-    time::Micros,
-    token::Token,
-};
+use crate::{Changes, Hold, Position, Selection, catalog::Instance, read::Scope, token::Token};
 
 #[derive(Clone)]
 pub(crate) struct Dropped {
@@ -69,15 +64,15 @@ impl Changes {
     }
 
     /// Those of a named consumer's instances that are not the ones which its position was given for.
-    pub fn dropped_names(&self, source: &Source, ids: &[Id]) -> Vec<String> {
+    pub fn dropped_names(&self, selection: &Selection, ids: &[Id]) -> Vec<String> {
         let catalog = self.catalog.read();
-        let Ok((_, database)) = catalog.database(&source.database) else { return Vec::new() };
+        let Ok((_, database)) = catalog.database(&selection.database) else { return Vec::new() };
         let is_live = |name: &str| {
             let live = database.instances.get(&name::fold(name));
             // One that a stopped job has yet to come to is not dropped.
             live.map_or(database.tombstone(name).is_none(), |live| ids.contains(&live.def.id))
         };
-        source.instances.iter().filter(|name| !is_live(name)).cloned().collect()
+        selection.instances.iter().filter(|name| !is_live(name)).cloned().collect()
     }
 
     /// Has the log reader delete one at its next step.
@@ -88,7 +83,7 @@ impl Changes {
     /// The position that `start` means for a named consumer that is at `current`.
     pub fn resolve_seek(
         &self,
-        source: &Source,
+        selection: &Selection,
         current: &Position,
         start: &Start,
         now: Micros,
@@ -97,28 +92,28 @@ impl Changes {
             Some(start::At::Lsn(lsn)) => Mark::end_of(lsn.parse::<Lsn>()?.previous()),
             Some(start::At::AfterLsn(lsn)) => Mark::end_of(lsn.parse()?),
             Some(start::At::Position(token)) => Position::from_token(token)?.after,
-            _ => return self.resolve(source, start, now),
+            _ => return self.resolve(selection, start, now),
         };
-        let to_drop = self.scope_to_drop(&source.database, &current.instances, after)?;
-        let scope = to_drop.map_or_else(|| self.scope(source), Ok)?;
+        let to_drop = self.scope_to_drop(&selection.database, &current.instances, after)?;
+        let scope = to_drop.map_or_else(|| self.scope(selection), Ok)?;
         Ok(scope.range(start, None, now)?.start)
     }
 
     /// The scope of a named consumer that has read `instances` up to `after`.
     pub(crate) fn consumer_scope(
         &self,
-        source: &Source,
+        selection: &Selection,
         instances: &[Id],
         after: Mark,
     ) -> Result<Scope> {
-        if let Some(scope) = self.scope_to_drop(&source.database, instances, after)? {
+        if let Some(scope) = self.scope_to_drop(&selection.database, instances, after)? {
             return Ok(scope);
         }
-        let scope = self.scope(source)?;
+        let scope = self.scope(selection)?;
         let is_new = |live: &&Arc<Instance>| instances.binary_search(&live.def.id).is_err();
         if let Some(successor) = scope.instances.iter().find(is_new) {
             let catalog = self.catalog.read();
-            let database = catalog.database(&source.database)?.1;
+            let database = catalog.database(&selection.database)?.1;
             if let Some(gone) = database.tombstone(&successor.def.schema.instance) {
                 let message = format!(
                     "{}, and another has its name; load a snapshot of that one, and start after it",

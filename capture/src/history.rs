@@ -4,13 +4,8 @@
 use std::sync::Arc;
 
 use prost::Message;
+use sillage_log::{Id, InstanceDef, Mark, time::Micros};
 use sillage_proto::{Lsn, excerpt, v1::ChangeSchema};
-
-use crate::{
-    Mark,
-    log::{Id, InstanceDef},
-    time::Micros,
-};
 
 /// One schema of an instance. It is a stored format.
 #[derive(Clone, PartialEq, Message)]

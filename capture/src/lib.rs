@@ -1,6 +1,6 @@
 //! Change data capture: from the transaction log to pages of changes.
 //!
-//! [`log`] is the format of the log's entries. The [`LogReader`] turns them into change tables,
+//! The [`LogReader`] turns the entries of the Raft log into change tables,
 //! and [`Changes`] serves those. Every node builds the same changes from the same log. Nothing
 //! here knows of Raft, threads or clocks.
 
@@ -10,22 +10,35 @@ mod catalog;
 mod cleanup;
 mod copy;
 mod dropped;
-mod fault;
 mod history;
-pub mod log;
 mod position;
 mod read;
 mod reader;
 mod table;
-pub mod time;
 pub mod token;
 
-pub use catalog::{Changes, INDEXES_PER_MICROSECOND, Places, Tuning};
-pub use cleanup::{Hold, Policy, Rules};
-pub use copy::{Block, Paste, TablesCopy};
+pub use catalog::Changes;
+pub use catalog::INDEXES_PER_MICROSECOND;
+pub use catalog::Places;
+pub use catalog::Tuning;
+pub use cleanup::Hold;
+pub use cleanup::Policy;
+pub use cleanup::Rules;
+pub use copy::Block;
+pub use copy::Paste;
+pub use copy::TablesCopy;
 pub use dropped::DroppedInstance;
-pub use fault::{Fault, Result};
-pub use history::{InstanceHistory, ScanReport, Version};
-pub use position::{Mark, Position, SnapshotId};
-pub use read::{Condition, EncodedPage, Filters, Lag, Limits, Query, Source, Traffic};
+pub use history::InstanceHistory;
+pub use history::ScanReport;
+pub use history::Version;
+pub use position::Position;
+pub use position::SnapshotId;
+pub use read::Condition;
+pub use read::EncodedPage;
+pub use read::Filters;
+pub use read::Lag;
+pub use read::Limits;
+pub use read::Query;
+pub use read::Selection;
+pub use read::Traffic;
 pub use reader::LogReader;

@@ -1,9 +1,12 @@
 //! Opaque, printable tokens: a letter for the kind, then a message and its checksum in base64.
 //! A token that was cut or mistyped is refused, and never read as another.
 
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use prost::Message;
-use sillage_proto::{Error, Result, excerpt};
+use sillage_proto::Error;
+use sillage_proto::Result;
+use sillage_proto::excerpt;
 
 /// A message that travels as a token.
 pub trait Token: Message + Default {

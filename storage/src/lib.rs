@@ -6,6 +6,7 @@
 
 pub mod disk;
 mod error;
+pub mod fault;
 pub mod segment;
 pub mod sort;
 pub mod store;

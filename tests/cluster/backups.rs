@@ -212,7 +212,7 @@ async fn data_folders_and_backups_are_private_under_umask_022() {
 async fn an_old_data_folder_is_closed_to_other_users_and_to_older_releases() {
     let mut cluster = Cluster::new(BINARY, 1);
     let (data, home) = (cluster[0].data.clone(), Path::new(env!("CARGO_MANIFEST_DIR")));
-    let archive = fs::File::open(home.join("../tests/fixtures/format-1/data.tar.gz")).unwrap();
+    let archive = fs::File::open(home.join("fixtures/format-1/data.tar.gz")).unwrap();
     tar::Archive::new(flate2::read::GzDecoder::new(archive)).unpack(&data).unwrap();
     fs::set_permissions(&data, fs::Permissions::from_mode(0o755)).unwrap();
     let version = || fs::read(data.join("identity")).unwrap()[8];

@@ -1,4 +1,4 @@
-//! Nodes that are behind: what they serve meanwhile, and the image that they get once the log that
+//! Nodes that are behind: what they serve meanwhile, and the Raft snapshot that they get once the log that
 //! they lack is gone.
 
 use crate::support::*;
@@ -45,7 +45,7 @@ async fn a_node_that_is_behind_sends_nothing_from_before_a_position() {
 }
 
 #[tokio::test]
-async fn a_node_far_behind_and_a_new_one_get_all_by_an_image_while_writes_go_on() {
+async fn a_node_far_behind_and_a_new_one_get_all_by_a_raft_snapshot_while_writes_go_on() {
     let (mut cluster, client) = start(3).await;
     commit(&client, captured_table("u").insert("u", [row![1, "cleaned"]])).await;
     cluster[2].kill();
@@ -80,7 +80,8 @@ async fn a_node_far_behind_and_a_new_one_get_all_by_an_image_while_writes_go_on(
 }
 
 #[tokio::test]
-async fn the_backlog_of_a_stopped_job_is_kept_in_the_log_and_reaches_a_new_node_in_its_image() {
+async fn the_backlog_of_a_stopped_job_is_kept_in_the_log_and_reaches_a_new_node_in_its_raft_snapshot()
+ {
     let (mut cluster, client) = start(1).await;
     outrun_the_log(&client).await;
     commit(&client, tx().set_capture_job(CaptureJob { stopped: true, ..Default::default() })).await;

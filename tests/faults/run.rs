@@ -43,7 +43,7 @@ impl Run {
         let seed = setting("SILLAGE_FAULT_SEED", 1);
         println!("SILLAGE_FAULT_SEED={seed}");
         let mut random = Rng::with_seed(seed);
-        let mut cluster = Cluster::new(env!("CARGO_BIN_EXE_sillage"), ALL.len());
+        let mut cluster = Cluster::new(env!("CARGO_BIN_EXE_sillage-tested"), ALL.len());
         prepare(&mut cluster);
         cluster.found().await;
         let workload = Workload::start(&cluster, &mut random).await;

@@ -1,15 +1,15 @@
 //! What is changed, and what must hold then.
 
 use fastrand::Rng;
-use sillage_capture::{Fault, Result};
 use sillage_core::Folder;
 use sillage_storage::{
     Error,
+    fault::{Fault, Result},
     segment::{self, Format},
 };
 
 use crate::{
-    frames::{file_of, new_disk, real_disk, reseal_head, reseal_image, reseal_segment},
+    frames::{file_of, new_disk, real_disk, reseal_head, reseal_raft_snapshot, reseal_segment},
     mutate,
     node::{self, Node},
     runner::{fuzz, run},
@@ -25,7 +25,7 @@ fn exercise(folder: Result<Folder>) -> Result<Vec<Vec<u8>>> {
     let data = node.read_all()?;
     node.request(upsert(3..5, "later"))?;
     node.parts.reader.checkpoint()?;
-    node.image()?;
+    node.raft_snapshot()?;
     Ok(data)
 }
 
@@ -33,8 +33,8 @@ fn open(files: &Files) -> Result<Vec<Vec<u8>>> {
     exercise(node::folder(lay_out(files, new_disk())))
 }
 
-fn restore(image: &[u8]) -> Result<Vec<Vec<u8>>> {
-    exercise(node::restore(image, new_disk()))
+fn restore(raft_snapshot: &[u8]) -> Result<Vec<Vec<u8>>> {
+    exercise(node::restore(raft_snapshot, new_disk()))
 }
 
 /// The sample's files, after `edit` has changed one whose path ends with `ending`.
@@ -82,11 +82,11 @@ fn is_refused_or_right(found: Result<Vec<Vec<u8>>>) -> bool {
 }
 
 #[test]
-fn the_sample_reads_the_same_from_its_folder_and_its_image() {
+fn the_sample_reads_the_same_from_its_folder_and_its_raft_snapshot() {
     let count = |ending| SAMPLE.files.keys().filter(|path| path.ends_with(ending)).count();
     assert!(count(".log") > 2 && count(".changes") > 3 && SAMPLE.data.len() > 80);
     assert!(open(&SAMPLE.files).unwrap() == SAMPLE.data);
-    assert!(restore(&SAMPLE.image).unwrap() == SAMPLE.data);
+    assert!(restore(&SAMPLE.raft_snapshot).unwrap() == SAMPLE.data);
 }
 
 /// The index spares most blocks a read at the start, so damage can lie hidden until then.
@@ -183,15 +183,16 @@ fn damaged_sled_files() {
 }
 
 #[test]
-fn damaged_images() {
+fn damaged_raft_snapshots() {
     fuzz(400, |random| {
-        let mut image = SAMPLE.image.clone();
+        let mut raft_snapshot = SAMPLE.raft_snapshot.clone();
         if random.u8(..8) == 0 {
-            image = reseal_image(&image, |pieces| mutate::order(pieces, random));
+            raft_snapshot =
+                reseal_raft_snapshot(&raft_snapshot, |pieces| mutate::order(pieces, random));
         } else {
-            mutate::bytes(&mut image, random);
+            mutate::bytes(&mut raft_snapshot, random);
         }
-        is_refused_or_right(restore(&image))
+        is_refused_or_right(restore(&raft_snapshot))
     });
 }
 
@@ -228,10 +229,11 @@ fn forged_ballots() {
 }
 
 #[test]
-fn forged_images() {
+fn forged_raft_snapshots() {
     fuzz(400, |random| {
-        let image =
-            reseal_image(&SAMPLE.image, |pieces| edit_bodies(pieces, random, mutate::message));
-        restore(&image).is_ok()
+        let raft_snapshot = reseal_raft_snapshot(&SAMPLE.raft_snapshot, |pieces| {
+            edit_bodies(pieces, random, mutate::message)
+        });
+        restore(&raft_snapshot).is_ok()
     });
 }

@@ -1,4 +1,4 @@
-//! Takes segment files and images apart into their bodies, and puts them together with valid
+//! Takes segment files and Raft snapshots apart into their bodies, and puts them together with valid
 //! checksums.
 
 use std::sync::Arc;
@@ -52,9 +52,9 @@ pub fn reseal_head(bytes: &mut [u8], offset: usize, edit: impl FnOnce(&mut [u8])
     crc.copy_from_slice(&crc32fast::hash(&covered).to_le_bytes());
 }
 
-/// The image `bytes` after `edit` has changed its pieces.
-pub fn reseal_image(bytes: &[u8], edit: impl FnOnce(&mut Vec<Vec<u8>>)) -> Vec<u8> {
-    let (mut image, mut rest, mut pieces) =
+/// The Raft snapshot `bytes` after `edit` has changed its pieces.
+pub fn reseal_raft_snapshot(bytes: &[u8], edit: impl FnOnce(&mut Vec<Vec<u8>>)) -> Vec<u8> {
+    let (mut raft_snapshot, mut rest, mut pieces) =
         (bytes[..HEADER].to_vec(), &bytes[HEADER..], Vec::new());
     while let Some(head) = rest.split_off(..8) {
         let length = u32::from_le_bytes(head[..4].try_into().unwrap());
@@ -62,9 +62,9 @@ pub fn reseal_image(bytes: &[u8], edit: impl FnOnce(&mut Vec<Vec<u8>>)) -> Vec<u
     }
     edit(&mut pieces);
     for piece in pieces {
-        image.extend((piece.len() as u32).to_le_bytes());
-        image.extend(crc32fast::hash(&piece).to_le_bytes());
-        image.extend(piece);
+        raft_snapshot.extend((piece.len() as u32).to_le_bytes());
+        raft_snapshot.extend(crc32fast::hash(&piece).to_le_bytes());
+        raft_snapshot.extend(piece);
     }
-    image
+    raft_snapshot
 }

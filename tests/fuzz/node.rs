@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use prost::Message as _;
-use sillage_capture::{Limits, Query, Result, Source, log::Index};
+use sillage_capture::{Limits, Query, Selection};
 use sillage_core::{
     Command, Folder, MachineOutput, Now, Outcome, Parts, Request, Settings,
-    replication::{Message, NodeId, Progress, Proposal, ReplicaOutput},
+    replication::{Message, NodeId, Proposal, RaftStatus, ReplicaOutput},
     state::View,
 };
+use sillage_log::Index;
 use sillage_proto::v1::{PageLimits, ReadMode, ScanRequest, Start, TimeRelation};
 use sillage_storage::{
     Dir,
+    fault::Result,
     store::{MemoryEngines, OsEngines},
 };
 
@@ -41,10 +43,10 @@ pub fn real_folder(dir: Dir) -> Result<Folder> {
     Ok(Folder::open(dir, Arc::new(OsEngines), ID, "n1")?)
 }
 
-pub fn restore(image: &[u8], dir: Dir) -> Result<Folder> {
+pub fn restore(raft_snapshot: &[u8], dir: Dir) -> Result<Folder> {
     let mut folder = folder(dir)?;
     let mut incoming = folder.receive(&settings())?;
-    image.chunks(1000).try_for_each(|chunk| incoming.push(chunk))?;
+    raft_snapshot.chunks(1000).try_for_each(|chunk| incoming.push(chunk))?;
     folder.restore(incoming.finish()?, 1, "n1:1", EPOCH, &settings())?;
     Ok(folder)
 }
@@ -92,14 +94,16 @@ impl Node {
         Err(sillage_proto::Error::invalid("no answer").into())
     }
 
-    pub fn image(&self) -> Result<Vec<u8>> {
-        let mut image = Vec::new();
+    pub fn raft_snapshot(&self) -> Result<Vec<u8>> {
+        let mut raft_snapshot = Vec::new();
         let mut keep = |chunk| {
-            image.extend(chunk);
+            raft_snapshot.extend(chunk);
             Ok(())
         };
-        self.parts.image_source().export(|| self.parts.replica.progress().clone(), &mut keep)?;
-        Ok(image)
+        self.parts
+            .raft_snapshot_source()
+            .export(|| self.parts.replica.progress().clone(), &mut keep)?;
+        Ok(raft_snapshot)
     }
 
     /// Reads all that the node has, in every way, and gives the rows and changes.
@@ -112,13 +116,13 @@ impl Node {
         found.extend(rows.iter().map(|row| row.encode_to_vec()));
         for (_, instance) in changes.instances("main")? {
             let name = instance.schema.unwrap_or_default().instance;
-            let source = Source { database: "main".into(), instances: vec![name] };
-            changes.bounds(&source)?;
+            let selection = Selection { database: "main".into(), instances: vec![name] };
+            changes.bounds(&selection)?;
             let limits = Limits::new(Some(PageLimits { max_rows: Some(25), max_bytes: None }))?;
             for mode in [ReadMode::All, ReadMode::NetWithMask] {
                 let mut query = Query {
                     filters: None,
-                    source: source.clone(),
+                    selection: selection.clone(),
                     from: Start::oldest(),
                     to: None,
                     mode,
@@ -138,7 +142,7 @@ impl Node {
         changes.time_to_lsn(
             "main",
             TimeRelation::LargestLessThan,
-            sillage_capture::time::to_timestamp(EPOCH + 100_000),
+            sillage_log::time::to_timestamp(EPOCH + 100_000),
         )?;
         Ok(found)
     }
@@ -160,9 +164,9 @@ impl MachineOutput<()> for Output {
 impl ReplicaOutput<()> for Output {
     fn send(&mut self, _: NodeId, _: Message) {}
 
-    fn progress(&mut self, _: &Progress) {}
+    fn progress(&mut self, _: &RaftStatus) {}
 
     fn barrier(&mut self, (): (), _: Option<Index>) {}
 
-    fn needs_image(&mut self, _: NodeId) {}
+    fn needs_raft_snapshot(&mut self, _: NodeId) {}
 }

@@ -1,4 +1,4 @@
-//! The sound data that each case starts from: the folder and the image of one node. Its first half
+//! The sound data that each case starts from: the folder and the Raft snapshot of one node. Its first half
 //! is in a checkpoint, and its second is only in the log.
 
 use std::{collections::BTreeMap, sync::LazyLock};
@@ -34,7 +34,7 @@ pub type Files = BTreeMap<String, Vec<u8>>;
 
 pub struct Sample {
     pub files: Files,
-    pub image: Vec<u8>,
+    pub raft_snapshot: Vec<u8>,
     /// What [`Node::read_all`] gives.
     pub data: Vec<Vec<u8>>,
 }
@@ -112,11 +112,11 @@ impl Sample {
         // Damage to the very last entry can pass for a torn tail, so this one changes nothing.
         run(&mut node, write([enable]));
 
-        let (image, data) = (node.image().unwrap(), node.read_all().unwrap());
+        let (raft_snapshot, data) = (node.raft_snapshot().unwrap(), node.read_all().unwrap());
         drop(node);
         let mut files = read_files(dir, "");
         files.extend(state);
-        Sample { files, image, data }
+        Sample { files, raft_snapshot, data }
     }
 }
 

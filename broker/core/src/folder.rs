@@ -25,8 +25,8 @@ use sillage_storage::{
 
 use crate::{
     Machine, Settings,
-    machine::Site,
-    replication::{Ballot, Members, NodeId, Replica, WalWriter},
+    machine::Environment,
+    replication::{HardState, Members, NodeId, Replica, WalWriter},
     state::State,
 };
 
@@ -139,7 +139,7 @@ impl Folder {
 
     /// The members, as the node last knew them.
     pub fn members(&self) -> Result<Option<Members>> {
-        self.log().map(|log| Ok(Ballot::read(&log)?.members)).transpose()
+        self.log().map(|log| Ok(HardState::read(&log)?.members)).transpose()
     }
 
     pub(crate) fn log(&self) -> Option<Dir> {
@@ -163,7 +163,7 @@ impl Folder {
     pub fn format(&mut self, members: Members, history: u64) -> Result<()> {
         let (incoming, _) = self.begin_generation()?;
         WalWriter::format(&incoming.child(LOG), 0, 0)?;
-        Ballot { members, ..Ballot::default() }.write(&incoming.child(LOG))?;
+        HardState { members, ..HardState::default() }.write(&incoming.child(LOG))?;
         State::format(&*self.engines.store(&incoming.child(STATE))?)?;
         LogReader::format(&incoming.child(CHANGES), history)?;
         self.adopt_generation()
@@ -239,14 +239,14 @@ impl Folder {
             Replica::open(self.identity.id, &data.child(LOG), writer, applied, settings, seed)?;
         state.catch_up(&**replica.wal(), applied)?;
         let filegroups = self.filegroups.keys().cloned().collect();
-        let site = Site {
+        let environment = Environment {
             engines: self.engines.clone(),
             temp: places.spill,
             filegroups,
             disk_full: None,
             random: fastrand::Rng::with_seed(seed),
         };
-        let machine = Machine::new(state, settings, site);
+        let machine = Machine::new(state, settings, environment);
 
         // Only now is it sure that nothing older is needed.
         let is_older = |name: &&String| {

@@ -11,19 +11,19 @@
 
 mod evaluate;
 mod folder;
-pub mod image;
+mod jobs;
 mod machine;
 pub mod operations;
+pub mod raft_snapshot;
 pub mod replication;
 mod request;
 mod settings;
 mod sql;
 pub mod state;
-mod tasks;
 
 pub use folder::{Folder, Identity, Parts};
+pub use jobs::{JobEdit, Stamp};
 pub use machine::{Machine, MachineOutput};
 pub use request::*;
 pub use settings::{CLOCK_TOLERANCE, Now, Settings};
 pub use sql::*;
-pub use tasks::{Stamp, TaskEdit};

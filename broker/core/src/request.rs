@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
-use sillage_capture::{
-    Mark, Position,
-    log::{Cleanup, Index},
+use sillage_capture::Position;
+use sillage_log::{
+    Cleanup, Index, Mark,
     time::{self, Micros},
 };
 use sillage_proto::{Error, Reason, Result, limits, v1};
@@ -99,7 +99,7 @@ pub enum Command {
     Reserve(Reserve),
     /// Changes a source or a sync.
     #[prost(message, boxed, tag = "25")]
-    EditTask(Box<crate::TaskEdit>),
+    EditJob(Box<crate::JobEdit>),
     /// Begins a run of this source, and shuts out any earlier one.
     #[prost(uint32, tag = "26")]
     ClaimSource(u32),
@@ -107,7 +107,7 @@ pub enum Command {
     #[prost(message, tag = "27")]
     PauseConsumer(ConsumerCommand),
     /// Sets commit time back to the leader's clock, as a wrong clock has left it in the future.
-    /// Every member must know [`REWIND_LEVEL`](sillage_capture::log::REWIND_LEVEL).
+    /// Every member must know [`REWIND_LEVEL`](sillage_log::REWIND_LEVEL).
     #[prost(message, tag = "28")]
     RewindTime(()),
 }

@@ -1,6 +1,7 @@
 //! Sizes and times of a node. Tests make them small, to reach the edges quickly.
 
-use sillage_capture::{Tuning, time::Micros};
+use sillage_capture::Tuning;
+use sillage_log::time::Micros;
 
 /// Sizes and times. Nodes of one cluster may differ in any of them.
 #[derive(Clone, Copy)]

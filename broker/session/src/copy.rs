@@ -2,7 +2,6 @@
 //! open one that is a streamed transaction, so its size has no limit.
 
 use prost::Message;
-use sillage_capture::{Fault, Result};
 use sillage_core::Part;
 use sillage_proto::{
     Error, excerpt,
@@ -14,6 +13,7 @@ use sillage_sql::{
     syntax::Name,
     value::{Casting, cast},
 };
+use sillage_storage::fault::{Fault, Result};
 
 use crate::{session::Runner, transactions::lsn_of};
 

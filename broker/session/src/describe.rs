@@ -1,6 +1,5 @@
 //! What a text takes and gives, found without running it. Drivers ask this before they bind values.
 
-use sillage_capture::Result;
 use sillage_proto::{
     Error,
     v1::{Column, TypeKind},
@@ -9,6 +8,7 @@ use sillage_sql::{
     Binder, Datum, Variables,
     syntax::{Control, Kind, Reading, Script, Statement},
 };
+use sillage_storage::fault::Result;
 
 use crate::{Client, Session, procedures::Procedure};
 

@@ -1,10 +1,10 @@
 //! A session as the driver of one statement.
 
-use sillage_capture::Result;
 use sillage_core::{Command, Driver, Request, Reserve, System, state::Rights};
 use sillage_sql::{
     CHANGETABLE, Datum, Flow, Function, Handle, Relation, Scan, Sink, error::misuse, syntax::Name,
 };
+use sillage_storage::fault::Result;
 
 use crate::{Client, system::Builtins};
 

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use sillage_capture::{Changes, Fault, log::Index};
+use sillage_capture::Changes;
 use sillage_core::{Now, Outcome, Part, Request, state::View};
+use sillage_log::Index;
 use sillage_memory::Memory;
 use sillage_proto::{
     Error, Lsn, Result,
     v1::{Column, Operation, Row, sql_result},
 };
+use sillage_storage::fault::Fault;
 
 /// A node.
 pub trait Cluster: Send + Sync {

@@ -8,13 +8,13 @@
 use std::time::{Duration, Instant};
 
 use prost::Message;
-use sillage_capture::Result;
 use sillage_memory::Lease;
 use sillage_proto::v1::ColumnType;
 use sillage_sql::{
     Datum,
     syntax::{Checked, Kind, Mark, Reading, Script, Statement},
 };
+use sillage_storage::fault::Result;
 
 use crate::{
     Framing, Text,

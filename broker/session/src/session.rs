@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use sillage_capture::Result;
 use sillage_core::{Command, Request, state::Login};
 use sillage_memory::Lease;
 use sillage_proto::{
@@ -15,6 +14,7 @@ use sillage_sql::{
     Datum, Flow, POSTGRES, Variables, interpret,
     syntax::{Checked, Kind, Reading, Script, Statement},
 };
+use sillage_storage::fault::Result;
 
 use crate::{
     Client, Cluster,
@@ -144,7 +144,7 @@ impl Session {
     }
 
     /// Fails an open transaction, and gives the error as a caller of SQL gets it.
-    pub(crate) fn fail(&mut self, fault: sillage_capture::Fault) -> Error {
+    pub(crate) fn fail(&mut self, fault: sillage_storage::fault::Fault) -> Error {
         self.fail_transaction("an earlier statement failed");
         let mut error = self.cluster.report(fault);
         if let Some(number) = error.facts.get("number") {

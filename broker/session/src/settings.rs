@@ -3,7 +3,6 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use sillage_capture::Result;
 use sillage_proto::{
     Error, Reason, excerpt, limits,
     v1::{Column, TypeKind},
@@ -13,6 +12,7 @@ use sillage_sql::{
     error::{bad_value, instead, misuse},
     syntax::{Reading, Scope},
 };
+use sillage_storage::fault::Result;
 
 use crate::{Session, session::Runner, transactions::State};
 

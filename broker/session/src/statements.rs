@@ -3,7 +3,6 @@
 use std::ops::ControlFlow;
 
 use prost::Message;
-use sillage_capture::{Fault, Result};
 use sillage_core::{Command, Request, Written, is_deferred};
 use sillage_proto::{
     Error, Lsn, Reason, limits,
@@ -11,10 +10,11 @@ use sillage_proto::{
     v1::{Column, Operation, Parameter, Row, TypeKind, operation, sql_result as results},
 };
 use sillage_sql::{
-    Binder, Datum, Host, POSTGRES, Run, Stage, Variables, ZONE,
+    Binder, Datum, Executor, Host, POSTGRES, Stage, Variables, ZONE,
     error::instead,
     syntax::{Kind, Query, Reading, Scope, Statement, Write, check_database},
 };
+use sillage_storage::fault::{Fault, Result};
 
 use crate::{
     Client,
@@ -188,7 +188,7 @@ impl Runner<'_> {
         let count = self.read(|host| {
             let plan = Binder::new(host).query(query)?;
             let mut batches = Batches::start(client, plan.columns.clone())?;
-            Run::new(host).rows(&plan, &mut |row| {
+            Executor::new(host).rows(&plan, &mut |row| {
                 batches.push(row.iter().map(Datum::to_value).collect()).map(ControlFlow::Continue)
             })?;
             batches.flush()

@@ -3,7 +3,6 @@
 //! A transaction takes its snapshot at its first statement. A statement that commits by itself is
 //! run again after a conflict, so its caller seldom sees one.
 
-use sillage_capture::{Fault, Result};
 use sillage_core::{Command, Outcome, Part, Prepared, Request, Transaction};
 use sillage_proto::{
     Error, Lsn, Reason,
@@ -14,6 +13,7 @@ use sillage_sql::{
     error::{instead, misuse},
     syntax::{Kind, Reading},
 };
+use sillage_storage::fault::{Fault, Result};
 
 use crate::{Session, driver::SessionDriver, session::Runner, system::Builtins};
 

@@ -24,7 +24,7 @@ pub type Handle = Arc<dyn Any + Send + Sync>;
 /// The data and the surroundings of a statement.
 pub trait Host {
     /// What a name in FROM stands for. `definer` is the owner of the view in which it stands.
-    fn source(&self, name: &Name, definer: Option<Owner>) -> Result<Source>;
+    fn resolve(&self, name: &Name, definer: Option<Owner>) -> Result<FromItem>;
 
     /// A function that is not built in, if the host has one of this name.
     fn function(&self, name: &Name, definer: Option<Owner>) -> Result<Option<Function>>;
@@ -54,7 +54,7 @@ pub trait Host {
 }
 
 /// What a name in FROM stands for.
-pub enum Source {
+pub enum FromItem {
     /// Rows that the host gives.
     Relation(Arc<Relation>),
     /// A stored query, with names for its leading columns, which reads with its owner's rights.

@@ -3,15 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use sillage_capture::Fault;
 use sillage_memory::{Lease, Memory};
 use sillage_proto::{
     Error, Reason, excerpt, limits, name,
     v1::{ColumnType, TypeKind},
 };
+use sillage_storage::fault::Fault;
 
 use crate::{
-    Binder, Datum, Flow, Host, Result, Run,
+    Binder, Datum, Executor, Flow, Host, Result,
     error::misuse,
     syntax::{Control, Expr, Kind, Statement},
     value::{Casting, cast},
@@ -107,7 +107,7 @@ pub trait Stage {
 pub fn evaluate(stage: &mut impl Stage, expr: &Expr) -> Result<Datum> {
     stage.read(|host| {
         let value = Binder::new(host).value(expr, None)?;
-        Run::new(host).value(&value, &[])
+        Executor::new(host).value(&value, &[])
     })
 }
 
@@ -143,7 +143,7 @@ fn direct(stage: &mut impl Stage, control: &Control) -> Result<Flow> {
             let (mut last, mut rows) = (Vec::new(), 0);
             stage.read(|host| {
                 let plan = Binder::new(host).query(query)?;
-                Run::new(host).rows(&plan, &mut |row| {
+                Executor::new(host).rows(&plan, &mut |row| {
                     (last, rows) = (row, rows + 1);
                     Ok(Flow::Continue(()))
                 })
@@ -155,7 +155,7 @@ fn direct(stage: &mut impl Stage, control: &Control) -> Result<Flow> {
         Control::If { condition, then, otherwise } => {
             let holds = stage.read(|host| {
                 let condition = Binder::new(host).condition(condition, "", &[])?;
-                Run::new(host).value(&condition, &[])
+                Executor::new(host).value(&condition, &[])
             })?;
             let branch = if holds.is_true() { Some(then) } else { otherwise.as_ref() };
             return branch.map_or(Ok(Flow::Continue(())), |branch| interpret(stage, branch));

@@ -23,6 +23,6 @@ pub mod value;
 pub use bind::{Binder, POSTGRES, ZONE, wider};
 pub use host::*;
 pub use interpret::{Stage, Variables, evaluate, interpret};
-pub use run::Run;
-pub use sillage_capture::Result;
+pub use run::Executor;
+pub use sillage_storage::fault::Result;
 pub use value::Datum;

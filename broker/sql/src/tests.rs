@@ -14,14 +14,14 @@ const ROWS: i64 = 1000;
 struct Counting(Cell<usize>);
 
 impl Host for Counting {
-    fn source(&self, _: &Name, _: Option<Owner>) -> Result<Source> {
+    fn resolve(&self, _: &Name, _: Option<Owner>) -> Result<FromItem> {
         let columns = ["id", "tens", "plain"]
             .map(|name| Column::new(name, TypeKind::Int32).required())
             .into();
         let keys = [0, 1]
             .map(|place| Key { columns: vec![place], unique: place == 0, skips_nulls: false })
             .into();
-        Ok(Source::Relation(Arc::new(Relation {
+        Ok(FromItem::Relation(Arc::new(Relation {
             columns,
             keys,
             parameters: None,
@@ -95,7 +95,7 @@ fn a_query_reads_no_more_rows_than_it_needs() {
             given += 1;
             Ok(Flow::Continue(()))
         };
-        Run::new(&host).rows(&plan, &mut count).unwrap();
+        Executor::new(&host).rows(&plan, &mut count).unwrap();
         assert_eq!((given, host.0.get()), (gives, reads), "{sql}");
     }
 }

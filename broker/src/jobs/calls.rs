@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use prost::Message;
-use sillage_capture::log::TaskDef;
+use sillage_connector::{Checked, End, Neighbour, Verification};
 use sillage_core::{Command, Request, state::Login};
-use sillage_job::{Checked, End, Neighbour, Verification};
+use sillage_log::JobDef;
 use sillage_proto::{
     Error, Reason, Result, excerpt, name,
     v1::{job::Kind, *},
@@ -56,20 +56,20 @@ impl Jobs {
         )
     }
 
-    pub(super) fn all(&self) -> Vec<Arc<TaskDef>> {
+    pub(super) fn all(&self) -> Vec<Arc<JobDef>> {
         self.node
             .own_view()
             .catalog
             .databases()
-            .flat_map(|database| database.tasks.values().cloned())
+            .flat_map(|database| database.jobs.values().cloned())
             .collect()
     }
 
     /// A job that a restore has paused stays so when it is stored again.
-    fn find(&self, database: &str, job: &str) -> Result<TaskDef> {
+    fn find(&self, database: &str, job: &str) -> Result<JobDef> {
         let view = self.node.own_view();
         let database = view.catalog.database(database)?;
-        let def = database.tasks.get(&name::fold(job)).ok_or_else(|| {
+        let def = database.jobs.get(&name::fold(job)).ok_or_else(|| {
             let message = format!(
                 "database {} has no source or sync {}; list them",
                 excerpt(&database.name),
@@ -77,10 +77,10 @@ impl Jobs {
             );
             Error::new(Reason::UnknownJob, message)
         })?;
-        Ok(TaskDef { paused: self.is_paused(def), ..(**def).clone() })
+        Ok(JobDef { paused: self.is_paused(def), ..(**def).clone() })
     }
 
-    async fn edit(self: &Arc<Self>, def: TaskDef) -> Result<()> {
+    async fn edit(self: &Arc<Self>, def: JobDef) -> Result<()> {
         self.store(def, false).await?;
         self.reconcile().await;
         Ok(())
@@ -88,8 +88,7 @@ impl Jobs {
 
     async fn check(&self, job: &Job, id: Option<u32>) -> Result<Checked> {
         let others = self.all().into_iter().filter(|def| Some(def.id) != id);
-        let end =
-            |def: &TaskDef| End { identity: def.identity.clone(), tables: def.tables.clone() };
+        let end = |def: &JobDef| End { identity: def.identity.clone(), tables: def.tables.clone() };
         let neighbours: Vec<_> = others
             .map(|def| Neighbour { job: without_password(&def.job), end: end(&def) })
             .collect();
@@ -97,7 +96,7 @@ impl Jobs {
     }
 
     /// Stores `def` with the settings `job`, unless those have a problem.
-    async fn check_and_store(self: &Arc<Self>, def: TaskDef, job: Job) -> Result<JobReport> {
+    async fn check_and_store(self: &Arc<Self>, def: JobDef, job: Job) -> Result<JobReport> {
         let Checked { report, job: checked, end } =
             self.check(&job, Some(def.id).filter(|_| def.revision > 0)).await?;
         if !report.problems.is_empty() {
@@ -115,7 +114,7 @@ impl Jobs {
                 .await?;
         }
         let job = Job { kind: checked.kind, ..job };
-        self.edit(TaskDef {
+        self.edit(JobDef {
             job,
             identity: end.identity,
             tables: end.tables,
@@ -140,7 +139,7 @@ impl Jobs {
             Err(_) if self.all().len() >= MOST_JOBS => {
                 Err(Error::limit(MOST_JOBS, "the cluster has 256 sources and syncs; drop one"))
             }
-            Err(_) => self.check_and_store(TaskDef { asked, ..TaskDef::default() }, job).await,
+            Err(_) => self.check_and_store(JobDef { asked, ..JobDef::default() }, job).await,
         }
     }
 
@@ -178,7 +177,7 @@ impl Jobs {
             .transpose()?;
         self.reconcile().await;
         let running = self.running.lock().await;
-        let entry = |def: Arc<TaskDef>| {
+        let entry = |def: Arc<JobDef>| {
             let state = if self.is_paused(&def) {
                 JobState::Paused
             } else if def.failure.is_empty() {
@@ -212,11 +211,11 @@ impl Jobs {
 
     async fn control(self: &Arc<Self>, call: &ControlJobRequest) -> Result<()> {
         let def = self.find(&call.database, &call.name)?;
-        let going = TaskDef { paused: false, failure: String::new(), ..def.clone() };
+        let going = JobDef { paused: false, failure: String::new(), ..def.clone() };
         match call.action() {
-            JobAction::Pause => self.edit(TaskDef { paused: true, ..def }).await,
+            JobAction::Pause => self.edit(JobDef { paused: true, ..def }).await,
             JobAction::Resume => self.edit(going).await,
-            JobAction::Recopy => self.edit(TaskDef { recopies: def.recopies + 1, ..going }).await,
+            JobAction::Recopy => self.edit(JobDef { recopies: def.recopies + 1, ..going }).await,
             JobAction::Unspecified => {
                 Err(Error::invalid("no action is named; choose pause, resume or recopy"))
             }
@@ -229,7 +228,7 @@ impl Jobs {
             Err(_) if call.if_exists => return Ok(String::new()),
             found => found?,
         };
-        self.edit(TaskDef { paused: true, ..def.clone() }).await?;
+        self.edit(JobDef { paused: true, ..def.clone() }).await?;
         let removal =
             async { drivers::of(&def.job)?.remove(&self.setting(&def.job, Some(def.id))?).await };
         let left_behind = match removal.await {
@@ -242,7 +241,7 @@ impl Jobs {
                 ));
             }
         };
-        self.store(TaskDef { revision: def.revision + 1, ..def }, true).await.map(|()| left_behind)
+        self.store(JobDef { revision: def.revision + 1, ..def }, true).await.map(|()| left_behind)
     }
 
     async fn verify(self: &Arc<Self>, call: &VerifyJobRequest) -> Result<VerifyJobResponse> {

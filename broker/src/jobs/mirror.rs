@@ -5,13 +5,9 @@
 use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
-
-use sillage_capture::{
-    Mark,
-    log::{Id, TaskDef},
-};
+use sillage_connector::{Checkpoint, LargeTransaction, Mirror, Stamp};
 use sillage_core::{Command, Outcome, Part, Request, Write, operations::encode};
-use sillage_job::{LargeTransaction, Mirror, Progress, Stamp};
+use sillage_log::{Id, JobDef, Mark};
 use sillage_proto::{Error, Lsn, Reason, Result, limits, v1::Operation};
 use tokio::sync::{Mutex, Semaphore};
 
@@ -36,7 +32,7 @@ fn lsn_of(outcome: Outcome) -> Result<Lsn> {
 }
 
 impl NodeMirror {
-    pub fn new(node: Arc<Node>, def: &TaskDef) -> NodeMirror {
+    pub fn new(node: Arc<Node>, def: &JobDef) -> NodeMirror {
         let header = Request {
             user: format!("source:{}", def.job.name),
             database: def.job.database.clone(),
@@ -76,7 +72,7 @@ fn stamped(
 
 #[tonic::async_trait]
 impl Mirror for NodeMirror {
-    async fn progress(&self) -> Result<Progress> {
+    async fn progress(&self) -> Result<Checkpoint> {
         let (mut run, source) = (self.run.lock().await, self.source);
         let claim = Request { command: Some(Command::ClaimSource(source)), ..self.header.clone() };
         let lsn = lsn_of(self.node.submit_here(0, claim).await)?;
@@ -86,7 +82,7 @@ impl Mirror for NodeMirror {
             let (database, (position, state)) =
                 (view.catalog.database(&name)?, view.source_progress(source)?);
             let mirrors = database.tables().filter(|table| table.def.source == Some(source));
-            Ok(Progress {
+            Ok(Checkpoint {
                 position,
                 state,
                 tables: mirrors.map(|table| (table.describe(database), table.def.hidden)).collect(),

@@ -13,10 +13,10 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use runner::Running;
-use sillage_capture::log::{Id, TaskDef};
 use sillage_client::Client;
-use sillage_core::{Command, Request, TaskEdit, state::Login};
-use sillage_job::{Address, Setting};
+use sillage_connector::{Address, Setting};
+use sillage_core::{Command, JobEdit, Request, state::Login};
+use sillage_log::{Id, JobDef};
 use sillage_proto::{Error, Reason, Result, v1::Job};
 use tokio::{runtime::Handle, sync::Mutex, time::Instant};
 
@@ -81,15 +81,15 @@ impl Jobs {
     }
 
     /// A restored job may be far behind its other end, or have a twin that still runs.
-    fn is_paused(&self, def: &TaskDef) -> bool {
+    fn is_paused(&self, def: &JobDef) -> bool {
         def.paused || def.since < self.node.changes.restored_at()
     }
 
-    fn wanted(&self) -> BTreeMap<Id, Arc<TaskDef>> {
+    fn wanted(&self) -> BTreeMap<Id, Arc<JobDef>> {
         let catalog = self.node.own_view().catalog.clone();
-        let tasks = catalog.databases().flat_map(|database| database.tasks.values());
+        let jobs = catalog.databases().flat_map(|database| database.jobs.values());
         let wanted =
-            tasks.filter(|def| self.node.leads() && !self.is_paused(def) && def.failure.is_empty());
+            jobs.filter(|def| self.node.leads() && !self.is_paused(def) && def.failure.is_empty());
         wanted.map(|def| (def.id, def.clone())).collect()
     }
 
@@ -129,9 +129,9 @@ impl Jobs {
     }
 
     /// Stores a definition, or drops it, unless it has changed since it was read.
-    async fn store(&self, def: TaskDef, remove: bool) -> Result<()> {
+    async fn store(&self, def: JobDef, remove: bool) -> Result<()> {
         let database = def.job.database.clone();
-        let command = Some(Command::EditTask(Box::new(TaskEdit { def, remove })));
+        let command = Some(Command::EditJob(Box::new(JobEdit { def, remove })));
         let outcome = self
             .node
             .submit(Request {

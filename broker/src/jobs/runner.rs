@@ -9,8 +9,8 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use sillage_capture::log::TaskDef;
-use sillage_job::{Run, Verification};
+use sillage_connector::{Run, Verification};
+use sillage_log::JobDef;
 use sillage_proto::{
     Error, Reason,
     v1::{JobState, JobStatus},
@@ -39,7 +39,7 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn start(jobs: Arc<Jobs>, def: Arc<TaskDef>) -> Running {
+    pub fn start(jobs: Arc<Jobs>, def: Arc<JobDef>) -> Running {
         let (report, status) =
             watch::channel(JobStatus { state: JobState::Starting.into(), ..JobStatus::default() });
         let (verifications, asked) = mpsc::channel(1);
@@ -85,7 +85,7 @@ fn can_pass(error: &Error) -> bool {
         )
 }
 
-async fn keep_running(jobs: Arc<Jobs>, def: Arc<TaskDef>, mut run: Run) {
+async fn keep_running(jobs: Arc<Jobs>, def: Arc<JobDef>, mut run: Run) {
     let (name, database, mut pause) = (&def.job.name, &def.job.database, FIRST_PAUSE);
     loop {
         run.mirror = Arc::new(NodeMirror::new(jobs.node.clone(), &def));
@@ -110,7 +110,7 @@ async fn keep_running(jobs: Arc<Jobs>, def: Arc<TaskDef>, mut run: Run) {
             let _ = waiting.answer.send(Err(Error::new(Reason::JobFailed, error.message.clone())));
         }
         if !can_pass(&error)
-            && jobs.store(TaskDef { failure: error.message, ..(*def).clone() }, false).await.is_ok()
+            && jobs.store(JobDef { failure: error.message, ..(*def).clone() }, false).await.is_ok()
         {
             return;
         }

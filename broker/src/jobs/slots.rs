@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use sillage_capture::log::TaskDef;
+use sillage_log::JobDef;
 use sillage_proto::v1::job::Kind;
 use tokio::time::{sleep, timeout};
 
@@ -14,7 +14,7 @@ const EVERY: Duration = Duration::from_secs(10);
 
 impl Jobs {
     pub async fn watch_slots(self: Arc<Self>) {
-        let measure = async |def: Arc<TaskDef>| {
+        let measure = async |def: Arc<JobDef>| {
             let setting = self.setting(&def.job, Some(def.id)).ok()?;
             let bytes = timeout(EVERY, drivers::of(&def.job).ok()?.slot_bytes(&setting)).await;
             Some((def.id, bytes.ok()?.ok()??))

@@ -2,17 +2,17 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use sillage_capture::{
-    Changes, Fault, Source,
-    log::Id,
-    time::{self, Micros},
-    token::Token,
-};
+use sillage_capture::{Changes, Selection, token::Token};
 use sillage_core::state::{ConsumerState, Database, Rights, View};
+use sillage_log::{
+    Id,
+    time::{self, Micros},
+};
 use sillage_proto::{
     Result,
     v1::{Consumer, DatabaseOverview, Instance, InstanceOverview},
 };
+use sillage_storage::fault::Fault;
 
 use super::Monitor;
 use crate::node::now;
@@ -40,7 +40,7 @@ pub fn describe_consumer(
     database: &str,
     consumer: ConsumerState,
 ) -> Result<Consumer, Fault> {
-    let source = Source { database: database.to_owned(), instances: consumer.instances.clone() };
+    let source = Selection { database: database.to_owned(), instances: consumer.instances.clone() };
     let (lag, problem) = match changes.lag(&source, &consumer.position) {
         Ok(lag) => (lag, String::new()),
         Err(Fault::Refused(error)) => (Default::default(), error.message),
@@ -92,13 +92,13 @@ impl Survey<'_> {
             };
             self.totals.insert(id, total);
             let source =
-                database.table_by_id(def.table).and_then(|table| database.task(table.def.source?));
+                database.table_by_id(def.table).and_then(|table| database.job(table.def.source?));
             list.push(InstanceOverview {
                 instance: Some(Instance {
                     retention: database.retentions.get(&id).copied(),
                     ..instance
                 }),
-                source: source.map(|task| task.job.name.clone()).unwrap_or_default(),
+                source: source.map(|def| def.job.name.clone()).unwrap_or_default(),
                 changes_per_second: self.rates.get(&id).copied().unwrap_or(0.0),
                 oldest_time: traffic.oldest.map(time::to_timestamp),
             });

@@ -12,8 +12,8 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use flow::describe_consumer;
 use parking_lot::Mutex;
-use sillage_capture::time;
 use sillage_core::state::Rights;
+use sillage_log::time;
 use sillage_proto::{Error, Reason, Result, v1::*};
 use tokio::time::timeout;
 
@@ -61,7 +61,7 @@ impl Monitor {
     /// With no leader to ask, they have no status.
     async fn list_jobs(&self) -> Vec<list_jobs_response::Entry> {
         let catalog = self.node.own_view().catalog.clone();
-        let defs = catalog.databases().flat_map(|database| database.tasks.values());
+        let defs = catalog.databases().flat_map(|database| database.jobs.values());
         let jobs = defs.map(|def| Some(without_password(&def.job)));
         let bare = Vec::from_iter(jobs.map(|job| list_jobs_response::Entry { job, status: None }));
         if bare.is_empty() || self.node.leader.borrow().is_none() {

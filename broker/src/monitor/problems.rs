@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use indicatif::HumanCount;
-use sillage_capture::time;
 use sillage_core::CLOCK_TOLERANCE;
+use sillage_log::time;
 use sillage_proto::{
     Timestamp, cause_of,
     name::shell_word,

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sillage_capture::{log::Id, time};
+use sillage_log::{Id, time};
 use sillage_proto::v1::Sample;
 use tokio::time::sleep;
 

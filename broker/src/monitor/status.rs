@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use sillage_capture::time;
 use sillage_core::replication::{self, Member};
+use sillage_log::time;
 use sillage_proto::v1::*;
 use tokio::time::Instant;
 
@@ -40,7 +40,7 @@ impl Monitor {
             let captured = self.node.changes.captured(&database.name).ok()?;
             Some(CaptureProgress {
                 database: database.name.clone(),
-                job: Some(database.job),
+                job: Some(database.capture_job),
                 captured_lsn: captured.to_string(),
                 backlog_bytes: self.node.wal.bytes_from(captured.index() + 1),
             })

@@ -3,12 +3,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sillage_capture::{Changes, EncodedPage, Fault, Query, time::Micros, token::Token};
+use sillage_capture::{Changes, EncodedPage, Query, token::Token};
+use sillage_log::time::Micros;
 use sillage_memory::Lease;
 use sillage_proto::{
     Error, Result,
     v1::{End, Freshness, ReadMode, Start, end, start},
 };
+use sillage_storage::fault::Fault;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Caller, Node, PATIENCE, unavailable, writes::no_leader};
@@ -37,7 +39,7 @@ impl Node {
                 return Ok(page);
             }
         }
-        let time = self.settle(&query.source.database, &query.from, query.to.as_ref()).await?;
+        let time = self.settle(&query.selection.database, &query.from, query.to.as_ref()).await?;
         self.local_page(query, read, time).await
     }
 
@@ -120,7 +122,7 @@ impl Follow {
             let news = async {
                 loop {
                     let ring = node.bells.any(&page.position.instances);
-                    if node.changes.has_news(&self.query.source, &page.position) {
+                    if node.changes.has_news(&self.query.selection, &page.position) {
                         break;
                     }
                     ring.await;
@@ -140,19 +142,19 @@ impl Follow {
     /// Checks the caller's rights as of a state that is no older than the page. A refusal to read
     /// tells of the instances too, so it is checked likewise.
     async fn check_rights(&self, page: Option<&EncodedPage>) -> Result<()> {
-        let (node, source) = (&self.node, &self.query.source);
+        let (node, selection) = (&self.node, &self.query.selection);
         let is_admin = self.caller.rights(&node.own_view()).is_ok_and(|rights| rights.is_admin());
         if is_admin && self.freshness == Freshness::Local {
             return Ok(());
         }
         let view = node.view_at(node.changes.frontier().index()).await?;
         let rights = self.caller.rights(&view)?;
-        let Ok(database) = view.catalog.database(&source.database).map(|found| &**found) else {
+        let Ok(database) = view.catalog.database(&selection.database).map(|found| &**found) else {
             return page
                 .filter(|_| !rights.is_admin())
-                .map_or(Ok(()), |_| Err(Error::unknown_database(&source.database)));
+                .map_or(Ok(()), |_| Err(Error::unknown_database(&selection.database)));
         };
-        rights.on_instances(database, &source.instances)?;
+        rights.on_instances(database, &selection.instances)?;
         let ids = page.iter().flat_map(|page| &page.position.instances);
         let dropped =
             Vec::from_iter(ids.filter_map(|&id| node.changes.dropped_def(&database.name, id)));
@@ -165,7 +167,7 @@ impl Follow {
                     .iter()
                     .any(|def| sillage_proto::name::matches(&def.schema.instance, name))
         };
-        match source
+        match selection
             .instances
             .iter()
             .find(|name| !is_current(name))

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use sillage_capture::{log::Cleanup, time::Micros};
 use sillage_core::{CleanUp, Command, Request, state::View};
+use sillage_log::{Cleanup, time::Micros};
 use sillage_proto::{Lsn, Reason, Result};
 use tokio::time::Instant;
 
@@ -31,7 +31,7 @@ impl Node {
                     Ok(cleanup) => {
                         due.extend(cleanup.map(|cleanup| (database.name.clone(), cleanup)))
                     }
-                    Err(sillage_capture::Fault::Refused(_)) => {}
+                    Err(sillage_storage::fault::Fault::Refused(_)) => {}
                     Err(fault) => return Err(fault),
                 }
             }

@@ -4,11 +4,11 @@
 use std::{fs::OpenOptions, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
 
 use prost::Message;
-use sillage_capture::{log::REWIND_LEVEL, time::Micros};
 use sillage_core::{
     CLOCK_TOLERANCE, Command, Request,
     state::{CleanupClock, SavedClock},
 };
+use sillage_log::{REWIND_LEVEL, time::Micros};
 
 use super::{Node, now};
 
@@ -46,7 +46,7 @@ impl Node {
         let clocks =
             members.iter().filter_map(|(_, greeting)| greeting.as_ref()?.report.as_ref()?.time);
         let agree =
-            |time: &_| (sillage_capture::time::floor(*time) - now().wall).abs() <= CLOCK_TOLERANCE;
+            |time: &_| (sillage_log::time::floor(*time) - now().wall).abs() <= CLOCK_TOLERANCE;
         let can_read_it = members.iter().all(|(member, greeting)| {
             let last_heard = || self.peers.levels.lock().get(&member.id).copied();
             greeting.as_ref().map(|greeting| greeting.level).or_else(last_heard)

@@ -4,8 +4,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::future::join_all;
-use sillage_capture::time;
 use sillage_core::{Command, Request, replication::Member, state::Fingerprint};
+use sillage_log::time;
 use sillage_proto::{
     Error, Lsn, Reason, Result,
     v1::{ReplicaComparison, Verdict},

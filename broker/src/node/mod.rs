@@ -11,10 +11,10 @@ mod cleanup;
 mod clock;
 mod compare;
 mod disk;
-mod images;
 mod logins;
 mod members;
 mod pages;
+mod raft_snapshots;
 mod reads;
 mod replica_thread;
 mod threads;
@@ -27,33 +27,35 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+pub use changes::{Follow, Made};
+pub use logins::{Caller, HOW_TO_USE_TLS};
+pub use pages::Rows;
 use parking_lot::Mutex;
-use sillage_capture::{Changes, Fault, time};
+pub use raft_snapshots::Purpose;
+use replica_thread::ReplicaInput;
+use sillage_capture::Changes;
 use sillage_core::{
     Now,
-    image::ImageSource,
-    replication::{Member, Message, NodeId, Progress, Seat, Wal},
+    raft_snapshot::RaftSnapshotSource,
+    replication::{Member, Message, NodeId, RaftStatus, Seat, Wal},
     state::{CleanupClock, Pins, View},
 };
+use sillage_log::time;
 use sillage_memory::Memory;
 use sillage_proto::{
     Error, Lsn, Reason, Result,
     v1::{NodeReport, ReplicaComparison},
 };
+use sillage_storage::fault::Fault;
+use threads::MachineInput;
 use tokio::sync::{Semaphore, mpsc, watch};
+pub use writes::WriteStream;
 
 use crate::{
     Failure,
     net::Tls,
     peer::{Peers, wire::Greeting},
 };
-pub use changes::{Follow, Made};
-pub use images::Purpose;
-pub use logins::{Caller, HOW_TO_USE_TLS};
-pub use pages::Rows;
-use replica_thread::ReplicaInput;
-use threads::MachineInput;
-pub use writes::WriteStream;
 
 /// How long a call waits for a leader, a lock or this node's progress, before it is told to retry.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -101,9 +103,9 @@ pub struct Node {
     pub wal: Arc<Wal>,
     /// What statements, transactions, calls, pages and jobs draw on.
     pub memory: Memory,
-    image_source: ImageSource,
+    raft_snapshot_source: RaftSnapshotSource,
 
-    progress: watch::Sender<Progress>,
+    progress: watch::Sender<RaftStatus>,
     /// Changes far more seldom than `progress`.
     pub leader: watch::Sender<Option<NodeId>>,
     view: watch::Sender<Arc<View>>,
@@ -112,7 +114,7 @@ pub struct Node {
     frontier: watch::Sender<Lsn>,
     retiring: watch::Sender<bool>,
     /// The leader whose log starts after this node's ends.
-    needs_image: watch::Sender<NodeId>,
+    needs_raft_snapshot: watch::Sender<NodeId>,
     disks: disk::Disks,
     cleanup_clock: Mutex<CleanupClock>,
     comparison: Mutex<Option<ReplicaComparison>>,
@@ -167,7 +169,7 @@ impl Node {
         let _ = self.failures.send(failure);
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> RaftStatus {
         self.progress.borrow().clone()
     }
 
@@ -195,7 +197,7 @@ impl Node {
             members: Some((*progress.members).clone()),
             history: self.changes.history(),
             founders: Vec::new(),
-            level: sillage_capture::log::LEVEL,
+            level: sillage_log::LEVEL,
             leads: progress.leader == Some(self.profile.id),
             has_leader: progress.leader.is_some(),
             report: Some(NodeReport {

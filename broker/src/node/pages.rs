@@ -6,9 +6,10 @@
 
 use std::time::Duration;
 
-use sillage_capture::{Fault, Limits};
+use sillage_capture::Limits;
 use sillage_memory::Lease;
 use sillage_proto::{Result, limits};
+use sillage_storage::fault::Fault;
 use tokio::time::{Instant, sleep};
 
 use super::{Node, PATIENCE};

@@ -3,18 +3,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sillage_capture::{
-    Changes, Fault, Limits, SnapshotId,
-    log::Index,
-    time::{self, Micros},
-    token::Token,
-};
+use sillage_capture::{Changes, Limits, SnapshotId, token::Token};
 use sillage_core::{Command, Request, state::View};
+use sillage_log::{
+    Index,
+    time::{self, Micros},
+};
 use sillage_memory::Lease;
 use sillage_proto::{
     Error, Reason, Result,
     v1::{End, ReadSnapshotRequest, ReadSnapshotResponse, Start, end, start},
 };
+use sillage_storage::fault::Fault;
 use tokio::{
     sync::{oneshot, watch},
     time::{Instant, sleep, timeout},

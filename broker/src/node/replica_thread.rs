@@ -8,8 +8,8 @@ use std::{
 };
 
 use crossbeam_channel::Receiver;
-use sillage_capture::log::Index;
-use sillage_core::replication::{Message, NodeId, Progress, Proposal, Replica, ReplicaOutput};
+use sillage_core::replication::{Message, NodeId, Proposal, RaftStatus, Replica, ReplicaOutput};
+use sillage_log::Index;
 use sillage_storage::Result;
 use tokio::{
     runtime::Handle,
@@ -120,7 +120,7 @@ impl ReplicaThread {
                 to,
                 from: profile.id,
                 from_address: profile.peer_address.clone(),
-                level: sillage_capture::log::LEVEL,
+                level: sillage_log::LEVEL,
             };
             let link = Link::open(
                 &self.runtime,
@@ -142,9 +142,9 @@ impl ReplicaOutput<Barrier> for ReplicaThread {
         }
     }
 
-    fn progress(&mut self, progress: &Progress) {
+    fn progress(&mut self, progress: &RaftStatus) {
         let before = self.node.progress.send_replace(progress.clone());
-        let _ = self.node.machine.send(MachineInput::Progress(progress.clone()));
+        let _ = self.node.machine.send(MachineInput::RaftStatus(progress.clone()));
         let _ = self.node.wake_reader.try_send(());
         if before.leader != progress.leader {
             self.node.leader.send_replace(progress.leader);
@@ -175,7 +175,7 @@ impl ReplicaOutput<Barrier> for ReplicaThread {
         let _ = caller.send(index);
     }
 
-    fn needs_image(&mut self, leader: NodeId) {
-        self.node.needs_image.send_replace(leader);
+    fn needs_raft_snapshot(&mut self, leader: NodeId) {
+        self.node.needs_raft_snapshot.send_replace(leader);
     }
 }

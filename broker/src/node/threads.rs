@@ -12,12 +12,13 @@ use std::{
 };
 
 use crossbeam_channel::Receiver;
-use sillage_capture::{LogReader, log::Index};
+use sillage_capture::LogReader;
 use sillage_core::{
     Machine, MachineOutput, Outcome, Parts, Request,
-    replication::{Progress, Proposal},
+    replication::{Proposal, RaftStatus},
     state::View,
 };
+use sillage_log::Index;
 use sillage_proto::limits::ROW_BYTES;
 use sillage_storage::Result;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
@@ -42,7 +43,7 @@ pub type Ticket = (oneshot::Sender<Outcome>, OwnedSemaphorePermit);
 #[expect(clippy::large_enum_variant, reason = "most are requests")]
 pub enum MachineInput {
     Request(Request, Ticket),
-    Progress(Progress),
+    RaftStatus(RaftStatus),
     DiskFull(Option<String>),
     Stop,
 }
@@ -76,7 +77,8 @@ impl Node {
     ) -> Result<(Arc<Node>, Threads, mpsc::UnboundedReceiver<Failure>), Failure> {
         let ((to_replica, replica_inputs), (to_machine, machine_inputs)) =
             (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
-        let (image_source, Parts { replica, mut machine, reader }) = (parts.image_source(), parts);
+        let (raft_snapshot_source, Parts { replica, mut machine, reader }) =
+            (parts.raft_snapshot_source(), parts);
         let (wake_reader, reader_wakes) = crossbeam_channel::bounded(1);
         let (failures, failed) = mpsc::unbounded_channel();
         let memory = crate::memory::budget(config.memory);
@@ -92,13 +94,13 @@ impl Node {
             changes: reader.changes().clone(),
             pins: machine.state().pins().clone(),
             wal: replica.wal().clone(),
-            image_source,
+            raft_snapshot_source,
             progress: watch::Sender::new(replica.progress().clone()),
             leader: watch::Sender::new(None),
             view: watch::Sender::new(machine.state().view().clone()),
             frontier: watch::Sender::new(reader.changes().frontier()),
             retiring: watch::Sender::new(false),
-            needs_image: watch::Sender::new(0),
+            needs_raft_snapshot: watch::Sender::new(0),
             disks: Default::default(),
             cleanup_clock: super::clock::load(&config.data, machine.state().view().time).into(),
             comparison: Default::default(),
@@ -207,7 +209,7 @@ fn run_machine(
         for input in first.into_iter().chain(inputs.try_iter().take(4096)) {
             match input {
                 MachineInput::Request(request, ticket) => machine.submit(request, ticket),
-                MachineInput::Progress(progress) => machine.observe(&progress),
+                MachineInput::RaftStatus(progress) => machine.observe(&progress),
                 MachineInput::DiskFull(node) => machine.set_disk_full(node),
                 MachineInput::Stop => return machine.sync(),
             }

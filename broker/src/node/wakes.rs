@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use crossbeam_channel::{Receiver, Sender};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use sillage_capture::log::Id;
+use sillage_log::Id;
 use tokio::{sync::watch, time::Instant};
 
 const NAP: Duration = Duration::from_millis(5);

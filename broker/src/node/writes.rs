@@ -6,8 +6,8 @@ use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use prost::Message;
-use sillage_capture::time;
 use sillage_core::{Command, Outcome, Part, Request, replication::NodeId};
+use sillage_log::time;
 use sillage_proto::{Error, Reason, Result, limits, v1::RequestId};
 use tokio::{
     sync::oneshot,

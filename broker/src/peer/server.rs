@@ -101,12 +101,15 @@ impl Peer for Service {
 
     type ImageStream = BoxStream<'static, Result<Reply, Status>>;
 
-    async fn image(&self, request: Request<Call>) -> Result<Response<Self::ImageStream>, Status> {
+    async fn raft_snapshot(
+        &self,
+        request: Request<Call>,
+    ) -> Result<Response<Self::ImageStream>, Status> {
         self.check_addressee(request.get_ref().cluster, request.get_ref().to)?;
         let _inside = self.1.enter();
         let parts = self
             .0
-            .export_image(Purpose::Peer(request.get_ref().from))?
+            .export_raft_snapshot(Purpose::Peer(request.get_ref().from))?
             .map(|part| Ok(Reply { answer: part?.0 }));
         Ok(Response::new(parts.boxed()))
     }

@@ -3,8 +3,8 @@
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
-use sillage_capture::Mark;
 use sillage_core::replication::{self, MemberChange, Members, NodeId};
+use sillage_log::Mark;
 use sillage_proto::v1;
 
 include!(concat!(env!("OUT_DIR"), "/sillage.peer.v1.Peer.rs"));
@@ -80,7 +80,7 @@ pub struct Call {
     pub to: NodeId,
     #[prost(oneof = "Ask", tags = "3, 4, 5, 6, 7, 8")]
     pub ask: Option<Ask>,
-    /// Who asks for an image.
+    /// Who asks for a Raft snapshot.
     #[prost(fixed64, tag = "15")]
     pub from: NodeId,
 }

@@ -6,9 +6,10 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use sillage_capture::{Changes, Fault, Limits, Query, Source};
+use sillage_capture::{Changes, Limits, Query, Selection};
 use sillage_core::state::View;
 use sillage_proto::{Error, Lsn, limits, v1::*};
+use sillage_storage::fault::Fault;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, RawPage, duration, generated::change_service_server::ChangeService};
@@ -27,7 +28,7 @@ fn known<E: TryFrom<i32>>(field: &str, number: i32) -> Result<E, Error> {
 }
 
 pub(super) fn query(
-    source: Source,
+    selection: Selection,
     from: Option<Start>,
     to: Option<End>,
     mode: i32,
@@ -35,7 +36,7 @@ pub(super) fn query(
     filters: Vec<ChangeFilter>,
 ) -> Result<Query, Error> {
     Ok(Query {
-        source,
+        selection,
         from: from.unwrap_or_default(),
         to,
         mode: known("mode", mode)?,
@@ -65,8 +66,8 @@ impl Api {
 impl ChangeService for Api {
     async fn read_changes(&self, call: Request<ReadChangesRequest>) -> Answer<RawPage> {
         let (caller, call) = self.caller(call)?;
-        let source = Source { database: call.database, instances: call.instances };
-        let query = query(source, call.from, call.to, call.mode, call.limits, call.filters)?;
+        let selection = Selection { database: call.database, instances: call.instances };
+        let query = query(selection, call.from, call.to, call.mode, call.limits, call.filters)?;
         let mut follow = Follow::new(
             self.0.clone(),
             caller,
@@ -87,8 +88,8 @@ impl ChangeService for Api {
             DEFAULT_HEARTBEAT,
             (LEAST_HEARTBEAT, limits::WAIT),
         )?;
-        let source = Source { database: call.database, instances: call.instances };
-        let query = query(source, call.from, call.to, call.mode, call.limits, call.filters)?;
+        let selection = Selection { database: call.database, instances: call.instances };
+        let query = query(selection, call.from, call.to, call.mode, call.limits, call.filters)?;
         let mut follow = Follow::new(
             self.0.clone(),
             caller,
@@ -147,7 +148,7 @@ impl ChangeService for Api {
         rights.on_instances(view.catalog.database(&database)?, &instances)?;
         Ok(Response::new(
             self.captured(&view, database, |changes, database| {
-                changes.bounds(&Source { database, instances })
+                changes.bounds(&Selection { database, instances })
             })
             .await?,
         ))

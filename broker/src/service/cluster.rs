@@ -61,7 +61,7 @@ impl ClusterService for Api {
             false => (Purpose::Backup, self.0.latest_view().await?),
         };
         caller.rights(&view)?.require_admin()?;
-        let parts = self.0.export_image(purpose)?.map(|part| {
+        let parts = self.0.export_raft_snapshot(purpose)?.map(|part| {
             let (data, lsn) = part?;
             Ok(BackupResponse {
                 data: data.into(),

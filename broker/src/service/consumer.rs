@@ -2,11 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sillage_capture::{Changes, Mark, Position, Source, log::Index, token::Token};
+use sillage_capture::{Changes, Position, Selection, token::Token};
 use sillage_core::{
     Command, ConsumerCommand, Outcome,
     state::{ConsumerState, View},
 };
+use sillage_log::{Index, Mark};
 use sillage_proto::{Error, Result, excerpt, v1::*};
 use tokio::time::{Instant, sleep_until};
 use tonic::{Request, Response};
@@ -23,8 +24,8 @@ use crate::{
 /// How often a pull that waits looks whether its lease still holds.
 const LEASE_POLL: Duration = Duration::from_secs(1);
 
-fn source(database: &str, consumer: &ConsumerState) -> Source {
-    Source { database: database.to_owned(), instances: consumer.instances.clone() }
+fn selection(database: &str, consumer: &ConsumerState) -> Selection {
+    Selection { database: database.to_owned(), instances: consumer.instances.clone() }
 }
 
 fn lease(text: &str) -> Result<Option<Mark>> {
@@ -81,10 +82,10 @@ impl Api {
         let (database, instances) = (database.to_owned(), instances.to_vec());
         let resolve = move |changes: &Changes| {
             let resolved_at = Some(changes.frontier().index());
-            let source = Source { database, instances };
+            let selection = Selection { database, instances };
             let position = match current {
-                Some(current) => changes.resolve_seek(&source, &current, &start, time)?,
-                None => changes.resolve(&source, &start, time)?,
+                Some(current) => changes.resolve_seek(&selection, &current, &start, time)?,
+                None => changes.resolve(&selection, &start, time)?,
             };
             Ok(ConsumerCommand { position: Some(position), resolved_at, ..Default::default() })
         };
@@ -171,9 +172,10 @@ impl ConsumerService for Api {
                     placed => placed?,
                 };
             if let Some(filters) = sillage_core::read_filters(filters.clone()) {
-                let source = Source { database: database.clone(), instances: instances.clone() };
+                let selection =
+                    Selection { database: database.clone(), instances: instances.clone() };
                 self.0
-                    .read_changes(move |changes| changes.check_filters(&source, &filters))
+                    .read_changes(move |changes| changes.check_filters(&selection, &filters))
                     .await?;
             }
             let command = ConsumerCommand {
@@ -232,7 +234,7 @@ impl ConsumerService for Api {
             call.position.clone()
         });
         let query = change::query(
-            source(&call.database, &consumer),
+            selection(&call.database, &consumer),
             Some(from),
             call.to.clone(),
             call.mode,

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use sillage_capture::{Limits, SnapshotId, time, token::Token};
+use sillage_capture::{Limits, SnapshotId, token::Token};
 use sillage_core::{Command, CreateSnapshot, Part, Write, operations};
+use sillage_log::time;
 use sillage_memory::Memory;
 use sillage_proto::{Error, Reason, limits, v1::*};
 use tokio::time::timeout;

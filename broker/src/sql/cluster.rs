@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use sillage_capture::{Changes, Fault, log::Index};
+use sillage_capture::Changes;
 use sillage_core::{Now, Outcome, Part, Request, state::View};
+use sillage_log::Index;
 use sillage_proto::{Error, Lsn, Reason, Result, limits, v1::Operation};
 use sillage_session::{Cluster, Stream};
+use sillage_storage::fault::Fault;
 use tokio::{runtime::Handle, sync::Mutex, task::JoinHandle};
 
 use crate::node::{self, Node, WriteStream};

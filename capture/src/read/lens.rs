@@ -8,13 +8,15 @@
 use std::{borrow::Cow, cell::OnceCell, collections::BTreeSet};
 
 use bytes::Bytes;
+use sillage_log::image;
 use sillage_proto::{
     Error, Reason, excerpt, limits, mask, name,
     v1::{ChangeFilter, ChangeKind, ChangeSchema, Value},
 };
+use sillage_storage::fault::Result;
 
 use super::Scope;
-use crate::{Result, Version, catalog::Instance, log::image, table::RawChange};
+use crate::{Version, catalog::Instance, table::RawChange};
 
 /// A row filter that is bound to one schema.
 pub trait Condition {
@@ -76,7 +78,7 @@ impl<'a> Lens<'a> {
     pub fn all(
         scope: &'a Scope,
         filters: Option<&'a Filters>,
-        net_end: Option<crate::Mark>,
+        net_end: Option<sillage_log::Mark>,
     ) -> Result<Vec<Lens<'a>>> {
         let list = filters.map_or(&[][..], |filters| &filters.list);
         let (mut named, mut unnamed) = (vec![None; scope.instances.len()], None);

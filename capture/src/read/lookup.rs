@@ -1,17 +1,17 @@
 //! Questions about change tables that need no page: bounds, times and lag.
 
+use sillage_log::{
+    Id, Mark,
+    time::{self, Micros},
+};
 use sillage_proto::{
     Error, Lsn, Timestamp,
     v1::{self, GetBoundsResponse, Start, TimeRelation},
 };
+use sillage_storage::fault::Result;
 
-use super::{Scope, Source};
-use crate::{
-    Changes, InstanceHistory, Mark, Position, Result, ScanReport,
-    log::Id,
-    time::{self, Micros},
-    token::Token,
-};
+use super::{Scope, Selection};
+use crate::{Changes, InstanceHistory, Position, ScanReport, token::Token};
 
 /// What lies after a position.
 #[derive(Clone, Default)]
@@ -32,7 +32,7 @@ pub struct Traffic {
 
 impl Changes {
     pub(crate) fn whole_database(&self, database: &str) -> Result<Scope> {
-        Ok(self.scope_or_all(&Source { database: database.to_owned(), instances: Vec::new() })?)
+        Ok(self.scope_or_all(&Selection { database: database.to_owned(), instances: Vec::new() })?)
     }
 
     /// The instances of a database by name, with their ids. Their retention is not known here.
@@ -123,8 +123,8 @@ impl Changes {
     }
 
     /// The LSNs that can be read.
-    pub fn bounds(&self, source: &Source) -> Result<GetBoundsResponse> {
-        let scope = self.scope_or_all(source)?;
+    pub fn bounds(&self, selection: &Selection) -> Result<GetBoundsResponse> {
+        let scope = self.scope_or_all(selection)?;
         let max = scope.timeline.summary_at(Mark::end_of(scope.frontier))?.mark.lsn();
         Ok(GetBoundsResponse {
             min_lsn: scope.min_lsn().min(max.next()).to_string(),
@@ -167,8 +167,8 @@ impl Changes {
     }
 
     /// What lies after `position`, or why a named consumer's read from there would fail.
-    pub fn lag(&self, source: &Source, position: &Position) -> Result<Lag> {
-        let scope = self.consumer_scope(source, &position.instances, position.after)?;
+    pub fn lag(&self, selection: &Selection, position: &Position) -> Result<Lag> {
+        let scope = self.consumer_scope(selection, &position.instances, position.after)?;
         let range = scope.range(&Start::position(position.to_token()), None, 0)?;
         let mut lag = Lag::default();
         for table in scope.tables() {
@@ -183,8 +183,8 @@ impl Changes {
     }
 
     /// Whether a read from `position` would give anything but an empty page. It reads no disk.
-    pub fn has_news(&self, source: &Source, position: &Position) -> bool {
-        let Ok(scope) = self.scope(source) else { return true };
+    pub fn has_news(&self, selection: &Selection, position: &Position) -> bool {
+        let Ok(scope) = self.scope(selection) else { return true };
         scope.check_position(position).is_err()
             || (scope.frontier > position.after.through()
                 && scope.tables().any(|table| table.end().mark > position.after))

@@ -18,16 +18,17 @@ pub use page::{EncodedPage, Limits};
 pub(crate) use plan::Plans;
 use range::Range;
 pub(crate) use scope::Scope;
-pub use scope::Source;
+pub use scope::Selection;
+use sillage_log::{Mark, time::Micros};
 use sillage_proto::{
     Error, Reason,
     v1::{End, ReadMode, Start, start},
 };
+use sillage_storage::fault::Result;
 
 use crate::{
-    Changes, Mark, Position, Result,
+    Changes, Position,
     table::{Merge, RawChange},
-    time::Micros,
     token::Token,
 };
 
@@ -39,7 +40,7 @@ const FEW_INSTANCES: usize = 8;
 #[derive(Clone)]
 pub struct Query {
     /// What to read.
-    pub source: Source,
+    pub selection: Selection,
     /// Where to start.
     pub from: Start,
     /// Where to end, if anywhere.
@@ -56,7 +57,7 @@ impl Changes {
     /// Reads one page. `now` is the time of a commit that has been captured: no commit before that
     /// time can still come. A clock could not say so, as a commit gets its time before it commits.
     pub fn read(&self, query: &Query, now: Micros) -> Result<EncodedPage> {
-        self.read_in(query, now, || Ok(self.scope(&query.source)?))
+        self.read_in(query, now, || Ok(self.scope(&query.selection)?))
     }
 
     /// Reads one page for a named consumer, which starts at a position. It also gets the last
@@ -64,7 +65,7 @@ impl Changes {
     pub fn pull(&self, query: &Query, now: Micros) -> Result<EncodedPage> {
         let Some(start::At::Position(token)) = &query.from.at else { return self.read(query, now) };
         let Position { instances, after, .. } = Position::from_token(token)?;
-        self.read_in(query, now, || self.consumer_scope(&query.source, &instances, after))
+        self.read_in(query, now, || self.consumer_scope(&query.selection, &instances, after))
     }
 
     fn read_in(
@@ -101,23 +102,23 @@ impl Changes {
         let is_plain = matches!(query.mode, ReadMode::Unspecified | ReadMode::All)
             && query.to.is_none()
             && query.filters.is_none()
-            && query.source.instances.len() <= FEW_INSTANCES;
+            && query.selection.instances.len() <= FEW_INSTANCES;
         is_plain
             && Position::from_token(token).is_ok_and(|position| {
-                self.scope(&query.source).is_ok_and(|scope| {
+                self.scope(&query.selection).is_ok_and(|scope| {
                     scope.tables().all(|table| table.in_memory_after(position.after))
                 })
             })
     }
 
     /// The position that `start` means for `source`.
-    pub fn resolve(&self, source: &Source, start: &Start, now: Micros) -> Result<Position> {
-        Ok(self.scope(source)?.range(start, None, now)?.start)
+    pub fn resolve(&self, selection: &Selection, start: &Start, now: Micros) -> Result<Position> {
+        Ok(self.scope(selection)?.range(start, None, now)?.start)
     }
 
     /// Checks that a read of `source` can have these filters.
-    pub fn check_filters(&self, source: &Source, filters: &Filters) -> Result<()> {
-        Lens::all(&self.scope(source)?, Some(filters), None).map(drop)
+    pub fn check_filters(&self, selection: &Selection, filters: &Filters) -> Result<()> {
+        Lens::all(&self.scope(selection)?, Some(filters), None).map(drop)
     }
 
     /// Checks that no part of `position` lies in what a restore lost.

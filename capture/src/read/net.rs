@@ -5,10 +5,11 @@ use sillage_proto::{
     Error, Reason, excerpt,
     v1::{ChangeKind, ReadMode},
 };
+use sillage_storage::fault::Result;
 
 use super::{EncodedPage, Lens, Plans, Query, Range, Scope, page::Builder, plan::Step};
 use crate::{
-    Position, Result,
+    Position,
     position::NetProgress,
     table::{Cursor, RawChange},
 };

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use prost::Message;
+use sillage_log::{Id, Mark};
 use sillage_proto::{
     Error, Result, limits,
     v1::{Page, PageLimits},
 };
 
 use super::{Lens, Range, Scope};
-use crate::{Mark, Position, log::Id, token::Token};
+use crate::{Position, token::Token};
 
 const SMALL_PAGE_BYTES: usize = 64 << 10;
 

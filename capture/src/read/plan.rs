@@ -12,6 +12,7 @@ use std::sync::{
 use bytes::{Buf, BufMut, Bytes};
 use parking_lot::Mutex;
 use prost::encoding::encode_varint;
+use sillage_log::{Id, Mark, image};
 use sillage_proto::{
     Error, Reason,
     v1::{ChangeFilter, ChangeKind},
@@ -24,8 +25,7 @@ use sillage_storage::{
 
 use super::{Lens, Scope};
 use crate::{
-    Mark, Tuning,
-    log::{Id, image},
+    Tuning,
     table::{Merge, RawChange},
 };
 
@@ -139,7 +139,7 @@ impl Plan {
         after: Mark,
         end: Mark,
         plans: &Plans,
-    ) -> crate::Result<Plan> {
+    ) -> sillage_storage::fault::Result<Plan> {
         let (spill, tuning, mut bytes) = (&plans.spill, plans.tuning, 0);
         let mut by_key = Sorter::new(spill.clone(), tuning.sort_bytes);
         let (mut key, mut item) = (Vec::new(), Vec::new());
@@ -249,7 +249,7 @@ impl Plans {
         (lenses, filters): (&[Lens<'_>], &[ChangeFilter]),
         after: Mark,
         end: Mark,
-    ) -> crate::Result<Arc<Plan>> {
+    ) -> sillage_storage::fault::Result<Arc<Plan>> {
         let make = || Plan::make(scope, lenses, after, end, self).map(Arc::new);
         // A follower's ranges are many and tiny. They must not push out, or wait for, a large one.
         if scope.tables().all(|table| table.in_memory_after(after)) {

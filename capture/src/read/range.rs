@@ -1,17 +1,21 @@
 //! From the two ends that a caller names to marks, or to the one error that applies: reversed,
 //! then future, then lost by a restore, then expired.
 
+use sillage_log::{
+    Mark,
+    time::{self, Micros},
+};
 use sillage_proto::{
     Error, Lsn, Reason, excerpt,
     v1::{End, Start, end, start},
 };
+use sillage_storage::fault::Result;
 
 use super::Scope;
 use crate::{
-    Mark, Position, Result, SnapshotId,
+    Position, SnapshotId,
     catalog::{Gap, Instance},
     table::Summary,
-    time::{self, Micros},
     token::Token,
 };
 

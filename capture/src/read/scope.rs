@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use sillage_log::{Id, Mark};
 use sillage_proto::{Error, Lsn, Reason, Result};
 
 use crate::{
-    Changes, Mark, Position,
+    Changes, Position,
     catalog::{Catalog, Database, Gap, Instance},
-    log::Id,
     table::{ChangeTable, Summary},
 };
 
 /// Names the instances of a read.
 #[derive(Clone)]
-pub struct Source {
+pub struct Selection {
     /// Their database.
     pub database: String,
     /// Their names.
@@ -53,18 +53,18 @@ impl Changes {
         check_history(self.history, history)
     }
 
-    pub(crate) fn scope(&self, source: &Source) -> Result<Scope> {
-        if source.instances.is_empty() {
+    pub(crate) fn scope(&self, selection: &Selection) -> Result<Scope> {
+        if selection.instances.is_empty() {
             return Err(Error::invalid("no capture instance is named; name at least one"));
         }
-        self.scope_or_all(source)
+        self.scope_or_all(selection)
     }
 
     /// As [`Changes::scope`], but no names mean all instances of the database.
-    pub(crate) fn scope_or_all(&self, source: &Source) -> Result<Scope> {
+    pub(crate) fn scope_or_all(&self, selection: &Selection) -> Result<Scope> {
         let catalog = self.catalog.read();
-        let (id, database) = catalog.database(&source.database)?;
-        let instances = match source.instances.as_slice() {
+        let (id, database) = catalog.database(&selection.database)?;
+        let instances = match selection.instances.as_slice() {
             [] => database.instances.values().cloned().collect(),
             names => {
                 names.iter().map(|name| database.instance(name).cloned()).collect::<Result<_>>()?

@@ -2,15 +2,13 @@
 //! at that place, so the two are never saved apart.
 
 use prost::Message;
+use sillage_log::{Id, Index, InstanceDef, Mark, time::Micros};
 use sillage_storage::{Dir, Error, Result, segment::Format, whole};
 
 use crate::{
-    Mark,
     catalog::{Gap, Lane},
     history::{Tombstone, Version},
-    log::{Id, Index, InstanceDef},
     table::TableState,
-    time::Micros,
 };
 
 const FORMAT: Format = Format { kind: b"CKPT", version: 1 };

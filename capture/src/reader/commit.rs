@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use parking_lot::{MappedRwLockWriteGuard, RwLockWriteGuard};
+use sillage_log::{Action, Alteration, CaptureJobDef, Cleanup, Commit, Effects, Id, Log, Mark};
 use sillage_proto::{Lsn, name};
 use sillage_storage::Result;
 
 use super::{LogReader, emit::Emitter};
 use crate::{
-    Changes, Mark,
+    Changes,
     catalog::{Database, Instance},
     dropped::Dropped,
     history::{ScanReport, TOMBSTONES, Tombstone, Version},
-    log::{Action, Alteration, Cleanup, Commit, Effects, Id, JobDef, Log},
     table::{ChangeTable, Home, Record, TableState},
 };
 
@@ -50,7 +50,7 @@ impl LogReader {
             for action in actions {
                 let is_control = matches!(
                     action,
-                    Action::SetJob(_) | Action::CleanUp(_) | Action::DropDatabase(_)
+                    Action::SetCaptureJob(_) | Action::CleanUp(_) | Action::DropDatabase(_)
                 );
                 if pass == if is_control { Pass::Rest } else { Pass::Control } {
                     continue;
@@ -104,7 +104,7 @@ impl LogReader {
         &mut self,
         alteration: Alteration,
         emitter: &mut Emitter,
-        time: crate::time::Micros,
+        time: sillage_log::time::Micros,
     ) -> Result<()> {
         let Alteration { instance: def, statement } = alteration;
         let mut instances = self.captured.get_mut(&def.table).into_iter().flatten();
@@ -212,13 +212,13 @@ impl LogReader {
                 tombstones
                     .for_each(|gone| gone.with_table |= gone.table == id && gone.at.lsn() == lsn);
             }
-            Action::SetJob(def) => {
+            Action::SetCaptureJob(def) => {
                 // A job that ran earlier in this entry has read up to here.
                 let ran = self
                     .new_jobs
                     .get(&def.database)
                     .is_some_and(|earlier| earlier.scan || !earlier.job.stopped);
-                self.new_jobs.insert(def.database, JobDef { scan: def.scan || ran, ..def });
+                self.new_jobs.insert(def.database, CaptureJobDef { scan: def.scan || ran, ..def });
             }
             Action::RewindTime(()) => {
                 let catalog = changes.catalog.read();

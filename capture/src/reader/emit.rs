@@ -1,15 +1,16 @@
 //! Turns the row changes of one commit into each instance's changes.
 
 use bytes::Bytes;
+use sillage_log::{
+    Commit, Mark, RowChange, image,
+    time::{self, Micros},
+};
 use sillage_proto::{Lsn, mask, v1::ChangeKind};
 use sillage_storage::Result;
 
 use crate::{
-    Mark,
     catalog::Instance,
-    log::{Commit, RowChange, image},
     table::{RawChange, Record},
-    time::{self, Micros},
 };
 
 pub struct Emitter {

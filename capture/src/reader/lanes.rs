@@ -4,16 +4,15 @@
 //! passes its commits by, and the lane reads them later, with the same result. Once the job is
 //! back to its default and the lane has caught up, the lane ends. Other databases notice nothing.
 
+use sillage_log::{
+    CaptureJobDef, Id, Index, Log, Mark,
+    time::{self, Micros},
+};
 use sillage_proto::Lsn;
 use sillage_storage::Result;
 
 use super::{LogReader, Pass, STEP_BYTES};
-use crate::{
-    Mark,
-    catalog::Lane,
-    log::{Id, Index, JobDef, Log},
-    time::{self, Micros},
-};
+use crate::catalog::Lane;
 
 /// When a lane reads. It is not stored: after a restart a scan is due at once.
 #[derive(Clone, Copy, Default)]
@@ -32,7 +31,7 @@ impl LogReader {
 
     /// Follows the jobs of the entry that has just been read.
     pub(super) fn take_new_jobs(&mut self) {
-        for (id, JobDef { job, scan, .. }) in std::mem::take(&mut self.new_jobs) {
+        for (id, CaptureJobDef { job, scan, .. }) in std::mem::take(&mut self.new_jobs) {
             let Some(mut database) = self.changes.edit(id) else { continue };
             let here = Lane {
                 frontier: Mark::end_of(self.frontier),

@@ -16,15 +16,14 @@ use std::{
 
 pub(crate) use checkpoint::Checkpoint;
 use commit::Pass;
+use sillage_log::{CaptureJobDef, Entry, Id, Index, Log, time::Micros};
 use sillage_proto::Lsn;
 use sillage_storage::{Result, store};
 
 use crate::{
     Changes, Tuning,
     catalog::Instance,
-    log::{Entry, Id, Index, JobDef, Log},
     table::{ChangeTable, Segment},
-    time::Micros,
 };
 
 /// How much log one step reads, so that the frontier moves while a backlog is worked off.
@@ -42,7 +41,7 @@ pub struct LogReader {
     /// The databases that it reads apart from the others.
     scans: BTreeMap<Id, lanes::Scan>,
     /// The jobs that the entry being read has set.
-    new_jobs: BTreeMap<Id, JobDef>,
+    new_jobs: BTreeMap<Id, CaptureJobDef>,
     /// What the current step has captured of each database.
     reports: BTreeMap<Id, crate::ScanReport>,
     /// The instances that may have got changes, or were dropped, since it was last asked.

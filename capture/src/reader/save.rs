@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::{Mutex, RwLock};
+use sillage_log::{Id, Index, Log, MAIN, Mark};
 use sillage_proto::{Lsn, name};
 use sillage_storage::{Dir, Result, store};
 
@@ -11,10 +12,9 @@ use super::{
     checkpoint::{self, Checkpoint, DatabaseState, DroppedState, InstanceState, TimelineState},
 };
 use crate::{
-    Changes, Mark, Places, Tuning,
+    Changes, Places, Tuning,
     catalog::{Catalog, Database, Gap, Instance, Lane},
     dropped::Dropped,
-    log::{Id, Index, Log, MAIN},
     read::Plans,
     table::{self, ChangeTable, Home},
 };

@@ -11,10 +11,9 @@
 use bytes::{Buf, BufMut, Bytes};
 use lz4::block::CompressionMode;
 use prost::Message;
+use sillage_log::{Mark, time::Micros};
 use sillage_storage::{Error, File, Result, segment};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
-
-use crate::{Mark, time::Micros};
 
 /// LZ4's "acceleration": how far it steps where it finds no match. Most of the gain is in the long
 /// matches between one record and the next, and most of the time in looking for short ones.

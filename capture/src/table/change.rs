@@ -1,8 +1,11 @@
 //! `sillage.v1.Change` with its images left as bytes. The two are the same on the wire.
 
 use bytes::Bytes;
-use prost::{DecodeError, Message, encoding};
-use sillage_proto::{Timestamp, v1::ChangeKind};
+use prost::DecodeError;
+use prost::Message;
+use prost::encoding;
+use sillage_proto::Timestamp;
+use sillage_proto::v1::ChangeKind;
 
 /// The tag of `Page.changes`.
 const CHANGES: u32 = 1;

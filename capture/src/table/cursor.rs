@@ -3,10 +3,10 @@
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 use bytes::{Buf, Bytes};
+use sillage_log::Mark;
 use sillage_storage::Result;
 
 use super::{ChangeTable, Record};
-use crate::Mark;
 
 /// Stands on one record of a table, or at its end. It holds one block at a time.
 pub struct Cursor<'a> {

@@ -11,11 +11,11 @@ use std::{
 };
 
 use bytes::{Buf, BufMut};
+use sillage_log::{Id, Mark};
 use sillage_proto::Lsn;
 use sillage_storage::{Result, store::Index};
 
 use super::block::Summary;
-use crate::{Mark, log::Id};
 
 /// Where a block lies, and where it ends.
 #[derive(Clone, Copy)]

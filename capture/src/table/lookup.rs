@@ -2,10 +2,10 @@
 //! its file is: so every node gives the same answers.
 
 use bytes::Bytes;
+use sillage_log::{Mark, time::Micros};
 use sillage_storage::Result;
 
 use super::{BlockIndex, ChangeTable, Cursor, Location, Record, Rewind, Summary};
-use crate::{Mark, time::Micros};
 
 impl ChangeTable {
     /// Whether all records after `mark` are still in the tail, and so are few.

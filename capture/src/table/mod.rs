@@ -26,13 +26,14 @@ pub use cursor::{Cursor, Merge};
 use index::{BlockIndex, Location};
 use parking_lot::Mutex;
 use prost::Message;
+use sillage_log::{Id, Mark, time::Micros};
 use sillage_storage::{
     Dir, Error, Result,
     segment::{self, Format, Writer},
     store::Index,
 };
 
-use crate::{Mark, Places, Tuning, log::Id, time::Micros};
+use crate::{Places, Tuning};
 
 pub const FORMAT: Format = Format { kind: b"CHNG", version: 1 };
 

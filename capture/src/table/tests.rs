@@ -1,8 +1,7 @@
 use sillage_proto::Lsn;
-use sillage_storage::{
-    disk::MemoryDisk,
-    store::{Engines, MemoryEngines},
-};
+use sillage_storage::disk::MemoryDisk;
+use sillage_storage::store::Engines;
+use sillage_storage::store::MemoryEngines;
 
 use super::*;
 

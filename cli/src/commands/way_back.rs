@@ -4,7 +4,6 @@
 use anyhow::anyhow;
 use sillage_client::{Client, Error, Reason, v1::Instance};
 use sillage_proto::name::DEFAULT_DATABASE;
-
 pub use sillage_proto::name::shell_word as word;
 
 use super::{capture, filter::Filter};

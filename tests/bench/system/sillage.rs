@@ -27,7 +27,7 @@ impl System for Sillage {
     type Session = Client;
 
     async fn start(_: &Options) -> Result<Sillage> {
-        let cluster = Cluster::start(env!("CARGO_BIN_EXE_sillage"), NODES).await;
+        let cluster = Cluster::start(env!("CARGO_BIN_EXE_sillage-tested"), NODES).await;
         cluster.client().write(setup()).await?;
         let probes = cluster.nodes.iter().map(|node| node.client()).collect();
         let sillage = Sillage { cluster, probes };

@@ -126,7 +126,7 @@ async fn command(cluster: &Cluster, words: &[&str]) {
 }
 
 async fn mirror(source: &Database, nodes: usize) -> Cluster {
-    let cluster = Cluster::start(env!("CARGO_BIN_EXE_sillage"), nodes).await;
+    let cluster = Cluster::start(env!("CARGO_BIN_EXE_sillage-tested"), nodes).await;
     command(&cluster, &["source", "add", "shop", &source.server.url(), "--all"]).await;
     cluster
 }

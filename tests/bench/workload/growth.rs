@@ -40,7 +40,7 @@ struct Subject {
 
 impl Subject {
     async fn start(keys: u64, options: &Options) -> Result<Subject> {
-        let cluster = Cluster::start(env!("CARGO_BIN_EXE_sillage"), 1).await;
+        let cluster = Cluster::start(env!("CARGO_BIN_EXE_sillage-tested"), 1).await;
         cluster.client().write(setup()).await?;
         let clients = Clients::sharing(cluster.client(), options);
         let (written, sample) = (Digest::default(), options.growth_unit / 4);

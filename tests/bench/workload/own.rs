@@ -61,7 +61,7 @@ pub async fn write_passes(
 
 /// The time to read one range as net changes, and as all changes. A read takes one node.
 pub async fn net_and_replay(options: &Options) -> Result<[Vec<Figure>; 2]> {
-    let cluster = Cluster::start(env!("CARGO_BIN_EXE_sillage"), 1).await;
+    let cluster = Cluster::start(env!("CARGO_BIN_EXE_sillage-tested"), 1).await;
     let clients = Clients::sharing(cluster.client(), options);
     clients.first().write(setup()).await?;
     let [all, last] = write_passes(&clients, options.fold_changes, options.fold_keys).await?;

@@ -161,7 +161,7 @@ fn head(sql: &str) -> &str {
 
 /// A file or a folder under `tests/sql`.
 fn sql_path(name: &str) -> PathBuf {
-    PathBuf::from_iter([env!("CARGO_MANIFEST_DIR"), "../tests/sql", name])
+    PathBuf::from_iter([env!("CARGO_MANIFEST_DIR"), "sql", name])
 }
 
 /// A path that an opt-in test is given.

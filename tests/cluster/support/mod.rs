@@ -23,7 +23,7 @@ pub use sillage_harness::{Cluster, eventually, until, within};
 pub use sillage_harness::{Postgres, Release};
 pub use text::{describe, describe_pages, line};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_sillage");
+pub const BINARY: &str = env!("CARGO_BIN_EXE_sillage-tested");
 pub const MIB: usize = 1 << 20;
 /// No names, no rows or no changes.
 pub const NONE: [&str; 0] = [];

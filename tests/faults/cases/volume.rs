@@ -18,7 +18,7 @@ fn mode(path: &Path) -> u32 {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_node_that_may_not_close_its_folder_closes_what_lies_within() {
-    let mut cluster = Cluster::new(env!("CARGO_BIN_EXE_sillage"), 1);
+    let mut cluster = Cluster::new(env!("CARGO_BIN_EXE_sillage-tested"), 1);
     let data = cluster[0].data.clone();
     for (folder, mode) in [(&data, 0o2775), (&data.join("lost+found"), 0o750)] {
         fs::create_dir_all(folder).unwrap();

@@ -2,7 +2,7 @@
 //! build up, and favours the leader as the victim.
 
 use fastrand::Rng;
-use sillage_capture::time::Micros;
+use sillage_log::time::Micros;
 
 use crate::{
     check::{self, Verdict},

@@ -9,10 +9,10 @@
 mod check;
 mod cluster;
 mod faults;
-mod images;
 mod model;
 mod operator;
 mod paths;
+mod raft_snapshots;
 mod sim;
 #[cfg(test)]
 mod tests;
@@ -24,7 +24,7 @@ use check::Verdict;
 pub use check::{Checker, Violation};
 use cluster::Cluster;
 pub use paths::Path;
-use sillage_capture::time::Micros;
+use sillage_log::time::Micros;
 use sim::{SECOND, Sim};
 use workload::{Crowd, Side};
 
@@ -50,7 +50,7 @@ pub fn run(seed: u64) -> Report {
     let founders = [3, 1, 3, 5][seed as usize % 4];
     Sim::run(Cluster::new(seed, founders), async move |sim| {
         let crowd = Crowd::default();
-        sim.spawn(images::carry);
+        sim.spawn(raft_snapshots::carry);
         workload::start(&sim, &crowd, seed / 4 % 2 == 1).await?;
         sim.with(|cluster| cluster.stormy = true);
         if sim.random().bool() {
@@ -58,7 +58,7 @@ pub fn run(seed: u64) -> Report {
         }
         faults::storm(&sim, STORM).await?;
         if sim.until(DEADLINE, |_| crowd.busy().is_empty().then_some(())).await.is_none() {
-            return Checker::Progress.fails(format!("{:?} still wait", crowd.busy()));
+            return Checker::RaftStatus.fails(format!("{:?} still wait", crowd.busy()));
         }
         all_nodes_catch_up(&sim).await
     })
@@ -69,7 +69,8 @@ async fn all_nodes_catch_up(sim: &Sim) -> Verdict {
     let deadline = sim.now() + DEADLINE;
     for n in sim.with(|cluster| cluster.members()) {
         while !(sim.catch_up(n, Side::Tables).await? && sim.catch_up(n, Side::Changes).await?) {
-            Checker::Progress.requires(sim.now() < deadline, || format!("node {} lags", n + 1))?;
+            Checker::RaftStatus
+                .requires(sim.now() < deadline, || format!("node {} lags", n + 1))?;
             sim.sleep(cluster::TICK).await;
         }
         sim.on(n, check::equal_replicas)?;

@@ -22,8 +22,8 @@ paths! {
     CrashInsideStart, IndexesDeleted, ClockAhead, ClockBack,
     // Replication.
     Election, TailReplaced, LogTrimmed, BarrierFailed, HandOver, MemberAdded, MemberRemoved,
-    DiskEmptied, GrewFromOneToThree, ImageInstalled, ImageNotNeeded, ImageBrokenOff,
-    CrashInsideImage, HashesCompared,
+    DiskEmptied, GrewFromOneToThree, RaftSnapshotInstalled, RaftSnapshotNotNeeded, RaftSnapshotBrokenOff,
+    CrashInsideRaftSnapshot, HashesCompared,
     // Writes.
     Commit, GroupCommit, Fragment, CutFragment, StreamCommitted, StreamSpilled, StreamAborted,
     Locked, ReplyLost, RetryOfCommitted, RequestTooOld, DuplicateKey, CheckFailed, KeyMoved,

@@ -15,7 +15,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use sillage_capture::time::Micros;
+use sillage_log::time::Micros;
 
 use crate::{
     Report,
@@ -119,7 +119,7 @@ impl Sim {
         sim.spawn(main);
         let drive = || {
             sim.meanwhile(END_OF_TIME);
-            sim.0.ending.take().unwrap_or_else(|| Checker::Progress.fails("the run never ends"))
+            sim.0.ending.take().unwrap_or_else(|| Checker::RaftStatus.fails("the run never ends"))
         };
         let verdict = catch_unwind(AssertUnwindSafe(drive)).unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);

@@ -1,6 +1,6 @@
 //! Users, roles and grants. Secrets come here hashed, by the node that took the call.
 
-use sillage_capture::log::{Action, Grant, Id, PrincipalDef};
+use sillage_log::{Action, Grant, Id, PrincipalDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt, name,
     v1::{

@@ -3,12 +3,13 @@
 
 use std::sync::Arc;
 
-use sillage_capture::{Fault, Result, log::TableDef};
+use sillage_log::TableDef;
 use sillage_proto::{
     Error, Reason, excerpt,
     name::{TableName, matches},
     v1::{AlterTable, DropIndex, Index, alter_table::Action},
 };
+use sillage_storage::fault::{Fault, Result};
 
 use super::{Evaluation, constraints::has_part, store_row::Pen, sweep::Sweep, unknown_object};
 use crate::state::{Database, Table, keys};

@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 
-use sillage_capture::Result;
 use sillage_proto::{
     Error,
     name::{self, TableName},
@@ -19,6 +18,7 @@ use sillage_proto::{
         set_privileges::On,
     },
 };
+use sillage_storage::fault::Result;
 
 use super::{alter, consumer::instance_names};
 use crate::{
@@ -45,14 +45,14 @@ pub fn command(
     let owned = |name: &str| {
         let consumer = ConsumerState::find(cells, database()?.id, name)?;
         consumer.iter().try_for_each(|consumer| rights.on_consumer(database()?, consumer))?;
-        Ok::<_, sillage_capture::Fault>(consumer)
+        Ok::<_, sillage_storage::fault::Fault>(consumer)
     };
     match command {
         Command::Write(crate::Write { stamp: Some(_), .. })
         | Command::Part(crate::Part { stamp: Some(_), .. })
         | Command::CreateDatabase(_)
         | Command::DropDatabase(_)
-        | Command::EditTask(_)
+        | Command::EditJob(_)
         | Command::ClaimSource(_)
         | Command::CleanUp(_)
         | Command::HoldState(_)

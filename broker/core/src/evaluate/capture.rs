@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sillage_capture::log::{Action, Alteration, CaptureSwitch, IndexDef, InstanceDef};
+use sillage_log::{Action, Alteration, CaptureSwitch, IndexDef, InstanceDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt, limits, name,
     v1::{CaptureJob, ChangeSchema, EnableCapture},
@@ -27,7 +27,7 @@ impl Evaluation<'_> {
         self.lock(Lock::Database(database.id))?;
         self.drop_instances(|_| true)?;
         // A stopped job would keep the log for ever.
-        if database.job != CaptureJob::default() {
+        if database.capture_job != CaptureJob::default() {
             self.set_capture_job(CaptureJob::default(), false)?;
         }
         if database.capture_enabled {
@@ -67,7 +67,7 @@ impl Evaluation<'_> {
         &mut self,
         table: &Table,
         enable: &EnableCapture,
-    ) -> sillage_capture::Result<()> {
+    ) -> sillage_storage::fault::Result<()> {
         let database = self.captured_database()?;
         self.check_filegroup(&enable.filegroup)?;
         let instance = match enable.instance.as_str() {

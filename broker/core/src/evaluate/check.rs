@@ -2,12 +2,12 @@
 
 use std::cmp::Ordering;
 
-use sillage_capture::Result;
 use sillage_proto::{
     Error, Lsn, Reason, excerpt,
     v1::{Check, CompareOperator, Comparison, Row, check::Condition},
 };
 use sillage_sql::{Datum, value::comparable};
+use sillage_storage::fault::Result;
 
 use super::Evaluation;
 use crate::state::{Table, keys};

@@ -3,20 +3,18 @@
 
 use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc};
 
-use sillage_capture::{
-    Result,
-    log::{IndexDef, InstanceDef, Shift, TableDef},
-};
+use sillage_log::{IndexDef, InstanceDef, Shift, TableDef};
 use sillage_proto::{
     Error, Reason, excerpt, limits, name,
     v1::{AlterColumn, Column, ColumnType, RenameColumn, Row, TypeKind as T, Value},
 };
 use sillage_sql::{
-    Datum, Run,
+    Datum, Executor,
     error::misuse,
     syntax::Script,
     value::{Casting, can_cast, cast},
 };
+use sillage_storage::fault::Result;
 
 use super::{Evaluation, Surroundings, check_name, check_stored, schema::taken};
 use crate::state::{Table, keys};
@@ -107,7 +105,7 @@ fn shift(def: &mut TableDef, dropped: Option<u32>, fill: Value) -> Result<(), Er
     Ok(())
 }
 
-fn in_use(table: &Table, place: usize, by: &str, advice: &str) -> sillage_capture::Fault {
+fn in_use(table: &Table, place: usize, by: &str, advice: &str) -> sillage_storage::fault::Fault {
     let column = excerpt(&table.def.columns[place].name);
     Error::new(
         Reason::InUse,
@@ -150,7 +148,7 @@ impl Evaluation<'_> {
             || default.as_ref().is_some_and(|value| value.is_volatile());
         let fill = default
             .filter(|_| !is_per_row)
-            .map(|value| Run::new(&self.host(Surroundings::STORED)).value(&value, &[]));
+            .map(|value| Executor::new(&self.host(Surroundings::STORED)).value(&value, &[]));
         let fill = Datum::from(fill.transpose()?).to_stored(&def.columns[place])?;
         let needs_values = fill.is_null() && def.columns[place].not_null;
         shift(&mut def, None, fill)?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sillage_capture::log::{IndexDef, Reference, TableDef};
+use sillage_log::{IndexDef, Reference, TableDef};
 use sillage_proto::{
     Error, Result, excerpt, limits,
     name::{TableName, matches},

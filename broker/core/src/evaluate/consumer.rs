@@ -2,8 +2,10 @@
 //! position, as only change tables can.
 
 use prost::Message;
-use sillage_capture::{Mark, Position, Result, log::Index};
+use sillage_capture::Position;
+use sillage_log::{Index, Mark};
 use sillage_proto::{Error, Reason, excerpt};
+use sillage_storage::fault::Result;
 
 use super::{Evaluation, check_name, schema::taken};
 use crate::{
@@ -131,7 +133,7 @@ impl Evaluation<'_> {
     pub(super) fn pause_consumer(&mut self, command: &ConsumerCommand) -> Result<()> {
         let (consumer, database) = (self.consumer(&command.name)?, self.database()?);
         let name = sillage_proto::name::fold(&consumer.name);
-        if name.strip_prefix("sync.").is_some_and(|job| database.tasks.contains_key(job)) {
+        if name.strip_prefix("sync.").is_some_and(|job| database.jobs.contains_key(job)) {
             let message = "the consumer belongs to a sync; pause or resume that instead";
             return Err(Error::new(Reason::InUse, message).into());
         }

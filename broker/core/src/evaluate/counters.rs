@@ -4,8 +4,9 @@
 //! never conflict over a counter. One that has started the counter itself counts on its own.
 
 use bytes::Bytes;
-use sillage_capture::{Result, log::Id};
+use sillage_log::Id;
 use sillage_proto::{Error, Reason, v1::Identity};
+use sillage_storage::fault::Result;
 
 use super::{Evaluation, locks::Lock};
 use crate::{

@@ -1,9 +1,6 @@
 //! Creates and drops databases, and holds snapshots of their tables.
 
-use sillage_capture::{
-    log::{Action, DatabaseDef, Id, MAIN, SchemaDef, SnapshotDef},
-    time::Micros,
-};
+use sillage_log::{Action, DatabaseDef, Id, MAIN, SchemaDef, SnapshotDef, time::Micros};
 use sillage_proto::{Error, Reason, Result, limits};
 
 use super::{Evaluation, check_name, schema::taken};
@@ -31,10 +28,10 @@ impl Evaluation<'_> {
                 "the database \"main\" always exists; drop its tables instead",
             ));
         }
-        if let Some(task) = database.tasks.values().next() {
+        if let Some(def) = database.jobs.values().next() {
             let message = format!(
                 "the database has the source or sync {}; drop that first",
-                sillage_proto::excerpt(&task.job.name)
+                sillage_proto::excerpt(&def.job.name)
             );
             return Err(Error::new(Reason::InUse, message));
         }

@@ -1,11 +1,11 @@
 //! What a table says of each of its rows: defaults, its identity, and check constraints.
 
-use sillage_capture::{Fault, Result};
 use sillage_proto::{
     Error, Reason, excerpt,
     v1::{Row, Value},
 };
-use sillage_sql::{Binder, Datum, Run, error::instead, plan::Expression};
+use sillage_sql::{Binder, Datum, Executor, error::instead, plan::Expression};
+use sillage_storage::fault::{Fault, Result};
 
 use super::{Evaluation, Surroundings, counters::farther, with_fact};
 use crate::state::Table;
@@ -72,7 +72,7 @@ impl Evaluation<'_> {
                 }
             } else if let Some(default) = self.default_of(table, place)? {
                 let host = self.host(Surroundings::STORED);
-                let run = Run::new(&host);
+                let run = Executor::new(&host);
                 for n in missing {
                     let value = run.value(&default, &[])?;
                     bytes += value.size();
@@ -104,7 +104,7 @@ impl Evaluation<'_> {
         let (values, host) =
             (Datum::from_row(row.clone(), &def.columns), self.host(Surroundings::STORED));
         for (test, check) in checks.iter().zip(&def.checks) {
-            if Run::new(&host).value(test, &values)? == Datum::Bool(false) {
+            if Executor::new(&host).value(test, &values)? == Datum::Bool(false) {
                 let (name, condition) = (excerpt(&check.name), excerpt(&check.condition));
                 let message = format!(
                     "a row of {} breaks check constraint {name}, which is {condition}; change the row",

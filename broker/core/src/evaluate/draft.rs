@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use prost::Message;
-use sillage_capture::log::{Action, Cell, Cells, Effect, Id, RowChange, Rows};
+use sillage_log::{Action, Cell, Cells, Effect, Id, RowChange, Rows};
 use sillage_memory::{Lease, Memory};
 use sillage_proto::Lsn;
 use sillage_storage::{
@@ -48,8 +48,8 @@ pub struct Draft {
     /// The earlier writes of a large transaction. A value is as in the store, or empty if removed.
     spilled: Option<Arc<dyn Store>>,
     /// The effects that are not yet in the log, in runs of about `run_bytes`. Each is applied alone.
-    runs: Vec<Run>,
-    pub run_bytes: usize,
+    chunks: Vec<Chunk>,
+    pub chunk_bytes: usize,
     /// Kept only for a streamed transaction.
     pub locks: Option<Locks>,
     /// Likewise, and only on the leader.
@@ -88,13 +88,13 @@ pub struct Draft {
 
 /// Rows and cells share no keys, so a run's cells can all follow its other effects.
 #[derive(Default)]
-pub struct Run {
+pub struct Chunk {
     effects: Vec<Effect>,
     cells: Vec<Cell>,
     pub bytes: usize,
 }
 
-impl Run {
+impl Chunk {
     pub fn into_effects(mut self) -> Vec<Effect> {
         self.close_cells();
         self.effects
@@ -113,7 +113,7 @@ fn unspill(value: Bytes) -> Option<Stored> {
 }
 
 impl Draft {
-    pub fn new(catalog: Arc<Catalog>, run_bytes: usize, memory: &Memory) -> Draft {
+    pub fn new(catalog: Arc<Catalog>, chunk_bytes: usize, memory: &Memory) -> Draft {
         Draft {
             catalog,
             catalog_changes: Vec::new(),
@@ -121,8 +121,8 @@ impl Draft {
             writes: BTreeMap::new(),
             write_bytes: 0,
             spilled: None,
-            runs: Vec::new(),
-            run_bytes,
+            chunks: Vec::new(),
+            chunk_bytes,
             locks: None,
             unlocked: None,
             sweeps: VecDeque::new(),
@@ -171,8 +171,8 @@ impl Draft {
     pub fn end_request(&mut self) {
         let reads = self.unlocked.as_ref().map_or(0, |unlocked| unlocked.borrow().bytes());
         let backlog = self.backlog.iter().map(Bytes::len).sum::<usize>();
-        let runs = self.runs.iter().map(|run| COPIES * run.bytes).sum::<usize>();
-        (self.request_bytes, self.kept_bytes) = (0, self.write_bytes + reads + backlog + runs);
+        let chunks = self.chunks.iter().map(|chunk| COPIES * chunk.bytes).sum::<usize>();
+        (self.request_bytes, self.kept_bytes) = (0, self.write_bytes + reads + backlog + chunks);
         let store = if self.spilled.is_some() { self.spill_bytes() } else { 0 };
         // If it cannot grow to this now, its next request is refused.
         let _ = self.lease.resize(self.kept_bytes + store);
@@ -210,7 +210,7 @@ impl Draft {
 
     /// The row changes that have yet to meet the capture filters, with their tables, the last first.
     pub fn unjudged_rows(&mut self) -> impl Iterator<Item = (Id, bool, &mut RowChange)> {
-        let effects = self.runs.iter_mut().rev().flat_map(|run| run.effects.iter_mut().rev());
+        let effects = self.chunks.iter_mut().rev().flat_map(|chunk| chunk.effects.iter_mut().rev());
         let rows = effects.filter_map(|effect| match &mut effect.action {
             Some(Action::Rows(rows)) => Some(rows),
             _ => None,
@@ -237,24 +237,24 @@ impl Draft {
         self.spilled.insert(store).write(&batch)
     }
 
-    pub fn take_runs(&mut self) -> Vec<Run> {
-        std::mem::take(&mut self.runs)
+    pub fn take_chunks(&mut self) -> Vec<Chunk> {
+        std::mem::take(&mut self.chunks)
     }
 
     /// Takes the runs that can grow no more.
-    pub fn take_full_runs(&mut self) -> Vec<Run> {
-        let open = self.runs.pop_if(|run| run.bytes < self.run_bytes);
-        std::mem::replace(&mut self.runs, open.into_iter().collect())
+    pub fn take_full_chunks(&mut self) -> Vec<Chunk> {
+        let open = self.chunks.pop_if(|chunk| chunk.bytes < self.chunk_bytes);
+        std::mem::replace(&mut self.chunks, open.into_iter().collect())
     }
 
-    fn run(&mut self, bytes: usize) -> &mut Run {
+    fn chunk(&mut self, bytes: usize) -> &mut Chunk {
         self.request_bytes += bytes + 8 * WRITE_OVERHEAD_BYTES;
-        if self.runs.last().is_none_or(|run| run.bytes >= self.run_bytes) {
-            self.runs.push(Run::default());
+        if self.chunks.last().is_none_or(|chunk| chunk.bytes >= self.chunk_bytes) {
+            self.chunks.push(Chunk::default());
         }
-        let run = self.runs.last_mut().expect("one was just pushed");
-        run.bytes += bytes + WRITE_OVERHEAD_BYTES;
-        run
+        let chunk = self.chunks.last_mut().expect("one was just pushed");
+        chunk.bytes += bytes + WRITE_OVERHEAD_BYTES;
+        chunk
     }
 
     fn write(&mut self, key: &Bytes, version: u32, body: Option<&Bytes>) {
@@ -279,17 +279,19 @@ impl Draft {
             Arc::make_mut(&mut self.catalog).apply(&action);
             self.catalog_changes.push(action.clone());
         }
-        self.ends_entry |= matches!(action, Action::SetJob(_));
+        self.ends_entry |= matches!(action, Action::SetCaptureJob(_));
         let effect = Effect::from(action);
-        let run = self.run(effect.encoded_len());
+        let chunk = self.chunk(effect.encoded_len());
         // Nothing is written under a table once it is dropped.
-        run.close_cells();
-        run.effects.push(effect);
+        chunk.close_cells();
+        chunk.effects.push(effect);
     }
 
     pub fn set_cell(&mut self, key: Bytes, value: Option<Bytes>) {
         self.write(&key, 0, value.as_ref());
-        self.run(key.len() + value.as_ref().map_or(0, Bytes::len)).cells.push(Cell { key, value });
+        self.chunk(key.len() + value.as_ref().map_or(0, Bytes::len))
+            .cells
+            .push(Cell { key, value });
     }
 
     /// `hidden` keeps it from being captured.
@@ -297,8 +299,8 @@ impl Draft {
         self.unjudged += 1;
         self.write(&change.key, version, change.after.as_ref().filter(|_| !change.leaving));
         let images = [&change.before, &change.after].into_iter().flatten().map(Bytes::len);
-        let run = self.run(change.key.len() + images.sum::<usize>());
-        match run.effects.last_mut() {
+        let chunk = self.chunk(change.key.len() + images.sum::<usize>());
+        match chunk.effects.last_mut() {
             Some(Effect { action: Some(Action::Rows(rows)) })
                 if (rows.table, rows.version, rows.hidden) == (table, version, hidden) =>
             {
@@ -306,7 +308,7 @@ impl Draft {
             }
             _ => {
                 let rows = Rows { table, version, hidden, changes: vec![change] };
-                run.effects.push(Action::Rows(rows).into());
+                chunk.effects.push(Action::Rows(rows).into());
             }
         }
     }

@@ -9,12 +9,10 @@
 use std::{borrow::Cow, cell::RefCell};
 
 use bytes::Bytes;
-use sillage_capture::{
-    Fault, Result,
-    log::{Id, InstanceDef},
-};
+use sillage_log::{Id, InstanceDef};
 use sillage_proto::{excerpt, v1::Row};
-use sillage_sql::{Binder, Datum, Run, plan::Expression, syntax::Script};
+use sillage_sql::{Binder, Datum, Executor, plan::Expression, syntax::Script};
+use sillage_storage::fault::{Fault, Result};
 
 use super::{Draft, Evaluation, Surroundings, check_stored};
 use crate::state::{Table, keys};
@@ -64,7 +62,7 @@ impl Evaluation<'_> {
     ) -> Result<Vec<bool>> {
         let (test, _) = self.bind_filter(table, instance).map_err(of_instance(instance))?;
         let host = self.host(Surroundings::STORED);
-        let run = Run::new(&host);
+        let run = Executor::new(&host);
         let fails = |image: &Option<Bytes>| {
             let Some(image) = image else { return Ok(false) };
             let row = Datum::from_row(keys::decode::<Row>(image)?, &table.def.columns);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use sillage_capture::{Result, log::Id};
+use sillage_log::Id;
 use sillage_memory::Memory;
 use sillage_proto::{
     Error, Reason, limits,
@@ -16,9 +16,10 @@ use sillage_proto::{
     v1::{ColumnType, Privilege, TypeKind, Value},
 };
 use sillage_sql::{
-    CHANGETABLE, Datum, Flow, Function, Handle, Host, Key, Owner, Relation, Scan, Seek, Sink,
-    Source, Variables, error::instead, syntax::Name,
+    CHANGETABLE, Datum, Flow, FromItem, Function, Handle, Host, Key, Owner, Relation, Scan, Seek,
+    Sink, Variables, error::instead, syntax::Name,
 };
+use sillage_storage::fault::Result;
 
 use super::Evaluation;
 use crate::{
@@ -150,7 +151,7 @@ impl Reader<'_> {
 }
 
 impl Host for Reader<'_> {
-    fn source(&self, name: &Name, definer: Option<Owner>) -> Result<Source> {
+    fn resolve(&self, name: &Name, definer: Option<Owner>) -> Result<FromItem> {
         let (database, rights) = (self.database(name)?, self.rights(definer));
         let side = ["inserted", "deleted"]
             .iter()
@@ -158,7 +159,7 @@ impl Host for Reader<'_> {
         if let Some((side, sides)) = side.zip(self.around.transition).filter(|_| definer.is_none())
         {
             let (columns, handle) = (sides[side].0.def.columns.clone(), sides[side].clone());
-            return Ok(Source::Relation(Arc::new(Relation {
+            return Ok(FromItem::Relation(Arc::new(Relation {
                 columns,
                 keys: Vec::new(),
                 parameters: None,
@@ -174,7 +175,7 @@ impl Host for Reader<'_> {
                 "there is no {name}; see the SQL reference for the system views that there are"
             );
             let found = self.system(name)?.relation(name, &rights)?;
-            return Ok(Source::Relation(Arc::new(
+            return Ok(FromItem::Relation(Arc::new(
                 found.ok_or_else(|| Error::new(Reason::UnknownTable, message))?,
             )));
         }
@@ -183,7 +184,7 @@ impl Host for Reader<'_> {
                 return Err(instead("a view in a capture filter", "name its tables").into());
             }
             rights.on_view(Privilege::Select, def)?;
-            return Ok(Source::View {
+            return Ok(FromItem::View {
                 query: def.view.query.clone(),
                 columns: def.view.columns.clone(),
                 given: def.given.clone(),
@@ -194,7 +195,7 @@ impl Host for Reader<'_> {
         rights.on_table(Privilege::Select, table)?;
         self.evaluation.read_table(table.def.id)?;
         self.around.named.inspect(|named| named.borrow_mut().push(table.def.id));
-        Ok(Source::Relation(relation(table)))
+        Ok(FromItem::Relation(relation(table)))
     }
 
     fn function(&self, name: &Name, definer: Option<Owner>) -> Result<Option<Function>> {

@@ -12,7 +12,7 @@ use std::{
     collections::BTreeMap,
 };
 
-use sillage_capture::log::Id;
+use sillage_log::Id;
 use sillage_proto::{Error, Reason, Result};
 
 use super::Evaluation;

@@ -18,6 +18,7 @@ mod defaults;
 mod draft;
 mod filters;
 mod host;
+mod jobs;
 mod locks;
 mod policy;
 mod prepared;
@@ -28,7 +29,6 @@ mod schema;
 mod statement;
 mod store_row;
 mod sweep;
-mod tasks;
 mod triggers;
 mod views;
 
@@ -40,15 +40,12 @@ pub use host::Surroundings;
 pub use locks::Locks;
 pub use prepared::Recency;
 pub use reads::{ReadSet, conflict};
-use sillage_capture::{
-    Fault, Result,
-    log::{Action, Id},
-    time::Micros,
-};
+use sillage_log::{Action, Id, time::Micros};
 use sillage_proto::{
     Error, Lsn, Reason, excerpt, limits,
     v1::{Operation, disable_capture::Target, operation::Kind},
 };
+use sillage_storage::fault::{Fault, Result};
 
 use crate::{
     Command, Counter, Driver, Reserve,
@@ -141,7 +138,7 @@ impl Evaluation<'_> {
             Command::Part(crate::Part { operations, commit, stamp: Some(stamp), .. }) => {
                 self.mirror(*stamp, operations, commit)
             }
-            Command::EditTask(edit) => self.edit_task(*edit),
+            Command::EditJob(edit) => self.edit_job(*edit),
             Command::ClaimSource(source) => self.claim_source(source),
             Command::Write(write) => self.encoded_operations(write.operations, true),
             Command::Part(part) => self.encoded_operations(part.operations, true),

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use sillage_capture::{
-    Result,
-    log::{Action, Id, Index, JobDef, RetentionDef},
-};
+use sillage_log::{Action, CaptureJobDef, Id, Index, RetentionDef};
 use sillage_proto::{
     Error, Reason, limits,
     v1::{CaptureJob, SetRetention},
 };
+use sillage_storage::fault::Result;
 
 use super::{Evaluation, locks::Lock};
 use crate::{
@@ -110,7 +108,7 @@ impl Evaluation<'_> {
                 "`max_transactions` must be from 1; raise it, or leave it out",
             ));
         }
-        self.draft.effect(Action::SetJob(JobDef { database, job, scan }));
+        self.draft.effect(Action::SetCaptureJob(CaptureJobDef { database, job, scan }));
 
         Ok(())
     }

@@ -3,11 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use sillage_capture::{
-    Result,
-    log::{Action, Id, Rows},
-};
+use sillage_log::{Action, Id, Rows};
 use sillage_proto::{Error, Lsn};
+use sillage_storage::fault::Result;
 
 use super::{Draft, Evaluation, locks::Lock, reads::conflict};
 use crate::{

@@ -10,8 +10,9 @@ use std::{
 };
 
 use bytes::Bytes;
-use sillage_capture::{Result, log::Id};
+use sillage_log::Id;
 use sillage_proto::{Error, Lsn, Reason};
+use sillage_storage::fault::Result;
 
 use super::{Evaluation, locks::Lock};
 use crate::{

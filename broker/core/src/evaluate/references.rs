@@ -10,14 +10,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use sillage_capture::{
-    Result,
-    log::{IndexDef, Reference, image},
-};
+use sillage_log::{IndexDef, Reference, image};
 use sillage_proto::{
     Error, Reason, excerpt, limits,
     v1::{ReferentialAction, Row, Value},
 };
+use sillage_storage::fault::Result;
 
 use super::{Evaluation, locks::Lock, store_row::Pen};
 use crate::state::{

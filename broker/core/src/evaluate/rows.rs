@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use sillage_capture::Result;
 use sillage_proto::{
     Error, excerpt,
     v1::{Delete, Insert, Row, Update, Upsert, Value},
 };
+use sillage_storage::fault::Result;
 
 use super::{Evaluation, with_fact};
 use crate::state::{Table, keys, rows::Access};

@@ -1,6 +1,6 @@
 //! Creates and drops schemas and tables.
 
-use sillage_capture::log::{Action, SchemaDef, TableDef};
+use sillage_log::{Action, SchemaDef, TableDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{self, TableName},
@@ -109,7 +109,10 @@ impl Evaluation<'_> {
         schema.cloned().ok_or_else(|| unknown_schema(database, &name.schema))
     }
 
-    pub(super) fn create_table(&mut self, create: CreateTable) -> sillage_capture::Result<()> {
+    pub(super) fn create_table(
+        &mut self,
+        create: CreateTable,
+    ) -> sillage_storage::fault::Result<()> {
         let (database, name) = (self.database()?, create.table.parse::<TableName>()?);
         let mut def = TableDef {
             schema: self.claim_name(&database, &name)?,
@@ -152,7 +155,7 @@ impl Evaluation<'_> {
     pub(super) fn define(
         &mut self,
         def: TableDef,
-    ) -> sillage_capture::Result<std::sync::Arc<Table>> {
+    ) -> sillage_storage::fault::Result<std::sync::Arc<Table>> {
         let name = TableName::new(&def.schema, &def.name).to_string();
         self.draft.effect(Action::DefineTable(Box::new(def)));
         let table = self.database()?.table(&name)?.clone();

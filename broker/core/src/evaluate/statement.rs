@@ -5,18 +5,19 @@ use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc};
 
 use bytes::Bytes;
 use prost::Message;
-use sillage_capture::{Result, log::IndexDef};
+use sillage_log::IndexDef;
 use sillage_proto::{
     Error,
     name::matches,
     v1::{Privilege, Row, Value},
 };
 use sillage_sql::{
-    Binder, Datum, Run, Variables,
+    Binder, Datum, Executor, Variables,
     error::{bad_value, misuse},
     plan::{ConflictPlan, WritePlan},
     syntax::{Conflict, Kind, Script, Write, WriteKind},
 };
+use sillage_storage::fault::Result;
 
 use super::{Evaluation, Surroundings, host::relation, locks::Lock, store_row::Pen};
 use crate::{
@@ -169,7 +170,7 @@ impl Evaluation<'_> {
     ) -> Result<(Vec<Found>, Vec<Row>)> {
         let (mut found, mut rows, mut seen, mut bytes) =
             (Vec::new(), Vec::new(), BTreeSet::new(), 0);
-        Run::new(&self.host(around)).rows(&plan.rows, &mut |mut values| {
+        Executor::new(&self.host(around)).rows(&plan.rows, &mut |mut values| {
             let mut row = Row { values: vec![Value::NULL; table.def.columns.len()] };
             if locates {
                 // A join can give a row many times, and a left join none.
@@ -235,7 +236,7 @@ impl Evaluation<'_> {
             let both =
                 [Datum::from_row(new.clone(), columns), Datum::from_row(row, columns)].concat();
             let host = self.host(around);
-            let run = Run::new(&host);
+            let run = Executor::new(&host);
             if plan
                 .condition
                 .as_ref()
@@ -268,7 +269,7 @@ impl Evaluation<'_> {
         let mut written = Written { count: rows.len() as u64, identity, ..Written::default() };
         let Some((columns, outputs)) = &plan.returning else { return Ok(written) };
         let (host, mut bytes) = (self.host(around), 0);
-        let run = Run::new(&host);
+        let run = Executor::new(&host);
         for row in rows {
             let (row, mut given) = (Datum::from_row(row, &table.def.columns), Row::default());
             for output in outputs {

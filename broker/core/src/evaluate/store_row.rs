@@ -7,12 +7,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use sillage_capture::{
-    Result,
-    log::{IndexDef, RowChange, image},
-};
+use sillage_log::{IndexDef, RowChange, image};
 use sillage_proto::{Error, Reason, excerpt, limits, v1::Row};
 use sillage_sql::plan::Expression;
+use sillage_storage::fault::Result;
 
 use super::{Evaluation, counters::farther, draft::COPIES, locks::Lock, with_fact};
 use crate::state::{

@@ -8,11 +8,9 @@
 use std::{ops::ControlFlow, sync::Arc};
 
 use bytes::Bytes;
-use sillage_capture::{
-    Fault, Result,
-    log::{Id, image},
-};
+use sillage_log::{Id, image};
 use sillage_proto::{Reason, cause_of};
+use sillage_storage::fault::{Fault, Result};
 
 use super::{Evaluation, references::Link};
 use crate::state::{
@@ -76,7 +74,7 @@ impl Evaluation<'_> {
     /// Does the next rows, which fill about one entry of the log. It breaks at the table's end.
     pub(super) fn slice(&mut self, sweep: &mut Sweep) -> Result<ControlFlow<()>> {
         let end = cells::after(&keys::table_part(sweep.table.def.id, Part::Rows));
-        let (mut rows, mut bytes, most) = (Vec::new(), 0, self.draft.run_bytes);
+        let (mut rows, mut bytes, most) = (Vec::new(), 0, self.draft.chunk_bytes);
         let has_more = sweep.table.walk(self, None, (&sweep.from, &end), |found| {
             bytes += 64 + found.stored.body.len();
             rows.push(found);

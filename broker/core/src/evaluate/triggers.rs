@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use sillage_capture::{Fault, Result, log::TriggerDef};
+use sillage_log::TriggerDef;
 use sillage_proto::{
     Error, Reason, excerpt, limits,
     name::{TableName, matches},
@@ -16,6 +16,7 @@ use sillage_sql::{
     interpret,
     syntax::{Control, Kind, Statement},
 };
+use sillage_storage::fault::{Fault, Result};
 
 use super::{
     Evaluation, Surroundings, check_name, check_stored, host::Transition, schema::taken,
@@ -28,7 +29,7 @@ const NOTICES: (usize, usize) = (100, 500);
 
 /// A trigger that is running.
 pub struct Firing {
-    table: sillage_capture::log::Id,
+    table: sillage_log::Id,
     name: String,
     /// The name of the user whose statement fired it.
     caller: String,

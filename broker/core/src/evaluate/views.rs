@@ -1,15 +1,13 @@
 //! Creates and drops views. The names in one are looked up each time that it is read.
 
-use sillage_capture::{
-    Fault, Result,
-    log::{Action, ViewDef},
-};
+use sillage_log::{Action, ViewDef};
 use sillage_proto::{
     Error, Reason, excerpt,
     name::TableName,
     v1::{CreateView, DropView, View},
 };
 use sillage_sql::{Binder, Variables, error::misuse, syntax::Script};
+use sillage_storage::fault::{Fault, Result};
 
 use super::{Evaluation, Surroundings, check_name, check_stored};
 use crate::is_deferred;

@@ -10,11 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use prost::Message;
-use sillage_capture::{
-    Mark,
-    log::{Commit, Effect, EffectList, Entry, Id, Index, REWIND_LEVEL},
-    time::Micros,
-};
+use sillage_log::{Commit, Effect, EffectList, Entry, Id, Index, Mark, REWIND_LEVEL, time::Micros};
 use sillage_memory::Lease;
 use sillage_proto::Lsn;
 use sillage_storage::store::{Key, Store};

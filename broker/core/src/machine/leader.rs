@@ -1,15 +1,14 @@
 //! The way of one request through a leader: its id, its evaluation, and its commit.
 
-use sillage_capture::{
-    Fault,
-    log::{Commit, Index, Receipt},
+use sillage_log::{
+    Commit, Index, Receipt,
     time::{self, Micros},
 };
 use sillage_memory::Memory;
 use sillage_proto::{Error, Lsn, Reason};
-use sillage_storage::Result;
+use sillage_storage::{Result, fault::Fault};
 
-use super::{Head, MachineOutput, Site, stream::Streams};
+use super::{Environment, Head, MachineOutput, stream::Streams};
 use crate::{
     Budget, Command, Now, Outcome, Request, Settings,
     evaluate::{AtLeader, Draft, Evaluation, conflict},
@@ -21,7 +20,7 @@ pub struct Leader<T> {
     pub head: Head<T>,
     pub(super) streams: Streams<T>,
     pub(super) settings: Settings,
-    pub(super) site: Site,
+    pub(super) environment: Environment,
     memory: Memory,
 }
 
@@ -53,8 +52,13 @@ impl Transaction {
 }
 
 impl<T> Leader<T> {
-    pub fn new(head: Head<T>, settings: &Settings, site: Site, memory: Memory) -> Leader<T> {
-        Leader { head, streams: Streams::new(), settings: *settings, site, memory }
+    pub fn new(
+        head: Head<T>,
+        settings: &Settings,
+        environment: Environment,
+        memory: Memory,
+    ) -> Leader<T> {
+        Leader { head, streams: Streams::new(), settings: *settings, environment, memory }
     }
 
     pub fn settle(&mut self, state: &State, now: Now, out: &mut impl MachineOutput<T>) {
@@ -199,7 +203,7 @@ impl<T> Leader<T> {
             Err(error) => return Ok(Err(error)),
         };
         let for_admin = rights.is_admin();
-        let budget = Budget::new(&command, self.site.random.fork());
+        let budget = Budget::new(&command, self.environment.random.fork());
         let mut evaluation = Evaluation {
             lsn: self.head.next_lsn(),
             time: now.after(self.head.time),
@@ -210,8 +214,8 @@ impl<T> Leader<T> {
             database: &transaction.database,
             leader: Some(AtLeader {
                 snapshots,
-                filegroups: &self.site.filegroups,
-                disk_full: self.site.disk_full.as_deref(),
+                filegroups: &self.environment.filegroups,
+                disk_full: self.environment.disk_full.as_deref(),
                 recency: &self.head.recency,
                 for_admin,
             }),
@@ -241,14 +245,15 @@ impl<T> Leader<T> {
         out: &mut impl MachineOutput<T>,
     ) -> Lsn {
         let Transaction { mut commit, mut draft, .. } = transaction;
-        let (mut runs, mut bytes) = (draft.take_runs(), 0);
+        let (mut chunks, mut bytes) = (draft.take_chunks(), 0);
         let fits = commit.fragments.is_empty()
-            && runs.len() == 1
-            && runs[0].bytes <= 2 * self.settings.entry_bytes;
-        if let Some(run) = runs.pop_if(|_| fits) {
+            && chunks.len() == 1
+            && chunks[0].bytes <= 2 * self.settings.entry_bytes;
+        if let Some(run) = chunks.pop_if(|_| fits) {
             (bytes, commit.effects) = (run.bytes, run.into_effects());
         }
-        runs.into_iter()
+        chunks
+            .into_iter()
             .for_each(|run| self.head.stage(run.into_effects(), &mut commit.fragments, out));
         (commit.time, commit.database) = (self.time(now), draft.database);
         commit.origin = draft.origin.take().map(Box::new);

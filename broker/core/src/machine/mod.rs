@@ -14,14 +14,14 @@ use std::{collections::VecDeque, sync::Arc};
 
 use head::Head;
 use leader::Leader;
-use sillage_capture::log::Index;
+use sillage_log::Index;
 use sillage_memory::Memory;
 use sillage_proto::{Error, Reason};
 use sillage_storage::{Dir, Result, store::Engines};
 
 use crate::{
     Now, Outcome, Request, Settings,
-    replication::{Progress, Proposal, Reign, Wal},
+    replication::{Proposal, RaftStatus, Reign, Wal},
     state::{State, View},
 };
 
@@ -37,7 +37,7 @@ pub trait MachineOutput<T> {
 
 /// What a leader needs to know of the node that it runs on.
 #[derive(Clone)]
-pub(crate) struct Site {
+pub(crate) struct Environment {
     pub engines: Arc<dyn Engines>,
     /// Where a large transaction spills. Nothing in it outlives the process.
     pub temp: Dir,
@@ -52,7 +52,7 @@ pub(crate) struct Site {
 pub struct Machine<T> {
     state: State,
     settings: Settings,
-    site: Site,
+    environment: Environment,
     memory: Memory,
     committed: Index,
     reign: Option<Reign>,
@@ -64,12 +64,12 @@ pub struct Machine<T> {
 
 impl<T> Machine<T> {
     /// A machine that does not lead.
-    pub(crate) fn new(state: State, settings: &Settings, site: Site) -> Machine<T> {
+    pub(crate) fn new(state: State, settings: &Settings, environment: Environment) -> Machine<T> {
         let (memory, committed, reign, wants_entry, leader, inbox) = Default::default();
         Machine {
             state,
             settings: *settings,
-            site,
+            environment,
             memory,
             committed,
             reign,
@@ -91,8 +91,8 @@ impl<T> Machine<T> {
 
     /// Names a voter that is short of disk, or says that none is. While one is, no rows are written.
     pub fn set_disk_full(&mut self, node: Option<String>) {
-        self.leader.iter_mut().for_each(|leader| leader.site.disk_full.clone_from(&node));
-        self.site.disk_full = node;
+        self.leader.iter_mut().for_each(|leader| leader.environment.disk_full.clone_from(&node));
+        self.environment.disk_full = node;
     }
 
     /// Has the requests that it evaluates draw on a budget.
@@ -106,7 +106,7 @@ impl<T> Machine<T> {
     }
 
     /// Takes the latest progress of this node's replica.
-    pub fn observe(&mut self, progress: &Progress) {
+    pub fn observe(&mut self, progress: &RaftStatus) {
         (self.committed, self.reign, self.wants_entry) =
             (progress.committed, progress.reign, progress.wants_entry);
     }
@@ -150,7 +150,7 @@ impl<T> Machine<T> {
             Leader::new(
                 Head::new(reign, &self.state, &self.settings),
                 &self.settings,
-                Site { random: self.site.random.fork(), ..self.site.clone() },
+                Environment { random: self.environment.random.fork(), ..self.environment.clone() },
                 self.memory.clone(),
             )
         });

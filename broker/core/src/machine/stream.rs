@@ -9,7 +9,7 @@
 
 use std::collections::BTreeMap;
 
-use sillage_capture::{log::Index, time::Micros};
+use sillage_log::{Index, time::Micros};
 use sillage_proto::{Error, Reason, limits};
 use sillage_storage::{Result, store::Key};
 
@@ -23,7 +23,7 @@ use crate::{
     state::{State, cells, keys},
 };
 
-const IDLE: Micros = sillage_capture::time::span(limits::STREAM_IDLE);
+const IDLE: Micros = sillage_log::time::span(limits::STREAM_IDLE);
 
 pub struct Streams<T> {
     open: BTreeMap<u64, Stream<T>>,
@@ -200,7 +200,7 @@ impl<T> Leader<T> {
     ) -> Result<()> {
         let running = Some(Running { ticket, commits: true });
         let stream = Stream { transaction, next_part: 0, ran: now.steady, running };
-        let number = self.site.random.u64(..);
+        let number = self.environment.random.u64(..);
         self.stage(number, stream, out)
     }
 
@@ -269,11 +269,11 @@ impl<T> Leader<T> {
         out: &mut impl MachineOutput<T>,
     ) -> Result<()> {
         let Transaction { draft, commit, .. } = &mut stream.transaction;
-        for run in draft.take_full_runs() {
+        for run in draft.take_full_chunks() {
             self.head.stage(run.into_effects(), &mut commit.fragments, out);
         }
         if draft.write_bytes >= self.settings.stage_bytes {
-            draft.spill(|| self.site.engines.scratch(&self.site.temp))?;
+            draft.spill(|| self.environment.engines.scratch(&self.environment.temp))?;
         }
         draft.end_request();
         self.streams.open.insert(number, stream);

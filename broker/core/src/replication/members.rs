@@ -2,7 +2,7 @@
 //! can take any later list in place of its own.
 
 use prost::{Enumeration, Message};
-use sillage_capture::log::Index;
+use sillage_log::Index;
 
 use super::NodeId;
 

@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use prost::Enumeration;
 use raft::prelude::{Entry, EntryType, MessageType};
-use sillage_capture::log::Index;
+use sillage_log::Index;
 
 use super::{LogEntry, NodeId, Term};
 
@@ -47,7 +47,7 @@ pub(super) enum Kind {
     ReadIndex = 9,
     ReadIndexReply = 10,
     TimeoutNow = 11,
-    /// An empty append at the start of the leader's log. A node that lacks it needs an image.
+    /// An empty append at the start of the leader's log. A node that lacks it needs a Raft snapshot.
     LogStart = 12,
 }
 

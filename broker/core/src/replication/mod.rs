@@ -4,7 +4,7 @@
 //! how far the log is committed and durable here, and the machine and the log reader each read
 //! the log up to there at their own pace.
 
-mod ballot;
+mod hard_state;
 mod members;
 mod membership;
 mod message;
@@ -13,11 +13,11 @@ mod replica;
 mod storage;
 mod wal;
 
-pub use ballot::Ballot;
+pub use hard_state::HardState;
 pub use members::{Member, Members, Seat};
 pub use membership::{MemberChange, MemberEdit};
 pub use message::Message;
-pub use replica::{Progress, Proposal, Reign, Replica, ReplicaOutput};
+pub use replica::{Proposal, RaftStatus, Reign, Replica, ReplicaOutput};
 pub use wal::{Hold, LogEntry, Wal, WalWriter};
 
 /// Names a node. It is random, made with the data folder, and never 0.

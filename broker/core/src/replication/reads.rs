@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Buf;
-use sillage_capture::log::Index;
+use sillage_log::Index;
 
 /// A request that has no answer after this many ticks is sent again.
 const RETRY_TICKS: u64 = 3;

@@ -12,21 +12,21 @@ use bytes::Bytes;
 use prost::Message as _;
 use raft::{
     ProgressState, RaftState, RawNode, SnapshotStatus, StateRole,
-    prelude::{ConfChange, ConfChangeType, Entry, HardState},
+    prelude::{self, ConfChange, ConfChangeType, Entry},
 };
-use sillage_capture::log::{Index, Log};
+use sillage_log::{Index, Log};
 use sillage_proto::{Error, Reason};
 use sillage_storage::{Dir, Result};
 
 use super::{
-    Ballot, LogEntry, Member, MemberEdit, Members, Message, NodeId, Seat, Term, Wal, WalWriter,
+    HardState, LogEntry, Member, MemberEdit, Members, Message, NodeId, Seat, Term, Wal, WalWriter,
     message::Kind, reads::Reads, storage::RaftStorage,
 };
 use crate::Settings;
 
 /// A follower that has been silent for this many election timeouts is down.
 const DOWN_TIMEOUTS: u64 = 2;
-/// How often a follower that needs an image is asked whether it has one by now.
+/// How often a follower that needs a Raft snapshot is asked whether it has one by now.
 const IMAGE_POLL_TICKS: u64 = 4;
 /// A learner votes once it lacks less of the log than this.
 const CAUGHT_UP_BYTES: u64 = 4 << 20;
@@ -52,7 +52,7 @@ pub struct Proposal {
 
 /// Where a replica stands.
 #[derive(Clone, Default, PartialEq)]
-pub struct Progress {
+pub struct RaftStatus {
     /// Its term.
     pub term: Term,
     /// The leader, if it knows of one.
@@ -72,11 +72,11 @@ pub trait ReplicaOutput<T> {
     /// Sends a message, or loses it.
     fn send(&mut self, to: NodeId, message: Message);
     /// Its progress has changed.
-    fn progress(&mut self, progress: &Progress);
+    fn progress(&mut self, progress: &RaftStatus);
     /// A read is linearizable once the log is applied up to the index. `None` if no leader said.
     fn barrier(&mut self, ticket: T, index: Option<Index>);
-    /// The log of `leader` starts after the end of this one, which needs an image to go on.
-    fn needs_image(&mut self, leader: NodeId);
+    /// The log of `leader` starts after the end of this one, which needs a Raft snapshot to go on.
+    fn needs_raft_snapshot(&mut self, leader: NodeId);
 }
 
 /// One node's part in Raft.
@@ -84,7 +84,7 @@ pub struct Replica<T> {
     raft: RawNode<RaftStorage>,
     dir: Dir,
     writer: WalWriter,
-    ballot: Ballot,
+    hard_state: HardState,
     settings: Settings,
     random: fastrand::Rng,
     election_ticks: usize,
@@ -99,11 +99,11 @@ pub struct Replica<T> {
     announced: Index,
     /// The members that the next proposal will carry.
     next_members: Option<Members>,
-    image_from: Option<NodeId>,
-    /// The last entry of the image that each peer was sent.
-    images_sent: BTreeMap<NodeId, Index>,
-    progress: Progress,
-    published: Progress,
+    raft_snapshot_from: Option<NodeId>,
+    /// The last entry of the Raft snapshot that each peer was sent.
+    raft_snapshots_sent: BTreeMap<NodeId, Index>,
+    progress: RaftStatus,
+    published: RaftStatus,
 }
 
 impl<T> Replica<T> {
@@ -116,16 +116,20 @@ impl<T> Replica<T> {
         settings: &Settings,
         seed: u64,
     ) -> Result<Self> {
-        let (wal, ballot) = (writer.wal().clone(), Ballot::read(dir)?);
+        let (wal, hard_state) = (writer.wal().clone(), HardState::read(dir)?);
         if wal.term(applied).is_none() {
             return Err(wal.damaged(applied, "it was applied once and is now missing"));
         }
         // A change of members is proposed only once the one before has committed. A node that
         // forgot so could campaign two changes behind, among a majority that no longer is one.
         let commit = applied.max(wal.earlier_member_change().unwrap_or(0));
-        let hard_state =
-            HardState { term: ballot.term, vote: ballot.vote, commit, ..HardState::default() };
-        let initial = RaftState::new(hard_state, ballot.members.conf_state());
+        let raft_state = prelude::HardState {
+            term: hard_state.term,
+            vote: hard_state.vote,
+            commit,
+            ..Default::default()
+        };
+        let initial = RaftState::new(raft_state, hard_state.members.conf_state());
         let config = raft::Config {
             id,
             applied,
@@ -144,19 +148,19 @@ impl<T> Replica<T> {
         let raft = RawNode::new(&config, storage, &logger)
             .map_err(|error| sillage_storage::Error::damaged(dir.path(), error))?;
         let mut random = fastrand::Rng::with_seed(seed);
-        let members = Arc::new(ballot.members.clone());
+        let members = Arc::new(hard_state.members.clone());
         Ok(Replica {
             raft,
             dir: dir.clone(),
             writer,
-            progress: Progress {
-                term: ballot.term,
+            progress: RaftStatus {
+                term: hard_state.term,
                 committed: applied,
                 members,
-                ..Progress::default()
+                ..RaftStatus::default()
             },
-            published: Progress::default(),
-            ballot,
+            published: RaftStatus::default(),
+            hard_state,
             settings: *settings,
             election_ticks: settings.election_ticks,
             ticks: 0,
@@ -168,8 +172,8 @@ impl<T> Replica<T> {
             reigns: 0,
             announced: 0,
             next_members: None,
-            image_from: None,
-            images_sent: BTreeMap::new(),
+            raft_snapshot_from: None,
+            raft_snapshots_sent: BTreeMap::new(),
         })
     }
 
@@ -179,7 +183,7 @@ impl<T> Replica<T> {
     }
 
     /// Where it stands, as of the last flush.
-    pub fn progress(&self) -> &Progress {
+    pub fn progress(&self) -> &RaftStatus {
         &self.progress
     }
 
@@ -252,7 +256,7 @@ impl<T> Replica<T> {
                     if message.index > log.committed
                         && !log.match_term(message.index, message.log_term) =>
                 {
-                    self.image_from = Some(from);
+                    self.raft_snapshot_from = Some(from);
                 }
                 _ => {}
             }
@@ -358,22 +362,22 @@ impl<T> Replica<T> {
         true
     }
 
-    /// Keeps the log after the entry `last` for a peer that will go on from an image which ends
+    /// Keeps the log after the entry `last` for a peer that will go on from a Raft snapshot which ends
     /// there. That takes it a while, in which it is silent.
-    pub fn sent_image(&mut self, peer: NodeId, last: Index) {
-        self.images_sent.insert(peer, last);
+    pub fn sent_raft_snapshot(&mut self, peer: NodeId, last: Index) {
+        self.raft_snapshots_sent.insert(peer, last);
     }
 
     /// Lets go of the log before `needed`, but for what followers that are up still lack.
     pub fn trim(&mut self, needed: Index) -> Result<()> {
         let (leads, peers) = (self.leads(), self.raft.raft.prs());
-        self.images_sent
+        self.raft_snapshots_sent
             .retain(|id, last| leads && peers.get(*id).is_some_and(|peer| peer.matched < *last));
         let wal = self.wal();
         let peers = self.raft.raft.prs().iter().filter(|(id, _)| self.leads() && self.is_up(**id));
         let lacking = peers
             .map(|(_, peer)| peer.matched)
-            .chain(self.images_sent.values().copied())
+            .chain(self.raft_snapshots_sent.values().copied())
             .map(|last| last + 1);
         let worth_keeping = |&from: &Index| {
             from >= wal.first() && wal.bytes_from(from) <= self.settings.log_follower_bytes
@@ -429,7 +433,10 @@ impl<T> Replica<T> {
             self.advance(out)?;
         }
         self.failed_reads.drain(..).for_each(|ticket| out.barrier(ticket, None));
-        self.image_from.take().into_iter().for_each(|leader| out.needs_image(leader));
+        self.raft_snapshot_from
+            .take()
+            .into_iter()
+            .for_each(|leader| out.needs_raft_snapshot(leader));
         Ok(())
     }
 
@@ -457,12 +464,11 @@ impl<T> Replica<T> {
             self.publish(out);
         }
 
-        if let Some(state) = ready
-            .hs()
-            .filter(|state| (state.term, state.vote) != (self.ballot.term, self.ballot.vote))
-        {
-            (self.ballot.term, self.ballot.vote) = (state.term, state.vote);
-            self.ballot.write(&self.dir)?;
+        if let Some(state) = ready.hs().filter(|state| {
+            (state.term, state.vote) != (self.hard_state.term, self.hard_state.vote)
+        }) {
+            (self.hard_state.term, self.hard_state.vote) = (state.term, state.vote);
+            self.hard_state.write(&self.dir)?;
         }
         self.writer.append(ready.take_entries().into_iter().map(LogEntry::from))?;
         send(out, ready.take_persisted_messages());
@@ -477,7 +483,7 @@ impl<T> Replica<T> {
 
     fn commit(&mut self, entries: Vec<Entry>) -> Result<()> {
         for entry in entries {
-            if !entry.context.is_empty() && entry.index > self.ballot.members.index {
+            if !entry.context.is_empty() && entry.index > self.hard_state.members.index {
                 let members =
                     Members::decode(entry.context).ok().filter(|next| next.voters().count() > 0);
                 let members =
@@ -491,8 +497,8 @@ impl<T> Replica<T> {
 
     /// Takes a new list of members. It is durable before its entry counts as committed.
     fn seat(&mut self, members: Members) -> Result<()> {
-        let old = std::mem::replace(&mut self.ballot.members, members.clone());
-        self.ballot.write(&self.dir)?;
+        let old = std::mem::replace(&mut self.hard_state.members, members.clone());
+        self.hard_state.write(&self.dir)?;
         let added = members.list.iter().map(|member| match member.seat() {
             Seat::Voter => (ConfChangeType::AddNode, member.id),
             Seat::Learner | Seat::Replica => (ConfChangeType::AddLearnerNode, member.id),

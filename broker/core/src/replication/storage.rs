@@ -70,7 +70,7 @@ impl raft::Storage for RaftStorage {
         Ok(self.wal.last())
     }
 
-    /// Only says where the log starts. The follower fetches the data itself, as an image.
+    /// Only says where the log starts. The follower fetches the data itself, as a Raft snapshot.
     fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
         let index = self.wal.first() - 1;
         let term = self.wal.term(index).filter(|_| index > 0);

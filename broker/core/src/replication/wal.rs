@@ -17,7 +17,7 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use parking_lot::{Mutex, RwLock};
-use sillage_capture::log::{Index, Log};
+use sillage_log::{Index, Log};
 use sillage_storage::{
     Dir, Error, Result,
     segment::{self, Format, Writer},
@@ -42,7 +42,7 @@ pub struct LogEntry {
     /// The encoded [`Members`](super::Members) from this entry on. Empty if they do not change.
     #[prost(bytes = "bytes", tag = "3")]
     pub members: Bytes,
-    /// An encoded [`Entry`](sillage_capture::log::Entry).
+    /// An encoded [`Entry`](sillage_log::Entry).
     #[prost(bytes = "bytes", tag = "4")]
     pub data: Bytes,
 }

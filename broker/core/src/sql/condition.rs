@@ -3,19 +3,21 @@
 
 use std::cell::Cell;
 
-use sillage_capture::{Condition, Filters, Result, log::image};
+use sillage_capture::{Condition, Filters};
+use sillage_log::image;
 use sillage_proto::{
     Error, excerpt,
     types::Variant,
     v1::{ChangeFilter, ChangeSchema, Column, ColumnType, Row, Value},
 };
 use sillage_sql::{
-    Binder, Datum, Flow, Function, Handle, Host, Owner, Run, Scan, Sink, Source,
+    Binder, Datum, Executor, Flow, FromItem, Function, Handle, Host, Owner, Scan, Sink,
     error::instead,
     plan::Expression,
     syntax::{Name, Script},
     value::{Casting, cast, comparable},
 };
+use sillage_storage::fault::Result;
 
 use crate::state::keys;
 
@@ -109,7 +111,7 @@ pub(crate) fn bind(text: &str, schema: &ChangeSchema) -> Result<Box<dyn Conditio
     Ok(Box::new(Bound { read: read.collect(), test }))
 }
 
-fn impure() -> sillage_capture::Fault {
+fn impure() -> sillage_storage::fault::Fault {
     let what = "a subquery, the time or chance in a read's filter";
     instead(what, "compare with constants, or give the instance a capture filter").into()
 }
@@ -128,7 +130,7 @@ impl Condition for Bound {
                 row[place] = Datum::from_any(std::mem::take(value), of);
             }
         }
-        Ok(Run::new(&Nothing::default()).value(&self.test, &row)?.is_true())
+        Ok(Executor::new(&Nothing::default()).value(&self.test, &row)?.is_true())
     }
 }
 
@@ -137,7 +139,7 @@ impl Condition for Bound {
 struct Nothing(Cell<u32>);
 
 impl Host for Nothing {
-    fn source(&self, _: &Name, _: Option<Owner>) -> Result<Source> {
+    fn resolve(&self, _: &Name, _: Option<Owner>) -> Result<FromItem> {
         Err(impure())
     }
 

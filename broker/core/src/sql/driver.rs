@@ -2,9 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 
-use sillage_capture::Result;
 use sillage_proto::Error;
 use sillage_sql::{Datum, Flow, Function, Handle, Relation, Scan, Sink, syntax::Name};
+use sillage_storage::fault::Result;
 
 use super::{Reserve, messages::deferred};
 use crate::state::Rights;

@@ -2,10 +2,7 @@
 
 use bytes::Bytes;
 use prost::{Enumeration, Message};
-use sillage_capture::{
-    Mark,
-    log::{Effect, Id},
-};
+use sillage_log::{Effect, Id, Mark};
 use sillage_proto::{Error, v1};
 
 /// An INSERT, UPDATE or DELETE.

@@ -2,10 +2,11 @@
 
 use std::{cell::RefCell, sync::Arc};
 
-use sillage_capture::{Mark, Result, time::Micros};
+use sillage_log::{Mark, time::Micros};
 use sillage_memory::{Lease, Memory};
 use sillage_proto::{Lsn, v1::Operation};
 use sillage_sql::{Binder, Host, Variables, plan::WritePlan, syntax::Write};
+use sillage_storage::fault::Result;
 
 use super::{Counter, Driver, Prepared, Reserve, Written, messages::Basis};
 use crate::{
@@ -175,9 +176,9 @@ impl Transaction {
         // The leader needs memory for the commit too, so all but the effects is given back first.
         draft.writes.clear();
         draft.lease.resize(draft.request_bytes.min(draft.lease.bytes()))?;
-        let runs = draft.take_runs().into_iter();
+        let chunks = draft.take_chunks().into_iter();
         let mut parts: Vec<_> =
-            runs.map(|run| Prepared { basis: None, effects: run.into_effects() }).collect();
+            chunks.map(|run| Prepared { basis: None, effects: run.into_effects() }).collect();
         let Some(first) = parts.first_mut() else { return Ok((parts, self.draft.lease)) };
         let reads = self.snapshot.reads.expect("only one that may write has effects").into_inner();
         let (reads, whole) = reads.into_parts();

@@ -9,7 +9,7 @@ use std::{
 };
 
 use prost::Message;
-use sillage_capture::log::{Grant, Id, InstanceDef, PrincipalDef, ViewDef};
+use sillage_log::{Grant, Id, InstanceDef, PrincipalDef, ViewDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{self, TableName},

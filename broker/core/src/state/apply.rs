@@ -7,10 +7,8 @@ use std::{collections::VecDeque, ops::ControlFlow, sync::Arc};
 
 use bytes::Bytes;
 use prost::Message;
-use sillage_capture::{
-    Mark,
-    log::{Action, Commit, Effect, Effects, Id, Index, Log, MAIN, Receipt, SnapshotDef},
-    time::Micros,
+use sillage_log::{
+    Action, Commit, Effect, Effects, Id, Index, Log, MAIN, Mark, Receipt, SnapshotDef, time::Micros,
 };
 use sillage_proto::Lsn;
 use sillage_storage::{
@@ -221,7 +219,7 @@ impl State {
         &self,
         request: &Receipt,
         time: Micros,
-    ) -> sillage_capture::Result<Option<Outcome>> {
+    ) -> sillage_storage::fault::Result<Option<Outcome>> {
         self.receipts.find(&*self.store, request, time)
     }
 
@@ -385,7 +383,7 @@ impl State {
                 let guards = [Guard::Holds, Guard::Cleanup].map(|guard| keys::guard(*id, guard));
                 guards
                     .into_iter()
-                    .chain([keys::retention(*id), keys::job(*id)])
+                    .chain([keys::retention(*id), keys::capture_job(*id)])
                     .for_each(|key| self.put(key, None));
                 (keys::object(*id), false, 0)
             }
@@ -418,8 +416,8 @@ impl State {
                 (keys::object(change.instance.id), true, change.instance.schema.id)
             }
             Action::DefineView(def) => (keys::object(def.id), true, def.id),
-            Action::DefineTask(def) => (keys::object(def.id), true, def.id),
-            Action::DropView(id) | Action::DropTask(id) => (keys::object(*id), false, 0),
+            Action::DefineJob(def) => (keys::object(def.id), true, def.id),
+            Action::DropView(id) | Action::DropJob(id) => (keys::object(*id), false, 0),
             Action::DefinePrincipal(def) => {
                 (keys::principal(def.id), true, if def.id < super::PUBLIC { def.id } else { 0 })
             }
@@ -439,7 +437,7 @@ impl State {
                 (keys::object(*id), false, 0)
             }
             Action::SetRetention(def) => (keys::retention(def.object), true, 0),
-            Action::SetJob(def) => (keys::job(def.database), true, 0),
+            Action::SetCaptureJob(def) => (keys::capture_job(def.database), true, 0),
             Action::CleanUp(_) | Action::RewindTime(()) => return,
         };
         self.syncing.has_new_rights |=

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use sillage_capture::log::{Action, Id, InstanceDef, MAIN, TaskDef, TriggerDef, ViewDef};
+use sillage_log::{Action, Id, InstanceDef, JobDef, MAIN, TriggerDef, ViewDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{self, TableName},
@@ -42,11 +42,11 @@ pub struct Database {
     /// Its own and those of its instances, by id, where one was set.
     pub retentions: BTreeMap<Id, v1::Retention>,
     /// How it is captured.
-    pub job: v1::CaptureJob,
+    pub capture_job: v1::CaptureJob,
     /// As `tables`.
     views: BTreeMap<(String, String), Arc<ViewDef>>,
     /// Its sources and syncs, by folded name.
-    pub tasks: BTreeMap<String, Arc<TaskDef>>,
+    pub jobs: BTreeMap<String, Arc<JobDef>>,
     links: OnceLock<Links>,
 }
 
@@ -148,17 +148,15 @@ impl Catalog {
                     |database| drop(database.views.insert(key, Arc::new((**def).clone()))),
                 );
             }
-            Action::DefineTask(def) => self.edit(
+            Action::DefineJob(def) => self.edit(
                 |database| database.id == def.database,
                 |database| {
-                    drop(
-                        database.tasks.insert(name::fold(&def.job.name), Arc::new((**def).clone())),
-                    )
+                    drop(database.jobs.insert(name::fold(&def.job.name), Arc::new((**def).clone())))
                 },
             ),
-            Action::DropTask(id) => self.edit(
-                |database| database.task(*id).is_some(),
-                |database| database.tasks.retain(|_, task| task.id != *id),
+            Action::DropJob(id) => self.edit(
+                |database| database.job(*id).is_some(),
+                |database| database.jobs.retain(|_, def| def.id != *id),
             ),
             Action::DropView(id) => self.edit(
                 |database| database.views().any(|view| view.id == *id),
@@ -179,9 +177,10 @@ impl Catalog {
                 |database| database.id == def.database,
                 |database| _ = database.retentions.insert(def.object, def.retention),
             ),
-            Action::SetJob(def) => {
-                self.edit(|database| database.id == def.database, |database| database.job = def.job)
-            }
+            Action::SetCaptureJob(def) => self.edit(
+                |database| database.id == def.database,
+                |database| database.capture_job = def.job,
+            ),
             Action::Rows(_)
             | Action::CleanUp(_)
             | Action::Cells(_)
@@ -195,7 +194,7 @@ impl Catalog {
 impl Database {
     fn new(id: Id, name: &str) -> Database {
         let schemas = [(name::DEFAULT_SCHEMA.to_owned(), name::DEFAULT_SCHEMA.to_owned())].into();
-        let (tables, instances, retentions, job, views, tasks, links) = Default::default();
+        let (tables, instances, retentions, capture_job, views, jobs, links) = Default::default();
         Database {
             id,
             name: name.to_owned(),
@@ -204,9 +203,9 @@ impl Database {
             tables,
             instances,
             retentions,
-            job,
+            capture_job,
             views,
-            tasks,
+            jobs,
             links,
         }
     }
@@ -227,8 +226,8 @@ impl Database {
     }
 
     /// The source or sync with this id, if there is one.
-    pub fn task(&self, id: Id) -> Option<&Arc<TaskDef>> {
-        self.tasks.values().find(|task| task.id == id)
+    pub fn job(&self, id: Id) -> Option<&Arc<JobDef>> {
+        self.jobs.values().find(|def| def.id == id)
     }
 
     /// The view with this name, if there is one.
@@ -322,7 +321,7 @@ impl Database {
             capture_enabled: self.capture_enabled,
             schemas,
             retention: Some(self.retention()),
-            capture_job: Some(self.job),
+            capture_job: Some(self.capture_job),
         }
     }
 }

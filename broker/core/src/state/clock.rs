@@ -5,7 +5,7 @@
 //! follow the wall clock forward, and so can be left in the future, until a [`Rewind`].
 
 use prost::Message;
-use sillage_capture::time::Micros;
+use sillage_log::time::Micros;
 
 use crate::{CLOCK_TOLERANCE, Now};
 

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use prost::Message;
-use sillage_capture::{Mark, Position, Result, log::Id, time::Micros};
+use sillage_capture::Position;
+use sillage_log::{Id, Mark, time::Micros};
 use sillage_proto::{Error, Reason, excerpt, limits, name, v1::ChangeFilter};
+use sillage_storage::fault::Result;
 
 use super::{Database, cells::Cells, keys};
 

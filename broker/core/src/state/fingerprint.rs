@@ -4,8 +4,9 @@
 use std::{collections::BTreeMap, ops::ControlFlow};
 
 use prost::Message;
-use sillage_capture::{Changes, Result};
+use sillage_capture::Changes;
 use sillage_proto::excerpt;
+use sillage_storage::fault::Result;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{

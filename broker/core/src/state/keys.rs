@@ -29,7 +29,7 @@
 //! effect, is a [`Stored`].
 
 use bytes::{Buf, BufMut, Bytes};
-use sillage_capture::log::Id;
+use sillage_log::Id;
 use sillage_proto::{Lsn, name};
 
 pub const MARKER: &[u8] = &[0x00];
@@ -75,7 +75,7 @@ pub fn retention(id: Id) -> Bytes {
     join(&[CATALOG, &id.to_be_bytes(), &[3]])
 }
 
-pub fn job(database: Id) -> Bytes {
+pub fn capture_job(database: Id) -> Bytes {
     join(&[CATALOG, &database.to_be_bytes(), &[4]])
 }
 

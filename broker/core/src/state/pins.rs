@@ -4,15 +4,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
-use sillage_capture::{
-    Result,
-    log::{Id, SnapshotDef},
-    time::Micros,
-};
+use sillage_log::{Id, SnapshotDef, time::Micros};
 use sillage_proto::{
     Error, Lsn, Reason, excerpt, limits,
     v1::{Privilege, ReadSnapshotRequest, ReadSnapshotResponse},
 };
+use sillage_storage::fault::Result;
 
 use super::{Rights, View};
 

@@ -11,13 +11,15 @@
 use std::{collections::BTreeMap, ops::ControlFlow};
 
 use bytes::{Buf, Bytes};
-use sillage_capture::{
-    Mark, Result,
-    log::Receipt,
+use sillage_log::{
+    Mark, Receipt,
     time::{Micros, to_timestamp},
 };
 use sillage_proto::{Error, Lsn, Reason};
-use sillage_storage::store::{Batch, Read};
+use sillage_storage::{
+    fault::Result,
+    store::{Batch, Read},
+};
 
 use super::{
     cells::Cells,

@@ -1,11 +1,12 @@
 //! What cleanup goes by: the retention of a database and its instances, and who holds changes.
 
-use sillage_capture::{
-    Hold, Mark, Policy, Result, Rules,
-    log::Id,
+use sillage_capture::{Hold, Policy, Rules};
+use sillage_log::{
+    Id, Mark,
     time::{self, Micros},
 };
 use sillage_proto::v1::Retention;
+use sillage_storage::fault::Result;
 
 use super::{Database, Pins, View};
 

@@ -4,14 +4,12 @@ use std::ops::ControlFlow;
 
 use bytes::{BufMut, Bytes};
 use prost::Message;
-use sillage_capture::{
-    Result,
-    log::{IndexDef, image},
-};
+use sillage_log::{IndexDef, image};
 use sillage_proto::{
     Error, excerpt, limits,
     v1::{Row, Value},
 };
+use sillage_storage::fault::Result;
 
 use super::{
     Table,

@@ -1,7 +1,7 @@
 //! When the store is told to sync. It does so itself once its buffer is full, and each sync makes a
 //! run that must be merged, so it is asked only to free the log or to keep a change of rights.
 
-use sillage_capture::{log::Index, time::Micros};
+use sillage_log::{Index, time::Micros};
 
 use crate::replication::Wal;
 

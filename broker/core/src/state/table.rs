@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::OnceLock};
 
-use sillage_capture::log::{IndexDef, Reference, TableDef};
+use sillage_log::{IndexDef, Reference, TableDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{self, TableName},
@@ -180,8 +180,8 @@ impl Table {
             source: self
                 .def
                 .source
-                .and_then(|id| database.task(id))
-                .map(|task| task.job.name.clone())
+                .and_then(|id| database.job(id))
+                .map(|def| def.job.name.clone())
                 .unwrap_or_default(),
         }
     }

@@ -7,7 +7,8 @@ use std::{
 
 use bytes::Bytes;
 use prost::Message;
-use sillage_capture::{Limits, Result, log::Id, time::Micros, token::Token};
+use sillage_capture::{Limits, token::Token};
+use sillage_log::{Id, time::Micros};
 use sillage_proto::{
     Error, Lsn, limits,
     v1::{
@@ -15,7 +16,10 @@ use sillage_proto::{
         ScanRequest, ScanResponse, StoredRow,
     },
 };
-use sillage_storage::store::{Read, prefix_end};
+use sillage_storage::{
+    fault::Result,
+    store::{Read, prefix_end},
+};
 
 use super::{
     Catalog, ConsumerState, Rewind, Table,
@@ -164,7 +168,7 @@ impl View {
         let [progress, state] = keys::source(source).map(|key| {
             self.store.cell(&key).map(|cell| cell.map(|stored| stored.body).unwrap_or_default())
         });
-        Ok((keys::decode::<crate::tasks::Progress>(&progress?)?.position, state?))
+        Ok((keys::decode::<crate::jobs::SourceCheckpoint>(&progress?)?.position, state?))
     }
 
     /// One consumer.

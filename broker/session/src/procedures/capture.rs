@@ -1,12 +1,12 @@
 //! Enables and disables capture.
 
-use sillage_capture::Result;
 use sillage_proto::{
     Reason, excerpt,
     name::{TableName, matches},
     v1::{DisableCapture, EnableCapture, Privilege, disable_capture::Target, operation::Kind},
 };
 use sillage_sql::syntax::Script;
+use sillage_storage::fault::Result;
 
 use super::{Call, numbered, refusal};
 use crate::system::Rows;

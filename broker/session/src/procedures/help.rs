@@ -1,7 +1,8 @@
 //! The procedures that describe instances.
 
-use sillage_capture::{InstanceHistory, Result};
+use sillage_capture::InstanceHistory;
 use sillage_sql::Datum;
+use sillage_storage::fault::Result;
 
 use super::{Call, capture, numbered, refusal};
 use crate::system::{Builtins, COLUMN_TYPES, Rows, column_types, datums};

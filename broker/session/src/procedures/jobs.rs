@@ -4,12 +4,12 @@
 
 use std::ops::RangeInclusive;
 
-use sillage_capture::Result;
 use sillage_proto::{
     Duration, excerpt,
     v1::{CaptureJob, Privilege, Retention, SetCaptureJob, SetRetention, operation::Kind},
 };
 use sillage_sql::error::instead;
+use sillage_storage::fault::Result;
 
 use super::{Call, refusal};
 use crate::system::{Rows, datums, flag, lsn};
@@ -35,7 +35,7 @@ fn current(call: &mut Call<'_, '_>) -> Result<(CaptureJob, Retention)> {
         rights.on_database(Privilege::Control, &it.database)?;
         it.check_enabled()?;
         Ok((
-            it.database.job,
+            it.database.capture_job,
             it.database.retentions.get(&it.database.id).copied().unwrap_or_default(),
         ))
     })?;

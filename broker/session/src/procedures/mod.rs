@@ -8,7 +8,6 @@ mod objects;
 
 use std::collections::BTreeMap;
 
-use sillage_capture::{Fault, Result};
 use sillage_core::state::Rights;
 use sillage_proto::{
     Error, Reason, excerpt,
@@ -21,6 +20,7 @@ use sillage_sql::{
     syntax::{Expr, Name},
     value::{Casting, cast},
 };
+use sillage_storage::fault::{Fault, Result};
 
 use crate::{
     session::Runner,

@@ -1,6 +1,5 @@
 //! What T-SQL does with a procedure, and PostgreSQL with a statement.
 
-use sillage_capture::Result;
 use sillage_proto::{
     Error,
     name::TableName,
@@ -10,6 +9,7 @@ use sillage_sql::{
     error::unsupported,
     syntax::{self, Script},
 };
+use sillage_storage::fault::Result;
 
 use super::Call;
 use crate::system::Rows;

@@ -1,9 +1,10 @@
 //! The catalog in the schema `cdc`. It lists only the instances that the user may read.
 
-use sillage_capture::{InstanceHistory, Result};
+use sillage_capture::InstanceHistory;
 use sillage_core::state::Rights;
 use sillage_proto::v1::{ChangeSchema, Column, TypeKind as T};
 use sillage_sql::{Datum, Relation};
+use sillage_storage::fault::Result;
 
 use super::{Builtins, NULL, Rows, datums, flag, listing, optional};
 
@@ -72,7 +73,7 @@ impl Builtins<'_> {
 
     pub(super) fn capture_catalog(&self, name: &str, rights: &Rights) -> Result<Option<Relation>> {
         let each = |rows: &dyn Fn(&InstanceHistory) -> Rows| {
-            Ok::<_, sillage_capture::Fault>(
+            Ok::<_, sillage_storage::fault::Fault>(
                 self.readable(rights)?.into_iter().flat_map(rows).collect(),
             )
         };

@@ -10,7 +10,7 @@ use std::{
 };
 
 use prost::Message;
-use sillage_capture::{InstanceHistory, Limits, Query, Result, Source, token::Token};
+use sillage_capture::{InstanceHistory, Limits, Query, Selection, token::Token};
 use sillage_core::state::Rights;
 use sillage_proto::{
     Error, Lsn, Reason, excerpt, mask, name,
@@ -21,6 +21,7 @@ use sillage_proto::{
     },
 };
 use sillage_sql::{Datum, Flow, Key, Relation, Scan, Sink, wider};
+use sillage_storage::fault::Result;
 
 use super::{Builtins, NULL, columns, datums, lsn, optional};
 
@@ -94,7 +95,7 @@ fn ordered(
     mut columns: Vec<Column>,
     orders: &[&[usize]],
     parameters: Option<Vec<T>>,
-    source: ChangeSource,
+    selection: ChangeSource,
 ) -> Relation {
     orders.iter().copied().flatten().for_each(|&place| columns[place].not_null = true);
     let keys = orders.iter().map(|order| Key {
@@ -102,7 +103,7 @@ fn ordered(
         unique: false,
         skips_nulls: false,
     });
-    Relation { columns, keys: keys.collect(), parameters, handle: Arc::new(source) }
+    Relation { columns, keys: keys.collect(), parameters, handle: Arc::new(selection) }
 }
 
 fn relation(instance: &InstanceHistory, form: Form) -> Relation {
@@ -130,7 +131,7 @@ fn relation(instance: &InstanceHistory, form: Form) -> Relation {
     ]
     .concat();
     let (range, last) = (Some(vec![T::Bytes, T::Bytes, T::Text]), all.len() - 1);
-    let source = ChangeSource::Instance(Changed {
+    let selection = ChangeSource::Instance(Changed {
         form,
         name: instance.def.schema.instance.clone(),
         min_lsn: instance.min_lsn,
@@ -138,10 +139,10 @@ fn relation(instance: &InstanceHistory, form: Form) -> Relation {
         counted,
     });
     match form {
-        Form::Table => ordered(all, &[&[0, 2, 3], &[0, last, 2, 3]], None, source),
-        Form::All => ordered(all, &[&[0, 1, 2]], range, source),
-        Form::Net => ordered(all, &[], range, source),
-        Form::Tracked => ordered(all, &[], Some(vec![T::Bytes]), source),
+        Form::Table => ordered(all, &[&[0, 2, 3], &[0, last, 2, 3]], None, selection),
+        Form::All => ordered(all, &[&[0, 1, 2]], range, selection),
+        Form::Net => ordered(all, &[], range, selection),
+        Form::Tracked => ordered(all, &[], Some(vec![T::Bytes]), selection),
     }
 }
 
@@ -321,7 +322,7 @@ impl Builtins<'_> {
     pub(super) fn check_running(&self) -> Result<(), Error> {
         let message =
             "change tracking needs the capture job, which is stopped; EXEC sys.sp_cdc_start_job";
-        if self.database.job.stopped {
+        if self.database.capture_job.stopped {
             Err(Error::new(Reason::CaptureStopped, message))
         } else {
             Ok(())
@@ -354,19 +355,19 @@ impl Builtins<'_> {
 
     pub(super) fn scan_changes(
         &self,
-        source: &ChangeSource,
+        selection: &ChangeSource,
         scan: &Scan<'_>,
         sink: &mut Sink<'_>,
     ) -> Result<Flow> {
         let (captured, database) = (self.captured()?, self.database.name.clone());
-        let ChangeSource::Instance(changed) = source else {
+        let ChangeSource::Instance(changed) = selection else {
             return self.scan_times(narrow(scan, (Lsn::ZERO, captured.max_lsn)), sink);
         };
         let (range, mode, with_before) = changed.asked(scan.arguments, captured.max_lsn)?;
         let (from, to) = narrow(scan, range);
-        let source = Source { database, instances: vec![changed.name.clone()] };
+        let selection = Selection { database, instances: vec![changed.name.clone()] };
         let mut query = Query {
-            source,
+            selection,
             from: Start::lsn(from),
             to: Some(End::lsn(to)),
             mode,

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use sillage_capture::{Result, time};
 use sillage_core::state::Rights;
+use sillage_log::time;
 use sillage_proto::{
     Error, Lsn, Timestamp, excerpt, mask, name,
     v1::{Privilege, TimeRelation, TypeKind as T},
 };
 use sillage_sql::{Datum, Function, Handle, syntax::Name};
+use sillage_storage::fault::Result;
 
 use super::{Builtins, catalog::schema_id, lsn};
 

@@ -13,7 +13,7 @@ use std::{cell::OnceCell, ops::ControlFlow, sync::Arc};
 
 pub use capture::{COLUMN_TYPES, column_types};
 pub use change_rows::all_columns;
-use sillage_capture::{Changes, InstanceHistory, Result};
+use sillage_capture::{Changes, InstanceHistory};
 use sillage_core::{
     System, Transaction,
     state::{Catalog, Database, Rights},
@@ -24,6 +24,7 @@ use sillage_proto::{
     v1::{Column, TypeKind as T},
 };
 use sillage_sql::{CHANGETABLE, Datum, Flow, Function, Handle, Relation, Scan, Sink, syntax::Name};
+use sillage_storage::fault::Result;
 
 use crate::Cluster;
 

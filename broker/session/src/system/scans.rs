@@ -1,9 +1,10 @@
 //! The two diagnostic views. They tell of this node's log reader, since the node started.
 
-use sillage_capture::{Result, ScanReport};
+use sillage_capture::ScanReport;
 use sillage_core::state::Rights;
 use sillage_proto::v1::Privilege;
 use sillage_sql::{Datum, Relation};
+use sillage_storage::fault::Result;
 
 use super::{Builtins, datums, listing};
 

@@ -45,7 +45,7 @@ pub fn plain_arguments(arguments: &[FunctionArg]) -> Result<Vec<&Expr>> {
     arguments.iter().map(plain).collect()
 }
 
-pub fn misfit(name: &str, values: &[Expression]) -> sillage_capture::Fault {
+pub fn misfit(name: &str, values: &[Expression]) -> sillage_storage::fault::Fault {
     let types: Vec<_> = values.iter().take(8).map(|value| value.of.to_string()).collect();
     let (name, types) = (name.rsplit(' ').next().unwrap_or(name), types.join(", "));
     let types = types.replace("unspecified", "text");

@@ -18,7 +18,7 @@ use super::{
     types::{is_integer, settle},
 };
 use crate::{
-    Relation, Result, Source,
+    FromItem, Relation, Result,
     error::{instead, refuse_any, syntax, unsupported},
     plan::{Action, Body, Input, Plan, Scalar, Slot},
     syntax::{Name, Script},
@@ -244,8 +244,8 @@ impl Binder<'_> {
         }
         let misnamed =
             |what: &str| syntax(format!("{} {what}", sillage_proto::excerpt(&name.name))).into();
-        match (self.host.source(&name, self.definer)?, arguments) {
-            (Source::View { query, columns: names, given, owner }, None) => {
+        match (self.host.resolve(&name, self.definer)?, arguments) {
+            (FromItem::View { query, columns: names, given, owner }, None) => {
                 self.spend(query.len())?;
                 let query = Script::parse_query(&query)?;
                 let around = (take(&mut self.scopes), take(&mut self.named), take(&mut self.reads));
@@ -256,7 +256,7 @@ impl Binder<'_> {
                 let (mut columns, input) = (plan.columns.clone(), Input::Query(Arc::new(plan), 0));
                 rename(&mut columns, names.iter().map(String::as_str)).map(|()| (input, columns))
             }
-            (Source::Relation(relation), given)
+            (FromItem::Relation(relation), given)
                 if given.is_some() == relation.parameters.is_some() =>
             {
                 let kinds = relation.parameters.as_deref().unwrap_or_default();

@@ -33,7 +33,6 @@ pub use types::wider;
 pub use zone::ZONE;
 
 pub use self::scope::POSTGRES;
-
 use crate::{
     Host, Result,
     error::too_deep,

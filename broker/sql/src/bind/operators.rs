@@ -42,7 +42,7 @@ fn parts(expr: &Expr) -> &[Expr] {
     if let Expr::Tuple(parts) = expr { parts } else { std::slice::from_ref(expr) }
 }
 
-pub fn wrong_width(given: usize, wanted: usize) -> sillage_capture::Fault {
+pub fn wrong_width(given: usize, wanted: usize) -> sillage_storage::fault::Fault {
     syntax(format!("a subquery gives {given} columns here; make it {wanted}")).into()
 }
 

@@ -155,7 +155,7 @@ impl Binder<'_> {
         let (plan, reads) =
             self.watching(|this| this.query(&part.query)).map_err(|fault| match fault {
                 // T-SQL has no word that marks a recursive one.
-                sillage_capture::Fault::Refused(error)
+                sillage_storage::fault::Fault::Refused(error)
                     if error.reason == sillage_proto::Reason::UnknownTable
                         && error.message.contains(&format!(".{name}\"")) =>
                 {

@@ -101,7 +101,7 @@ pub fn check_comparable(of: ColumnType, how: Comparison) -> Result<()> {
     }?)
 }
 
-pub fn mismatch(sqlstate: &str, what: &str, a: T, b: T) -> sillage_capture::Fault {
+pub fn mismatch(sqlstate: &str, what: &str, a: T, b: T) -> sillage_storage::fault::Fault {
     let (a, b) = (ColumnType::from(a), ColumnType::from(b));
     misuse(sqlstate, format!("{what} cannot take {a} with {b}; CAST one of them")).into()
 }

@@ -119,7 +119,9 @@ impl Binder<'_> {
         self.check_zone(&value, column.column_type().kind())?;
         self.assign(value, column.column_type(), &format!("column {}", excerpt(&column.name)))
             .map_err(|fault| match fault {
-                sillage_capture::Fault::Refused(error) => error.with("column", &column.name).into(),
+                sillage_storage::fault::Fault::Refused(error) => {
+                    error.with("column", &column.name).into()
+                }
                 other => other,
             })
     }

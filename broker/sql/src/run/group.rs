@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Frame, Held, MORE, Outer, Row, Run, each, loops::Emit};
+use super::{Executor, Frame, Held, MORE, Outer, Row, each, loops::Emit};
 use crate::{
     Datum, Flow, Result,
     plan::{Aggregate, Fold, Group, Select},
@@ -66,7 +66,7 @@ impl Folded {
     }
 }
 
-impl Run<'_> {
+impl Executor<'_> {
     pub(super) fn groups(
         &self,
         select: &Select,

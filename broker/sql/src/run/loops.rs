@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::Bound, rc::Rc};
 
-use super::{Frame, Held, MORE, Outer, Row, Run, each};
+use super::{Executor, Frame, Held, MORE, Outer, Row, each};
 use crate::{
     Datum, Flow, Result, Scan, Seek, Sink,
     error::bad_value,
@@ -30,7 +30,7 @@ fn fill(row: &mut [Datum], step: &Step, values: Row) {
     row[step.slots.clone()].iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
 }
 
-impl Run<'_> {
+impl Executor<'_> {
     pub(super) fn loops(
         &self,
         select: &Select,

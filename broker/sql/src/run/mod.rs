@@ -25,7 +25,7 @@ type Row = Vec<Datum>;
 
 /// One run of a statement. It keeps what it has worked out, so the data must not change under it,
 /// and the plans that it is given must outlive it.
-pub struct Run<'a> {
+pub struct Executor<'a> {
     host: &'a dyn Host,
     memory: Rc<Total>,
     subqueries: RefCell<HashMap<*const Subquery, Rc<scalar::Answer>>>,
@@ -90,12 +90,12 @@ impl Drop for Held {
     }
 }
 
-impl<'a> Run<'a> {
-    pub fn new(host: &'a dyn Host) -> Run<'a> {
+impl<'a> Executor<'a> {
+    pub fn new(host: &'a dyn Host) -> Executor<'a> {
         let memory =
             Rc::new(Total { bytes: Cell::new(0), lease: host.memory().lease("the statement") });
         let (subqueries, hashed) = Default::default();
-        Run { host, memory, subqueries, hashed }
+        Executor { host, memory, subqueries, hashed }
     }
 
     /// Gives the rows of a query to `sink`.

@@ -5,7 +5,7 @@ use std::{
     collections::{HashMap, HashSet},
 };
 
-use super::{Frame, MORE, Outer, Row, Run, each};
+use super::{Executor, Frame, MORE, Outer, Row, each};
 use crate::{
     Flow, Result, Sink,
     error::bad_value,
@@ -23,7 +23,7 @@ fn compare(order: &[Sort], a: &Row, b: &Row) -> Ordering {
     order.iter().map(by).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
 }
 
-impl Run<'_> {
+impl Executor<'_> {
     /// Gives `Break` only if `sink` did.
     #[recursive::recursive]
     pub(super) fn query(&self, plan: &Plan, outer: Outer<'_>, sink: &mut Sink<'_>) -> Result<Flow> {

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, rc::Rc};
 
-use super::{Frame, Held, MORE, Row, Run};
+use super::{Executor, Frame, Held, MORE, Row};
 use crate::{
     Datum, Flow, Result,
     error::bad_value,
@@ -35,7 +35,7 @@ impl Answer {
     }
 }
 
-impl Run<'_> {
+impl Executor<'_> {
     pub(super) fn scalar(&self, scalar: &Scalar, frame: &Frame<'_>) -> Result<Datum> {
         match scalar {
             Scalar::Constant(value) => Ok(value.clone()),

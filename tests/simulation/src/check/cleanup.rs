@@ -1,6 +1,6 @@
 //! Checks of cleanup: what it may remove, and what a reader is told then.
 
-use sillage_capture::{Mark, time::Micros};
+use sillage_log::{Mark, time::Micros};
 use sillage_proto::{Error, Lsn, Reason};
 
 use super::{Ask, Checker::*, Verdict};

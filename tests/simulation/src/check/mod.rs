@@ -14,7 +14,7 @@ use std::fmt;
 pub use cleanup::*;
 pub use pages::*;
 pub use replicas::*;
-use sillage_capture::Fault;
+use sillage_storage::fault::Fault;
 pub use sources::*;
 pub use times::*;
 pub use transactions::*;
@@ -58,7 +58,7 @@ pub enum Checker {
     /// Commit times never decrease, and every node maps times and LSNs alike.
     Times,
     /// Once faults stop, all work ends within a deadline.
-    Progress,
+    RaftStatus,
     /// No node panics, or stops on a disk that works.
     Running,
 }

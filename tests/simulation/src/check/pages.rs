@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, rc::Rc};
 
 use prost::Message;
-use sillage_capture::{Changes, Limits, Mark, Position, Query, Source, token::Token};
+use sillage_capture::{Changes, Limits, Position, Query, Selection, token::Token};
+use sillage_log::Mark;
 use sillage_proto::{
     Lsn,
     v1::{self, ChangeKind, End, PageLimits, ReadMode, Start},
@@ -45,16 +46,16 @@ impl Ask {
         (self.from, self.after) = (Start::position(position.to_token()), position.after);
     }
 
-    pub fn source(&self) -> Source {
+    pub fn selection(&self) -> Selection {
         let instances = self.instances.iter().map(|instance| instance.name.to_string()).collect();
-        Source { database: String::new(), instances }
+        Selection { database: String::new(), instances }
     }
 
-    pub fn read(&self, changes: &Changes) -> sillage_capture::Result<Page> {
+    pub fn read(&self, changes: &Changes) -> sillage_storage::fault::Result<Page> {
         let (from, to, limits) = (self.from.clone(), self.to.map(End::lsn), Some(self.limits));
         let query = Query {
             filters: None,
-            source: self.source(),
+            selection: self.selection(),
             from,
             to,
             mode: self.mode,

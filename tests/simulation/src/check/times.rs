@@ -1,9 +1,7 @@
 //! Checks of commit times.
 
-use sillage_capture::{
-    Changes,
-    time::{Micros, to_timestamp},
-};
+use sillage_capture::Changes;
+use sillage_log::time::{Micros, to_timestamp};
 use sillage_proto::{Lsn, v1::TimeRelation::*};
 
 use super::{Checker::Times, Verdict};

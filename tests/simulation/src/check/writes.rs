@@ -1,7 +1,8 @@
 //! Checks of the log, and of the answers to requests.
 
-use sillage_capture::{Changes, log::Index, time};
+use sillage_capture::Changes;
 use sillage_core::{Outcome, Request};
+use sillage_log::{Index, time};
 use sillage_proto::{Lsn, Reason};
 
 use super::{Checker::*, Verdict, concerned};

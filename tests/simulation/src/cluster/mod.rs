@@ -12,11 +12,11 @@ pub use network::{Echoes, Network, Weather};
 pub use node::{FILEGROUP, Life, Node, Thread, tiny_settings};
 use process::Turn;
 pub use process::{MachineInput, Process, ReplicaInput, Slot, TICK};
-use sillage_capture::time::Micros;
 use sillage_core::{
     Folder, Outcome, Request,
     replication::{Members, Message, NodeId, Seat},
 };
+use sillage_log::time::Micros;
 
 use crate::{
     check::{self, Checker, Verdict, Violation},

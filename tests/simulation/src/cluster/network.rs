@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use sillage_capture::time::Micros;
 use sillage_core::replication::Message;
+use sillage_log::time::Micros;
 
 use crate::{
     paths::Path,

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use sillage_capture::{Tuning, time::Micros};
+use sillage_capture::Tuning;
 use sillage_core::{
     Folder, Now, Settings,
     replication::{Member, Members, NodeId, Seat},
 };
+use sillage_log::time::Micros;
 use sillage_storage::{Dir, Result, store::MemoryEngines};
 
 use super::{Process, disk::WatchedDisk};

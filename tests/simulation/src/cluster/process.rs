@@ -7,17 +7,14 @@
 use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use bytes::Bytes;
-use sillage_capture::{
-    Changes, LogReader,
-    log::{Index, Log},
-    time::Micros,
-};
+use sillage_capture::{Changes, LogReader};
 use sillage_core::{
     Folder, Machine, MachineOutput, Now, Outcome, Parts, Request,
-    image::ImageSource,
-    replication::{Message, NodeId, Progress, Proposal, Replica, ReplicaOutput, Wal},
+    raft_snapshot::RaftSnapshotSource,
+    replication::{Message, NodeId, Proposal, RaftStatus, Replica, ReplicaOutput, Wal},
     state::{CleanupClock, View},
 };
+use sillage_log::{Index, Log, time::Micros};
 
 use crate::{
     check::{self, Verdict},
@@ -43,7 +40,7 @@ pub enum ReplicaInput {
 
 pub enum MachineInput {
     Request(Box<Request>, Slot<Outcome>),
-    Progress(Progress),
+    RaftStatus(RaftStatus),
 }
 
 pub struct Process {
@@ -52,11 +49,11 @@ pub struct Process {
     pub applier: Applier,
     pub reader: LogReader,
     /// What the replica last published.
-    pub progress: Progress,
+    pub progress: RaftStatus,
     pub folder: Folder,
-    pub image_source: ImageSource,
+    pub raft_snapshot_source: RaftSnapshotSource,
     /// The node to fetch one from.
-    pub needs_image: Option<usize>,
+    pub needs_raft_snapshot: Option<usize>,
     pub cleanup_clock: CleanupClock,
     next_tick: Micros,
     next_checkpoint: Micros,
@@ -85,7 +82,8 @@ pub struct Turn<'a> {
 
 impl Process {
     pub fn new(folder: Folder, parts: Parts<Barrier, Slot<Outcome>>) -> Process {
-        let (image_source, Parts { replica, machine, reader }) = (parts.image_source(), parts);
+        let (raft_snapshot_source, Parts { replica, machine, reader }) =
+            (parts.raft_snapshot_source(), parts);
         let captured = reader.changes().frontier().index();
         assert!(
             machine.state().applied() >= captured,
@@ -94,7 +92,8 @@ impl Process {
         let published = Published { view: machine.state().view().clone(), proposals: Vec::new() };
         let (wal, progress) = (replica.wal().clone(), replica.progress().clone());
         let applier = Applier { machine, inputs: Vec::new(), published, wal };
-        let (inputs, needs_image, cleanup_clock, next_tick, next_checkpoint) = Default::default();
+        let (inputs, needs_raft_snapshot, cleanup_clock, next_tick, next_checkpoint) =
+            Default::default();
         Process {
             replica,
             inputs,
@@ -102,8 +101,8 @@ impl Process {
             reader,
             progress,
             folder,
-            image_source,
-            needs_image,
+            raft_snapshot_source,
+            needs_raft_snapshot,
             cleanup_clock,
             next_tick,
             next_checkpoint,
@@ -145,8 +144,8 @@ impl Process {
                 self.replica.trim(machine.min(self.reader.needs_from()))?;
             }
         }
-        let Process { replica, applier, progress, needs_image, .. } = self;
-        let mut output = Output { turn, applier, progress, needs_image, verdict: Ok(()) };
+        let Process { replica, applier, progress, needs_raft_snapshot, .. } = self;
+        let mut output = Output { turn, applier, progress, needs_raft_snapshot, verdict: Ok(()) };
         let flushed = replica.flush(&mut output);
         output.verdict?;
         flushed?;
@@ -188,7 +187,7 @@ impl Applier {
         for input in self.inputs.drain(..) {
             match input {
                 MachineInput::Request(request, caller) => self.machine.submit(*request, caller),
-                MachineInput::Progress(progress) => self.machine.observe(&progress),
+                MachineInput::RaftStatus(progress) => self.machine.observe(&progress),
             }
         }
         Ok(self.machine.step(&self.wal, turn.now, &mut self.published)?)
@@ -212,13 +211,13 @@ impl MachineOutput<Slot<Outcome>> for Published {
 struct Output<'a, 'b> {
     turn: &'a mut Turn<'b>,
     applier: &'a mut Applier,
-    progress: &'a mut Progress,
-    needs_image: &'a mut Option<usize>,
+    progress: &'a mut RaftStatus,
+    needs_raft_snapshot: &'a mut Option<usize>,
     verdict: Verdict,
 }
 
 impl Output<'_, '_> {
-    fn publish(&mut self, progress: &Progress) -> Verdict {
+    fn publish(&mut self, progress: &RaftStatus) -> Verdict {
         let Turn { env, ledger, .. } = &mut *self.turn;
         if let Some(reign) = progress.reign {
             ledger.reign_began = ledger.reign_began.max(reign.after);
@@ -233,11 +232,11 @@ impl Output<'_, '_> {
             env.tell(format!("{leader} leads in term {} at {}", progress.term, progress.committed));
         }
         *self.progress = progress.clone();
-        self.applier.inputs.push(MachineInput::Progress(progress.clone()));
+        self.applier.inputs.push(MachineInput::RaftStatus(progress.clone()));
         if env.one_in(8) {
             self.applier.step(self.turn)?;
             // It may have more to do, and a step with no input does no harm.
-            self.applier.inputs.push(MachineInput::Progress(progress.clone()));
+            self.applier.inputs.push(MachineInput::RaftStatus(progress.clone()));
         }
         Ok(())
     }
@@ -248,7 +247,7 @@ impl ReplicaOutput<Barrier> for Output<'_, '_> {
         self.turn.sent.push((to, message));
     }
 
-    fn progress(&mut self, progress: &Progress) {
+    fn progress(&mut self, progress: &RaftStatus) {
         if self.verdict.is_ok() {
             self.verdict = self.publish(progress);
         }
@@ -259,8 +258,8 @@ impl ReplicaOutput<Barrier> for Output<'_, '_> {
         caller.replace(Some(index));
     }
 
-    fn needs_image(&mut self, leader: NodeId) {
-        *self.needs_image = Some(super::place_of(leader));
+    fn needs_raft_snapshot(&mut self, leader: NodeId) {
+        *self.needs_raft_snapshot = Some(super::place_of(leader));
     }
 }
 

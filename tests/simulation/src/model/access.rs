@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, rc::Rc};
 
-use sillage_capture::log::Id;
+use sillage_log::Id;
 use sillage_proto::{
     Lsn, Reason,
     v1::{Privilege, operation::Kind, set_privileges::On},

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use sillage_capture::{
+use sillage_log::{
     Mark,
     time::{self, Micros},
 };

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use prost::Message;
-use sillage_capture::log::Commit;
 use sillage_core::{Command, Outcome, Write, operations};
+use sillage_log::Commit;
 use sillage_proto::{Lsn, Reason, v1::operation::Kind};
 
 use super::{

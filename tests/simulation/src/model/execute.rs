@@ -2,9 +2,8 @@
 
 use std::{cmp::Ordering, collections::BTreeMap, rc::Rc};
 
-use sillage_capture::log::Id;
-
 use sillage_core::{Command, ConsumerCommand};
+use sillage_log::Id;
 use sillage_proto::{
     Reason,
     v1::{

@@ -20,12 +20,9 @@ use std::{collections::BTreeMap, rc::Rc};
 pub use access::{Caller, Principal};
 pub use change::{Change, Origin, mask, net_of};
 pub use execute::Counts;
-use sillage_capture::{
-    Changes, Mark, Position,
-    log::{Id, Index, Log},
-    time::Micros,
-};
+use sillage_capture::{Changes, Position};
 use sillage_core::{Request, replication::Wal};
+use sillage_log::{Id, Index, Log, Mark, time::Micros};
 use sillage_proto::{Lsn, Reason};
 use sql::{Answer, Script};
 pub use tables::{Consumer, Database, Instance, Source, Table, position_of};
@@ -112,7 +109,7 @@ impl Ledger {
         removed.filter(|change| database.has_removed(change)).last().map(Change::mark)
     }
 
-    pub fn learn_ids(&mut self, changes: &Changes) -> sillage_capture::Result<()> {
+    pub fn learn_ids(&mut self, changes: &Changes) -> sillage_storage::fault::Result<()> {
         for (id, instance) in changes.instances("")? {
             self.names.insert(id, instance.schema.unwrap_or_default().instance.into());
         }

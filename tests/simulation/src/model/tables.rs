@@ -5,7 +5,8 @@ use std::{
     rc::Rc,
 };
 
-use sillage_capture::{Position, time::Micros};
+use sillage_capture::Position;
+use sillage_log::time::Micros;
 use sillage_proto::{
     Lsn, Reason,
     v1::{Column, CreateTable},

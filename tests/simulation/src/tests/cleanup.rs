@@ -95,7 +95,7 @@ fn a_reader_of_a_quiet_table_never_expires() {
         let changes =
             sim.on(sim.fresh_node(Side::Changes).await?, |_, node| node.changes().clone());
         assert!(changes.instances("")?.iter().all(|(_, instance)| instance.changes == 0));
-        idle.start_at(changes.bounds(&idle.source())?.min_lsn.parse()?);
+        idle.start_at(changes.bounds(&idle.selection())?.min_lsn.parse()?);
         sim.kept_page(&idle).await.map(drop)
     });
 }

@@ -1,7 +1,8 @@
 //! Scripts in which a reader's node fails.
 
-use sillage_capture::{Mark, Position};
+use sillage_capture::Position;
 use sillage_core::{Command, ConsumerCommand};
+use sillage_log::Mark;
 use sillage_proto::{
     Reason, row,
     v1::{CaptureJob, SetCaptureJob, Start, operation::Kind},
@@ -11,8 +12,8 @@ use super::script::{event, insert, others, play};
 use crate::{
     check::Ask,
     cluster::{Crash, Event, Life},
-    images,
     paths::Path,
+    raft_snapshots,
     sim::{MILLI, SECOND, Sim},
     workload::{Side, create_consumer, operation, write},
 };
@@ -65,7 +66,7 @@ fn a_node_that_is_cut_off_never_takes_a_reader_back_and_returns_by_an_image() {
         let written = sim.lsn_of(event()).await?;
         sim.with(|cluster| cluster.network.cut.clear());
         crate::all_nodes_catch_up(sim).await?;
-        assert!(sim.with(|cluster| cluster.env.has_reached(Path::ImageInstalled)));
+        assert!(sim.with(|cluster| cluster.env.has_reached(Path::RaftSnapshotInstalled)));
         let page = sim.page_on(lagging, &ask)?.expect("the node serves")?;
         assert!(page.changes.iter().map(|change| change.origin.lsn).eq([written]));
         Ok(())
@@ -80,7 +81,8 @@ fn a_restore_keeps_positions_in_the_backup_and_openly_breaks_later_ones() {
         kept.go_on_from(&sim.kept_page(&kept).await?.position);
         let saved = sim.lsn_of(event()).await?;
         let source = sim.fresh_node(Side::Tables).await?;
-        let (backup, end) = images::export(sim, source, &mut sim.random())?.expect("it runs");
+        let (backup, end) =
+            raft_snapshots::export(sim, source, &mut sim.random())?.expect("it runs");
         let forgotten = sim.lsn_of(event()).await?;
         lost.go_on_from(&sim.kept_page(&lost).await?.position);
 

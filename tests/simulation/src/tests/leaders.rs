@@ -32,7 +32,7 @@ fn commit_times_hold_when_the_new_leader_is_an_hour_slow() {
         let lsn = |outcome: &Outcome| outcome.commit.map(|commit| commit.lsn());
         for n in 0..3 {
             let changes = sim.on(n, |_, process| process.changes().clone());
-            let at = sillage_capture::time::to_timestamp(first.time);
+            let at = sillage_log::time::to_timestamp(first.time);
             let map = |relation| changes.time_to_lsn("", relation, at);
             assert_eq!(map(TimeRelation::SmallestGreaterThanOrEqual)?, lsn(&first));
             assert_eq!(map(TimeRelation::LargestLessThanOrEqual)?, lsn(&second));

@@ -27,7 +27,7 @@ pub fn play_with_sql(script: impl AsyncFn(&Sim) -> Verdict + Copy + 'static) {
 fn play_on(with_sql: bool, script: impl AsyncFn(&Sim) -> Verdict + Copy + 'static) {
     for seed in 0..4 {
         let report = Sim::run(Cluster::new(seed, 3), async move |sim| {
-            sim.spawn(crate::images::carry);
+            sim.spawn(crate::raft_snapshots::carry);
             create_tables(&sim, with_sql).await?;
             all_nodes_catch_up(&sim).await?;
             script(&sim).await?;

@@ -92,7 +92,7 @@ pub async fn map_times(sim: &Sim, random: &mut Rng) -> Verdict {
 pub async fn create_consumer(sim: &Sim, name: &str, ask: &Ask) -> Verdict {
     let n = sim.fresh_node(Side::Changes).await?;
     let position =
-        sim.on(n, |_, process| process.changes().resolve(&ask.source(), &ask.from, 0))?;
+        sim.on(n, |_, process| process.changes().resolve(&ask.selection(), &ask.from, 0))?;
     let command =
         ConsumerCommand { name: name.into(), position: Some(position), ..Default::default() };
     sim.submit(Command::CreateConsumer(command)).await.map(drop)
@@ -103,7 +103,7 @@ async fn seek(sim: &Sim, name: &str, ask: &Ask, random: &mut Rng) -> Verdict {
     let to = if random.u32(..4) > 0 { Start::oldest() } else { Start::now() };
     let (position, resolved_at) = sim.on(sim.fresh_node(Side::Changes).await?, |_, process| {
         let changes = process.changes();
-        changes.resolve(&ask.source(), &to, 0).map(|at| (at, Some(changes.frontier().index())))
+        changes.resolve(&ask.selection(), &to, 0).map(|at| (at, Some(changes.frontier().index())))
     })?;
     let (after, position) = (position.after, Some(position));
     let command =

@@ -13,19 +13,26 @@ mod transactions;
 
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
+#[cfg(test)]
+pub use changes::create_consumer;
 use fastrand::Rng;
+#[cfg(test)]
+pub use policies::clean_up;
+#[cfg(test)]
+pub use policies::clean_up_by;
+#[cfg(test)]
+pub use policies::clean_up_what_is_due;
+#[cfg(test)]
+pub use policies::set_retention;
 pub use reads::Side;
+#[cfg(test)]
+pub use requests::refusal;
 pub use requests::write;
 pub use schema::PASSING_INSTANCE;
-use sillage_capture::time::Micros;
-use sillage_proto::v1::PageLimits;
 #[cfg(test)]
-pub use {
-    changes::create_consumer,
-    policies::{clean_up, clean_up_by, clean_up_what_is_due, set_retention},
-    requests::refusal,
-    schema::operation,
-};
+pub use schema::operation;
+use sillage_log::time::Micros;
+use sillage_proto::v1::PageLimits;
 
 use crate::{
     check::Verdict,

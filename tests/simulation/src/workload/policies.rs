@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use sillage_capture::{Fault, log::Cleanup};
 use sillage_core::{CleanUp, Command, state::View};
+use sillage_log::Cleanup;
 use sillage_proto::{
     Duration, Lsn, Reason,
     v1::{CaptureJob, Operation, Retention, SetCaptureJob, SetRetention, operation::Kind},
 };
+use sillage_storage::fault::Fault;
 
 use super::{Side, schema::operation, some_instances, write};
 use crate::{

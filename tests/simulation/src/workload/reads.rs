@@ -4,11 +4,12 @@
 //! and a local read that is refused is tried again as `latest`.
 
 use prost::Message;
-use sillage_capture::{Fault, log::Index, time::Micros};
+use sillage_log::{Index, time::Micros};
 use sillage_proto::{
     Lsn, Reason,
     v1::{ChangeKind, Freshness, ReadMode},
 };
+use sillage_storage::fault::Fault;
 
 use crate::{
     check::{self, Ask, Page, Verdict},

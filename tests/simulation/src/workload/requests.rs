@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use sillage_capture::time::{Micros, to_timestamp};
 use sillage_core::{Command, Outcome, Part, Request, Write};
+use sillage_log::time::{Micros, to_timestamp};
 use sillage_proto::{
     Reason,
     v1::{Operation, RequestId},

@@ -5,11 +5,8 @@
 //! deposed run goes on at the new leader, and some commits are lost, late or repeated.
 
 use fastrand::Rng;
-use sillage_capture::{
-    Mark,
-    log::{Id, TaskDef},
-};
-use sillage_core::{Command, Outcome, Part, Request, Stamp, TaskEdit, Write, state::View};
+use sillage_core::{Command, JobEdit, Outcome, Part, Request, Stamp, Write, state::View};
+use sillage_log::{Id, JobDef, Mark};
 use sillage_proto::{
     row,
     v1::{CreateTable, Delete, Insert, Job, Operation, Origin, RowUpdate, Update, operation::Kind},
@@ -51,14 +48,14 @@ fn upstream(number: u64) -> Vec<Operation> {
 
 /// The source and its stored position, if a node has it.
 pub fn stored(view: &View) -> Verdict<Option<(Id, u64)>> {
-    let Some(task) = view.catalog.database("")?.tasks.get(NAME) else { return Ok(None) };
-    Ok(Some((task.id, position_of(&view.source_progress(task.id)?.0))))
+    let Some(def) = view.catalog.database("")?.jobs.get(NAME) else { return Ok(None) };
+    Ok(Some((def.id, position_of(&view.source_progress(def.id)?.0))))
 }
 
 /// Adds the source, and has it create its mirror.
 pub async fn create(sim: &Sim) -> Verdict {
-    let def = TaskDef { job: Job { name: NAME.into(), ..Job::default() }, ..TaskDef::default() };
-    sim.submit(Command::EditTask(Box::new(TaskEdit { def, remove: false }))).await?;
+    let def = JobDef { job: Job { name: NAME.into(), ..Job::default() }, ..JobDef::default() };
+    sim.submit(Command::EditJob(Box::new(JobEdit { def, remove: false }))).await?;
     let (mut run, mut random) = (Run::claim(sim).await?.expect("it is new"), sim.random());
     Mirrored.expects("a first commit's success", run.chain(sim, 1, &mut random).await?, true)
 }

@@ -1,12 +1,12 @@
 //! Clients of the hosted tables: writers, readers of rows, and those who copy a snapshot.
 
 use fastrand::Rng;
-use sillage_capture::Fault;
 use sillage_core::{Command, CreateSnapshot};
 use sillage_proto::{
     Lsn,
     v1::{Freshness, GetRequest, ReadSnapshotRequest, ScanRequest, StoredRow},
 };
+use sillage_storage::fault::Fault;
 
 use super::{
     Side, limits, schema::switch_passing_instance, some_instances, transactions::transaction, write,

@@ -10,9 +10,9 @@ pub use definitions::membership;
 pub use definitions::{USERS, columns, create_all};
 use fastrand::Rng;
 pub use session::{Session, may};
-use sillage_capture::Fault;
 use sillage_core::{Command, Outcome, Part, Request};
 use sillage_proto::Reason;
+use sillage_storage::fault::Fault;
 
 use super::Side;
 use crate::{
@@ -106,7 +106,7 @@ async fn on_leader(sim: &Sim, script: Script, command: Command) -> Verdict {
     })
 }
 
-fn answer<T>(result: sillage_capture::Result<T>) -> Verdict<Result<T, Reason>> {
+fn answer<T>(result: sillage_storage::fault::Result<T>) -> Verdict<Result<T, Reason>> {
     match result {
         Ok(value) => Ok(Ok(value)),
         Err(Fault::Refused(error)) => Ok(Err(error.reason)),

@@ -6,16 +6,17 @@ use std::{
     sync::Arc,
 };
 
-use sillage_capture::{Fault, Result, time::Micros};
 use sillage_core::{
     Command, Driver, Prepared, Reserve, System, Transaction, Written,
     state::{ADMIN, Login, View, secret_mark},
 };
+use sillage_log::time::Micros;
 use sillage_proto::{Error, Reason, v1::Privilege};
 use sillage_sql::{
-    Binder, Datum, Run, Variables,
+    Binder, Datum, Executor, Variables,
     syntax::{Kind, Script},
 };
+use sillage_storage::fault::{Fault, Result};
 
 use crate::{
     model::{
@@ -122,7 +123,7 @@ impl Session {
             Kind::Write(write) => Ok(rows_of(&work.write(numbers, variables, &write, false)?)),
             Kind::Query(query) => work.read(numbers, variables, |host| {
                 let (plan, mut rows) = (Binder::new(host).query(&query)?, Vec::new());
-                Run::new(host).rows(&plan, &mut |row| {
+                Executor::new(host).rows(&plan, &mut |row| {
                     rows.push(row_of(&row.iter().map(Datum::to_value).collect()));
                     Ok::<_, Fault>(ControlFlow::Continue(()))
                 })?;

@@ -1,0 +1,217 @@
+//! From a job's settings to its tables: which there are, what they are called in the target, and
+//! which capture instance feeds each.
+
+use std::collections::BTreeMap;
+
+use sillage_connector::Setting;
+use sillage_proto::{
+    Error, Reason, Result, excerpt,
+    name::{self, DEFAULT_SCHEMA, TableName},
+    v1::{self, Column, Instance, SyncTable, Table, job::Kind},
+};
+
+use crate::{
+    state::{Known, KnownColumn},
+    stop,
+    target::{About, Name, STATE_TABLE},
+    value::Dialect,
+};
+
+pub fn settings(setting: &Setting) -> Result<&v1::SyncSettings> {
+    match &setting.job.kind {
+        Some(Kind::Sync(sync)) => Ok(sync),
+        _ => Err(Error::invalid("the job is no sync; set its field `sync`")),
+    }
+}
+
+/// The table that a name in the settings means. With no schema it is that of "dbo", or else the
+/// only one of that name.
+pub fn find<'a>(tables: &'a [Table], listed: &str) -> Result<&'a Table> {
+    let wanted: TableName = listed.parse()?;
+    let is_alike = |table: &&Table| {
+        name::matches(&table.schema, &wanted.schema) && name::matches(&table.name, &wanted.table)
+    };
+    let exact = tables.iter().find(|table| table.full_name() == wanted);
+    if let Some(table) = exact.or_else(|| tables.iter().find(is_alike)) {
+        return Ok(table);
+    }
+    let is_bare = format!("{DEFAULT_SCHEMA}.{listed}").parse::<TableName>().is_ok();
+    let namesakes = tables.iter().filter(|table| name::matches(&table.name, &wanted.table));
+    let advice = match Vec::from_iter(namesakes)[..] {
+        [only] if is_bare => return Ok(only),
+        [] => "name it as schema.table".into(),
+        ref all => {
+            let names = Vec::from_iter(all.iter().map(|table| table.full_name().to_string()));
+            format!("name it as {}", names.join(" or "))
+        }
+    };
+    let message = format!("there is no table {}; {advice}", excerpt(listed));
+    Err(Error::new(Reason::UnknownTable, message))
+}
+
+/// Whether a table is the state of a sync into this cluster.
+pub fn is_state(table: &str) -> bool {
+    name::fold(table).starts_with(STATE_TABLE)
+}
+
+/// An instance that has every change and column of a table, by choice keyed as the table is.
+pub fn instance_of<'a>(instances: &'a [Instance], table: &Table) -> Option<&'a v1::ChangeSchema> {
+    let whole = instances.iter().filter(|own| own.all_columns && own.filter.is_empty());
+    let schemas = whole.filter_map(|instance| instance.schema.as_ref());
+    schemas
+        .filter(|own| {
+            !own.keys_only && own.table_schema == table.schema && own.table_name == table.name
+        })
+        .min_by_key(|own| own.key != table.primary_key)
+}
+
+/// The key that an instance would get if it were enabled now.
+pub fn default_key(table: &Table) -> &[String] {
+    let is_required = |own: &String| table.columns.iter().any(|c| c.name == *own && c.not_null);
+    let index = table.unique_indexes.iter().find(|index| index.columns.iter().all(is_required));
+    index.filter(|_| table.primary_key.is_empty()).map_or(&table.primary_key, |own| &own.columns)
+}
+
+fn target_name(
+    about: &About,
+    sync: &v1::SyncSettings,
+    rules: &SyncTable,
+    table: &Table,
+) -> Result<Name> {
+    let mapped = sync.schemas.iter().find(|(ours, _)| name::matches(ours, &table.schema));
+    let mapped = mapped.map(|(_, theirs)| theirs);
+    let own = if rules.target.is_empty() { &table.name } else { &rules.target };
+    let name = match (&about.default_schema, mapped) {
+        (None, Some(prefix)) if rules.target.is_empty() => {
+            Name { schema: String::new(), table: format!("{prefix}_{own}") }
+        }
+        (None, _) => Name { schema: String::new(), table: own.clone() },
+        (Some(_), _) if rules.target.contains('.') => {
+            let TableName { schema, table } = rules.target.parse()?;
+            Name { schema, table }
+        }
+        (Some(default), _) => {
+            let unmapped = if table.schema == DEFAULT_SCHEMA { default } else { &table.schema };
+            Name { schema: mapped.unwrap_or(unmapped).clone(), table: own.clone() }
+        }
+    };
+    if is_state(&name.table) {
+        return Err(stop(format!("syncs keep their state in {name}; use --rename-table")));
+    }
+    check_name(about, &name.table, "--rename-table")?;
+    if about.default_schema.is_some() {
+        check_name(about, &name.schema, "--rename-schema")?;
+    }
+    Ok(name)
+}
+
+/// PostgreSQL would cut a long name short without a word.
+pub fn check_name(about: &About, name: &str, option: &str) -> Result<()> {
+    let is_too_long = match about.dialect {
+        Dialect::Postgres => name.len() > 63,
+        Dialect::Mysql => name.chars().count() > 64,
+        Dialect::Sqlite | Dialect::Sillage => false,
+    };
+    if is_too_long || name.is_empty() || name.contains('\0') {
+        let name = excerpt(name);
+        return Err(stop(format!("the target cannot have the name {name}; use {option}")));
+    }
+    Ok(())
+}
+
+/// The target's name for a column that is new to the sync, or `None` if it is left out.
+pub fn column_name<'a>(
+    rules: &'a SyncTable,
+    all: &[Column],
+    column: &'a Column,
+) -> Option<&'a str> {
+    let names = all.iter().map(|column| &*column.name);
+    let means =
+        |text| name::position(names.clone(), text).is_some_and(|at| all[at].id == column.id);
+    let mapped = rules.column_names.iter().find(|(ours, _)| means(ours));
+    let is_out = rules.excluded_columns.iter().any(|excluded| means(excluded));
+    (!is_out).then(|| &**mapped.map_or(&column.name, |(_, theirs)| theirs))
+}
+
+/// The rules for a table that has taken the place of `former`, whose columns may have been renamed
+/// since the rules were written.
+pub fn inherit(rules: &SyncTable, former: Option<&Known>, table: &Table) -> Result<SyncTable> {
+    let mut rules = rules.clone();
+    let Some(former) = former else { return Ok(rules) };
+    let has = |own: &str| table.columns.iter().any(|column| name::matches(&column.name, own));
+    let old = || former.columns.iter().map(|own| &own.name).chain(former.excluded_names.values());
+    let new = table.columns.iter().find(|new| old().all(|old| !name::matches(old, &new.name)));
+    if let Some((lost, new)) = former.excluded_names.values().find(|own| !has(own)).zip(new) {
+        return Err(stop(format!(
+            "{} was made anew without the excluded column {}, which may now be {}; drop the sync, \
+             and add it again with the columns to exclude",
+            rules.table,
+            excerpt(lost),
+            excerpt(&new.name)
+        )));
+    }
+    let renamed = former.columns.iter().filter(|own| own.name != own.target);
+    rules.column_names.extend(renamed.map(|own| (own.name.clone(), own.target.clone())));
+    rules.column_names.retain(|own, _| has(own));
+    rules.excluded_columns.extend(former.excluded_names.values().cloned());
+    rules.excluded_columns.retain(|own| has(own));
+    Ok(rules)
+}
+
+/// What is to be remembered of a table that has not been loaded. It has no instance yet.
+pub fn introduce(
+    about: &About,
+    sync: &v1::SyncSettings,
+    rules: &SyncTable,
+    table: &Table,
+    key: &[String],
+) -> Result<Known> {
+    let ours = table.full_name();
+    for named in rules.excluded_columns.iter().chain(rules.column_names.keys()) {
+        if name::position(table.columns.iter().map(|column| &*column.name), named).is_none() {
+            let named = excerpt(named);
+            return Err(stop(format!("{ours} has no column {named}; name one that it has")));
+        }
+    }
+    let (mut columns, mut excluded) = (Vec::<KnownColumn>::new(), BTreeMap::new());
+    for column in &table.columns {
+        match column_name(rules, &table.columns, column) {
+            Some(target) if columns.iter().any(|own| name::matches(&own.target, target)) => {
+                return Err(stop(format!(
+                    "two columns of {ours} would be called {}; use --rename-column",
+                    excerpt(target)
+                )));
+            }
+            Some(target) => {
+                check_name(about, target, "--rename-column")?;
+                columns.push(KnownColumn::new(column, target));
+            }
+            None => drop(excluded.insert(column.id, column.name.clone())),
+        }
+    }
+    if columns.is_empty() {
+        return Err(stop(format!(
+            "all columns of {ours} are left out; leave the table out instead"
+        )));
+    }
+    Ok(Known {
+        listed: rules.table.clone(),
+        id: table.id,
+        instance: String::new(),
+        target: target_name(about, sync, rules, table)?,
+        key: key_ids(&rules.table, &columns, key)?,
+        columns,
+        excluded: excluded.keys().copied().collect(),
+        excluded_names: excluded,
+        kept: Vec::new(),
+    })
+}
+
+pub fn key_ids(table: &str, columns: &[KnownColumn], key: &[String]) -> Result<Vec<u32>> {
+    let id = |name: &String| {
+        columns.iter().find(|column| column.name == *name).map(|column| column.id).ok_or_else(
+            || stop(format!("{} is in the key of {table}; do not leave it out", excerpt(name))),
+        )
+    };
+    key.iter().map(id).collect()
+}

@@ -1,0 +1,250 @@
+//! The effects of a commit. The leader spells out every cascade, so each effect stands alone.
+
+use bytes::Bytes;
+use prost::{Message, Oneof};
+use sillage_proto::v1::{CaptureJob, Retention};
+
+use super::{
+    Alteration, DatabaseDef, Id, Index, InstanceDef, PrincipalDef, SchemaDef, TableDef, ViewDef,
+};
+use crate::{Mark, time::Micros};
+
+/// One step of a commit.
+#[derive(Clone, PartialEq, Message)]
+pub struct Effect {
+    /// `None` only if a newer release wrote it.
+    #[prost(
+        oneof = "Action",
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24"
+    )]
+    pub action: Option<Action>,
+}
+
+impl From<Action> for Effect {
+    fn from(action: Action) -> Effect {
+        Effect { action: Some(action) }
+    }
+}
+
+/// What an effect does.
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Action {
+    /// Changes rows.
+    #[prost(message, tag = "1")]
+    Rows(Rows),
+    /// Writes keys that the log reader has no use for: index entries, counters and consumers.
+    #[prost(message, tag = "2")]
+    Cells(Cells),
+    /// Creates a database.
+    #[prost(message, tag = "3")]
+    CreateDatabase(DatabaseDef),
+    /// Drops a database that has no tables or schemas left.
+    #[prost(uint32, tag = "4")]
+    DropDatabase(Id),
+    /// Creates a schema, unless it exists.
+    #[prost(message, tag = "5")]
+    CreateSchema(SchemaDef),
+    /// Drops a schema that has no tables left.
+    #[prost(message, tag = "6")]
+    DropSchema(SchemaDef),
+    /// Creates a table, or replaces its definition. The entries of an index that it loses go too.
+    #[prost(message, boxed, tag = "7")]
+    DefineTable(Box<TableDef>),
+    /// Drops a table that has no instances left, with its rows.
+    #[prost(uint32, tag = "8")]
+    DropTable(Id),
+    /// Allows or ends capture in a database.
+    #[prost(message, tag = "9")]
+    SetCapture(CaptureSwitch),
+    /// Creates a capture instance.
+    #[prost(message, boxed, tag = "10")]
+    CreateInstance(Box<InstanceDef>),
+    /// Drops a capture instance with its change table.
+    #[prost(uint32, tag = "11")]
+    DropInstance(Id),
+    /// Has each node hold its tables as of this commit, which is the last of its entry.
+    #[prost(message, tag = "12")]
+    HoldSnapshot(SnapshotDef),
+    /// Lets go of the snapshot at the end of this commit.
+    #[prost(message, tag = "13")]
+    ReleaseSnapshot(Mark),
+    /// Replaces the retention of a database or an instance.
+    #[prost(message, tag = "14")]
+    SetRetention(RetentionDef),
+    /// Replaces a database's capture job, from the end of this entry on.
+    #[prost(message, tag = "15")]
+    SetCaptureJob(CaptureJobDef),
+    /// Removes old changes.
+    #[prost(message, tag = "16")]
+    CleanUp(Cleanup),
+    /// Replaces an instance's definition, as its table has been altered.
+    #[prost(message, boxed, tag = "17")]
+    AlterInstance(Box<Alteration>),
+    /// Creates or replaces a view.
+    #[prost(message, boxed, tag = "18")]
+    DefineView(Box<ViewDef>),
+    /// Drops a view.
+    #[prost(uint32, tag = "19")]
+    DropView(Id),
+    /// Creates or replaces a user or a role.
+    #[prost(message, boxed, tag = "20")]
+    DefinePrincipal(Box<PrincipalDef>),
+    /// Drops a user or a role.
+    #[prost(uint32, tag = "21")]
+    DropPrincipal(Id),
+    /// Creates or replaces a source or a sync.
+    #[prost(message, boxed, tag = "22")]
+    DefineJob(Box<super::JobDef>),
+    /// Drops a source or a sync.
+    #[prost(uint32, tag = "23")]
+    DropJob(Id),
+    /// Says that this commit sets time back: no earlier one was really later than it.
+    #[prost(message, tag = "24")]
+    RewindTime(()),
+}
+
+/// Changes of one table's rows, to be applied in order.
+#[derive(Clone, PartialEq, Message)]
+pub struct Rows {
+    /// The table.
+    #[prost(uint32, tag = "1")]
+    pub table: Id,
+    /// The version of the table's definition that the images follow.
+    #[prost(uint32, tag = "2")]
+    pub version: u32,
+    /// The changes.
+    #[prost(message, repeated, tag = "3")]
+    pub changes: Vec<RowChange>,
+    /// Whether the rows are only stored in another way, so that nothing is captured.
+    #[prost(bool, tag = "4")]
+    pub hidden: bool,
+}
+
+/// A change of one row. An update that changes a primary key or a unique index comes twice: first
+/// as `leaving`, under its old key, and after all of its statement's rows have left, under its new
+/// one. Each instance then sees a delete and an insert, or one update, by its own key.
+#[derive(Clone, PartialEq, Message)]
+pub struct RowChange {
+    /// Where the row is stored.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    /// The encoded row before. `None` for an insert.
+    #[prost(bytes = "bytes", optional, tag = "2")]
+    pub before: Option<Bytes>,
+    /// The encoded row after. `None` for a delete.
+    #[prost(bytes = "bytes", optional, tag = "3")]
+    pub after: Option<Bytes>,
+    /// Whether this is the first half of such an update, which removes `key`.
+    #[prost(bool, tag = "4")]
+    pub leaving: bool,
+    /// The instances whose capture filters the row did not meet before.
+    #[prost(uint32, repeated, tag = "5")]
+    pub omit_before: Vec<Id>,
+    /// Those whose filters it does not meet after.
+    #[prost(uint32, repeated, tag = "6")]
+    pub omit_after: Vec<Id>,
+    /// Whether this is the second half of an update that comes twice.
+    #[prost(bool, tag = "7")]
+    pub arriving: bool,
+}
+
+/// Blind writes, to be applied in order.
+#[derive(Clone, PartialEq, Message)]
+pub struct Cells {
+    /// The writes.
+    #[prost(message, repeated, tag = "1")]
+    pub cells: Vec<Cell>,
+}
+
+/// A blind write.
+#[derive(Clone, PartialEq, Message)]
+pub struct Cell {
+    /// The key.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    /// `None` removes the key.
+    #[prost(bytes = "bytes", optional, tag = "2")]
+    pub value: Option<Bytes>,
+}
+
+/// Whether a database's tables can be captured.
+#[derive(Clone, PartialEq, Message)]
+pub struct CaptureSwitch {
+    /// The database.
+    #[prost(uint32, tag = "1")]
+    pub database: Id,
+    /// The id for its timeline, unless it has one. `None` ends capture, once no instance is left.
+    #[prost(uint32, optional, tag = "2")]
+    pub timeline: Option<Id>,
+}
+
+/// A snapshot of tables.
+#[derive(Clone, PartialEq, Message)]
+pub struct SnapshotDef {
+    /// The tables.
+    #[prost(uint32, repeated, tag = "1")]
+    pub tables: Vec<Id>,
+    /// How long it is kept unread.
+    #[prost(int64, tag = "2")]
+    pub keep_for: Micros,
+}
+
+/// How long changes are kept.
+#[derive(Clone, PartialEq, Message)]
+pub struct RetentionDef {
+    /// The database.
+    #[prost(uint32, tag = "1")]
+    pub database: Id,
+    /// One of its instances, or itself.
+    #[prost(uint32, tag = "2")]
+    pub object: Id,
+    /// The setting.
+    #[prost(message, required, tag = "3")]
+    pub retention: Retention,
+}
+
+/// How a database is captured.
+#[derive(Clone, PartialEq, Message)]
+pub struct CaptureJobDef {
+    /// The database.
+    #[prost(uint32, tag = "1")]
+    pub database: Id,
+    /// The setting. One that never pauses has no interval and no limit.
+    #[prost(message, required, tag = "2")]
+    pub job: CaptureJob,
+    /// Whether a job that was stopped, and stays so, reads up to here.
+    #[prost(bool, tag = "3")]
+    pub scan: bool,
+}
+
+/// The leader's new low-water marks for one database.
+#[derive(Clone, PartialEq, Message)]
+pub struct Cleanup {
+    /// The database.
+    #[prost(uint32, tag = "1")]
+    pub database: Id,
+    /// How far the leader had captured it. No cut lies later.
+    #[prost(uint64, tag = "2")]
+    pub captured: Index,
+    /// One for each change table or timeline that loses something.
+    #[prost(message, repeated, tag = "3")]
+    pub cuts: Vec<Cut>,
+    /// The consumers whose holds it passes over, as they had expired. The leader checks that none
+    /// has moved since, and leaves them out of the log.
+    #[prost(string, repeated, tag = "4")]
+    pub expired: Vec<String>,
+}
+
+/// Where a table is cut.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Cut {
+    /// An instance, or a timeline.
+    #[prost(uint32, tag = "1")]
+    pub table: Id,
+    /// All up to here goes. It is the end of a commit.
+    #[prost(message, required, tag = "2")]
+    pub through: Mark,
+    /// Whether a caller named it, so that SQL shows the LSN after it as the least.
+    #[prost(bool, tag = "3")]
+    pub is_floor: bool,
+}

@@ -1,0 +1,175 @@
+//! Entries, commits and fragments, and how they are read from the log.
+
+use std::collections::VecDeque;
+
+use bytes::{Bytes, BytesMut};
+use prost::Message;
+use sillage_proto::Lsn;
+use sillage_storage::{Error, Result};
+
+use crate::{Action, Effect, Id, Index, time::Micros};
+
+/// What this release knows of the log's format. A release that gives entries a new kind of effect,
+/// or a field that must not be ignored, raises this and marks such entries with it. It writes none
+/// until every member has greeted it with that level.
+pub const LEVEL: u32 = 2;
+/// The level from which a commit can have an earlier time than the one before it.
+pub const REWIND_LEVEL: u32 = 2;
+
+/// Gives committed entries.
+pub trait Log {
+    /// The bytes of the entry at `index`.
+    fn data(&self, index: Index) -> Result<Bytes>;
+
+    /// Says that the entry at `index` passed its checksum but makes no sense.
+    fn damaged(&self, index: Index, what: &str) -> Error;
+
+    /// The entry at `index`.
+    fn entry(&self, index: Index) -> Result<Entry> {
+        self.parse(index, self.data(index)?)
+    }
+
+    /// Reads the bytes of the entry at `index`.
+    fn parse(&self, index: Index, data: Bytes) -> Result<Entry> {
+        match Entry::decode(data).map_err(|error| self.damaged(index, &error.to_string()))? {
+            Entry { level: found, .. } if found > LEVEL => {
+                Err(Error::Newer { path: format!("log entry {index}").into(), found, known: LEVEL })
+            }
+            entry => Ok(entry),
+        }
+    }
+}
+
+/// One entry. That of a new leader is empty.
+#[derive(Clone, PartialEq, Message)]
+pub struct Entry {
+    /// Up to 65,536.
+    #[prost(message, repeated, tag = "1")]
+    pub commits: Vec<Commit>,
+    /// Part of an encoded [`EffectList`].
+    #[prost(bytes = "bytes", tag = "2")]
+    pub fragment: Bytes,
+    /// Whether the list goes on in the commit's next fragment.
+    #[prost(bool, tag = "3")]
+    pub continues: bool,
+    /// The oldest fragment that a later commit may still list. The log is kept from there.
+    #[prost(uint64, optional, tag = "4")]
+    pub open_since: Option<Index>,
+    /// The least [`LEVEL`] that reads it right. It is left out while that is the first.
+    #[prost(uint32, tag = "5")]
+    pub level: u32,
+}
+
+impl Entry {
+    /// The LSN that stands for all of the entry at `index`.
+    pub fn last_lsn(&self, index: Index) -> Lsn {
+        Lsn::new(index, self.commits.len().saturating_sub(1) as u16)
+    }
+
+    /// The oldest entry that is needed to go on after this one, which is at `index`.
+    pub fn keep_from(&self, index: Index) -> Index {
+        self.open_since.unwrap_or(index + 1)
+    }
+}
+
+/// One transaction. A refused one has no effects.
+#[derive(Clone, PartialEq, Message)]
+pub struct Commit {
+    /// The leader's time.
+    #[prost(int64, tag = "1")]
+    pub time: Micros,
+    /// The database that it ran in, if any.
+    #[prost(uint32, optional, tag = "2")]
+    pub database: Option<Id>,
+    /// Who ran it.
+    #[prost(string, tag = "3")]
+    pub user: String,
+    /// The caller's context text.
+    #[prost(string, tag = "4")]
+    pub context: String,
+    /// The entries that hold its effects, when `effects` does not.
+    #[prost(uint64, repeated, tag = "5")]
+    pub fragments: Vec<Index>,
+    /// What it does, in order.
+    #[prost(message, repeated, tag = "6")]
+    pub effects: Vec<Effect>,
+    /// Its answer, to be remembered for retries.
+    #[prost(message, optional, tag = "7")]
+    pub receipt: Option<Receipt>,
+    /// Where it came from, if a source made it.
+    #[prost(message, optional, boxed, tag = "8")]
+    pub origin: Option<Box<sillage_proto::v1::Origin>>,
+}
+
+/// The answer to a request that has an id.
+#[derive(Clone, PartialEq, Message)]
+pub struct Receipt {
+    /// The user and the id's token.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    /// When the caller first sent it.
+    #[prost(int64, tag = "2")]
+    pub first_sent: Micros,
+    /// The encoded answer.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub outcome: Bytes,
+}
+
+/// The effects that a run of fragments holds.
+#[derive(Clone, PartialEq, Message)]
+pub struct EffectList {
+    /// In order.
+    #[prost(message, repeated, tag = "1")]
+    pub effects: Vec<Effect>,
+}
+
+/// Gives a commit's effects a few at a time, so that memory does not grow with its size.
+pub struct Effects {
+    index: Index,
+    inline: Option<Vec<Effect>>,
+    fragments: VecDeque<Index>,
+}
+
+impl Effects {
+    /// Takes the effects out of a commit of the entry at `index`.
+    pub fn take(index: Index, commit: &mut Commit) -> Effects {
+        let inline =
+            Some(std::mem::take(&mut commit.effects)).filter(|effects| !effects.is_empty());
+        Effects { index, inline, fragments: std::mem::take(&mut commit.fragments).into() }
+    }
+
+    /// How many fragments are still to be read.
+    pub fn fragments_left(&self) -> usize {
+        self.fragments.len()
+    }
+
+    /// Skips ahead to where [`Effects::fragments_left`] was `left`.
+    pub fn resume(&mut self, left: usize) {
+        self.fragments.drain(..self.fragments.len().saturating_sub(left));
+    }
+
+    /// The next effects, or `None` at the end.
+    pub fn next(&mut self, log: &dyn Log) -> Result<Option<Vec<Action>>> {
+        let mut joined = BytesMut::new();
+        let effects = loop {
+            let Some(index) = self.fragments.pop_front() else {
+                match self.inline.take() {
+                    Some(effects) => break effects,
+                    None => return Ok(None),
+                }
+            };
+            let entry = log.entry(index)?;
+            joined.extend_from_slice(&entry.fragment);
+            if !entry.continues {
+                let list = EffectList::decode(joined.freeze());
+                break list.map_err(|error| log.damaged(index, &error.to_string()))?.effects;
+            }
+        };
+        let unknown = || log.damaged(self.index, "it was written by a newer release");
+        effects
+            .into_iter()
+            .map(|effect| effect.action.ok_or_else(unknown))
+            .collect::<Result<_>>()
+            .map(Some)
+    }
+}
