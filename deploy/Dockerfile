@@ -9,10 +9,10 @@ ARG RUNTIME_IMAGE=debian:bookworm-slim
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --locked --release --package sillage
+RUN cargo build --locked --profile dist --package sillage
 
 FROM scratch AS binary
-COPY --from=build /source/target/release/sillage /sillage
+COPY --from=build /source/target/dist/sillage /sillage
 
 FROM ${RUNTIME_IMAGE}
 # With these, the Helm chart makes its Secrets.

@@ -1,4 +1,4 @@
-//! What an operator says of a node.
+//! A node's configuration, as the command line and the settings file give it.
 
 use std::{net::SocketAddr, path::PathBuf, str::FromStr, time::Duration};
 
@@ -6,6 +6,9 @@ use sillage_core::{Settings, replication::Members};
 use sillage_proto::{excerpt, name};
 
 use crate::{Failure, TlsFiles};
+
+/// Becomes true when the node is asked to stop.
+pub type Stop = tokio::sync::watch::Receiver<bool>;
 
 /// The name of a node that was given none.
 pub const DEFAULT_NAME: &str = "n1";

@@ -1,4 +1,4 @@
-//! Takes hold of a data folder on the real disk, to serve from it or to restore into it.
+//! Locks and opens a data folder on the real disk, to serve from it or to restore a backup into it.
 
 use std::{fs, io::Read, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc};
 

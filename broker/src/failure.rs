@@ -1,4 +1,4 @@
-//! Why a node stops.
+//! The failures that stop a node, each with the message that its operator reads.
 
 use std::{io, path::PathBuf};
 

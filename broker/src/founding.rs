@@ -1,9 +1,10 @@
-//! How a node with no data finds its cluster.
+//! Bootstrap: how a node with an empty data folder finds its cluster, or founds one.
 //!
-//! It greets the peers that it knows of. If one has a cluster, it joins that. It founds one only
-//! when every named founder says that it has none, and only if its own name is the least, so an
-//! emptied node can never start a second cluster. A founder votes from the start, under the id that
-//! it gave in its greeting. Any other node is added as a learner.
+//! The node greets the peers that it knows of. If any of them belongs to a cluster, the node joins
+//! that cluster. It founds a new one only if every named founder answers that it has no cluster,
+//! and its own name sorts first among them. So a node whose disk was wiped can never start a second
+//! cluster. Founders are voters from the start, under the ids in their greetings. Every other node
+//! joins as a learner.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -15,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
-    Config, Failure, Stop, life,
+    Config, Failure, Stop,
     node::Profile,
     peer::{
         Peers,
@@ -56,7 +57,9 @@ pub async fn find_cluster(
     });
     let (callers, peers) = (sockets.callers()?, sockets.peers()?);
     tokio::spawn(web::serve_while_joining(callers));
-    tokio::spawn(life::server().serve_with_incoming(PeerServer::from_arc(newcomer.clone()), peers));
+    tokio::spawn(
+        crate::net::server().serve_with_incoming(PeerServer::from_arc(newcomer.clone()), peers),
+    );
 
     if config.initial_cluster.len() < 2 && config.join.is_empty() && !config.standby {
         // A lone node may have grown into a cluster before it lost its disk. Its peers then call.

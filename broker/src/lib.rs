@@ -1,6 +1,15 @@
-//! A Sillage node as a process: the core's parts on their threads, the links to its peers, and the
-//! gRPC services. Dependencies point from `web` to `service`, from there and from `peer::server` to
-//! `monitor`, `jobs` and `node`, and from there to `peer`'s clients, `net` and the core.
+//! A Sillage node as a process. This crate puts the synchronous core on threads, and adds all that
+//! touches the outside: sockets, TLS, peers, jobs and the services.
+//!
+//! Each layer uses only those below it:
+//!
+//! ```text
+//! life                  the process: open the folder, join a cluster, serve, stop
+//! web, service, sql     HTTP and the console; gRPC; SQL sessions and PostgreSQL's port
+//! monitor, jobs         status and metrics; running sources and syncs
+//! node                  the core's threads, and reads, writes, logins and membership
+//! peer, net             calls to other nodes; listeners and TLS
+//! ```
 
 #![deny(missing_docs)]
 
@@ -23,9 +32,9 @@ mod sockets;
 mod sql;
 mod web;
 
-pub use config::{Config, Filegroup, Founder};
+pub use config::{Config, Filegroup, Founder, Stop};
 pub use data::restore;
 pub use failure::Failure;
-pub use life::{Stop, run};
+pub use life::run;
 pub use memory::{LEAST_MEMORY, available_memory};
 pub use net::TlsFiles;

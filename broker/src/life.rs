@@ -1,7 +1,10 @@
-//! The life of a node's process: lock the folder, found or join a cluster, serve, and stop.
+//! The life cycle of a node's process: lock the data folder, found or join a cluster, serve, and
+//! stop.
 //!
-//! Each phase has a runtime of its own, and dropping that ends all that the phase began. The
-//! sockets outlive the phases, so a caller that comes in between is only delayed.
+//! Each phase has its own tokio runtimes, and dropping them cancels every task of that phase. A
+//! node leaves the serving phase and enters it again to install a Raft snapshot, or to recover from
+//! a full disk. The sockets outlive the phases, so a caller that connects in between is only
+//! delayed.
 
 use std::{
     net::TcpListener,
@@ -11,16 +14,14 @@ use std::{
 
 use sillage_core::{Folder, raft_snapshot::Received};
 use sillage_storage::Error;
-use tokio::{runtime::Runtime, sync::watch};
-use tonic::transport::Server;
+use tokio::runtime::Runtime;
 
 use crate::{
-    Config, Failure, data, founding,
+    Config, Failure, Stop, data, founding,
     monitor::Monitor,
-    node::{self, Node, Profile},
-    peer,
+    node::{self, Profile, disk, raft_snapshots},
     reserve::Reserve,
-    service::Api,
+    service::{self, Api},
     sockets::Sockets,
     web,
 };
@@ -29,9 +30,6 @@ use crate::{
 const RESTARTS: (usize, Duration) = (5, Duration::from_secs(60));
 /// How long calls may take to finish when the node stops.
 const DRAIN: Duration = Duration::from_secs(1);
-
-/// Becomes true when the node is asked to stop.
-pub type Stop = watch::Receiver<bool>;
 
 /// Runs a node until it is asked to stop, or fails.
 pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
@@ -103,17 +101,6 @@ pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
     }
 }
 
-/// A server with the HTTP/2 settings of both ports.
-pub fn server() -> Server {
-    Server::builder()
-        .initial_stream_window_size(Some(2 << 20))
-        .initial_connection_window_size(Some(16 << 20))
-        .max_frame_size(Some(256 << 10))
-        .max_concurrent_streams(Some(4096))
-        .http2_keepalive_interval(Some(Duration::from_secs(30)))
-        .http2_keepalive_timeout(Some(Duration::from_secs(60)))
-}
-
 fn runtime(name: &str, workers: usize) -> Result<Runtime, Failure> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder
@@ -141,17 +128,18 @@ fn serve(
     let workers = runtime("jobs", cores.div_ceil(2).max(2))?;
     let (runtime, links) = (runtime("calls", cores.div_ceil(2))?, runtime("peers", 1)?);
     let parts = folder.start(&config.settings, fastrand::u64(..))?;
-    let (node, threads, mut failures) = links
-        .block_on(async { Node::start(config, profile.clone(), sockets.tls.clone(), parts) })?;
+    let (node, threads, mut failures) = links.block_on(async {
+        node::threads::start(config, profile.clone(), sockets.tls.clone(), parts)
+    })?;
     let jobs = Arc::new(crate::jobs::Jobs::new(node.clone(), workers.handle().clone()));
     workers.spawn(jobs.clone().supervise());
     workers.spawn(jobs.clone().watch_slots());
     let served = runtime.block_on(async {
-        node.set_own_disk(reserve.check()?);
+        disk::set_own(&node, reserve.check()?);
         let monitor = Arc::new(Monitor::new(node.clone(), jobs.clone(), config.data.clone()));
         tokio::spawn(monitor.clone().take_samples());
-        tokio::spawn(node.clone().secure_admin(config.clone(), sockets.has_far_callers()));
-        let api = Api(node.clone(), jobs.clone(), monitor);
+        tokio::spawn(node::admin::secure(node.clone(), config.clone(), sockets.has_far_callers()));
+        let api = Api { node: node.clone(), jobs: jobs.clone(), monitor };
         let api = tokio::spawn(web::serve(api, config.allowed_hosts.clone(), sockets.callers()?));
         if let Some(socket) = &sockets.sql {
             let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
@@ -161,7 +149,7 @@ fn serve(
             let _inside = links.enter();
             sockets.peers()?
         };
-        links.spawn(peer::server::serve(
+        links.spawn(service::peer::serve(
             node.clone(),
             jobs.clone(),
             peers,
@@ -172,18 +160,18 @@ fn serve(
         let mut stop = stop.clone();
         let raft_snapshot = tokio::select! {
             Some(failure) = failures.recv() => return Err(failure),
-            raft_snapshot = node.fetch_raft_snapshot(folder, &config.settings) => Some(raft_snapshot?),
+            raft_snapshot = raft_snapshots::fetch(&node, folder, &config.settings) => Some(raft_snapshot?),
             _ = stop.wait_for(|&stop| stop) => None,
         };
         tracing::info!(
             "{}",
             if raft_snapshot.is_some() { "changing over to the copy" } else { "stopping" }
         );
-        node.retire().await;
+        node.membership.retire().await;
         let _ = tokio::time::timeout(DRAIN, api).await;
         Ok(raft_snapshot)
     });
-    node.changes.allow_spilling(false);
+    node.reads.changes.allow_spilling(false);
     workers.shutdown_timeout(DRAIN);
     drop(jobs);
     drop(links);

@@ -1,9 +1,9 @@
-//! How a node's memory is divided.
+//! Divides a node's memory.
 //!
-//! Some of it is there whatever callers do: the program, the store's buffers, the log's cache, and
-//! the queues between peers. Of the rest, five eighths are the budget that statements, transactions,
-//! calls, pages and jobs draw on. What is left covers the allocator's slack and the one large commit
-//! that the node may be applying.
+//! A fixed part is in use whatever callers do: the program, the store's memtables, the log's cache,
+//! and the queues between peers. Five eighths of the rest are the budget that statements,
+//! transactions, calls, pages and jobs lease from. The remainder covers the allocator's slack, and
+//! the one large commit that the node may be applying.
 
 use sillage_memory::Memory;
 use sillage_storage::store::OsEngines;

@@ -1,4 +1,5 @@
-//! What the process counts and times as it goes. All other metrics are read when they are asked for.
+//! The counters and histograms that are updated as events happen. All other metrics are computed at
+//! each scrape.
 
 use std::sync::LazyLock;
 

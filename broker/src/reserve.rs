@@ -1,9 +1,9 @@
-//! Disk space that a node keeps back.
+//! The disk reserve, which lets a node keep running on a full disk.
 //!
-//! The data folder holds a file of the reserve's size. When less than half that much is free beside
-//! it, the node is short of disk: it deletes the file and lives on that space, while the cluster
-//! refuses rows. When twice the size is free again, it takes the file back. A filegroup's disk is
-//! only watched.
+//! The data folder holds a ballast file of the reserve's size. When the free space falls below half
+//! that size, the node is *short of disk*: it deletes the ballast and runs on the freed space,
+//! while the cluster refuses writes of rows. When twice the size is free again, the node creates
+//! the ballast again. A filegroup's disk is watched too, but holds no ballast.
 
 use std::{
     fs, io,

@@ -1,11 +1,13 @@
-//! Passwords and tokens, which are stored only as hashes. A password becomes a SCRAM-SHA-256
-//! verifier in PostgreSQL's spelling, and a token, which is random already, its SHA-256.
+//! Hashes passwords and tokens, which are never stored as they are.
+//!
+//! A password becomes a SCRAM-SHA-256 verifier, written as PostgreSQL writes one. A token is
+//! already random, so its SHA-256 is enough.
 
 use std::num::NonZeroU32;
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use ring::{digest, hmac, pbkdf2, rand::SecureRandom};
-use sillage_pgwire::Verifier;
+use sillage_frontend::Verifier;
 use sillage_proto::{
     Error, Reason, Result,
     v1::{Credentials, Operation, operation::Kind},
@@ -114,10 +116,8 @@ pub fn has_secrets(operations: &mut [Operation]) -> bool {
 pub fn hash_secrets(operations: &mut [Operation]) -> Result<()> {
     for (n, given) in operations.iter_mut().filter_map(credentials).enumerate() {
         if n == PER_REQUEST {
-            return Err(Error::limit(
-                PER_REQUEST,
-                "the request sets over 100 credentials; split it",
-            ));
+            let message = "the request sets over 100 credentials; split it";
+            return Err(Error::limit(PER_REQUEST, message));
         }
         if let Some(password) = given.password.as_mut().filter(|password| !password.is_empty()) {
             *password = hash_password(password)?;

@@ -1,5 +1,7 @@
-//! A node's three ports. Unless it is told to be insecure, none listens beyond loopback without TLS,
-//! and callers' ports do not without a secret for "admin".
+//! Opens a node's three ports: the API, SQL, and the one for peers.
+//!
+//! Unless the node is configured as insecure, no port listens beyond loopback without TLS, and the
+//! API and SQL ports do not until "admin" has a secret.
 
 use std::{net::TcpListener, sync::Arc};
 

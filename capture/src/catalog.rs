@@ -1,103 +1,60 @@
-//! The change tables of a node, as its log reader has built them so far.
+//! The in-memory list of a node's databases, capture instances and change tables, as far as the log
+//! reader has built them.
 //!
-//! The reader moves the frontier only after all changes up to it are in their tables, and a read
-//! takes the frontier before it looks at a table. So a read never sees part of a commit.
+//! The *frontier* is the LSN up to which the log has been read. The log reader advances the
+//! frontier only after every change up to it is in its table, and a read takes the frontier before
+//! it looks at a table. So a read never sees part of a commit.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{MappedRwLockWriteGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use prost::Message;
 use sillage_log::{Id, Index, InstanceDef, Mark, time::Micros};
 use sillage_proto::{Error, Lsn, Reason, excerpt, name, v1::CaptureJob};
-use sillage_storage::Dir;
 
 use crate::{
-    dropped::Dropped,
     history::{ScanReport, Tombstone, Version},
-    read::Plans,
-    reader::Checkpoint,
     table::ChangeTable,
 };
 
-/// Where change tables live.
-#[derive(Clone)]
-pub struct Places {
-    /// The checkpoint and the tables.
-    pub home: Dir,
-    /// Where net changes spill. Nothing in it outlives the process.
-    pub spill: Dir,
-    /// Other homes for tables, by name. Each is this node's alone.
-    pub filegroups: BTreeMap<String, Dir>,
+/// The catalog behind its lock. Only the log reader writes to it.
+pub(crate) struct SharedCatalog {
+    /// The id of the cluster's history. Tokens carry it, so that another cluster's are refused.
+    pub history: u64,
+    lock: RwLock<Catalog>,
 }
 
-impl Places {
-    /// The filegroup in which a new table that asks for `wanted` goes on this node.
-    pub(crate) fn choose(&self, wanted: &str) -> String {
-        if self.filegroups.contains_key(wanted) { wanted.to_owned() } else { String::new() }
+impl SharedCatalog {
+    pub fn new(history: u64, catalog: Catalog) -> SharedCatalog {
+        SharedCatalog { history, lock: RwLock::new(catalog) }
     }
 
-    pub(crate) fn dir(&self, filegroup: &str) -> sillage_storage::Result<&Dir> {
-        let found =
-            if filegroup.is_empty() { Some(&self.home) } else { self.filegroups.get(filegroup) };
-        found.ok_or_else(|| {
-            sillage_storage::Error::Setup(format!(
-                "this node has change tables in the filegroup {filegroup}; start it with --filegroup {filegroup}=DIR"
-            ))
-        })
+    pub fn read(&self) -> RwLockReadGuard<'_, Catalog> {
+        self.lock.read()
     }
-}
 
-/// Sizes that tests make small, to reach the edges quickly.
-#[derive(Clone, Copy)]
-pub struct Tuning {
-    /// A block is sealed at this size, before compression.
-    pub block_bytes: usize,
-    /// A segment file takes no more blocks at this size.
-    pub segment_bytes: u64,
-    /// What each of the two sorts of a net range holds before it spills.
-    pub sort_bytes: usize,
-    /// How much log is read between checkpoints, at most.
-    pub checkpoint_bytes: usize,
-}
-
-impl Default for Tuning {
-    fn default() -> Tuning {
-        Tuning {
-            block_bytes: 64 << 10,
-            segment_bytes: 8 << 20,
-            sort_bytes: 32 << 20,
-            checkpoint_bytes: 64 << 20,
-        }
+    pub fn write(&self) -> RwLockWriteGuard<'_, Catalog> {
+        self.lock.write()
     }
-}
 
-/// Serves the change tables of a node.
-pub struct Changes {
-    pub(crate) history: u64,
-    pub(crate) catalog: RwLock<Catalog>,
-    pub(crate) plans: Plans,
-    pub(crate) places: Places,
-    /// The entry that a reader waits for, in each database that has a lane.
-    pub(crate) awaited: Mutex<BTreeMap<Id, Index>>,
-    /// The dropped instances that no consumer needs.
-    pub(crate) released: Mutex<BTreeSet<Id>>,
-    /// The last checkpoint. Whoever holds a clone keeps its files from being deleted.
-    pub(crate) saved: Mutex<Arc<Checkpoint>>,
+    /// Locks the catalog to change one database. `None` if the database does not exist.
+    pub fn edit(&self, database: Id) -> Option<MappedRwLockWriteGuard<'_, Database>> {
+        RwLockWriteGuard::try_map(self.write(), |catalog| catalog.databases.get_mut(&database)).ok()
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Catalog {
+    /// The log reader has read every commit up to here. A database with a lane may be behind.
     pub frontier: Lsn,
     pub databases: BTreeMap<Id, Database>,
-    /// The ids of those, by folded name.
-    pub names: BTreeMap<String, Id>,
+    /// The ids of the databases, by folded name.
+    names: BTreeMap<String, Id>,
+    /// One gap for each restore, oldest first.
     pub gaps: Arc<[Gap]>,
 }
 
-/// The entries that a restore jumped over: those between the two.
+/// The log indexes that a restore skipped: those strictly between `after` and `before`.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub(crate) struct Gap {
     #[prost(uint64, tag = "1")]
@@ -106,22 +63,23 @@ pub(crate) struct Gap {
     pub before: Index,
 }
 
-/// A restored log goes on at the time in microseconds, times this. No cluster makes entries that
-/// fast, so no two lives of one history ever use the same index.
+/// A restored log continues at the index that is the current time in microseconds, times this
+/// factor. No cluster makes entries that fast, so no index is used both before and after a restore.
 pub const INDEXES_PER_MICROSECOND: u64 = 1024;
 
-/// How far the log reader has come with a database that it reads apart from the others.
+/// A database's own position in the log, while its capture job is stopped, paced or catching up.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub(crate) struct Lane {
+    /// The settings of the capture job.
     #[prost(message, required, tag = "1")]
     pub job: CaptureJob,
-    /// The end of the last entry read for it.
+    /// The end of the last entry that was read for this database.
     #[prost(message, required, tag = "2")]
     pub frontier: Mark,
-    /// The oldest entry that reading on from there needs.
+    /// The oldest entry that is needed to continue from `frontier`.
     #[prost(uint64, tag = "3")]
     pub keep_from: Index,
-    /// The last entry to read, while the job is stopped.
+    /// The last entry to read. Set only while the capture job is stopped.
     #[prost(uint64, optional, tag = "4")]
     pub stop: Option<Index>,
 }
@@ -129,100 +87,63 @@ pub(crate) struct Lane {
 #[derive(Default)]
 pub(crate) struct Database {
     pub name: String,
-    /// Set while its job is stopped, paced or catching up.
+    /// Set while the capture job is stopped, paced or catching up.
     pub lane: Option<Lane>,
-    /// `None` while capture is disabled.
+    /// Has one record for each captured commit. `None` while capture is disabled.
     pub timeline: Option<Arc<ChangeTable>>,
-    /// By folded name.
+    /// The live instances, by folded name.
     pub instances: BTreeMap<String, Arc<Instance>>,
+    /// The dropped instances that a consumer may still need, by id.
     pub dropped: BTreeMap<Id, Dropped>,
     /// Oldest first.
     pub tombstones: Vec<Tombstone>,
-    /// Their sum, and then the latest, oldest first. They are not stored.
+    /// The sum of all scan reports, and then the latest reports, oldest first. Not stored.
     pub reports: Vec<ScanReport>,
 }
 
+/// A capture instance and its change table. An alteration replaces the whole value.
 pub(crate) struct Instance {
     pub def: InstanceDef,
-    /// The commit that enabled it.
+    /// The commit that enabled the instance.
     pub start: Lsn,
     pub create_time: Micros,
     pub table: Arc<ChangeTable>,
-    /// Oldest first. The last is that of `def`.
+    /// Every schema that the instance has had, oldest first. The last is the schema of `def`.
     pub versions: Vec<Arc<Version>>,
 }
 
+/// An instance that is kept after its drop, for the consumers that have yet to read it.
+#[derive(Clone)]
+pub(crate) struct Dropped {
+    pub instance: Arc<Instance>,
+    /// The commit that dropped the instance.
+    pub at: Lsn,
+    pub time: Micros,
+}
+
 impl Instance {
-    /// The version that a change names.
+    /// The lowest LSN that can be read once the changes up to `removed` are gone.
+    pub fn min_lsn(&self, removed: Mark) -> Lsn {
+        self.start.max(removed.lsn().next())
+    }
+
+    /// The version whose schema has the id `schema`.
     pub fn version(&self, schema: Id) -> sillage_storage::Result<&Version> {
         let found = self.versions.iter().rfind(|version| version.schema.id == schema);
         found.map(|version| &**version).ok_or_else(|| self.table.damaged("a change has no schema"))
     }
 
-    /// The versions that have begun by `mark`, of which the first always counts.
+    /// The versions that have begun by `mark`. The first version is always included.
     pub fn versions_at(&self, mark: Mark) -> &[Arc<Version>] {
         &self.versions[..self.versions.partition_point(|version| version.since <= mark).max(1)]
     }
 }
 
-impl Changes {
-    /// Names the history that this node's LSNs belong to.
-    pub fn history(&self) -> u64 {
-        self.history
-    }
-
-    /// The log reader has read every commit up to here.
-    pub fn frontier(&self) -> Lsn {
-        self.catalog.read().frontier
-    }
-
-    /// The first entry after the last restore, or 0 if there has been none.
-    pub fn restored_at(&self) -> Index {
-        self.catalog.read().gaps.last().map_or(0, |gap| gap.before)
-    }
-
-    /// A folder in which nothing outlives the process.
-    pub fn temp(&self) -> &Dir {
-        &self.places.spill
-    }
-
-    /// How far a database has been captured.
-    pub fn captured(&self, database: &str) -> Result<Lsn, Error> {
-        let catalog = self.catalog.read();
-        Ok(catalog.frontier_of(catalog.database(database)?.1))
-    }
-
-    /// Has a paced job capture up to the entry `index` without a pause, as a reader waits for it.
-    /// Says whether the log reader now has something to do.
-    pub fn hurry(&self, database: &str, index: Index) -> bool {
-        let catalog = self.catalog.read();
-        let paced = catalog
-            .database(database)
-            .ok()
-            .filter(|(_, database)| database.lane.is_some() && !database.is_stopped());
-        let Some((id, _)) = paced else { return false };
-        let mut awaited = self.awaited.lock();
-        let awaited = awaited.entry(id).or_default();
-        index > std::mem::replace(awaited, index.max(*awaited))
-    }
-
-    /// Says whether net ranges may spill to disk. If not, those that do are given up.
-    pub fn allow_spilling(&self, allowed: bool) {
-        self.plans.allow_spilling(allowed);
-    }
-
-    /// Whether a database has been captured up to the entry `index`, or as far as it will be while
-    /// its job is stopped.
-    pub fn has_captured(&self, database: &str, index: Index) -> bool {
-        let catalog = self.catalog.read();
-        let lane = catalog.database(database).ok().and_then(|(_, database)| database.lane);
-        let is_there =
-            |lane: Lane| lane.frontier.lsn().index() >= index.min(lane.stop.unwrap_or(index));
-        catalog.frontier.index() >= index && lane.is_none_or(is_there)
-    }
-}
-
 impl Catalog {
+    pub fn new(frontier: Lsn, gaps: &[Gap]) -> Catalog {
+        Catalog { frontier, gaps: gaps.into(), ..Catalog::default() }
+    }
+
     pub fn database(&self, wanted: &str) -> Result<(Id, &Database), Error> {
         let wanted = name::database_or_default(wanted);
         let id = self.names.get(wanted).or_else(|| self.names.get(&name::fold(wanted)));
@@ -241,6 +162,7 @@ impl Catalog {
         Some(database)
     }
 
+    /// How far `database` has been captured.
     pub fn frontier_of(&self, database: &Database) -> Lsn {
         database.lane.map_or(self.frontier, |lane| lane.frontier.lsn().min(self.frontier))
     }
@@ -251,12 +173,18 @@ impl Database {
         self.lane.is_some_and(|lane| lane.stop.is_some())
     }
 
-    /// Its change tables, and its timeline.
+    /// The change tables of the live and the dropped instances, and the timeline.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<ChangeTable>> {
         let dropped = self.dropped.values().map(|dropped| &dropped.instance);
         self.instances.values().chain(dropped).map(|instance| &instance.table).chain(&self.timeline)
     }
 
+    /// Adds a live instance, in place of any that has the same name.
+    pub fn put_instance(&mut self, instance: Arc<Instance>) {
+        self.instances.insert(name::fold(&instance.def.schema.instance), instance);
+    }
+
+    /// The live instance named `wanted`, or an error that says why there is none.
     pub fn instance(&self, wanted: &str) -> Result<&Arc<Instance>, Error> {
         self.instances.get(&name::fold(wanted)).ok_or_else(|| {
             let mut error = Error::unknown_instance(wanted, &self.name);
@@ -274,7 +202,7 @@ impl Database {
         })
     }
 
-    /// Of the last instance that had this name and is gone.
+    /// The tombstone of the last dropped instance that had this name.
     pub fn tombstone(&self, instance: &str) -> Option<&Tombstone> {
         self.tombstones.iter().rfind(|gone| name::matches(&gone.instance, instance))
     }

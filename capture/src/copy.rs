@@ -1,22 +1,22 @@
-//! Copies change tables to another node or to a backup, and compares them with another node's.
+//! Copies a node's change tables, for a Raft snapshot or a backup.
 //!
-//! A copy is the last checkpoint and the blocks that it lists. Each block's checksum is checked as
-//! it is read, so damage never spreads.
+//! A copy is the last checkpoint and the blocks that the checkpoint lists. [`TablesCopy`] reads a
+//! copy and [`Paste`] writes it. Each block's checksum is verified as the block is read, so damage
+//! never spreads to another node.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use prost::Message;
-use sillage_log::{Id, Index, Mark};
-use sillage_proto::Lsn;
+use sillage_log::{Id, Index};
 use sillage_storage::{
     Dir, Error, Result,
     segment::{self, Writer},
 };
 
 use crate::{
-    Changes, Places,
-    reader::Checkpoint,
+    Places,
+    checkpoint::Checkpoint,
     table::{self, FORMAT},
 };
 
@@ -31,57 +31,24 @@ pub struct Block {
     body: Bytes,
 }
 
-/// The change tables at a checkpoint. While it lives, none of their files is deleted.
+/// The change tables as of one checkpoint. While this value lives, none of their files is deleted.
 pub struct TablesCopy {
-    checkpoint: Arc<Checkpoint>,
-    places: Places,
-}
-
-impl Changes {
-    /// The change tables as they were last made durable.
-    pub fn copy(&self) -> TablesCopy {
-        TablesCopy { checkpoint: self.saved.lock().clone(), places: self.places.clone() }
-    }
-
-    /// Reads all that a change table keeps up to `lsn`, and gives a hash of all that it ever had up
-    /// to there. `None` if that is no longer, or not yet, known.
-    pub fn verified_hash(&self, instance: Id, lsn: Lsn) -> Result<Option<u64>> {
-        let catalog = self.catalog.read();
-        let mut tables = catalog
-            .databases
-            .values()
-            .flat_map(|database| database.tables().map(move |table| (database, table)));
-        let Some((database, table)) = tables.find(|(_, table)| table.id() == instance) else {
-            return Ok(None);
-        };
-        let (table, is_captured) = (table.clone(), catalog.frontier_of(database) >= lsn);
-        drop(tables);
-        drop(catalog);
-        if is_captured { table.verified_hash(Mark::end_of(lsn)) } else { Ok(None) }
-    }
-
-    /// Reads all that the databases' timelines keep, and checks it against their running hashes.
-    pub fn verify_timelines(&self) -> Result<()> {
-        let catalog = self.catalog.read();
-        let timelines = catalog.databases.values().filter_map(|database| database.timeline.clone());
-        let timelines: Vec<_> = timelines.collect();
-        drop(catalog);
-        timelines.iter().try_for_each(|table| table.verified_hash(table.end().mark).map(drop))
-    }
+    pub(crate) checkpoint: Arc<Checkpoint>,
+    pub(crate) places: Places,
 }
 
 impl TablesCopy {
-    /// The oldest entry that going on from it needs.
+    /// The oldest log entry that is needed to continue from the copy.
     pub fn needs_from(&self) -> Index {
         self.checkpoint.needs_from()
     }
 
-    /// What a [`Paste`] starts from.
+    /// The encoded checkpoint, for [`Paste::new`].
     pub fn checkpoint(&self) -> Bytes {
         self.checkpoint.encode_to_vec().into()
     }
 
-    /// Visits its blocks.
+    /// Visits every block of every table, in the order that [`Paste::block`] expects.
     pub fn blocks<E: From<Error>>(
         &self,
         mut visit: impl FnMut(Block) -> Result<(), E>,
@@ -102,11 +69,12 @@ impl TablesCopy {
     }
 }
 
-/// Writes a copy into empty places.
+/// Writes a [`TablesCopy`] into empty folders.
 pub struct Paste {
     checkpoint: Checkpoint,
     home: Dir,
     dirs: BTreeMap<Id, Dir>,
+    /// The segment being written, with its table and number.
     open: Option<((Id, u64), Writer)>,
 }
 
@@ -115,9 +83,7 @@ impl Paste {
     pub fn new(places: &Places, checkpoint: Bytes) -> Result<Paste> {
         let mut checkpoint = Checkpoint::decode(checkpoint)
             .map_err(|error| Error::damaged(places.home.path(), error))?;
-        for instance in
-            checkpoint.databases.iter_mut().flat_map(|database| database.all_instances_mut())
-        {
+        for instance in checkpoint.instances_mut() {
             instance.table.filegroup = places.choose(&instance.def.filegroup);
         }
         let dir = |(id, state): (Id, &table::TableState)| {
@@ -147,7 +113,7 @@ impl Paste {
         Ok(())
     }
 
-    /// Makes it durable.
+    /// Syncs the segments, and then writes the checkpoint that makes the copy valid.
     pub fn finish(self) -> Result<()> {
         self.open.map_or(Ok(()), |(_, mut last)| last.sync())?;
         self.dirs.values().try_for_each(Dir::sync)?;

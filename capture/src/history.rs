@@ -1,5 +1,5 @@
-//! What the log reader remembers beside changes: the schemas that an instance has had, the
-//! instances that have gone, and its own recent work.
+//! What the log reader records apart from changes: each instance's past schemas, tombstones of
+//! dropped instances, and statistics of its own recent scans.
 
 use std::sync::Arc;
 
@@ -7,22 +7,23 @@ use prost::Message;
 use sillage_log::{Id, InstanceDef, Mark, time::Micros};
 use sillage_proto::{Lsn, excerpt, v1::ChangeSchema};
 
-/// One schema of an instance. It is a stored format.
+/// One version of an instance's schema. This is a stored format.
 #[derive(Clone, PartialEq, Message)]
 pub struct Version {
     /// The schema.
     #[prost(message, required, tag = "1")]
     pub schema: ChangeSchema,
-    /// The places of the key among its columns.
+    /// The positions of the key's columns among the schema's columns.
     #[prost(uint32, repeated, tag = "2")]
     pub key: Vec<u32>,
-    /// Its event or, for the first, the start of the commit that enabled the instance.
+    /// The mark of the schema event that began this version. For the first version, the start of
+    /// the commit that enabled the instance.
     #[prost(message, required, tag = "3")]
     pub since: Mark,
     /// The time of that commit.
     #[prost(int64, tag = "4")]
     pub time: Micros,
-    /// The statement that brought it. Empty for the first.
+    /// The statement that altered the table. Empty for the first version.
     #[prost(string, tag = "5")]
     pub statement: String,
 }
@@ -33,25 +34,25 @@ impl Version {
     }
 }
 
-/// An instance, as far as its database is captured.
+/// An instance and its schemas, as far as its database has been captured.
 #[derive(Clone)]
 pub struct InstanceHistory {
-    /// Its latest definition.
+    /// The instance's latest definition.
     pub def: InstanceDef,
-    /// The least LSN of a range in SQL.
+    /// The lowest LSN at which a range in SQL can start.
     pub min_lsn: Lsn,
-    /// Oldest first, and never empty.
+    /// The instance's schemas, oldest first. Never empty.
     pub versions: Vec<Arc<Version>>,
 }
 
 impl InstanceHistory {
-    /// The last of its schemas.
+    /// The last schema in `versions`.
     pub fn schema(&self) -> &ChangeSchema {
         self.versions.last().map_or(&self.def.schema, |version| &version.schema)
     }
 }
 
-/// Tells the readers of an instance why it is gone. It is a stored format.
+/// Tells the readers of a dropped instance why it is gone. This is a stored format.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Tombstone {
     #[prost(string, tag = "1")]
@@ -65,12 +66,12 @@ pub(crate) struct Tombstone {
     /// Whether the same commit dropped the table.
     #[prost(bool, tag = "5")]
     pub with_table: bool,
-    /// Its last change, if it had any.
+    /// The instance's last change, if it had any.
     #[prost(message, optional, tag = "6")]
     pub last: Option<Mark>,
 }
 
-/// How many a database keeps.
+/// How many tombstones a database keeps.
 pub(crate) const TOMBSTONES: usize = 256;
 
 impl Tombstone {
@@ -85,28 +86,28 @@ impl Tombstone {
     }
 }
 
-/// What the log reader captured of a database in one step, or in all since the node started.
+/// What the log reader captured of one database in one step, or in all since the node started.
 #[derive(Clone, Copy, Default)]
 pub struct ScanReport {
-    /// From 1, or 0 for the sum of all.
+    /// The scan's number, from 1. The sum of all scans has 0.
     pub number: u64,
-    /// When it began, by the steady clock.
+    /// When the scan began, by the monotonic clock.
     pub steady: Micros,
-    /// Its first commit.
+    /// The first commit captured.
     pub first: Lsn,
-    /// Its last commit.
+    /// The last commit captured.
     pub last: Lsn,
-    /// The time of that.
+    /// The commit time of `last`.
     pub last_time: Micros,
-    /// How many commits it captured.
+    /// The number of commits captured.
     pub commits: u64,
-    /// How many changes, schema events among them.
+    /// The number of changes, including schema events.
     pub changes: u64,
-    /// How many schema events.
+    /// The number of schema events.
     pub alterations: u64,
 }
 
-/// How many a database keeps, beside their sum.
+/// How many scan reports a database keeps, apart from their sum.
 pub(crate) const SCAN_REPORTS: usize = 32;
 
 impl ScanReport {

@@ -1,15 +1,27 @@
-//! Change data capture: from the transaction log to pages of changes.
+//! Change data capture: from committed Raft entries to pages of changes.
 //!
-//! The [`LogReader`] turns the entries of the Raft log into change tables,
-//! and [`Changes`] serves those. Every node builds the same changes from the same log. Nothing
-//! here knows of Raft, threads or clocks.
+//! The [`LogReader`] turns the log into one change table for each capture instance, and [`Changes`]
+//! serves reads of those tables. Every node builds the same changes from the same log. The crate
+//! runs no consensus, starts no thread and reads no clock: callers pass in entries and the time.
+//!
+//! From the bottom up, each layer using only those before it:
+//!
+//! - `table` stores one change table in segment files.
+//! - `catalog` lists the node's databases, instances and tables in memory, and `checkpoint` is its
+//!   durable form.
+//! - `read` turns a query into a page, of all changes or of net changes.
+//! - `cleanup` decides what retention removes, and `copy` moves the tables to another node.
+//! - `changes` is the API over all of that.
+//! - `reader` is the log reader, the only writer.
 
 #![deny(missing_docs)]
 
 mod catalog;
+mod changes;
+mod checkpoint;
 mod cleanup;
+mod config;
 mod copy;
-mod dropped;
 mod history;
 mod position;
 mod read;
@@ -17,28 +29,12 @@ mod reader;
 mod table;
 pub mod token;
 
-pub use catalog::Changes;
 pub use catalog::INDEXES_PER_MICROSECOND;
-pub use catalog::Places;
-pub use catalog::Tuning;
-pub use cleanup::Hold;
-pub use cleanup::Policy;
-pub use cleanup::Rules;
-pub use copy::Block;
-pub use copy::Paste;
-pub use copy::TablesCopy;
-pub use dropped::DroppedInstance;
-pub use history::InstanceHistory;
-pub use history::ScanReport;
-pub use history::Version;
-pub use position::Position;
-pub use position::SnapshotId;
-pub use read::Condition;
-pub use read::EncodedPage;
-pub use read::Filters;
-pub use read::Lag;
-pub use read::Limits;
-pub use read::Query;
-pub use read::Selection;
-pub use read::Traffic;
+pub use changes::{Changes, DroppedInstance, Lag, Traffic};
+pub use cleanup::{Hold, Policy, Rules};
+pub use config::{Places, Tuning};
+pub use copy::{Block, Paste, TablesCopy};
+pub use history::{InstanceHistory, ScanReport, Version};
+pub use position::{Position, SnapshotId};
+pub use read::{Condition, EncodedPage, Filters, Limits, Query, Selection};
 pub use reader::LogReader;

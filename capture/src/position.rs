@@ -1,23 +1,24 @@
-//! Places in the stream of changes.
+//! Positions in the stream of changes, and ids of table snapshots. Clients get both as [`Token`]s.
 
 use prost::Message;
 use sillage_log::{Id, Mark};
+use sillage_proto::{Error, Reason, Result};
 
 use crate::token::Token;
 
 /// How far a reader of some instances has come.
 #[derive(Clone, PartialEq, Message)]
 pub struct Position {
-    /// The history that the marks belong to.
+    /// The id of the cluster history that the marks belong to.
     #[prost(fixed64, tag = "1")]
     pub history: u64,
-    /// The instances, by ascending id. One that is dropped and enabled again has a new id.
+    /// The instances, by ascending id. An instance that is dropped and enabled again has a new id.
     #[prost(uint32, repeated, tag = "2")]
     pub instances: Vec<Id>,
-    /// All up to here has been delivered. Inside a net range, this is the range's start.
+    /// Every change up to here has been delivered. Inside a net range, this is the range's start.
     #[prost(message, required, tag = "3")]
     pub after: Mark,
-    /// Set inside a net range.
+    /// Set while a net range is only partly delivered.
     #[prost(message, optional, tag = "4")]
     pub net: Option<NetProgress>,
 }
@@ -32,7 +33,7 @@ pub struct NetProgress {
 }
 
 impl Position {
-    /// Whether a reader at `other` would come here by reading on.
+    /// Whether this position is later than `other`.
     pub fn is_past(&self, other: &Position) -> bool {
         let progress = |p: &Position| (p.after, p.net.map(|net| (net.end, net.reached)));
         progress(self) > progress(other)
@@ -44,13 +45,23 @@ impl Token for Position {
     const WHAT: &'static str = "the position of a page";
 }
 
+/// Checks that a token's `history` is this cluster's, which is `own`.
+pub(crate) fn check_history(own: u64, history: u64) -> Result<()> {
+    if history == own {
+        return Ok(());
+    }
+    let message = "the position or snapshot comes from another cluster; check the endpoints, or \
+                   load a new snapshot from this one";
+    Err(Error::new(Reason::PositionDiverged, message))
+}
+
 /// Names a snapshot of tables.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct SnapshotId {
-    /// The history that it belongs to.
+    /// The id of the cluster history that the snapshot belongs to.
     #[prost(fixed64, tag = "1")]
     pub history: u64,
-    /// The end of its commit.
+    /// The end of the commit at which the snapshot was taken.
     #[prost(message, required, tag = "2")]
     pub at: Mark,
 }

@@ -1,21 +1,18 @@
-//! Opaque, printable tokens: a letter for the kind, then a message and its checksum in base64.
-//! A token that was cut or mistyped is refused, and never read as another.
+//! Opaque, printable tokens: one letter for the kind, then a protobuf message and its CRC in
+//! base64. The CRC has a truncated or mistyped token refused, and not read as a different token.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use prost::Message;
-use sillage_proto::Error;
-use sillage_proto::Result;
-use sillage_proto::excerpt;
+use sillage_proto::{Error, Result, excerpt};
 
 /// A message that travels as a token.
 pub trait Token: Message + Default {
-    /// Its first character. Each kind, and each version of a kind, has its own.
+    /// The token's first character. Each kind, and each version of a kind, has its own letter.
     const LETTER: char;
-    /// What it is and where a caller gets one, for an error.
+    /// Names the kind of token, and where a caller gets it, in an error message.
     const WHAT: &'static str;
 
-    /// The token.
+    /// Encodes the message as a token.
     fn to_token(&self) -> String {
         let mut bytes = self.encode_to_vec();
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
@@ -24,7 +21,7 @@ pub trait Token: Message + Default {
         token
     }
 
-    /// Reads a token.
+    /// Decodes a token, or refuses it as an invalid request.
     fn from_token(token: &str) -> Result<Self> {
         let read = || {
             let bytes = URL_SAFE_NO_PAD.decode(token.strip_prefix(Self::LETTER)?).ok()?;

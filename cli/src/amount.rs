@@ -1,4 +1,5 @@
-//! Durations and sizes as people type and read them. A bare number has no unit, so it is refused.
+//! Parses and prints durations, sizes and limits. A bare number is refused as a duration or a size,
+//! because its unit would be a guess; only a duration may be a bare 0.
 
 use std::time::Duration;
 
@@ -11,9 +12,12 @@ use crate::output::Format;
 const DURATIONS: &str = "write a duration such as 3d, 90m, \"1 day 12 hours\" or 500ms";
 const SIZES: &str = "write a size such as 500MB or 2GiB, or none";
 
-/// A limit that `none` lifts.
+/// The value of an option that sets a limit, or lifts it with `none`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Limit<T>(pub Option<T>);
+pub struct Limit<T> {
+    /// `None` is no limit.
+    pub max: Option<T>,
+}
 
 /// Reads a duration. A day is 24 hours.
 pub fn parse_duration(text: &str) -> Result<sillage_proto::Duration, String> {
@@ -56,10 +60,10 @@ fn parse_limit<T>(
     parse: impl Fn(&str) -> Result<T, String>,
 ) -> Result<Limit<T>, String> {
     let text = text.trim();
-    (!text.eq_ignore_ascii_case("none")).then(|| parse(text)).transpose().map(Limit)
+    (!text.eq_ignore_ascii_case("none")).then(|| parse(text)).transpose().map(|max| Limit { max })
 }
 
-/// A duration as `3d 12h`, which [`parse_duration`] reads back.
+/// Formats a duration as `3d 12h`, which [`parse_duration`] reads back.
 pub fn duration_text(duration: sillage_proto::Duration) -> String {
     const DAY: u64 = 24 * 3600;
     let duration = Duration::try_from(duration).unwrap_or_default();
@@ -73,7 +77,7 @@ pub fn duration_text(duration: sillage_proto::Duration) -> String {
     }
 }
 
-/// As [`duration_cell`] in whole seconds, and null if there is none.
+/// Like [`duration_cell`], but truncated to whole seconds, and null if there is no duration.
 pub fn seconds_cell(format: Format, duration: Option<sillage_proto::Duration>) -> Value {
     let whole = duration.map(|duration| sillage_proto::Duration { nanos: 0, ..duration });
     whole.map_or(Value::Null, |whole| duration_cell(format, Some(whole)))
@@ -84,7 +88,7 @@ pub fn size_text(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }
 
-/// A duration in a record: with its unit for people, and in seconds for programs.
+/// A duration as a cell of a record: with its unit in a table, and in seconds in JSON and CSV.
 pub fn duration_cell(format: Format, duration: Option<sillage_proto::Duration>) -> Value {
     let duration = duration.unwrap_or_default();
     match format {
@@ -94,12 +98,12 @@ pub fn duration_cell(format: Format, duration: Option<sillage_proto::Duration>) 
     }
 }
 
-/// A size in a record: with its unit for people, and in bytes for programs.
+/// A size as a cell of a record: with its unit in a table, and in bytes in JSON and CSV.
 pub fn size_cell(format: Format, bytes: u64) -> Value {
     if format == Format::Table { json!(size_text(bytes)) } else { json!(bytes) }
 }
 
-/// A limit in a record, which may be lifted.
+/// A limit as a cell of a record. No limit is `none` in a table, and null in JSON and CSV.
 pub fn limit_cell(format: Format, limit: Option<Value>) -> Value {
     limit.unwrap_or_else(|| json!((format == Format::Table).then_some("none")))
 }
@@ -140,9 +144,9 @@ mod tests {
 
     #[test]
     fn a_size_has_a_unit_or_is_none() {
-        assert_eq!(parse_size("500MB"), Ok(Limit(Some(500_000_000))));
-        assert_eq!(parse_size("1.5 gib"), Ok(Limit(Some(3 << 29))));
-        assert_eq!(parse_size("None"), Ok(Limit(None)));
+        assert_eq!(parse_size("500MB"), Ok(Limit { max: Some(500_000_000) }));
+        assert_eq!(parse_size("1.5 gib"), Ok(Limit { max: Some(3 << 29) }));
+        assert_eq!(parse_size("None"), Ok(Limit { max: None }));
         assert!(parse_size("500").unwrap_err().contains("no unit"));
         assert!(parse_size("-1MB").is_err());
     }

@@ -1,5 +1,6 @@
-//! `sillage certs`: a CA, and certificates for a small cluster. The CA is made once and never
-//! replaced, so running it again renews a certificate that everyone still trusts.
+//! `sillage certs`: makes a CA, and certificates for a small cluster and its callers. The CA is
+//! created once and never replaced, so running the command again renews a certificate without
+//! breaking anyone's trust.
 
 use std::{
     collections::BTreeSet,
@@ -51,7 +52,7 @@ fn params(name: &str, hosts: Vec<String>, days: i64) -> Result<CertificateParams
             Offset::UTC.to_datetime(Timestamp::now()).date().checked_add(Span::new().days(days))?;
         Ok(rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8))
     };
-    // From before today, even by a clock that is a little slow.
+    // Valid from yesterday, in case a peer's clock is a little slow.
     (params.not_before, params.not_after) = (day(-1)?, day(days + 1)?);
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
@@ -59,7 +60,8 @@ fn params(name: &str, hosts: Vec<String>, days: i64) -> Result<CertificateParams
     Ok(params)
 }
 
-/// Replaces a file in one step, as a running node may be reading it. Only its owner can read a key.
+/// Replaces a file atomically, as a running node may be reading it. A key is readable only by its
+/// owner.
 fn save(path: &Path, text: &str) -> Result<()> {
     let mode = if path.extension().is_some_and(|kind| kind == "key") { 0o600 } else { 0o644 };
     let write = || -> Result<()> {
@@ -78,7 +80,7 @@ fn parse(path: &Path) -> Result<TbsCertificate> {
     parse().with_context(|| format!("cannot read {}; move it away", path.display()))
 }
 
-/// The names and addresses in a certificate, if there is one.
+/// The DNS names and IP addresses in the certificate at `path`, or none if there is no such file.
 fn hosts_of(path: &Path) -> Result<Vec<String>> {
     let names = path.exists().then(|| parse(path)).transpose()?;
     let names = names.and_then(|cert| cert.get::<SubjectAltName>().ok()?);
@@ -94,6 +96,7 @@ fn hosts_of(path: &Path) -> Result<Vec<String>> {
     Ok(names.into_iter().flat_map(|(_, names)| names.0).filter_map(text).collect())
 }
 
+/// Loads the CA in `folder`, or creates it. Fails for a CA that this command did not make.
 fn authority(folder: &Path) -> Result<Issuer<'static, KeyPair>> {
     let (cert_path, key_path) = (folder.join("ca.crt"), folder.join("ca.key"));
     let is_new = !cert_path.exists() && !key_path.exists();
@@ -106,7 +109,7 @@ fn authority(folder: &Path) -> Result<Issuer<'static, KeyPair>> {
             )
         })?)?,
     };
-    // A name that follows from the key tells two CAs apart, and need not be read back.
+    // The name is derived from the key, so two CAs differ in name and it need not be read back.
     let mark = key.public_key_raw().iter().rev().take(6).map(|byte| format!("{byte:02x}"));
     let name = format!("Sillage CA {}", String::from_iter(mark));
     let mut ca = params(&name, Vec::new(), CA_DAYS)?;

@@ -1,5 +1,7 @@
-//! The `sillage` command. Results go to stdout, progress and errors to stderr, and a failure exits
-//! non-zero. A reader that closes stdout has had enough, which is no failure.
+//! The `sillage` command: parses the command line and dispatches it.
+//!
+//! Results go to stdout, progress and errors go to stderr, and a failure exits non-zero. A closed
+//! stdout, as with `| head`, is not a failure.
 
 mod amount;
 mod certs;
@@ -35,7 +37,8 @@ use crate::{
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Long enough for a node that was started just now, and short enough for a wrong address.
+/// How long to try to reach a first node, unless `--retry-for` is given. It is long enough for a
+/// node that has just been started, and short enough to report a wrong address quickly.
 const CONNECT_FOR: Duration = Duration::from_secs(2);
 
 /// A distributed change-stream broker: it hosts tables, and serves their changes by LSN range
@@ -117,10 +120,10 @@ enum ClientCommand {
     Consumer(consumer::Command),
     /// Mirror tables of PostgreSQL into a database, and follow their changes
     #[command(subcommand)]
-    Source(jobs::source::Command),
+    Source(jobs::Command<jobs::NewSource>),
     /// Keep tables of PostgreSQL, MySQL, SQLite or another cluster in step with ours
     #[command(subcommand)]
-    Sync(jobs::sync::Command),
+    Sync(jobs::Command<jobs::NewSync>),
     /// Compare the two ends of a sync or a source. It fails unless they are equal
     Verify(jobs::verify::Args),
     /// Say how long changes are kept
@@ -180,7 +183,8 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
     done.map(|()| ExitCode::SUCCESS)
 }
 
-/// Commands print from this thread, so a slow reader never holds up the connections.
+/// Runs a command on this thread, and the connections on the runtime's workers. So a command that
+/// blocks on a slow reader of stdout never stalls the connections.
 fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(command);
@@ -191,11 +195,11 @@ fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
 async fn call(global: Global, matches: &ArgMatches, command: ClientCommand) -> Result<()> {
     let Global { endpoints, database, format, retry_for, login, tls } = global;
     let retry_for = Duration::from_secs(retry_for);
-    let is_told = matches.value_source("retry_for") == Some(ValueSource::CommandLine);
+    let is_explicit = matches.value_source("retry_for") == Some(ValueSource::CommandLine);
     let builder = Client::builder(endpoints)
         .database(database)
         .retry_for(retry_for)
-        .connect_for(if is_told { retry_for } else { CONNECT_FOR });
+        .connect_for(if is_explicit { retry_for } else { CONNECT_FOR });
     let client = login.apply(tls.apply(builder)?, matches)?.build()?;
     let (name, is_changes) = (format, matches!(command, ClientCommand::Changes(_)));
     let format = name.of_records().or(is_changes.then_some(output::Format::Json));
@@ -209,8 +213,8 @@ async fn call(global: Global, matches: &ArgMatches, command: ClientCommand) -> R
         ClientCommand::Changes(args) => changes::run(args, &client, name).await,
         ClientCommand::History(args) => history::run(args, &client, format).await,
         ClientCommand::Consumer(command) => consumer::run(command, &client, format).await,
-        ClientCommand::Source(command) => jobs::source::run(command, &client, format).await,
-        ClientCommand::Sync(command) => jobs::sync::run(command, &client, format).await,
+        ClientCommand::Source(command) => jobs::run(command, &client, format).await,
+        ClientCommand::Sync(command) => jobs::run(command, &client, format).await,
         ClientCommand::Verify(args) => jobs::verify::run(args, &client, format).await,
         ClientCommand::Retention(command) => retention::run(command, &client, format).await,
         ClientCommand::Cleanup(args) => cleanup::run(args, &client, format).await,

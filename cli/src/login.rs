@@ -1,11 +1,11 @@
-//! Who the commands that call a cluster log in as: a user with a password, or the holder of a token.
-//! An option beats the environment, and an empty value counts as none.
+//! The login options: a user with a password, or a token. An option on the command line overrides
+//! the environment, and an empty value counts as absent.
 
 use anyhow::{Result, bail};
 use clap::ArgMatches;
 use sillage_client::{Builder, Error, Reason};
 
-/// Who a password with no user is of.
+/// The user for a password that is given without `--user`.
 const DEFAULT_USER: &str = "admin";
 
 #[derive(clap::Args)]
@@ -24,6 +24,7 @@ pub struct Login {
 }
 
 impl Login {
+    /// The user and the password, if there is a password.
     pub fn user_and_password(&self) -> Option<(String, String)> {
         let user = self.user.as_deref().filter(|user| !user.is_empty()).unwrap_or(DEFAULT_USER);
         Some((user.into(), self.password.clone().filter(|password| !password.is_empty())?))
@@ -49,7 +50,7 @@ impl Login {
     }
 }
 
-/// How to log in, if that is what an error is about.
+/// Advice on how to log in, if `error` is a failure to authenticate.
 pub fn advice(error: &Error) -> Option<&'static str> {
     match error.facts.get("needs").map(String::as_str) {
         _ if error.reason != Reason::Unauthenticated => None,

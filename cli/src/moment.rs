@@ -1,5 +1,5 @@
-//! A place in the log as people type it: an LSN, a time, `oldest` or `now`. A time with no zone is
-//! local. Text that could mean two moments is refused, with the ways to write each.
+//! Parses a point in the log as people type it: an LSN, a time, `oldest` or `now`. A time without a
+//! zone is local. Ambiguous text is refused, with a message that shows how to write each meaning.
 
 use jiff::{
     Span, Timestamp, ZonedDateTime,
@@ -13,7 +13,7 @@ use sillage_proto::types::parse_time;
 const FORMS: &str = "write an LSN such as 0x000000000000002A0000, or a time such as \
                      2026-01-05T10:00Z, \"2026-01-05 10:00\", 10:00 or \"15 minutes ago\"";
 
-/// A place in the log.
+/// A point in the log.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moment {
     Oldest,
@@ -22,6 +22,7 @@ pub enum Moment {
     Time(Timestamp),
 }
 
+/// Which end of a range is being parsed. A bare date, or `oldest`, is allowed only at the start.
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
     Start,
@@ -51,7 +52,7 @@ impl From<Moment> for Start {
     }
 }
 
-/// A time as the API has it.
+/// Converts a time to the API's type.
 pub fn wire_time(time: Timestamp) -> sillage_client::Timestamp {
     let mut wire =
         sillage_client::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() };
@@ -116,7 +117,7 @@ fn needs_ago(text: &str) -> String {
     format!("that is a length of time; for a time in the past, write \"{text} ago\"")
 }
 
-/// Joins on a zone that follows a space, as SQL prompts and `date` print it.
+/// Removes the space before a zone, as SQL prompts and `date` print it, to make the text ISO 8601.
 fn iso(text: &str) -> String {
     match text.rsplit_once(' ') {
         Some((time, zone)) if zone.starts_with(['+', '-']) => format!("{time}{zone}"),

@@ -1,4 +1,5 @@
-//! `sillage restore`: makes a new cluster's first node from a backup. It calls no cluster.
+//! `sillage restore`: makes the data folder of a new cluster's first node from a backup. It works
+//! offline.
 
 use std::{fs::File, io, path::PathBuf};
 

@@ -1,4 +1,5 @@
-//! `sillage serve`: runs one node until a signal stops it.
+//! `sillage serve`: turns the options into a node's configuration, and runs the node until a signal
+//! stops it. `settings` has already merged the variables and the config file into the options.
 
 use std::{fs, io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
 
@@ -9,10 +10,11 @@ use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use crate::{login::Login, output, signals, tls::Tls};
 
-/// The stores say much that is of no use to an operator.
+/// The default log filter. It hides the `info` lines of the stores, which are of no use to an
+/// operator.
 const DEFAULT_LOG: &str = "warn,sillage_broker=info";
 
-/// The DNS name by which nodes know each other, by default.
+/// The default DNS name in every node's certificate, by which nodes authenticate each other.
 pub const PEER_NAME: &str = "sillage-peer";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -72,10 +74,10 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "128MiB")]
     disk_reserve: bytesize::ByteSize,
     /// Use no more memory than this [default: the cgroup's limit, or else the machine's memory]
-    #[arg(long, value_name = "SIZE", value_parser = memory)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     memory: Option<u64>,
     /// Compare the members' data this often, while this node leads; 0s never does
-    #[arg(long, value_name = "TIME", default_value = "6h", value_parser = pause)]
+    #[arg(long, value_name = "TIME", default_value = "6h", value_parser = parse_interval)]
     compare_every: Duration,
     /// What to log, as a level or as `warn,sillage_broker=debug`
     #[arg(long, value_name = "FILTER", default_value = DEFAULT_LOG)]
@@ -124,20 +126,17 @@ struct Security {
 }
 
 impl Security {
+    /// The initial password of `admin`, from its file or its option.
     fn admin_password(&self) -> Result<Option<String>> {
-        let read = |path: &PathBuf| {
-            let text = fs::read_to_string(path)
-                .with_context(|| format!("cannot read {}", path.display()))?;
-            anyhow::Ok(text.trim_start_matches('\u{feff}').to_owned())
+        let password = match (&self.admin_password_file, &self.admin_password) {
+            (Some(path), _) => fs::read_to_string(path)
+                .with_context(|| format!("cannot read {}", path.display()))?
+                .trim_start_matches('\u{feff}')
+                .to_owned(),
+            (None, Some(password)) => password.clone(),
+            (None, None) => return Ok(None),
         };
-        let password = self
-            .admin_password_file
-            .as_ref()
-            .map(read)
-            .transpose()?
-            .or(self.admin_password.clone());
-        let Some(password) = password else { return Ok(None) };
-        // It is set only once, so a character that nobody sees would lock everyone out.
+        // The password is set only once, so an invisible character would lock everyone out.
         let password = password.trim_end_matches(['\r', '\n']);
         ensure!(
             !password.is_empty()
@@ -172,7 +171,7 @@ impl Security {
     }
 }
 
-fn pause(text: &str) -> Result<Duration> {
+fn parse_interval(text: &str) -> Result<Duration> {
     if text.trim() == "0" {
         return Ok(Duration::ZERO);
     }
@@ -181,7 +180,7 @@ fn pause(text: &str) -> Result<Duration> {
 }
 
 fn start_log(filter: &str, format: LogFormat) -> Result<()> {
-    // A bare word would be read as a module, and silence all others.
+    // The filter would take any other bare word for a module, and silence all other modules.
     let mut bare = filter.split(',').map(str::trim).filter(|part| !part.contains('='));
     ensure!(
         bare.all(|word| word.parse::<LevelFilter>().is_ok()),
@@ -206,7 +205,7 @@ pub fn run(args: Args, login: Login, tls: &Tls) -> Result<ExitCode> {
     start_log(&args.log, format)?;
     match (serve(args, login, tls), format) {
         (Err(error), LogFormat::Json) => {
-            // Past the filter, which could hide it.
+            // Bypass the log filter, which could hide the error.
             let (timestamp, message) = (jiff::Timestamp::now().to_string(), format!("{error:#}"));
             output::note(
                 serde_json::json!({"timestamp": timestamp, "level": "ERROR", "message": message}),
@@ -217,7 +216,7 @@ pub fn run(args: Args, login: Login, tls: &Tls) -> Result<ExitCode> {
     }
 }
 
-fn memory(text: &str) -> Result<u64, String> {
+fn parse_memory(text: &str) -> Result<u64, String> {
     let size = text.parse::<bytesize::ByteSize>()?.as_u64();
     let too_little =
         || "a node needs at least 256MiB; give a size with its unit, such as 2GiB".into();

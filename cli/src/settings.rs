@@ -1,7 +1,8 @@
-//! Where the settings of `serve` come from: a flag, else a variable, else the TOML file. `--foo-bar`
-//! is `SILLAGE_FOO_BAR` and the key `foo-bar`.
+//! Merges the settings of `serve`. A flag overrides an environment variable, which overrides the
+//! TOML file. The flag `--foo-bar` is the variable `SILLAGE_FOO_BAR` and the key `foo-bar`.
 //!
-//! The other two become flags before the command line is parsed, so all three are checked alike.
+//! Variables and keys are appended to the command line as flags before clap parses it, so all three
+//! are validated alike.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,14 +17,16 @@ use clap::{Arg, ArgMatches, Command, parser::ValueSource};
 use sillage_proto::excerpt;
 use toml::Value;
 
-/// The global options that mean something to a node.
+/// The global options that also apply to `serve`.
 const SHARED: [&str; 6] = ["tls-ca", "tls-cert", "tls-key", "user", "password", "token"];
 
-/// Settings that exclude each other. One that is given in a way that counts for more replaces the others.
-const RIVALS: [&[&str]; 2] =
+/// Groups of mutually exclusive settings. A setting from an origin of higher precedence replaces
+/// the others of its group.
+const EXCLUSIVE: [&[&str]; 2] =
     [&["initial-cluster", "join"], &["admin-password", "admin-password-file"]];
 
-/// Parses the command line, or exits as clap does.
+/// Parses the command line, with the merged settings if the command is `serve`. A usage error exits
+/// the process as clap does, unless a variable or the file caused it.
 pub fn matches(command: Command) -> Result<ArgMatches> {
     let mut words = Vec::from_iter(env::args_os());
     let typed = command.clone().ignore_errors(true).try_get_matches_from(&words).ok();
@@ -41,7 +44,7 @@ pub fn matches(command: Command) -> Result<ArgMatches> {
     let mut file =
         path.as_ref().map(|path| read(path.as_ref(), &args)).transpose()?.unwrap_or_default();
     let (mut origins, keys) = (Vec::new(), BTreeSet::from_iter(file.keys().cloned()));
-    // The higher, the more it counts.
+    // The precedence of a setting's origin: 0 for the file, 1 for a variable, 2 for a flag.
     let rank = |name: &str| {
         let source = args.get(name).and_then(|arg| typed.value_source(arg.get_id().as_str()));
         let ways = [
@@ -53,7 +56,7 @@ pub fn matches(command: Command) -> Result<ArgMatches> {
     };
     for (&name, arg) in &args {
         let mut rivals =
-            RIVALS.iter().filter(|rivals| rivals.contains(&name)).flat_map(|rivals| *rivals);
+            EXCLUSIVE.iter().filter(|rivals| rivals.contains(&name)).flat_map(|rivals| *rivals);
         if rank(name) == Some(2) || rivals.any(|rival| rank(rival) > rank(name)) {
             continue;
         }
@@ -83,13 +86,14 @@ pub fn matches(command: Command) -> Result<ArgMatches> {
     })
 }
 
-/// A setting's variable, and its value. An empty one counts as none.
+/// The name of a setting's variable, and its value. An empty value counts as unset.
 fn variable(name: &str) -> (String, Option<OsString>) {
     let variable = format!("SILLAGE_{}", name.to_uppercase().replace('-', "_"));
     let value = env::var_os(&variable).filter(|value| !value.is_empty());
     (variable, value)
 }
 
+/// A setting as a command-line flag, or `None` for a switch that is off.
 fn flag(name: &str, arg: &Arg, value: OsString) -> Result<Option<OsString>> {
     let mut flag = OsString::from(format!("--{name}"));
     if arg.get_action().takes_values() {
@@ -108,6 +112,7 @@ fn flag(name: &str, arg: &Arg, value: OsString) -> Result<Option<OsString>> {
     }
 }
 
+/// Reads the TOML file into the values of each flag.
 fn read(path: &Path, args: &BTreeMap<&str, &Arg>) -> Result<BTreeMap<String, Vec<OsString>>> {
     let place = path.display();
     let text =

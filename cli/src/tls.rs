@@ -1,5 +1,5 @@
-//! The files for TLS. A command that calls a cluster checks the nodes by them, and `serve` is known
-//! by them.
+//! The global TLS options. A command that calls a cluster uses the files to verify nodes and to
+//! identify itself, and `serve` uses them as the node's own.
 
 use std::path::PathBuf;
 
@@ -19,7 +19,7 @@ pub struct Tls {
     tls_key: Option<String>,
 }
 
-/// An empty variable counts as none.
+/// The path in an option. An empty value counts as absent.
 fn path(text: &Option<String>) -> Option<PathBuf> {
     text.as_ref().filter(|text| !text.is_empty()).map(PathBuf::from)
 }
@@ -29,6 +29,7 @@ impl Tls {
         path(&self.tls_ca)
     }
 
+    /// The certificate and its key. Fails if only one of them is given.
     pub fn identity(&self) -> Result<Option<(PathBuf, PathBuf)>> {
         match (path(&self.tls_cert), path(&self.tls_key)) {
             (cert, key) if cert.is_some() == key.is_some() => Ok(cert.zip(key)),
@@ -36,11 +37,10 @@ impl Tls {
         }
     }
 
+    /// Adds the TLS files to a client's settings.
     pub fn apply(&self, builder: Builder) -> Result<Builder> {
         let builder = self.ca().into_iter().fold(builder, Builder::tls_ca);
-        Ok(self
-            .identity()?
-            .into_iter()
-            .fold(builder, |builder, (cert, key)| builder.tls_identity(cert, key)))
+        let Some((cert, key)) = self.identity()? else { return Ok(builder) };
+        Ok(builder.tls_identity(cert, key))
     }
 }

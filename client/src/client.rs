@@ -1,36 +1,32 @@
-//! The client and its settings. Clones share their connections, and their choice of node.
+//! The [`Client`] handle and its [`Builder`]. The calls themselves are in `api`, by area.
 
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::stream;
-use prost::Message;
 use sillage_proto::name::DEFAULT_DATABASE;
 
 use crate::{
     Result,
     login::Login,
-    names,
-    transport::{Nodes, Patience, Retry, TlsFiles, encode},
-    v1::{
-        GetOverviewRequest, GetOverviewResponse, GetStatusRequest, GetStatusResponse,
-        ListDatabasesResponse,
-    },
+    transport::{Nodes, RetryDeadlines, Rpc, Timeout, TlsFiles, encode},
+    v1::{ListDatabasesRequest, ListDatabasesResponse},
+    wire::names,
 };
 
-/// A handle to a cluster, and to one of its databases. It is cheap to clone, and any number of
-/// tasks can use it at once.
+/// A handle to a cluster and to one of its databases. It is cheap to clone, and any number of tasks
+/// can use it at once. Clones share their connections and their choice of node.
 ///
-/// A call is retried while it fails with an error that [is retryable](crate::Error::is_retryable).
-/// If a write still fails so when the retry deadline has passed, it may yet take effect: see
-/// [`Transaction::request_id`](crate::Transaction::request_id).
+/// A call is retried for as long as its error [is retryable](crate::Error::is_retryable), up to the
+/// [retry deadline](Builder::retry_for). A write that still has such an error at the deadline may
+/// yet take effect: see [`Transaction::request_id`](crate::Transaction::request_id).
 #[derive(Clone)]
 pub struct Client {
     pub(crate) nodes: Arc<Nodes>,
     database: Arc<str>,
 }
 
-/// The settings of a [`Client`].
+/// Configures a [`Client`]. Start with [`Client::builder`].
 ///
 /// ```
 /// # use std::time::Duration;
@@ -52,51 +48,52 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// The database that calls are about, `main` by default.
+    /// Sets the database that calls work in, `main` by default.
     pub fn database(self, name: impl Into<String>) -> Builder {
         Builder { database: name.into(), ..self }
     }
 
-    /// The retry deadline: how long after its first failure a call is still tried again, 30 seconds
-    /// by default. However short it is, each endpoint gets one try.
+    /// Sets the retry deadline: how long after its first failure a call is still retried, 30
+    /// seconds by default. However short the deadline is, each endpoint is tried once.
     pub fn retry_for(self, retry_for: Duration) -> Builder {
         Builder { retry_for, ..self }
     }
 
-    /// The retry deadline as long as no node has ever answered this client. A short one reports a
-    /// wrong address quickly. By default it is the same as [`Builder::retry_for`].
+    /// Sets the retry deadline that applies until some node has answered this client. A short
+    /// deadline reports a wrong address quickly. By default it equals [`Builder::retry_for`].
     pub fn connect_for(self, connect_for: Duration) -> Builder {
         Builder { connect_for: Some(connect_for), ..self }
     }
 
-    /// Logs in as a user. The password is empty for one who has none.
+    /// Logs in as `user`. For a user who has no password, pass an empty one.
     pub fn password(self, user: impl Into<String>, password: impl Into<String>) -> Builder {
         let login = Login::Password { user: user.into(), password: password.into() };
         Builder { login: Some(login), ..self }
     }
 
-    /// Logs in as the user who has this token, instead of by a password.
+    /// Logs in with a user's token instead of a password.
     pub fn token(self, token: impl Into<String>) -> Builder {
         Builder { login: Some(Login::Token(token.into())), ..self }
     }
 
-    /// Uses TLS, and trusts the CAs in this PEM file and no others.
+    /// Turns on TLS, and trusts only the CAs in this PEM file.
     pub fn tls_ca(mut self, path: impl Into<PathBuf>) -> Builder {
         self.tls.ca = Some(path.into());
         self
     }
 
-    /// Uses TLS, and shows the certificate in this PEM file to a node that asks for one.
+    /// Turns on TLS, and presents a client certificate to any node that asks for one. Both paths
+    /// are PEM files.
     pub fn tls_identity(mut self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Builder {
         self.tls.identity = Some((cert.into(), key.into()));
         self
     }
 
-    /// Makes the client, which connects at its first call. Fails if an endpoint, the login or a
-    /// file for TLS is malformed.
+    /// Creates the client, which does not connect until its first call. Fails if an endpoint, the
+    /// login or a TLS file is malformed.
     pub fn build(self) -> Result<Client> {
         let connect_for = self.connect_for.unwrap_or(self.retry_for);
-        let retry = Retry { retry_for: self.retry_for, connect_for };
+        let retry = RetryDeadlines { retry_for: self.retry_for, connect_for };
         let login = self.login.as_ref().map(Login::metadata).transpose()?;
         let nodes = Nodes::new(&self.endpoints, retry, login.as_ref(), &self.tls)?;
         Ok(Client { nodes: Arc::new(nodes), database: self.database.into() })
@@ -104,14 +101,17 @@ impl Builder {
 }
 
 impl Client {
-    /// A client with the default settings. See [`Client::builder`].
+    /// Creates a client with the default settings. See [`Client::builder`] for the form of an
+    /// endpoint.
     pub fn new(endpoints: impl IntoIterator<Item = impl Into<String>>) -> Result<Client> {
         Client::builder(endpoints).build()
     }
 
-    /// Starts the settings of a client. An endpoint is `host:port`. With `https://` before it, it
-    /// always uses TLS, by default with the system's CAs, and with `http://` never.
-    /// They are tried in order, and the client stays with one for as long as it works.
+    /// Starts configuring a client. The endpoints are tried in order, and the client stays with one
+    /// for as long as it works.
+    ///
+    /// An endpoint is `host:port`. With the prefix `https://` it always uses TLS, by default with
+    /// the system's CAs, and with `http://` it never does.
     pub fn builder(endpoints: impl IntoIterator<Item = impl Into<String>>) -> Builder {
         Builder {
             endpoints: names(endpoints),
@@ -123,45 +123,34 @@ impl Client {
         }
     }
 
-    /// The database that calls are about.
+    /// The name of the database that this client's calls work in.
     pub fn database(&self) -> &str {
         &self.database
     }
 
-    /// A client for another database, on the same connections.
+    /// Returns a client for another database, which shares this client's connections.
     #[must_use]
     pub fn with_database(&self, name: &str) -> Client {
         Client { nodes: self.nodes.clone(), database: name.into() }
     }
 
-    /// Describes the cluster as one node sees it. It needs no leader and no majority.
-    pub async fn status(&self) -> Result<GetStatusResponse> {
-        self.call("/sillage.v1.ClusterService/GetStatus", GetStatusRequest {}).await
+    /// Makes a unary call, with retries and failover.
+    pub(crate) async fn call<R: Rpc>(&self, request: &R) -> Result<R::Response> {
+        self.nodes.unary(R::PATH, encode(&[request])?, R::TIMEOUT).await
     }
 
-    /// The status, with each instance, consumer and job that the user may see, and what is failing.
-    pub async fn overview(&self) -> Result<GetOverviewResponse> {
-        self.call("/sillage.v1.MonitorService/GetOverview", GetOverviewRequest {}).await
-    }
-
-    /// Makes a call that a healthy node answers at once.
-    pub(crate) async fn call<R: Message + Default + 'static>(
-        &self,
-        path: &'static str,
-        request: impl Message,
-    ) -> Result<R> {
-        self.nodes.unary(path, encode(&[&request])?, Patience::QUICK).await
-    }
-
-    /// The place of a node for a call that cannot be retried. A linearizable read finds one that
-    /// has a leader, while a retry still costs nothing.
+    /// Picks the node for a call that cannot be retried, and returns its index. The probe is a
+    /// linearizable read, which is safe to retry and succeeds only on a node that has a leader.
     pub(crate) async fn working_node(&self) -> Result<usize> {
-        let probe = |place| async move {
-            let request = stream::iter([Bytes::new()]);
-            let path = "/sillage.v1.CatalogService/ListDatabases";
-            self.nodes.node(place).send::<ListDatabasesResponse>(path, request).await.map(|_| place)
+        let probe = |index| async move {
+            let (path, request) = (ListDatabasesRequest::PATH, stream::iter([Bytes::new()]));
+            self.nodes
+                .node(index)
+                .client_streaming::<ListDatabasesResponse>(path, request)
+                .await
+                .map(|_| index)
         };
-        self.nodes.retry(Patience::QUICK, probe).await
+        self.nodes.retry(Timeout::QUICK, probe).await
     }
 }
 

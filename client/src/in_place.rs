@@ -1,5 +1,9 @@
-//! Pages that are read where they lie. A [`Page`] makes an allocation for every text in it, which is
-//! most of what a fast reader spends. These borrow from the page's bytes, and decode on demand.
+//! Zero-copy pages. Decoding a [`Page`] allocates for every string in it, which is most of a fast
+//! reader's time. The types here borrow from the page's protobuf bytes instead, and decode on
+//! demand.
+//!
+//! The field tags are written out by hand, and must match those of `Page`, `Change`, `Row` and
+//! `Value`. Unknown fields are skipped.
 
 use bytes::Bytes;
 use prost::{Message, encoding::decode_varint};
@@ -12,16 +16,15 @@ use crate::{
 /// The tag of `Page.changes`, and of `Row.values`.
 const ELEMENT: u64 = 1;
 
-/// A page whose changes are still as they came. See [`Client::subscribe_in_place`].
-///
-/// [`Client::subscribe_in_place`]: crate::Client::subscribe_in_place
+/// A page whose changes are still encoded. See
+/// [`Client::subscribe_in_place`](crate::Client::subscribe_in_place).
 #[derive(Clone, Debug)]
 pub struct PageBytes {
     details: Page,
     bytes: Bytes,
 }
 
-/// A [`Change`] that borrows from its page. The fields mean the same.
+/// A [`Change`] that borrows from its page. Each field has the same meaning as in [`Change`].
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(missing_docs)]
 pub struct ChangeRef<'a> {
@@ -62,7 +65,8 @@ enum Field<'a> {
     Fixed32,
 }
 
-/// Takes a field, with its tag, from the start of a message.
+/// Consumes one field from the start of `bytes`, and returns its tag and body. Returns `None` if
+/// the field is malformed.
 #[inline(always)]
 fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<(u64, Field<'a>)> {
     let key = decode_varint(bytes).ok()?;
@@ -84,7 +88,8 @@ pub(crate) fn malformed() -> Error {
     Error::new(Reason::Internal, "a page is malformed; check that the endpoint is a Sillage node")
 }
 
-/// The elements of a message's first field, each as `read` makes it. They end at an error.
+/// Iterates over the repeated field [`ELEMENT`] of a message, decoding each element with `read`.
+/// The iteration ends after an error.
 #[inline]
 fn elements<'a, T>(
     mut bytes: &'a [u8],
@@ -117,12 +122,12 @@ impl PageBytes {
         Ok(PageBytes { details, bytes })
     }
 
-    /// All of the page but its changes, such as its position and its schemas.
+    /// Everything in the page except its changes, such as its position and its schemas.
     pub fn details(&self) -> &Page {
         &self.details
     }
 
-    /// Its changes, in order.
+    /// Decodes the page's changes one by one, in order.
     pub fn changes(&self) -> impl Iterator<Item = Result<ChangeRef<'_>>> {
         elements(&self.bytes, ChangeRef::read)
     }
@@ -152,14 +157,14 @@ impl<'a> ChangeRef<'a> {
         Some(change)
     }
 
-    /// A copy that owns its values, and has the remaining fields too.
+    /// Decodes an owned [`Change`], which also has the fields that `ChangeRef` omits.
     pub fn to_change(&self) -> Result<Change> {
         Change::decode(self.bytes).map_err(|_| malformed())
     }
 }
 
 impl<'a> RowRef<'a> {
-    /// Its values, in the order of its schema's columns.
+    /// Decodes the row's values one by one, in the order of its schema's columns.
     #[inline]
     pub fn values(self) -> impl Iterator<Item = Result<ValueRef<'a>>> {
         elements(self.0, ValueRef::read)

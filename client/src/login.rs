@@ -1,4 +1,5 @@
-//! Who a client is. There is no login call: every call carries the `authorization` metadata.
+//! A client's credentials. There is no login call: every call carries them as `authorization`
+//! metadata.
 
 use std::fmt;
 
@@ -8,6 +9,7 @@ use tonic::metadata::AsciiMetadataValue;
 
 use crate::{Error, Result};
 
+/// A password or a token. Its `Debug` output hides the secret.
 #[derive(Clone)]
 pub(crate) enum Login {
     Password { user: String, password: String },
@@ -15,7 +17,7 @@ pub(crate) enum Login {
 }
 
 impl Login {
-    /// The value of `authorization`. No error quotes a secret.
+    /// Builds the value of `authorization`. No error message quotes a secret.
     pub(crate) fn metadata(&self) -> Result<AsciiMetadataValue> {
         let bad_token = || {
             Error::invalid("a token is ASCII letters, digits and signs, with no spaces; check it")

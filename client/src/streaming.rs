@@ -1,4 +1,4 @@
-//! The one stream type of the API, and the flattening of pages into single changes.
+//! [`Streaming`], the one stream type of the API, and the flattening of pages into single changes.
 
 use std::{
     fmt,
@@ -14,12 +14,13 @@ use futures_util::{
 use sillage_proto::name;
 
 use crate::{
-    Result, required,
+    Result,
     v1::{Change, ChangeSchema, Page, Row, Value},
+    wire::required,
 };
 
-/// A [`Stream`] of results that ends after its first error. One of pages fails over by itself.
-/// Waiting for an item can be cancelled, as in `select!`, and nothing is lost.
+/// A [`Stream`] of results that ends after its first error. A stream of pages fails over by itself.
+/// Waiting for an item is cancel safe: nothing is lost if the wait is dropped, as in `select!`.
 #[must_use = "a stream does nothing until it is read"]
 pub struct Streaming<T>(stream::Fuse<BoxStream<'static, Result<T>>>);
 
@@ -28,7 +29,8 @@ impl<T> Streaming<T> {
         Streaming(stream.boxed().fuse())
     }
 
-    /// Calls `step` for each page. It gives the state for the next page, if there is one.
+    /// A stream that calls `step` for each page. `step` returns the page, and the state for the
+    /// next call if there are more pages.
     pub(crate) fn paged<S, F>(first: S, step: impl Fn(S) -> F + Send + 'static) -> Streaming<T>
     where
         S: Send + 'static,
@@ -45,7 +47,7 @@ impl<T> Streaming<T> {
         }))
     }
 
-    /// The next item, or `None` at the end.
+    /// Returns the next item, or `None` at the end of the stream.
     pub async fn try_next(&mut self) -> Result<Option<T>> {
         self.0.next().await.transpose()
     }
@@ -66,47 +68,48 @@ impl<T> fmt::Debug for Streaming<T> {
 }
 
 impl Streaming<Page> {
-    /// The changes of these pages, one by one. Empty pages give nothing.
+    /// Flattens the pages into single changes. An empty page yields nothing.
     pub fn changes(self) -> Streaming<Event> {
         Streaming::new(self.map_ok(|page| stream::iter(events(page))).try_flatten())
     }
 }
 
-/// One change with its schema. If its kind is `Schema`, the table was altered: it has a statement
-/// and no images, and its schema is the new one.
+/// One change, with its schema. A change of the kind `Schema` says that the table was altered: it
+/// has a statement and no row images, and `schema` is the new schema.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Event {
     /// The change.
     pub change: Change,
-    /// Its instance and its columns.
+    /// The capture instance that the change belongs to, and the columns of its row images.
     pub schema: Arc<ChangeSchema>,
-    /// The position just after it, if it is the last change of its page.
+    /// The position just after this change, from which a read can resume. Only the last change of
+    /// each page has one.
     pub position: Option<String>,
 }
 
 impl Event {
-    /// A column's value before the change, if there is such an image and such a column.
+    /// The value of `column` in the before image, or `None` if there is no such image or column.
     pub fn before(&self, column: &str) -> Option<&Value> {
         self.value(self.change.before.as_ref()?, column)
     }
 
-    /// A column's value after the change, if there is such an image and such a column.
+    /// The value of `column` in the after image, or `None` if there is no such image or column.
     pub fn after(&self, column: &str) -> Option<&Value> {
         self.value(self.change.after.as_ref()?, column)
     }
 
-    /// The value that a column got, when it was added, in the rows that existed. `None` if they got
-    /// NULL, or the column is as old as the instance.
+    /// The value that existing rows got when `column` was added. `None` if they got NULL, or if the
+    /// column is as old as the capture instance.
     pub fn fill(&self, column: &str) -> Option<&Value> {
-        self.schema.fills.get(&self.schema.columns[self.place(column)?].id)
+        self.schema.fills.get(&self.schema.columns[self.index(column)?].id)
     }
 
     fn value<'a>(&self, image: &'a Row, column: &str) -> Option<&'a Value> {
-        image.values.get(self.place(column)?)
+        image.values.get(self.index(column)?)
     }
 
-    fn place(&self, column: &str) -> Option<usize> {
+    fn index(&self, column: &str) -> Option<usize> {
         name::position(self.schema.columns.iter().map(|column| column.name.as_str()), column)
     }
 }
@@ -114,9 +117,9 @@ impl Event {
 fn events(page: Page) -> impl Iterator<Item = Result<Event>> {
     let schemas: Vec<_> = page.schemas.into_iter().map(Arc::new).collect();
     let (count, mut position) = (page.changes.len(), Some(page.position));
-    page.changes.into_iter().enumerate().map(move |(place, change)| {
+    page.changes.into_iter().enumerate().map(move |(index, change)| {
         let schema = required(schemas.iter().find(|schema| schema.id == change.schema_id))?.clone();
-        Ok(Event { change, schema, position: position.take_if(|_| place + 1 == count) })
+        Ok(Event { change, schema, position: position.take_if(|_| index + 1 == count) })
     })
 }
 

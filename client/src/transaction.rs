@@ -1,15 +1,22 @@
-//! The builder of transactions. It checks nothing: the leader judges every operation.
+//! The builder of transactions. It validates nothing: the leader checks every operation.
 
 use crate::{
-    Lsn, names,
-    v1::{alter_table::Action, check::Condition, disable_capture::Target, operation::Kind, *},
+    Lsn,
+    v1::{
+        alter_table::Action, check::Condition, disable_capture::Target, operation::Kind,
+        set_privileges::On, *,
+    },
+    wire::names,
 };
 
-/// Operations that take effect together or not at all. Each sees what those before it did. Send it
-/// with [`Client::write`](crate::Client::write).
+/// An empty list of columns, which the API reads as all of them.
+const ALL_COLUMNS: [&str; 0] = [];
+
+/// A list of operations that take effect atomically. Each operation sees the effects of those
+/// before it. Commit it with [`Client::write`](crate::Client::write).
 ///
-/// The methods cover the usual forms. [`Transaction::operation`] takes any form that the API has,
-/// such as one that finds rows by a unique index.
+/// The methods cover the usual forms of each operation. [`Transaction::operation`] takes any form
+/// that the API has, such as a delete that finds its rows by a unique index.
 ///
 /// ```
 /// use sillage_client::{Transaction, row, v1::CompareOperator};
@@ -23,7 +30,7 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
 pub struct Transaction {
-    /// The client adds the database.
+    /// The request without its database, which the client adds.
     pub(crate) request: WriteRequest,
 }
 
@@ -33,26 +40,27 @@ impl Transaction {
         Transaction::default()
     }
 
-    /// Sets up to 1,024 bytes of text that each change of the transaction carries.
+    /// Attaches up to 1,024 bytes of text to every change of the transaction.
     pub fn context(mut self, context: impl Into<String>) -> Transaction {
         self.request.context = context.into();
         self
     }
 
-    /// Sets the request id, such as one from [`new_request_id`](crate::new_request_id). Sent again
-    /// with the same id, even by another process, the transaction takes effect once and gets its
-    /// first answer. Without one, each call of `write` is a new write.
+    /// Sets the request id, an idempotency key such as [`new_request_id`](crate::new_request_id)
+    /// returns. If the transaction is sent again with the same id, even by another process, it
+    /// takes effect once and gets its original response. Without an id, each call of `write` is a
+    /// new write.
     pub fn request_id(mut self, id: RequestId) -> Transaction {
         self.request.request_id = Some(id);
         self
     }
 
-    /// Whether it has no operations.
+    /// Whether the transaction has no operations.
     pub fn is_empty(&self) -> bool {
         self.request.operations.is_empty()
     }
 
-    /// Adds any operation.
+    /// Appends any operation of the API.
     ///
     /// ```
     /// use sillage_client::{Transaction, row, v1::{Delete, operation::Kind}};
@@ -66,12 +74,12 @@ impl Transaction {
         self
     }
 
-    /// Adds rows that give all columns. A key that exists fails the transaction.
+    /// Inserts rows that have a value for every column. A duplicate key fails the transaction.
     pub fn insert(self, table: &str, rows: impl IntoIterator<Item = Row>) -> Transaction {
         self.insert_columns(table, ALL_COLUMNS, rows)
     }
 
-    /// Adds rows that give these columns. The others get their defaults.
+    /// Inserts rows that have values for `columns`. The other columns get their defaults.
     pub fn insert_columns(
         self,
         table: &str,
@@ -82,8 +90,8 @@ impl Transaction {
         self.operation(Kind::Insert(Insert { table, columns, rows }))
     }
 
-    /// Sets `columns` in some rows, each given as its primary key and its new values. A key that
-    /// matches no row is passed over.
+    /// Updates `columns` in some rows. Each row is given as its primary key and its new values. A
+    /// key that matches no row is ignored.
     pub fn update(
         self,
         table: &str,
@@ -96,12 +104,14 @@ impl Transaction {
         self.operation(Kind::Update(Update { table, columns, rows, ..Default::default() }))
     }
 
-    /// Adds rows that give all columns, or replaces those whose primary key exists.
+    /// Inserts rows that have a value for every column. A row whose primary key exists replaces the
+    /// existing row.
     pub fn upsert(self, table: &str, rows: impl IntoIterator<Item = Row>) -> Transaction {
         self.upsert_columns(table, ALL_COLUMNS, rows)
     }
 
-    /// As [`Transaction::upsert`], for rows that give these columns, the key's among them.
+    /// Like [`Transaction::upsert`], for rows that have values only for `columns`, which must
+    /// include the primary key.
     pub fn upsert_columns(
         self,
         table: &str,
@@ -112,13 +122,13 @@ impl Transaction {
         self.operation(Kind::Upsert(Upsert { table, columns, rows, ..Default::default() }))
     }
 
-    /// Removes the rows with these primary keys. A key that matches no row is passed over.
+    /// Deletes the rows with these primary keys. A key that matches no row is ignored.
     pub fn delete(self, table: &str, keys: impl IntoIterator<Item = Row>) -> Transaction {
         let (table, keys) = (table.into(), Vec::from_iter(keys));
         self.operation(Kind::Delete(Delete { table, keys, ..Default::default() }))
     }
 
-    /// Removes all rows of a table. They are captured as deletes, and no trigger fires.
+    /// Deletes all rows of a table. The rows are captured as deletes, and no trigger fires.
     pub fn truncate(self, table: &str) -> Transaction {
         self.operation(Kind::Truncate(Truncate { table: table.into() }))
     }
@@ -133,7 +143,8 @@ impl Transaction {
         self.check(table, key, Condition::Exists(false))
     }
 
-    /// Fails the transaction unless the commit at `lsn` was the last to change the row.
+    /// Fails the transaction unless the row was last changed by the commit at `lsn`. Use this for
+    /// optimistic concurrency.
     pub fn check_lsn(self, table: &str, key: Row, lsn: Lsn) -> Transaction {
         self.check(table, key, Condition::Lsn(lsn.to_string()))
     }
@@ -166,7 +177,7 @@ impl Transaction {
         self.operation(Kind::DropSchema(DropSchema { name: name.into(), if_exists: false }))
     }
 
-    /// Creates a table. With an empty `primary_key` it has no key.
+    /// Creates a table. If `primary_key` is empty, the table has no primary key.
     pub fn create_table<'a>(
         self,
         table: &str,
@@ -187,23 +198,23 @@ impl Transaction {
         self.operation(Kind::AlterTable(AlterTable { table, action, ..Default::default() }))
     }
 
-    /// Adds a column after the others. Rows that exist get its default.
+    /// Adds a column after the existing columns. Existing rows get the column's default.
     pub fn add_column(self, table: &str, column: Column) -> Transaction {
         self.alter_table(table, Action::AddColumn(column))
     }
 
-    /// Drops a column that no key, index or constraint needs.
+    /// Drops a column. No key, index or constraint may depend on it.
     pub fn drop_column(self, table: &str, column: &str) -> Transaction {
         self.alter_table(table, Action::DropColumn(column.into()))
     }
 
-    /// Renames a column.
+    /// Renames `column` to `name`.
     pub fn rename_column(self, table: &str, column: &str, name: &str) -> Transaction {
         let rename = RenameColumn { column: column.into(), name: name.into() };
         self.alter_table(table, Action::RenameColumn(rename))
     }
 
-    /// Adds an index that is not unique, by which SQL finds rows.
+    /// Creates a non-unique index, which SQL uses to find rows.
     pub fn create_index(
         self,
         table: &str,
@@ -226,7 +237,7 @@ impl Transaction {
         self.operation(Kind::CreateTrigger(CreateTrigger { table, trigger, or_replace: false }))
     }
 
-    /// Drops a trigger, which is named with the schema of its table.
+    /// Drops a trigger. A trigger's name is qualified by the schema of its table.
     pub fn drop_trigger(self, trigger: &str) -> Transaction {
         self.operation(Kind::DropTrigger(DropTrigger {
             trigger: trigger.into(),
@@ -239,7 +250,7 @@ impl Transaction {
         self.operation(Kind::DropTable(DropTable { table: table.into(), if_exists: false }))
     }
 
-    /// Creates a view of a SELECT statement.
+    /// Creates a view whose `query` is a `SELECT` statement.
     pub fn create_view(self, view: &str, query: &str) -> Transaction {
         let (view, query) = (view.into(), query.into());
         self.operation(Kind::CreateView(CreateView { view, query, ..Default::default() }))
@@ -250,7 +261,8 @@ impl Transaction {
         self.operation(Kind::DropView(DropView { view: view.into(), if_exists: false }))
     }
 
-    /// Lets the database's tables have capture instances. Does nothing if they can already.
+    /// Enables capture for the database, so that its tables can have capture instances. Does
+    /// nothing if it is enabled already.
     pub fn enable_database_capture(self) -> Transaction {
         self.operation(Kind::EnableDatabaseCapture(EnableDatabaseCapture {}))
     }
@@ -260,13 +272,14 @@ impl Transaction {
         self.operation(Kind::DisableDatabaseCapture(DisableDatabaseCapture {}))
     }
 
-    /// Captures all columns of a table from here on, in the instance `<schema>_<table>`.
+    /// Captures all columns of a table from this point on, in a capture instance named
+    /// `<schema>_<table>`.
     pub fn enable_capture(self, table: &str) -> Transaction {
         self.enable_capture_in(table, "")
     }
 
-    /// As [`Transaction::enable_capture`], with the changes kept in one of the directories that the
-    /// nodes were given by `--filegroup`.
+    /// Like [`Transaction::enable_capture`], but stores the changes in a filegroup: one of the
+    /// directories that the nodes were given with `--filegroup`.
     pub fn enable_capture_in(self, table: &str, filegroup: &str) -> Transaction {
         let (table, filegroup) = (table.into(), filegroup.into());
         let enable = EnableCapture { table, filegroup, ..Default::default() };
@@ -285,23 +298,90 @@ impl Transaction {
         self.operation(Kind::DisableCapture(DisableCapture { target }))
     }
 
-    /// Replaces the whole retention of an instance, or with `None` that of the database. An absent
-    /// field of an instance follows the database, and one of the database has its default.
+    /// Replaces all retention settings of a capture instance, or with `None` those of the database.
+    /// A field that is absent falls back to the database's setting for an instance, and to the
+    /// default for a database.
     pub fn set_retention(self, instance: Option<&str>, retention: Retention) -> Transaction {
         let (instance, retention) = (instance.unwrap_or_default().into(), Some(retention));
         self.operation(Kind::SetRetention(SetRetention { instance, retention }))
     }
 
-    /// Replaces the whole capture job of the database. If that stops it, this commit is the last to
-    /// be captured.
+    /// Replaces all settings of the database's capture job. If the new settings stop the capture
+    /// job, this commit is the last to be captured.
     pub fn set_capture_job(self, job: CaptureJob) -> Transaction {
         self.operation(Kind::SetCaptureJob(SetCaptureJob { job: Some(job), scan: false }))
     }
 
-    /// The same, but it captures up to this commit even if the job was stopped and stays so.
+    /// Like [`Transaction::set_capture_job`], but also captures everything up to this commit, even
+    /// if the capture job was stopped and stays stopped.
     pub fn scan_and_set_capture_job(self, job: CaptureJob) -> Transaction {
         self.operation(Kind::SetCaptureJob(SetCaptureJob { job: Some(job), scan: true }))
     }
+
+    /// Creates a user, who has no password or token yet. Users and roles belong to the whole
+    /// cluster, and share one namespace.
+    pub fn create_user(self, name: &str) -> Transaction {
+        let user = CreatePrincipal { name: name.into(), is_user: true, ..Default::default() };
+        self.operation(Kind::CreatePrincipal(user))
+    }
+
+    /// Creates a role.
+    pub fn create_role(self, name: &str) -> Transaction {
+        let role = CreatePrincipal { name: name.into(), ..Default::default() };
+        self.operation(Kind::CreatePrincipal(role))
+    }
+
+    /// Drops a user or a role, with its privileges.
+    pub fn drop_principal(self, name: &str) -> Transaction {
+        self.operation(Kind::DropPrincipal(DropPrincipal { name: name.into(), if_exists: false }))
+    }
+
+    /// Sets a user's password. An empty string removes the password.
+    pub fn set_password(self, user: &str, password: &str) -> Transaction {
+        self.set_credentials(user, Credentials { password: Some(password.into()), token: None })
+    }
+
+    /// Sets a user's token, which needs at least 16 random ASCII characters. An empty string
+    /// removes the token.
+    pub fn set_token(self, user: &str, token: &str) -> Transaction {
+        self.set_credentials(user, Credentials { password: None, token: Some(token.into()) })
+    }
+
+    fn set_credentials(self, user: &str, credentials: Credentials) -> Transaction {
+        let (user, credentials) = (user.into(), Some(credentials));
+        self.operation(Kind::SetCredentials(SetCredentials { user, credentials }))
+    }
+
+    /// Makes a user or a role a member of `role`.
+    pub fn grant_role(self, role: &str, member: &str) -> Transaction {
+        let (role, member) = (role.into(), member.into());
+        self.operation(Kind::SetMembership(SetMembership { role, member, revoke: false }))
+    }
+
+    /// Removes a user or a role from the members of `role`.
+    pub fn revoke_role(self, role: &str, member: &str) -> Transaction {
+        let (role, member) = (role.into(), member.into());
+        self.operation(Kind::SetMembership(SetMembership { role, member, revoke: true }))
+    }
+
+    /// Grants privileges to a user or a role: on a table or a view, or with `None` on the client's
+    /// database.
+    pub fn grant(self, privileges: &[Privilege], table: Option<&str>, to: &str) -> Transaction {
+        self.operation(Kind::SetPrivileges(granting(privileges, table, to)))
+    }
+
+    /// Revokes what [`Transaction::grant`] granted. Subscriptions that needed the privileges end.
+    pub fn revoke(self, privileges: &[Privilege], table: Option<&str>, from: &str) -> Transaction {
+        let revoke = SetPrivileges { revoke: true, ..granting(privileges, table, from) };
+        self.operation(Kind::SetPrivileges(revoke))
+    }
 }
 
-const ALL_COLUMNS: [&str; 0] = [];
+fn granting(privileges: &[Privilege], table: Option<&str>, principal: &str) -> SetPrivileges {
+    SetPrivileges {
+        principal: principal.into(),
+        privileges: privileges.iter().map(|&privilege| privilege.into()).collect(),
+        on: table.map(|table| On::Table(table.into())),
+        revoke: false,
+    }
+}

@@ -1,135 +1,100 @@
-//! Writes. A transaction gets its request id before its first attempt, and every retry sends the
-//! same bytes. A streamed transaction is not kept, so only its caller can send it again.
+//! Request ids, commits, and streamed transactions.
+//!
+//! A transaction gets its request id before its first attempt, and every retry sends the same
+//! bytes. The parts of a streamed transaction are not kept, so only the caller can send it again.
 
-use std::{borrow::Borrow, time::SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use tokio::{sync::mpsc, task::JoinHandle, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::{
-    Client, Error, Lsn, Reason, Result, Timestamp, Transaction, required,
-    transport::{Patience, encode},
+    Client, Error, Lsn, Reason, Result, Timestamp, Transaction,
+    transport::{Timeout, encode},
     v1::{self, *},
+    wire::required,
 };
 
-/// A request id that no other request has, first sent now.
+/// Returns a unique request id, with the current time as the time when it was first sent.
 pub fn new_request_id() -> RequestId {
     // Ids that rise with time are the cheapest for the cluster to keep.
     let token = uuid::Uuid::now_v7().simple().to_string();
     RequestId { token, first_sent: Some(SystemTime::now().into()) }
 }
 
-/// What a transaction did. A majority of the nodes has it on disk.
+/// The outcome of a committed transaction, which a majority of the nodes has on disk.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Commit {
-    /// Its LSN.
+    /// The LSN of the commit.
     pub lsn: Lsn,
-    /// The leader's time. It never decreases along LSNs.
+    /// The time of the commit by the leader's clock. It never decreases as LSNs increase.
     pub time: Timestamp,
-    /// The rows that it added.
+    /// How many rows the transaction inserted.
     pub inserted: u64,
-    /// The rows that its updates and upserts found, whether or not a value changed.
+    /// How many existing rows its updates and upserts matched, whether or not a value changed.
     pub updated: u64,
-    /// The rows that it removed.
+    /// How many rows the transaction deleted.
     pub deleted: u64,
 }
 
 impl Commit {
-    fn from_wire(commit: Option<v1::Commit>) -> Result<Commit> {
+    pub(crate) fn from_wire(commit: Option<v1::Commit>) -> Result<Commit> {
         let v1::Commit { lsn, time, inserted, updated, deleted } = required(commit)?;
         Ok(Commit { lsn: lsn.parse()?, time: required(time)?, inserted, updated, deleted })
     }
 }
 
-impl Client {
-    /// Runs a transaction of up to 128 MiB, given by value or by reference. Small ones that are
-    /// made at the same moment, through a client and its clones, share a call.
-    pub async fn write(&self, transaction: impl Borrow<Transaction>) -> Result<Commit> {
-        let request = self.encode_write(transaction.borrow())?;
-        drop(transaction);
-        Commit::from_wire(self.nodes.write(request).await?)
-    }
+/// Encodes a `WriteRequest`, with a new request id unless the transaction has its own. The bytes
+/// also decode as a `WriteStreamRequest`, whose first fields are the same.
+pub(crate) fn encode_write(client: &Client, transaction: &Transaction) -> Result<Bytes> {
+    let head = WriteRequest {
+        database: client.database().into(),
+        request_id: transaction.request.request_id.is_none().then(new_request_id),
+        ..Default::default()
+    };
+    encode(&[&head, &transaction.request])
+}
 
-    /// The bytes also read as a `WriteStreamRequest`, which has the same first fields.
-    fn encode_write(&self, transaction: &Transaction) -> Result<Bytes> {
-        let head = WriteRequest {
-            database: self.database().into(),
-            request_id: transaction.request.request_id.is_none().then(new_request_id),
-            ..Default::default()
-        };
-        encode(&[&head, &transaction.request])
-    }
+/// A streamed transaction, from [`Client::write_stream`]. Until it commits, it locks the tables
+/// that it writes or checks. It is aborted if it is dropped, or if no part is sent for 30 seconds.
+#[derive(Debug)]
+#[must_use = "a streamed transaction writes nothing until it commits"]
+pub struct WriteStream {
+    parts: mpsc::Sender<Bytes>,
+    call: JoinHandle<Result<Commit>>,
+    /// Set once the call has ended or a part could not be sent, after which nothing more is sent.
+    /// It can be a commit before the last part, if the request id had committed already.
+    outcome: Option<Result<Commit>>,
+}
 
-    /// Starts a transaction of any size, with `first` as its first part. That part may be empty; it
-    /// gives the whole transaction its context and its request id.
-    ///
-    /// The parts are not kept, so a failure is not retried. After [`Reason::TransactionAborted`]
-    /// or an error that [is retryable](Error::is_retryable), send all parts again with the same
-    /// request id, and the transaction takes effect once.
-    ///
-    /// ```no_run
-    /// use sillage_client::{Client, Commit, Reason, Result, Transaction, new_request_id, row};
-    ///
-    /// async fn load(client: &Client, first: &Transaction) -> Result<Commit> {
-    ///     let mut stream = client.write_stream(first).await?;
-    ///     for start in (0..10_000_000).step_by(50_000) {
-    ///         let rows = (start..start + 50_000).map(|id| row![id]);
-    ///         stream.send(Transaction::new().insert("numbers", rows)).await?;
-    ///     }
-    ///     stream.commit().await
-    /// }
-    ///
-    /// # async fn example(client: Client) -> Result<()> {
-    /// let first = Transaction::new().request_id(new_request_id());
-    /// let commit = match load(&client, &first).await {
-    ///     Err(error) if error.is_retryable() || error.reason == Reason::TransactionAborted => {
-    ///         load(&client, &first).await?
-    ///     }
-    ///     result => result?,
-    /// };
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub async fn write_stream(&self, first: impl Borrow<Transaction>) -> Result<WriteStream> {
-        let place = self.working_node().await?;
+impl WriteStream {
+    pub(crate) async fn open(client: &Client, first: &Transaction) -> Result<WriteStream> {
+        let index = client.working_node().await?;
         let (parts, receiver) = mpsc::channel(1);
-        let nodes = self.nodes.clone();
+        let nodes = client.nodes.clone();
         let call = tokio::spawn(async move {
             let path = "/sillage.v1.TableService/WriteStream";
-            let response = nodes.node(place).send(path, ReceiverStream::new(receiver)).await;
+            let response =
+                nodes.node(index).client_streaming(path, ReceiverStream::new(receiver)).await;
             let response: WriteStreamResponse = response.map_err(|status| {
                 let error = Error::from(status);
                 if error.reason == Reason::Unavailable {
-                    nodes.leave(place);
+                    nodes.fail_over(index);
                 }
                 error
             })?;
             Commit::from_wire(response.commit)
         });
         let mut stream = WriteStream { parts, call, outcome: None };
-        let first = self.encode_write(first.borrow())?;
+        let first = encode_write(client, first)?;
         stream.push(first).await?;
         Ok(stream)
     }
-}
 
-/// A streamed transaction, from [`Client::write_stream`]. Until it commits it locks the tables that
-/// it writes or checks. Dropping it, or 30 seconds without a part, aborts it.
-#[derive(Debug)]
-#[must_use = "a streamed transaction writes nothing until it commits"]
-pub struct WriteStream {
-    parts: mpsc::Sender<Bytes>,
-    call: JoinHandle<Result<Commit>>,
-    /// Set once the call has ended, or a part was lost. Nothing is sent after that. It is a commit
-    /// before the last part if the request id had committed already.
-    outcome: Option<Result<Commit>>,
-}
-
-impl WriteStream {
-    /// Sends the operations of `part`, and waits if the cluster is behind. About 1 MiB a part works
-    /// best. An error can be about an earlier part, and ends the transaction.
+    /// Sends the operations of `part`, and waits if the cluster applies backpressure. Parts of
+    /// about 1 MiB work best. An error ends the transaction, and may be about an earlier part.
     pub async fn send(&mut self, part: Transaction) -> Result<()> {
         let part = WriteStreamRequest { operations: part.request.operations, ..Default::default() };
         match encode(&[&part]) {
@@ -141,7 +106,7 @@ impl WriteStream {
         }
     }
 
-    /// Commits all that was sent.
+    /// Commits all the parts that were sent, atomically.
     pub async fn commit(mut self) -> Result<Commit> {
         let last = encode(&[&WriteStreamRequest { commit: true, ..Default::default() }])?;
         self.push(last).await?;
@@ -166,7 +131,7 @@ impl WriteStream {
 }
 
 async fn finish(call: &mut JoinHandle<Result<Commit>>) -> Result<Commit> {
-    match timeout(Patience::LONG.limit(), &mut *call).await {
+    match timeout(Timeout::LONG.limit(), &mut *call).await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(_)) | Err(_) => {
             call.abort();
@@ -195,14 +160,17 @@ mod tests {
             context: "why".into(),
             commit: false,
         };
-        assert_eq!(WriteStreamRequest::decode(client.encode_write(&first).unwrap()), Ok(expected));
+        assert_eq!(
+            WriteStreamRequest::decode(encode_write(&client, &first).unwrap()),
+            Ok(expected)
+        );
     }
 
     #[test]
     fn each_write_without_an_id_gets_its_own() {
         let client = Client::new(["db:1"]).unwrap();
         let token = || {
-            let bytes = client.encode_write(&Transaction::new()).unwrap();
+            let bytes = encode_write(&client, &Transaction::new()).unwrap();
             WriteRequest::decode(bytes).unwrap().request_id.unwrap().token
         };
         assert_ne!(token(), token());

@@ -1,45 +1,46 @@
 //! Splits delimited text into records: RFC 4180, and the backslash formats of PostgreSQL and MySQL.
 //!
-//! The bytes may be cut anywhere, and give the same records however they are cut. Each is looked at
-//! a bounded number of times, and only one record is held. What a field means is left to the caller,
-//! who is told whether it had quotes and gets its backslashes as written: NULL depends on both.
+//! The parser is incremental: input may be split at any byte, and yields the same records however
+//! it is split. Each byte is examined a bounded number of times, and only one record is held.
+//! Interpreting a field is left to the caller, which learns whether the field was quoted and gets
+//! its backslashes as written, because NULL depends on both.
 //!
-//! `csv-core` does not serve. It hides whether a field had quotes, accepts broken ones, drops blank
-//! lines, and knows no escapes outside quotes.
+//! `csv-core` cannot do this job. It hides whether a field was quoted, accepts broken quoting,
+//! drops blank lines, and has no escapes outside quotes.
 
 #![deny(missing_docs)]
 
 #[cfg(test)]
 mod tests;
 
-/// How a text is split.
+/// The syntax of a delimited text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dialect {
-    /// What separates fields.
+    /// The byte that separates fields.
     pub delimiter: u8,
-    /// What may enclose a field.
+    /// The byte that may enclose a field, if any.
     pub quote: Option<u8>,
-    /// How a field holds what would end it.
+    /// How special bytes are escaped inside a field.
     pub escape: Escape,
-    /// What a carriage return outside quotes is.
+    /// The meaning of a carriage return outside quotes.
     pub carriage_return: CarriageReturn,
-    /// Whether spaces may stand around quotes, and a quote inside a field that has none around it.
+    /// Whether to allow spaces around a quoted field, and quotes inside an unquoted field.
     pub lenient: bool,
 }
 
-/// How a field holds what would end it.
+/// How a field can hold a byte that would otherwise end it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Escape {
     /// In quotes, a quote is written twice.
     Doubled,
-    /// In quotes, this byte stands before a quote or itself. Before any other it is text.
+    /// In quotes, this byte escapes a quote or itself. Before any other byte it is ordinary text.
     InQuotes(u8),
-    /// Anywhere, a backslash takes the next byte with it, and both stay in the field. A quote may
-    /// be doubled too.
+    /// In or out of quotes, a backslash escapes the next byte, and both stay in the field. A quote
+    /// may also be doubled.
     Backslash,
 }
 
-/// What a carriage return outside quotes is.
+/// The meaning of a carriage return outside quotes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CarriageReturn {
     /// It ends a line, with or without a line feed.
@@ -50,14 +51,14 @@ pub enum CarriageReturn {
     Text,
 }
 
-/// Why a text cannot be split. The reader is of no use after it.
+/// A syntax error. The reader must not be used afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// The text ends inside quotes.
     OpenQuote,
     /// A field goes on after its closing quote.
     AfterQuote,
-    /// A field with no quotes around it holds one.
+    /// An unquoted field contains a quote.
     StrayQuote,
     /// No line feed follows a carriage return.
     StrayReturn,
@@ -66,9 +67,9 @@ pub enum Fault {
 /// A field, without the quotes around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field<'a> {
-    /// Its text.
+    /// The field's text.
     pub bytes: &'a [u8],
-    /// Whether it had quotes.
+    /// Whether the field was quoted.
     pub quoted: bool,
 }
 
@@ -87,7 +88,8 @@ pub fn control_character(letter: u8) -> Option<u8> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// Before a record. A line feed here belongs to the last one, if that ended with a return.
+    /// Between records. A line feed here belongs to the previous record, if that ended with a
+    /// carriage return.
     Between,
     /// Before a field's text, or in the spaces before it.
     Start,
@@ -102,11 +104,11 @@ enum State {
     Return,
 }
 
-/// Splits one text.
+/// An incremental parser for one text.
 pub struct Reader {
     dialect: Dialect,
     most_fields: usize,
-    /// The bytes that can be more than text.
+    /// Which byte values are special in this dialect. Runs of other bytes are copied in bulk.
     marks: [bool; 256],
     state: State,
     bytes: Vec<u8>,
@@ -133,8 +135,8 @@ impl Reader {
         Reader { dialect, most_fields, marks, state, bytes, fields, quoted: false, line_end: "" }
     }
 
-    /// Takes bytes from `input` until a record is whole, and says whether one is. A blank line is a
-    /// record of one empty field.
+    /// Consumes `input` up to the end of a record, and returns whether a record was completed. A
+    /// blank line is a record of one empty field.
     pub fn read(&mut self, input: &mut &[u8]) -> Result<bool, Fault> {
         loop {
             if matches!(self.state, State::Bare | State::Quoted) {
@@ -159,7 +161,8 @@ impl Reader {
         }
     }
 
-    /// Ends the text, and says whether that made a record whole. A last line needs no line end.
+    /// Marks the end of the input, and returns whether that completed a record. The last line needs
+    /// no line end.
     pub fn finish(&mut self) -> Result<bool, Fault> {
         match self.state {
             State::Between => Ok(false),
@@ -187,12 +190,12 @@ impl Reader {
         self.line_end
     }
 
-    /// The bytes of text in the latest record so far.
+    /// The number of bytes buffered for the latest record.
     pub fn held(&self) -> usize {
         self.bytes.len()
     }
 
-    /// Whether no record is unfinished.
+    /// Whether the reader is between records, rather than inside one.
     pub fn is_between_records(&self) -> bool {
         self.state == State::Between
     }

@@ -1,17 +1,19 @@
-//! What the catalog holds of each object. An effect carries a whole definition, never a part.
+//! The definitions of catalog objects. An effect always carries a whole definition, never a diff.
 
 use prost::Message;
-use sillage_proto::v1::{ChangeSchema, CheckConstraint, Column, ReferentialAction, Trigger, Value};
+use sillage_proto::v1::{
+    ChangeSchema, CheckConstraint, Column, Job, ReferentialAction, Trigger, Value, View,
+};
 
-use super::Id;
+use crate::{Id, Index};
 
 /// A database.
 #[derive(Clone, PartialEq, Message)]
 pub struct DatabaseDef {
-    /// Its id.
+    /// The database's id.
     #[prost(uint32, tag = "1")]
     pub id: Id,
-    /// Its name.
+    /// The database's name.
     #[prost(string, tag = "2")]
     pub name: String,
 }
@@ -19,10 +21,10 @@ pub struct DatabaseDef {
 /// A schema.
 #[derive(Clone, PartialEq, Message)]
 pub struct SchemaDef {
-    /// Its database.
+    /// The schema's database.
     #[prost(uint32, tag = "1")]
     pub database: Id,
-    /// Its name.
+    /// The schema's name.
     #[prost(string, tag = "2")]
     pub name: String,
 }
@@ -30,52 +32,52 @@ pub struct SchemaDef {
 /// A table.
 #[derive(Clone, PartialEq, Message)]
 pub struct TableDef {
-    /// Its id.
+    /// The table's id.
     #[prost(uint32, tag = "1")]
     pub id: Id,
-    /// Its database.
+    /// The table's database.
     #[prost(uint32, tag = "2")]
     pub database: Id,
-    /// The name of its schema.
+    /// The name of the table's schema.
     #[prost(string, tag = "3")]
     pub schema: String,
-    /// Its name.
+    /// The table's name.
     #[prost(string, tag = "4")]
     pub name: String,
     /// The version of this definition, from 1.
     #[prost(uint32, tag = "5")]
     pub version: u32,
-    /// Its columns.
+    /// The table's columns.
     #[prost(message, repeated, tag = "6")]
     pub columns: Vec<Column>,
-    /// The places in `columns` of its primary key.
+    /// The positions in `columns` of the primary key's columns.
     #[prost(uint32, repeated, tag = "7")]
     pub primary_key: Vec<u32>,
-    /// Its indexes and foreign keys.
+    /// The table's indexes and foreign keys.
     #[prost(message, repeated, tag = "8")]
     pub indexes: Vec<IndexDef>,
-    /// The name of its primary key.
+    /// The name of the primary key.
     #[prost(string, tag = "9")]
     pub primary_key_name: String,
-    /// Its check constraints.
+    /// The table's check constraints.
     #[prost(message, repeated, tag = "10")]
     pub checks: Vec<CheckConstraint>,
-    /// Its triggers, in the order in which they fire.
+    /// The table's triggers, in the order in which they fire.
     #[prost(message, repeated, tag = "11")]
     pub triggers: Vec<TriggerDef>,
-    /// Oldest first.
+    /// The columns that were added or dropped without rewriting rows, oldest first.
     #[prost(message, repeated, tag = "12")]
     pub shifts: Vec<Shift>,
-    /// The highest id that a column of it has had.
+    /// The highest id that any column of the table has had.
     #[prost(uint32, tag = "13")]
     pub last_column: u32,
-    /// The user who owns it.
+    /// The user who owns the table.
     #[prost(uint32, tag = "14")]
     pub owner: Id,
-    /// For a mirror, the source that alone writes it.
+    /// For a mirror, the source that is its only writer.
     #[prost(uint32, optional, tag = "15")]
     pub source: Option<Id>,
-    /// Whether only that source sees it, as its copy is not done.
+    /// Whether the mirror is visible only to its source, as the initial copy is not finished.
     #[prost(bool, tag = "16")]
     pub hidden: bool,
 }
@@ -83,54 +85,56 @@ pub struct TableDef {
 /// An index.
 #[derive(Clone, PartialEq, Message)]
 pub struct IndexDef {
-    /// Its id.
+    /// The index's id.
     #[prost(uint32, tag = "1")]
     pub id: Id,
-    /// Its name.
+    /// The index's name.
     #[prost(string, tag = "2")]
     pub name: String,
-    /// The places of its columns in the table's.
+    /// The positions of the index's columns among the table's columns.
     #[prost(uint32, repeated, tag = "3")]
     pub columns: Vec<u32>,
-    /// Whether many rows can have the same values in it.
+    /// Whether the index is non-unique.
     #[prost(bool, tag = "4")]
     pub shared: bool,
-    /// Set if it is a foreign key, which is always shared.
+    /// Set if the index is a foreign key. Such an index is always `shared`.
     #[prost(message, optional, tag = "5")]
     pub reference: Option<Reference>,
 }
 
-/// A capture instance, with all that the log reader needs to know of its table.
+/// A capture instance. It describes its table fully, so capture never has to look at the table.
 #[derive(Clone, PartialEq, Message)]
 pub struct InstanceDef {
-    /// Its id.
+    /// The instance's id.
     #[prost(uint32, tag = "1")]
     pub id: Id,
-    /// Its database.
+    /// The instance's database.
     #[prost(uint32, tag = "2")]
     pub database: Id,
-    /// Its table.
+    /// The table that is captured.
     #[prost(uint32, tag = "3")]
     pub table: Id,
-    /// Its name and columns, as pages give them.
+    /// The instance's name and columns, as pages carry them.
     #[prost(message, required, tag = "4")]
     pub schema: ChangeSchema,
-    /// The ascending places of the captured columns in the table's. Empty if it has no list.
+    /// The ascending positions of the captured columns among the table's columns. Empty if the
+    /// instance captures all columns.
     #[prost(uint32, repeated, tag = "5")]
     pub projection: Vec<u32>,
-    /// The places of its key among the captured columns. Empty if it has no key.
+    /// The positions of the key's columns among the captured columns. Empty if there is no key.
     #[prost(uint32, repeated, tag = "6")]
     pub key: Vec<u32>,
-    /// The unique index that is its key, if one is.
+    /// The name of the unique index that is the key, if an index is.
     #[prost(string, tag = "7")]
     pub index: String,
-    /// The directory that its change table should be in, if not the data folder.
+    /// The filegroup for the instance's change table. Empty for the data folder.
     #[prost(string, tag = "8")]
     pub filegroup: String,
-    /// The name of its gating role, if it has one.
+    /// The name of the gating role. Empty if there is none.
     #[prost(string, tag = "9")]
     pub role: String,
-    /// Its capture filter, if it has one. The log reader sees only the verdicts.
+    /// The text of the capture filter. Empty if there is none. The leader evaluates the filter, and
+    /// logs the verdicts in each [`RowChange`](crate::RowChange).
     #[prost(string, tag = "10")]
     pub filter: String,
     /// The tables that the filter looks up.
@@ -139,18 +143,19 @@ pub struct InstanceDef {
     /// The user whose rights the filter reads with.
     #[prost(uint32, tag = "12")]
     pub owner: Id,
-    /// Whether it serves no net changes, though it has a key.
+    /// Whether net changes are turned off, even though the instance has a key.
     #[prost(bool, tag = "13")]
     pub without_net: bool,
 }
 
-/// A column that was added or dropped with no row rewritten.
+/// A column that was added or dropped without rewriting any row. Older rows are adjusted as they
+/// are read.
 #[derive(Clone, PartialEq, Message)]
 pub struct Shift {
-    /// Rows of earlier versions have yet to follow it.
+    /// Rows stored under an earlier version of the table need this adjustment.
     #[prost(uint32, tag = "1")]
     pub version: u32,
-    /// The place of the column that was dropped. `None` if one was added after all others.
+    /// The position of the dropped column. `None` if a column was added at the end.
     #[prost(uint32, optional, tag = "2")]
     pub dropped: Option<u32>,
     /// The value of the added column in those rows.
@@ -158,19 +163,19 @@ pub struct Shift {
     pub fill: Value,
 }
 
-/// What makes an index a foreign key. Its columns are in the order of the parent's key.
+/// The target of a foreign key. The index's columns are in the order of the parent's key.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Reference {
     /// The parent table.
     #[prost(uint32, tag = "1")]
     pub table: Id,
-    /// Its unique index, or `None` for its primary key.
+    /// The parent's unique index, or `None` for the parent's primary key.
     #[prost(uint32, optional, tag = "2")]
     pub index: Option<Id>,
-    /// What a delete of the parent does.
+    /// What a delete of the parent row does.
     #[prost(enumeration = "ReferentialAction", tag = "3")]
     pub on_delete: i32,
-    /// What a change of its key does.
+    /// What a change of the parent row's key does.
     #[prost(enumeration = "ReferentialAction", tag = "4")]
     pub on_update: i32,
 }
@@ -178,21 +183,21 @@ pub struct Reference {
 /// A trigger.
 #[derive(Clone, PartialEq, Message)]
 pub struct TriggerDef {
-    /// As the API has it.
+    /// The trigger in the API's form.
     #[prost(message, required, tag = "1")]
     pub trigger: Trigger,
-    /// The user whose rights it runs with.
+    /// The user whose rights the trigger runs with.
     #[prost(uint32, tag = "2")]
     pub owner: Id,
 }
 
-/// A change of a table, as one of its instances sees it.
+/// A change of a table's definition, as one of the table's instances sees it.
 #[derive(Clone, PartialEq, Message)]
 pub struct Alteration {
-    /// The instance from now on. Its schema has a new id.
+    /// The instance's new definition, whose schema has a new id.
     #[prost(message, required, tag = "1")]
     pub instance: InstanceDef,
-    /// The statement.
+    /// The statement that altered the table.
     #[prost(string, tag = "2")]
     pub statement: String,
 }
@@ -200,19 +205,20 @@ pub struct Alteration {
 /// A view.
 #[derive(Clone, PartialEq, Message)]
 pub struct ViewDef {
-    /// Its id.
+    /// The view's id.
     #[prost(uint32, tag = "1")]
     pub id: Id,
-    /// Its database.
+    /// The view's database.
     #[prost(uint32, tag = "2")]
     pub database: Id,
-    /// As the API has it.
+    /// The view in the API's form.
     #[prost(message, required, tag = "3")]
-    pub view: sillage_proto::v1::View,
-    /// The user who owns it, and whose rights it reads with.
+    pub view: View,
+    /// The user who owns the view, and whose rights the view reads with.
     #[prost(uint32, tag = "4")]
     pub owner: Id,
-    /// The names of its query's columns when it was made. Empty if the leader could not tell.
+    /// The names of the query's columns when the view was created. Empty if the leader could not
+    /// determine them.
     #[prost(string, repeated, tag = "5")]
     pub given: Vec<String>,
 }
@@ -220,39 +226,39 @@ pub struct ViewDef {
 /// A user or a role.
 #[derive(Clone, PartialEq, Message)]
 pub struct PrincipalDef {
-    /// Its id.
+    /// The principal's id.
     #[prost(uint32, tag = "1")]
     pub id: Id,
-    /// Its name.
+    /// The principal's name.
     #[prost(string, tag = "2")]
     pub name: String,
-    /// Whether it is a user.
+    /// Whether the principal is a user, and not a role.
     #[prost(bool, tag = "3")]
     pub is_user: bool,
-    /// The SCRAM verifier of its password, as PostgreSQL writes it. Empty if it has none.
+    /// The SCRAM verifier of the password, in PostgreSQL's format. Empty if there is no password.
     #[prost(string, tag = "4")]
     pub verifier: String,
-    /// The SHA-256 of its token, in base64. Empty if it has none.
+    /// The SHA-256 of the token, in base64. Empty if there is no token.
     #[prost(string, tag = "5")]
     pub token_hash: String,
-    /// The roles that it was made a member of.
+    /// The roles that the principal is a direct member of.
     #[prost(uint32, repeated, tag = "6")]
     pub roles: Vec<Id>,
-    /// What it was granted.
+    /// The privileges granted directly to the principal.
     #[prost(message, repeated, tag = "7")]
     pub grants: Vec<Grant>,
 }
 
-/// Privileges on a database, or on one part of it.
+/// Privileges on a database, or on one schema, table or view in it.
 #[derive(Clone, PartialEq, Message)]
 pub struct Grant {
     /// The database.
     #[prost(uint32, tag = "1")]
     pub database: Id,
-    /// The folded name of the schema, if it is on one.
+    /// The folded name of the schema, for a grant on a schema.
     #[prost(string, tag = "2")]
     pub schema: String,
-    /// The table or view, if it is on one.
+    /// The table or view, for a grant on such an object.
     #[prost(uint32, optional, tag = "3")]
     pub object: Option<Id>,
     /// One bit for each `Privilege`, by its number.
@@ -260,46 +266,48 @@ pub struct Grant {
     pub privileges: u32,
 }
 
-/// A source or a sync. The API calls it a job, which here is a database's capture job.
+/// A job: a source or a sync. For a database's capture job, see
+/// [`CaptureJobDef`](crate::CaptureJobDef).
 #[derive(Clone, PartialEq, Message)]
 pub struct JobDef {
-    /// Its id.
+    /// The job's id.
     #[prost(uint32, tag = "1")]
     pub id: Id,
-    /// Its database.
+    /// The job's database.
     #[prost(uint32, tag = "2")]
     pub database: Id,
-    /// Its settings. Their URL can have a password.
+    /// The job's settings. Their URL can contain a password.
     #[prost(message, required, tag = "3")]
-    pub job: sillage_proto::v1::Job,
-    /// How often it has been defined, from 1.
+    pub job: Job,
+    /// How many times the job has been defined, from 1.
     #[prost(uint64, tag = "4")]
     pub revision: u64,
-    /// The entry that last defined it. If the cluster has been restored since, it is paused.
+    /// The entry that last defined the job. If the cluster has been restored since that entry, the
+    /// job is paused.
     #[prost(uint64, tag = "5")]
-    pub since: super::Index,
-    /// Whether a person has paused it.
+    pub since: Index,
+    /// Whether a person has paused the job.
     #[prost(bool, tag = "6")]
     pub paused: bool,
-    /// Why it has stopped. Empty if it has not.
+    /// Why the job has stopped. Empty if it has not failed.
     #[prost(string, tag = "7")]
     pub failure: String,
-    /// How often a fresh copy has been asked for.
+    /// How many times a fresh copy has been asked for.
     #[prost(uint64, tag = "8")]
     pub recopies: u64,
-    /// Tells its other database from any other.
+    /// Identifies the external database that the job reads or writes.
     #[prost(string, tag = "9")]
     pub identity: String,
-    /// Its tables there.
+    /// The job's tables in that database.
     #[prost(string, repeated, tag = "10")]
     pub tables: Vec<String>,
-    /// A hash of the request that added it, by which a retry is known.
+    /// A hash of the request that added the job, by which a retry of that request is recognized.
     #[prost(bytes = "vec", tag = "11")]
     pub asked: Vec<u8>,
 }
 
 impl InstanceDef {
-    /// Whether it serves net changes.
+    /// Whether the instance serves net changes.
     pub fn supports_net_changes(&self) -> bool {
         !self.key.is_empty() && !self.without_net
     }

@@ -1,13 +1,14 @@
-//! The effects of a commit. The leader spells out every cascade, so each effect stands alone.
+//! The effects of a commit. The leader logs every cascade explicitly, so each effect can be applied
+//! without looking at any other.
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
 use sillage_proto::v1::{CaptureJob, Retention};
 
-use super::{
-    Alteration, DatabaseDef, Id, Index, InstanceDef, PrincipalDef, SchemaDef, TableDef, ViewDef,
+use crate::{
+    Alteration, DatabaseDef, Id, Index, InstanceDef, JobDef, Mark, PrincipalDef, SchemaDef,
+    TableDef, ViewDef, time::Micros,
 };
-use crate::{Mark, time::Micros};
 
 /// One step of a commit.
 #[derive(Clone, PartialEq, Message)]
@@ -17,6 +18,7 @@ pub struct Effect {
         oneof = "Action",
         tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24"
     )]
+    /// `None` only if a newer release wrote the effect.
     pub action: Option<Action>,
 }
 
@@ -32,7 +34,8 @@ pub enum Action {
     /// Changes rows.
     #[prost(message, tag = "1")]
     Rows(Rows),
-    /// Writes keys that the log reader has no use for: index entries, counters and consumers.
+    /// Writes keys that are not rows, and are never captured: index entries, counters and
+    /// consumers.
     #[prost(message, tag = "2")]
     Cells(Cells),
     /// Creates a database.
@@ -47,13 +50,14 @@ pub enum Action {
     /// Drops a schema that has no tables left.
     #[prost(message, tag = "6")]
     DropSchema(SchemaDef),
-    /// Creates a table, or replaces its definition. The entries of an index that it loses go too.
+    /// Creates a table, or replaces its definition. If the new definition lacks an index, that
+    /// index's entries are removed too.
     #[prost(message, boxed, tag = "7")]
     DefineTable(Box<TableDef>),
     /// Drops a table that has no instances left, with its rows.
     #[prost(uint32, tag = "8")]
     DropTable(Id),
-    /// Allows or ends capture in a database.
+    /// Enables or disables capture in a database.
     #[prost(message, tag = "9")]
     SetCapture(CaptureSwitch),
     /// Creates a capture instance.
@@ -62,10 +66,10 @@ pub enum Action {
     /// Drops a capture instance with its change table.
     #[prost(uint32, tag = "11")]
     DropInstance(Id),
-    /// Has each node hold its tables as of this commit, which is the last of its entry.
+    /// Makes each node keep a snapshot of tables as of this commit, which is the last of its entry.
     #[prost(message, tag = "12")]
     HoldSnapshot(SnapshotDef),
-    /// Lets go of the snapshot at the end of this commit.
+    /// Releases the snapshot that was taken at this mark, the end of a commit.
     #[prost(message, tag = "13")]
     ReleaseSnapshot(Mark),
     /// Replaces the retention of a database or an instance.
@@ -92,13 +96,14 @@ pub enum Action {
     /// Drops a user or a role.
     #[prost(uint32, tag = "21")]
     DropPrincipal(Id),
-    /// Creates or replaces a source or a sync.
+    /// Creates or replaces a job: a source or a sync.
     #[prost(message, boxed, tag = "22")]
-    DefineJob(Box<super::JobDef>),
-    /// Drops a source or a sync.
+    DefineJob(Box<JobDef>),
+    /// Drops a job.
     #[prost(uint32, tag = "23")]
     DropJob(Id),
-    /// Says that this commit sets time back: no earlier one was really later than it.
+    /// Says that this commit sets commit time back: whatever their timestamps, no earlier commit
+    /// really happened after this commit's time.
     #[prost(message, tag = "24")]
     RewindTime(()),
 }
@@ -115,35 +120,38 @@ pub struct Rows {
     /// The changes.
     #[prost(message, repeated, tag = "3")]
     pub changes: Vec<RowChange>,
-    /// Whether the rows are only stored in another way, so that nothing is captured.
+    /// Whether the rows are only being rewritten in a new stored form, so nothing is captured.
     #[prost(bool, tag = "4")]
     pub hidden: bool,
 }
 
-/// A change of one row. An update that changes a primary key or a unique index comes twice: first
-/// as `leaving`, under its old key, and after all of its statement's rows have left, under its new
-/// one. Each instance then sees a delete and an insert, or one update, by its own key.
+/// A change of one row.
+///
+/// An update that changes a primary key or a unique index is logged in two halves: first as
+/// `leaving`, under its old key, and then, once all rows of the statement have left, as `arriving`,
+/// under its new key. Each capture instance makes of these either a delete and an insert, or one
+/// update, depending on whether its own key changed.
 #[derive(Clone, PartialEq, Message)]
 pub struct RowChange {
-    /// Where the row is stored.
+    /// The key under which the row is stored.
     #[prost(bytes = "bytes", tag = "1")]
     pub key: Bytes,
-    /// The encoded row before. `None` for an insert.
+    /// The before image. `None` for an insert.
     #[prost(bytes = "bytes", optional, tag = "2")]
     pub before: Option<Bytes>,
-    /// The encoded row after. `None` for a delete.
+    /// The after image. `None` for a delete.
     #[prost(bytes = "bytes", optional, tag = "3")]
     pub after: Option<Bytes>,
     /// Whether this is the first half of such an update, which removes `key`.
     #[prost(bool, tag = "4")]
     pub leaving: bool,
-    /// The instances whose capture filters the row did not meet before.
+    /// The instances whose capture filters the before image does not meet.
     #[prost(uint32, repeated, tag = "5")]
     pub omit_before: Vec<Id>,
-    /// Those whose filters it does not meet after.
+    /// The instances whose capture filters the after image does not meet.
     #[prost(uint32, repeated, tag = "6")]
     pub omit_after: Vec<Id>,
-    /// Whether this is the second half of an update that comes twice.
+    /// Whether this is the second half of such an update.
     #[prost(bool, tag = "7")]
     pub arriving: bool,
 }
@@ -167,13 +175,14 @@ pub struct Cell {
     pub value: Option<Bytes>,
 }
 
-/// Whether a database's tables can be captured.
+/// Enables or disables capture in a database.
 #[derive(Clone, PartialEq, Message)]
 pub struct CaptureSwitch {
     /// The database.
     #[prost(uint32, tag = "1")]
     pub database: Id,
-    /// The id for its timeline, unless it has one. `None` ends capture, once no instance is left.
+    /// The id for the database's timeline, used only if it has no timeline yet. `None` disables
+    /// capture, and is logged only once no instance is left.
     #[prost(uint32, optional, tag = "2")]
     pub timeline: Option<Id>,
 }
@@ -184,7 +193,7 @@ pub struct SnapshotDef {
     /// The tables.
     #[prost(uint32, repeated, tag = "1")]
     pub tables: Vec<Id>,
-    /// How long it is kept unread.
+    /// How long the snapshot is kept while nobody reads it.
     #[prost(int64, tag = "2")]
     pub keep_for: Micros,
 }
@@ -195,7 +204,7 @@ pub struct RetentionDef {
     /// The database.
     #[prost(uint32, tag = "1")]
     pub database: Id,
-    /// One of its instances, or itself.
+    /// The instance that the setting is for, or the database itself.
     #[prost(uint32, tag = "2")]
     pub object: Id,
     /// The setting.
@@ -203,16 +212,16 @@ pub struct RetentionDef {
     pub retention: Retention,
 }
 
-/// How a database is captured.
+/// The settings of a database's capture job.
 #[derive(Clone, PartialEq, Message)]
 pub struct CaptureJobDef {
     /// The database.
     #[prost(uint32, tag = "1")]
     pub database: Id,
-    /// The setting. One that never pauses has no interval and no limit.
+    /// The settings. A capture job that never pauses has no interval and no limit.
     #[prost(message, required, tag = "2")]
     pub job: CaptureJob,
-    /// Whether a job that was stopped, and stays so, reads up to here.
+    /// Whether a capture job that was stopped, and stays stopped, still reads up to this entry.
     #[prost(bool, tag = "3")]
     pub scan: bool,
 }
@@ -223,28 +232,28 @@ pub struct Cleanup {
     /// The database.
     #[prost(uint32, tag = "1")]
     pub database: Id,
-    /// How far the leader had captured it. No cut lies later.
+    /// The entry up to which the leader had captured the database. No cut is later.
     #[prost(uint64, tag = "2")]
     pub captured: Index,
-    /// One for each change table or timeline that loses something.
+    /// One cut for each change table or timeline that loses records.
     #[prost(message, repeated, tag = "3")]
     pub cuts: Vec<Cut>,
-    /// The consumers whose holds it passes over, as they had expired. The leader checks that none
-    /// has moved since, and leaves them out of the log.
+    /// The consumers whose holds were ignored because they had already expired. The leader checks
+    /// that none of them has moved since, and leaves this list out of the log.
     #[prost(string, repeated, tag = "4")]
     pub expired: Vec<String>,
 }
 
-/// Where a table is cut.
+/// The new low-water mark of one change table or timeline.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Cut {
-    /// An instance, or a timeline.
+    /// The id of an instance or of a timeline.
     #[prost(uint32, tag = "1")]
     pub table: Id,
-    /// All up to here goes. It is the end of a commit.
+    /// Every record up to here is removed. This is always the end of a commit.
     #[prost(message, required, tag = "2")]
     pub through: Mark,
-    /// Whether a caller named it, so that SQL shows the LSN after it as the least.
+    /// Whether a caller named the cut. If so, SQL shows the next LSN as the instance's lowest.
     #[prost(bool, tag = "3")]
     pub is_floor: bool,
 }

@@ -1,4 +1,4 @@
-//! Entries, commits and fragments, and how they are read from the log.
+//! Entries, commits and fragments, and how to read them back from a [`Log`].
 
 use std::collections::VecDeque;
 
@@ -9,19 +9,21 @@ use sillage_storage::{Error, Result};
 
 use crate::{Action, Effect, Id, Index, time::Micros};
 
-/// What this release knows of the log's format. A release that gives entries a new kind of effect,
-/// or a field that must not be ignored, raises this and marks such entries with it. It writes none
-/// until every member has greeted it with that level.
+/// The newest level of the log's format that this release reads.
+///
+/// A release that adds a kind of effect, or a field that must not be ignored, raises the level and
+/// marks the entries that need it. A leader writes no such entry until every member has announced
+/// that level.
 pub const LEVEL: u32 = 2;
 /// The level from which a commit can have an earlier time than the one before it.
 pub const REWIND_LEVEL: u32 = 2;
 
-/// Gives committed entries.
+/// Read access to committed entries.
 pub trait Log {
     /// The bytes of the entry at `index`.
     fn data(&self, index: Index) -> Result<Bytes>;
 
-    /// Says that the entry at `index` passed its checksum but makes no sense.
+    /// The error for an entry that passed its checksum but makes no sense.
     fn damaged(&self, index: Index, what: &str) -> Error;
 
     /// The entry at `index`.
@@ -29,7 +31,7 @@ pub trait Log {
         self.parse(index, self.data(index)?)
     }
 
-    /// Reads the bytes of the entry at `index`.
+    /// Decodes `data`, the bytes of the entry at `index`, and refuses a level above [`LEVEL`].
     fn parse(&self, index: Index, data: Bytes) -> Result<Entry> {
         match Entry::decode(data).map_err(|error| self.damaged(index, &error.to_string()))? {
             Entry { level: found, .. } if found > LEVEL => {
@@ -40,10 +42,10 @@ pub trait Log {
     }
 }
 
-/// One entry. That of a new leader is empty.
+/// One entry: a group of commits, or a fragment. A new leader's first entry is empty.
 #[derive(Clone, PartialEq, Message)]
 pub struct Entry {
-    /// Up to 65,536.
+    /// Up to 65,536 commits, in order.
     #[prost(message, repeated, tag = "1")]
     pub commits: Vec<Commit>,
     /// Part of an encoded [`EffectList`].
@@ -52,51 +54,52 @@ pub struct Entry {
     /// Whether the list goes on in the commit's next fragment.
     #[prost(bool, tag = "3")]
     pub continues: bool,
-    /// The oldest fragment that a later commit may still list. The log is kept from there.
+    /// The oldest fragment that a later commit may still list. The log is kept from that entry on.
     #[prost(uint64, optional, tag = "4")]
     pub open_since: Option<Index>,
-    /// The least [`LEVEL`] that reads it right. It is left out while that is the first.
+    /// The lowest [`LEVEL`] that reads the entry correctly. Left out for the first level.
     #[prost(uint32, tag = "5")]
     pub level: u32,
 }
 
 impl Entry {
-    /// The LSN that stands for all of the entry at `index`.
+    /// The LSN of the entry's last commit, given the entry's `index`. It stands for the whole
+    /// entry, even if that has no commits.
     pub fn last_lsn(&self, index: Index) -> Lsn {
         Lsn::new(index, self.commits.len().saturating_sub(1) as u16)
     }
 
-    /// The oldest entry that is needed to go on after this one, which is at `index`.
+    /// The oldest entry that is needed to continue after this entry, given its `index`.
     pub fn keep_from(&self, index: Index) -> Index {
         self.open_since.unwrap_or(index + 1)
     }
 }
 
-/// One transaction. A refused one has no effects.
+/// One transaction. A refused transaction has no effects.
 #[derive(Clone, PartialEq, Message)]
 pub struct Commit {
-    /// The leader's time.
+    /// The commit time, which the leader assigns.
     #[prost(int64, tag = "1")]
     pub time: Micros,
-    /// The database that it ran in, if any.
+    /// The database that the transaction ran in, if any.
     #[prost(uint32, optional, tag = "2")]
     pub database: Option<Id>,
-    /// Who ran it.
+    /// The user who ran the transaction.
     #[prost(string, tag = "3")]
     pub user: String,
     /// The caller's context text.
     #[prost(string, tag = "4")]
     pub context: String,
-    /// The entries that hold its effects, when `effects` does not.
+    /// The entries that hold the effects, for a commit too large to have them in `effects`.
     #[prost(uint64, repeated, tag = "5")]
     pub fragments: Vec<Index>,
-    /// What it does, in order.
+    /// What the transaction does, in order.
     #[prost(message, repeated, tag = "6")]
     pub effects: Vec<Effect>,
-    /// Its answer, to be remembered for retries.
+    /// The answer to the request, which is stored for retries.
     #[prost(message, optional, tag = "7")]
     pub receipt: Option<Receipt>,
-    /// Where it came from, if a source made it.
+    /// The upstream transaction, if a source made this commit.
     #[prost(message, optional, boxed, tag = "8")]
     pub origin: Option<Box<sillage_proto::v1::Origin>>,
 }
@@ -104,10 +107,10 @@ pub struct Commit {
 /// The answer to a request that has an id.
 #[derive(Clone, PartialEq, Message)]
 pub struct Receipt {
-    /// The user and the id's token.
+    /// The user, and the token of the request id.
     #[prost(bytes = "bytes", tag = "1")]
     pub key: Bytes,
-    /// When the caller first sent it.
+    /// When the caller first sent the request.
     #[prost(int64, tag = "2")]
     pub first_sent: Micros,
     /// The encoded answer.
@@ -115,15 +118,15 @@ pub struct Receipt {
     pub outcome: Bytes,
 }
 
-/// The effects that a run of fragments holds.
+/// The message that a sequence of fragments holds, once they are concatenated.
 #[derive(Clone, PartialEq, Message)]
 pub struct EffectList {
-    /// In order.
+    /// The effects, in order.
     #[prost(message, repeated, tag = "1")]
     pub effects: Vec<Effect>,
 }
 
-/// Gives a commit's effects a few at a time, so that memory does not grow with its size.
+/// Reads a commit's effects a batch at a time, so that memory does not grow with the commit's size.
 pub struct Effects {
     index: Index,
     inline: Option<Vec<Effect>>,
@@ -148,7 +151,7 @@ impl Effects {
         self.fragments.drain(..self.fragments.len().saturating_sub(left));
     }
 
-    /// The next effects, or `None` at the end.
+    /// The next batch of effects, or `None` at the end.
     pub fn next(&mut self, log: &dyn Log) -> Result<Option<Vec<Action>>> {
         let mut joined = BytesMut::new();
         let effects = loop {

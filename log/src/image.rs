@@ -1,10 +1,13 @@
-//! Rows as bytes. An image is an encoded `sillage.v1.Row`. The leader encodes each value in one
-//! way only, so values are equal exactly when their bytes are, and nothing here decodes one.
+//! Row images as bytes. An image is an encoded `sillage.v1.Row`.
+//!
+//! The leader encodes each value canonically, so two values are equal exactly when their bytes are.
+//! These functions therefore split and join images without decoding any value.
 
 use bytes::Bytes;
 use prost::encoding::decode_varint;
 
-/// The values of an image, each with its tag and length. Joined, any of them make an image.
+/// The encoded values of an image, each with its tag and length. Any of them, concatenated, form an
+/// image.
 pub fn values(mut image: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let mut body = image.get(1..)?;
@@ -13,17 +16,17 @@ pub fn values(mut image: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// NULL, as one of an image's values.
+/// NULL, encoded as a value of an image.
 pub const NULL: &[u8] = &[0x0A, 0];
 
-/// A value as one of an image's.
+/// Encodes `value` as a value of an image.
 pub fn encode(value: &sillage_proto::v1::Value) -> Vec<u8> {
     let mut out = Vec::new();
     prost::encoding::message::encode(1, value, &mut out);
     out
 }
 
-/// Appends the values of `image` at `places`.
+/// Appends to `out` the values of `image` at the positions `places`.
 pub fn pick(image: &[u8], places: &[u32], out: &mut Vec<u8>) {
     let (mut rest, mut next) = (values(image), 0);
     for &place in places {
@@ -35,7 +38,7 @@ pub fn pick(image: &[u8], places: &[u32], out: &mut Vec<u8>) {
     }
 }
 
-/// The image of the values at `places`.
+/// A new image of the values at the positions `places`.
 pub fn project(image: &[u8], places: &[u32]) -> Bytes {
     let mut out = Vec::new();
     pick(image, places, &mut out);

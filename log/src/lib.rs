@@ -1,9 +1,14 @@
-//! What an entry of the transaction log holds.
+//! The format of the entries in Sillage's Raft log, which is also its transaction log.
 //!
-//! The log holds results, not statements, so applying it takes no decisions and reads no table.
-//! An entry is either a group of commits, whose LSNs are its index and their places, or one
-//! fragment. A commit too large for an entry has its effects in fragments before it, and lists
-//! them. Fragments that no commit lists mean nothing. So no entry is large, whatever the row.
+//! The leader writes these messages, every node applies them to its tables, and change data capture
+//! reads them. The log holds results, not statements: a [`Commit`] lists its [`Effect`]s, so
+//! applying the commit takes no decision and reads no table.
+//!
+//! An [`Entry`] is either a group commit or one fragment. In a group commit, each commit's LSN is
+//! the entry's index and the commit's position in the entry. A commit that is too large for one
+//! entry has its effects written first, as fragments, and then lists those fragments. A fragment
+//! that no commit lists has no effect. So no entry is large, however large a row or a transaction
+//! is.
 //!
 //! These messages are a stored format: a tag keeps its meaning for ever.
 
@@ -21,9 +26,10 @@ pub use effect::*;
 pub use entry::*;
 pub use mark::Mark;
 
-/// The place of an entry in the log, from 1.
+/// The position of an entry in the Raft log, from 1.
 pub type Index = u64;
-/// Names a database, table, index, instance or schema version. No two objects share one.
+/// The id of a catalog object, such as a database, table, index, instance or schema version. No two
+/// objects share an id.
 pub type Id = u32;
 
 /// The id of the database "main".

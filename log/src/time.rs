@@ -1,13 +1,14 @@
-//! Times inside a node: microseconds since 1970, UTC.
+//! Time as the log and the rest of a node keep it, and conversions from and to the API's
+//! timestamps.
 
 use std::time::Duration;
 
 use sillage_proto::Timestamp;
 
-/// A time.
+/// Microseconds: a duration, or a time since the start of 1970 in UTC.
 pub type Micros = i64;
 
-/// A time for the API.
+/// Converts a time to the API's form.
 pub fn to_timestamp(time: Micros) -> Timestamp {
     Timestamp {
         seconds: time.div_euclid(1_000_000),
@@ -25,7 +26,7 @@ pub fn ceil(time: Timestamp) -> Micros {
     floor(time).saturating_add(i64::from(time.nanos % 1000 != 0))
 }
 
-/// The length of `duration`.
+/// `duration` in microseconds, saturating.
 pub const fn span(duration: Duration) -> Micros {
     let micros = duration.as_micros();
     if micros > i64::MAX as u128 { i64::MAX } else { micros as i64 }

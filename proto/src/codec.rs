@@ -1,4 +1,5 @@
-//! tonic's codec for prost, but for how it decodes: from a plain slice, which takes far fewer steps.
+//! A tonic codec for prost messages. It differs from tonic's own only in decoding from a contiguous
+//! slice, which is much cheaper than decoding through tonic's buffer type.
 
 use std::marker::PhantomData;
 
@@ -9,10 +10,10 @@ use tonic::{
 };
 use tonic_prost::ProstEncoder;
 
-/// Sends `S` and receives `R`.
+/// A codec that sends messages of type `S` and receives messages of type `R`.
 pub struct SliceCodec<S, R>(PhantomData<(S, R)>);
 
-/// Receives `R`.
+/// The decoder of a [`SliceCodec`].
 #[derive(Default)]
 pub struct SliceDecoder<R>(PhantomData<R>);
 

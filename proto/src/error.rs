@@ -1,5 +1,5 @@
-//! The error of a call: a stable reason, a message that gives the cause and the next step, and
-//! facts for programs. It crosses gRPC as a status with a `google.rpc.ErrorInfo` detail.
+//! The error of an API call: a stable reason, a message that gives the cause and the next step, and
+//! named facts for programs. Over gRPC, the error is a status with a `google.rpc.ErrorInfo` detail.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -11,8 +11,8 @@ use crate::v1::Failure;
 
 const DOMAIN: &str = "sillage";
 const REASON_PREFIX: &str = "ERROR_REASON_";
-/// A status travels in HTTP/2 headers, which stock clients cap at 8 KiB. It holds the message
-/// twice, once percent-encoded.
+/// The most of a message that is sent. A status travels in HTTP/2 headers, which stock clients cap
+/// at 8 KiB, and holds the message twice, once percent-encoded.
 const MESSAGE_BYTES: usize = 1000;
 
 /// The result of a call.
@@ -23,7 +23,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[error("{message}")]
 #[non_exhaustive]
 pub struct Error {
-    /// What kind of failure it is.
+    /// The kind of failure.
     pub reason: Reason,
     /// The cause and the next step, for a person.
     pub message: String,
@@ -42,7 +42,7 @@ impl Error {
         Error::new(Reason::InvalidRequest, message)
     }
 
-    /// A request past the limit `limit`.
+    /// A request that exceeds `limit`, which becomes a fact of the error.
     pub fn limit(limit: impl fmt::Display, message: impl Into<String>) -> Error {
         Error::new(Reason::LimitExceeded, message).with("limit", limit)
     }
@@ -73,7 +73,7 @@ impl Error {
         self
     }
 
-    /// One fact, if the error has it and it reads as a `T`.
+    /// The fact `name`, if the error has that fact and it parses as a `T`.
     pub fn fact<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
         self.facts.get(name)?.parse().ok()
     }
@@ -83,7 +83,7 @@ impl Error {
         self.code() == Code::Unavailable
     }
 
-    /// The five characters by which SQL clients tell errors apart.
+    /// The SQLSTATE code for SQL clients: the fact `sqlstate`, or else the reason's code.
     pub fn sqlstate(&self) -> &str {
         use Reason::*;
         self.facts.get("sqlstate").map_or(
@@ -197,7 +197,7 @@ impl From<Status> for Error {
         let reason = match status.code() {
             Code::Unavailable | Code::Cancelled | Code::DeadlineExceeded => Reason::Unavailable,
             _ if cause.is_some() => Reason::Unavailable,
-            // tonic's word for a message over the size limit.
+            // tonic uses this code for a message over the size limit.
             Code::OutOfRange => Reason::LimitExceeded,
             _ => Reason::Unspecified,
         };

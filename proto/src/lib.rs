@@ -1,5 +1,5 @@
-//! Sillage's API: the `sillage.v1` messages and clients, and what both sides of a call must agree
-//! on beyond them: LSNs, names, the text of values, limits and errors.
+//! Sillage's API: the `sillage.v1` messages and gRPC clients, and everything else that a client and
+//! a server must agree on: LSNs, names, column types, the text of values, limits and errors.
 
 #![deny(missing_docs)]
 

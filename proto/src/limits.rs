@@ -1,4 +1,4 @@
-//! The stated limits. A request past one is refused with `LIMIT_EXCEEDED`.
+//! The documented limits. A request that exceeds a limit is refused with `LIMIT_EXCEEDED`.
 
 use std::time::Duration;
 
@@ -15,7 +15,8 @@ pub const RESPONSE_BYTES: usize = 2 * ROW_BYTES + 16 * MIB;
 pub const KEY_BYTES: usize = 4096;
 /// The columns of a table.
 pub const COLUMNS: usize = 1024;
-/// The indexes and foreign keys of a table. Its check constraints, and its triggers, likewise.
+/// The indexes and foreign keys of a table, together. The same limit applies separately to the
+/// table's check constraints and to its triggers.
 pub const INDEXES: usize = 64;
 /// The digits of a decimal.
 pub const DECIMAL_DIGITS: usize = 1000;
@@ -53,23 +54,24 @@ pub const RETENTION: Duration = Duration::from_secs(36_525 * 24 * 3600);
 pub const LEAST_RETAINED_BYTES: u64 = MIB as u64;
 /// The longest pause between two scans of a capture job.
 pub const POLLING_INTERVAL: Duration = Duration::from_secs(24 * 3600);
-/// The rows that one request, or one part of a streamed transaction, changes: before and after.
+/// The size of the before and after images of the rows that one request, or one part of a streamed
+/// transaction, changes.
 pub const CHANGED_BYTES: usize = 512 * MIB;
 /// The subscriptions that one node serves at a time.
 pub const SUBSCRIPTIONS: usize = 10_000;
 /// The size of SQL text.
 pub const SQL_BYTES: usize = 64 * MIB;
-/// The words, signs and spaces of SQL text between two semicolons.
+/// The tokens of SQL text between two semicolons, counting whitespace.
 pub const SQL_TOKENS: usize = 1_000_000;
 /// How deep parentheses, subqueries and blocks nest.
 pub const SQL_NESTING: usize = 128;
-/// The operators of one chain, such as `a OR b OR c`, with those of the chains around it.
+/// The operators in one chain, such as `a OR b OR c`, together with those of enclosing chains.
 pub const SQL_CHAIN: usize = 1000;
 /// The size of SQL text that is stored: a default, a check, a view, a trigger or a capture filter.
 pub const STORED_SQL_BYTES: usize = 64 << 10;
 /// The size of the condition of a read's filter.
 pub const FILTER_BYTES: usize = 16 << 10;
-/// What one statement holds to sort, group or join.
+/// The memory that one statement may use to sort, group or join.
 pub const QUERY_BYTES: usize = 256 * MIB;
 /// How deep triggers nest.
 pub const TRIGGER_NESTING: usize = 32;

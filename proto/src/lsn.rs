@@ -1,4 +1,5 @@
-//! The log sequence number of a commit: the Raft index of its entry, then its place in that entry.
+//! The log sequence number (LSN) of a commit: the Raft index of the commit's entry, and then the
+//! commit's position within that entry.
 
 use std::{fmt, str::FromStr};
 
@@ -32,12 +33,12 @@ impl Lsn {
         self.place
     }
 
-    /// The adjacent LSN above. It stops at [`Lsn::MAX`].
+    /// The next higher LSN, saturating at [`Lsn::MAX`].
     pub fn next(self) -> Lsn {
         Lsn::from_number((self.number() + 1).min(Lsn::MAX.number()))
     }
 
-    /// The adjacent LSN below. It stops at [`Lsn::ZERO`].
+    /// The next lower LSN, saturating at [`Lsn::ZERO`].
     pub fn previous(self) -> Lsn {
         Lsn::from_number(self.number().saturating_sub(1))
     }
@@ -65,7 +66,7 @@ impl Lsn {
 
 impl fmt::Display for Lsn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Every commit prints one on each node, and `write!` takes several times as long.
+        // Every node prints the LSN of every commit, and `write!` takes several times as long.
         let mut text = [b'0'; 22];
         text[1] = b'x';
         for (digits, byte) in text[2..].chunks_exact_mut(2).zip(self.to_bytes()) {
@@ -85,7 +86,7 @@ impl fmt::Debug for Lsn {
 impl FromStr for Lsn {
     type Err = Error;
 
-    /// Takes all 20 digits only: an LSN that lost its end in a paste would name another commit.
+    /// Requires all 20 digits, as an LSN that was truncated in a paste would name another commit.
     fn from_str(text: &str) -> Result<Lsn, Error> {
         text.strip_prefix("0x")
             .or_else(|| text.strip_prefix("0X"))

@@ -1,5 +1,5 @@
-//! Update masks, laid out as SQL Server's: one big-endian integer whose lowest bit is the first
-//! captured column.
+//! Update masks, which say which columns a change touched. As in SQL Server, a mask is one
+//! big-endian integer whose lowest bit is the first captured column.
 
 /// A mask for `columns` columns, with no bit set.
 pub fn empty(columns: usize) -> Vec<u8> {

@@ -1,4 +1,5 @@
-//! Names. They match without regard to case, an exact match winning.
+//! Names of databases, tables and other objects. Names match without regard to case, and where
+//! several match, an exact match wins.
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
@@ -14,7 +15,7 @@ pub fn database_or_default(field: &str) -> &str {
     if field.is_empty() { DEFAULT_DATABASE } else { field }
 }
 
-/// The form in which names that match are equal.
+/// Folds a name's case, so that names that match are equal.
 pub fn fold(name: &str) -> String {
     name.chars().flat_map(char::to_lowercase).collect()
 }
@@ -24,7 +25,7 @@ pub fn matches(a: &str, b: &str) -> bool {
     a == b || a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 
-/// The place in `names` of the one that `wanted` means.
+/// The position in `names` of the name that `wanted` matches, preferring an exact match.
 pub fn position<'a>(names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
     (names.clone().position(|name| name == wanted))
         .or_else(|| names.into_iter().position(|name| matches(name, wanted)))
@@ -66,7 +67,8 @@ impl FromStr for TableName {
     }
 }
 
-/// Splits off one part, which is not empty. In quotes, a doubled closing mark stands for itself.
+/// Splits off one non-empty part of a name. Inside quotes or brackets, a doubled closing character
+/// stands for itself.
 fn part(text: &str) -> Option<(String, &str)> {
     let close = match text.chars().next()? {
         '[' => ']',
@@ -111,7 +113,7 @@ impl crate::v1::Table {
 }
 
 /// A name as one word of a shell command, quoted if it must be.
-pub fn shell_word(text: &str) -> std::borrow::Cow<'_, str> {
+pub fn shell_word(text: &str) -> Cow<'_, str> {
     if text.chars().all(|c| c.is_alphanumeric() || "_.,-/".contains(c)) {
         text.into()
     } else {

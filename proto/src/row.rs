@@ -1,4 +1,4 @@
-//! Building and printing values and rows.
+//! Conversions, accessors and printing for [`Value`] and [`Row`].
 
 use std::fmt;
 
@@ -21,12 +21,12 @@ impl Value {
     /// NULL.
     pub const NULL: Value = Value { kind: None };
 
-    /// Whether it is NULL.
+    /// Whether the value is NULL.
     pub fn is_null(&self) -> bool {
         self.kind.is_none()
     }
 
-    /// The integer, if it is one.
+    /// The integer, if the value is an integer.
     pub fn as_integer(&self) -> Option<i64> {
         match self.kind {
             Some(Kind::IntegerValue(integer)) => Some(integer),
@@ -34,7 +34,7 @@ impl Value {
         }
     }
 
-    /// The text, if it travels as text.
+    /// The text, if the value is sent as text, as decimals, dates and times also are.
     pub fn as_text(&self) -> Option<&str> {
         match &self.kind {
             Some(Kind::TextValue(text)) => Some(text),

@@ -1,4 +1,4 @@
-//! Short ways to write the ends of a range.
+//! Constructors for [`Start`] and [`End`], the two ends of a range of changes.
 
 use crate::{
     Lsn, Timestamp,
@@ -17,7 +17,7 @@ impl Start {
         start::At::Oldest(start::Oldest {}).into()
     }
 
-    /// After all that is committed.
+    /// After everything that is committed so far.
     pub fn now() -> Start {
         start::At::Now(start::Now {}).into()
     }

@@ -1,6 +1,8 @@
-//! Rows on the wire. They are most of all that is sent, so [`Row`] is not generated: it reads and
-//! writes a value of under 128 bytes in one step, and leaves every other form to [`Value`]'s
-//! generated code. The bytes, and what is refused, are those of any protobuf library.
+//! A hand-written protobuf implementation of [`Row`], because rows are most of all traffic.
+//!
+//! A fast path reads or writes a common value of under 128 bytes in one step. Every other encoding
+//! falls back to [`Value`]'s generated code. The bytes written, and the input that is refused, are
+//! the same as with generated code.
 
 use prost::{
     DecodeError, Message,
@@ -12,7 +14,7 @@ use crate::v1::{Value, value::Kind};
 
 /// The tag of `Row.values`.
 const VALUES: u32 = 1;
-/// The keys, each a tag and a wire type, of that field and of the fields of `Value`.
+/// The protobuf keys (tag and wire type) of `Row.values` and of the fields of `Value`.
 const VALUE: u8 = 0x0A;
 const BOOL: u8 = 0x08;
 const INTEGER: u8 = 0x10;
@@ -34,7 +36,7 @@ fn split_short(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     rest.split_at_checked(length.into())
 }
 
-/// A value in the form that we write, or `None` for any other.
+/// Decodes a value that is in the canonical encoding. `None` leaves the value to generated code.
 #[inline]
 fn read_short(body: &[u8]) -> Option<Value> {
     let kind = match *body {
@@ -54,7 +56,8 @@ fn read_short(body: &[u8]) -> Option<Value> {
     Some(Value { kind: Some(kind) })
 }
 
-/// A guess at how many values follow. The row's end is not known here, so the guess is bounded.
+/// Estimates how many values follow, to size the vector. The row's end is not known here, so the
+/// estimate is capped.
 #[inline]
 fn count_ahead(mut bytes: &[u8]) -> usize {
     let mut count = 0;

@@ -1,4 +1,4 @@
-//! Storage faults. Each names its file and the remedy.
+//! Storage errors. Each message names the file and the remedy.
 
 use std::{
     io,
@@ -8,20 +8,22 @@ use std::{
 /// The result of a storage call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A storage fault. After one in a write, a node stops: it cannot know what reached the disk.
+/// A storage error. After a failed write a node stops, as it cannot know what reached the disk.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The operating system refused.
     #[error(
         "cannot use {path}: {cause}; mend the disk or its permissions, then start the node again"
     )]
+    /// The operating system returned an error.
     Io {
         /// The file or folder.
         path: PathBuf,
         /// What the system said.
         cause: io::Error,
     },
-    /// A sync failed. The system may since have dropped what was written, so it is never tried again.
+    /// A sync failed. The system may since have dropped the written data, so a sync is never
+    /// retried.
     #[error("cannot make {path} durable: {cause}; mend the disk, then start the node again")]
     Sync {
         /// The file or folder.
@@ -34,10 +36,11 @@ pub enum Error {
         "{path} is damaged: {what}; move this node's data folder aside and start the node again \
          to copy the data from its peers, or restore a backup"
     )]
+    /// A file does not hold the bytes that were written.
     Damaged {
         /// The file or folder.
         path: PathBuf,
-        /// What is wrong with it.
+        /// What is wrong with the file.
         what: String,
     },
     /// The code failed, though its files are sound.
@@ -45,13 +48,14 @@ pub enum Error {
         "the store in {path} has met a bug, and its files are sound: {what}; start the node again, \
          and report this"
     )]
+    /// A background thread of a store panicked, though the store's files pass their checksums.
     Bug {
         /// The store's folder.
         path: PathBuf,
-        /// What the code said.
+        /// The panic's message.
         what: String,
     },
-    /// The node was not told where something lies.
+    /// The node's configuration lacks a folder that its data needs.
     #[error("{0}")]
     Setup(String),
     /// A later release wrote the file.
@@ -61,7 +65,7 @@ pub enum Error {
     Newer {
         /// The file.
         path: PathBuf,
-        /// Its version.
+        /// The file's version.
         found: u32,
         /// The newest version that this release reads.
         known: u32,
@@ -74,7 +78,7 @@ impl Error {
         Error::Damaged { path: path.to_owned(), what: what.to_string() }
     }
 
-    /// Ties an error of the operating system to its file.
+    /// For `map_err`: adds the path to an I/O error. An unexpected end of file counts as damage.
     pub fn io(path: &Path) -> impl FnOnce(io::Error) -> Error {
         move |cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof => Error::damaged(path, "it ends too soon"),
@@ -82,7 +86,7 @@ impl Error {
         }
     }
 
-    /// The same error, as that of a sync.
+    /// Reclassifies an I/O error as a failed sync.
     #[must_use]
     pub fn in_sync(self) -> Error {
         match self {

@@ -1,14 +1,14 @@
-//! The two ways in which work fails.
+//! [`Fault`], the error of work that can either refuse a request or hit a storage error.
 
 use sillage_proto::{Error, Reason};
 
 /// The result of work that reads or writes storage on a caller's behalf.
 pub type Result<T, E = Fault> = std::result::Result<T, E>;
 
-/// Sorted by what happens next.
+/// A failure, classified by what must happen next.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
-    /// The caller gets this answer, and the node goes on.
+    /// The request is refused. The caller gets this error, and the node carries on.
     #[error(transparent)]
     Refused(#[from] Error),
     /// The node's storage failed.

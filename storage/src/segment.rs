@@ -1,4 +1,4 @@
-//! Append-only files of checksummed frames.
+//! Segment files: append-only files of checksummed frames. This is a stored format.
 //!
 //! ```text
 //! file  = "SLGE"  kind[4]  version:u32  crc:u32   frame*
@@ -6,14 +6,16 @@
 //! ```
 //!
 //! `head_crc` also covers the frame's offset, so a frame is valid only where it was written.
-//! `synced` is how much of the file was durable when the frame was written. That tells a torn tail
-//! from damage: a bad frame is damage if a later frame says that it had been synced.
+//!
+//! `synced` is how much of the file was durable when the frame was written. Recovery uses that to
+//! tell a torn tail from corruption: an invalid frame is corrupt if a later frame records that it
+//! had been synced, and is otherwise the torn end of the file.
 
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::{Error, File, Result};
 
-/// Where the first frame lies.
+/// The offset of the first frame.
 pub const START: u64 = 16;
 const HEAD: usize = 18;
 const MAGIC: &[u8; 4] = b"SLGE";
@@ -21,9 +23,9 @@ const MAGIC: &[u8; 4] = b"SLGE";
 /// What a file holds, and the newest version of that format.
 #[derive(Clone, Copy)]
 pub struct Format {
-    /// Four letters.
+    /// Four letters that name the kind of file.
     pub kind: &'static [u8; 4],
-    /// From 1.
+    /// The format's version, from 1.
     pub version: u32,
 }
 
@@ -66,12 +68,13 @@ impl Writer {
         Writer { file, buffer: format.header(), flushed: 0, synced: 0 }
     }
 
-    /// Goes on at `end`, the size of the file, claiming nothing about what is synced.
+    /// Continues a file at `end`, which is its size. New frames claim nothing to be synced until
+    /// the next sync.
     pub fn append_to(file: File, end: u64) -> Writer {
         Writer { file, buffer: Vec::new(), flushed: end, synced: 0 }
     }
 
-    /// Durably drops all from `end` on, and goes on there.
+    /// Durably truncates the file at `end`, and continues there.
     pub fn cut(file: File, end: u64) -> Result<Writer> {
         file.truncate(end)?;
         file.sync()?;
@@ -83,12 +86,12 @@ impl Writer {
         &self.file
     }
 
-    /// Where the next frame will lie.
+    /// The offset of the next frame.
     pub fn end(&self) -> u64 {
         self.flushed + self.buffer.len() as u64
     }
 
-    /// Adds one frame whose body is `parts`, joined, and gives its offset.
+    /// Buffers one frame whose body is `parts`, concatenated, and returns the frame's offset.
     pub fn append(&mut self, parts: &[&[u8]]) -> u64 {
         let (offset, start) = (self.end(), self.buffer.len());
         let length: usize = parts.iter().map(|part| part.len()).sum();
@@ -149,7 +152,7 @@ impl Head {
     }
 }
 
-/// Takes the first frame off `bytes`, which lie at `offset`, if it is whole.
+/// Splits the first frame off `bytes`, which start at `offset`. Returns its body if it is valid.
 fn take_frame(bytes: &mut Bytes, offset: u64) -> Option<Bytes> {
     let head = Head::parse(bytes, offset)?;
     let body = bytes.get(HEAD..HEAD + head.length)?;
@@ -162,12 +165,12 @@ pub fn frame_end(offset: u64, length: usize) -> u64 {
     offset + (HEAD + length) as u64
 }
 
-/// Says that the frame at `offset` is not whole.
+/// The error for an invalid frame at `offset`.
 pub fn bad_frame(file: &File, offset: u64) -> Error {
     Error::damaged(file.path(), format!("the record at byte {offset} fails its checksum"))
 }
 
-/// The body of the frame at `offset`, and the offset of the next.
+/// The body of the frame at `offset`, and the offset of the next frame.
 pub fn read(file: &File, offset: u64) -> Result<(Bytes, u64)> {
     let head =
         Head::parse(&file.read(offset, HEAD)?, offset).ok_or_else(|| bad_frame(file, offset))?;
@@ -189,8 +192,8 @@ pub fn read_span(file: &File, start: u64, end: u64) -> Result<Vec<Bytes>> {
     Ok(bodies)
 }
 
-/// Visits each frame of a file that a crash may have torn, with its offset, and gives the end of
-/// the last whole one. It reads the file into memory.
+/// Visits the offset and body of each frame in a file that a crash may have torn. Returns the end
+/// of the last valid frame. The whole file is read into memory.
 pub fn recover(file: &File, mut visit: impl FnMut(u64, Bytes) -> Result<()>) -> Result<u64> {
     let size = file.size()?.max(START);
     let mut bytes = Bytes::from(file.read(START, (size - START) as usize)?);

@@ -1,5 +1,5 @@
-//! Sorts byte strings in bounded memory. What does not fit is spilled as sorted runs to one
-//! unnamed file, and merged as it is read.
+//! An external merge sort of byte strings, in bounded memory. Items that do not fit are spilled as
+//! sorted runs to one unnamed file, and the runs are merged as they are read back.
 
 use std::{cmp::Reverse, collections::BinaryHeap, ops::Range};
 
@@ -14,7 +14,7 @@ const FORMAT: Format = Format { kind: b"SORT", version: 1 };
 /// The merge holds one frame of each run.
 const FRAME_BYTES: usize = 32 << 10;
 
-/// Takes items in any order.
+/// Collects items in any order, and returns them sorted.
 pub struct Sorter {
     dir: Dir,
     memory_bytes: usize,
@@ -25,19 +25,19 @@ pub struct Sorter {
 }
 
 struct Item {
-    /// The first bytes, which settle most comparisons without a look into the arena.
+    /// The item's first 16 bytes, which settle most comparisons without touching the arena.
     lead: u128,
     start: usize,
     end: usize,
 }
 
 impl Sorter {
-    /// Holds about `memory_bytes`, and spills the rest into `dir`.
+    /// A sorter that holds about `memory_bytes` in memory, and spills the rest into `dir`.
     pub fn new(dir: Dir, memory_bytes: usize) -> Sorter {
         Sorter { dir, memory_bytes, arena: vec![], items: vec![], spill: None, runs: vec![] }
     }
 
-    /// Adds the item that is `parts`, joined.
+    /// Adds one item: `parts`, concatenated.
     pub fn push(&mut self, parts: &[&[u8]]) -> Result<()> {
         let start = self.arena.len();
         parts.iter().for_each(|part| self.arena.put_slice(part));
@@ -88,7 +88,8 @@ impl Sorter {
             self.sort();
             return self.items.iter().try_for_each(|item| visit(&self.arena[item.start..item.end]));
         };
-        let mut runs: Vec<_> = self.runs.iter().map(|span| Run::new(span.clone())).collect();
+        let reader = |unread| RunReader { unread, frame: Bytes::new() };
+        let mut runs: Vec<_> = self.runs.iter().cloned().map(reader).collect();
         drop(self);
         let mut heads = BinaryHeap::new();
         for (n, run) in runs.iter_mut().enumerate() {
@@ -102,16 +103,13 @@ impl Sorter {
     }
 }
 
-struct Run {
+/// Reads one spilled run, a frame at a time.
+struct RunReader {
     unread: Range<u64>,
     frame: Bytes,
 }
 
-impl Run {
-    fn new(unread: Range<u64>) -> Run {
-        Run { unread, frame: Bytes::new() }
-    }
-
+impl RunReader {
     fn next(&mut self, file: &File) -> Result<Option<Bytes>> {
         if self.frame.is_empty() {
             if self.unread.is_empty() {

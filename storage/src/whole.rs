@@ -1,4 +1,5 @@
-//! Small files that are replaced in one step: after a crash, one holds its old or its new message.
+//! Small files that hold one message and are replaced atomically, by a rename. After a crash, such
+//! a file holds either its old message or its new message.
 
 use prost::Message;
 

@@ -75,9 +75,9 @@ impl Node {
         let (Parts { replica, machine, reader }, mut out) = (&mut self.parts, Output::default());
         self.now = Now { wall: self.now.wall + 1000, steady: self.now.steady + 1000 };
         let wal = replica.wal().clone();
-        machine.observe(replica.progress());
+        machine.observe(replica.status());
         machine.step(&wal, self.now, &mut out)?;
-        reader.step(&*wal, replica.progress().committed, self.now.steady)?;
+        reader.step(&*wal, replica.status().committed, self.now.steady)?;
         out.proposals.drain(..).for_each(|proposal| replica.propose(proposal));
         replica.flush(&mut out)?;
         replica.tick()?;
@@ -102,7 +102,7 @@ impl Node {
         };
         self.parts
             .raft_snapshot_source()
-            .export(|| self.parts.replica.progress().clone(), &mut keep)?;
+            .export(|| self.parts.replica.status().clone(), &mut keep)?;
         Ok(raft_snapshot)
     }
 
@@ -164,7 +164,7 @@ impl MachineOutput<()> for Output {
 impl ReplicaOutput<()> for Output {
     fn send(&mut self, _: NodeId, _: Message) {}
 
-    fn progress(&mut self, _: &RaftStatus) {}
+    fn status(&mut self, _: &RaftStatus) {}
 
     fn barrier(&mut self, (): (), _: Option<Index>) {}
 

@@ -1,4 +1,4 @@
-//! A node's data folder.
+//! A node's data folder, and the recovery of the node's parts from it.
 //!
 //! ```text
 //! identity                 the node's id and name
@@ -8,9 +8,12 @@
 //! FILEGROUP/ID/N           change tables of data-N that lie in a filegroup
 //! ```
 //!
-//! A generation `data-N` is built under another name and then renamed, so it is there whole or not
-//! at all. The highest N counts. A node that has lost its data must not vote again under its old id,
-//! so the identity records that it once had some.
+//! Each `data-N` is a *generation*, a full set of the node's data, and installing a Raft snapshot
+//! makes a new one. A generation is built under another name and then renamed, so it exists whole
+//! or not at all. The generation with the highest N is in use.
+//!
+//! A node that has lost its data must not vote again under its old id, so the identity file records
+//! that the node once had data.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -30,8 +33,8 @@ use crate::{
     state::State,
 };
 
-/// It stands for the whole folder. Version 2 has large values in pieces, and a release that knows
-/// only 1 would take the first piece for the value.
+/// The version of the identity file stands for the whole folder. Version 2 stores large values in
+/// pieces, and a release that knows only version 1 would take the first piece for the value.
 const FORMAT: Format = Format { kind: b"NODE", version: 2 };
 const IDENTITY: &str = "identity";
 const INCOMING: &str = "incoming";
@@ -41,7 +44,7 @@ pub(crate) const LOG: &str = "log";
 pub(crate) const STATE: &str = "state";
 const CHANGES: &str = "changes";
 
-/// Who a node is.
+/// A node's id and name, which are fixed when its folder is made.
 #[derive(Clone, PartialEq, Message)]
 pub struct Identity {
     /// Its id.
@@ -66,14 +69,14 @@ pub struct Folder {
     filegroups: BTreeMap<String, Dir>,
 }
 
-/// The three parts of a node that run side by side. `B` and `R` stand for the callers of barriers
-/// and of requests.
+/// The three parts of a node that run side by side. `B` identifies the caller of a read barrier,
+/// and `R` the caller of a request.
 pub struct Parts<B, R> {
     /// Replicates the log.
     pub replica: Replica<B>,
-    /// Applies it to the tables.
+    /// Applies the log to the tables, and evaluates requests on the leader.
     pub machine: Machine<R>,
-    /// Turns it into change tables.
+    /// Turns the log into change tables.
     pub reader: LogReader,
 }
 
@@ -82,7 +85,8 @@ fn generation_name(number: u64) -> String {
 }
 
 impl Folder {
-    /// Whether `dir` is the folder of a node. Any other must be empty, as a node removes files.
+    /// Whether `dir` is the folder of a node. If not, the caller must make sure that it is empty
+    /// before opening it, as a node removes files from its folder.
     pub fn exists(dir: &Dir) -> Result<bool> {
         Ok(dir.list()?.iter().any(|name| name == IDENTITY || name.starts_with("data-")))
     }
@@ -115,7 +119,7 @@ impl Folder {
         Ok(Folder { dir, engines, identity, generation, filegroups: BTreeMap::new() })
     }
 
-    /// Lets change tables lie under `dir`, which other nodes may share.
+    /// Adds a filegroup: a place for change tables under `dir`, which other nodes may share.
     pub fn add_filegroup(&mut self, name: &str, dir: &Dir) -> Result<()> {
         self.filegroups
             .insert(name.to_owned(), dir.create_child(&format!("{:016x}", self.identity.id))?);
@@ -127,7 +131,7 @@ impl Folder {
         [&self.dir].into_iter().chain(self.filegroups.values())
     }
 
-    /// Who the node is.
+    /// The node's id and name.
     pub fn identity(&self) -> &Identity {
         &self.identity
     }
@@ -146,7 +150,7 @@ impl Folder {
         self.generation.map(|number| self.dir.child(&generation_name(number)).child(LOG))
     }
 
-    /// Where the change tables of the generation `number`, which is in `data`, lie.
+    /// The folders for the change tables of the generation `number`, whose own folder is `data`.
     fn places(&self, data: &Dir, number: u64) -> Result<Places> {
         let group = |(name, dir): (&String, &Dir)| {
             Ok((name.clone(), dir.create_child(&number.to_string())?))
@@ -159,7 +163,8 @@ impl Folder {
         self.generation.map_or(1, |number| number + 1)
     }
 
-    /// Starts with an empty log, as one of `members`.
+    /// Creates a generation with an empty log and empty tables, for a node that is one of
+    /// `members`.
     pub fn format(&mut self, members: Members, history: u64) -> Result<()> {
         let (incoming, _) = self.begin_generation()?;
         WalWriter::format(&incoming.child(LOG), 0, 0)?;
@@ -186,6 +191,7 @@ impl Folder {
         self.dir.remove(INCOMING)
     }
 
+    /// Atomically puts the generation that has been built into use.
     pub(crate) fn adopt_generation(&mut self) -> Result<()> {
         let number = self.next_generation();
         self.dir.create_child(INDEXES)?.remove(&number.to_string())?;
@@ -202,7 +208,7 @@ impl Folder {
         Ok(())
     }
 
-    /// Empties a folder that never got its data.
+    /// Removes the node's files from a folder that never got any data.
     pub fn erase_unused(self) -> Result<()> {
         if !self.has_data() {
             self.abandon_generation()?;
@@ -211,7 +217,7 @@ impl Folder {
         Ok(())
     }
 
-    /// Recovers the node's parts. Those of an earlier call must have been dropped.
+    /// Recovers the node's parts from disk. The parts from any earlier call must have been dropped.
     pub fn start<B, R>(&mut self, settings: &Settings, seed: u64) -> Result<Parts<B, R>> {
         let number = self.generation.expect("a folder is formatted before it starts");
         self.expect_data()?;
@@ -248,7 +254,7 @@ impl Folder {
         };
         let machine = Machine::new(state, settings, environment);
 
-        // Only now is it sure that nothing older is needed.
+        // Recovery has succeeded, so older generations can go.
         let is_older = |name: &&String| {
             name.strip_prefix("data-").and_then(|n| n.parse().ok()).is_some_and(|n: u64| n < number)
         };

@@ -1,6 +1,8 @@
-//! The operations of a request stay encoded until the leader's machine runs them. So the node that
-//! takes a call neither decodes its rows nor encodes them again for a retry, and their values are
-//! made and dropped on one thread, which costs a fraction of passing them between two.
+//! Handles the operations of a request in their encoded form.
+//!
+//! Operations stay encoded until the leader's machine runs them. So the node that takes a call
+//! neither decodes its rows nor encodes them again for a retry. Their values are also allocated and
+//! freed on one thread, which is much cheaper than on two.
 
 use bytes::Bytes;
 use prost::{

@@ -1,9 +1,10 @@
-//! Sizes and times of a node. Tests make them small, to reach the edges quickly.
+//! A node's tuning parameters, and the time as it is passed into the core.
 
 use sillage_capture::Tuning;
 use sillage_log::time::Micros;
 
-/// Sizes and times. Nodes of one cluster may differ in any of them.
+/// Sizes and timeouts. Nodes of one cluster may differ in any of them, and tests make them small to
+/// reach the edges quickly.
 #[derive(Clone, Copy)]
 pub struct Settings {
     /// A follower that hears no leader campaigns after this many ticks, or up to 75% more.
@@ -12,19 +13,20 @@ pub struct Settings {
     pub entry_bytes: usize,
     /// The leader takes no more requests while this much is proposed and not yet applied.
     pub in_flight_bytes: usize,
-    /// What a streamed transaction keeps of its own writes in memory, before it spills.
+    /// How much of its own writes a streamed transaction keeps in memory before it spills to disk.
     pub stage_bytes: usize,
-    /// The tables are synced when that frees this much log, if their store has not done so itself.
+    /// The state's store is asked to sync once that would free this much of the log.
     pub sync_bytes: usize,
     /// A segment of the log takes no more entries at this size.
     pub log_segment_bytes: u64,
     /// How much of the end of the log is kept in memory.
     pub log_cache_bytes: usize,
-    /// How much log is kept though this node needs it no more, for a peer that was briefly away.
+    /// How much log is kept although this node no longer needs it, for a peer that was briefly
+    /// away.
     pub log_spare_bytes: u64,
     /// How much log a leader keeps for a follower that is up, but behind.
     pub log_follower_bytes: u64,
-    /// Those of the change tables.
+    /// The sizes of the change tables.
     pub capture: Tuning,
 }
 
@@ -48,9 +50,9 @@ impl Default for Settings {
 /// The time, by a node's two clocks.
 #[derive(Clone, Copy, Default)]
 pub struct Now {
-    /// Since 1970. It can jump either way.
+    /// The wall clock, in microseconds since 1970. It can jump either way.
     pub wall: Micros,
-    /// Since some moment. It never jumps.
+    /// A monotonic clock, in microseconds since an arbitrary moment.
     pub steady: Micros,
 }
 
@@ -58,8 +60,8 @@ pub struct Now {
 pub const CLOCK_TOLERANCE: Micros = 60_000_000;
 
 impl Now {
-    /// The time for `now()`, after a commit at `last`. A small skew between nodes never makes it go
-    /// back, and a commit under a wrong clock does not keep it in the future.
+    /// The value of SQL's `now()` after a commit at the time `last`. A small skew between nodes
+    /// never makes it go back, and a commit under a wrong clock does not keep it in the future.
     pub fn after(self, last: Micros) -> Micros {
         if last - self.wall > CLOCK_TOLERANCE { self.wall } else { self.wall.max(last) }
     }

@@ -1,9 +1,11 @@
-//! One budget for the memory that callers and jobs can make a node use.
+//! A node's memory budget, shared by everything that clients and jobs can make the node allocate.
 //!
-//! Work holds a [`Lease`] on its estimate of what it keeps, and grows the lease before it grows
-//! itself. The leases never add up to more than the budget. A lease must also leave some of the
-//! budget free, the more the larger it is, so large work is refused first and small work goes on.
-//! Nothing blocks here, so nothing deadlocks: work that holds no lease may wait and ask again.
+//! A piece of work holds a [`Lease`] for its estimated memory use, and grows the lease before it
+//! allocates. The leases never add up to more than the budget. To grow, a lease must also leave
+//! headroom in the budget, and a larger lease must leave more, so under pressure large work is
+//! refused first while small work goes on.
+//!
+//! No call blocks, so leases cannot deadlock. Work that holds no lease may wait and ask again.
 
 #![deny(missing_docs)]
 
@@ -15,12 +17,12 @@ use std::sync::{
 use bytesize::ByteSize;
 use sillage_proto::{Error, Reason, Result};
 
-/// A lease is a multiple of this, so that most changes of its size touch nothing shared.
+/// Leases are rounded to a multiple of this, so that most resizes do not touch the shared counter.
 const STEP_BYTES: usize = 16 << 10;
 /// PostgreSQL's `out_of_memory`.
 const SQLSTATE: &str = "53200";
 
-/// A budget. Its clones share it. The default has no limit.
+/// A memory budget, shared by its clones. The default budget has no limit.
 #[derive(Clone, Default)]
 pub struct Memory(Option<Arc<Pool>>);
 
@@ -35,34 +37,34 @@ impl Memory {
         Memory(Some(Arc::new(Pool { bytes, used: AtomicUsize::new(0) })))
     }
 
-    /// Its size.
+    /// The size of the budget.
     pub fn bytes(&self) -> usize {
         self.0.as_ref().map_or(usize::MAX, |pool| pool.bytes)
     }
 
-    /// The largest lease. It leaves room for the smaller ones of the same work.
+    /// The largest size of one lease, which leaves room for the same work's smaller leases.
     pub fn most_bytes(&self) -> usize {
         self.bytes() / 4 * 3
     }
 
-    /// The sum of its leases.
+    /// The total size of all leases.
     pub fn used(&self) -> usize {
         self.0.as_ref().map_or(0, |pool| pool.used.load(Relaxed))
     }
 
-    /// A lease on nothing yet. An error calls the work `what`, such as "the statement".
+    /// An empty lease. `what` names the work in error messages, such as "the statement".
     pub fn lease(&self, what: &'static str) -> Lease {
         Lease { memory: self.clone(), what, bytes: AtomicUsize::new(0) }
     }
 
-    /// A lease on `bytes`.
+    /// A lease of `bytes`, which can be refused as [`Lease::resize`] describes.
     pub fn take(&self, what: &'static str, bytes: usize) -> Result<Lease> {
         let lease = self.lease(what);
         lease.resize(bytes).map(|()| lease)
     }
 }
 
-/// A share of a budget, until it is dropped.
+/// A share of a budget, which is returned when the lease is dropped.
 pub struct Lease {
     memory: Memory,
     what: &'static str,
@@ -70,23 +72,24 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// The budget that it draws on.
+    /// The budget that the lease draws on.
     pub fn memory(&self) -> &Memory {
         &self.memory
     }
 
-    /// What it holds.
+    /// The size of the lease.
     pub fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
     }
 
-    /// Holds at least `bytes`, and keeps any more that it has.
+    /// Grows the lease to at least `bytes`. Never shrinks it.
     pub fn cover(&self, bytes: usize) -> Result<()> {
         if bytes <= self.bytes() { Ok(()) } else { self.resize(bytes) }
     }
 
-    /// Holds about `bytes`. Shrinking never fails, and a refusal leaves the lease as it was. The
-    /// refusal is `OVERLOADED` if it can succeed once other work has ended, and else `LIMIT_EXCEEDED`.
+    /// Grows or shrinks the lease to `bytes` or a little more. Shrinking never fails, and a refusal
+    /// leaves the lease as it was. The error is `OVERLOADED` if a retry can succeed once other work
+    /// has ended, and otherwise `LIMIT_EXCEEDED`.
     pub fn resize(&self, bytes: usize) -> Result<()> {
         let (Some(pool), held) = (&self.memory.0, self.bytes()) else { return Ok(()) };
         if bytes <= held {
@@ -132,11 +135,11 @@ impl Drop for Lease {
     }
 }
 
-/// Bytes that hold a lease for as long as they live. It suits `Bytes::from_owner`.
+/// A buffer that keeps its lease for as long as it lives, for use with `Bytes::from_owner`.
 pub struct Leased<B, L = Lease> {
-    /// The bytes.
+    /// The buffer.
     pub bytes: B,
-    /// What pays for them.
+    /// The lease that covers the buffer.
     pub lease: L,
 }
 

@@ -1,7 +1,8 @@
-//! The keys by which a second connection cancels what a session runs.
+//! Cancel keys, with which a second connection cancels a session's running text.
 //!
-//! A key is 63 random bits, split over the protocol's process id and secret. It works until its
-//! session ends, and a wrong one gets the same silence as a right one.
+//! A key is 63 random bits, split over the protocol's process id and secret key. It is valid until
+//! its session ends. A cancel request gets no reply, so it does not reveal whether the key was
+//! right.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -18,10 +19,11 @@ use sillage_proto::{Error, Reason, Result};
 
 type Canceler = Arc<dyn Fn() + Send + Sync>;
 
+/// The cancel function of each open session, by process id and secret key.
 #[derive(Default)]
 pub struct Cancelers(Mutex<HashMap<(i32, i32), Canceler>>);
 
-/// A session's key, which works until this is dropped.
+/// A session's cancel key, which is valid until this is dropped.
 pub struct Key<'a> {
     cancelers: &'a Cancelers,
     process: i32,

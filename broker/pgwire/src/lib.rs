@@ -1,8 +1,9 @@
 //! The PostgreSQL wire protocol in front of a SQL session.
 //!
-//! [`serve`] gives each client a task, which logs it in and then turns its messages into calls of
-//! one [`Session`]. The `pgwire` crate supplies the messages and SCRAM. The loop is ours, because a
-//! session runs one text at a time and alone knows the state of its transaction.
+//! [`serve`] gives each client a task, which logs the client in and then turns its messages into
+//! calls on one [`Session`]. The `pgwire` crate supplies the message codecs and SCRAM. The message
+//! loop is our own, because a session runs one text (a string of one or more statements) at a time,
+//! and only the session knows the state of its transaction.
 
 #![deny(missing_docs)]
 
@@ -10,6 +11,7 @@ mod backend;
 mod cancel;
 mod connection;
 mod copy;
+mod error;
 pub mod limits;
 mod login;
 mod reply;
@@ -19,6 +21,6 @@ mod types;
 mod value;
 mod wire;
 
-pub use backend::*;
+pub use backend::{Backend, Session};
 pub use reply::check_rows;
 pub use server::serve;

@@ -1,7 +1,7 @@
-//! From a new socket to an open session.
+//! Takes a new connection through TLS, startup and SCRAM to an open session.
 //!
-//! Until a user has proven its password, what it is told does not depend on whether it or its
-//! database exists: the backend gives a verifier for any name, and every failed proof reads alike.
+//! Until a client has proven its password, no reply depends on whether the user or the database
+//! exists: the backend returns a verifier for any name, and every failed proof gets the same error.
 
 use pgwire::{
     api::auth::sasl::scram::{ScramSecret, ScramServerAuth},
@@ -14,20 +14,23 @@ use pgwire::{
         },
     },
 };
+use sillage_frontend::Verifier;
 use sillage_proto::{Error, Reason, excerpt};
 
 use crate::{
-    Backend, Session, Verifier,
+    Backend, Session,
     cancel::Cancelers,
-    reply::{self, coded, violation},
+    error::{coded, violation},
+    reply,
     startup::{self, PROTOCOL_OPTION},
-    wire::{Hangup, Wire},
+    wire::{Disconnect, Wire},
 };
 
 const MECHANISM: &str = "SCRAM-SHA-256";
 const DEFAULT_DATABASE: &str = "main";
 
-/// Drivers choose their features by the number that the version starts with.
+/// The settings reported to every client. Drivers choose features by the number that starts
+/// `server_version`.
 const SETTINGS: [(&str, &str); 9] = [
     ("server_version", concat!("16.0 (Sillage ", env!("CARGO_PKG_VERSION"), ")")),
     ("server_encoding", "UTF8"),
@@ -40,15 +43,15 @@ const SETTINGS: [(&str, &str); 9] = [
     ("in_hot_standby", "off"),
 ];
 
-/// Gives the client's session, or `None` if it came only to cancel.
+/// Returns the client's session, or `None` if the connection only carried a cancel request.
 pub async fn log_in(
     wire: &mut Wire,
     backend: &dyn Backend,
     cancelers: &Cancelers,
-) -> Result<Option<Box<dyn Session>>, Hangup> {
+) -> Result<Option<Box<dyn Session>>, Disconnect> {
     let mut requests = 0;
     let startup = loop {
-        match wire.opening().await? {
+        match wire.receive_startup().await? {
             // A client may ask for GSSAPI and then for TLS. Both are refused with the same byte.
             Request::SslNegotiation(kind) if requests < 2 && !wire.visitor.has_tls => {
                 requests += 1;
@@ -77,7 +80,7 @@ pub async fn log_in(
     let verifier = backend.verifier(user).await?;
     let proven = verifier.as_ref();
     if let Some(verifier) = verifier.clone() {
-        prove(wire, backend, user, verifier).await?;
+        authenticate(wire, backend, user, verifier).await?;
     }
     let database = given("database").unwrap_or(DEFAULT_DATABASE);
     let mut session = match backend.open(user, proven, database).await {
@@ -88,7 +91,7 @@ pub async fn log_in(
         opened => opened?,
     };
     let configured = session.configure(&settings)?;
-    wire.trust(&backend.memory());
+    wire.raise_limit(&backend.memory());
     wire.send(Authentication::Ok)?;
     let application = given("application_name").unwrap_or_default();
     let own = [
@@ -106,7 +109,7 @@ pub async fn log_in(
 }
 
 /// Offers protocol 3.0, with no options, to a client that asks for more.
-fn negotiate(wire: &mut Wire, startup: &Startup) -> Result<(), Hangup> {
+fn negotiate(wire: &mut Wire, startup: &Startup) -> Result<(), Disconnect> {
     let names = startup.parameters.keys();
     let options: Vec<_> = names.filter(|name| name.starts_with(PROTOCOL_OPTION)).cloned().collect();
     if startup.protocol_number_minor > 0 || !options.is_empty() {
@@ -115,12 +118,13 @@ fn negotiate(wire: &mut Wire, startup: &Startup) -> Result<(), Hangup> {
     Ok(())
 }
 
-async fn prove(
+/// Runs the SCRAM exchange.
+async fn authenticate(
     wire: &mut Wire,
     backend: &dyn Backend,
     user: &str,
     verifier: Verifier,
-) -> Result<(), Hangup> {
+) -> Result<(), Disconnect> {
     let Verifier { iterations, salt, stored_key, server_key } = verifier;
     let secret =
         ScramSecret::Verifier { salt, iterations: iterations as usize, stored_key, server_key };
@@ -134,7 +138,7 @@ async fn prove(
     wire.send(Authentication::SASLContinue(challenge.into()))?;
     let proof = answer(wire).await?.into_sasl_response()?;
     let signature = exchange.on_client_final_message(&proof.data);
-    backend.judge(wire.visitor, user, signature.is_ok())?;
+    backend.record_attempt(wire.visitor, user, signature.is_ok())?;
     let signature = signature.map_err(|_| {
         let message = format!("password authentication failed for user {}", excerpt(user));
         Error::new(Reason::Unauthenticated, message)
@@ -142,7 +146,7 @@ async fn prove(
     wire.send(Authentication::SASLFinal(signature.into()))
 }
 
-async fn answer(wire: &mut Wire) -> Result<PasswordMessageFamily, Hangup> {
+async fn answer(wire: &mut Wire) -> Result<PasswordMessageFamily, Disconnect> {
     match wire.receive().await?.request {
         Request::PasswordMessageFamily(answer) => Ok(answer),
         _ => Err(violation("expected a step of the login").into()),

@@ -1,6 +1,6 @@
-//! Sillage's errors, notices, columns and rows as PostgreSQL's messages.
+//! Encodes Sillage's errors, notices, columns and rows as PostgreSQL's messages.
 //!
-//! The protocol ends its strings with a zero byte, so none from a user is let into one.
+//! The protocol's strings end at a zero byte, so any zero byte in text from a user is replaced.
 
 use bytes::BytesMut;
 use pgwire::messages::{
@@ -13,29 +13,10 @@ use sillage_proto::{
 };
 
 use crate::{
+    error::at,
     types::{self, Format, Formats},
     value,
 };
-
-/// An error of the protocol, for which no [`Reason`] has the code that drivers look for.
-pub fn coded(sqlstate: &str, message: impl Into<String>) -> Error {
-    Error::invalid(message).with("sqlstate", sqlstate)
-}
-
-/// The client has broken the protocol.
-pub fn violation(message: impl Into<String>) -> Error {
-    coded("08P01", message)
-}
-
-pub fn unsupported(message: impl Into<String>) -> Error {
-    Error::new(Reason::Unsupported, message)
-}
-
-/// Starts an error's message with where it happened.
-pub fn at(place: &str, mut error: Error) -> Error {
-    error.message = format!("{place}: {}", error.message);
-    error
-}
 
 pub fn error(error: &Error) -> ErrorResponse {
     failure("ERROR", error)
@@ -53,7 +34,7 @@ fn failure(severity: &str, error: &Error) -> ErrorResponse {
             "constraint" => fields.push((b'n', clean(value))),
             "routine" => fields.push((b'R', clean(value))),
             "line" if value != "1" => fields.push((b'W', clean(&format!("line {value}")))),
-            // The last three count through a gRPC write, which a SQL client has not seen.
+            // The last three are positions in a gRPC write, which a SQL client has not seen.
             "line" | "sqlstate" | "operation" | "row" | "column" => {}
             _ => details.push(format!("{name}={value}")),
         }
@@ -81,6 +62,7 @@ fn clean(text: &str) -> String {
     text.replace('\0', "\u{FFFD}")
 }
 
+/// The command tag that PostgreSQL would send for a finished statement.
 pub fn complete(done: &Done) -> CommandComplete {
     CommandComplete::new(match (done.command.as_str(), done.rows) {
         // The zero was once the new row's object id.
@@ -118,11 +100,12 @@ pub fn row(row: Row, columns: &[Column], formats: &Formats) -> Result<DataRow> {
     Ok(DataRow::new(data, count(columns)?))
 }
 
-/// Whether rows can be sent as the result of a query string.
+/// Fails if these rows cannot be encoded in the text format, as a simple query sends them.
 pub fn check_rows(columns: &[Column], rows: &[Row]) -> Result<()> {
     rows.iter().try_for_each(|given| row(given.clone(), columns, &Formats::default()).map(drop))
 }
 
+/// The number of columns, which the protocol holds in 16 bits.
 pub fn count(columns: &[Column]) -> Result<i16> {
     i16::try_from(columns.len())
         .map_err(|_| Error::limit(i16::MAX, "a result has too many columns; select fewer"))

@@ -1,7 +1,7 @@
-//! Accepts connections, and gives each a task from login to farewell.
+//! Accepts connections, and runs each in its own task from login to close.
 //!
-//! No task outlives [`serve`], and each drops its session before it says why it closes, so a client
-//! that does not read cannot keep a transaction open past the stop.
+//! No task outlives [`serve`]. A task drops its session before it tells the client why it is
+//! closing, so a client that does not read cannot keep a transaction open past shutdown.
 
 use std::{net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
@@ -18,15 +18,15 @@ use crate::{
     Backend,
     cancel::Cancelers,
     connection::Connection,
+    error::coded,
     limits::{CONNECTIONS, LOGIN_TIME},
     login::log_in,
-    reply::coded,
-    wire::{Hangup, Wire},
+    wire::{Disconnect, Wire},
 };
 
 /// A failed accept, as when descriptors run out, would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// Probes free the session of a client whose machine has vanished.
+/// TCP keepalive frees the session of a client whose machine has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// Serves PostgreSQL clients until `stop` resolves, and then ends their sessions.
@@ -49,11 +49,11 @@ pub async fn serve(
         match accepted {
             Ok((socket, _)) if tasks.len() >= CONNECTIONS => {
                 let message = format!("this node has {CONNECTIONS} connections; close some");
-                Wire::turn_away(socket, &coded("53300", message));
+                Wire::reject(socket, &coded("53300", message));
             }
             Ok((socket, from)) => {
                 let wire = prepare(socket, from.ip());
-                tasks.spawn(attend(wire, backend.clone(), cancelers.clone(), stopped.clone()));
+                tasks.spawn(handle(wire, backend.clone(), cancelers.clone(), stopped.clone()));
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a SQL connection");
@@ -75,29 +75,29 @@ fn prepare(socket: TcpStream, from: IpAddr) -> Wire {
     Wire::new(socket, from.to_canonical())
 }
 
-async fn attend(
+async fn handle(
     mut wire: Wire,
     backend: Arc<dyn Backend>,
     cancelers: Arc<Cancelers>,
     mut stopped: watch::Receiver<()>,
 ) {
     let end = tokio::select! {
-        end = converse(&mut wire, &*backend, &cancelers) => end,
+        end = run_session(&mut wire, &*backend, &cancelers) => end,
         _ = stopped.changed() => {
             Err(coded("57P01", "the node is stopping; connect to another").into())
         }
     };
-    if let Err(Hangup::Fatal(error)) = end {
+    if let Err(Disconnect::Fatal(error)) = end {
         tracing::debug!(%error, "closing a SQL connection");
         wire.close(&error).await;
     }
 }
 
-async fn converse(
+async fn run_session(
     wire: &mut Wire,
     backend: &dyn Backend,
     cancelers: &Cancelers,
-) -> Result<(), Hangup> {
+) -> Result<(), Disconnect> {
     let late = |_| {
         let message = format!("the login took more than {} s", LOGIN_TIME.as_secs());
         Error::new(Reason::Canceled, message)

@@ -1,15 +1,16 @@
-//! The settings in a startup message: its own parameters, and those inside `options`, which is
-//! where libpq puts `PGOPTIONS`.
+//! Extracts the settings from a startup message: its parameters, and those inside the parameter
+//! `options`, which is where libpq puts `PGOPTIONS`.
 
 use std::collections::BTreeMap;
 
 use sillage_proto::{Result, excerpt};
 
-use crate::{reply::unsupported, value::is_utf8_name};
+use crate::{error::unsupported, value::is_utf8_name};
 
 pub const PROTOCOL_OPTION: &str = "_pq_.";
 
-/// Those that are the session's to judge. A later one wins.
+/// The settings to pass to the session, in which a later one overrides an earlier.
+/// `client_encoding` and `replication` concern the protocol, and are checked here instead.
 pub fn settings(parameters: &BTreeMap<String, String>) -> Result<Vec<(String, String)>> {
     let mut given = options(parameters.get("options").map_or("", String::as_str))?;
     given.extend(parameters.clone().into_iter().filter(|(name, _)| {
@@ -57,7 +58,7 @@ fn options(text: &str) -> Result<Vec<(String, String)>> {
     Ok(settings)
 }
 
-/// Spaces part them, and a backslash keeps the character after it.
+/// Splits at white space. A backslash escapes the next character.
 fn words(text: &str) -> Vec<String> {
     let (mut words, mut characters) = (vec![String::new()], text.chars());
     while let Some(character) = characters.next() {

@@ -1,8 +1,7 @@
-//! How PostgreSQL names Sillage's types, and the formats in which their values travel.
+//! Maps Sillage's types to PostgreSQL's, and tracks the format, text or binary, of each value.
 //!
-//! Each kind is sent as one PostgreSQL type, or as that of its variant, and can be received as
-//! several. A kind that this file
-//! does not know is text, as the protos promise.
+//! A column is sent as the one PostgreSQL type for its kind or variant, while several PostgreSQL
+//! types can be received as one kind. An unknown kind is sent as text, as the protos promise.
 
 use pgwire::api::Type;
 use sillage_proto::{
@@ -11,7 +10,7 @@ use sillage_proto::{
     v1::{ColumnType, TypeKind},
 };
 
-use crate::reply::{unsupported, violation};
+use crate::error::{unsupported, violation};
 
 /// PostgreSQL adds the size of a length word to every modifier.
 const MODIFIER_BASE: u32 = 4;
@@ -47,7 +46,7 @@ pub fn of_column(column: ColumnType) -> Type {
     }
 }
 
-/// The kind that takes a type's values, or `Unspecified` if there is none.
+/// The kind that holds a PostgreSQL type's values, or `Unspecified` if there is none.
 pub fn kind_of(of: &Type) -> TypeKind {
     match *of {
         Type::BOOL => TypeKind::Bool,
@@ -80,7 +79,7 @@ pub fn declared(oid: u32) -> Result<Option<Type>> {
     Err(unsupported(format!("Sillage has no type for PostgreSQL's type {name}; send text")))
 }
 
-/// The id, size and modifier of a column's type. The last two are -1 where there is none.
+/// The OID, size and modifier of a column's type. The last two are -1 where there is none.
 pub fn describe(column: ColumnType) -> (u32, i16, i32) {
     let size = match column.kind() {
         _ if column.variant == Variant::Real => 4,
@@ -111,7 +110,7 @@ pub enum Format {
     Binary,
 }
 
-/// The formats of some values: none for text, one for all, or one for each.
+/// The format codes of a list of values. No code means all text, and a single code applies to all.
 #[derive(Default)]
 pub struct Formats(Vec<Format>);
 

@@ -1,8 +1,9 @@
-//! A socket that carries messages.
+//! Frames and buffers the messages on a client's socket.
 //!
-//! A message's length is checked before its body is read, and the buffer grows only as bytes come.
-//! Answers collect until the client must be waited for, or until there are enough to send, so a
-//! client that stops reading stops its results. A call that is dropped leaves both buffers whole.
+//! A message's length is checked before its body is read, and the input buffer grows only as bytes
+//! arrive. Output is buffered until the server must wait, or until a chunk is full. Flushing it
+//! waits for the client, so a client that stops reading applies backpressure to its results.
+//! Dropping a pending call leaves both buffers intact.
 
 use std::{io::Write, net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
@@ -14,6 +15,7 @@ use pgwire::{
         SslNegotiationMetaMessage,
     },
 };
+use sillage_frontend::Visitor;
 use sillage_memory::{Lease, Memory};
 use sillage_proto::Error;
 use tokio::{
@@ -21,69 +23,73 @@ use tokio::{
     net::TcpStream,
     time::{Instant, sleep, timeout},
 };
-
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 
 use crate::{
-    Visitor,
+    error::violation,
     limits::{LOGIN_MESSAGE_BYTES, MESSAGE_BYTES},
-    reply::{self, violation},
+    reply,
 };
 
 /// How much is read or written at a time.
 const CHUNK_BYTES: usize = 64 << 10;
-/// How long answers wait for more to join them.
-const PATIENCE: Duration = Duration::from_millis(20);
-/// How long a client has to take the reason why it is closed.
-const FAREWELL: Duration = Duration::from_millis(250);
+/// How long buffered output waits for more, while the session is working.
+const FLUSH_DELAY: Duration = Duration::from_millis(20);
+/// How long a client has to read why its connection is being closed.
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long a large message waits for room in the memory budget.
 const MEMORY_WAIT: Duration = Duration::from_secs(30);
+const MEMORY_POLL: Duration = Duration::from_millis(20);
 const TERMINATE: &[u8] = b"X\0\0\0\x04";
 
 /// Why a connection ends.
-pub enum Hangup {
+pub enum Disconnect {
     /// The client has gone.
     Gone,
-    /// The client is told this first.
+    /// The server closes the connection, after sending this error.
     Fatal(Error),
 }
 
-impl From<std::io::Error> for Hangup {
-    fn from(_: std::io::Error) -> Hangup {
-        Hangup::Gone
+impl From<std::io::Error> for Disconnect {
+    fn from(_: std::io::Error) -> Disconnect {
+        Disconnect::Gone
     }
 }
 
-impl From<Error> for Hangup {
-    fn from(error: Error) -> Hangup {
-        Hangup::Fatal(error)
+impl From<Error> for Disconnect {
+    fn from(error: Error) -> Disconnect {
+        Disconnect::Fatal(error)
     }
 }
 
-impl From<PgWireError> for Hangup {
-    fn from(error: PgWireError) -> Hangup {
-        Hangup::Fatal(violation(format!("a message is malformed: {error}")))
+impl From<PgWireError> for Disconnect {
+    fn from(error: PgWireError) -> Disconnect {
+        Disconnect::Fatal(violation(format!("a message is malformed: {error}")))
     }
 }
 
-/// A message of a client that has started up.
+/// A message from a client that is past the startup message.
 pub struct Incoming {
     pub request: Request,
-    /// Whether it held SQL that is not UTF-8. `pgwire` replaces such bytes, so it must not run.
-    pub garbled: bool,
+    /// Whether the message held SQL that is not UTF-8. `pgwire` replaces such bytes, so the SQL
+    /// must not run.
+    pub bad_utf8: bool,
 }
 
 trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + Sync> Socket for S {}
 
+/// A client's socket, with its buffers.
 pub struct Wire {
     pub visitor: Visitor,
     socket: Box<dyn Socket>,
     input: BytesMut,
     output: BytesMut,
     context: DecodeContext,
+    /// The largest message that is accepted now.
     most_bytes: usize,
-    /// Covers the message that is being read, or handled.
+    /// Covers the message that is being read or handled.
     pub lease: Lease,
 }
 
@@ -100,8 +106,8 @@ impl Wire {
         }
     }
 
-    /// Tells a new client why it is not served, if that takes no waiting.
-    pub fn turn_away(socket: TcpStream, error: &Error) {
+    /// Tells a new client why it is not served, without waiting for the socket.
+    pub fn reject(socket: TcpStream, error: &Error) {
         let mut output = BytesMut::new();
         if let (Ok(()), Ok(mut socket)) =
             (reply::fatal(error).encode(&mut output), socket.into_std())
@@ -111,7 +117,7 @@ impl Wire {
     }
 
     /// Reads a request for encryption, a startup or a cancel request. They have no type byte.
-    pub async fn opening(&mut self) -> Result<Request, Hangup> {
+    pub async fn receive_startup(&mut self) -> Result<Request, Disconnect> {
         self.context.awaiting_frontend_ssl = true;
         loop {
             match Request::decode(&mut self.input, &self.context)? {
@@ -127,10 +133,10 @@ impl Wire {
         }
     }
 
-    /// Sends what is queued, and goes on under TLS.
-    pub async fn encrypt(&mut self, config: Arc<ServerConfig>) -> Result<(), Hangup> {
+    /// Flushes the output, and upgrades the socket to TLS.
+    pub async fn encrypt(&mut self, config: Arc<ServerConfig>) -> Result<(), Disconnect> {
         self.flush().await?;
-        // Anyone on the way could have put those bytes there.
+        // A man in the middle could have injected these bytes.
         if !self.input.is_empty() {
             return Err(violation("plain text follows the request for TLS").into());
         }
@@ -143,18 +149,18 @@ impl Wire {
     }
 
     /// Allows large messages, once the client has logged in.
-    pub fn trust(&mut self, memory: &Memory) {
+    pub fn raise_limit(&mut self, memory: &Memory) {
         (self.most_bytes, self.lease) = (MESSAGE_BYTES, memory.lease("the message"));
     }
 
     /// Whether [`Wire::receive`] would have to wait.
-    pub fn is_dry(&self) -> bool {
+    pub fn needs_input(&self) -> bool {
         self.next_length().is_none_or(|length| self.input.len() <= length)
     }
 
-    /// Waits for the next message, and says whether a Sync comes before anything else can run. A
-    /// client is owed no answer until it has sent a Sync or a Flush.
-    pub async fn syncs_next(&mut self) -> Result<bool, Hangup> {
+    /// Waits for more input, and returns whether a Sync comes next, ignoring Flush and Close.
+    /// Waiting is safe, as a client is owed no answer until it has sent a Sync or a Flush.
+    pub async fn syncs_next(&mut self) -> Result<bool, Disconnect> {
         while self.input.is_empty() {
             self.fill().await?;
         }
@@ -170,7 +176,7 @@ impl Wire {
         Some(u32::from_be_bytes(*self.input.get(1..)?.first_chunk()?) as usize)
     }
 
-    pub async fn receive(&mut self) -> Result<Incoming, Hangup> {
+    pub async fn receive(&mut self) -> Result<Incoming, Disconnect> {
         self.lease.resize(0)?;
         let length = loop {
             match (self.next_length(), self.most_bytes) {
@@ -192,13 +198,14 @@ impl Wire {
             _ => 0,
         };
         let body = self.input.get(5..=length).unwrap_or_default();
-        let garbled = body.split(|&byte| byte == 0).take(texts).any(|t| str::from_utf8(t).is_err());
+        let bad_utf8 =
+            body.split(|&byte| byte == 0).take(texts).any(|t| str::from_utf8(t).is_err());
         let request = Request::decode(&mut self.input, &self.context)?
             .ok_or_else(|| violation("a message is cut short"))?;
         // `pgwire` ends text at a zero byte and drops the rest, which could be a WHERE clause.
         let used = match &request {
-            Request::Query(query) if !garbled => query.message_length(),
-            Request::Parse(parse) if !garbled => parse.message_length(),
+            Request::Query(query) if !bad_utf8 => query.message_length(),
+            Request::Parse(parse) if !bad_utf8 => parse.message_length(),
             _ => length,
         };
         if used != length {
@@ -207,27 +214,28 @@ impl Wire {
         if length > CHUNK_BYTES && self.input.len() <= CHUNK_BYTES {
             self.input = BytesMut::from(&self.input[..]);
         }
-        Ok(Incoming { request, garbled })
+        Ok(Incoming { request, bad_utf8 })
     }
 
-    /// Waits a little for the memory of a large message. Its client waits meanwhile.
+    /// Leases the memory for a large message, retrying for up to [`MEMORY_WAIT`] while the node is
+    /// busy.
     async fn make_room(&self, length: usize) -> Result<(), Error> {
         let deadline = Instant::now() + MEMORY_WAIT;
         loop {
-            // It is buffered, decoded, and passed on.
+            // The message is in memory three times: buffered, decoded, and passed on.
             match self.lease.cover(3 * length) {
                 Err(error) if error.is_retryable() && Instant::now() < deadline => {
-                    sleep(PATIENCE).await
+                    sleep(MEMORY_POLL).await
                 }
                 covered => return covered,
             }
         }
     }
 
-    async fn fill(&mut self) -> Result<(), Hangup> {
+    async fn fill(&mut self) -> Result<(), Disconnect> {
         self.flush().await?;
         match self.read().await? {
-            0 => Err(Hangup::Gone),
+            0 => Err(Disconnect::Gone),
             _ => Ok(()),
         }
     }
@@ -237,27 +245,28 @@ impl Wire {
             self.input.reserve(CHUNK_BYTES);
         }
         match self.socket.read_buf(&mut self.input).await {
-            // Many clients end TLS without its farewell. Messages have lengths, so no cut is missed.
+            // Many clients omit TLS's close_notify. Messages have lengths, so truncation still
+            // shows.
             Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => Ok(0),
             read => read,
         }
     }
 
     /// Queues a message.
-    pub fn send(&mut self, message: impl Message) -> Result<(), Hangup> {
+    pub fn send(&mut self, message: impl Message) -> Result<(), Disconnect> {
         let before = self.output.len();
         Ok(message.encode(&mut self.output).inspect_err(|_| self.output.truncate(before))?)
     }
 
-    /// Sends what is queued, if that is much.
-    pub async fn relieve(&mut self) -> Result<(), Hangup> {
+    /// Flushes the output if a whole chunk is queued.
+    pub async fn flush_if_full(&mut self) -> Result<(), Disconnect> {
         if self.output.len() >= CHUNK_BYTES {
             self.flush().await?;
         }
         Ok(())
     }
 
-    pub async fn flush(&mut self) -> Result<(), Hangup> {
+    pub async fn flush(&mut self) -> Result<(), Disconnect> {
         let large = self.output.len() > 4 * CHUNK_BYTES;
         self.socket.write_all_buf(&mut self.output).await?;
         self.socket.flush().await?;
@@ -267,11 +276,12 @@ impl Wire {
         Ok(())
     }
 
-    /// Waits for `work`. If that is slow, sends what is queued, and gives up if the client leaves.
-    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Hangup> {
-        self.relieve().await?;
+    /// Waits for `work`. If it is slow, flushes the output meanwhile, and gives up if the client
+    /// disconnects.
+    pub async fn wait_for<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Disconnect> {
+        self.flush_if_full().await?;
         let mut work = pin!(work);
-        if let Ok(done) = timeout(PATIENCE, &mut work).await {
+        if let Ok(done) = timeout(FLUSH_DELAY, &mut work).await {
             return Ok(done);
         }
         self.flush().await?;
@@ -279,9 +289,9 @@ impl Wire {
             tokio::select! {
                 done = &mut work => return Ok(done),
                 read = self.read() => match read? {
-                    // A client that says goodbye has not given up on what it sent before.
+                    // A client that sent Terminate still wants its earlier messages run.
                     0 if self.input.ends_with(TERMINATE) => break,
-                    0 => return Err(Hangup::Gone),
+                    0 => return Err(Disconnect::Gone),
                     _ => {}
                 },
             }
@@ -289,16 +299,16 @@ impl Wire {
         Ok(work.await)
     }
 
-    /// Says why the connection ends.
+    /// Sends a fatal error, and closes the connection.
     pub async fn close(mut self, error: &Error) {
-        let farewell = async {
+        let goodbye = async {
             self.send(reply::fatal(error))?;
             self.flush().await?;
             self.socket.shutdown().await?;
             // Closing on unread input resets the connection, which can lose the message.
             tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await?;
-            Ok::<(), Hangup>(())
+            Ok::<(), Disconnect>(())
         };
-        let _ = timeout(FAREWELL, farewell).await;
+        let _ = timeout(CLOSE_TIMEOUT, goodbye).await;
     }
 }

@@ -1,176 +1,134 @@
-//! PostgreSQL's implicit transaction: that of a query string, or of a batch up to its Sync.
+//! PostgreSQL's implicit transaction, which spans a query string, or a batch up to its Sync.
 //!
-//! It begins at a statement that finds no transaction open, unless that is the only one. BEGIN makes
-//! it an ordinary transaction, and COMMIT or ROLLBACK ends it early. Its caller never asked for it,
-//! and is not ready for a conflict. So its texts are kept, and after a conflict it is run again, if
-//! that takes back nothing which the caller has been told.
+//! It begins at a statement that finds no transaction open, unless that is the batch's only
+//! statement. BEGIN makes it an ordinary transaction, and COMMIT or ROLLBACK ends it early.
+//!
+//! The client never asked for this transaction, and is not prepared for a conflict. So its texts
+//! are kept in a [`ReplayLog`], its results are held in the outbox, and a commit that conflicts
+//! runs it all again. The retry stands only if it reproduces the results that were already sent.
 
 use std::time::{Duration, Instant};
 
-use prost::Message;
-use sillage_memory::Lease;
-use sillage_proto::v1::ColumnType;
-use sillage_sql::{
-    Datum,
-    syntax::{Checked, Kind, Mark, Reading, Script, Statement},
-};
+use sillage_sql::syntax::{Checked, Kind, Mark, Reading, Script, Statement};
 use sillage_storage::fault::Result;
 
 use crate::{
-    Framing, Text,
-    outbox::Digest,
-    session::Runner,
-    transactions::{State, is_conflict},
+    client::Framing,
+    context::Context,
+    replay::ReplayLog,
+    session::{Implicit, Status},
+    statement,
+    transaction::{self, is_conflict},
 };
 
-/// How much of a batch's texts and parameters is kept, if the node's memory allows.
-const KEPT_BYTES: usize = 16 << 20;
-/// It is run again until it has had both this many tries and this much time.
-const PATIENCE: (u32, Duration) = (3, Duration::from_secs(10));
-const LONGEST_PAUSE_MICROS: u64 = 50_000;
-/// What its statements can read, and also change.
-const COUNTERS: [&str; 2] = ["@@identity", "@@rowcount"];
+/// Retries go on until both this many tries and [`LEAST_TIME`] are spent.
+const LEAST_TRIES: u32 = 3;
+const LEAST_TIME: Duration = Duration::from_secs(10);
+const LONGEST_BACKOFF_MICROS: u64 = 50_000;
 
-pub struct Implicit {
-    /// `None` once it cannot be run again.
-    record: Option<Record>,
-}
-
-struct Record {
-    /// Its texts before the running one, each with where it starts in that.
-    texts: Vec<(Text, Mark)>,
-    bytes: usize,
-    lease: Lease,
-    /// Where it starts in the running text.
-    start: Mark,
-    sent: Digest,
-    /// As they were at its start.
-    counters: [Option<(Datum, ColumnType)>; 2],
-}
-
-/// Whether a statement can be part of no transaction.
+/// Whether a statement cannot run inside a transaction.
 fn stands_alone(kind: &Kind) -> bool {
     matches!(kind, Kind::CreateDatabase { .. } | Kind::DropDatabase { .. })
         || matches!(kind, Kind::Forget(command) if command == "DISCARD ALL")
 }
 
-impl Runner<'_> {
-    fn record(&mut self) -> Option<&mut Record> {
-        self.session.implicit.as_mut()?.record.as_mut()
-    }
+fn replay_log<'a>(cx: &'a mut Context<'_>) -> Option<&'a mut ReplayLog> {
+    cx.session.implicit.as_mut()?.replay.as_mut()
+}
 
-    /// Lets the results go, as what comes next cannot be run again.
-    pub fn stop_recording(&mut self) -> Result<()> {
-        self.session.implicit.iter_mut().for_each(|implicit| implicit.record = None);
-        Ok(self.outbox.release().map(drop)?)
-    }
+/// Gives up the chance of a retry and sends the held results, before work that cannot be replayed.
+pub fn stop_recording(cx: &mut Context<'_>) -> Result<()> {
+    cx.session.implicit.iter_mut().for_each(|implicit| implicit.replay = None);
+    Ok(cx.outbox.release().map(drop)?)
+}
 
-    /// Runs a text in the PostgreSQL reading.
-    pub fn run_postgres(&mut self, checked: Checked) -> Result<()> {
-        let (mut script, outbox) =
-            (Script::reading(&self.text.sql, Reading::Postgres), self.outbox);
-        if let Some(record) = self.record() {
-            record.start = script.mark();
-            outbox.hold(record.sent);
-        }
-        match &checked.only {
-            Some(only)
-                if self.session.implicit.is_none()
-                    && (self.text.framing == Framing::Last || stands_alone(&only.kind)) =>
-            {
-                self.statement(only).map(drop)
-            }
-            Some(only) => self.step(only, script.mark()),
-            None => loop {
-                let mark = script.mark();
-                let Some(statement) = script.next_statement()? else { return Ok(()) };
-                self.step(&statement, mark)?;
-            },
-        }
+/// Runs the statements of a text that is parsed as PostgreSQL would.
+pub fn run(cx: &mut Context<'_>, checked: Checked) -> Result<()> {
+    let (mut script, outbox) = (Script::reading(&cx.text.sql, Reading::Postgres), cx.outbox);
+    if let Some(log) = replay_log(cx) {
+        log.start = script.mark();
+        outbox.hold(log.sent);
     }
-
-    fn step(&mut self, statement: &Statement, start: Mark) -> Result<()> {
-        let is_boundary =
-            matches!(statement.kind, Kind::Begin { .. } | Kind::Commit | Kind::Rollback);
-        if !is_boundary && matches!(self.session.state, State::Idle) {
-            let counters = COUNTERS.map(|name| self.session.variables.get(name));
-            let (lease, sent) =
-                (self.session.cluster.memory().lease("the batch"), Digest::default());
-            let record = Record { texts: Vec::new(), bytes: 0, lease, start, sent, counters };
-            self.begin(None);
-            self.outbox.hold(record.sent);
-            self.session.implicit = Some(Implicit { record: Some(record) });
-        }
-        if is_boundary || matches!(statement.kind, Kind::Copy { .. }) {
-            self.stop_recording()?;
-        }
-        self.statement(statement).map(drop)
-    }
-
-    /// Keeps a text that more of its batch will follow.
-    pub fn keep_text(&mut self) -> Result<()> {
-        let (text, sent) = (self.text, self.outbox.release()?);
-        let Some(record) = self.record() else { return Ok(()) };
-        let parameters =
-            text.parameters.iter().map(|value| size_of_val(value) + value.encoded_len());
-        record.bytes += size_of::<(Text, Mark)>() + text.sql.len() + parameters.sum::<usize>();
-        if record.bytes > KEPT_BYTES || record.lease.cover(record.bytes).is_err() {
-            return self.stop_recording();
-        }
-        record.sent = sent;
-        record.texts.push((text.clone(), record.start));
-        Ok(())
-    }
-
-    /// Commits the implicit transaction, if one is open.
-    pub fn commit_implicit(&mut self) -> Result<()> {
-        if self.session.implicit.is_none() {
-            return Ok(());
-        }
-        self.session.check_not_failed()?;
-        let record = self.session.implicit.take().and_then(|implicit| implicit.record);
-        let (began, mut tries) = (Instant::now(), 0);
-        loop {
-            let committed = self.commit(None);
-            let is_contended = is_conflict(&committed);
-            let Err(lost) = committed else { return Ok(()) };
-            tries += 1;
-            let has_patience = tries < PATIENCE.0 || began.elapsed() < PATIENCE.1;
-            let Some(record) = record.as_ref().filter(|_| is_contended && has_patience) else {
-                self.outbox.retract();
-                return Err(lost);
-            };
-            // At random, so that those who lost to one commit do not meet again.
-            let longest = LONGEST_PAUSE_MICROS.min(1000 << tries.min(16));
-            std::thread::sleep(Duration::from_micros(fastrand::u64(..longest)));
-            let ran = self.run_again(record);
-            if ran.is_err() || !self.outbox.has_caught_up() {
-                self.session.enter(State::Idle);
-                return if self.outbox.has_caught_up() { ran } else { Err(lost) };
-            }
-        }
-    }
-
-    fn run_again(&mut self, record: &Record) -> Result<()> {
-        self.outbox.rewind();
-        for (name, (value, of)) in COUNTERS
-            .iter()
-            .zip(record.counters.clone())
-            .filter_map(|(name, old)| Some((name, old?)))
+    match &checked.only {
+        Some(only)
+            if cx.session.implicit.is_none()
+                && (cx.text.framing == Framing::Last || stands_alone(&only.kind)) =>
         {
-            self.session.variables.declare(name, value, of)?;
+            statement::run(cx, only).map(drop)
         }
-        self.begin(None);
-        let earlier = record.texts.iter().map(|(text, start)| (text, *start));
-        for (text, start) in earlier.chain([(self.text, record.start)]) {
-            Runner::new(self.session, self.outbox, text).with_parameters(|runner| {
-                let mut script = Script::resume(&text.sql, start);
-                while let Some(statement) = script.next_statement()? {
-                    let _ = runner.statement(&statement)?;
-                }
-                Ok(())
-            })?;
-        }
-        Ok(())
+        Some(only) => step(cx, only, script.mark()),
+        None => loop {
+            let mark = script.mark();
+            let Some(statement) = script.next_statement()? else { return Ok(()) };
+            step(cx, &statement, mark)?;
+        },
     }
+}
+
+/// Runs the statement at `start`, first beginning an implicit transaction if it needs one.
+fn step(cx: &mut Context<'_>, statement: &Statement, start: Mark) -> Result<()> {
+    let is_boundary = matches!(statement.kind, Kind::Begin { .. } | Kind::Commit | Kind::Rollback);
+    if !is_boundary && matches!(cx.session.status, Status::Idle) {
+        let log = ReplayLog::new(start, &cx.session.variables, cx.session.cluster.memory());
+        cx.session.begin(None);
+        cx.outbox.hold(log.sent);
+        cx.session.implicit = Some(Implicit { replay: Some(log) });
+    }
+    if is_boundary || matches!(statement.kind, Kind::Copy { .. }) {
+        stop_recording(cx)?;
+    }
+    statement::run(cx, statement).map(drop)
+}
+
+/// Ends a text whose batch continues: sends its results, and keeps the text for a retry.
+pub fn record_text(cx: &mut Context<'_>) -> Result<()> {
+    let (text, sent) = (cx.text, cx.outbox.release()?);
+    if replay_log(cx).is_none_or(|log| log.push(text, sent)) { Ok(()) } else { stop_recording(cx) }
+}
+
+/// Commits the implicit transaction, if one is open, retrying it after a conflict.
+pub fn commit(cx: &mut Context<'_>) -> Result<()> {
+    if cx.session.implicit.is_none() {
+        return Ok(());
+    }
+    cx.session.check_not_failed()?;
+    let log = cx.session.implicit.take().and_then(|implicit| implicit.replay);
+    let (began, mut tries) = (Instant::now(), 0);
+    loop {
+        let committed = transaction::commit(cx, None);
+        let has_conflict = is_conflict(&committed);
+        let Err(fault) = committed else { return Ok(()) };
+        tries += 1;
+        let may_retry = has_conflict && (tries < LEAST_TRIES || began.elapsed() < LEAST_TIME);
+        let Some(log) = log.as_ref().filter(|_| may_retry) else {
+            cx.outbox.retract_done();
+            return Err(fault);
+        };
+        // Jitter keeps the transactions that lost to one commit from colliding again.
+        let longest = LONGEST_BACKOFF_MICROS.min(1000 << tries.min(16));
+        std::thread::sleep(Duration::from_micros(fastrand::u64(..longest)));
+        let ran = replay(cx, log);
+        if ran.is_err() || !cx.outbox.has_caught_up() {
+            cx.session.enter(Status::Idle);
+            return if cx.outbox.has_caught_up() { ran } else { Err(fault) };
+        }
+    }
+}
+
+/// Runs the transaction's statements again in a new transaction, which is left open.
+fn replay(cx: &mut Context<'_>, log: &ReplayLog) -> Result<()> {
+    cx.outbox.rewind();
+    log.restore_counters(&mut cx.session.variables)?;
+    cx.session.begin(None);
+    let earlier = log.texts.iter().map(|(text, start)| (text, *start));
+    for (text, start) in earlier.chain([(cx.text, log.start)]) {
+        Context::new(cx.session, cx.outbox, text).with_parameters(|cx| {
+            let mut script = Script::resume(&text.sql, start);
+            while let Some(statement) = script.next_statement()? {
+                let _ = statement::run(cx, &statement)?;
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
 }

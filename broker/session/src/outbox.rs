@@ -1,5 +1,10 @@
-//! The caller, as a running text sees it. While a transaction may yet be run again, its results wait
-//! here. Those that could not wait are summed up, and another run must give just the same.
+//! The path of results to the client, with the buffering that makes a transparent retry possible.
+//!
+//! While an implicit transaction may still be retried, its results are held here. Results that
+//! overflow the buffer are sent, and recorded in a digest. A retry must reproduce exactly the
+//! results that were sent, or it fails with a conflict.
+//!
+//! The outbox also enforces `statement_timeout`.
 
 use std::{
     cell::{Cell, RefCell},
@@ -8,16 +13,16 @@ use std::{
 
 use sillage_proto::{
     Error, Reason, Result,
-    v1::{Column, Row, sql_result::Kind},
+    v1::{Column, sql_result::Kind},
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::Client;
+use crate::client::Client;
 
-/// How much of the results can wait.
+/// How many bytes of results are held before they are sent anyway.
 const HELD_BYTES: usize = 64 << 10;
 
-/// Some results, in their order.
+/// The count and hash of a sequence of results.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Digest {
     count: u64,
@@ -32,22 +37,25 @@ impl Digest {
     }
 }
 
+/// The results of a transaction that may be retried.
 #[derive(Default)]
 struct Held {
     results: Vec<Kind>,
     bytes: usize,
-    /// Those of the rows that come next.
+    /// The columns of the rows that come next.
     columns: Vec<Column>,
-    /// What the caller has been sent.
+    /// The results that the client has been sent.
     sent: Digest,
-    /// How much of that this run has given.
-    given: Digest,
+    /// The prefix of `sent` that the current attempt has produced.
+    produced: Digest,
 }
 
+/// The results of one text, on their way to the client.
 pub struct Outbox<'a> {
-    client: &'a dyn Client,
+    pub client: &'a dyn Client,
+    /// `None` while results go straight to the client.
     held: RefCell<Option<Held>>,
-    /// When the running statement is canceled.
+    /// When the running statement times out.
     deadline: Cell<Option<Instant>>,
 }
 
@@ -56,36 +64,37 @@ impl<'a> Outbox<'a> {
         Outbox { client, held: RefCell::default(), deadline: Cell::default() }
     }
 
-    /// Gives the next statement this much time.
-    pub fn allow(&self, time: Option<Duration>) {
+    /// Starts the clock for the next statement.
+    pub fn set_timeout(&self, time: Option<Duration>) {
         self.deadline.set(time.map(|time| Instant::now() + time));
     }
 
-    /// Has results wait, after those that were `sent` for earlier texts of the transaction.
+    /// Starts to hold results. `sent` covers the earlier texts of the transaction.
     pub fn hold(&self, sent: Digest) {
-        self.held.replace(Some(Held { sent, given: sent, ..Held::default() }));
+        self.held.replace(Some(Held { sent, produced: sent, ..Held::default() }));
     }
 
-    /// Forgets the results that wait, as the transaction starts over.
+    /// Discards the held results, as the transaction starts over.
     pub fn rewind(&self) {
         if let Some(held) = &mut *self.held.borrow_mut() {
             *held = Held { sent: held.sent, ..Held::default() };
         }
     }
 
-    /// Whether this run has given all that the caller has been sent.
+    /// Whether the current attempt has reproduced every result that the client has been sent.
     pub fn has_caught_up(&self) -> bool {
-        self.held.borrow().as_ref().is_none_or(|held| held.given == held.sent)
+        self.held.borrow().as_ref().is_none_or(|held| held.produced == held.sent)
     }
 
-    /// Drops the end of the last statement, so that a failed commit is told in its place.
-    pub fn retract(&self) {
+    /// Drops the last statement's `Done`, so that a failed commit is reported in its place.
+    pub fn retract_done(&self) {
         if let Some(held) = &mut *self.held.borrow_mut() {
             held.results.pop_if(|last| matches!(last, Kind::Done(_)));
         }
     }
 
-    /// Sends what waits, and lets no more wait. They may have committed, so no cancel counts.
+    /// Sends the held results and stops holding. Their statements may have committed, so a cancel
+    /// is ignored. Returns the digest of all that the transaction has sent.
     pub fn release(&self) -> Result<Digest> {
         let Held { results, mut sent, .. } = self.held.take().unwrap_or_default();
         for result in results {
@@ -94,19 +103,18 @@ impl<'a> Outbox<'a> {
         }
         Ok(sent)
     }
-}
 
-impl Client for Outbox<'_> {
-    fn send(&self, result: Kind) -> Result<()> {
+    /// Sends or buffers a result. During a retry, a result that was sent before is only compared.
+    pub fn send(&self, result: Kind) -> Result<()> {
         let Some(held) = &mut *self.held.borrow_mut() else { return self.client.send(result) };
         match &result {
             Kind::Columns(given) => held.columns.clone_from(&given.columns),
-            Kind::Rows(given) => self.client.vet(&held.columns, &given.rows)?,
+            Kind::Rows(given) => self.client.check_rows(&held.columns, &given.rows)?,
             Kind::Done(_) | Kind::Notice(_) => {}
         }
-        if held.given != held.sent {
-            held.given.add(&result);
-            return match held.given.count < held.sent.count || held.given == held.sent {
+        if held.produced != held.sent {
+            held.produced.add(&result);
+            return match held.produced.count < held.sent.count || held.produced == held.sent {
                 true => Ok(()),
                 false => {
                     Err(Error::new(Reason::Conflict, "the results have changed; run it again"))
@@ -119,31 +127,20 @@ impl Client for Outbox<'_> {
             held.bytes = 0;
             for result in held.results.drain(..) {
                 held.sent.add(&result);
-                held.given = held.sent;
+                held.produced = held.sent;
                 self.client.send(result)?;
             }
         }
         Ok(())
     }
 
-    fn check(&self) -> Result<()> {
+    /// Fails once the text is canceled or the statement has timed out.
+    pub fn check_canceled(&self) -> Result<()> {
         if self.deadline.get().is_some_and(|deadline| Instant::now() > deadline) {
             let message = "the statement took longer than statement_timeout, and wrote nothing; \
                            raise that, or do less";
             return Err(Error::new(Reason::Canceled, message));
         }
-        self.client.check()
-    }
-
-    fn start_copy(
-        &self,
-        columns: Vec<Column>,
-        options: Vec<(String, Option<String>)>,
-    ) -> Result<()> {
-        self.client.start_copy(columns, options)
-    }
-
-    fn copied(&self) -> Result<Option<Vec<Row>>> {
-        self.client.copied()
+        self.client.check_canceled()
     }
 }

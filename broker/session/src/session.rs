@@ -1,82 +1,69 @@
-//! A session, and the way of one text through it. A text is read whole before any of it runs. Then
-//! the first statement that fails ends the text and any open transaction's work.
+//! The state that a session keeps between texts: its user, variables, settings and transaction.
+//!
+//! A session is idle, in an open transaction, or in a failed one, which accepts only its end. A
+//! transaction takes its snapshot lazily, at its first statement that reads or writes.
 
 use std::sync::Arc;
 
-use sillage_core::{Command, Request, state::Login};
-use sillage_memory::Lease;
+use sillage_core::{Command, Request, Transaction, state::Login};
+use sillage_frontend::Configured;
 use sillage_proto::{
-    Error, limits,
+    Error, Reason,
     name::TableName,
-    v1::{Parameter, Ready, RequestId, TransactionState, TypeKind},
+    v1::{Column, TypeKind},
 };
 use sillage_sql::{
-    Datum, Flow, POSTGRES, Variables, interpret,
-    syntax::{Checked, Kind, Reading, Script, Statement},
+    Datum, Variables, ZONE,
+    error::{instead, misuse},
+    syntax::{Reading, Scope},
 };
-use sillage_storage::fault::Result;
+use sillage_storage::fault::{Fault, Result};
 
 use crate::{
-    Client, Cluster,
-    implicit::Implicit,
+    cluster::Cluster,
+    driver::SessionDriver,
     outbox::Outbox,
-    procedures::Procedure,
-    settings::{self, Settings},
-    transactions::State,
+    replay::ReplayLog,
+    settings::{READ_ONLY, Settings, parse_switch, spell},
+    system::{Builtins, VERSION},
 };
 
-/// One caller's state between texts.
+/// One client's state between texts.
 pub struct Session {
     pub(crate) cluster: Arc<dyn Cluster>,
     user: String,
-    pub(crate) login: Login,
+    login: Login,
     pub(crate) database: String,
     pub(crate) variables: Variables,
-    pub(crate) state: State,
-    /// Set while the transaction is one that no BEGIN has asked for.
+    pub(crate) status: Status,
+    /// Set while the transaction is implicit, that is, not started by BEGIN.
     pub(crate) implicit: Option<Implicit>,
     pub(crate) settings: Settings,
-    /// The table whose identity an INSERT may give values to.
+    /// The table of SET IDENTITY_INSERT, whose identity column an INSERT may give values to.
     pub(crate) identity_insert: Option<TableName>,
 }
 
-/// SQL to run.
-#[derive(Clone, Default)]
-pub struct Text {
-    /// One statement, or many.
-    pub sql: String,
-    /// The values of its placeholders.
-    pub parameters: Vec<Parameter>,
-    /// Makes all of it one transaction, which takes effect once.
-    pub id: Option<RequestId>,
-    /// How it came.
-    pub framing: Framing,
+/// A session's transaction status.
+pub enum Status {
+    Idle,
+    Open {
+        read_only: bool,
+        /// The snapshot and the writes. `None` until a statement needs them.
+        transaction: Option<Box<Transaction>>,
+    },
+    /// The transaction's work has been dropped, for this reason.
+    Failed(&'static str),
 }
 
-/// How a text came, which decides how it is read, and what commits together.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Framing {
-    /// As a script, in which each statement commits by itself.
-    #[default]
-    Script,
-    /// Over PostgreSQL's protocol, in a batch that goes on.
-    Batched,
-    /// Likewise, but it ends its batch, as a query string or a Sync does.
-    Last,
-}
-
-/// A session while it runs a text.
-pub(crate) struct Runner<'a> {
-    pub session: &'a mut Session,
-    pub client: &'a dyn Client,
-    /// The same as `client`.
-    pub outbox: &'a Outbox<'a>,
-    pub text: &'a Text,
-    pub reading: Reading,
+/// An implicit transaction.
+pub struct Implicit {
+    /// `None` once the transaction can no longer be retried.
+    pub replay: Option<ReplayLog>,
 }
 
 impl Session {
-    /// Opens a session for a caller whose login still holds. It then lasts as long as the user does.
+    /// Opens a session, if the login's secret is still valid. The session then survives a change of
+    /// that secret, and lasts as long as the user exists.
     pub fn open(
         cluster: Arc<dyn Cluster>,
         login: Login,
@@ -88,63 +75,88 @@ impl Session {
         let mut variables = Variables::within(cluster.memory());
         variables.count_rows(0);
         variables.declare("@@identity", Datum::Null, TypeKind::Int64.into())?;
-        variables.declare("@@version", settings::version().into(), TypeKind::Text.into())?;
+        variables.declare("@@version", VERSION.into(), TypeKind::Text.into())?;
         let mut session = Session {
             cluster,
             user,
             login: Login { secret: None, ..login },
             database: catalog.database(database)?.name.clone(),
             variables,
-            state: State::Idle,
+            status: Status::Idle,
             implicit: None,
             settings: Settings::new(context),
             identity_insert: None,
         };
-        session.enter(State::Idle);
+        session.enter(Status::Idle);
         Ok(session)
     }
 
-    /// Runs a text.
-    pub fn run(&mut self, text: &Text, client: &dyn Client) -> Ready {
-        let outbox = Outbox::new(client);
-        let ran = Runner::new(self, &outbox, text).run();
-        let released = outbox.release().map(drop).map_err(Into::into);
-        let failure = ran.and(released).err().map(|fault| self.fail(fault).into());
-        if text.framing == Framing::Last && self.implicit.is_some() {
-            self.enter(State::Idle);
-        }
-        let transaction = match self.state {
-            _ if self.implicit.is_some() => TransactionState::Unspecified,
-            State::Idle => TransactionState::Unspecified,
-            State::Open(_) => TransactionState::Open,
-            State::Failed(_) => TransactionState::Failed,
-        };
-        Ready { failure, database: self.database.clone(), transaction: transaction.into() }
+    /// Implements DISCARD ALL: starts afresh, with the settings that the client connected with.
+    pub(crate) fn discard(&mut self) -> Result<(), Error> {
+        let fresh = Session::open(self.cluster.clone(), self.login, &self.database, String::new())?;
+        *self = Session { settings: self.settings.discarded(), ..fresh };
+        Ok(())
     }
 
-    fn declare(&mut self, parameters: &[Parameter], names: &mut Vec<String>) -> Result<()> {
-        let mut number = 0;
-        for parameter in parameters {
-            let name = match parameter.name.trim_start_matches('@') {
-                "" => {
-                    number += 1;
-                    format!("${number}")
-                }
-                name => format!("@{name}"),
-            };
-            let kind = TypeKind::try_from(parameter.r#type).map_err(|_| {
-                Error::invalid(format!("the type of {name} is not known here; send it as text"))
-            })?;
-            let (value, kind) =
-                Datum::from_parameter(parameter.value.clone().unwrap_or_default(), kind)?;
-            self.variables.declare(&name, value, kind.into())?;
-            names.push(name);
+    /// Applies the settings that a driver sends as it connects.
+    pub fn configure(&mut self, given: &[(String, String)]) -> Result<Configured, Error> {
+        let warnings = self.settings.configure(given)?;
+        self.declare_zone()?;
+        Ok(Configured { warnings, is_read_only: self.is_read_only() })
+    }
+
+    /// Keeps a time zone other than UTC in a variable, where the binder finds it both on this node
+    /// and on the leader.
+    pub(crate) fn declare_zone(&mut self) -> Result<(), Error> {
+        match self.settings.zone() {
+            None => {}
+            Some("UTC") => self.variables.remove(ZONE),
+            Some(zone) => self.variables.declare(ZONE, zone.into(), TypeKind::Text.into())?,
         }
         Ok(())
     }
 
-    /// Fails an open transaction, and gives the error as a caller of SQL gets it.
-    pub(crate) fn fail(&mut self, fault: sillage_storage::fault::Fault) -> Error {
+    /// Implements SHOW: the result's column and its value.
+    pub(crate) fn show(&self, name: &str) -> Result<(Column, String), Error> {
+        if name == READ_ONLY {
+            return Ok((Column::new(name, TypeKind::Text), spell(self.is_read_only())));
+        }
+        let (name, value) = self.settings.get(name)?;
+        Ok((Column::new(name, TypeKind::Text), value.into()))
+    }
+
+    /// Implements SET and RESET. An absent value is DEFAULT.
+    pub(crate) fn set(
+        &mut self,
+        name: &str,
+        value: Option<&str>,
+        scope: Scope,
+        reading: Reading,
+    ) -> Result<(), Error> {
+        let (is_inside, was_read_only) = (self.is_in_transaction(), self.settings.is_read_only());
+        if name == READ_ONLY {
+            let wanted = value.map(|value| parse_switch(name, value)).transpose()?;
+            return self.set_read_only(wanted.unwrap_or(was_read_only));
+        }
+        let lasts = match scope {
+            Scope::Local if is_inside => [false; 2],
+            Scope::Local => {
+                return Err(misuse("25P01", "SET LOCAL needs a transaction; BEGIN first"));
+            }
+            // T-SQL's SET is not transactional.
+            Scope::Session => [!is_inside || reading == Reading::Script, true],
+        };
+        self.settings.set(name, value, lasts)?;
+        // The user wants no write from here on, though a driver may already have sent BEGIN.
+        if is_inside && !was_read_only && self.settings.is_read_only() {
+            self.set_read_only(true)?;
+        }
+        Ok(())
+    }
+
+    /// Fails the open transaction, if any, and converts the fault to the error that a SQL client
+    /// gets.
+    pub(crate) fn fail(&mut self, fault: Fault) -> Error {
         self.fail_transaction("an earlier statement failed");
         let mut error = self.cluster.report(fault);
         if let Some(number) = error.facts.get("number") {
@@ -155,7 +167,7 @@ impl Session {
         error.with("sqlstate", sqlstate)
     }
 
-    /// A request of this session, with no command if it is the header of a stream.
+    /// Builds a request in this session's name. The header of a stream has no command.
     pub(crate) fn request(&self, command: Option<Command>) -> Request {
         Request {
             user: self.user.clone(),
@@ -166,83 +178,134 @@ impl Session {
             command,
         }
     }
-}
 
-/// Reads all of a text, and finds the names in it that no data can make right.
-pub(crate) fn check(
-    sql: &str,
-    wanted: Reading,
-    lease: &Lease,
-    client: &dyn Client,
-) -> Result<Checked, Error> {
-    if sql.len() > limits::SQL_BYTES {
-        return Err(Error::limit(limits::SQL_BYTES, "the text is over 64 MiB; send it in parts"));
+    /// Opens a transaction. With no access mode given, it has the session's default.
+    pub(crate) fn begin(&mut self, read_only: Option<bool>) {
+        let read_only = read_only.unwrap_or(self.settings.is_read_only());
+        self.enter(Status::Open { read_only, transaction: None });
     }
-    Script::check(sql, wanted, lease, |statement| {
-        client.check()?;
-        match &statement.kind {
-            Kind::Set { name, .. } | Kind::Reset(name) | Kind::Show(name) => {
-                settings::check_name(name)
+
+    /// Changes the status, and returns the old one. Becoming idle undoes the settings that the
+    /// transaction changed.
+    pub(crate) fn enter(&mut self, status: Status) -> Status {
+        let count = i32::from(!matches!(status, Status::Idle));
+        if count == 0 {
+            self.implicit = None;
+            self.settings.roll_back();
+        }
+        // This cannot run out of memory: the variable keeps its size.
+        let _ = self.variables.declare("@@trancount", count.into(), TypeKind::Int32.into());
+        std::mem::replace(&mut self.status, status)
+    }
+
+    /// Drops the work of the open transaction, if any, which then accepts only its end. `why` goes
+    /// into the error for later statements.
+    pub fn fail_transaction(&mut self, why: &'static str) {
+        if self.is_in_transaction() {
+            self.status = Status::Failed(why);
+        }
+    }
+
+    /// Whether a transaction is open, and has not failed.
+    pub fn is_in_transaction(&self) -> bool {
+        matches!(self.status, Status::Open { .. })
+    }
+
+    pub(crate) fn check_not_failed(&self) -> Result<(), Error> {
+        let Status::Failed(why) = self.status else { return Ok(()) };
+        let step = if self.implicit.is_some() { "" } else { "ROLLBACK, and " };
+        let message = format!("the transaction has ended, as {why}; {step}run it again");
+        Err(Error::new(Reason::TransactionAborted, message).with("sqlstate", "25P02"))
+    }
+
+    /// Refuses `what`, a statement that cannot run inside a transaction, unless the session is
+    /// idle.
+    pub(crate) fn check_outside(&self, what: &str) -> Result<(), Error> {
+        match self.status {
+            Status::Idle => Ok(()),
+            _ => Err(misuse(
+                "25001",
+                format!("{what} cannot be part of a transaction; run it by itself"),
+            )),
+        }
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<(), Error> {
+        if !self.is_read_only() {
+            return Ok(());
+        }
+        let message = match self.settings.is_read_only() {
+            true => "the session is READ ONLY; SET default_transaction_read_only = off first",
+            false => "the transaction is READ ONLY; begin one that is not",
+        };
+        Err(misuse("25006", message))
+    }
+
+    /// Sets the access mode of the open transaction.
+    pub(crate) fn set_read_only(&mut self, wanted: bool) -> Result<(), Error> {
+        match &mut self.status {
+            Status::Open { read_only: true, transaction: Some(_) } if !wanted => {
+                return Err(misuse("25001", "READ WRITE comes too late; say it before any query"));
             }
-            Kind::Execute { name, .. } => Procedure::find(name).map(drop),
-            _ => Ok(()),
-        }
-    })
-}
-
-impl<'a> Runner<'a> {
-    pub fn new(session: &'a mut Session, outbox: &'a Outbox<'a>, text: &'a Text) -> Runner<'a> {
-        let reading =
-            if text.framing == Framing::Script { Reading::Script } else { Reading::Postgres };
-        Runner { session, client: outbox, outbox, text, reading }
-    }
-
-    fn run(&mut self) -> Result<()> {
-        let lease = self.session.cluster.memory().lease("the statement");
-        let checked = check(&self.text.sql, self.reading, &lease, self.client)?;
-        self.reading = checked.reading;
-        self.with_parameters(|this| match checked.reading {
-            Reading::Postgres => this.run_postgres(checked),
-            Reading::Script if this.text.id.is_some() => {
-                this.run_once(|this| this.run_script(checked))
-            }
-            Reading::Script => this.stop_recording().and_then(|()| this.run_script(checked)),
-        })?;
-        match self.text.framing {
-            Framing::Script => Ok(()),
-            Framing::Batched => self.keep_text(),
-            Framing::Last => self.commit_implicit(),
-        }
-    }
-
-    pub fn with_parameters(&mut self, run: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let mut names = Vec::new();
-        if self.reading == Reading::Postgres {
-            self.session.variables.declare(POSTGRES, true.into(), TypeKind::Bool.into())?;
-            names.push(POSTGRES.into());
-        }
-        let ran = self.session.declare(&self.text.parameters, &mut names).and_then(|()| run(self));
-        names.iter().for_each(|name| self.session.variables.remove(name));
-        ran
-    }
-
-    fn run_script(&mut self, checked: Checked) -> Result<()> {
-        if let Some(only) = &checked.only {
-            return self.statement(only).map(drop);
-        }
-        let mut script = Script::new(&self.text.sql);
-        while let Some(statement) = script.next_statement()? {
-            if self.statement(&statement)?.is_break() {
-                script.leave_batch();
+            Status::Open { read_only, .. } => *read_only = wanted,
+            _ if wanted == self.settings.is_read_only() => {}
+            _ => {
+                let advice = "BEGIN first, or SET default_transaction_read_only";
+                return Err(instead("READ ONLY or READ WRITE outside a transaction", advice));
             }
         }
         Ok(())
     }
 
-    pub fn statement(&mut self, statement: &Statement) -> Result<Flow> {
-        self.outbox.allow(self.session.settings.statement_timeout());
-        self.client.check()?;
-        self.session.note_zone()?;
-        interpret(self, statement)
+    /// Whether a write would be refused now.
+    fn is_read_only(&self) -> bool {
+        match self.status {
+            Status::Open { read_only, .. } => read_only,
+            _ => self.settings.is_read_only(),
+        }
+    }
+
+    /// The evaluator's callbacks for one statement of `transaction`.
+    pub(crate) fn driver<'a>(
+        &'a self,
+        outbox: &'a Outbox<'_>,
+        transaction: &Transaction,
+    ) -> Result<SessionDriver<'a>> {
+        let is_implicit = self.implicit.is_some();
+        let system = Builtins::new(&*self.cluster, transaction, &self.database, is_implicit)?;
+        Ok(SessionDriver { outbox, header: self.request(None), system })
+    }
+
+    /// Runs `step` in the open transaction or, if there is none, on a fresh read-only snapshot.
+    pub(crate) fn with_transaction<T>(
+        &mut self,
+        outbox: &Outbox<'_>,
+        step: impl FnOnce(&mut Transaction, &SessionDriver<'_>, &Variables) -> Result<T>,
+    ) -> Result<T> {
+        let started = match &mut self.status {
+            Status::Open { transaction, .. } => transaction.take(),
+            _ => None,
+        };
+        let mut current = started.map_or_else(|| self.take_snapshot().map(Box::new), Ok)?;
+        let result = self
+            .driver(outbox, &current)
+            .and_then(|driver| step(&mut current, &driver, &self.variables));
+        if let Status::Open { transaction, .. } = &mut self.status {
+            *transaction = Some(current);
+        }
+        result
+    }
+
+    fn take_snapshot(&self) -> Result<Transaction> {
+        let (cluster, may_write) = (&self.cluster, self.is_in_transaction());
+        let view = cluster.latest()?;
+        Transaction::begin(
+            view,
+            &self.database,
+            self.login,
+            cluster.now(),
+            may_write,
+            cluster.memory(),
+        )
     }
 }

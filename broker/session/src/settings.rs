@@ -1,71 +1,67 @@
-//! SET and SHOW, and the settings that a driver sends as it connects. Each is honoured, or asks for
-//! what is so anyway, or is refused. So a value is checked as it is set, and kept in one spelling.
+//! A session's settings: SET, RESET and SHOW, and those that a driver sends as it connects.
+//!
+//! A setting is honoured, or accepted because it asks for what Sillage does anyway, or refused.
+//! So a value is validated when it is set, and stored in a canonical spelling. A change inside a
+//! transaction can be undone by its rollback or, with SET LOCAL, by its commit too.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use sillage_proto::{
-    Error, Reason, excerpt, limits,
-    v1::{Column, TypeKind},
-};
-use sillage_sql::{
-    ZONE,
-    error::{bad_value, instead, misuse},
-    syntax::{Reading, Scope},
-};
-use sillage_storage::fault::Result;
+use sillage_proto::{Error, Reason, Result, excerpt, limits};
+use sillage_sql::error::{bad_value, instead};
 
-use crate::{Session, session::Runner, transactions::State};
-
-/// What a setting takes.
-enum Takes {
+/// The values that a setting accepts.
+enum Accepts {
     Text,
     Switch,
     Milliseconds,
-    /// Any of these, apart by `|`, all of which ask for what is so anyway.
+    /// Any of these `|`-separated values, all of which ask for what Sillage does anyway.
     Same(&'static str),
-    /// As `Same`, but it shows what it was given.
+    /// Like `Same`, but SHOW returns the value that was set rather than the default.
     Among(&'static str),
 }
 
-const ON: Takes = Takes::Same("on|true|yes|1");
-const LEVELS: Takes = Takes::Same("serializable|repeatable read|read committed|read uncommitted");
+const ON: Accepts = Accepts::Same("on|true|yes|1");
+const LEVELS: Accepts =
+    Accepts::Same("serializable|repeatable read|read committed|read uncommitted");
 const STYLES: &str = "iso|iso,mdy|iso,dmy|iso,ymd|mdy,iso|dmy,iso|ymd,iso";
 const UTC: &str = "utc|etc/utc|gmt|etc/gmt|uct|universal|zulu|z|0|+00|+00:00|gmt+00:00|gmt-00:00";
-const READ_ONLY: &str = "transaction_read_only";
+/// The access mode of the open transaction, which the session holds rather than [`Settings`].
+pub const READ_ONLY: &str = "transaction_read_only";
 const DEFAULT_READ_ONLY: &str = "default_transaction_read_only";
 
-/// Each with its first value.
-const SETTINGS: &[(&str, &str, Takes)] = &[
+/// Every setting: its canonical name, its default, and the values that it accepts.
+const SETTINGS: &[(&str, &str, Accepts)] = &[
     ("ansi_nulls", "on", ON),
     ("ansi_padding", "on", ON),
     ("ansi_warnings", "on", ON),
-    ("application_name", "", Takes::Text),
+    ("application_name", "", Accepts::Text),
     ("arithabort", "on", ON),
-    ("bytea_output", "hex", Takes::Same("hex")),
-    ("client_encoding", "UTF8", Takes::Same("utf8|utf-8|unicode")),
-    ("client_min_messages", "notice", Takes::Text),
+    ("bytea_output", "hex", Accepts::Same("hex")),
+    ("client_encoding", "UTF8", Accepts::Same("utf8|utf-8|unicode")),
+    ("client_min_messages", "notice", Accepts::Text),
     ("concat_null_yields_null", "on", ON),
-    ("context", "", Takes::Text),
+    ("context", "", Accepts::Text),
     // A date starts with its year, so the order decides nothing.
-    ("DateStyle", "ISO, MDY", Takes::Same(STYLES)),
+    ("DateStyle", "ISO, MDY", Accepts::Same(STYLES)),
     ("default_transaction_isolation", "serializable", LEVELS),
-    (DEFAULT_READ_ONLY, "off", Takes::Switch),
+    (DEFAULT_READ_ONLY, "off", Accepts::Switch),
     // Above 0, each asks for the shortest exact digits.
-    ("extra_float_digits", "1", Takes::Among("1|2|3")),
-    ("IntervalStyle", "postgres", Takes::Same("postgres")),
-    ("lock_timeout", "0", Takes::Same("0")),
-    ("nocount", "off", Takes::Switch),
+    ("extra_float_digits", "1", Accepts::Among("1|2|3")),
+    ("IntervalStyle", "postgres", Accepts::Same("postgres")),
+    ("lock_timeout", "0", Accepts::Same("0")),
+    ("nocount", "off", Accepts::Switch),
     ("quoted_identifier", "on", ON),
-    ("search_path", "dbo", Takes::Same("dbo")),
-    ("server_encoding", "UTF8", Takes::Same("utf8")),
+    ("search_path", "dbo", Accepts::Same("dbo")),
+    ("server_encoding", "UTF8", Accepts::Same("utf8")),
     ("standard_conforming_strings", "on", ON),
-    ("statement_timeout", "0", Takes::Milliseconds),
-    ("TimeZone", "UTC", Takes::Same(UTC)),
+    ("statement_timeout", "0", Accepts::Milliseconds),
+    ("TimeZone", "UTC", Accepts::Same(UTC)),
     ("transaction_isolation", "serializable", LEVELS),
     ("xact_abort", "on", ON),
 ];
 
-/// Those of PostgreSQL that change no result. They cost no caller its connection.
+/// PostgreSQL's settings that change no result. At connection time they get a warning rather than
+/// an error.
 const TUNING: [&str; 7] = [
     "geqo",
     "idle_in_transaction_session_timeout",
@@ -76,36 +72,32 @@ const TUNING: [&str; 7] = [
     "work_mem",
 ];
 
-pub fn version() -> String {
-    format!("Sillage {}", env!("CARGO_PKG_VERSION"))
-}
-
-/// Those that have been set.
+/// The settings that have been set, by canonical name. The rest have their defaults.
 pub type Values = BTreeMap<&'static str, String>;
 
 #[derive(Default)]
 pub struct Settings {
-    /// What the caller connected with, which RESET goes back to.
-    first: Values,
+    /// What the client connected with, which RESET goes back to.
+    initial: Values,
     current: Values,
-    /// What they will be after a rollback and after a commit, once a transaction has set one.
-    ends: Option<[Values; 2]>,
+    /// The values after a rollback and after a commit, once a transaction has changed a setting.
+    outcomes: Option<[Values; 2]>,
 }
 
-fn find(name: &str) -> Result<&'static (&'static str, &'static str, Takes), Error> {
+fn find(name: &str) -> Result<&'static (&'static str, &'static str, Accepts)> {
     SETTINGS.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name)).ok_or_else(|| {
         let message = format!("there is no setting {}; leave it out", excerpt(name));
         Error::new(Reason::UnknownObject, message)
     })
 }
 
-/// Checks that SET, RESET or SHOW can name this.
-pub fn check_name(name: &str) -> Result<(), Error> {
+/// Checks that SET, RESET or SHOW knows this name.
+pub fn check_name(name: &str) -> Result<()> {
     if [READ_ONLY, "all"].contains(&name) { Ok(()) } else { find(name).map(drop) }
 }
 
-/// As in PostgreSQL, the start of a word is enough.
-fn switch(name: &str, value: &str) -> Result<bool, Error> {
+/// Parses a boolean. As in PostgreSQL, a prefix of a word is enough.
+pub fn parse_switch(name: &str, value: &str) -> Result<bool> {
     let given = value.to_lowercase();
     let starts = |word: &str| !given.is_empty() && given != "o" && word.starts_with(&given);
     let words = ["on", "true", "yes", "1", "off", "false", "no", "0"];
@@ -115,7 +107,7 @@ fn switch(name: &str, value: &str) -> Result<bool, Error> {
     Ok(place < 4)
 }
 
-fn spell(is_on: bool) -> String {
+pub fn spell(is_on: bool) -> String {
     if is_on { "on" } else { "off" }.into()
 }
 
@@ -125,29 +117,27 @@ fn milliseconds(value: &str) -> Option<u32> {
     digits.parse::<u32>().ok()?.checked_mul(units.iter().find(|(name, _)| *name == unit.trim())?.1)
 }
 
-/// A setting's own name, and the spelling in which its value is kept.
-fn read(name: &str, value: &str) -> Result<(&'static str, String), Error> {
-    let (name, first, takes) = find(name)?;
+/// Validates a value. Returns the setting's canonical name and the value's canonical spelling.
+fn parse(name: &str, value: &str) -> Result<(&'static str, String)> {
+    let (name, default, accepts) = find(name)?;
     if value.len() > limits::CONTEXT_BYTES {
-        return Err(Error::limit(
-            limits::CONTEXT_BYTES,
-            "a setting is over 1,024 bytes; shorten it",
-        ));
+        let message = "a setting is over 1,024 bytes; shorten it";
+        return Err(Error::limit(limits::CONTEXT_BYTES, message));
     }
     let refusal = |advice: String| instead(format!("{name} = {}", excerpt(value)), &advice);
     let is_among = |words: &str| {
         words.split('|').any(|one| one.eq_ignore_ascii_case(&value.replace(", ", ",")))
     };
-    let value = match takes {
-        Takes::Text => value.into(),
-        Takes::Switch => spell(switch(name, value)?),
-        Takes::Milliseconds => milliseconds(value)
+    let value = match accepts {
+        Accepts::Text => value.into(),
+        Accepts::Switch => spell(parse_switch(name, value)?),
+        Accepts::Milliseconds => milliseconds(value)
             .ok_or_else(|| refusal("write a whole number of ms, s, min or h".into()))?
             .to_string(),
-        Takes::Same(words) if is_among(words) => (*first).into(),
-        Takes::Same(_) => return Err(refusal(format!("it is always {first}"))),
-        Takes::Among(words) if is_among(words) => value.into(),
-        Takes::Among(words) => {
+        Accepts::Same(words) if is_among(words) => (*default).into(),
+        Accepts::Same(_) => return Err(refusal(format!("it is always {default}"))),
+        Accepts::Among(words) if is_among(words) => value.into(),
+        Accepts::Among(words) => {
             return Err(refusal(format!("write {}", words.replace('|', " or "))));
         }
     };
@@ -159,9 +149,9 @@ impl Settings {
         Settings { current: [("context", context)].into(), ..Settings::default() }
     }
 
-    /// As they were when the caller connected.
+    /// The settings as they were when the client connected, for DISCARD ALL.
     pub fn discarded(&self) -> Settings {
-        Settings { first: self.first.clone(), current: self.first.clone(), ends: None }
+        Settings { initial: self.initial.clone(), current: self.initial.clone(), outcomes: None }
     }
 
     /// The context text of the session's commits.
@@ -178,9 +168,10 @@ impl Settings {
         time.map(Duration::from_millis)
     }
 
-    /// Undoes what a transaction has set, and gives what its commit would leave.
+    /// Undoes the transaction's changes, and returns the values to pass to [`Settings::commit`] if
+    /// it commits.
     pub fn roll_back(&mut self) -> Option<Values> {
-        let [before, after] = self.ends.take()?;
+        let [before, after] = self.outcomes.take()?;
         self.current = before;
         Some(after)
     }
@@ -189,33 +180,29 @@ impl Settings {
         self.current = after;
     }
 
-    /// Makes a change, which lasts past a rollback and past a commit as `lasts` says.
-    fn change(&mut self, lasts: [bool; 2], change: impl Fn(&mut Values, &Values)) {
-        if lasts != [true; 2] {
-            self.ends.get_or_insert_with(|| [self.current.clone(), self.current.clone()]);
-        }
-        let ends = self.ends.iter_mut().flatten().zip(lasts).filter(|(_, lasts)| *lasts);
-        for values in ends.map(|(values, _)| values).chain([&mut self.current]) {
-            change(values, &self.first);
-        }
+    /// The time zone, if the client has named one.
+    pub fn zone(&self) -> Option<&str> {
+        self.current.get("TimeZone").map(String::as_str)
     }
-}
 
-impl Session {
-    /// Takes the settings that a driver sends as it connects, and gives a warning for each that has
-    /// no effect.
-    pub fn configure(&mut self, given: &[(String, String)]) -> Result<Vec<String>, Error> {
+    /// A setting's canonical name and current value.
+    pub fn get(&self, name: &str) -> Result<(&'static str, &str)> {
+        let (name, default, _) = find(name)?;
+        Ok((name, self.current.get(name).map_or(*default, String::as_str)))
+    }
+
+    /// Applies the settings that a driver sends as it connects, which RESET then goes back to.
+    /// Returns a warning for each that has no effect.
+    pub fn configure(&mut self, given: &[(String, String)]) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
         for (name, value) in given {
             let is_read_only = name.eq_ignore_ascii_case(READ_ONLY);
-            if is_read_only && !switch(name, value)? {
+            if is_read_only && !parse_switch(name, value)? {
                 continue;
             }
-            let (name, value) = match read(
-                if is_read_only { DEFAULT_READ_ONLY } else { name },
-                value,
-            ) {
-                // JDBC sends this unasked. libpq writes it in lower case, and only if it is asked to.
+            let setting = if is_read_only { DEFAULT_READ_ONLY } else { name };
+            let (name, value) = match parse(setting, value) {
+                // JDBC sends this unasked. libpq spells it in lower case, and only on request.
                 Err(error) if name == "TimeZone" && error.reason == Reason::Unsupported => {
                     warnings.push(format!(
                         "times are in UTC; what would differ in {} is refused until SET TIME ZONE 'UTC'",
@@ -227,83 +214,42 @@ impl Session {
                     warnings.push(format!("the setting {name} has no effect"));
                     continue;
                 }
-                read => read?,
+                parsed => parsed?,
             };
-            self.settings.first.insert(name, value);
+            self.initial.insert(name, value);
         }
-        self.settings = self.settings.discarded();
-        self.note_zone()?;
+        *self = self.discarded();
         Ok(warnings)
     }
 
-    /// Tells the binder, on this node and on the leader, of a zone other than UTC.
-    pub(crate) fn note_zone(&mut self) -> Result<(), Error> {
-        match self.settings.current.get("TimeZone") {
-            None => {}
-            Some(zone) if zone == "UTC" => self.variables.remove(ZONE),
-            Some(zone) => {
-                self.variables.declare(ZONE, zone.as_str().into(), TypeKind::Text.into())?
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether a write would be refused now.
-    pub fn is_read_only(&self) -> bool {
-        match &self.state {
-            State::Open(open) => open.read_only,
-            _ => self.settings.is_read_only(),
-        }
-    }
-
-    pub(crate) fn show(&self, name: &str) -> Result<(Column, String), Error> {
-        if name == READ_ONLY {
-            return Ok((Column::new(name, TypeKind::Text), spell(self.is_read_only())));
-        }
-        let (name, first, _) = find(name)?;
-        let value = self.settings.current.get(name).map_or(*first, String::as_str);
-        Ok((Column::new(*name, TypeKind::Text), value.into()))
-    }
-}
-
-impl Runner<'_> {
-    /// An absent value is DEFAULT.
-    pub fn set(&mut self, name: &str, value: Option<&str>, scope: Scope) -> Result<()> {
-        let session = &mut *self.session;
-        let is_inside = session.is_in_transaction();
-        if name == READ_ONLY {
-            let wanted = value.map(|value| switch(name, value)).transpose()?;
-            return Ok(session.set_read_only(wanted.unwrap_or(session.settings.is_read_only()))?);
-        }
-        let lasts = match scope {
-            Scope::Local if is_inside => [false; 2],
-            Scope::Local => {
-                return Err(misuse("25P01", "SET LOCAL needs a transaction; BEGIN first").into());
-            }
-            // T-SQL's SET is no part of a transaction.
-            Scope::Session => [!is_inside || self.reading == Reading::Script, true],
-        };
-        let was_read_only = session.settings.is_read_only();
+    /// SET or, with no value, RESET. `lasts` says whether the change outlasts a rollback, and
+    /// whether it outlasts a commit.
+    pub fn set(&mut self, name: &str, value: Option<&str>, lasts: [bool; 2]) -> Result<()> {
         match value {
-            None if name == "all" => session.settings.change(lasts, Values::clone_from),
+            None if name == "all" => self.change(lasts, Values::clone_from),
             None => {
                 let name = find(name)?.0;
-                session.settings.change(lasts, |values, first| {
+                self.change(lasts, |values, initial| {
                     values.remove(name);
-                    values.extend(first.get(name).map(|value| (name, value.clone())));
+                    values.extend(initial.get(name).map(|value| (name, value.clone())));
                 });
             }
             Some(value) => {
-                let (name, value) = read(name, value)?;
-                session
-                    .settings
-                    .change(lasts, |values, _| drop(values.insert(name, value.clone())));
+                let (name, value) = parse(name, value)?;
+                self.change(lasts, |values, _| drop(values.insert(name, value.clone())));
             }
         }
-        // Whoever asks for that wants no write from here on, though a driver may have said BEGIN.
-        if is_inside && !was_read_only && session.settings.is_read_only() {
-            session.set_read_only(true)?;
-        }
         Ok(())
+    }
+
+    /// Applies `change`, which also gets the initial values, now and to each outcome in `lasts`.
+    fn change(&mut self, lasts: [bool; 2], change: impl Fn(&mut Values, &Values)) {
+        if lasts != [true; 2] {
+            self.outcomes.get_or_insert_with(|| [self.current.clone(), self.current.clone()]);
+        }
+        let outcomes = self.outcomes.iter_mut().flatten().zip(lasts).filter(|(_, lasts)| *lasts);
+        for values in outcomes.map(|(values, _)| values).chain([&mut self.current]) {
+            change(values, &self.initial);
+        }
     }
 }

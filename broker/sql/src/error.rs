@@ -4,34 +4,34 @@ use std::fmt::Display;
 
 use sillage_proto::{Error, Reason};
 
-/// Malformed text.
+/// An error for malformed text.
 pub fn syntax(message: impl Into<String>) -> Error {
     Error::new(Reason::InvalidSql, message)
 }
 
-/// Text that is well formed, but whose parts do not go together.
+/// An error for a well-formed statement whose parts do not go together, such as a type mismatch.
 pub fn misuse(sqlstate: &str, message: impl Into<String>) -> Error {
     syntax(message).with("sqlstate", sqlstate)
 }
 
-/// A value that cannot be worked out.
+/// An error for a value that cannot be computed or converted.
 pub fn bad_value(sqlstate: &str, message: impl Into<String>) -> Error {
     Error::new(Reason::InvalidValue, message).with("sqlstate", sqlstate)
 }
 
-/// Refuses `what`.
+/// Refuses the feature `what`, and points to the SQL reference.
 pub fn unsupported(what: impl Display) -> Error {
     instead(what, "see the SQL reference for what is")
 }
 
-/// Refuses `what`, and says what to do.
+/// Refuses the feature `what`, with advice on what to write instead.
 pub fn instead(what: impl Display, advice: &str) -> Error {
     let mut what = what.to_string();
     what.truncate(what.floor_char_boundary(120));
     Error::new(Reason::Unsupported, format!("{what} is not supported; {advice}"))
 }
 
-/// Refuses the first clause that is present.
+/// Refuses, by name, the first clause whose flag is set.
 pub(crate) fn refuse_any(clauses: &[(bool, &str)]) -> Result<(), Error> {
     clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(unsupported(name)))
 }

@@ -1,5 +1,6 @@
-//! What SQL asks of whoever holds the data. A host gives one unchanging state for the life of a
-//! [`Run`](crate::Run), and checks the caller's rights as it hands out relations and functions.
+//! The interface between SQL and whoever holds the data. A host must show one unchanging snapshot
+//! for the life of an [`Executor`](crate::Executor). It also does all access control, by checking
+//! the caller's rights as it resolves relations and functions.
 
 use std::{
     any::Any,
@@ -14,28 +15,28 @@ use crate::{Datum, Result, syntax::Name};
 
 /// Whether more rows are wanted.
 pub type Flow = ControlFlow<()>;
-/// Takes rows one by one.
+/// A consumer of rows, which can stop its producer by returning `Break`.
 pub type Sink<'a> = dyn FnMut(Vec<Datum>) -> Result<Flow> + 'a;
 /// The user whose rights a view reads with.
 pub type Owner = u32;
-/// The host's own note of what a relation or a function is.
+/// The host's own reference to a relation or a function. SQL only passes it back.
 pub type Handle = Arc<dyn Any + Send + Sync>;
 
-/// The data and the surroundings of a statement.
+/// The data, functions, variables, clock and randomness that a statement can use.
 pub trait Host {
-    /// What a name in FROM stands for. `definer` is the owner of the view in which it stands.
+    /// Resolves a name in FROM. If the name is inside a view, `definer` is that view's owner.
     fn resolve(&self, name: &Name, definer: Option<Owner>) -> Result<FromItem>;
 
     /// A function that is not built in, if the host has one of this name.
     fn function(&self, name: &Name, definer: Option<Owner>) -> Result<Option<Function>>;
 
-    /// The value of `@name`, `@@name` or `$1`. Text of no type is read as its place needs.
+    /// The value of `@name`, `@@name` or `$1`. Text of unspecified type is coerced as a literal is.
     fn variable(&self, name: &str) -> Option<(Datum, ColumnType)>;
 
-    /// Gives at least the rows that `scan` asks for. With a seek, they come in its key's order.
+    /// Sends at least the rows that `scan` asks for to `sink`. A seek sends them in key order.
     fn scan(&self, scan: &Scan<'_>, sink: &mut Sink<'_>) -> Result<Flow>;
 
-    /// Calls one of its functions.
+    /// Calls a function that [`Host::function`] returned.
     fn call(&self, function: &Handle, arguments: &[Datum]) -> Result<Datum>;
 
     /// The time at which the transaction began, in microseconds since 1970.
@@ -44,64 +45,66 @@ pub trait Host {
     /// Random bits.
     fn random(&self) -> u128;
 
-    /// The budget that a statement draws on, for the rows that it holds.
+    /// The memory budget that a statement's plan and buffered rows are charged to.
     fn memory(&self) -> Memory {
         Memory::default()
     }
 
-    /// Is called for each small piece of work. An error ends the statement.
+    /// Called once for each small unit of work. The host cancels the statement by failing.
     fn tick(&self) -> Result<()>;
 }
 
 /// What a name in FROM stands for.
 pub enum FromItem {
-    /// Rows that the host gives.
+    /// A table or a table function, whose rows the host supplies.
     Relation(Arc<Relation>),
-    /// A stored query, with names for its leading columns, which reads with its owner's rights.
-    /// `given` are the columns that the query had when it was stored, if that is known. It shows no others.
+    /// A stored query, which reads with the rights of `owner`. `columns` renames its leading
+    /// columns. `given` lists the columns that the query had when it was stored, or is empty if
+    /// that is not known. The view shows no column that was added since.
     View { query: String, columns: Vec<String>, given: Vec<String>, owner: Owner },
 }
 
 /// A table, or a function that gives rows.
 pub struct Relation {
     pub columns: Vec<Column>,
-    /// The ways to find rows.
+    /// The primary key and the indexes that a scan can seek by.
     pub keys: Vec<Key>,
-    /// The types of its arguments, if it is a function.
+    /// The types of the arguments, for a table function.
     pub parameters: Option<Vec<TypeKind>>,
     pub handle: Handle,
 }
 
-/// Columns by which rows are found, and sorted.
+/// A primary key or an index: the columns by which rows are found and sorted.
 pub struct Key {
     pub columns: Vec<usize>,
-    /// Whether no two rows are equal in them.
+    /// Whether no two rows have equal values in all of `columns`.
     pub unique: bool,
-    /// Whether a seek misses the rows that have a NULL in any of them.
+    /// Whether the index leaves out the rows that have a NULL in any of `columns`.
     pub skips_nulls: bool,
 }
 
-/// Asks for rows of a relation.
+/// A request for rows of a relation.
 pub struct Scan<'a> {
     pub relation: &'a Relation,
     pub arguments: &'a [Datum],
-    /// `None` asks for all.
+    /// `None` asks for a full scan.
     pub seek: Option<Seek<'a>>,
-    /// Whether each row ends with one more value: bytes by which the host finds it again.
+    /// Whether each row ends with a locator: extra bytes by which the host finds the row again, to
+    /// update or delete it.
     pub locate: bool,
 }
 
 /// The rows with given values in a key's leading columns, and within bounds in the next one. No
 /// value here is NULL.
 pub struct Seek<'a> {
-    /// Its place among the relation's keys.
+    /// The key's position in [`Relation::keys`].
     pub key: usize,
     pub equal: &'a [Datum],
     pub low: Bound<&'a Datum>,
     pub high: Bound<&'a Datum>,
 }
 
-/// A function of the host.
+/// The signature of a scalar function that the host implements.
 pub struct Function {
     pub parameters: Vec<TypeKind>,
     /// Whether its last argument can be left out.
@@ -110,6 +113,6 @@ pub struct Function {
     pub handle: Handle,
 }
 
-/// `CHANGETABLE(CHANGES t, lsn)` asks a host for a function in this schema, which no table can have,
-/// with the full name of `t` as its name.
+/// The pseudo-schema of change tables. `CHANGETABLE(CHANGES t, lsn)` is resolved as a table
+/// function in this schema, whose name is the full name of `t`. No table can have this schema.
 pub const CHANGETABLE: &str = " changetable";

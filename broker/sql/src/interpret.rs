@@ -1,5 +1,6 @@
-//! Variables and the flow of a script. A session and a trigger both run theirs here, and each says
-//! what the other statements do.
+//! The interpreter for a script's variables and control flow: DECLARE, SET, IF, blocks, PRINT,
+//! RAISERROR and RETURN. Sessions and triggers share it. Each implements [`Stage`], which runs all
+//! other statements.
 
 use std::collections::BTreeMap;
 
@@ -17,8 +18,8 @@ use crate::{
     value::{Casting, cast},
 };
 
-/// A RAISERROR up to this severity only prints.
-const HIGHEST_REMARK: i64 = 10;
+/// A RAISERROR up to this severity prints its message, and does not fail.
+const MAX_INFO_SEVERITY: i64 = 10;
 
 /// The values of `@name`, `@@name` and `$1`.
 #[derive(Default)]
@@ -29,37 +30,36 @@ pub struct Variables {
 }
 
 impl Variables {
-    /// None yet. Their values will draw on a budget.
+    /// An empty set, whose values are charged to `memory`.
     pub fn within(memory: &Memory) -> Variables {
         Variables { lease: Some(memory.lease("the variable")), ..Variables::default() }
     }
 
-    /// A copy for a moment, which draws on no budget.
+    /// A short-lived copy, which is charged to no budget.
     pub fn scratch_copy(&self) -> Variables {
         Variables { values: self.values.clone(), bytes: self.bytes, lease: None }
     }
 
-    /// As in T-SQL, a variable of text is read as its place needs.
+    /// A variable's value and type. As in T-SQL, a text variable is coerced to whatever type its
+    /// context needs, so its type is given as unspecified.
     pub fn get(&self, name: &str) -> Option<(Datum, ColumnType)> {
         let (value, of) = self.values.get(&name::fold(name))?.clone();
         let is_open = of.kind() == TypeKind::Text && name.starts_with('@');
         Some((value, if is_open { ColumnType::default() } else { of }))
     }
 
-    /// By folded name.
+    /// The variables, in the order of their case-folded names.
     pub fn iter(&self) -> impl Iterator<Item = (&String, &(Datum, ColumnType))> {
         self.values.iter()
     }
 
-    /// Makes a variable, in place of any of this name.
+    /// Creates a variable, and replaces any of the same name.
     pub fn declare(&mut self, name: &str, value: Datum, of: ColumnType) -> Result<(), Error> {
         self.remove(name);
         let bytes = self.bytes + 2 * name.len() + value.size();
         if bytes > limits::QUERY_BYTES {
-            return Err(Error::limit(
-                limits::QUERY_BYTES,
-                "the variables take over 256 MiB; keep less in them",
-            ));
+            let message = "the variables take over 256 MiB; keep less in them";
+            return Err(Error::limit(limits::QUERY_BYTES, message));
         }
         self.lease.iter().try_for_each(|lease| lease.resize(bytes))?;
         self.bytes = bytes;
@@ -75,7 +75,7 @@ impl Variables {
         let _ = self.lease.iter().try_for_each(|lease| lease.resize(self.bytes));
     }
 
-    /// Gives a value to a variable that exists.
+    /// Casts a value to the type of a declared variable, and stores it.
     pub fn assign(&mut self, name: &str, value: Datum) -> Result<(), Error> {
         let unknown =
             || misuse("42P02", format!("there is no variable {}; DECLARE it", excerpt(name)));
@@ -90,7 +90,7 @@ impl Variables {
     }
 }
 
-/// Where a script runs.
+/// The environment that a script runs in: a session, or a trigger.
 pub trait Stage {
     fn variables(&mut self) -> &mut Variables;
 
@@ -99,7 +99,7 @@ pub trait Stage {
 
     fn print(&mut self, text: String) -> Result<()>;
 
-    /// Runs a statement that is not one of control.
+    /// Runs any statement but a [`Control`] statement.
     fn perform(&mut self, statement: &Statement) -> Result<()>;
 }
 
@@ -111,11 +111,11 @@ pub fn evaluate(stage: &mut impl Stage, expr: &Expr) -> Result<Datum> {
     })
 }
 
-/// Runs a statement. `Break` says that it was, or held, a RETURN.
+/// Runs a statement. Returns `Break` if a RETURN was reached.
 #[recursive::recursive]
 pub fn interpret<S: Stage>(stage: &mut S, statement: &Statement) -> Result<Flow> {
     let flow = match &statement.kind {
-        Kind::Control(control) => direct(stage, control),
+        Kind::Control(control) => run_control(stage, control),
         _ => stage.perform(statement).map(Flow::Continue),
     };
     flow.map_err(|fault| match fault {
@@ -126,7 +126,7 @@ pub fn interpret<S: Stage>(stage: &mut S, statement: &Statement) -> Result<Flow>
     })
 }
 
-fn direct(stage: &mut impl Stage, control: &Control) -> Result<Flow> {
+fn run_control(stage: &mut impl Stage, control: &Control) -> Result<Flow> {
     match control {
         Control::Declare(variables) => {
             for (name, of, value) in variables {
@@ -176,14 +176,10 @@ fn direct(stage: &mut impl Stage, control: &Control) -> Result<Flow> {
             let Some(severity) = severity else {
                 return Err(Error::new(Reason::Raised, text).into());
             };
-            let values = values
-                .iter()
-                .take(20)
-                .map(|value| evaluate(stage, value))
-                .collect::<Result<Vec<_>>>()?;
-            text = fill(&text, &values);
+            let values = values.iter().take(20).map(|value| evaluate(stage, value));
+            text = fill(&text, &values.collect::<Result<Vec<_>>>()?);
             match evaluate(stage, severity)? {
-                Datum::Int(..=HIGHEST_REMARK) => stage.print(text)?,
+                Datum::Int(..=MAX_INFO_SEVERITY) => stage.print(text)?,
                 _ => return Err(Error::new(Reason::Raised, text).into()),
             }
         }

@@ -1,18 +1,25 @@
-//! Sillage's SQL. It knows no storage, session or clock: all of those are behind a [`Host`].
+//! Sillage's SQL: a parser, a binder and an executor. The crate has no storage, session or clock of
+//! its own, and reaches all three through a [`Host`].
 //!
 //! ```text
-//! text -> Script -> Statement -> Binder -> Plan -> Run -> rows
+//! text -> Script -> Statement -> Binder -> Plan -> Executor -> rows
 //! ```
 //!
-//! Where T-SQL and PostgreSQL spell a thing differently, both spellings are taken. Where one
-//! spelling means two things, it has PostgreSQL's meaning. A clause that is not run is refused by
-//! its name. Every recursion is bounded by a stated limit, and grows its stack as it needs.
+//! [`syntax`] parses, `bind` resolves names and types into a [`plan`], and `run` executes the plan
+//! over the values of [`value`]. Built-in functions are in `functions`, whose header says how to
+//! add one. [`interpret()`] runs the variables and control flow of a script.
+//!
+//! The dialect is a union of T-SQL and PostgreSQL. Where the two spell a thing differently, both
+//! spellings are accepted. Where one spelling means two things, it has PostgreSQL's meaning. An
+//! unsupported clause is refused by name, never ignored. Every recursion is bounded by a stated
+//! limit, and grows its stack on demand.
 
 mod bind;
 pub mod error;
 mod functions;
 mod host;
 mod interpret;
+mod keys;
 pub mod plan;
 mod run;
 pub mod syntax;

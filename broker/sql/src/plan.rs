@@ -1,9 +1,15 @@
-//! Statements with their names looked up and their types worked out. A plan never changes.
+//! Plans: statements whose names are resolved and whose types are known. The binder builds a plan,
+//! and the executor only reads it.
 //!
-//! Each SELECT has one row of slots, in which the columns of its FROM items lie side by side and
-//! its aggregates follow. A subquery reaches the rows of the queries around it.
+//! Each SELECT works on one wide row of slots. The columns of its FROM items lie side by side in
+//! that row, and the results of its aggregates follow them. A column reference is a slot's
+//! position, with the number of queries to go outwards if the subquery is correlated.
 
-use std::{cmp::Ordering, sync::Arc};
+use std::{
+    cmp::Ordering,
+    ops::{Bound, Range},
+    sync::Arc,
+};
 
 use sillage_proto::v1::{Column, ColumnType, TypeKind};
 
@@ -13,25 +19,27 @@ use crate::{
     value::{Casting, arithmetic::Operator},
 };
 
-/// An expression, and its type.
+/// A bound expression, and its type.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expression {
     pub(crate) scalar: Scalar,
-    /// Unspecified for NULL or text that has not met a type.
+    /// Unspecified for a NULL or a text literal that has not yet been coerced to a type.
     pub of: ColumnType,
 }
 
-/// A slot of the row that is `up` queries out.
+/// A column reference: slot `at` in the row of the query that is `up` levels further out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Slot {
     pub up: usize,
     pub at: usize,
 }
 
+/// The tree of a bound expression. The operands of an action are already cast to the types it
+/// takes.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Scalar {
     Constant(Datum),
-    /// Stands only in a statement that is described, and not run.
+    /// `$n`, counted from 0. Occurs only in a statement that is described, and never run.
     Parameter(usize),
     Column(Slot),
     Apply(Action, Vec<Scalar>),
@@ -45,16 +53,16 @@ pub(crate) enum Action {
     And,
     Or,
     Not,
-    /// Equality in which NULL equals NULL.
+    /// `IS NOT DISTINCT FROM`: equality in which NULL equals NULL.
     Same,
-    /// Conditions and results in turn, and the result if none holds.
+    /// The operands are conditions and their results in turn, and last the result of ELSE.
     Case,
     Coalesce,
-    /// Whether its operand is one of these, which are sorted.
+    /// `IN` with a list of constants, which is sorted for binary search.
     Among(Vec<Datum>),
-    Builtin(Identity<Builtin>, TypeKind),
-    Host(Identity<Handle>),
-    Subquery(Identity<Subquery>, Wanted),
+    Builtin(Named<Arc<Builtin>>, TypeKind),
+    Host(Named<Handle>),
+    Subquery(Named<Arc<Subquery>>, Wanted),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +87,7 @@ impl Comparison {
         }
     }
 
-    /// With its sides swapped.
+    /// The comparison that means the same with the sides swapped.
     pub fn mirrored(self) -> Comparison {
         match self {
             Comparison::Less => Comparison::Greater,
@@ -102,51 +110,63 @@ impl Comparison {
     }
 }
 
-/// Something that is told apart by a name alone.
-pub(crate) struct Identity<T>(pub String, pub Arc<T>);
-
-impl<T> Clone for Identity<T> {
-    fn clone(&self) -> Self {
-        Identity(self.0.clone(), self.1.clone())
-    }
+/// A value that is compared and printed by its name alone, so that expressions can be compared
+/// though they hold functions and plans.
+#[derive(Clone)]
+pub(crate) struct Named<T> {
+    pub name: String,
+    pub value: T,
 }
 
-impl<T> PartialEq for Identity<T> {
+impl<T> PartialEq for Named<T> {
     fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
+        self.name == other.name
     }
 }
 
-impl<T> std::fmt::Debug for Identity<T> {
+impl<T> std::fmt::Debug for Named<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.name)
     }
 }
 
 pub(crate) struct Subquery {
     pub plan: Plan,
-    /// What it reads of the rows around it, as seen from where it stands. With none, it runs once.
+    /// The slots of outer rows that the subquery reads, relative to the query that contains it. If
+    /// there are none, the subquery is uncorrelated and runs only once.
     pub reads: Vec<Slot>,
 }
 
-/// What is wanted of a subquery.
+/// How an expression uses the rows of a subquery.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Wanted {
     Value,
     Exists,
-    /// Whether the operands compare so with any of its rows.
+    /// `= ANY` and the like: whether the comparison holds between the operands and any row.
     Any(Comparison),
 }
 
 impl Scalar {
-    /// Visits each slot that it reads.
+    /// A reference to a slot of the current query's row.
+    pub fn column(at: usize) -> Scalar {
+        Scalar::Column(Slot { up: 0, at })
+    }
+
+    /// Whether the expression reads any slot that is `wanted`.
+    pub fn reads(&self, wanted: impl Fn(Slot) -> bool) -> bool {
+        let mut found = false;
+        self.each_slot(&mut |slot| found |= wanted(slot));
+        found
+    }
+
+    /// Visits each slot that the expression reads, including those that its subqueries read.
     #[recursive::recursive]
     pub fn each_slot(&self, visit: &mut dyn FnMut(Slot)) {
         match self {
             Scalar::Column(slot) => visit(*slot),
             Scalar::Apply(action, operands) => {
                 if let Action::Subquery(subquery, _) = action {
-                    subquery.1.reads.iter().copied().for_each(&mut *visit);
+                    subquery.value.reads.iter().copied().for_each(&mut *visit);
                 }
                 operands.iter().for_each(|operand| operand.each_slot(visit));
             }
@@ -154,9 +174,11 @@ impl Scalar {
         }
     }
 
-    /// Whether it can differ each time that it is worked out.
+    /// Whether the result can differ from one evaluation to the next, as that of `random()` does.
     pub fn is_volatile(&self) -> bool {
-        self.has(&|action| matches!(action, Action::Builtin(builtin, _) if builtin.1.is_volatile))
+        self.has(
+            &|action| matches!(action, Action::Builtin(builtin, _) if builtin.value.is_volatile),
+        )
     }
 
     #[recursive::recursive]
@@ -167,7 +189,11 @@ impl Scalar {
 }
 
 impl Expression {
-    /// Whether it can differ each time that it is worked out.
+    pub(crate) fn kind(&self) -> TypeKind {
+        self.of.kind()
+    }
+
+    /// Whether the result can differ from one evaluation to the next, as that of `random()` does.
     pub fn is_volatile(&self) -> bool {
         self.scalar.is_volatile()
     }
@@ -176,16 +202,17 @@ impl Expression {
         self.scalar.has(&|action| matches!(action, Action::Subquery(..)))
     }
 
-    /// Whether it depends on its row alone.
+    /// Whether the result depends only on the row: not on the clock, chance, a subquery or the
+    /// host.
     pub fn is_repeatable(&self) -> bool {
-        // Those with no parameter read the clock, or chance.
+        // The built-in functions with no parameter read the clock or are random.
         !self.scalar.has(&|action| match action {
-            Action::Builtin(builtin, _) => builtin.1.parameters.is_empty(),
+            Action::Builtin(builtin, _) => builtin.value.parameters.is_empty(),
             other => matches!(other, Action::Subquery(..) | Action::Host(_)),
         })
     }
 
-    /// The places of the columns that it reads, if it was bound to a row.
+    /// The sorted positions of the columns that the expression reads, in the row it was bound to.
     pub fn columns(&self) -> Vec<usize> {
         let mut places = Vec::new();
         self.scalar.each_slot(&mut |slot| places.push(slot.at));
@@ -195,10 +222,10 @@ impl Expression {
     }
 }
 
-/// A query.
+/// A bound query: a body, to which DISTINCT, ORDER BY, OFFSET and LIMIT apply in that order.
 pub struct Plan {
     pub columns: Vec<Column>,
-    /// Its rows can have more values than `columns`, to be sorted by.
+    /// The body's rows can have more values than `columns`. The extra ones are sort keys.
     pub(crate) body: Body,
     pub(crate) distinct: bool,
     pub(crate) order: Vec<Sort>,
@@ -215,11 +242,12 @@ impl Plan {
 pub(crate) enum Body {
     Select(Box<Select>),
     Values(Vec<Vec<Scalar>>),
-    /// Works these out for each row of another query.
+    /// Evaluates the expressions for each row of another query.
     Project(Box<Plan>, Vec<Scalar>),
     Union(Box<[Plan; 2]>),
-    /// The rows of the first that the second has too, or that it lacks.
-    Overlap {
+    /// The rows of the first side that the second has too if `shared`, and else those that it
+    /// lacks.
+    IntersectOrExcept {
         sides: Box<[Plan; 2]>,
         shared: bool,
         all: bool,
@@ -234,9 +262,9 @@ pub(crate) struct Sort {
 }
 
 pub(crate) struct Select {
-    /// The slots of its FROM items.
+    /// How many slots the FROM items fill.
     pub width: usize,
-    /// Conditions on no FROM item.
+    /// Conditions that read no FROM item, and so are tested once, before the loops.
     pub gate: Vec<Scalar>,
     /// Nested loops, the outermost first.
     pub steps: Vec<Step>,
@@ -244,14 +272,14 @@ pub(crate) struct Select {
     pub outputs: Vec<Scalar>,
 }
 
-/// Fills the slots of one FROM item.
+/// One loop of a nested-loop join, which fills the slots of one FROM item.
 pub(crate) struct Step {
     pub input: Input,
-    pub slots: std::ops::Range<usize>,
+    pub slots: Range<usize>,
     pub access: Access,
-    /// What a row must meet to match.
+    /// The conditions that a row must meet to match.
     pub on: Vec<Scalar>,
-    /// Set for a left join, with what a row must meet after NULLs have stood in for no match.
+    /// Set for a left join. These conditions are tested after a missing match is padded with NULLs.
     pub outer: Option<Vec<Scalar>>,
 }
 
@@ -261,38 +289,34 @@ pub(crate) enum Input {
         arguments: Vec<Scalar>,
         locate: bool,
     },
-    /// A query, and how many queries out the rows lie that surround it.
+    /// A derived table, a view or a CTE, and how many levels out its own outer query lies.
     Query(Arc<Plan>, usize),
-    /// The start, the end and the step.
+    /// `generate_series`: the start, the end and the step.
     Series(Vec<Scalar>),
 }
 
-/// A way to get at least the matching rows.
+/// An access path. It finds at least the matching rows, and may find more.
 pub(crate) enum Access {
     All,
+    /// Seeks by a key: equality on its leading columns, and a range on the next.
     Seek {
         key: usize,
         equal: Vec<Candidates>,
-        low: Option<Edge>,
-        high: Option<Edge>,
+        low: Bound<Scalar>,
+        high: Bound<Scalar>,
     },
-    /// Reads all rows once, and files them by `build`.
+    /// A hash join. Reads all rows once into a table keyed by `build`, and looks up `probe`.
     Hash {
         build: Vec<Scalar>,
         probe: Vec<Scalar>,
     },
 }
 
-/// The values that a column of a key can have.
+/// The values that a seek tries for one column of a key.
 pub(crate) enum Candidates {
     One(Scalar),
     List(Vec<Datum>),
     Query(Arc<Subquery>),
-}
-
-pub(crate) struct Edge {
-    pub value: Scalar,
-    pub inclusive: bool,
 }
 
 pub(crate) struct Group {
@@ -304,12 +328,13 @@ pub(crate) struct Group {
 #[derive(PartialEq)]
 pub(crate) struct Aggregate {
     pub fold: Fold,
-    /// The value, and for `Join` the separator.
+    /// The value, and for `StringAgg` the separator.
     pub operands: Vec<Scalar>,
     pub distinct: bool,
     pub filter: Option<Scalar>,
 }
 
+/// An aggregate function, with the kind that it sums in.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Fold {
     Count,
@@ -317,26 +342,27 @@ pub(crate) enum Fold {
     Average(TypeKind),
     Min,
     Max,
-    Join,
+    StringAgg,
 }
 
-/// An INSERT, UPDATE or DELETE. The host stores what it works out.
+/// A bound INSERT, UPDATE or DELETE: a query for the rows to write. The host does the writing.
 pub struct WritePlan {
-    /// The places of the columns that are given values.
+    /// The positions of the table's columns that the statement gives values to.
     pub places: Vec<usize>,
-    /// Gives those values. For UPDATE and DELETE, each row ends with what locates the stored one.
+    /// Yields a value for each of `places`. For UPDATE and DELETE, each row ends with the locator
+    /// of the stored row.
     pub rows: Plan,
     /// For each row of an INSERT, or for all of an UPDATE, which of `places` say DEFAULT.
     pub defaults: Vec<Vec<bool>>,
     pub conflict: Option<ConflictPlan>,
-    /// On the row as it is stored, or as it was before a delete.
+    /// RETURNING, which is evaluated on the row as stored, or as it was before a DELETE.
     pub returning: Option<(Vec<Column>, Vec<Expression>)>,
 }
 
-/// What an INSERT does with a row whose key is taken. Expressions are on the stored row followed
-/// by the new one.
+/// ON CONFLICT: what an INSERT does with a row whose key is taken. The expressions read the stored
+/// row followed by the proposed one.
 pub struct ConflictPlan {
-    /// Empty does nothing.
+    /// Empty for DO NOTHING.
     pub assignments: Vec<(usize, Expression)>,
     pub condition: Option<Expression>,
 }

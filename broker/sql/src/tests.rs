@@ -1,5 +1,5 @@
-//! What a query asks of its host. Results are checked on real nodes, beside PostgreSQL's; only here
-//! can a test see how many rows it took to get them.
+//! Tests of how many rows a query reads from its host, which only a mock host can see, and of
+//! malformed input. Query results are tested on real nodes, against PostgreSQL's.
 
 use std::{cell::Cell, ops::RangeBounds, sync::Arc};
 
@@ -15,18 +15,11 @@ struct Counting(Cell<usize>);
 
 impl Host for Counting {
     fn resolve(&self, _: &Name, _: Option<Owner>) -> Result<FromItem> {
-        let columns = ["id", "tens", "plain"]
-            .map(|name| Column::new(name, TypeKind::Int32).required())
-            .into();
-        let keys = [0, 1]
-            .map(|place| Key { columns: vec![place], unique: place == 0, skips_nulls: false })
-            .into();
-        Ok(FromItem::Relation(Arc::new(Relation {
-            columns,
-            keys,
-            parameters: None,
-            handle: Arc::new(()),
-        })))
+        let column = |name| Column::new(name, TypeKind::Int32).required();
+        let key = |place| Key { columns: vec![place], unique: place == 0, skips_nulls: false };
+        let (columns, keys) = (["id", "tens", "plain"].map(column).into(), vec![key(0), key(1)]);
+        let relation = Relation { columns, keys, parameters: None, handle: Arc::new(()) };
+        Ok(FromItem::Relation(Arc::new(relation)))
     }
 
     fn function(&self, _: &Name, _: Option<Owner>) -> Result<Option<Function>> {

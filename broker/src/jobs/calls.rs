@@ -1,10 +1,10 @@
-//! What the leader does for each call of `JobService`.
+//! The leader's side of each `JobService` call: check, add, alter, list, control, drop and verify.
 
 use std::sync::Arc;
 
 use prost::Message;
-use sillage_connector::{Checked, End, Neighbour, Verification};
-use sillage_core::{Command, Request, state::Login};
+use sillage_connector::{CheckOutcome, OtherJob, RemoteTables, Verification};
+use sillage_core::{Command, Request};
 use sillage_log::JobDef;
 use sillage_proto::{
     Error, Reason, Result, excerpt, name,
@@ -25,8 +25,8 @@ fn of_job(error: Error) -> Error {
 
 impl Jobs {
     pub async fn answer(self: &Arc<Self>, call: JobCall) -> Result<Vec<u8>> {
-        self.node.latest_view().await?;
-        if !self.node.leads() {
+        self.node.reads.latest_view().await?;
+        if !self.node.raft.leads() {
             return Err(Error::new(Reason::Unavailable, "the leader has changed; try again"));
         }
         Ok(
@@ -58,6 +58,7 @@ impl Jobs {
 
     pub(super) fn all(&self) -> Vec<Arc<JobDef>> {
         self.node
+            .reads
             .own_view()
             .catalog
             .databases()
@@ -67,7 +68,7 @@ impl Jobs {
 
     /// A job that a restore has paused stays so when it is stored again.
     fn find(&self, database: &str, job: &str) -> Result<JobDef> {
-        let view = self.node.own_view();
+        let view = self.node.reads.own_view();
         let database = view.catalog.database(database)?;
         let def = database.jobs.get(&name::fold(job)).ok_or_else(|| {
             let message = format!(
@@ -86,38 +87,34 @@ impl Jobs {
         Ok(())
     }
 
-    async fn check(&self, job: &Job, id: Option<u32>) -> Result<Checked> {
+    async fn check(&self, job: &Job, id: Option<u32>) -> Result<CheckOutcome> {
         let others = self.all().into_iter().filter(|def| Some(def.id) != id);
-        let end = |def: &JobDef| End { identity: def.identity.clone(), tables: def.tables.clone() };
+        let remote = |def: &JobDef| RemoteTables {
+            identity: def.identity.clone(),
+            tables: def.tables.clone(),
+        };
         let neighbours: Vec<_> = others
-            .map(|def| Neighbour { job: without_password(&def.job), end: end(&def) })
+            .map(|def| OtherJob { job: without_password(&def.job), remote: remote(&def) })
             .collect();
-        drivers::of(job)?.check(&self.setting(job, id)?, &neighbours).await.map_err(of_job)
+        drivers::of(job)?.check(&self.context(job, id)?, &neighbours).await.map_err(of_job)
     }
 
     /// Stores `def` with the settings `job`, unless those have a problem.
     async fn check_and_store(self: &Arc<Self>, def: JobDef, job: Job) -> Result<JobReport> {
-        let Checked { report, job: checked, end } =
+        let CheckOutcome { report, job: checked, remote } =
             self.check(&job, Some(def.id).filter(|_| def.revision > 0)).await?;
         if !report.problems.is_empty() {
             return Ok(report);
         }
         if matches!(job.kind, Some(Kind::Source(_))) {
-            let command = Some(Command::CreateDatabase(true));
-            self.node
-                .submit(Request {
-                    database: job.database.clone(),
-                    command,
-                    login: Some(Login::CLUSTER),
-                    ..Request::default()
-                })
-                .await?;
+            let create = Request::of_cluster(&job.database, Command::CreateDatabase(true));
+            self.node.writes.submit(create).await?;
         }
         let job = Job { kind: checked.kind, ..job };
         self.edit(JobDef {
             job,
-            identity: end.identity,
-            tables: end.tables,
+            identity: remote.identity,
+            tables: remote.tables,
             failure: String::new(),
             ..def
         })
@@ -173,7 +170,7 @@ impl Jobs {
     async fn list(self: &Arc<Self>, call: ListJobsRequest) -> Result<ListJobsResponse> {
         let database = call
             .database
-            .map(|name| self.node.own_view().catalog.database(&name).map(|found| found.id))
+            .map(|name| self.node.reads.own_view().catalog.database(&name).map(|found| found.id))
             .transpose()?;
         self.reconcile().await;
         let running = self.running.lock().await;
@@ -230,15 +227,13 @@ impl Jobs {
         };
         self.edit(JobDef { paused: true, ..def.clone() }).await?;
         let removal =
-            async { drivers::of(&def.job)?.remove(&self.setting(&def.job, Some(def.id))?).await };
+            async { drivers::of(&def.job)?.remove(&self.context(&def.job, Some(def.id))?).await };
         let left_behind = match removal.await {
             Ok(()) => String::new(),
             Err(error) if call.force => error.message,
             Err(error) => {
-                return Err(Error::new(
-                    Reason::JobFailed,
-                    format!("{error}. The job is paused; drop it again, or force that"),
-                ));
+                let message = format!("{error}. The job is paused; drop it again, or force that");
+                return Err(Error::new(Reason::JobFailed, message));
             }
         };
         self.store(JobDef { revision: def.revision + 1, ..def }, true).await.map(|()| left_behind)

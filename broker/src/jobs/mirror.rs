@@ -1,11 +1,12 @@
-//! The writer of one run of a source. It hands commits straight to this node's machine, in order,
-//! and waits for none of them. They need no request id: a run that is in doubt ends, and the next
-//! reads how far it has come.
+//! The node's [`Mirror`], through which one run of a source writes.
+//!
+//! Commits go straight to this node's machine, in order and pipelined. They need no request id: a
+//! run whose commit is in doubt ends, and the next run reads the stored position.
 
 use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
-use sillage_connector::{Checkpoint, LargeTransaction, Mirror, Stamp};
+use sillage_connector::{Checkpoint, CommitMetadata, LargeTransaction, Mirror};
 use sillage_core::{Command, Outcome, Part, Request, Write, operations::encode};
 use sillage_log::{Id, JobDef, Mark};
 use sillage_proto::{Error, Lsn, Reason, Result, limits, v1::Operation};
@@ -65,7 +66,7 @@ impl NodeMirror {
 
 fn stamped(
     next: sillage_core::Stamp,
-    Stamp { position, state, origin, reveal }: Stamp,
+    CommitMetadata { position, state, origin, reveal }: CommitMetadata,
 ) -> Option<Box<sillage_core::Stamp>> {
     Some(Box::new(sillage_core::Stamp { position, state, origin, reveal, ..next }))
 }
@@ -75,7 +76,7 @@ impl Mirror for NodeMirror {
     async fn progress(&self) -> Result<Checkpoint> {
         let (mut run, source) = (self.run.lock().await, self.source);
         let claim = Request { command: Some(Command::ClaimSource(source)), ..self.header.clone() };
-        let lsn = lsn_of(self.node.submit_here(0, claim).await)?;
+        let lsn = lsn_of(self.node.writes.submit_here(0, claim).await)?;
         *run = Some((Mark::end_of(lsn), 0));
         let name = self.header.database.clone();
         let read = move |view: &sillage_core::state::View| {
@@ -88,13 +89,13 @@ impl Mirror for NodeMirror {
                 tables: mirrors.map(|table| (table.describe(database), table.def.hidden)).collect(),
             })
         };
-        self.node.read_view(self.node.view_at(lsn.index()).await?, read).await
+        self.node.reads.read_view(self.node.reads.view_at(lsn.index()).await?, read).await
     }
 
     async fn commit(
         &self,
         operations: Vec<Operation>,
-        stamp: Stamp,
+        stamp: CommitMetadata,
     ) -> Result<BoxFuture<'static, Result<Lsn>>> {
         let mut run = self.run.lock().await;
         let operations = encode(operations);
@@ -107,6 +108,7 @@ impl Mirror for NodeMirror {
         let write = Write { operations, stamp: stamped(self.next(&mut run)?, stamp) };
         let outcome = self
             .node
+            .writes
             .enqueue(bytes, Request { command: Some(Command::Write(write)), ..self.header.clone() })
             .await?;
         // The room comes back whether or not the source looks at the answer.
@@ -176,7 +178,11 @@ impl LargeTransaction for Large {
         Ok(())
     }
 
-    async fn commit(self: Box<Self>, operations: Vec<Operation>, stamp: Stamp) -> Result<Lsn> {
+    async fn commit(
+        self: Box<Self>,
+        operations: Vec<Operation>,
+        stamp: CommitMetadata,
+    ) -> Result<Lsn> {
         let (mut parts, operations) = (self.0.lock().await, encode(operations));
         let stamp = stamped(parts.stamp.clone(), stamp);
         lsn_of(parts.send(Part { operations, commit: true, stamp, ..Part::default() }, None).await?)

@@ -1,7 +1,8 @@
-//! Runs sources and syncs while this node leads.
+//! Runs jobs, which are sources and syncs, while this node is the leader.
 //!
-//! The catalog says which should run, and [`Jobs::reconcile`] makes that so: a job whose definition
-//! has changed is ended and begun anew. A job keeps its own position, so ending one is dropping it.
+//! The catalog says which jobs should run, and [`Jobs::reconcile`] starts and cancels tasks to
+//! match it. A job whose definition has changed is cancelled and started again. A job commits its
+//! position atomically with its rows, so it can be cancelled at any point with no cleanup.
 
 mod calls;
 mod drivers;
@@ -14,8 +15,8 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 use bytes::Bytes;
 use runner::Running;
 use sillage_client::Client;
-use sillage_connector::{Address, Setting};
-use sillage_core::{Command, JobEdit, Request, state::Login};
+use sillage_connector::{Address, JobContext};
+use sillage_core::{Command, JobEdit, Request};
 use sillage_log::{Id, JobDef};
 use sillage_proto::{Error, Reason, Result, v1::Job};
 use tokio::{runtime::Handle, sync::Mutex, time::Instant};
@@ -52,7 +53,7 @@ impl Jobs {
 
     pub async fn supervise(self: Arc<Self>) {
         let (mut leader, mut catalog) =
-            (self.node.leader.subscribe(), self.node.catalog.subscribe());
+            (self.node.raft.leader.subscribe(), self.node.reads.catalog.subscribe());
         let mut samples = tokio::time::interval(SAMPLE_EVERY);
         loop {
             self.reconcile().await;
@@ -67,29 +68,29 @@ impl Jobs {
     /// Has the leader answer a call, wherever that is.
     pub async fn ask_leader(self: &Arc<Self>, request: JobRequest) -> Result<Bytes> {
         let call = JobCall { request: Some(request) };
-        let leader = self.node.find_leader(Instant::now() + Duration::from_secs(3)).await?;
+        let leader = self.node.raft.find_leader(Instant::now() + Duration::from_secs(3)).await?;
         let answer = async {
-            match leader == self.node.profile.id {
+            match leader == self.node.raft.profile.id {
                 true => self.answer(call).await.map(Into::into),
-                false => self.node.call_peer(leader, Ask::Job(Box::new(call))).await,
+                false => self.node.raft.call_peer(leader, Ask::Job(Box::new(call))).await,
             }
         };
         tokio::select! {
             answer = answer => answer,
-            () = self.node.leader_lost(leader) => Err(Error::new(Reason::Unavailable, "the leader has changed; try again")),
+            () = self.node.raft.leader_lost(leader) => Err(Error::new(Reason::Unavailable, "the leader has changed; try again")),
         }
     }
 
     /// A restored job may be far behind its other end, or have a twin that still runs.
     fn is_paused(&self, def: &JobDef) -> bool {
-        def.paused || def.since < self.node.changes.restored_at()
+        def.paused || def.since < self.node.reads.changes.restored_at()
     }
 
     fn wanted(&self) -> BTreeMap<Id, Arc<JobDef>> {
-        let catalog = self.node.own_view().catalog.clone();
+        let catalog = self.node.reads.own_view().catalog.clone();
         let jobs = catalog.databases().flat_map(|database| database.jobs.values());
-        let wanted =
-            jobs.filter(|def| self.node.leads() && !self.is_paused(def) && def.failure.is_empty());
+        let wanted = jobs
+            .filter(|def| self.node.raft.leads() && !self.is_paused(def) && def.failure.is_empty());
         wanted.map(|def| (def.id, def.clone())).collect()
     }
 
@@ -107,8 +108,8 @@ impl Jobs {
     }
 
     /// `id` is absent for a job that has not been added.
-    fn setting(&self, job: &Job, id: Option<Id>) -> Result<Setting> {
-        let mut own: Option<SocketAddr> = self.node.profile.api_address.parse().ok();
+    fn context(&self, job: &Job, id: Option<Id>) -> Result<JobContext> {
+        let mut own: Option<SocketAddr> = self.node.raft.profile.api_address.parse().ok();
         if let Some(address) = own.as_mut().filter(|address| address.ip().is_unspecified()) {
             address.set_ip(if address.is_ipv4() {
                 std::net::Ipv4Addr::LOCALHOST.into()
@@ -118,29 +119,21 @@ impl Jobs {
         }
         let client = Client::builder(own.map(|address| address.to_string()))
             .database(&job.database)
-            .token(&self.node.own_token);
-        Ok(Setting {
+            .token(&self.node.logins.own_token);
+        Ok(JobContext {
             address: Address::resolve(&job.connection.clone().unwrap_or_default())?,
             job: without_password(job),
-            mark: id.map(|id| format!("{:016x}_{id}", self.node.cluster)).unwrap_or_default(),
+            uid: id.map(|id| format!("{:016x}_{id}", self.node.raft.cluster)).unwrap_or_default(),
             client: client.build()?,
-            temp: self.node.changes.temp().path().into(),
+            temp: self.node.reads.changes.temp().path().into(),
         })
     }
 
     /// Stores a definition, or drops it, unless it has changed since it was read.
     async fn store(&self, def: JobDef, remove: bool) -> Result<()> {
         let database = def.job.database.clone();
-        let command = Some(Command::EditJob(Box::new(JobEdit { def, remove })));
-        let outcome = self
-            .node
-            .submit(Request {
-                database,
-                command,
-                login: Some(Login::CLUSTER),
-                ..Request::default()
-            })
-            .await?;
-        self.node.view_at(outcome.commit.unwrap_or_default().lsn().index()).await.map(drop)
+        let command = Command::EditJob(Box::new(JobEdit { def, remove }));
+        let outcome = self.node.writes.submit(Request::of_cluster(&database, command)).await?;
+        self.node.reads.view_at(outcome.commit.unwrap_or_default().lsn().index()).await.map(drop)
     }
 }

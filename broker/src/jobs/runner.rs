@@ -1,5 +1,7 @@
-//! One job while it should run. It is tried again after a failure that can pass by itself, with a
-//! pause that grows, and any other failure is stored as why it has stopped.
+//! Supervises one job.
+//!
+//! After a transient failure the job is run again, with exponential backoff. Any other failure is
+//! stored in the job's definition, and the job stays stopped until someone resumes it.
 
 use std::{
     collections::VecDeque,
@@ -9,7 +11,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use sillage_connector::{Run, Verification};
+use sillage_connector::{RunContext, Verification};
 use sillage_log::JobDef;
 use sillage_proto::{
     Error, Reason,
@@ -44,7 +46,8 @@ impl Running {
             watch::channel(JobStatus { state: JobState::Starting.into(), ..JobStatus::default() });
         let (verifications, asked) = mpsc::channel(1);
         let mirror = Arc::new(NodeMirror::new(jobs.node.clone(), &def));
-        let run = Run { status: report, recopies: def.recopies, verifications: asked, mirror };
+        let run =
+            RunContext { status: report, recopies: def.recopies, verifications: asked, mirror };
         let (revision, task) =
             (def.revision, jobs.runtime.clone().spawn(keep_running(jobs, def, run)));
         Running { revision, task, status, verifications, samples: VecDeque::new() }
@@ -85,18 +88,18 @@ fn can_pass(error: &Error) -> bool {
         )
 }
 
-async fn keep_running(jobs: Arc<Jobs>, def: Arc<JobDef>, mut run: Run) {
+async fn keep_running(jobs: Arc<Jobs>, def: Arc<JobDef>, mut run: RunContext) {
     let (name, database, mut pause) = (&def.job.name, &def.job.database, FIRST_PAUSE);
     loop {
         run.mirror = Arc::new(NodeMirror::new(jobs.node.clone(), &def));
         let attempt = async {
             // A new leader may have yet to learn that the job was paused.
-            jobs.node.latest_view().await?;
+            jobs.node.reads.latest_view().await?;
             if jobs.wanted().get(&def.id).is_none_or(|latest| latest.revision != def.revision) {
                 return Err(Error::new(Reason::Unavailable, "the job has just been changed"));
             }
-            let _lease = jobs.node.wait_for_memory("the job", JOB_BYTES).await?;
-            drivers::of(&def.job)?.run(&jobs.setting(&def.job, Some(def.id))?, &mut run).await
+            let _lease = jobs.node.pages.wait_for_memory("the job", JOB_BYTES).await?;
+            drivers::of(&def.job)?.run(&jobs.context(&def.job, Some(def.id))?, &mut run).await
         };
         let (began, crashed) = (Instant::now(), |_| {
             Err(Error::new(Reason::Internal, "the job failed; see the leader's log"))

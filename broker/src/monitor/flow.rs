@@ -1,4 +1,5 @@
-//! The instances and consumers of every database, from this node's own tables.
+//! Describes the capture instances and the consumers of every database, with their lag, from this
+//! node's own data.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -126,17 +127,19 @@ impl Survey<'_> {
 impl Monitor {
     /// What these rights may see, or with none all.
     pub(super) async fn flow(&self, rights: Option<Rights>) -> Result<Flow> {
-        let (view, rates) = (self.node.own_view(), self.recent.lock().rates.clone());
+        let (view, rates) = (self.node.reads.own_view(), self.recent.lock().rates.clone());
         // A consumer's position must not lie ahead of the change tables.
-        let _ =
-            tokio::time::timeout(super::LEADERS_TIME, self.node.read_log_through(view.lsn.index()))
-                .await;
+        let _ = tokio::time::timeout(
+            super::LEADERS_TIME,
+            self.node.reads.read_log_through(view.lsn.index()),
+        )
+        .await;
         let survey = move |changes: &Changes| {
             let (rights, totals) = (rights.as_ref(), BTreeMap::new());
             let mut survey = Survey { changes, view: &view, rights, rates: &rates, totals };
             let databases = view.catalog.databases().map(|database| survey.database(database));
             Ok(Flow { databases: databases.collect::<Result<_, Fault>>()?, totals: survey.totals })
         };
-        self.node.read_changes(survey).await
+        self.node.reads.read_changes(survey).await
     }
 }

@@ -184,7 +184,7 @@ impl Monitor {
     fn own_metrics(&self, sheet: &mut Sheet) -> Written {
         let (node, disk) = (&self.node, rustix::fs::statvfs(&self.data).ok());
         let (committed, report) =
-            (node.progress().committed, node.greeting().report.unwrap_or_default());
+            (node.raft.status().committed, node.membership.greeting().report.unwrap_or_default());
         let behind = |lsn: Lsn| committed.saturating_sub(lsn.index()) as f64;
         sheet.add(
             ("build_info", "The release that this node runs."),
@@ -193,11 +193,11 @@ impl Monitor {
         )?;
         sheet.one(
             ("apply_lag_entries", "Committed entries that the tables lack."),
-            behind(node.own_view().lsn),
+            behind(node.reads.own_view().lsn),
         )?;
         sheet.one(
             ("log_reader_lag_entries", "Committed entries that the log reader has yet to read."),
-            behind(node.changes.frontier()),
+            behind(node.reads.changes.frontier()),
         )?;
         sheet.one(("log_bytes", "Size of the Raft log."), report.log_bytes as f64)?;
         sheet.one(

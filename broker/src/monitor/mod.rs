@@ -1,6 +1,8 @@
-//! How the flow is doing. One overview is worked out from what this node has, and the console,
-//! `sillage status` and the metrics all tell it. It must work when the cluster does not, so it waits
-//! only briefly for a leader.
+//! Monitoring. The node computes one *overview* of the cluster, and the console, `sillage status`
+//! and the metrics all present that, so they agree.
+//!
+//! The overview must be available when the cluster is not, so it waits only briefly for a leader,
+//! and otherwise uses what this node has.
 
 mod flow;
 mod metrics;
@@ -53,18 +55,18 @@ impl Monitor {
 
     /// Waits a little for this node to have all that is committed.
     async fn freshen(&self) {
-        if self.node.leader.borrow().is_some() {
-            let _ = timeout(LEADERS_TIME, self.node.keep_up()).await;
+        if self.node.raft.leader.borrow().is_some() {
+            let _ = timeout(LEADERS_TIME, self.node.reads.keep_up()).await;
         }
     }
 
     /// With no leader to ask, they have no status.
     async fn list_jobs(&self) -> Vec<list_jobs_response::Entry> {
-        let catalog = self.node.own_view().catalog.clone();
+        let catalog = self.node.reads.own_view().catalog.clone();
         let defs = catalog.databases().flat_map(|database| database.jobs.values());
         let jobs = defs.map(|def| Some(without_password(&def.job)));
         let bare = Vec::from_iter(jobs.map(|job| list_jobs_response::Entry { job, status: None }));
-        if bare.is_empty() || self.node.leader.borrow().is_none() {
+        if bare.is_empty() || self.node.raft.leader.borrow().is_none() {
             return bare;
         }
         let ask = self.jobs.ask_leader(JobRequest::List(ListJobsRequest::default()));
@@ -76,7 +78,7 @@ impl Monitor {
 
     pub async fn overview(&self, caller: &Caller) -> Result<GetOverviewResponse> {
         let (cluster, jobs, ()) = tokio::join!(self.status(), self.list_jobs(), self.freshen());
-        let rights = caller.rights(&self.node.own_view())?;
+        let rights = caller.rights(&self.node.reads.own_view())?;
         let watches = is_watcher(&rights);
         let flow = self.flow(Some(rights).filter(|_| !watches)).await?;
         let mut databases = flow.databases;

@@ -1,5 +1,5 @@
-//! The last half hour, so that a console that has just been opened can show when trouble began. It is
-//! kept in memory, by each node for itself.
+//! A history of the main rates and lags over the last half hour, so that a console that has just
+//! been opened can show when trouble began. Each node keeps its own, in memory.
 
 use std::{
     collections::{BTreeMap, VecDeque},

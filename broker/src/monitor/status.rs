@@ -34,35 +34,35 @@ fn describe((member, greeting): (Member, Option<Greeting>)) -> Node {
 
 impl Monitor {
     fn captures(&self) -> Vec<CaptureProgress> {
-        let view = self.node.own_view();
+        let view = self.node.reads.own_view();
         let databases = view.catalog.databases().filter(|database| database.capture_enabled);
         let progress = databases.filter_map(|database| {
-            let captured = self.node.changes.captured(&database.name).ok()?;
+            let captured = self.node.reads.changes.captured(&database.name).ok()?;
             Some(CaptureProgress {
                 database: database.name.clone(),
                 job: Some(database.capture_job),
                 captured_lsn: captured.to_string(),
-                backlog_bytes: self.node.wal.bytes_from(captured.index() + 1),
+                backlog_bytes: self.node.raft.wal.bytes_from(captured.index() + 1),
             })
         });
         progress.collect()
     }
 
     pub async fn status(&self) -> GetStatusResponse {
-        if self.node.progress().members.voters().eq([self.node.profile.id]) {
+        if self.node.raft.status().members.voters().eq([self.node.raft.profile.id]) {
             // A lone node that has only just started is about to lead.
-            let _ = self.node.find_leader(Instant::now() + Duration::from_secs(2)).await;
+            let _ = self.node.raft.find_leader(Instant::now() + Duration::from_secs(2)).await;
         }
-        let (nodes, progress) = (self.node.survey().await, self.node.progress());
+        let (nodes, progress) = (self.node.membership.survey().await, self.node.raft.status());
         let comparisons =
             nodes.iter().filter_map(|(_, greeting)| greeting.as_ref()?.comparison.clone());
-        let view = self.node.own_view();
+        let view = self.node.reads.own_view();
         GetStatusResponse {
             last_commit_time: (view.time > 0).then(|| time::to_timestamp(view.time)),
             rewind_time: view.rewind.map(|rewind| time::to_timestamp(rewind.to)),
             rewound_from_time: view.rewind.map(|rewind| time::to_timestamp(rewind.from)),
-            cluster_id: format!("{:016x}", self.node.cluster),
-            node: self.node.profile.name.clone(),
+            cluster_id: format!("{:016x}", self.node.raft.cluster),
+            node: self.node.raft.profile.name.clone(),
             leader: progress.leader.and_then(|id| Some(progress.members.get(id)?.name.clone())),
             term: progress.term,
             captures: self.captures(),

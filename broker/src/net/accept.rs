@@ -1,8 +1,9 @@
-//! Turns the sockets of the API and peer ports into connections. Each holds one of its port's seats,
-//! and must soon have spoken and logged in, so idle strangers cannot fill the port.
+//! Accepts connections on the API and peer ports. Each port has a limit on connections, and a
+//! connection must finish its handshake and log in before a deadline, so idle strangers cannot fill
+//! the port.
 //!
-//! The API port takes plain text even if it has TLS. The layer above then answers probes, and tells
-//! anyone else to use TLS. The peer port has no such way in.
+//! The API port accepts plain text even when it has TLS, so that the HTTP layer can answer health
+//! probes and tell other clients to use TLS. The peer port makes no such exception.
 
 use std::{
     convert::Infallible,
@@ -20,7 +21,7 @@ use std::{
 use futures_util::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 use rustls::{client::verify_server_name, server::ParsedCertificate};
-use sillage_pgwire::Visitor;
+use sillage_frontend::Visitor;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
@@ -33,14 +34,14 @@ use tonic::transport::server::{Connected, TcpIncoming};
 use super::Tls;
 use crate::Failure;
 
-const HANDSHAKE: Duration = Duration::from_secs(10);
-const LOGIN: Duration = Duration::from_secs(20);
-/// The first byte of TLS.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
+/// The first byte of a TLS handshake.
 const TLS_RECORD: u8 = 0x16;
 /// A failed accept, as when descriptors run out, would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// The least time between two warnings of a port.
-const QUIET: Duration = Duration::from_secs(10);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub type Incoming = BoxStream<'static, Result<Connection, Infallible>>;
 
@@ -50,15 +51,16 @@ pub enum Port {
     Peer,
 }
 
-/// What is known of a connection. Each of its requests has this.
+/// What is known about a connection. Every request on it carries this as an extension.
 #[derive(Clone)]
 pub struct Origin {
     pub visitor: Visitor,
-    /// Whether it comes from this machine.
+    /// Whether the connection comes from this machine.
     pub is_local: bool,
-    /// The `authorization` that last logged in on it.
+    /// The `authorization` header that last logged in on the connection.
     pub proven: Arc<Mutex<Vec<u8>>>,
-    /// Whether any call has logged in on it, or it is a peer's.
+    /// Whether the connection is exempt from the login deadline: a call has logged in on it, or it
+    /// is a peer's.
     pub is_known: Arc<AtomicBool>,
 }
 
@@ -66,21 +68,22 @@ pub trait Socket: AsyncRead + AsyncWrite + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Send> Socket for S {}
 
+/// An accepted socket. Reads fail after the login deadline, unless the connection has logged in.
 pub struct Connection {
     socket: Pin<Box<dyn Socket>>,
     origin: Origin,
-    login_time: Pin<Box<Sleep>>,
-    _seat: OwnedSemaphorePermit,
+    deadline: Pin<Box<Sleep>>,
+    _permit: OwnedSemaphorePermit,
 }
 
-struct Door {
+struct Acceptor {
     port: Port,
     tls: Arc<Tls>,
-    seats: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     warned_at: Mutex<Option<Instant>>,
 }
 
-/// The connections to a socket, up to `most` at a time, for the current runtime.
+/// Accepts connections on a listener, at most `most` at a time, on the current runtime.
 pub fn accept(
     socket: &TcpListener,
     port: Port,
@@ -89,29 +92,31 @@ pub fn accept(
 ) -> Result<Incoming, Failure> {
     let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
     let sockets = TcpIncoming::from(socket.map_err(Failure::internal)?).with_nodelay(Some(true));
-    let (seats, warned_at) = (Arc::new(Semaphore::new(most)), Mutex::default());
-    let door = Arc::new(Door { port, tls, seats, warned_at });
+    let (permits, warned_at) = (Arc::new(Semaphore::new(most)), Mutex::default());
+    let acceptor = Arc::new(Acceptor { port, tls, permits, warned_at });
     let sockets = sockets.then(async |socket| {
         if socket.is_err() {
             sleep(ACCEPT_PAUSE).await;
         }
         socket
     });
-    let greetings = sockets.map(move |socket| door.clone().greet(socket));
-    Ok(greetings.buffer_unordered(most + 1).filter_map(async |made| made.map(Ok)).boxed())
+    let handshakes = sockets.map(move |socket| acceptor.clone().admit(socket));
+    Ok(handshakes.buffer_unordered(most + 1).filter_map(async |made| made.map(Ok)).boxed())
 }
 
-impl Door {
-    async fn greet(self: Arc<Door>, socket: io::Result<TcpStream>) -> Option<Connection> {
+impl Acceptor {
+    /// Runs the handshake under its timeout, and logs a failure at a limited rate.
+    async fn admit(self: Arc<Acceptor>, socket: io::Result<TcpStream>) -> Option<Connection> {
         let from = socket.as_ref().ok().and_then(|socket| socket.peer_addr().ok());
-        let error = match timeout(HANDSHAKE, async { self.shake_hands(socket?).await }).await {
+        let handshake = async { self.handshake(socket?).await };
+        let error = match timeout(HANDSHAKE_TIMEOUT, handshake).await {
             Ok(Ok(connection)) => return connection,
             Ok(Err(error)) => error,
             // Browsers open sockets that they never use.
             Err(_) => return None,
         };
         let mut warned_at = self.warned_at.lock();
-        if warned_at.is_none_or(|last| last.elapsed() >= QUIET) {
+        if warned_at.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
             *warned_at = Some(Instant::now());
             let from = from.map(tracing::field::display);
             tracing::warn!(port = ?self.port, from, "turned a connection away: {error}");
@@ -119,10 +124,10 @@ impl Door {
         None
     }
 
-    /// `None` if the other end left without a word, as a probe of the port does.
-    async fn shake_hands(&self, socket: TcpStream) -> io::Result<Option<Connection>> {
+    /// Returns `None` if the other end closed without sending anything, as a TCP probe does.
+    async fn handshake(&self, socket: TcpStream) -> io::Result<Option<Connection>> {
         let full = |_| io::Error::other("the port has all that it may; see --max-connections");
-        let seat = self.seats.clone().try_acquire_owned().map_err(full)?;
+        let permit = self.permits.clone().try_acquire_owned().map_err(full)?;
         let mut first = [0];
         if socket.peek(&mut first).await.unwrap_or(0) == 0 {
             return Ok(None);
@@ -164,7 +169,8 @@ impl Door {
             proven: Arc::default(),
             is_known: Arc::new((self.port == Port::Peer).into()),
         };
-        Ok(Some(Connection { socket, origin, login_time: Box::pin(sleep(LOGIN)), _seat: seat }))
+        let deadline = Box::pin(sleep(LOGIN_TIMEOUT));
+        Ok(Some(Connection { socket, origin, deadline, _permit: permit }))
     }
 }
 
@@ -180,7 +186,7 @@ type Io<T> = Poll<io::Result<T>>;
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, task: &mut Context, into: &mut ReadBuf) -> Io<()> {
-        if !self.origin.is_known.load(Relaxed) && self.login_time.as_mut().poll(task).is_ready() {
+        if !self.origin.is_known.load(Relaxed) && self.deadline.as_mut().poll(task).is_ready() {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
         self.socket.as_mut().poll_read(task, into)

@@ -1,9 +1,10 @@
-//! Which user of this machine is at the other end of a connection.
+//! Checks which local user owns the other end of a peer connection.
 //!
-//! Peers that have no TLS meet on loopback, which every local user can reach. So each end asks the
-//! kernel who owns the other, and talks only to its own user and to root: those two can read the
-//! data folder anyway. Only Linux tells, by sock_diag(7), so elsewhere the check passes. That looks up
-//! one socket, where reading `/proc/net/tcp` can take seconds on a busy machine.
+//! Peers without TLS connect over loopback, which every local user can reach. So each end asks the
+//! kernel who owns the other, and accepts only its own user and root, who can read the data folder
+//! anyway. Only Linux can tell, through sock_diag(7), so the check passes on other systems.
+//! sock_diag looks up a single socket, whereas reading `/proc/net/tcp` can take seconds on a busy
+//! machine.
 
 use std::{
     io::{self, Read, Write},
@@ -24,13 +25,13 @@ const IPPROTO_TCP: u8 = 6;
 const TCP_ESTABLISHED: u8 = 1;
 const TCP_LISTEN: u8 = 10;
 
-/// Checks the user who made a connection that was accepted here.
+/// Checks the owner of the connecting end of an accepted connection.
 pub fn check_caller(socket: &TcpStream) -> io::Result<()> {
     // A socket that has been closed counts as root's, but is in another state.
     check(socket.peer_addr()?, socket.local_addr()?, TCP_ESTABLISHED)
 }
 
-/// Checks the user who listens where a connection was made to.
+/// Checks the owner of the listening socket that an outgoing connection reached.
 pub fn check_listener(socket: &TcpStream) -> io::Result<()> {
     let far = socket.peer_addr()?;
     check(far, SocketAddr::new(far.ip(), 0), TCP_LISTEN)
@@ -57,7 +58,7 @@ fn check(at: SocketAddr, connected_to: SocketAddr, state: u8) -> io::Result<()> 
     )))
 }
 
-/// The state and the owner of a socket, if this machine has it.
+/// The TCP state and the owner's user id of a socket, if the socket is on this machine.
 fn look_up(at: SocketAddr, connected_to: SocketAddr) -> io::Result<Option<(u8, u32)>> {
     let ends = [at, connected_to];
     let family = if at.ip().to_canonical().is_ipv4() { AF_INET } else { AF_INET6 };

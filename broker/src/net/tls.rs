@@ -1,8 +1,10 @@
-//! A node's certificates. A new connection has the files read again if that was over a second ago,
-//! so they are replaced without a restart. Files that do not work leave the last good ones in use.
+//! A node's TLS certificates, which are reloaded without a restart. A new connection has the files
+//! read again if the last read was over a second ago. If the new files do not work, the last good
+//! ones stay in use.
 //!
-//! Peers know each other by a CA and by one DNS name that all their certificates have. So addresses
-//! can change, and a caller's certificate from the same CA is no way into the peer port.
+//! Peers authenticate each other by a CA and by one DNS name that all peer certificates carry. So a
+//! peer's address can change, and a client certificate from the same CA does not open the peer
+//! port.
 
 use std::{
     fmt::Display,
@@ -19,7 +21,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
-use sillage_pgwire::Visitor;
+use sillage_frontend::Visitor;
 use sillage_proto::{Error, Reason, excerpt};
 
 use x509_cert::{Certificate, der::Decode};
@@ -45,7 +47,7 @@ pub struct TlsFiles {
     pub peer_name: String,
 }
 
-/// What is made of the files. A port that has no TLS has nothing here.
+/// The rustls configurations built from the files. A port without TLS has `None`.
 #[derive(Default)]
 pub struct Configs {
     pub api: Option<Arc<ServerConfig>>,
@@ -54,22 +56,25 @@ pub struct Configs {
     pub to_peers: Option<Arc<ClientConfig>>,
     /// Why peers would refuse this node's certificate.
     pub peer_problem: Option<String>,
-    /// When the first of its own certificates expires.
+    /// When the first of the node's own certificates expires.
     pub expires: Option<SystemTime>,
 }
 
+/// A node's TLS settings, with its current certificates.
 pub struct Tls {
-    /// Whether peers with no TLS can be anyone.
+    /// Whether a peer without TLS is accepted with no check of its owner.
     pub is_insecure: bool,
     files: TlsFiles,
     pub peer_name: ServerName<'static>,
-    state: Mutex<State>,
+    state: Mutex<Loaded>,
 }
 
-struct State {
+/// The configurations in use, and the latest read of the files.
+struct Loaded {
     configs: Arc<Configs>,
     contents: Vec<Option<Vec<u8>>>,
-    /// Whether those were turned down. They may only be not yet valid.
+    /// Whether `contents` failed to load. The load is retried, as a certificate may be not yet
+    /// valid.
     is_refused: bool,
     read_at: Instant,
 }
@@ -83,10 +88,11 @@ impl Tls {
         let contents = files.contents();
         let configs = Arc::new(files.load(&peer_name).map_err(Failure::Usage)?);
         let state =
-            Mutex::new(State { configs, contents, is_refused: false, read_at: Instant::now() });
+            Mutex::new(Loaded { configs, contents, is_refused: false, read_at: Instant::now() });
         Ok(Tls { is_insecure, files, peer_name, state })
     }
 
+    /// The configurations to use now, reloaded first if the files have changed.
     pub fn current(&self) -> Arc<Configs> {
         let mut state = self.state.lock();
         if state.read_at.elapsed() >= FRESH_FOR {
@@ -114,7 +120,8 @@ impl Tls {
         state.configs.clone()
     }
 
-    /// Whether a caller has come as the API and SQL ports demand. `how` tells it to use TLS.
+    /// Checks that a client uses TLS and has a certificate, where the API and SQL ports require
+    /// them. `how` is the advice for a client without TLS.
     pub fn admit(&self, visitor: Visitor, how: &str) -> Result<(), Error> {
         let (needs, message) = if self.files.identity.is_some() && !visitor.has_tls {
             ("tls", format!("this node takes only TLS; {how}"))
@@ -225,7 +232,7 @@ fn pem(path: &Path) -> Result<Vec<u8>, String> {
     Ok(text.trim_start_matches('\u{feff}').into())
 }
 
-/// Never empty.
+/// The certificates in a PEM file, of which there is at least one.
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem(path)?).collect();
     let all = Some(all.map_err(unusable(path))?).filter(|all| !all.is_empty());

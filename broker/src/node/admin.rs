@@ -1,5 +1,7 @@
-//! The first secret of "admin". A node that was given a password sets it if there is none, and is
-//! not ready until then. A node that is open to other machines does not go on without one.
+//! Sets the first password of "admin".
+//!
+//! A node that was started with a password sets it if "admin" has none, and is not ready until
+//! then. A node that other machines can reach stops if "admin" has no secret and it was given none.
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -17,44 +19,43 @@ use super::Node;
 use crate::{Config, Failure, secrets};
 
 const POLL: Duration = Duration::from_millis(20);
+
 const LEADERS_TURN: Duration = Duration::from_secs(3);
 
-impl Node {
-    pub async fn secure_admin(self: Arc<Node>, config: Config, has_far_callers: bool) {
-        let mut waited = Duration::ZERO;
-        loop {
-            let is_bare = self.latest_view().await.map(|view| {
-                let principals = &view.catalog.principals;
-                principals.get(ADMIN).is_some_and(|admin| principals.needs_no_secret(admin))
-            });
-            match (is_bare, &config.admin_password) {
-                (Ok(false), _) => return self.awaits_secret.store(false, Ordering::Relaxed),
-                (Ok(true), None) if has_far_callers && !config.insecure => {
-                    return self.fail(Failure::Exposed { lacks_tls: false, lacks_secret: true });
-                }
-                (Ok(true), None) => return,
-                // Setting it twice would end the calls that logged in between, so the leader goes first.
-                (Ok(true), Some(password)) if self.leads() || waited > LEADERS_TURN => {
-                    if let Err(error) = self.set_admin_password(password).await
-                        && !error.is_retryable()
-                    {
-                        let message = format!("admin cannot have that password: {error}");
-                        return self.fail(Failure::Usage(message));
-                    }
-                }
-                (Ok(true), _) => waited += POLL,
-                (Err(_), _) => {}
+pub async fn secure(node: Arc<Node>, config: Config, has_far_callers: bool) {
+    let mut waited = Duration::ZERO;
+    loop {
+        let is_bare = node.reads.latest_view().await.map(|view| {
+            let principals = &view.catalog.principals;
+            principals.get(ADMIN).is_some_and(|admin| principals.needs_no_secret(admin))
+        });
+        match (is_bare, &config.admin_password) {
+            (Ok(false), _) => return node.logins.awaits_secret.store(false, Ordering::Relaxed),
+            (Ok(true), None) if has_far_callers && !config.insecure => {
+                return node.fail(Failure::Exposed { lacks_tls: false, lacks_secret: true });
             }
-            sleep(POLL).await;
+            (Ok(true), None) => return,
+            // Setting it twice would end the calls that logged in between, so the leader goes first.
+            (Ok(true), Some(password)) if node.raft.leads() || waited > LEADERS_TURN => {
+                if let Err(error) = set_password(&node, password).await
+                    && !error.is_retryable()
+                {
+                    let message = format!("admin cannot have that password: {error}");
+                    return node.fail(Failure::Usage(message));
+                }
+            }
+            (Ok(true), _) => waited += POLL,
+            (Err(_), _) => {}
         }
+        sleep(POLL).await;
     }
+}
 
-    async fn set_admin_password(&self, password: &str) -> Result<()> {
-        let credentials = Some(Credentials { password: Some(password.into()), token: None });
-        let set = Kind::SetCredentials(SetCredentials { user: "admin".into(), credentials });
-        let mut operations = vec![Operation { kind: Some(set) }];
-        secrets::hash_secrets(&mut operations)?;
-        let request = Request::of_cluster("", Command::Write(Write::new(operations)));
-        self.submit(Request { user: "admin".into(), ..request }).await.map(drop)
-    }
+async fn set_password(node: &Node, password: &str) -> Result<()> {
+    let credentials = Some(Credentials { password: Some(password.into()), token: None });
+    let set = Kind::SetCredentials(SetCredentials { user: "admin".into(), credentials });
+    let mut operations = vec![Operation { kind: Some(set) }];
+    secrets::hash_secrets(&mut operations)?;
+    let request = Request::of_cluster("", Command::Write(Write::new(operations)));
+    node.writes.submit(Request { user: "admin".into(), ..request }).await.map(drop)
 }

@@ -1,19 +1,24 @@
-//! Pages of changes: how fresh they are, and waiting for more. A page is made only when its reader
-//! asks, so nothing queues up behind a slow one.
+//! Serves pages of changes: makes them fresh enough, checks the reader's rights, and waits for
+//! more.
+//!
+//! A page is made only when its reader asks for it, so nothing queues up behind a slow reader.
 
 use std::{sync::Arc, time::Duration};
 
 use sillage_capture::{Changes, EncodedPage, Query, token::Token};
-use sillage_log::time::Micros;
+use sillage_core::{Command, Request};
+use sillage_log::time::{
+    Micros, {self},
+};
 use sillage_memory::Lease;
 use sillage_proto::{
     Error, Result,
     v1::{End, Freshness, ReadMode, Start, end, start},
 };
 use sillage_storage::fault::Fault;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Caller, Node, PATIENCE, unavailable, writes::no_leader};
+use super::{Node, PATIENCE, logins::Caller, now, raft::no_leader, unavailable};
 
 /// How often a range that ends at a time looks whether that time has come.
 const CLOCK_POLL: Duration = Duration::from_millis(250);
@@ -23,48 +28,41 @@ fn ends_at_a_time(query: &Query) -> bool {
 }
 
 /// A page, and its share of the node's memory.
-pub type Made = (EncodedPage, Lease);
+pub type LeasedPage = (EncodedPage, Lease);
 
 /// How change tables are read: [`Changes::read`], or [`Changes::pull`].
 pub type Reading = fn(&Changes, &Query, Micros) -> Result<EncodedPage, Fault>;
 
-impl Node {
-    async fn page(&self, query: &Query, read: Reading, freshness: Freshness) -> Result<Made> {
-        // Only a node that is up to date knows where a time, or the present, lies in the log.
-        let needs_latest = ends_at_a_time(query)
-            || matches!(query.from.at, Some(start::At::Now(_) | start::At::Time(_)));
-        if freshness == Freshness::Local && !needs_latest {
-            // A refusal may only mean that this node is behind.
-            if let Ok(page) = self.local_page(query, read, 0).await {
-                return Ok(page);
-            }
+async fn page(
+    node: &Node,
+    query: &Query,
+    read: Reading,
+    freshness: Freshness,
+) -> Result<LeasedPage> {
+    // Only a node that is up to date knows where a time, or the present, lies in the log.
+    let needs_latest = ends_at_a_time(query)
+        || matches!(query.from.at, Some(start::At::Now(_) | start::At::Time(_)));
+    if freshness == Freshness::Local && !needs_latest {
+        // A refusal may only mean that this node is behind.
+        if let Ok(page) = local_page(node, query, read, 0).await {
+            return Ok(page);
         }
-        let time = self.settle(&query.selection.database, &query.from, query.to.as_ref()).await?;
-        self.local_page(query, read, time).await
     }
+    let time = settle(node, &query.selection.database, &query.from, query.to.as_ref()).await?;
+    local_page(node, query, read, time).await
+}
 
-    async fn local_page(&self, query: &Query, read: Reading, time: Micros) -> Result<Made> {
-        // Such a page is small, and quicker to make than to hand to another thread.
-        if self.changes.is_in_memory(query) {
-            let page = self.vet(read(&self.changes, query, time))?;
-            return self.memory.take("the page", page.bytes.len()).map(|lease| (page, lease));
-        }
-        let is_net = !matches!(query.mode, ReadMode::Unspecified | ReadMode::All);
-        let (asked, changes, query) = (query.limits, self.changes.clone(), Arc::new(query.clone()));
-        let make = move |limits| read(&changes, &Query { limits, ..(*query).clone() }, time);
-        self.make_page(asked, is_net, make).await
+async fn local_page(node: &Node, query: &Query, read: Reading, time: Micros) -> Result<LeasedPage> {
+    // Such a page is small, and quicker to make than to hand to another thread.
+    if node.reads.changes.is_in_memory(query) {
+        let page = node.reads.check(read(&node.reads.changes, query, time))?;
+        return node.memory.take("the page", page.bytes.len()).map(|lease| (page, lease));
     }
-
-    /// Ends once this node has gone without a leader for too long to be worth waiting on.
-    async fn cut_off(&self) {
-        let mut leader = self.leader.subscribe();
-        loop {
-            let _ = leader.wait_for(Option::is_none).await;
-            if timeout(PATIENCE, leader.wait_for(Option::is_some)).await.is_err() {
-                return;
-            }
-        }
-    }
+    let is_net = !matches!(query.mode, ReadMode::Unspecified | ReadMode::All);
+    let (asked, changes, query) =
+        (query.limits, node.reads.changes.clone(), Arc::new(query.clone()));
+    let make = move |limits| read(&changes, &Query { limits, ..(*query).clone() }, time);
+    node.pages.make_page(asked, is_net, make).await
 }
 
 /// Reads page after page.
@@ -92,17 +90,17 @@ impl Follow {
     }
 
     /// The next page. If it would be empty, waits up to `wait` for one that is not.
-    pub async fn next(&mut self, wait: Duration) -> Result<Made> {
+    pub async fn next(&mut self, wait: Duration) -> Result<LeasedPage> {
         let deadline = Instant::now() + wait;
         if self.is_live
-            && let Some(turn) = self.node.pace.turn(Instant::now(), deadline)
+            && let Some(turn) = self.node.pages.pacer.turn(Instant::now(), deadline)
         {
             sleep_until(turn).await;
         }
         loop {
             self.check_node()?;
-            let mut catalog = self.node.catalog.subscribe();
-            let page = self.node.page(&self.query, self.read, self.freshness).await;
+            let mut catalog = self.node.reads.catalog.subscribe();
+            let page = page(&self.node, &self.query, self.read, self.freshness).await;
             self.check_rights(page.as_ref().ok().map(|(page, _)| page)).await?;
             let (page, lease) = page?;
             (self.query.from, self.freshness) =
@@ -118,14 +116,14 @@ impl Follow {
                 deadline
             };
             let node = &self.node;
-            let _awake = node.reader_nap.watch(&node.frontier);
+            let _awake = node.reads.reader_linger.watch(&node.reads.frontier);
             let news = async {
                 loop {
-                    let ring = node.bells.any(&page.position.instances);
-                    if node.changes.has_news(&self.query.selection, &page.position) {
+                    let notified = node.reads.notifier.any(&page.position.instances);
+                    if node.reads.changes.has_news(&self.query.selection, &page.position) {
                         break;
                     }
-                    ring.await;
+                    notified.await;
                 }
             };
             tokio::select! {
@@ -133,8 +131,8 @@ impl Follow {
                 () = news => {}
                 _ = catalog.changed() => {}
                 () = sleep_until(until) => {}
-                () = node.retired() => {}
-                () = node.cut_off() => return Err(no_leader()),
+                () = node.raft.retired() => {}
+                () = node.raft.cut_off() => return Err(no_leader()),
             }
         }
     }
@@ -143,11 +141,12 @@ impl Follow {
     /// tells of the instances too, so it is checked likewise.
     async fn check_rights(&self, page: Option<&EncodedPage>) -> Result<()> {
         let (node, selection) = (&self.node, &self.query.selection);
-        let is_admin = self.caller.rights(&node.own_view()).is_ok_and(|rights| rights.is_admin());
+        let is_admin =
+            self.caller.rights(&node.reads.own_view()).is_ok_and(|rights| rights.is_admin());
         if is_admin && self.freshness == Freshness::Local {
             return Ok(());
         }
-        let view = node.view_at(node.changes.frontier().index()).await?;
+        let view = node.reads.view_at(node.reads.changes.frontier().index()).await?;
         let rights = self.caller.rights(&view)?;
         let Ok(database) = view.catalog.database(&selection.database).map(|found| &**found) else {
             return page
@@ -156,8 +155,9 @@ impl Follow {
         };
         rights.on_instances(database, &selection.instances)?;
         let ids = page.iter().flat_map(|page| &page.position.instances);
-        let dropped =
-            Vec::from_iter(ids.filter_map(|&id| node.changes.dropped_def(&database.name, id)));
+        let dropped = Vec::from_iter(
+            ids.filter_map(|&id| node.reads.changes.dropped_def(&database.name, id)),
+        );
         dropped.iter().try_for_each(|def| rights.on_dropped(database, def))?;
         // A stopped job keeps an instance that the catalog has dropped.
         let is_current = |name: &&String| {
@@ -174,6 +174,7 @@ impl Follow {
             .filter(|_| page.is_some() && !rights.is_admin())
         {
             Some(gone) => Err(node
+                .reads
                 .changes
                 .missing_instance(&database.name, gone)
                 .unwrap_or_else(|| Error::unknown_instance(gone, &database.name))),
@@ -183,16 +184,45 @@ impl Follow {
 
     /// Heartbeats must not tell a reader that all is well while its node is cut off.
     fn check_node(&mut self) -> Result<()> {
-        if *self.node.retiring.borrow() {
+        if *self.node.raft.retiring.borrow() {
             return Err(unavailable(
                 "the node is stopping; go on from the last position on another",
             ));
         }
-        if self.node.leader.borrow().is_some() {
+        if self.node.raft.leader.borrow().is_some() {
             self.leaderless_since = None;
         } else if self.leaderless_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
             return Err(no_leader());
         }
         Ok(())
     }
+}
+
+/// How far a caller's clock may run ahead before its "now" counts as the future.
+const SKEW: Duration = Duration::from_secs(2);
+
+/// Captures all that is committed, and gives a time before which no commit can still come. If
+/// one of the ends is a time that has passed, or is about to, it is later than that.
+pub async fn settle(node: &Node, database: &str, from: &Start, to: Option<&End>) -> Result<Micros> {
+    let from = if let Some(start::At::Time(at)) = from.at { Some(at) } else { None };
+    let to = if let Some(End { at: Some(end::At::Time(at)) }) = to { Some(*at) } else { None };
+    let (deadline, near) = (Instant::now() + SKEW + SKEW / 4, now().wall + time::span(SKEW));
+    let times: Vec<_> = from.into_iter().chain(to).map(time::ceil).collect();
+    if times.is_empty() {
+        return node.reads.capture_latest(database).await.map(|()| 0);
+    }
+    let wanted = times.into_iter().filter(|&time| time <= near).max();
+    let mut view = node.reads.catch_up(database).await?;
+    while let Some(wanted) =
+        wanted.filter(|&wanted| view.time <= wanted && Instant::now() < deadline)
+    {
+        // An empty commit moves the cluster's time on to the leader's.
+        sleep(Duration::from_micros((wanted - now().wall).max(0) as u64)).await;
+        let empty = Request::of_cluster("", Command::Write(Default::default()));
+        if node.writes.submit(empty).await?.time <= wanted {
+            sleep(SKEW / 8).await;
+        }
+        view = node.reads.catch_up(database).await?;
+    }
+    Ok(view.time)
 }

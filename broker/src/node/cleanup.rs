@@ -1,5 +1,8 @@
-//! Cleanup: a node works out the cuts from its own change tables, and the leader puts them in the
-//! log if no hold has been placed meanwhile.
+//! Runs cleanup, which removes the changes that retention has let go.
+//!
+//! What to remove is computed from this node's change tables, and sent to the leader as a request.
+//! The leader rejects that request if a consumer, a snapshot or another cleanup has crossed it, and
+//! it is then computed again.
 
 use std::sync::Arc;
 
@@ -10,17 +13,17 @@ use tokio::time::Instant;
 
 use super::{Node, PATIENCE, now};
 
-impl Node {
-    async fn submit_cleanup(&self, view: &View, database: &str, cleanup: Cleanup) -> Result<Lsn> {
-        let command = Command::CleanUp(CleanUp { cleanup, rules_at: view.lsn.index() });
-        let outcome = self.submit(Request::of_cluster(database, command)).await?;
-        Ok(outcome.commit.unwrap_or_default().lsn())
-    }
+async fn submit(node: &Node, view: &View, database: &str, cleanup: Cleanup) -> Result<Lsn> {
+    let command = Command::CleanUp(CleanUp { cleanup, rules_at: view.lsn.index() });
+    let outcome = node.writes.submit(Request::of_cluster(database, command)).await?;
+    Ok(outcome.commit.unwrap_or_default().lsn())
+}
 
-    /// What is due at `time` in each database.
-    async fn due(&self, view: &Arc<View>, time: Micros) -> Result<Vec<(String, Cleanup)>> {
-        let (view, pins) = (view.clone(), self.pins.clone());
-        self.read_changes(move |changes| {
+/// What is due at `time` in each database.
+async fn due(node: &Node, view: &Arc<View>, time: Micros) -> Result<Vec<(String, Cleanup)>> {
+    let (view, pins) = (view.clone(), node.reads.pins.clone());
+    node.reads
+        .read_changes(move |changes| {
             let mut due = Vec::new();
             for database in view.catalog.databases().filter(|database| database.capture_enabled) {
                 // The log reader may not know the database yet.
@@ -38,82 +41,86 @@ impl Node {
             Ok(due)
         })
         .await
-    }
+}
 
-    /// The time that at least half of the members who answer have reached. So one clock that is
-    /// ahead removes nothing early, and one that is behind holds nothing up.
-    async fn agreed_time(&self, own: Micros) -> Micros {
-        let mut clocks: Vec<_> =
-            self.survey().await.into_iter().filter_map(|(_, greeting)| greeting?.clock).collect();
-        clocks.sort_unstable();
-        clocks.get(clocks.len().saturating_sub(1) / 2).map_or(own, |&middle| middle.min(own))
-    }
+/// The time that at least half of the members who answer have reached. So one clock that is
+/// ahead removes nothing early, and one that is behind holds nothing up.
+async fn agreed_time(node: &Node, own: Micros) -> Micros {
+    let mut clocks: Vec<_> = node
+        .membership
+        .survey()
+        .await
+        .into_iter()
+        .filter_map(|(_, greeting)| greeting?.clock)
+        .collect();
+    clocks.sort_unstable();
+    clocks.get(clocks.len().saturating_sub(1) / 2).map_or(own, |&middle| middle.min(own))
+}
 
-    pub(super) async fn clean_up_what_is_due(&self) {
-        let own = self.cleanup_clock.lock().read(now());
-        let run = async {
-            if !self.leads() || self.due(&self.own_view(), own).await?.is_empty() {
-                return Ok(());
-            }
-            let (time, view) = (self.agreed_time(own).await, self.own_view());
-            for (database, cleanup) in self.due(&view, time).await? {
-                if let Err(error) = self.submit_cleanup(&view, &database, cleanup).await {
-                    tracing::debug!(database, "cleanup is put off: {error}");
-                }
-            }
-            Ok::<_, sillage_proto::Error>(())
-        };
-        run.await.unwrap_or_else(|error| tracing::warn!("cleanup failed: {error}"));
-    }
-
-    /// Lets go of the dropped instances that no named consumer has to read, or can hold any longer.
-    pub(super) async fn release_dropped(&self) {
-        let (view, mut dropped) = (self.own_view(), self.changes.dropped());
-        dropped.retain(|one| one.at <= view.lsn);
-        if dropped.is_empty() {
-            return;
+pub async fn run_due(node: &Node) {
+    let own = node.membership.cleanup_clock.lock().read(now());
+    let run = async {
+        if !node.raft.leads() || due(node, &node.reads.own_view(), own).await?.is_empty() {
+            return Ok(());
         }
-        let (pins, time) = (self.pins.clone(), self.cleanup_clock.lock().read(now()));
-        let release = self.read_changes(move |changes| {
-            for one in dropped {
-                let Ok(database) = view.catalog.database(&one.database) else { continue };
-                let mut is_needed = false;
-                for hold in view.rules(&one.database, &pins)?.holds {
-                    is_needed |= !hold.consumer.is_empty()
-                        && hold.instances.contains(&one.id)
-                        && changes.is_draining(&one.database, &hold)?;
-                }
-                if !is_needed || time.saturating_sub(one.time) > database.longest_hold(one.id) {
-                    changes.release_dropped(one.id);
-                }
+        let (time, view) = (agreed_time(node, own).await, node.reads.own_view());
+        for (database, cleanup) in due(node, &view, time).await? {
+            if let Err(error) = submit(node, &view, &database, cleanup).await {
+                tracing::debug!(database, "cleanup is put off: {error}");
             }
-            Ok(())
-        });
-        release.await.unwrap_or_else(|error| tracing::debug!("a release is put off: {error}"));
-        let _ = self.wake_reader.try_send(());
-    }
+        }
+        Ok::<_, sillage_proto::Error>(())
+    };
+    run.await.unwrap_or_else(|error| tracing::warn!("cleanup failed: {error}"));
+}
 
-    /// Removes the changes before an LSN, and counts them.
-    pub async fn clean_up_before(
-        &self,
-        database: &str,
-        instances: &[String],
-        before: Lsn,
-        force: bool,
-    ) -> Result<u64> {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            let view = self.catch_up(database).await?;
-            let (rules_of, pins, name, instances) =
-                (view.clone(), self.pins.clone(), database.to_owned(), instances.to_vec());
-            let plan = self.read_changes(move |changes| {
-                changes.cleanup_before(&rules_of.rules(&name, &pins)?, instances, before, force)
-            });
-            let (Some(cleanup), count) = plan.await? else { return Ok(0) };
-            match self.submit_cleanup(&view, database, cleanup).await {
-                Err(error) if error.reason == Reason::Locked && Instant::now() < deadline => {}
-                lsn => return self.read_log_through(lsn?.index()).await.map(|()| count),
+/// Lets go of the dropped instances that no named consumer has to read, or can hold any longer.
+pub async fn release_dropped(node: &Node) {
+    let (view, mut dropped) = (node.reads.own_view(), node.reads.changes.dropped());
+    dropped.retain(|one| one.at <= view.lsn);
+    if dropped.is_empty() {
+        return;
+    }
+    let (pins, time) = (node.reads.pins.clone(), node.membership.cleanup_clock.lock().read(now()));
+    let release = node.reads.read_changes(move |changes| {
+        for one in dropped {
+            let Ok(database) = view.catalog.database(&one.database) else { continue };
+            let mut is_needed = false;
+            for hold in view.rules(&one.database, &pins)?.holds {
+                is_needed |= !hold.consumer.is_empty()
+                    && hold.instances.contains(&one.id)
+                    && changes.is_draining(&one.database, &hold)?;
             }
+            if !is_needed || time.saturating_sub(one.time) > database.longest_hold(one.id) {
+                changes.release_dropped(one.id);
+            }
+        }
+        Ok(())
+    });
+    release.await.unwrap_or_else(|error| tracing::debug!("a release is put off: {error}"));
+    let _ = node.reads.wake_reader.try_send(());
+}
+
+/// Removes the changes before an LSN, and counts them.
+pub async fn run_before(
+    node: &Node,
+    database: &str,
+    instances: &[String],
+    before: Lsn,
+    force: bool,
+) -> Result<u64> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let view = node.reads.catch_up(database).await?;
+        let (rules_of, pins, name, instances) =
+            (view.clone(), node.reads.pins.clone(), database.to_owned(), instances.to_vec());
+        let plan = node.reads.read_changes(move |changes| {
+            changes.cleanup_before(&rules_of.rules(&name, &pins)?, instances, before, force)
+        });
+        let (Some(cleanup), count) = plan.await? else { return Ok(0) };
+        match submit(node, &view, database, cleanup).await {
+            Err(error) if error.reason == Reason::Locked && Instant::now() < deadline => {}
+            lsn => return node.reads.read_log_through(lsn?.index()).await.map(|()| count),
         }
     }
 }

@@ -1,5 +1,8 @@
-//! The node's side of a wrong clock: it keeps the clock of cleanup across restarts and, as leader,
-//! sets commit time back once that is left in the future.
+//! Copes with a wrong wall clock.
+//!
+//! Cleanup goes by a clock that ignores jumps ([`CleanupClock`]), which is saved here across
+//! restarts. And when a wrong clock has left commit time in the future, the leader sets it back,
+//! once most members agree on the real time.
 
 use std::{fs::OpenOptions, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
 
@@ -24,41 +27,40 @@ pub fn load(data: &Path, last_commit: Micros) -> CleanupClock {
         .map_or_else(CleanupClock::default, |saved| CleanupClock::resume(saved, now()))
 }
 
-impl Node {
-    /// It is a few bytes of one length, written in place, and needs no sync: an older copy only
-    /// puts cleanup off.
-    pub(super) fn save_clock(&self, data: &Path) {
-        let saved = self.cleanup_clock.lock().save(now()).encode_to_vec();
-        let mut options = OpenOptions::new();
-        let file = options.write(true).create(true).mode(0o600).open(data.join(FILE));
-        if let Err(error) = file.and_then(|mut file| file.write_all(&saved)) {
-            tracing::debug!("the clock is not saved: {error}");
-        }
+/// It is a few bytes of one length, written in place, and needs no sync: an older copy only
+/// puts cleanup off.
+pub fn save(node: &Node, data: &Path) {
+    let saved = node.membership.cleanup_clock.lock().save(now()).encode_to_vec();
+    let mut options = OpenOptions::new();
+    let file = options.write(true).create(true).mode(0o600).open(data.join(FILE));
+    if let Err(error) = file.and_then(|mut file| file.write_all(&saved)) {
+        tracing::debug!("the clock is not saved: {error}");
     }
+}
 
-    pub(super) async fn rewind_if_ahead(&self) {
-        let is_ahead = |clock: Micros| self.own_view().time - clock > CLOCK_TOLERANCE;
-        if !self.leads() || !is_ahead(now().wall) || self.cleanup_clock.lock().jump(now()) < 0 {
-            return;
-        }
-        // It may be this node's clock that is wrong, so most of the members must agree with it.
-        let members = self.survey().await;
-        let clocks =
-            members.iter().filter_map(|(_, greeting)| greeting.as_ref()?.report.as_ref()?.time);
-        let agree =
-            |time: &_| (sillage_log::time::floor(*time) - now().wall).abs() <= CLOCK_TOLERANCE;
-        let can_read_it = members.iter().all(|(member, greeting)| {
-            let last_heard = || self.peers.levels.lock().get(&member.id).copied();
-            greeting.as_ref().map(|greeting| greeting.level).or_else(last_heard)
-                >= Some(REWIND_LEVEL)
-        });
-        if 2 * clocks.filter(agree).count() > members.len() && can_read_it {
-            match self.submit(Request::of_cluster("", Command::RewindTime(()))).await {
-                Ok(_) => {
-                    tracing::warn!("a wrong clock left commit time in the future; it is set back")
-                }
-                Err(error) => tracing::debug!("commit time is not set back yet: {error}"),
+pub async fn rewind_if_ahead(node: &Node) {
+    let is_ahead = |clock: Micros| node.reads.own_view().time - clock > CLOCK_TOLERANCE;
+    if !node.raft.leads()
+        || !is_ahead(now().wall)
+        || node.membership.cleanup_clock.lock().jump(now()) < 0
+    {
+        return;
+    }
+    // It may be this node's clock that is wrong, so most of the members must agree with it.
+    let members = node.membership.survey().await;
+    let clocks =
+        members.iter().filter_map(|(_, greeting)| greeting.as_ref()?.report.as_ref()?.time);
+    let agree = |time: &_| (sillage_log::time::floor(*time) - now().wall).abs() <= CLOCK_TOLERANCE;
+    let can_read_it = members.iter().all(|(member, greeting)| {
+        let last_heard = || node.raft.peers.levels.lock().get(&member.id).copied();
+        greeting.as_ref().map(|greeting| greeting.level).or_else(last_heard) >= Some(REWIND_LEVEL)
+    });
+    if 2 * clocks.filter(agree).count() > members.len() && can_read_it {
+        match node.writes.submit(Request::of_cluster("", Command::RewindTime(()))).await {
+            Ok(_) => {
+                tracing::warn!("a wrong clock left commit time in the future; it is set back")
             }
+            Err(error) => tracing::debug!("commit time is not set back yet: {error}"),
         }
     }
 }

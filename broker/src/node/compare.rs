@@ -1,5 +1,8 @@
-//! Compares the members' data. One commit has them all hold their state; each hashes its own, and
-//! the node that was asked sets the hashes side by side. What could not be compared is no pass.
+//! Compares the replicas' data.
+//!
+//! One commit makes every member pin its state at the same LSN. Each member hashes what it pinned,
+//! and the node that was asked compares the hashes. The verdict is "equal" only if every member has
+//! answered for every part.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,69 +15,68 @@ use sillage_proto::{
 };
 
 use super::{Node, now};
-use crate::peer::{self, wire::Ask};
+use crate::peer::{
+    wire::Ask,
+    {self},
+};
 
 /// How long a node holds its state for a comparison that never reaches it.
 const HOLD: Duration = Duration::from_secs(600);
+
 const PROBLEMS_SHOWN: usize = 20;
 
-impl Node {
-    pub async fn fingerprint(&self, lsn: Lsn) -> Result<Fingerprint> {
-        self.view_at(lsn.index()).await?;
-        self.read_log_through(lsn.index()).await?;
-        let lost =
-            || Error::new(Reason::SnapshotExpired, "it has restarted since the comparison began");
-        let view = self.pins.view(lsn).ok_or_else(lost)?;
-        self.read_changes(move |changes| view.fingerprint(changes)).await
-    }
+pub async fn fingerprint(node: &Node, lsn: Lsn) -> Result<Fingerprint> {
+    node.reads.view_at(lsn.index()).await?;
+    node.reads.read_log_through(lsn.index()).await?;
+    let lost =
+        || Error::new(Reason::SnapshotExpired, "it has restarted since the comparison began");
+    let view = node.reads.pins.view(lsn).ok_or_else(lost)?;
+    node.reads.read_changes(move |changes| view.fingerprint(changes)).await
+}
 
-    pub async fn compare_replicas(&self) -> Result<ReplicaComparison> {
-        let request = |command| Request::of_cluster("", command);
-        let at = self
-            .submit(request(Command::HoldState(time::span(HOLD))))
-            .await?
-            .commit
-            .unwrap_or_default();
-        let ask = async |member: Member| {
-            let fingerprint = match member.id == self.profile.id {
-                true => self.fingerprint(at.lsn()).await,
-                false => {
-                    self.call_peer(member.id, Ask::Fingerprint(at)).await.and_then(peer::decode)
-                }
-            };
-            (member.name, fingerprint)
-        };
-        self.view_at(at.lsn().index()).await?;
-        let (verdict, problems) =
-            judge(&join_all(self.progress().members.list.iter().cloned().map(ask)).await);
-        let _ = self.submit(request(Command::ReleaseSnapshot(at))).await;
-        match verdict {
-            Verdict::Equal => tracing::info!("the replicas are equal at {}", at.lsn()),
-            Verdict::Different => {
-                tracing::error!("the replicas differ at {}: {}", at.lsn(), problems.join("; "))
+pub async fn replicas(node: &Node) -> Result<ReplicaComparison> {
+    let request = |command| Request::of_cluster("", command);
+    let at = node
+        .writes
+        .submit(request(Command::HoldState(time::span(HOLD))))
+        .await?
+        .commit
+        .unwrap_or_default();
+    let ask = async |member: Member| {
+        let fingerprint = match member.id == node.raft.profile.id {
+            true => fingerprint(node, at.lsn()).await,
+            false => {
+                node.raft.call_peer(member.id, Ask::Fingerprint(at)).await.and_then(peer::decode)
             }
-            _ => tracing::warn!("the replicas could not all be compared: {}", problems.join("; ")),
-        }
-        let time = Some(time::to_timestamp(now().wall));
-        let comparison = ReplicaComparison {
-            lsn: at.lsn().to_string(),
-            time,
-            verdict: verdict.into(),
-            problems,
         };
-        Ok(self.comparison.lock().insert(comparison).clone())
-    }
-
-    pub(super) async fn compare_if_leading(&self) {
-        if self.leads()
-            && let Err(error) = self.compare_replicas().await
-        {
-            tracing::warn!("the replicas could not be compared: {error}");
+        (member.name, fingerprint)
+    };
+    node.reads.view_at(at.lsn().index()).await?;
+    let (verdict, problems) =
+        conclude(&join_all(node.raft.status().members.list.iter().cloned().map(ask)).await);
+    let _ = node.writes.submit(request(Command::ReleaseSnapshot(at))).await;
+    match verdict {
+        Verdict::Equal => tracing::info!("the replicas are equal at {}", at.lsn()),
+        Verdict::Different => {
+            tracing::error!("the replicas differ at {}: {}", at.lsn(), problems.join("; "))
         }
+        _ => tracing::warn!("the replicas could not all be compared: {}", problems.join("; ")),
+    }
+    let time = Some(time::to_timestamp(now().wall));
+    let comparison =
+        ReplicaComparison { lsn: at.lsn().to_string(), time, verdict: verdict.into(), problems };
+    Ok(node.membership.comparison.lock().insert(comparison).clone())
+}
+
+pub async fn if_leading(node: &Node) {
+    if node.raft.leads()
+        && let Err(error) = replicas(node).await
+    {
+        tracing::warn!("the replicas could not be compared: {error}");
     }
 }
 
-fn judge(answers: &[(String, Result<Fingerprint>)]) -> (Verdict, Vec<String>) {
+fn conclude(answers: &[(String, Result<Fingerprint>)]) -> (Verdict, Vec<String>) {
     let (mut differences, mut gaps) = (Vec::new(), Vec::new());
     let mut parts: BTreeMap<&str, BTreeMap<u64, Vec<&str>>> = BTreeMap::new();
     for (node, answer) in answers {
@@ -121,7 +123,7 @@ mod tests {
         let answers = nodes
             .iter()
             .map(|parts| ("n".into(), parts.map(answer).ok_or_else(|| Error::invalid("down"))));
-        judge(&answers.collect::<Vec<_>>()).0
+        conclude(&answers.collect::<Vec<_>>()).0
     }
 
     #[test]

@@ -1,9 +1,15 @@
-//! Finds out who a caller is. That is settled here once, and the login is then checked again against
-//! whatever state answers the call, so a node that is behind lets no old secret in.
+//! Authentication: turns a call's `authorization` header into a [`Caller`].
+//!
+//! The secret is verified here, once. The resulting [`Login`] carries a mark of that secret, and is
+//! checked again against whichever state answers the call. So a node that is behind cannot let in a
+//! secret that has since been changed.
 
 use std::{
     collections::HashSet,
-    sync::{Arc, atomic::Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Instant,
 };
 
@@ -12,8 +18,12 @@ use parking_lot::Mutex;
 use sillage_core::state::{ADMIN, Login, Principals, Rights, View, secret_mark};
 use sillage_proto::{Error, Reason, Result};
 
-use super::Node;
-use crate::{net::Origin, secrets};
+use super::{reads::Reads, throttle::Throttle};
+use crate::{
+    Config,
+    net::{Origin, Tls},
+    secrets,
+};
 
 pub const HOW_TO_USE_TLS: &str = "use https://, or name its CA with --tls-ca or SILLAGE_TLS_CA";
 
@@ -32,10 +42,6 @@ impl Caller {
         view.catalog.principals.rights(self.login)
     }
 }
-
-/// Hashes of each verifier with the password that has matched it.
-#[derive(Default)]
-pub struct Checked(Mutex<HashSet<Vec<u8>>>);
 
 enum Proof {
     None,
@@ -61,7 +67,34 @@ fn read(header: Option<&[u8]>) -> Option<Proof> {
     Some(Proof::Password(user.into(), password.into()))
 }
 
-impl Node {
+/// Checks callers' secrets.
+pub struct Logins {
+    reads: Arc<Reads>,
+    tls: Arc<Tls>,
+    /// A hash of each verifier with the password that has matched it, as checking one is slow.
+    checked: Mutex<HashSet<Vec<u8>>>,
+    pub throttle: Throttle,
+    /// Whether "admin" has yet to get the password that this node was started with.
+    pub awaits_secret: AtomicBool,
+    /// Logs this node's own jobs in as "admin". It is random, and never stored.
+    pub own_token: String,
+    /// As [`Config::insecure`].
+    pub insecure: bool,
+}
+
+impl Logins {
+    pub fn new(reads: Arc<Reads>, tls: Arc<Tls>, config: &Config) -> Logins {
+        Logins {
+            reads,
+            tls,
+            checked: Mutex::default(),
+            throttle: Throttle::default(),
+            awaits_secret: config.admin_password.is_some().into(),
+            own_token: uuid::Uuid::new_v4().to_string(),
+            insecure: config.insecure,
+        }
+    }
+
     /// `header` is the call's `authorization`.
     pub async fn log_in(&self, header: Option<&[u8]>, origin: &Origin) -> Result<Caller> {
         let proof = read(header).ok_or_else(|| refused("`authorization` is malformed; send \"Bearer \" and a token, or \"Basic \" and user:password in base64"))?;
@@ -80,7 +113,7 @@ impl Node {
         let caller = self.identify(&proof).await;
         let is_right = matches!(caller, Ok(Some(_)));
         if let Some(header) = guess {
-            self.throttle.judge(address, user, is_right, Instant::now())?;
+            self.throttle.record(address, user, is_right, Instant::now())?;
             *origin.proven.lock() = if is_right { header.to_vec() } else { Vec::new() };
         }
         let caller = caller?.ok_or_else(|| match proof {
@@ -106,12 +139,12 @@ impl Node {
     }
 
     async fn identify(&self, proof: &Proof) -> Result<Option<Caller>> {
-        let known = self.own_view().catalog.principals.clone();
+        let known = self.reads.own_view().catalog.principals.clone();
         if let Some(caller) = self.prove(proof, &known).await {
             return Ok(Some(caller));
         }
         // The user, or its secret, can be new.
-        let latest = self.latest_view().await?.catalog.principals.clone();
+        let latest = self.reads.latest_view().await?.catalog.principals.clone();
         Ok(if Arc::ptr_eq(&known, &latest) { None } else { self.prove(proof, &latest).await })
     }
 
@@ -138,7 +171,7 @@ impl Node {
     /// It takes as long for a user who has no password, or does not exist.
     async fn check_password(&self, user: &str, password: &str, stored: &str) -> bool {
         let pair = secrets::sha256(format!("{stored}\0{password}").as_bytes());
-        if self.checked.0.lock().contains(&pair) {
+        if self.checked.lock().contains(&pair) {
             return true;
         }
         let (verifier, password) = (
@@ -149,7 +182,7 @@ impl Node {
             .await
             .unwrap_or(false);
         if is_right {
-            let mut checked = self.checked.0.lock();
+            let mut checked = self.checked.lock();
             if checked.len() >= REMEMBERED {
                 checked.clear();
             }

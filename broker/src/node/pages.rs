@@ -1,21 +1,25 @@
-//! The memory of pages, of changes or of rows.
+//! Makes pages, of changes or of rows, within the node's memory budget.
 //!
-//! A page draws on the budget for the most that it can hold, before it is made, and then for what it
-//! does hold, until it is sent. One row can be larger than its page was to be, so only a few pages
-//! are made at a time.
+//! A page first leases the most memory that it can need. Once it is made, the lease shrinks to its
+//! real size, and lasts until the page is sent. One row can be larger than the page's limit, so
+//! only a few pages are made at a time.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use sillage_capture::Limits;
-use sillage_memory::Lease;
+use sillage_memory::{Lease, Memory};
 use sillage_proto::{Result, limits};
 use sillage_storage::fault::Fault;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep},
+};
 
-use super::{Node, PATIENCE};
+use super::{PATIENCE, reads::Reads, wakes::Pacer};
 
 /// A page is made, has room to grow meanwhile, and is encoded.
 const COPIES: usize = 3;
+
 const POLL: Duration = Duration::from_millis(20);
 
 /// A page of changes or of rows.
@@ -45,7 +49,9 @@ impl Page for sillage_capture::EncodedPage {
 }
 
 /// A message that holds rows.
-pub struct Rows<M>(pub M);
+pub struct Rows<M> {
+    pub message: M,
+}
 
 impl<M: prost::Message + 'static> Page for Rows<M> {
     fn overhead(bytes: usize) -> usize {
@@ -53,7 +59,7 @@ impl<M: prost::Message + 'static> Page for Rows<M> {
     }
 
     fn bytes(&self) -> usize {
-        self.0.encoded_len()
+        self.message.encoded_len()
     }
 
     fn will_do(&self) -> bool {
@@ -61,7 +67,26 @@ impl<M: prost::Message + 'static> Page for Rows<M> {
     }
 }
 
-impl Node {
+/// Makes pages within the node's memory, a few at a time.
+pub struct Pages {
+    reads: Arc<Reads>,
+    memory: Memory,
+    /// Net ranges can take long to work out, so they get only some of the threads that read.
+    net_readers: Arc<Semaphore>,
+    /// The memory that the sorts of one net range hold.
+    sort_bytes: usize,
+    page_makers: Arc<Semaphore>,
+    pub(super) pacer: Pacer,
+}
+
+impl Pages {
+    pub fn new(reads: Arc<Reads>, memory: Memory, sort_bytes: usize) -> Pages {
+        // Each maker can meet a change of two of the largest rows, and copy it.
+        let makers = (memory.bytes() / (8 * limits::ROW_BYTES)).clamp(2, 64);
+        let [net_readers, page_makers] = [16, makers].map(|count| Arc::new(Semaphore::new(count)));
+        Pages { reads, memory, net_readers, sort_bytes, page_makers, pacer: Pacer::default() }
+    }
+
     /// A lease on `bytes`, once other work has left room for it.
     pub async fn wait_for_memory(&self, what: &'static str, bytes: usize) -> Result<Lease> {
         let deadline = Instant::now() + PATIENCE;
@@ -91,12 +116,13 @@ impl Node {
             let (turn, make) = (makers.clone().acquire_owned().await, make.clone());
             let sorts = self.sort_bytes.min(self.memory.bytes() / 4) * usize::from(is_slow);
             let sorts = self.wait_for_memory("a range of net changes", sorts).await?;
-            self.read_disk(move || {
-                let (_held, page) = ((turn, sorts), make(limits)?);
-                lease.resize(2 * page.bytes() + P::overhead(page.bytes()))?;
-                Ok((page, lease))
-            })
-            .await
+            self.reads
+                .read_disk(move || {
+                    let (_held, page) = ((turn, sorts), make(limits)?);
+                    lease.resize(2 * page.bytes() + P::overhead(page.bytes()))?;
+                    Ok((page, lease))
+                })
+                .await
         };
         if let Ok(lease) = self.memory.take("the page", cost(asked)) {
             return attempt(asked, lease).await;

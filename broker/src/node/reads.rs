@@ -1,58 +1,81 @@
-//! Linearizable reads. A barrier asks the leader how far the log is committed; once this node has
-//! come that far, what it holds is at least as new as the call.
+//! Linearizable reads, by Raft's ReadIndex.
+//!
+//! A *barrier* asks the leader how far the log is committed. Once this node's tables, or its change
+//! tables, have reached that index, they hold every write that was acknowledged before the call.
+//! Leases are never used, so no read depends on a clock.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use sillage_capture::{Changes, Limits, SnapshotId, token::Token};
-use sillage_core::{Command, Request, state::View};
-use sillage_log::{
-    Index,
-    time::{self, Micros},
-};
-use sillage_memory::Lease;
-use sillage_proto::{
-    Error, Reason, Result,
-    v1::{End, ReadSnapshotRequest, ReadSnapshotResponse, Start, end, start},
-};
+use crossbeam_channel::Sender;
+use sillage_capture::{Changes, SnapshotId, token::Token};
+use sillage_core::state::{Pins, State, View};
+use sillage_log::Index;
+use sillage_proto::{Error, Lsn, Reason, Result};
 use sillage_storage::fault::Fault;
-use tokio::{
-    sync::{oneshot, watch},
-    time::{Instant, sleep, timeout},
-};
+use tokio::{sync::watch, time::timeout};
 
 use super::{
-    Node, PATIENCE, Rows, now, pages::Page, replica_thread::ReplicaInput, unavailable, wakes::Nap,
-    writes::no_leader,
-};
-use crate::peer::{
-    self,
-    wire::{Ask, SnapshotRead},
+    Failures, PATIENCE,
+    raft::Raft,
+    unavailable,
+    wakes::{Linger, Notifier},
 };
 
-/// How far a caller's clock may run ahead before its "now" counts as the future.
-const SKEW: Duration = Duration::from_secs(2);
+/// The tables and change tables of this node, and how far each has come in the log.
+pub struct Reads {
+    raft: Arc<Raft>,
+    pub changes: Arc<Changes>,
+    pub pins: Arc<Pins>,
+    pub(super) view: watch::Sender<Arc<View>>,
+    /// Changes with the catalog, which is far more seldom than `view`.
+    pub catalog: watch::Sender<()>,
+    /// The last commit that the log reader has read.
+    pub(super) frontier: watch::Sender<Lsn>,
+    pub(super) wake_reader: Sender<()>,
+    pub(super) machine_linger: Linger,
+    pub(super) reader_linger: Linger,
+    pub(super) notifier: Notifier,
+    failures: Failures,
+}
 
-impl Node {
-    async fn barrier(&self) -> Result<Index> {
-        let (caller, index) = oneshot::channel();
-        let _ = self.replica.send(ReplicaInput::Barrier(caller));
-        index.await.ok().flatten().ok_or_else(no_leader)
+impl Reads {
+    pub fn new(
+        raft: Arc<Raft>,
+        state: &State,
+        changes: Arc<Changes>,
+        wake_reader: Sender<()>,
+        failures: Failures,
+    ) -> Reads {
+        let (catalog, machine_linger, reader_linger, notifier) = Default::default();
+        Reads {
+            raft,
+            pins: state.pins().clone(),
+            view: watch::Sender::new(state.view().clone()),
+            frontier: watch::Sender::new(changes.frontier()),
+            changes,
+            catalog,
+            wake_reader,
+            machine_linger,
+            reader_linger,
+            notifier,
+            failures,
+        }
     }
 
     /// Waits until `part` has reached `index`. A node that merely has work to do, such as a large
     /// commit, is waited for. One that lacks the log is given up on.
     async fn reach<T>(
         &self,
-        (part, nap): (&watch::Sender<T>, &Nap),
+        (part, linger): (&watch::Sender<T>, &Linger),
         index: Index,
         has_reached: impl Fn(&T) -> bool,
     ) -> Result<()> {
         if has_reached(&part.borrow()) {
             return Ok(());
         }
-        let mut part = nap.watch(part);
+        let mut part = linger.watch(part);
         while timeout(PATIENCE, part.wait_for(&has_reached)).await.is_err() {
-            if self.progress.borrow().committed < index || *self.retiring.borrow() {
+            if self.raft.status.borrow().committed < index || *self.raft.retiring.borrow() {
                 return Err(unavailable(
                     "this node is still catching up with the cluster; try another",
                 ));
@@ -63,13 +86,13 @@ impl Node {
 
     /// Waits until the tables hold the entry `index`.
     pub async fn view_at(&self, index: Index) -> Result<Arc<View>> {
-        self.reach((&self.view, &self.machine_nap), index, |view| view.lsn.index() >= index)
+        self.reach((&self.view, &self.machine_linger), index, |view| view.lsn.index() >= index)
             .await?;
         Ok(self.view.borrow().clone())
     }
 
     pub async fn latest_view(&self) -> Result<Arc<View>> {
-        self.view_at(self.barrier().await?).await
+        self.view_at(self.raft.barrier().await?).await
     }
 
     /// Waits until a database is captured up to the entry `index`, or up to where its job is stopped.
@@ -80,13 +103,15 @@ impl Node {
             }
             self.changes.has_captured(database, index)
         };
-        self.reach((&self.frontier, &self.reader_nap), index, is_captured).await
+        self.reach((&self.frontier, &self.reader_linger), index, is_captured).await
     }
 
     /// Waits until the log reader has come to the entry `index`, whatever a job has put off.
     pub async fn read_log_through(&self, index: Index) -> Result<()> {
-        self.reach((&self.frontier, &self.reader_nap), index, |frontier| frontier.index() >= index)
-            .await
+        self.reach((&self.frontier, &self.reader_linger), index, |frontier| {
+            frontier.index() >= index
+        })
+        .await
     }
 
     /// Waits until the node has dealt with all that is committed.
@@ -101,34 +126,8 @@ impl Node {
         self.capture_through(database, view.lsn.index()).await.map(|()| view)
     }
 
-    async fn capture_latest(&self, database: &str) -> Result<()> {
-        self.capture_through(database, self.barrier().await?).await
-    }
-
-    /// Captures all that is committed, and gives a time before which no commit can still come. If
-    /// one of the ends is a time that has passed, or is about to, it is later than that.
-    pub async fn settle(&self, database: &str, from: &Start, to: Option<&End>) -> Result<Micros> {
-        let from = if let Some(start::At::Time(at)) = from.at { Some(at) } else { None };
-        let to = if let Some(End { at: Some(end::At::Time(at)) }) = to { Some(*at) } else { None };
-        let (deadline, near) = (Instant::now() + SKEW + SKEW / 4, now().wall + time::span(SKEW));
-        let times: Vec<_> = from.into_iter().chain(to).map(time::ceil).collect();
-        if times.is_empty() {
-            return self.capture_latest(database).await.map(|()| 0);
-        }
-        let wanted = times.into_iter().filter(|&time| time <= near).max();
-        let mut view = self.catch_up(database).await?;
-        while let Some(wanted) =
-            wanted.filter(|&wanted| view.time <= wanted && Instant::now() < deadline)
-        {
-            // An empty commit moves the cluster's time on to the leader's.
-            sleep(Duration::from_micros((wanted - now().wall).max(0) as u64)).await;
-            let empty = Request::of_cluster("", Command::Write(Default::default()));
-            if self.submit(empty).await?.time <= wanted {
-                sleep(SKEW / 8).await;
-            }
-            view = self.catch_up(database).await?;
-        }
-        Ok(view.time)
+    pub async fn capture_latest(&self, database: &str) -> Result<()> {
+        self.capture_through(database, self.raft.barrier().await?).await
     }
 
     pub async fn read_view<T: Send + 'static>(
@@ -153,65 +152,33 @@ impl Node {
         self.changes.check_history(id.history).map(|()| id)
     }
 
-    /// Reads a page of a snapshot that this node holds.
-    pub async fn read_own_snapshot(
-        &self,
-        SnapshotRead { request, login }: SnapshotRead,
-    ) -> Result<(ReadSnapshotResponse, Lease)> {
-        let (lsn, pins) = (self.snapshot_id(&request.snapshot)?.at.lsn(), self.pins.clone());
-        let mut view = self.own_view();
-        // A privilege can have been granted or revoked just now.
-        if view.lsn < lsn
-            || !view.catalog.principals.rights(login).is_ok_and(|rights| rights.is_admin())
-        {
-            view = self.latest_view().await?;
-        }
-        let rights = view.catalog.principals.rights(login)?;
-        let asked = Limits::new(request.limits)?;
-        let read = move |limits: Limits| {
-            let request =
-                ReadSnapshotRequest { limits: Some(limits.to_message()), ..request.clone() };
-            let message = "the snapshot was released, went unread too long, or was lost as the nodes \
-                           restarted; make a new one, and read it from its start";
-            let page = pins.read(lsn, &request, &rights, now().steady)?;
-            Ok(Rows(page.ok_or_else(|| Error::new(Reason::SnapshotExpired, message))?))
-        };
-        self.make_page(asked, false, read).await.map(|(Rows(page), lease)| (page, lease))
+    /// The tables as this node has them.
+    pub fn own_view(&self) -> Arc<View> {
+        self.view.borrow().clone()
     }
 
-    /// Reads a page of a snapshot that any node holds.
-    pub async fn read_snapshot(
+    /// Runs a read of the disk off the threads that serve calls. Damage stops the node.
+    pub async fn read_disk<T: Send + 'static>(
         &self,
-        request: SnapshotRead,
-    ) -> Result<(ReadSnapshotResponse, Lease)> {
-        let mut failure = match self.read_own_snapshot(request.clone()).await {
-            Err(error) if error.reason == Reason::SnapshotExpired => error,
-            result => return result,
-        };
-        for member in
-            self.progress().members.list.iter().filter(|member| member.id != self.profile.id)
-        {
-            match self.call_peer(member.id, Ask::ReadSnapshot(request.clone())).await {
-                Err(error) if error.reason == Reason::SnapshotExpired => {}
-                // A peer that is down has lost its snapshots, but one that is only busy has not.
-                Err(error) if error.is_retryable() => {
-                    if self
-                        .peers
-                        .hello(&self.address_of(member.id).unwrap_or_default())
-                        .await
-                        .is_ok()
-                    {
-                        failure = error;
-                    }
-                }
-                page => {
-                    let page = page?;
-                    let bytes = 2 * page.len() + Rows::<()>::overhead(page.len());
-                    let lease = self.wait_for_memory("the page", bytes).await?;
-                    return Ok((peer::decode(page)?, lease));
-                }
+        read: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T> {
+        let result = tokio::task::spawn_blocking(read).await;
+        self.check(result.map_err(|error| Error::new(Reason::Internal, error.to_string()))?)
+    }
+
+    pub fn check<T>(&self, result: Result<T, Fault>) -> Result<T> {
+        result.map_err(|fault| self.report(fault))
+    }
+
+    /// What a caller is told of a fault.
+    pub fn report(&self, fault: Fault) -> Error {
+        match fault {
+            Fault::Storage(damage @ sillage_storage::Error::Damaged { .. }) => {
+                let error = unavailable(damage.to_string());
+                let _ = self.failures.send(damage.into());
+                error
             }
+            fault => fault.into(),
         }
-        Err(failure)
     }
 }

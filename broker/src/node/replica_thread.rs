@@ -1,5 +1,7 @@
-//! The thread of the replica. All that arrives during one sync is handled before the next, which
-//! is what groups commits.
+//! The thread that runs the Raft replica.
+//!
+//! All the input that arrives during one fsync is handled before the next, which is what makes
+//! commits share an fsync (group commit).
 
 use std::{
     collections::BTreeMap,
@@ -8,17 +10,15 @@ use std::{
 };
 
 use crossbeam_channel::Receiver;
-use sillage_core::replication::{Message, NodeId, Proposal, RaftStatus, Replica, ReplicaOutput};
+use sillage_core::replication::{Message, NodeId, RaftStatus, Replica, ReplicaOutput};
 use sillage_log::Index;
 use sillage_storage::Result;
-use tokio::{
-    runtime::Handle,
-    sync::{OwnedSemaphorePermit, oneshot},
-};
+use tokio::runtime::Handle;
 
 use super::{
     Node,
-    threads::{MachineInput, Needs},
+    raft::{Barrier, Raft, ReplicaInput},
+    writes::MachineInput,
 };
 use crate::{
     meters::METERS,
@@ -27,20 +27,11 @@ use crate::{
 
 /// How much is taken between syncs, so that no heartbeat waits long behind one.
 const BATCH_BYTES: usize = 4 << 20;
+
 /// How long the news of a commit waits for an entry to carry it to the followers.
 const NEWS_WAIT: Duration = Duration::from_millis(1);
+
 const TRIM_EVERY: Duration = Duration::from_millis(500);
-
-pub type Barrier = oneshot::Sender<Option<Index>>;
-pub type Errand = Box<dyn FnOnce(&mut Replica<Barrier>) + Send>;
-
-pub enum ReplicaInput {
-    Message(NodeId, Message, OwnedSemaphorePermit),
-    Propose(Proposal),
-    Barrier(Barrier),
-    Errand(Errand),
-    Stop,
-}
 
 pub struct ReplicaThread {
     node: Arc<Node>,
@@ -48,18 +39,16 @@ pub struct ReplicaThread {
     links: BTreeMap<NodeId, Link>,
     /// The peers to which messages were lost in this round.
     lost: Vec<NodeId>,
-    needs: Arc<Needs>,
     tick: Duration,
 }
 
 impl ReplicaThread {
-    pub fn new(node: Arc<Node>, needs: Arc<Needs>, tick: Duration) -> ReplicaThread {
+    pub fn new(node: Arc<Node>, tick: Duration) -> ReplicaThread {
         ReplicaThread {
             node,
             runtime: Handle::current(),
             links: BTreeMap::new(),
             lost: Vec::new(),
-            needs,
             tick,
         }
     }
@@ -86,7 +75,7 @@ impl ReplicaThread {
                         replica.propose(proposal);
                     }
                     ReplicaInput::Barrier(caller) => replica.barrier(caller),
-                    ReplicaInput::Errand(errand) => errand(&mut replica),
+                    ReplicaInput::Call(call) => call(&mut replica),
                     ReplicaInput::Stop => return Ok(()),
                 }
                 input = (bytes < BATCH_BYTES).then(|| inputs.try_recv().ok()).flatten();
@@ -98,7 +87,7 @@ impl ReplicaThread {
                 next_tick = now + self.tick;
             }
             if now >= next_trim {
-                replica.trim(self.needs.least())?;
+                replica.trim(self.node.raft.needs.least())?;
                 next_trim = now + TRIM_EVERY;
             }
             if news_due.take_if(|due| now >= *due || !replica.has_news()).is_some()
@@ -114,7 +103,7 @@ impl ReplicaThread {
 
     fn link(&mut self, to: NodeId) -> Option<&Link> {
         if self.links.get(&to).is_none_or(Link::is_over) {
-            let Node { cluster, profile, .. } = &*self.node;
+            let Raft { cluster, profile, .. } = &*self.node.raft;
             let opening = Opening {
                 cluster: *cluster,
                 to,
@@ -124,7 +113,7 @@ impl ReplicaThread {
             };
             let link = Link::open(
                 &self.runtime,
-                self.node.address_of(to)?,
+                self.node.raft.address_of(to)?,
                 self.node.tls.clone(),
                 opening,
             );
@@ -136,32 +125,32 @@ impl ReplicaThread {
 
 impl ReplicaOutput<Barrier> for ReplicaThread {
     fn send(&mut self, to: NodeId, message: Message) {
-        let disk_full = self.node.disks.own_is_full();
+        let disk_full = self.node.membership.disks.own_is_full();
         if !self.link(to).is_some_and(|link| link.send(message, disk_full)) {
             self.lost.push(to);
         }
     }
 
-    fn progress(&mut self, progress: &RaftStatus) {
-        let before = self.node.progress.send_replace(progress.clone());
-        let _ = self.node.machine.send(MachineInput::RaftStatus(progress.clone()));
-        let _ = self.node.wake_reader.try_send(());
-        if before.leader != progress.leader {
-            self.node.leader.send_replace(progress.leader);
-            match progress.leader.and_then(|id| progress.members.get(id)) {
+    fn status(&mut self, status: &RaftStatus) {
+        let before = self.node.raft.status.send_replace(status.clone());
+        let _ = self.node.writes.machine.send(MachineInput::RaftStatus(status.clone()));
+        let _ = self.node.reads.wake_reader.try_send(());
+        if before.leader != status.leader {
+            self.node.raft.leader.send_replace(status.leader);
+            match status.leader.and_then(|id| status.members.get(id)) {
                 Some(leader) => {
                     METERS.elections.inc();
-                    tracing::info!(term = progress.term, "the leader is {}", leader.name)
+                    tracing::info!(term = status.term, "the leader is {}", leader.name)
                 }
-                None => tracing::info!(term = progress.term, "no leader is known"),
+                None => tracing::info!(term = status.term, "no leader is known"),
             }
         }
-        if before.members.index != progress.members.index {
-            self.links.retain(|id, _| progress.members.get(*id).is_some());
-            self.node.peers.heard_at.lock().retain(|id, _| {
-                before.members.get(*id).is_none() || progress.members.get(*id).is_some()
+        if before.members.index != status.members.index {
+            self.links.retain(|id, _| status.members.get(*id).is_some());
+            self.node.raft.peers.heard_at.lock().retain(|id, _| {
+                before.members.get(*id).is_none() || status.members.get(*id).is_some()
             });
-            let names: Vec<_> = progress
+            let names: Vec<_> = status
                 .members
                 .list
                 .iter()
@@ -176,6 +165,6 @@ impl ReplicaOutput<Barrier> for ReplicaThread {
     }
 
     fn needs_raft_snapshot(&mut self, leader: NodeId) {
-        self.node.needs_raft_snapshot.send_replace(leader);
+        self.node.raft.needs_snapshot.send_replace(leader);
     }
 }

@@ -1,8 +1,10 @@
-//! Limits guesses at a secret. An address may fail ten times for one user, and then once every six
-//! seconds. All tokens count as one user. Nobody is locked out from another address.
+//! Rate-limits guesses at a secret.
 //!
-//! The limit is looked at again once a secret has been checked, so guesses that are sent together
-//! learn no more than those sent in turn.
+//! An address may fail ten times for one user, and after that once every six seconds. All tokens
+//! count as one user. Failures from one address never lock a user out from another.
+//!
+//! The limit is checked again after a secret has been verified, so guesses that are sent in
+//! parallel learn no more than guesses sent one by one.
 
 use std::{
     collections::HashMap,
@@ -14,7 +16,9 @@ use parking_lot::Mutex;
 use sillage_proto::{Error, Reason, Result, excerpt, name};
 
 const FREE_FAILURES: u32 = 10;
+
 const PER_FAILURE: Duration = Duration::from_secs(6);
+
 /// Past this many entries, the users of a new one share one count for their address.
 const ENTRIES: usize = 1 << 16;
 
@@ -48,7 +52,7 @@ impl Throttle {
         check(debts.get(&key(&debts, address, user)), now)
     }
 
-    pub fn judge(&self, address: IpAddr, user: &str, is_right: bool, now: Instant) -> Result<()> {
+    pub fn record(&self, address: IpAddr, user: &str, is_right: bool, now: Instant) -> Result<()> {
         let mut debts = self.0.lock();
         let key = key(&debts, address, user);
         check(debts.get(&key), now)?;
@@ -74,14 +78,14 @@ mod tests {
     fn ten_failures_shut_out_one_user_at_one_address_for_a_while() {
         let (throttle, now) = (Throttle::default(), Instant::now());
         let [here, there] = [[10, 0, 0, 1], [10, 0, 0, 2]].map(IpAddr::from);
-        (0..10).for_each(|_| throttle.judge(here, "ada", false, now).unwrap());
+        (0..10).for_each(|_| throttle.record(here, "ada", false, now).unwrap());
         assert!(throttle.admit(here, "ADA", now).is_err());
-        assert!(throttle.judge(here, "ada", true, now).is_err());
+        assert!(throttle.record(here, "ada", true, now).is_err());
         throttle.admit(there, "ada", now).and(throttle.admit(here, "bob", now)).unwrap();
 
         let later = now + PER_FAILURE;
-        throttle.judge(here, "ada", true, later).unwrap();
-        throttle.judge(here, "ada", false, later).unwrap();
+        throttle.record(here, "ada", true, later).unwrap();
+        throttle.record(here, "ada", false, later).unwrap();
         assert!(throttle.admit(here, "ada", later).is_err());
         throttle.forget_old(later + FREE_FAILURES * PER_FAILURE);
         assert!(throttle.0.lock().is_empty());

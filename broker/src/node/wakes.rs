@@ -1,4 +1,5 @@
-//! Who is woken, and when. On a busy node, waking threads and tasks costs more than their work.
+//! Decides when threads and subscribers are woken. On a busy node a wake-up costs more than the
+//! work that follows it, so wake-ups are batched, and none is spent where nobody waits.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -8,27 +9,31 @@ use parking_lot::Mutex;
 use sillage_log::Id;
 use tokio::{sync::watch, time::Instant};
 
-const NAP: Duration = Duration::from_millis(5);
+const LINGER: Duration = Duration::from_millis(5);
+
 /// Several times what a small page costs to make and send.
 const GAP_ON_ONE_CORE: Duration = Duration::from_micros(600);
+
 /// How far subscribers may get ahead of the pace.
 const BURST: Duration = Duration::from_millis(2);
+
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
-/// Lets work gather for a thread whose progress nobody awaits. Whoever starts to wait ends the nap.
-pub struct Nap(Sender<()>, Receiver<()>);
+/// Lets work gather into a batch for a thread whose progress nobody awaits. A caller that starts to
+/// wait for the thread ends the delay at once.
+pub struct Linger(Sender<()>, Receiver<()>);
 
-impl Default for Nap {
-    fn default() -> Nap {
+impl Default for Linger {
+    fn default() -> Linger {
         let (sender, receiver) = crossbeam_channel::bounded(1);
-        Nap(sender, receiver)
+        Linger(sender, receiver)
     }
 }
 
-impl Nap {
-    pub fn take_unless_watched<T>(&self, progress: &watch::Sender<T>) {
+impl Linger {
+    pub fn wait_unless_watched<T>(&self, progress: &watch::Sender<T>) {
         if progress.receiver_count() == 0 {
-            let _ = self.1.recv_timeout(NAP);
+            let _ = self.1.recv_timeout(LINGER);
         }
     }
 
@@ -41,47 +46,47 @@ impl Nap {
 }
 
 /// Wakes only the readers of the instances that have changed, so idle ones cost a writer little.
-/// A bell rings once, by being dropped.
+/// An instance's signal fires once, by being dropped.
 #[derive(Default)]
-pub struct Bells(Mutex<HashMap<Id, watch::Sender<()>>>);
+pub struct Notifier(Mutex<HashMap<Id, watch::Sender<()>>>);
 
-impl Bells {
-    /// Ends at the first ring after this call.
+impl Notifier {
+    /// Ends at the first notification of one of `instances` after this call.
     pub fn any(&self, instances: &[Id]) -> impl Future<Output = ()> + use<> {
-        let mut bells = self.0.lock();
-        let ring = |id: &Id| {
-            let mut bell = bells.entry(*id).or_default().subscribe();
-            async move { _ = bell.changed().await }
+        let mut signals = self.0.lock();
+        let notify = |id: &Id| {
+            let mut signal = signals.entry(*id).or_default().subscribe();
+            async move { _ = signal.changed().await }
         };
-        let mut rings: FuturesUnordered<_> = instances.iter().map(ring).collect();
-        async move { _ = rings.next().await }
+        let mut waits: FuturesUnordered<_> = instances.iter().map(notify).collect();
+        async move { _ = waits.next().await }
     }
 
-    pub fn ring(&self, instances: impl IntoIterator<Item = Id>) {
-        let mut bells = self.0.lock();
-        instances.into_iter().for_each(|id| drop(bells.remove(&id)));
+    pub fn notify(&self, instances: impl IntoIterator<Item = Id>) {
+        let mut signals = self.0.lock();
+        instances.into_iter().for_each(|id| drop(signals.remove(&id)));
     }
 
-    pub fn forget_unheard(&self) {
-        self.0.lock().retain(|_, bell| bell.receiver_count() > 0);
+    pub fn forget_unwatched(&self) {
+        self.0.lock().retain(|_, signal| signal.receiver_count() > 0);
     }
 }
 
 /// Spaces out the pages of subscribers that have caught up. A crowd of them then gets fewer and fuller
 /// pages, and leaves writers their share of the cores. A few never wait.
-pub struct Pace {
+pub struct Pacer {
     gap: Duration,
     next: Mutex<Instant>,
 }
 
-impl Default for Pace {
-    fn default() -> Pace {
+impl Default for Pacer {
+    fn default() -> Pacer {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Pace { gap: GAP_ON_ONE_CORE / cores as u32, next: Mutex::new(Instant::now()) }
+        Pacer { gap: GAP_ON_ONE_CORE / cores as u32, next: Mutex::new(Instant::now()) }
     }
 }
 
-impl Pace {
+impl Pacer {
     /// When the subscriber that has just been sent a page may have its next, if not at once. One that
     /// cannot wait until its turn takes none, or the queue would grow faster than time passes.
     pub fn turn(&self, now: Instant, deadline: Instant) -> Option<Instant> {
@@ -104,26 +109,26 @@ mod tests {
     #[test]
     fn a_crowd_takes_turns_and_a_lone_subscriber_never_waits() {
         let (now, gap) = (Instant::now(), Duration::from_millis(1));
-        let pace = Pace { gap, next: Mutex::new(now) };
+        let pacer = Pacer { gap, next: Mutex::new(now) };
         let never = now + 10_000 * gap;
-        assert!((0..100).all(|n| pace.turn(now + n * gap, never).is_none()));
+        assert!((0..100).all(|n| pacer.turn(now + n * gap, never).is_none()));
         let later = now + 200 * gap;
-        let turns = [(); 4].map(|()| pace.turn(later, never));
+        let turns = [(); 4].map(|()| pacer.turn(later, never));
         assert_eq!(turns, [None, None, Some(later + gap), Some(later + 2 * gap)]);
 
-        assert!((0..100).all(|_| pace.turn(later, later + gap) == Some(later + gap)));
-        assert_eq!(pace.turn(later, never), Some(later + 3 * gap), "the hasty took no turns");
-        let last = (0..1000).map(|_| pace.turn(later, never)).max();
+        assert!((0..100).all(|_| pacer.turn(later, later + gap) == Some(later + gap)));
+        assert_eq!(pacer.turn(later, never), Some(later + 3 * gap), "the hasty took no turns");
+        let last = (0..1000).map(|_| pacer.turn(later, never)).max();
         assert_eq!(last, Some(Some(later + LONGEST_WAIT)));
     }
 
     #[test]
-    fn a_ring_reaches_those_who_listened_for_it_before_and_no_others() {
-        let bells = Bells::default();
-        let (both, other) = (bells.any(&[1, 2]), bells.any(&[3]));
-        bells.forget_unheard();
-        bells.ring([2]);
-        let later = bells.any(&[2]);
+    fn a_notification_reaches_those_who_listened_for_it_before_and_no_others() {
+        let signals = Notifier::default();
+        let (both, other) = (signals.any(&[1, 2]), signals.any(&[3]));
+        signals.forget_unwatched();
+        signals.notify([2]);
+        let later = signals.any(&[2]);
         assert_eq!([both, other, later].map(FutureExt::now_or_never), [Some(()), None, None]);
     }
 }

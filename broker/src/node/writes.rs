@@ -1,27 +1,41 @@
-//! Gets requests to the leader, wherever that is, and again if it changes. A request that has no id
-//! is given one here, so that sending it again is safe.
+//! Takes requests to the leader, whichever node that is, and retries them if the leader changes.
+//!
+//! A request with no request id is given one here, so a retry takes effect once. Requests that wait
+//! for this node's machine are bounded in bytes, which is the backpressure on writers.
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use prost::Message;
-use sillage_core::{Command, Outcome, Part, Request, replication::NodeId};
+use sillage_core::{
+    Command, Outcome, Part, Request,
+    replication::{NodeId, RaftStatus},
+};
 use sillage_log::time;
 use sillage_proto::{Error, Reason, Result, limits, v1::RequestId};
 use tokio::{
-    sync::oneshot,
-    time::{Instant, sleep, timeout, timeout_at},
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
+    time::{Instant, sleep, timeout},
 };
 
-use super::{Node, PATIENCE, now, threads::MachineInput, unavailable};
+use super::{
+    Node, PATIENCE, now,
+    raft::{Raft, no_leader},
+    reads::Reads,
+    unavailable,
+};
 use crate::{
     meters::METERS,
-    peer::{self, wire::Ask},
+    peer::{
+        wire::Ask,
+        {self},
+    },
 };
 
 /// The size of the requests that the machine has yet to answer.
-pub const REQUEST_ROOM_BYTES: usize = limits::REQUEST_BYTES;
+const REQUEST_ROOM_BYTES: usize = limits::REQUEST_BYTES;
+
 /// What a request counts for beside its size.
 const REQUEST_OVERHEAD_BYTES: usize = 2048;
 
@@ -31,13 +45,30 @@ enum OnLock {
     Fail,
 }
 
-pub fn no_leader() -> Error {
-    unavailable(
-        "this node can reach no leader; check that most nodes are running, or try another node",
-    )
+/// The way to the leader's machine, which may be this node's.
+pub struct Writes {
+    raft: Arc<Raft>,
+    reads: Arc<Reads>,
+    pub(super) machine: crossbeam_channel::Sender<MachineInput>,
+    /// While a call holds this for reading, the machine waits a little for more of its requests.
+    pub(super) batching: parking_lot::RwLock<()>,
+    /// Backpressure: a permit for each byte of the requests that the machine has yet to answer.
+    request_room: Arc<Semaphore>,
+    /// Bounds the transactions in flight of the calls that hold several.
+    pub shared_writes: Semaphore,
 }
 
-impl Node {
+impl Writes {
+    pub fn new(
+        raft: Arc<Raft>,
+        reads: Arc<Reads>,
+        machine: crossbeam_channel::Sender<MachineInput>,
+    ) -> Writes {
+        let (request_room, shared_writes) =
+            (Arc::new(Semaphore::new(REQUEST_ROOM_BYTES)), Semaphore::new(1 << 15));
+        Writes { raft, reads, machine, batching: Default::default(), request_room, shared_writes }
+    }
+
     /// Has this node's machine answer a request of `bytes`.
     pub async fn submit_here(&self, bytes: usize, request: Request) -> Outcome {
         match self.enqueue(bytes, request).await {
@@ -79,33 +110,13 @@ impl Node {
     pub async fn together<F: Future>(&self, writes: impl Iterator<Item = F>) -> Vec<F::Output> {
         let mut all = pin!(join_all(writes));
         let started = poll_fn(|context| {
-            let _cork = self.cork.read();
+            let _batching = self.batching.read();
             Poll::Ready(all.as_mut().poll(context))
         });
         match started.await {
             Poll::Ready(outcomes) => outcomes,
             Poll::Pending => all.await,
         }
-    }
-
-    /// The leader, once there is one.
-    pub async fn find_leader(&self, deadline: Instant) -> Result<NodeId> {
-        if let Some(leader) = *self.leader.borrow() {
-            return Ok(leader);
-        }
-        let mut leader = self.leader.subscribe();
-        let found = timeout_at(deadline, leader.wait_for(Option::is_some)).await;
-        found.ok().and_then(|leader| *leader.ok()?).ok_or_else(no_leader)
-    }
-
-    /// Ends when `leader` is the leader no more.
-    pub async fn leader_lost(&self, leader: NodeId) {
-        let _ = self.leader.subscribe().wait_for(|now| *now != Some(leader)).await;
-    }
-
-    pub async fn call_peer(&self, peer: NodeId, ask: Ask) -> Result<Bytes> {
-        let address = self.address_of(peer).ok_or_else(no_leader)?;
-        self.peers.call(&address, self.cluster, peer, ask).await
     }
 
     /// One try. `request` saves decoding `encoded`.
@@ -115,7 +126,7 @@ impl Node {
         encoded: &Bytes,
         request: Option<Request>,
     ) -> Result<Outcome> {
-        if leader == self.profile.id {
+        if leader == self.raft.profile.id {
             let request = request.map_or_else(|| peer::decode(encoded.clone()), Ok)?;
             return self.submit_here(encoded.len(), request).await.into_result();
         }
@@ -124,8 +135,8 @@ impl Node {
         Box::pin(async {
             tokio::select! {
                 biased;
-                reply = self.call_peer(leader, Ask::Submit(encoded.clone())) => peer::decode::<Outcome>(reply?)?.into_result(),
-                () = self.leader_lost(leader) => Err(no_leader()),
+                reply = self.raft.call_peer(leader, Ask::Submit(encoded.clone())) => peer::decode::<Outcome>(reply?)?.into_result(),
+                () = self.raft.leader_lost(leader) => Err(no_leader()),
             }
         }).await
     }
@@ -140,7 +151,7 @@ impl Node {
         let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(2));
         let mut in_doubt = None;
         loop {
-            let leader = self.find_leader(deadline).await?;
+            let leader = self.raft.find_leader(deadline).await?;
             let error = match self.submit_to(leader, &encoded, request.take()).await {
                 Ok(outcome) => return Ok((outcome, leader)),
                 Err(error) => error,
@@ -148,7 +159,7 @@ impl Node {
             if (error.reason == Reason::Locked && on_lock == OnLock::Fail)
                 || !error.is_retryable()
                 || Instant::now() >= deadline
-                || *self.retiring.borrow()
+                || *self.raft.retiring.borrow()
             {
                 // This one says that nothing was written, without having looked for the id.
                 return Err(in_doubt
@@ -158,7 +169,7 @@ impl Node {
             in_doubt = in_doubt.or(Some(error).filter(|error| error.reason == Reason::Unavailable));
             tokio::select! {
                 () = sleep(pause) => pause = Duration::from_millis(100).min(pause * 2),
-                () = self.leader_lost(leader) => {}
+                () = self.raft.leader_lost(leader) => {}
             }
         }
     }
@@ -194,7 +205,7 @@ impl Node {
             let token = uuid::Uuid::now_v7().simple().to_string();
             request.id = Some(RequestId {
                 token,
-                first_sent: Some(time::to_timestamp(now().wall.max(self.view.borrow().time))),
+                first_sent: Some(time::to_timestamp(now().wall.max(self.reads.view.borrow().time))),
             });
         }
         Ok(self.submit_anywhere(request, on_lock).await?.0)
@@ -223,11 +234,14 @@ impl WriteStream {
             Some(Command::Part(Part { stream: self.number, ordinal: self.parts, ..part }));
         self.parts += 1;
         let outcome = match self.leader {
-            None if commit => self.node.submit(Request { command, ..header }).await?,
+            None if commit => self.node.writes.submit(Request { command, ..header }).await?,
             None => {
-                self.leader = *self.node.leader.borrow();
-                let (outcome, leader) =
-                    self.node.submit_anywhere(Request { command, ..header }, OnLock::Wait).await?;
+                self.leader = *self.node.raft.leader.borrow();
+                let (outcome, leader) = self
+                    .node
+                    .writes
+                    .submit_anywhere(Request { command, ..header }, OnLock::Wait)
+                    .await?;
                 self.leader = Some(leader);
                 outcome
             }
@@ -235,6 +249,7 @@ impl WriteStream {
                 let request = Request { command, ..Request::default() };
                 let outcome = self
                     .node
+                    .writes
                     .submit_to(leader, &request.encode_to_vec().into(), Some(request))
                     .await;
                 outcome.map_err(|error| match error.reason {
@@ -262,8 +277,19 @@ impl Drop for WriteStream {
             self.node.clone(),
             Request { command: Some(Command::Abort(self.number)), ..Request::default() },
         );
-        runtime.spawn(
-            async move { node.submit_to(leader, &abort.encode_to_vec().into(), None).await },
-        );
+        runtime.spawn(async move {
+            node.writes.submit_to(leader, &abort.encode_to_vec().into(), None).await
+        });
     }
+}
+
+/// The caller of a request, and the room that the request takes.
+pub type Ticket = (oneshot::Sender<Outcome>, OwnedSemaphorePermit);
+
+#[expect(clippy::large_enum_variant, reason = "most are requests")]
+pub enum MachineInput {
+    Request(Request, Ticket),
+    RaftStatus(RaftStatus),
+    DiskFull(Option<String>),
+    Stop,
 }

@@ -1,5 +1,7 @@
-//! One stream of Raft messages to one peer. Raft copes with lost messages, so a link never waits:
-//! it drops what does not fit its queue, and when its connection fails, it is over.
+//! One stream of Raft messages to one peer.
+//!
+//! Raft tolerates lost messages, so sending never waits: a link drops a message that does not fit
+//! its queue. A link whose connection fails is finished, and the replica's thread opens a new one.
 
 use std::{sync::Arc, time::Duration};
 

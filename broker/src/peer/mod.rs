@@ -1,8 +1,9 @@
-//! The other nodes. Raft messages have a connection of their own to each, so that no large call
-//! ever delays a heartbeat.
+//! The client side of the peers' service: greetings, forwarded calls, and Raft messages.
+//!
+//! Raft messages have their own connection to each peer, so no large call delays a heartbeat. The
+//! server side is [`service::peer`](crate::service::peer).
 
 mod link;
-pub mod server;
 pub mod wire;
 
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
@@ -21,7 +22,7 @@ use wire::{Ask, Call, Greeting, Nothing, peer_client::PeerClient};
 use crate::net::Tls;
 
 /// The largest message between peers: a forwarded request or a page, and its wrapping.
-const MESSAGE_BYTES: usize = limits::RESPONSE_BYTES;
+pub const MESSAGE_BYTES: usize = limits::RESPONSE_BYTES;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A connection that is made when it is first used, and again when it has broken. The name is

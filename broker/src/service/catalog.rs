@@ -1,4 +1,4 @@
-//! `CatalogService`.
+//! `CatalogService`: databases, and the descriptions of their tables and other objects.
 
 use sillage_core::Command;
 use sillage_proto::{Error, v1::*};
@@ -15,7 +15,8 @@ impl CatalogService for Api {
         let (caller, CreateDatabaseRequest { name, if_not_exists, request_id }) =
             self.caller(call)?;
         let outcome = self
-            .0
+            .node
+            .writes
             .submit(caller.request(name, request_id, Command::CreateDatabase(if_not_exists)))
             .await?;
         Ok(Response::new(CreateDatabaseResponse { lsn: outcome.to_commit().lsn }))
@@ -30,7 +31,8 @@ impl CatalogService for Api {
             return Err(Error::invalid("no database is named; name the one to drop").into());
         }
         let outcome = self
-            .0
+            .node
+            .writes
             .submit(caller.request(name, request_id, Command::DropDatabase(if_exists)))
             .await?;
         Ok(Response::new(DropDatabaseResponse { lsn: outcome.to_commit().lsn }))

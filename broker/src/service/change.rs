@@ -1,4 +1,4 @@
-//! `ChangeService`.
+//! `ChangeService`: pages and subscriptions of changes, their bounds, times and LSNs, and cleanup.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use sillage_storage::fault::Fault;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, RawPage, duration, generated::change_service_server::ChangeService};
-use crate::node::Follow;
+use crate::node::{Follow, cleanup};
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(5);
 const LEAST_HEARTBEAT: Duration = Duration::from_millis(10);
@@ -57,8 +57,8 @@ impl Api {
         database: String,
         read: impl FnOnce(&Changes, String) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Error> {
-        self.0.capture_through(&database, view.lsn.index()).await?;
-        self.0.read_changes(|changes| read(changes, database)).await
+        self.node.reads.capture_through(&database, view.lsn.index()).await?;
+        self.node.reads.read_changes(|changes| read(changes, database)).await
     }
 }
 
@@ -68,13 +68,8 @@ impl ChangeService for Api {
         let (caller, call) = self.caller(call)?;
         let selection = Selection { database: call.database, instances: call.instances };
         let query = query(selection, call.from, call.to, call.mode, call.limits, call.filters)?;
-        let mut follow = Follow::new(
-            self.0.clone(),
-            caller,
-            query,
-            Changes::read,
-            known("freshness", call.freshness)?,
-        );
+        let freshness = known("freshness", call.freshness)?;
+        let mut follow = Follow::new(self.node.clone(), caller, query, Changes::read, freshness);
         Ok(Response::new(follow.next(wait(call.wait)?).await?.into()))
     }
 
@@ -90,20 +85,15 @@ impl ChangeService for Api {
         )?;
         let selection = Selection { database: call.database, instances: call.instances };
         let query = query(selection, call.from, call.to, call.mode, call.limits, call.filters)?;
-        let mut follow = Follow::new(
-            self.0.clone(),
-            caller,
-            query,
-            Changes::read,
-            known("freshness", call.freshness)?,
-        );
+        let freshness = known("freshness", call.freshness)?;
+        let mut follow = Follow::new(self.node.clone(), caller, query, Changes::read, freshness);
         let busy = |_| {
             Error::new(
                 ErrorReason::Overloaded,
                 "this node serves 10,000 subscriptions; try another, or add a replica",
             )
         };
-        let seat = self.0.subscriptions.clone().try_acquire_owned().map_err(busy)?;
+        let seat = self.node.subscriptions.clone().try_acquire_owned().map_err(busy)?;
         let first = follow.next(Duration::ZERO).await?;
         let rest = stream::try_unfold(
             (follow, first.0.last, seat),
@@ -192,7 +182,8 @@ impl ChangeService for Api {
                 .try_for_each(|name| rights.owns_instance(known, known.instance(name)?))?;
         }
         let removed =
-            self.0.clean_up_before(&database, &instances, before_lsn.parse()?, force).await?;
+            cleanup::run_before(&self.node, &database, &instances, before_lsn.parse()?, force)
+                .await?;
         Ok(Response::new(CleanUpResponse { removed }))
     }
 }

@@ -1,4 +1,4 @@
-//! `ClusterService`.
+//! `ClusterService`: status, membership, leadership, backups and the comparison of replicas.
 
 use futures_util::{StreamExt, stream::BoxStream};
 use sillage_core::replication::{self, MemberChange, MemberEdit};
@@ -6,19 +6,21 @@ use sillage_proto::v1::*;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, generated::cluster_service_server::ClusterService};
-use crate::node::Purpose;
+use crate::node::{Purpose, compare, raft_snapshots};
 
 #[tonic::async_trait]
 impl ClusterService for Api {
     async fn get_status(&self, call: Request<GetStatusRequest>) -> Answer<GetStatusResponse> {
         self.caller(call)?;
-        Ok(Response::new(self.2.status().await))
+        Ok(Response::new(self.monitor.status().await))
     }
 
     async fn add_member(&self, call: Request<AddMemberRequest>) -> Answer<AddMemberResponse> {
         let AddMemberRequest { peer_address, replica } = self.of_admin(call).await?;
         let seat = if replica { replication::Seat::Replica } else { replication::Seat::Learner };
-        Ok(Response::new(AddMemberResponse { name: self.0.add_member(peer_address, seat).await? }))
+        Ok(Response::new(AddMemberResponse {
+            name: self.node.membership.add(peer_address, seat).await?,
+        }))
     }
 
     async fn remove_member(
@@ -26,8 +28,8 @@ impl ClusterService for Api {
         call: Request<RemoveMemberRequest>,
     ) -> Answer<RemoveMemberResponse> {
         let call = self.of_admin(call).await?;
-        let edit = Some(MemberEdit::Remove(self.0.member(&call.name)?.id));
-        self.0.change_members(MemberChange { edit }).await?;
+        let edit = Some(MemberEdit::Remove(self.node.membership.named(&call.name)?.id));
+        self.node.membership.change(MemberChange { edit }).await?;
         Ok(Response::new(RemoveMemberResponse {}))
     }
 
@@ -36,9 +38,9 @@ impl ClusterService for Api {
         call: Request<TransferLeadershipRequest>,
     ) -> Answer<TransferLeadershipResponse> {
         let name = Some(self.of_admin(call).await?.name).filter(|name| !name.is_empty());
-        let to = name.map(|name| self.0.member(&name)).transpose()?;
-        let leader = self.0.transfer_leadership(to.map(|member| member.id)).await?;
-        let leader = self.0.progress().members.get(leader).map(|member| member.name.clone());
+        let to = name.map(|name| self.node.membership.named(&name)).transpose()?;
+        let leader = self.node.membership.transfer_leadership(to.map(|member| member.id)).await?;
+        let leader = self.node.raft.status().members.get(leader).map(|member| member.name.clone());
         Ok(Response::new(TransferLeadershipResponse { leader: leader.unwrap_or_default() }))
     }
 
@@ -48,7 +50,7 @@ impl ClusterService for Api {
     ) -> Answer<CompareReplicasResponse> {
         self.of_admin(call).await?;
         Ok(Response::new(CompareReplicasResponse {
-            comparison: Some(self.0.compare_replicas().await?),
+            comparison: Some(compare::replicas(&self.node).await?),
         }))
     }
 
@@ -57,11 +59,11 @@ impl ClusterService for Api {
     async fn backup(&self, call: Request<BackupRequest>) -> Answer<Self::BackupStream> {
         let (caller, call) = self.caller(call)?;
         let (purpose, view) = match call.local {
-            true => (Purpose::Salvage, self.0.own_view()),
-            false => (Purpose::Backup, self.0.latest_view().await?),
+            true => (Purpose::Salvage, self.node.reads.own_view()),
+            false => (Purpose::Backup, self.node.reads.latest_view().await?),
         };
         caller.rights(&view)?.require_admin()?;
-        let parts = self.0.export_raft_snapshot(purpose)?.map(|part| {
+        let parts = raft_snapshots::export(&self.node, purpose)?.map(|part| {
             let (data, lsn) = part?;
             Ok(BackupResponse {
                 data: data.into(),

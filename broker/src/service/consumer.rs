@@ -1,4 +1,4 @@
-//! `ConsumerService`.
+//! `ConsumerService`: named consumers, their leases, pulls and positions.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     monitor::describe_consumer as describe,
-    node::{Caller, Follow},
+    node::{Caller, Follow, changes},
 };
 
 /// How often a pull that waits looks whether its lease still holds.
@@ -76,9 +76,9 @@ impl Api {
                 "no start is named; choose the oldest change, now, an LSN, a time or a snapshot",
             )
         })?;
-        let view = self.0.latest_view().await?;
+        let view = self.node.reads.latest_view().await?;
         caller.rights(&view)?.on_instances(view.catalog.database(database)?, instances)?;
-        let time = self.0.settle(database, &start, None).await?;
+        let time = changes::settle(&self.node, database, &start, None).await?;
         let (database, instances) = (database.to_owned(), instances.to_vec());
         let resolve = move |changes: &Changes| {
             let resolved_at = Some(changes.frontier().index());
@@ -89,7 +89,7 @@ impl Api {
             };
             Ok(ConsumerCommand { position: Some(position), resolved_at, ..Default::default() })
         };
-        self.0.read_changes(resolve).await
+        self.node.reads.read_changes(resolve).await
     }
 
     /// The consumer that a command gave, with its lease.
@@ -99,14 +99,17 @@ impl Api {
         outcome: Outcome,
     ) -> Result<(Option<Consumer>, Option<Mark>)> {
         let consumer = *outcome.consumer.ok_or_else(id_of_another_call)?;
-        self.0.read_log_through(outcome.commit.unwrap_or_default().lsn().index()).await?;
+        self.node.reads.read_log_through(outcome.commit.unwrap_or_default().lsn().index()).await?;
         let lease = consumer.lease;
         Ok((Some(self.describe(database, consumer).await?), lease))
     }
 
     async fn describe(&self, database: String, consumer: ConsumerState) -> Result<Consumer> {
-        let view = self.0.own_view();
-        self.0.read_changes(move |changes| describe(changes, &view, &database, consumer)).await
+        let view = self.node.reads.own_view();
+        self.node
+            .reads
+            .read_changes(move |changes| describe(changes, &view, &database, consumer))
+            .await
     }
 
     /// Checks a lease as of the entry `index`, or later.
@@ -116,13 +119,13 @@ impl Api {
         call: &PullRequest,
         index: Index,
     ) -> Result<ConsumerState> {
-        let view = self.0.view_at(index).await?;
+        let view = self.node.reads.view_at(index).await?;
         let consumer = self.consumer_in(caller, view, &call.database, &call.name).await?;
         consumer.check_lease(lease(&call.lease)?).map(|()| consumer)
     }
 
     async fn consumer(&self, caller: &Caller, database: &str, name: &str) -> Result<ConsumerState> {
-        self.consumer_in(caller, self.0.keep_up().await?, database, name).await
+        self.consumer_in(caller, self.node.reads.keep_up().await?, database, name).await
     }
 
     async fn consumer_in(
@@ -134,7 +137,8 @@ impl Api {
     ) -> Result<ConsumerState> {
         let (database, name) = (database.to_owned(), name.to_owned());
         let (rights, known) = (caller.rights(&view)?, view.catalog.database(&database)?.clone());
-        let consumer = self.0.read_view(view, move |view| view.consumer(&database, &name)).await?;
+        let consumer =
+            self.node.reads.read_view(view, move |view| view.consumer(&database, &name)).await?;
         rights.on_consumer(&known, &consumer).map(|()| consumer)
     }
 }
@@ -174,7 +178,8 @@ impl ConsumerService for Api {
             if let Some(filters) = sillage_core::read_filters(filters.clone()) {
                 let selection =
                     Selection { database: database.clone(), instances: instances.clone() };
-                self.0
+                self.node
+                    .reads
                     .read_changes(move |changes| changes.check_filters(&selection, &filters))
                     .await?;
             }
@@ -190,7 +195,7 @@ impl ConsumerService for Api {
                 Command::CreateConsumer(command),
             ))
         };
-        let consumer = match self.0.submit_computed(compute).await {
+        let consumer = match self.node.writes.submit_computed(compute).await {
             // One that exists can have the last changes of a dropped instance to read.
             Err(error) if if_not_exists && error.reason == ErrorReason::UnknownInstance => {
                 let known = self.consumer(&caller, &database, &name).await.ok();
@@ -208,7 +213,8 @@ impl ConsumerService for Api {
     ) -> Answer<AcquireConsumerResponse> {
         let (caller, AcquireConsumerRequest { database, name, request_id }) = self.caller(call)?;
         let command = Command::AcquireConsumer(ConsumerCommand { name, ..Default::default() });
-        let outcome = self.0.submit(caller.request(database.clone(), request_id, command)).await?;
+        let outcome =
+            self.node.writes.submit(caller.request(database.clone(), request_id, command)).await?;
         let (consumer, lease) = self.given(database, outcome).await?;
         let lease = lease.ok_or_else(id_of_another_call)?.lsn().to_string();
         Ok(Response::new(AcquireConsumerResponse { consumer, lease }))
@@ -241,9 +247,12 @@ impl ConsumerService for Api {
             call.limits,
             consumer.filters.clone(),
         )?;
-        self.0.capture_through(&call.database, self.0.changes.frontier().index()).await?;
+        self.node
+            .reads
+            .capture_through(&call.database, self.node.reads.changes.frontier().index())
+            .await?;
         let mut follow =
-            Follow::new(self.0.clone(), caller.clone(), query, Changes::pull, Freshness::Local);
+            Follow::new(self.node.clone(), caller.clone(), query, Changes::pull, Freshness::Local);
         let fenced = async {
             loop {
                 tokio::time::sleep(LEASE_POLL).await;
@@ -273,10 +282,11 @@ impl ConsumerService for Api {
     ) -> Answer<CommitPositionResponse> {
         let (caller, call) = self.caller(call)?;
         let (lease, position) = (lease(&call.lease)?, Position::from_token(&call.position)?);
-        self.0.changes.check_not_lost(&position)?;
+        self.node.reads.changes.check_not_lost(&position)?;
         let position = Some(position);
         let command = ConsumerCommand { name: call.name, position, lease, ..Default::default() };
-        self.0
+        self.node
+            .writes
             .submit(caller.request(call.database, None, Command::CommitPosition(command)))
             .await?;
         Ok(Response::new(CommitPositionResponse {}))
@@ -298,7 +308,7 @@ impl ConsumerService for Api {
             };
             Ok(caller.request(database.clone(), request_id.clone(), Command::SeekConsumer(command)))
         };
-        let outcome = self.0.submit_computed(compute).await?;
+        let outcome = self.node.writes.submit_computed(compute).await?;
         Ok(Response::new(SeekConsumerResponse { consumer: self.given(database, outcome).await?.0 }))
     }
 
@@ -309,7 +319,8 @@ impl ConsumerService for Api {
         let (caller, PauseConsumerRequest { database, name, paused }) = self.caller(call)?;
         let command =
             Command::PauseConsumer(ConsumerCommand { name, paused, ..Default::default() });
-        let outcome = self.0.submit(caller.request(database.clone(), None, command)).await?;
+        let outcome =
+            self.node.writes.submit(caller.request(database.clone(), None, command)).await?;
         Ok(Response::new(PauseConsumerResponse {
             consumer: self.given(database, outcome).await?.0,
         }))
@@ -327,7 +338,7 @@ impl ConsumerService for Api {
         call: Request<ListConsumersRequest>,
     ) -> Answer<ListConsumersResponse> {
         let (view, rights, ListConsumersRequest { database }) = self.latest(call).await?;
-        self.0.read_log_through(view.lsn.index()).await?;
+        self.node.reads.read_log_through(view.lsn.index()).await?;
         let known = view.catalog.database(&database)?.clone();
         let list = move |changes: &Changes| {
             view.consumers(&database)?
@@ -336,7 +347,9 @@ impl ConsumerService for Api {
                 .map(|consumer| describe(changes, &view, &database, consumer))
                 .collect()
         };
-        Ok(Response::new(ListConsumersResponse { consumers: self.0.read_changes(list).await? }))
+        Ok(Response::new(ListConsumersResponse {
+            consumers: self.node.reads.read_changes(list).await?,
+        }))
     }
 
     async fn drop_consumer(
@@ -346,7 +359,10 @@ impl ConsumerService for Api {
         let (caller, DropConsumerRequest { database, name, if_exists, request_id }) =
             self.caller(call)?;
         let command = ConsumerCommand { name, lenient: if_exists, ..Default::default() };
-        self.0.submit(caller.request(database, request_id, Command::DropConsumer(command))).await?;
+        self.node
+            .writes
+            .submit(caller.request(database, request_id, Command::DropConsumer(command)))
+            .await?;
         Ok(Response::new(DropConsumerResponse {}))
     }
 }

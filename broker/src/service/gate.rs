@@ -1,9 +1,10 @@
-//! The tower layer that every call passes: it traces the call, and sheds load.
+//! Admission control: the tower layer that traces every call, and sheds load.
 //!
-//! A call takes room for itself, and for its request as soon as the size of that is known, which is
-//! before it is read. With no room it is refused at once, and can be retried. So the memory of the
-//! calls in progress is bounded, however many callers there are. Large answers have room of their
-//! own, which they hold until they have been sent: stalled readers never keep out a writer.
+//! A call leases memory for itself, and for its request message as soon as the length prefix
+//! arrives, before the message is read. If there is none left, the call is refused at once with a
+//! retryable error. So the memory of the calls in progress is bounded, however many callers there
+//! are. Large responses lease from a separate pool until they are sent, so stalled readers never
+//! keep out a writer.
 
 use std::{
     sync::Arc,

@@ -1,6 +1,8 @@
-//! gRPC health and reflection. The service "liveness" is healthy while the process runs, so that a
-//! lost majority restarts nothing. The node as a whole, "", is healthy while it has caught up with
-//! a leader.
+//! gRPC health checks and reflection.
+//!
+//! The service "liveness" is healthy while the process runs, so an orchestrator restarts nothing
+//! when the majority is lost. The empty service name is readiness: it is healthy while the node is
+//! caught up with a leader.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -43,15 +45,16 @@ async fn report(node: Arc<Node>, reporter: HealthReporter) {
     let watch = async {
         let mut was_ready = false;
         loop {
-            let is_ready = timeout(CAUGHT_UP, node.keep_up()).await.is_ok_and(|view| view.is_ok())
-                && !node.awaits_secret.load(Relaxed);
+            let is_ready =
+                timeout(CAUGHT_UP, node.reads.keep_up()).await.is_ok_and(|view| view.is_ok())
+                    && !node.logins.awaits_secret.load(Relaxed);
             node.is_ready.store(is_ready, Relaxed);
             if is_ready != std::mem::replace(&mut was_ready, is_ready) {
                 reporter.set_service_status("", if is_ready { Serving } else { NotServing }).await;
                 tracing::info!(
                     "{} for calls at {}",
                     if is_ready { "ready" } else { "not ready" },
-                    node.profile.api_address
+                    node.raft.profile.api_address
                 );
             }
             sleep(if is_ready { READY_CHECK } else { UNREADY_CHECK }).await;
@@ -59,6 +62,6 @@ async fn report(node: Arc<Node>, reporter: HealthReporter) {
     };
     tokio::select! {
         () = watch => {}
-        () = node.retired() => { node.is_ready.store(false, Relaxed); reporter.set_service_status("", NotServing).await; }
+        () = node.raft.retired() => { node.is_ready.store(false, Relaxed); reporter.set_service_status("", NotServing).await; }
     }
 }

@@ -13,7 +13,7 @@ impl Api {
         wrap: fn(T) -> JobRequest,
     ) -> Answer<A> {
         let request = wrap(self.of_admin(call).await?);
-        Ok(Response::new(peer::decode(self.1.ask_leader(request).await?)?))
+        Ok(Response::new(peer::decode(self.jobs.ask_leader(request).await?)?))
     }
 }
 

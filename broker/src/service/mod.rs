@@ -1,6 +1,8 @@
-//! The gRPC services of `sillage.v1`. They turn calls into the node's requests and reads, and hold
-//! no state. Each call has logged in before it comes here. The leader checks the rights of a request, and a service those
-//! of a read.
+//! The gRPC services of `sillage.v1`, one file for each, and the service that peers call.
+//!
+//! A service holds no state: it turns a call into a request for the leader, or into a read of this
+//! node. The caller has logged in before the call arrives here. The leader checks the rights of a
+//! request, but the service itself must check the rights of a read.
 
 mod catalog;
 mod change;
@@ -10,6 +12,7 @@ mod gate;
 mod health;
 mod job;
 mod monitor;
+pub mod peer;
 mod room;
 mod sql;
 mod table;
@@ -23,14 +26,13 @@ use sillage_core::{
 use sillage_memory::{Lease, Leased};
 use sillage_proto::{Error, Reason, limits, v1::RequestId};
 use tonic::{Response, Status, service::Routes};
-
 use tower::Layer;
 
 use crate::{
     Failure,
     jobs::Jobs,
     monitor::Monitor,
-    node::{Caller, Made, Node},
+    node::{Caller, LeasedPage, Node},
 };
 
 #[allow(clippy::doc_lazy_continuation)]
@@ -49,8 +51,8 @@ pub struct RawPage {
     page: bytes::Bytes,
 }
 
-impl From<Made> for RawPage {
-    fn from((page, lease): Made) -> RawPage {
+impl From<LeasedPage> for RawPage {
+    fn from((page, lease): LeasedPage) -> RawPage {
         RawPage { page: bytes::Bytes::from_owner(Leased { bytes: page.bytes, lease }) }
     }
 }
@@ -63,7 +65,11 @@ fn leased<T>(message: T, lease: Lease) -> Answer<T> {
 }
 
 #[derive(Clone)]
-pub struct Api(pub Arc<Node>, pub Arc<Jobs>, pub Arc<Monitor>);
+pub struct Api {
+    pub node: Arc<Node>,
+    pub jobs: Arc<Jobs>,
+    pub monitor: Arc<Monitor>,
+}
 
 impl Api {
     /// Who makes a call, and its message.
@@ -76,7 +82,7 @@ impl Api {
     /// The latest state, the caller's rights in it, and the call's message.
     async fn latest<T>(&self, call: tonic::Request<T>) -> Result<(Arc<View>, Rights, T), Error> {
         let (caller, message) = self.caller(call)?;
-        let view = self.0.latest_view().await?;
+        let view = self.node.reads.latest_view().await?;
         caller.rights(&view).map(|rights| (view, rights, message))
     }
 
@@ -130,9 +136,9 @@ pub async fn services(api: Option<Api>) -> Result<Services, Failure> {
         monitor_service_server::MonitorServiceServer, sql_service_server::SqlServiceServer,
         table_service_server::TableServiceServer,
     };
-    let routes = health::routes(api.as_ref().map(|api| api.0.clone())).await?;
+    let routes = health::routes(api.as_ref().map(|api| api.node.clone())).await?;
     let Some(api) = api else { return Ok(gate::Gate::closed().layer(routes.prepare())) };
-    let gate = gate::Gate::open(&api.0.memory);
+    let gate = gate::Gate::open(&api.node.memory);
     let routes = routes
         .add_service(
             TableServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES),

@@ -9,6 +9,6 @@ use super::{Answer, Api, generated::monitor_service_server::MonitorService};
 impl MonitorService for Api {
     async fn get_overview(&self, call: Request<GetOverviewRequest>) -> Answer<GetOverviewResponse> {
         let (caller, _) = self.caller(call)?;
-        Ok(Response::new(self.2.overview(&caller).await?))
+        Ok(Response::new(self.monitor.overview(&caller).await?))
     }
 }

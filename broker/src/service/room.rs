@@ -1,5 +1,5 @@
-//! A cap on one kind of buffer, inside the node's budget of memory. The cap keeps one kind from
-//! taking it all: stalled readers never keep out a writer.
+//! A cap on one kind of buffer, inside the node's memory budget, so that one kind cannot take the
+//! whole budget and starve the others.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! `SqlService`.
+//! `SqlService`: SQL over gRPC. `Execute` runs one text in a session of its own, and `Session`
+//! keeps a session open for a stream of texts.
 
 use std::sync::Arc;
 
@@ -6,7 +7,7 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use sillage_pgwire::Event;
+use sillage_frontend::Event;
 use sillage_proto::{Error, Reason, v1::*};
 use sillage_session::Text;
 use tokio::sync::mpsc;
@@ -23,8 +24,8 @@ impl SqlService for Api {
         let (caller, ExecuteRequest { database, sql, parameters, request_id, context }) =
             self.caller(call)?;
         let mut session =
-            SqlSession::open(self.0.clone(), caller.login, database, context, false).await?;
-        session.start(Text { sql, parameters, id: request_id, ..Text::default() });
+            SqlSession::open(self.node.clone(), caller.login, database, context, false).await?;
+        session.start(Text { sql, parameters, id: request_id, ..Text::default() }, None);
         let results = stream::try_unfold(session, async |mut session| match session.next().await {
             Event::Result(kind) => Ok(Some((
                 ExecuteResponse { result: Some(SqlResult { kind: Some(kind) }) },
@@ -50,7 +51,7 @@ impl SqlService for Api {
         call: Request<Streaming<SessionRequest>>,
     ) -> Answer<Self::SessionStream> {
         let (caller, mut requests) = self.caller(call)?;
-        let node = self.0.clone();
+        let node = self.node.clone();
         let (answers, mut answered) = mpsc::channel(1);
         // A client may wait for the headers before it sends its first request.
         let serve = async move {
@@ -75,27 +76,22 @@ impl SqlService for Api {
             };
             let (texts, waiting) = mpsc::channel(1);
             let requests = stream::iter([Ok(first)]).chain(requests).boxed();
-            let (reading, running) =
-                (read(requests, texts, session.canceler.clone()), run(session, waiting, answers));
+            let reading = read_requests(requests, texts, session.canceler.clone());
+            let running = run_texts(session, waiting, answers);
             tokio::select! {
                 ended = async { tokio::try_join!(reading, running) } => ended.map(drop),
-                () = node.retired() => Err(Error::new(Reason::Unavailable, "the node is stopping; connect to another").into()),
+                () = node.raft.retired() => Err(Error::new(Reason::Unavailable, "the node is stopping; connect to another").into()),
             }
         };
         let failure =
             stream::once(serve).filter_map(async |ended: Result<(), Status>| ended.err().map(Err));
-        Ok(Response::new(
-            stream::select(
-                stream::poll_fn(move |context| answered.poll_recv(context)).map(Ok),
-                failure,
-            )
-            .boxed(),
-        ))
+        let responses = stream::poll_fn(move |context| answered.poll_recv(context)).map(Ok);
+        Ok(Response::new(stream::select(responses, failure).boxed()))
     }
 }
 
-/// Hands texts on in their turn, and a cancel at once.
-async fn read(
+/// Queues the client's texts in order, and acts on a cancel while a text is running.
+async fn read_requests(
     mut requests: BoxStream<'static, Result<SessionRequest, Status>>,
     texts: mpsc::Sender<Text>,
     canceler: Arc<Canceler>,
@@ -103,7 +99,7 @@ async fn read(
     while let Some(request) = requests.next().await {
         match request? {
             SessionRequest { cancel: true, .. } => {
-                // The text that it is for may not have started yet.
+                // Wait until the text to cancel has left the queue.
                 drop(texts.reserve().await);
                 canceler.cancel();
             }
@@ -115,14 +111,15 @@ async fn read(
     Ok(())
 }
 
-async fn run(
+/// Runs each queued text, and streams its results and its `Ready` to the client.
+async fn run_texts(
     mut session: SqlSession,
     mut texts: mpsc::Receiver<Text>,
     answers: mpsc::Sender<SessionResponse>,
 ) -> Result<(), Status> {
     use session_response::Kind;
     while let Some(text) = texts.recv().await {
-        session.start(text);
+        session.start(text, None);
         let mut is_over = false;
         while !is_over {
             let kind = match session.next().await {

@@ -1,4 +1,4 @@
-//! `TableService`.
+//! `TableService`: writes, reads of rows, and snapshots of tables.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use tonic::{Request, Response, Streaming};
 
 use super::{Answer, Api, duration, generated::table_service_server::TableService, leased};
 use crate::{
-    node::{Caller, Rows, WriteStream},
+    node::{Caller, Rows, WriteStream, snapshots},
     peer::wire::SnapshotRead,
     secrets,
 };
@@ -82,7 +82,8 @@ async fn to_request(
 impl TableService for Api {
     async fn write(&self, call: Request<RawWrite>) -> Answer<WriteResponse> {
         let (caller, write) = self.caller(call)?;
-        let outcome = self.0.submit(to_request(&self.0.memory, &caller, write).await?).await?;
+        let outcome =
+            self.node.writes.submit(to_request(&self.node.memory, &caller, write).await?).await?;
         Ok(Response::new(WriteResponse { commit: Some(outcome.to_commit()) }))
     }
 
@@ -95,15 +96,17 @@ impl TableService for Api {
         let busy = |_| {
             Error::new(Reason::Overloaded, "this node has more writes than it can take; try again")
         };
-        let _seats = self.0.shared_writes.try_acquire_many(writes.len() as u32).map_err(busy)?;
+        let _seats =
+            self.node.writes.shared_writes.try_acquire_many(writes.len() as u32).map_err(busy)?;
         // One after another, as hashing a password takes a thread.
         let mut requests = Vec::with_capacity(writes.len());
         for write in writes {
-            requests.push(to_request(&self.0.memory, &caller, write).await);
+            requests.push(to_request(&self.node.memory, &caller, write).await);
         }
         // Waiting for a lock would hold up the others' answers.
-        let write = async |request: Result<_, Error>| self.0.submit_unless_locked(request?).await;
-        let outcomes = self.0.together(requests.into_iter().map(write)).await;
+        let write =
+            async |request: Result<_, Error>| self.node.writes.submit_unless_locked(request?).await;
+        let outcomes = self.node.writes.together(requests.into_iter().map(write)).await;
         let results = outcomes.into_iter().map(|outcome| WriteResult {
             outcome: Some(match outcome {
                 Ok(outcome) => write_result::Outcome::Commit(outcome.to_commit()),
@@ -118,7 +121,7 @@ impl TableService for Api {
         call: Request<Streaming<RawWrite>>,
     ) -> Answer<WriteStreamResponse> {
         let ((caller, mut parts), mut stream) =
-            (self.caller(call)?, WriteStream::new(self.0.clone()));
+            (self.caller(call)?, WriteStream::new(self.node.clone()));
         let aborted = |why: &str| {
             let message = format!(
                 "{why}, so nothing was written; send the transaction again, and set `commit` on its last part"
@@ -139,16 +142,9 @@ impl TableService for Api {
                 context,
                 command: None,
             };
-            let outcome = stream
-                .send(
-                    header,
-                    Part {
-                        operations: hashed(&self.0.memory, operations).await?,
-                        commit,
-                        ..Part::default()
-                    },
-                )
-                .await?;
+            let operations = hashed(&self.node.memory, operations).await?;
+            let outcome =
+                stream.send(header, Part { operations, commit, ..Part::default() }).await?;
             if outcome.commit.is_some() {
                 return Ok(Response::new(WriteStreamResponse {
                     commit: Some(outcome.to_commit()),
@@ -159,26 +155,24 @@ impl TableService for Api {
 
     async fn get(&self, call: Request<GetRequest>) -> Answer<GetResponse> {
         let (view, rights, call) = self.latest(call).await?;
-        rights.on_table(
-            Privilege::Select,
-            view.catalog.database(&call.database)?.table(&call.table)?,
-        )?;
-        let get = move |_| view.get(call.clone()).map(Rows);
-        let (Rows(row), lease) = self.0.make_page(Limits::new(None)?.within(1), false, get).await?;
+        let table = view.catalog.database(&call.database)?.table(&call.table)?;
+        rights.on_table(Privilege::Select, table)?;
+        let get = move |_| view.get(call.clone()).map(|message| Rows { message });
+        let (Rows { message: row }, lease) =
+            self.node.pages.make_page(Limits::new(None)?.within(1), false, get).await?;
         leased(row, lease)
     }
 
     async fn scan(&self, call: Request<ScanRequest>) -> Answer<ScanResponse> {
         let (view, rights, call) = self.latest(call).await?;
-        rights.on_table(
-            Privilege::Select,
-            view.catalog.database(&call.database)?.table(&call.table)?,
-        )?;
+        let table = view.catalog.database(&call.database)?.table(&call.table)?;
+        rights.on_table(Privilege::Select, table)?;
         let asked = Limits::new(call.limits)?;
         let scan = move |limits: Limits| {
-            view.scan(ScanRequest { limits: Some(limits.to_message()), ..call.clone() }).map(Rows)
+            view.scan(ScanRequest { limits: Some(limits.to_message()), ..call.clone() })
+                .map(|message| Rows { message })
         };
-        let (Rows(page), lease) = self.0.make_page(asked, false, scan).await?;
+        let (Rows { message: page }, lease) = self.node.pages.make_page(asked, false, scan).await?;
         leased(page, lease)
     }
 
@@ -194,17 +188,12 @@ impl TableService for Api {
             DEFAULT_KEEP,
             (Duration::from_secs(1), limits::SNAPSHOT_KEEP),
         )?);
-        let outcome = self
-            .0
-            .submit(caller.request(
-                database,
-                request_id,
-                Command::CreateSnapshot(CreateSnapshot { tables, keep_for }),
-            ))
-            .await?;
+        let command = Command::CreateSnapshot(CreateSnapshot { tables, keep_for });
+        let outcome =
+            self.node.writes.submit(caller.request(database, request_id, command)).await?;
         let at =
             outcome.commit.filter(|_| !outcome.tables.is_empty()).ok_or_else(id_of_another_call)?;
-        let id = SnapshotId { history: self.0.changes.history(), at }.to_token();
+        let id = SnapshotId { history: self.node.reads.changes.history(), at }.to_token();
         let snapshot = Snapshot { id, lsn: at.lsn().to_string(), tables: outcome.tables };
         Ok(Response::new(CreateSnapshotResponse { snapshot: Some(snapshot) }))
     }
@@ -215,7 +204,7 @@ impl TableService for Api {
     ) -> Answer<ReadSnapshotResponse> {
         let (caller, request) = self.caller(call)?;
         let (page, lease) =
-            self.0.read_snapshot(SnapshotRead { request, login: caller.login }).await?;
+            snapshots::read(&self.node, SnapshotRead { request, login: caller.login }).await?;
         leased(page, lease)
     }
 
@@ -224,17 +213,20 @@ impl TableService for Api {
         call: Request<ReleaseSnapshotRequest>,
     ) -> Answer<ReleaseSnapshotResponse> {
         let (caller, call) = self.caller(call)?;
-        let (at, rights) =
-            (self.0.snapshot_id(&call.snapshot)?.at, caller.rights(&*self.0.latest_view().await?)?);
+        let (at, rights) = (
+            self.node.reads.snapshot_id(&call.snapshot)?.at,
+            caller.rights(&*self.node.reads.latest_view().await?)?,
+        );
         // One that this node cannot vouch for is left to expire.
-        if !rights.is_admin() && !self.0.pins.check_readable(at.lsn(), &rights)? {
+        if !rights.is_admin() && !self.node.reads.pins.check_readable(at.lsn(), &rights)? {
             return Ok(Response::new(ReleaseSnapshotResponse {}));
         }
         let outcome = self
-            .0
+            .node
+            .writes
             .submit(caller.request(String::new(), None, Command::ReleaseSnapshot(at)))
             .await?;
-        self.0.view_at(outcome.commit.unwrap_or_default().lsn().index()).await?;
+        self.node.reads.view_at(outcome.commit.unwrap_or_default().lsn().index()).await?;
         Ok(Response::new(ReleaseSnapshotResponse {}))
     }
 }

@@ -1,5 +1,6 @@
-//! A node, as a session's thread calls it.
+//! Adapts the async node to the blocking [`Cluster`] interface that a session's thread calls.
 
+use crate::node::cleanup;
 use std::sync::Arc;
 
 use sillage_capture::Changes;
@@ -12,6 +13,7 @@ use tokio::{runtime::Handle, sync::Mutex, task::JoinHandle};
 
 use crate::node::{self, Node, WriteStream};
 
+/// A node, with the runtime on which a blocking thread waits for its calls.
 #[derive(Clone)]
 pub struct Blocking {
     pub node: Arc<Node>,
@@ -19,12 +21,12 @@ pub struct Blocking {
 }
 
 impl Blocking {
-    /// Waits for `work`, but not past the node's end, after which its runtime goes.
+    /// Blocks on `work`, but fails once the node retires, because the runtime is then shut down.
     pub fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.runtime.block_on(async {
             tokio::select! {
                 biased;
-                () = self.node.retired() => Err(Error::new(Reason::Unavailable, "the node is stopping; connect to another")),
+                () = self.node.raft.retired() => Err(Error::new(Reason::Unavailable, "the node is stopping; connect to another")),
                 result = work => result,
             }
         })
@@ -33,24 +35,26 @@ impl Blocking {
 
 impl Cluster for Blocking {
     fn latest(&self) -> Result<Arc<View>> {
-        self.wait(self.node.latest_view())
+        self.wait(self.node.reads.latest_view())
     }
 
     fn changes(&self, database: &str, index: Index) -> Result<&Changes> {
-        self.wait(self.node.capture_through(database, index)).map(|()| &*self.node.changes)
+        self.wait(self.node.reads.capture_through(database, index))
+            .map(|()| &*self.node.reads.changes)
     }
 
     fn submit(&self, request: Request) -> Result<Outcome> {
-        self.wait(self.node.submit(request))
+        self.wait(self.node.writes.submit(request))
     }
 
     fn stream(&self) -> Box<dyn Stream> {
         let parts = Arc::new(Mutex::new(Ok(WriteStream::new(self.node.clone()))));
-        Box::new(Streaming { cluster: self.clone(), parts, pulse: None })
+        Box::new(KeptAliveStream { cluster: self.clone(), parts, keepalive: None })
     }
 
     fn clean_up(&self, database: &str, instance: &str, before: Lsn) -> Result<()> {
-        self.wait(self.node.clean_up_before(database, &[instance.into()], before, false)).map(drop)
+        self.wait(cleanup::run_before(&self.node, database, &[instance.into()], before, false))
+            .map(drop)
     }
 
     fn hash_secrets(&self, operations: &mut [Operation]) -> Result<()> {
@@ -58,7 +62,7 @@ impl Cluster for Blocking {
     }
 
     fn report(&self, fault: Fault) -> Error {
-        self.node.report(fault)
+        self.node.reads.report(fault)
     }
 
     fn memory(&self) -> &sillage_memory::Memory {
@@ -70,16 +74,16 @@ impl Cluster for Blocking {
     }
 }
 
-/// The leader ends a stream that is silent for far less time than a caller of SQL may pause. So
-/// while this one is open, it is sent empty parts.
-struct Streaming {
+/// A streamed transaction. The leader aborts an idle stream much sooner than a SQL client may
+/// pause, so a task sends empty parts while the stream is open.
+struct KeptAliveStream {
     cluster: Blocking,
-    /// Or why an empty part has failed.
+    /// The stream, or the error with which a keepalive failed.
     parts: Arc<Mutex<Result<WriteStream>>>,
-    pulse: Option<JoinHandle<()>>,
+    keepalive: Option<JoinHandle<()>>,
 }
 
-async fn pulse(parts: Arc<Mutex<Result<WriteStream>>>, header: Request) {
+async fn keepalive(parts: Arc<Mutex<Result<WriteStream>>>, header: Request) {
     loop {
         tokio::time::sleep(limits::STREAM_IDLE / 3).await;
         let mut parts = parts.lock().await;
@@ -90,24 +94,25 @@ async fn pulse(parts: Arc<Mutex<Result<WriteStream>>>, header: Request) {
     }
 }
 
-impl Stream for Streaming {
+impl Stream for KeptAliveStream {
     fn send(&mut self, header: Request, part: Part) -> Result<Outcome> {
         self.cluster.wait(async {
             let mut parts = self.parts.lock().await;
             let stream = parts.as_mut().map_err(|error| error.clone())?;
             let outcome = stream.send(header.clone(), part).await;
             if outcome.as_ref().is_ok_and(|outcome| outcome.commit.is_none()) {
-                self.pulse.get_or_insert_with(|| tokio::spawn(pulse(self.parts.clone(), header)));
+                self.keepalive
+                    .get_or_insert_with(|| tokio::spawn(keepalive(self.parts.clone(), header)));
             } else {
-                self.pulse.take().inspect(JoinHandle::abort);
+                self.keepalive.take().inspect(JoinHandle::abort);
             }
             outcome
         })
     }
 }
 
-impl Drop for Streaming {
+impl Drop for KeptAliveStream {
     fn drop(&mut self) {
-        self.pulse.take().inspect(JoinHandle::abort);
+        self.keepalive.take().inspect(JoinHandle::abort);
     }
 }

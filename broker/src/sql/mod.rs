@@ -1,5 +1,7 @@
-//! SQL sessions on a node, for both protocols. A session is synchronous, so each text runs on a
-//! thread that may block, and its results come out through a short queue. An idle one has no thread.
+//! Runs SQL sessions on a node, for both gRPC and PostgreSQL's protocol.
+//!
+//! A session is synchronous, so each text runs on a blocking thread, and its results reach the
+//! async side through a short queue that gives backpressure. An idle session holds no thread.
 
 mod cluster;
 mod postgres;

@@ -1,54 +1,63 @@
-//! A node behind the PostgreSQL protocol.
+//! Serves a node over PostgreSQL's protocol, by implementing the traits of `sillage_pgwire`. No
+//! other module of the node names that crate.
 
 use std::{sync::Arc, time::Instant};
 
 use sillage_core::state::{ADMIN, Login, secret_mark};
-use sillage_pgwire::{Backend, Configured, Description, Event, Session, Verifier, Visitor};
+use sillage_frontend::{Configured, Description, Event, Verifier, Visitor};
+use sillage_pgwire::{Backend, Session};
 use sillage_proto::{
     Error, Reason, Result,
     v1::{Parameter, Row, TypeKind},
 };
 use sillage_session::{Framing, Text};
 
-use super::SqlSession;
+use super::session::{RowCheck, SqlSession};
 use crate::{node::Node, secrets};
 
 /// Serves until the node retires.
 pub async fn serve(node: Arc<Node>, listener: tokio::net::TcpListener) {
     let is_local = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
-    sillage_pgwire::serve(listener, Arc::new(Postgres(node.clone(), is_local)), node.retired())
-        .await;
+    sillage_pgwire::serve(
+        listener,
+        Arc::new(Postgres { node: node.clone(), is_local }),
+        node.raft.retired(),
+    )
+    .await;
 }
 
-/// With whether it listens on loopback alone.
-struct Postgres(Arc<Node>, bool);
+struct Postgres {
+    node: Arc<Node>,
+    /// Whether the SQL port listens only on loopback.
+    is_local: bool,
+}
 
 #[tonic::async_trait]
 impl Backend for Postgres {
     fn memory(&self) -> sillage_memory::Memory {
-        self.0.memory.clone()
+        self.node.memory.clone()
     }
 
     fn tls(&self) -> Option<Arc<rustls::ServerConfig>> {
-        self.0.tls.current().sql.clone()
+        self.node.tls.current().sql.clone()
     }
 
     fn admit(&self, visitor: Visitor, user: &str) -> Result<()> {
-        self.0.tls.admit(visitor, "set sslmode=verify-full and sslrootcert")?;
-        self.0.throttle.admit(visitor.address, user, Instant::now())
+        self.node.tls.admit(visitor, "set sslmode=verify-full and sslrootcert")?;
+        self.node.logins.throttle.admit(visitor.address, user, Instant::now())
     }
 
-    fn judge(&self, visitor: Visitor, user: &str, is_right: bool) -> Result<()> {
-        self.0.throttle.judge(visitor.address, user, is_right, Instant::now())
+    fn record_attempt(&self, visitor: Visitor, user: &str, is_right: bool) -> Result<()> {
+        self.node.logins.throttle.record(visitor.address, user, is_right, Instant::now())
     }
 
     async fn verifier(&self, user: &str) -> Result<Option<Verifier>> {
-        let principals = self.0.latest_view().await?.catalog.principals.clone();
+        let principals = self.node.reads.latest_view().await?.catalog.principals.clone();
         let found = principals.find(user);
         if found.is_some_and(|user| principals.needs_no_secret(user)) {
-            return self.0.admit_without_secret(self.1).map(|()| None);
+            return self.node.logins.admit_without_secret(self.is_local).map(|()| None);
         }
-        // Nobody who has not logged in knows this.
+        // Seed the decoy with a secret, so that a stranger cannot tell it from a real verifier.
         let seed = principals
             .get(ADMIN)
             .map(|admin| format!("{}{}", admin.verifier, admin.token_hash))
@@ -66,8 +75,8 @@ impl Backend for Postgres {
         proven: Option<&Verifier>,
         database: &str,
     ) -> Result<Box<dyn Session>> {
-        let principals = self.0.own_view().catalog.principals.clone();
-        // The password can have changed since it was asked for.
+        let principals = self.node.reads.own_view().catalog.principals.clone();
+        // The password may have changed during the exchange.
         let is_current = |stored: &str| {
             proven.is_none_or(|given| {
                 secrets::parse_verifier(stored)
@@ -83,7 +92,8 @@ impl Backend for Postgres {
             secret: Some(secret_mark(if proven.is_some() { &user.verifier } else { "" })),
         };
         Ok(Box::new(
-            SqlSession::open(self.0.clone(), login, database.into(), String::new(), true).await?,
+            SqlSession::open(self.node.clone(), login, database.into(), String::new(), true)
+                .await?,
         ))
     }
 }
@@ -100,7 +110,9 @@ impl Session for SqlSession {
 
     async fn start(&mut self, sql: String, parameters: Vec<Parameter>, ends_batch: bool) {
         let framing = if ends_batch { Framing::Last } else { Framing::Batched };
-        SqlSession::start(self, Text { sql, parameters, id: None, framing });
+        // This text commits before its rows are sent, so they must be known to be encodable.
+        let row_check = ends_batch.then_some(sillage_pgwire::check_rows as RowCheck);
+        SqlSession::start(self, Text { sql, parameters, id: None, framing }, row_check);
     }
 
     async fn next(&mut self) -> Event {

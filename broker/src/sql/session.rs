@@ -1,4 +1,5 @@
-//! One session, from the side of the task that serves its caller.
+//! Bridges a synchronous session to the async task that serves its client. [`SqlSession`] is the
+//! task's end of the bridge, and [`Channels`] is the end that the session's thread holds.
 
 use std::sync::{
     Arc,
@@ -7,13 +8,13 @@ use std::sync::{
 
 use parking_lot::Mutex;
 use sillage_core::state::Login;
+use sillage_frontend::{Configured, CopyIn, Description, Event};
 use sillage_memory::Lease;
-use sillage_pgwire::{Configured, CopyIn, Description, Event};
 use sillage_proto::{
     Error, Reason, Result, limits,
     v1::{Column, Ready, Row, TypeKind, sql_result},
 };
-use sillage_session::{Client, Framing, Session, Text};
+use sillage_session::{Client, Session, Text, describe, run};
 use tokio::{
     runtime::Handle,
     sync::{Notify, OwnedSemaphorePermit, mpsc},
@@ -26,7 +27,10 @@ use crate::node::Node;
 
 const QUEUED_EVENTS: usize = 4;
 
-type Copied = Result<Option<Vec<Row>>>;
+type CopyRows = Result<Option<Vec<Row>>>;
+
+/// Fails if the client's protocol cannot encode these rows. See [`Client::check_rows`].
+pub type RowCheck = fn(&[Column], &[Row]) -> Result<()>;
 
 /// Cancels the text that is running, if one is.
 #[derive(Default)]
@@ -42,38 +46,38 @@ impl Canceler {
     }
 }
 
-/// The seat is held until the session's last thread has ended.
-struct Seated {
+/// The session, shared with the threads that run it. Its permit counts against the node's limit on
+/// sessions until the last of those threads has ended.
+struct Shared {
     session: Mutex<Session>,
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
-/// Dropping it cancels what is running, and rolls back.
+/// An async handle to a session. Dropping it cancels the running text and rolls back.
 pub struct SqlSession {
     cluster: Blocking,
-    seated: Arc<Seated>,
+    shared: Arc<Shared>,
     pub canceler: Arc<Canceler>,
-    /// Whether its protocol has COPY.
+    /// Whether the client's protocol supports COPY.
     copies: bool,
     events: Option<mpsc::Receiver<Event>>,
-    copied: Option<mpsc::Sender<Copied>>,
-    /// Covers the results that the caller has yet to take.
+    copy_rows: Option<mpsc::Sender<CopyRows>>,
+    /// Covers the results that the client has yet to read.
     unsent: Arc<Lease>,
-    /// Ends a transaction that is left open.
-    idle: Option<JoinHandle<()>>,
+    /// Fails a transaction that is left idle for too long.
+    idle_timer: Option<JoinHandle<()>>,
 }
 
-/// The caller, as a session's thread sees it.
-struct Wire {
+/// The client, as the session's thread sees it.
+struct Channels {
     cluster: Blocking,
     canceler: Arc<Canceler>,
     events: mpsc::Sender<Event>,
-    copied: Option<Mutex<mpsc::Receiver<Copied>>>,
+    copy_rows: Option<Mutex<mpsc::Receiver<CopyRows>>>,
     unsent: Arc<Lease>,
-    /// The sizes of the last results: those in the queue, and one at each end of it.
+    /// The sizes of the latest results: those in the queue, and one at each end of it.
     sizes: Mutex<[usize; QUEUED_EVENTS + 2]>,
-    /// Whether the text commits before its caller has had all its rows.
-    vets: bool,
+    row_check: Option<RowCheck>,
 }
 
 fn canceled() -> Error {
@@ -84,11 +88,12 @@ fn crashed() -> Error {
     Error::new(Reason::Internal, "the session failed; see the node's log, and connect again")
 }
 
-impl Wire {
-    /// Waits for the caller. A snapshot is held meanwhile, so that has a limit.
+impl Channels {
+    /// Waits for the client, until a cancel or a timeout. The wait is bounded because it pins a
+    /// snapshot.
     fn wait<T>(&self, caller: impl Future<Output = Option<T>>) -> Result<T> {
         let woken = self.canceler.woken.notified();
-        self.check()?;
+        self.check_canceled()?;
         self.cluster.wait(async {
             tokio::select! {
                 () = woken => Err(canceled()),
@@ -99,7 +104,7 @@ impl Wire {
         })
     }
 
-    fn give(&self, event: Event) -> Result<()> {
+    fn enqueue(&self, event: Event) -> Result<()> {
         match self.events.try_send(event) {
             Ok(()) => Ok(()),
             Err(full) => self.wait(async { self.events.send(full.into_inner()).await.ok() }),
@@ -107,18 +112,18 @@ impl Wire {
     }
 }
 
-impl Client for Wire {
+impl Client for Channels {
     fn send(&self, result: sql_result::Kind) -> Result<()> {
-        // A statement that has ended may have committed, so a cancel no longer counts for it.
+        // A finished statement may have committed, so a cancel must not fail it.
         if matches!(result, sql_result::Kind::Done(_)) {
             return self.confirm(result);
         }
         let mut sizes = self.sizes.lock();
         sizes.rotate_right(1);
         sizes[0] = result.encoded_len();
-        // One of them is being written out, as text of up to twice its size.
+        // One result is being encoded, as text of up to twice its size.
         self.unsent.resize(sizes.iter().sum::<usize>() + 2 * sizes.iter().max().unwrap_or(&0))?;
-        self.give(Event::Result(result))
+        self.enqueue(Event::Result(result))
     }
 
     fn confirm(&self, result: sql_result::Kind) -> Result<()> {
@@ -133,26 +138,22 @@ impl Client for Wire {
         })
     }
 
-    fn vet(&self, columns: &[Column], rows: &[Row]) -> Result<()> {
-        if self.vets { sillage_pgwire::check_rows(columns, rows) } else { Ok(()) }
+    fn check_rows(&self, columns: &[Column], rows: &[Row]) -> Result<()> {
+        self.row_check.map_or(Ok(()), |check| check(columns, rows))
     }
 
-    fn check(&self) -> Result<()> {
+    fn check_canceled(&self) -> Result<()> {
         if self.canceler.is_set.load(Ordering::Relaxed) { Err(canceled()) } else { Ok(()) }
     }
 
-    fn start_copy(
-        &self,
-        columns: Vec<Column>,
-        options: Vec<(String, Option<String>)>,
-    ) -> Result<()> {
+    fn start_copy(&self, copy: CopyIn) -> Result<()> {
         let message = "COPY needs the PostgreSQL protocol; use psql, or `sillage import`";
-        self.copied.as_ref().ok_or_else(|| Error::new(Reason::Unsupported, message))?;
-        self.give(Event::CopyIn(CopyIn { columns, options }))
+        self.copy_rows.as_ref().ok_or_else(|| Error::new(Reason::Unsupported, message))?;
+        self.enqueue(Event::CopyIn(copy))
     }
 
-    fn copied(&self) -> Copied {
-        let mut rows = self.copied.as_ref().ok_or_else(canceled)?.lock();
+    fn copy_rows(&self) -> CopyRows {
+        let mut rows = self.copy_rows.as_ref().ok_or_else(canceled)?.lock();
         self.wait(rows.recv())?
     }
 }
@@ -174,53 +175,53 @@ impl SqlSession {
         };
         let seat = node.sessions.clone().try_acquire_owned().map_err(busy)?;
         let cluster = Blocking { node, runtime: Handle::current() };
-        let shared = Arc::new(cluster.clone());
-        let session = spawn_blocking(move || Session::open(shared, login, &database, context))
+        let handle = Arc::new(cluster.clone());
+        let session = spawn_blocking(move || Session::open(handle, login, &database, context))
             .await
             .map_err(|_| crashed())??;
-        let seated = Arc::new(Seated { session: session.into(), _seat: seat });
+        let shared = Arc::new(Shared { session: session.into(), _permit: seat });
         Ok(SqlSession {
             unsent: cluster.node.memory.lease("the result").into(),
             cluster,
-            seated,
+            shared,
             canceler: Arc::default(),
             copies,
             events: None,
-            copied: None,
-            idle: None,
+            copy_rows: None,
+            idle_timer: None,
         })
     }
 
     pub fn configure(&mut self, settings: &[(String, String)]) -> Result<Configured> {
-        let mut session = self.seated.session.lock();
-        let warnings = session.configure(settings)?;
-        Ok(Configured { warnings, is_read_only: session.is_read_only() })
+        self.shared.session.lock().configure(settings)
     }
 
-    fn wire(&mut self) -> Wire {
-        self.idle.take().inspect(JoinHandle::abort);
+    /// Resets the cancel flag and the idle timer, and opens the channels for a new text.
+    fn channels(&mut self) -> Channels {
+        self.idle_timer.take().inspect(JoinHandle::abort);
         self.canceler.is_set.store(false, Ordering::Relaxed);
-        let ((events, results), (rows, copied)) = (mpsc::channel(QUEUED_EVENTS), mpsc::channel(1));
-        (self.events, self.copied) = (Some(results), Some(rows));
-        let copied = self.copies.then(|| copied.into());
-        Wire {
+        let ((events, results), (rows, copy_rows)) =
+            (mpsc::channel(QUEUED_EVENTS), mpsc::channel(1));
+        (self.events, self.copy_rows) = (Some(results), Some(rows));
+        let copy_rows = self.copies.then(|| copy_rows.into());
+        Channels {
             cluster: self.cluster.clone(),
             canceler: self.canceler.clone(),
             events,
-            copied,
-            vets: false,
+            copy_rows,
+            row_check: None,
             unsent: self.unsent.clone(),
             sizes: Mutex::default(),
         }
     }
 
-    fn watch_idleness(&mut self) {
-        let seated = Arc::downgrade(&self.seated);
-        self.idle = self.seated.session.lock().is_in_transaction().then(|| {
+    fn start_idle_timer(&mut self) {
+        let shared = Arc::downgrade(&self.shared);
+        self.idle_timer = self.shared.session.lock().is_in_transaction().then(|| {
             tokio::spawn(async move {
                 tokio::time::sleep(limits::TRANSACTION_IDLE).await;
                 if let Some(mut session) =
-                    seated.upgrade().as_ref().and_then(|seated| seated.session.try_lock())
+                    shared.upgrade().as_ref().and_then(|shared| shared.session.try_lock())
                 {
                     session.fail_transaction("it had no statement for 10 minutes");
                 }
@@ -229,23 +230,22 @@ impl SqlSession {
     }
 
     pub async fn describe(&mut self, sql: String, types: Vec<TypeKind>) -> Result<Description> {
-        let (wire, seated) = (self.wire(), self.seated.clone());
+        let (channels, shared) = (self.channels(), self.shared.clone());
         let described =
-            spawn_blocking(move || seated.session.lock().describe(&sql, types, &wire)).await;
-        self.watch_idleness();
-        described
-            .map_err(|_| crashed())?
-            .map(|(parameters, columns)| Description { parameters, columns })
+            spawn_blocking(move || describe(&mut shared.session.lock(), &sql, types, &channels))
+                .await;
+        self.start_idle_timer();
+        described.map_err(|_| crashed())?
     }
 
-    /// Starts to run text. [`SqlSession::next`] must then be called until it gives `Ready`.
-    pub fn start(&mut self, text: Text) {
-        let wire = Wire { vets: text.framing == Framing::Last, ..self.wire() };
-        let seated = self.seated.clone();
+    /// Starts to run a text. [`SqlSession::next`] must then be called until it returns `Ready`.
+    pub fn start(&mut self, text: Text, row_check: Option<RowCheck>) {
+        let channels = Channels { row_check, ..self.channels() };
+        let shared = self.shared.clone();
         spawn_blocking(move || {
-            let ready = seated.session.lock().run(&text, &wire);
-            let Wire { events, copied, .. } = wire;
-            drop(copied);
+            let ready = run(&mut shared.session.lock(), &text, &channels);
+            let Channels { events, copy_rows, .. } = channels;
+            drop(copy_rows);
             let _ = events.blocking_send(Event::Ready(ready));
         });
     }
@@ -263,20 +263,21 @@ impl SqlSession {
         });
         if matches!(event, Event::Ready(_)) {
             let _ = self.unsent.resize(0);
-            self.watch_idleness();
+            self.start_idle_timer();
         }
         event
     }
 
-    pub async fn copy(&mut self, rows: Copied) {
-        if let Some(copied) = &self.copied {
-            let _ = copied.send(rows).await;
+    /// Feeds the running COPY: some rows, `None` to end it, or an error to fail it.
+    pub async fn copy(&mut self, rows: CopyRows) {
+        if let Some(copy_rows) = &self.copy_rows {
+            let _ = copy_rows.send(rows).await;
         }
     }
 
-    /// A text that is running fails its transaction by being canceled.
+    /// Fails the open transaction. If a text is running, canceling it has that effect.
     pub fn fail_transaction(&mut self) {
-        match self.seated.session.try_lock() {
+        match self.shared.session.try_lock() {
             Some(mut session) => session.fail_transaction("an earlier statement failed"),
             None => self.canceler.cancel(),
         }
@@ -286,6 +287,6 @@ impl SqlSession {
 impl Drop for SqlSession {
     fn drop(&mut self) {
         self.canceler.cancel();
-        self.idle.take().inspect(JoinHandle::abort);
+        self.idle_timer.take().inspect(JoinHandle::abort);
     }
 }

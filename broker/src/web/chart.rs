@@ -1,4 +1,5 @@
-//! The console's charts, as SVG. Their colours only name the parts: its style sheet replaces them.
+//! Draws the console's charts as SVG. The colours are only markers for the parts of a chart: the
+//! console's style sheet replaces them.
 
 use std::collections::HashMap;
 
@@ -11,7 +12,8 @@ const GRID: RGBColor = GREEN;
 /// The least time that a chart spans, in seconds.
 const LEAST_SPAN: i64 = 120;
 
-/// `query` has `series`, and can have `width`, `height`, and the reader's `offset` in minutes.
+/// Draws one series of the samples. The URL query names the `series`, and may give `width`,
+/// `height`, and the viewer's UTC `offset` in minutes.
 pub fn draw(query: &str, samples: &[Sample]) -> Result<String> {
     let query: HashMap<_, _> = url::form_urlencoded::parse(query.as_bytes()).collect();
     let number =
@@ -74,7 +76,8 @@ fn plot(
     Ok(svg)
 }
 
-/// The unit for an axis that reaches `most` seconds, or else things, and its size.
+/// The divisor and the unit for an axis that reaches `most`, in seconds if `unit` is "s" and
+/// otherwise as a count.
 fn scale(most: f64, unit: &str) -> (f64, &str) {
     let scales = match unit {
         "s" => [(86_400.0, "d"), (3600.0, "h"), (60.0, "m")],

@@ -1,4 +1,5 @@
-//! The console's files, which are part of the binary. They hold no data, so they need no login.
+//! Serves the console's static files, which are embedded in the binary. They hold no data, so they
+//! need no login.
 
 use http::StatusCode;
 use include_dir::{Dir, include_dir};

@@ -1,8 +1,9 @@
-//! Keeps other sites from driving a node through a browser, which matters most on loopback, where
-//! no login is needed.
+//! Stops other sites from driving a node through a browser. This matters most on loopback, where no
+//! login is needed.
 //!
-//! A page of another site sends its `Origin`. One whose own name has been pointed at the node sends
-//! that name as the `Host`; with TLS, the certificate already stops that.
+//! Cross-site request forgery shows in the `Origin` header. DNS rebinding, in which a site points
+//! its own name at the node, shows in the `Host` header; with TLS, the certificate already prevents
+//! it.
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header, request::Parts, uri::Authority};
 use sillage_proto::{Error, Reason, Result, excerpt};
@@ -10,6 +11,7 @@ use sillage_proto::{Error, Reason, Result, excerpt};
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
+/// Refuses a request with an unknown `Host` or a foreign `Origin`.
 pub fn check(head: &Parts, has_tls: bool, allowed_hosts: &[String]) -> Result<()> {
     let is_allowed = |host: &str| allowed_hosts.iter().any(|name| name.eq_ignore_ascii_case(host));
     let named = || Authority::try_from(head.headers.get(header::HOST)?.as_bytes()).ok();
@@ -34,7 +36,7 @@ pub fn check(head: &Parts, has_tls: bool, allowed_hosts: &[String]) -> Result<()
     }
 }
 
-/// Adds the headers of every answer that a browser may get.
+/// Adds the security headers that go on every response that a browser may get.
 pub fn protect(headers: &mut HeaderMap) {
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, POLICY),

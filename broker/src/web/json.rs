@@ -1,5 +1,6 @@
-//! The unary calls as JSON, in protobuf's own mapping. Each becomes a gRPC call to the same services,
-//! so the two cannot differ. Bodies in both directions hold room for as long as they are in memory.
+//! Transcodes unary calls from and to protobuf's standard JSON mapping. Each request becomes a gRPC
+//! call to the same services, so the two APIs cannot differ. Request and response bodies count
+//! against the memory budget for as long as they are in memory.
 
 use std::{
     sync::{Arc, LazyLock},
@@ -27,12 +28,13 @@ use crate::{
 };
 
 const JSON: &str = "application/json";
-/// The most bytes of a request, and of an answer as protobuf. Each takes many times that to convert.
+/// The largest request, and the largest response as protobuf. Converting either takes many times
+/// its size.
 const MESSAGE_BYTES: usize = 8 << 20;
 const ROOM_BYTES: usize = 256 << 20;
-/// What a call counts for beside its body.
+/// The memory that a call is charged in addition to its body.
 const CALL_BYTES: usize = 8 << 10;
-/// How much more memory a message takes as a tree of values.
+/// How many times larger a message is as a tree of values.
 const GROWTH: usize = 32;
 const UPLOAD: Duration = Duration::from_secs(60);
 /// A gRPC message starts with a flag and its length.
@@ -69,7 +71,7 @@ fn method(head: &Parts) -> Result<MethodDescriptor> {
         let message = format!("{} is a stream; call it over gRPC", found.name());
         return Err(Error::new(Reason::Unsupported, message));
     }
-    // A form or an image of another site can send neither.
+    // A form or an `<img>` on another site cannot send such a request.
     if head.method != Method::POST || !has_type(head, JSON) {
         return Err(Error::invalid(format!(
             "a call is a POST with Content-Type: {JSON}; send that"
@@ -114,7 +116,8 @@ impl Transcoder {
         Transcoder { room, memory, converters: Arc::new(Semaphore::new(2)) }
     }
 
-    /// Converts a message of `bytes`.
+    /// Runs the conversion of a message of `bytes` on a blocking thread, with a lease for its
+    /// memory.
     async fn convert(
         &self,
         bytes: usize,
@@ -125,7 +128,8 @@ impl Transcoder {
         tokio::task::spawn_blocking(move || (work(), turn, lease).0).await.map_err(internal)?
     }
 
-    /// Room is taken as the bytes come, so that announcing a body holds none.
+    /// Reads the request's body. Memory is reserved as the bytes arrive, so merely announcing a
+    /// body holds none.
     async fn receive(&self, body: &mut Body) -> Result<(Vec<u8>, Held)> {
         let (mut text, mut room) = (Vec::new(), self.room.take(CALL_BYTES)?);
         while let Some(frame) = body.frame().await {
@@ -164,7 +168,7 @@ impl Transcoder {
             return Err(too_large("answer", "the call has run; ask for less, or use gRPC"));
         }
         let text = self.convert(frame.len(), move || to_text(&frame, output)).await;
-        // The call has run, which OVERLOADED would deny.
+        // OVERLOADED would tell the client that the call did not run, but it has.
         let text = text.map_err(|error| match error.reason {
             Reason::Overloaded => Error::new(Reason::Unavailable, error.message),
             _ => error,
@@ -173,7 +177,8 @@ impl Transcoder {
     }
 }
 
-pub fn refusal(error: Error) -> Response {
+/// An error as a JSON response, with the HTTP status for its gRPC code.
+pub fn error_response(error: Error) -> Response {
     let (status, code) = match error.code() {
         Code::InvalidArgument => (StatusCode::BAD_REQUEST, "INVALID_ARGUMENT"),
         Code::FailedPrecondition => (StatusCode::BAD_REQUEST, "FAILED_PRECONDITION"),

@@ -1,5 +1,6 @@
-//! The API port. Every request comes through here, is checked and logged in before its body is read,
-//! and goes on as a gRPC call, or to JSON, the probes, the metrics or the console.
+//! The HTTP server of the API port. It routes each request to gRPC, the JSON transcoder, the health
+//! probes, the metrics or the console. Any check of TLS, origin or login happens before the
+//! request's body is read.
 
 mod chart;
 mod console;
@@ -22,7 +23,7 @@ use tonic::{Status, body::Body};
 use tower::ServiceExt;
 
 use crate::{
-    Failure, life, monitor,
+    Failure, monitor,
     net::{Incoming, Origin},
     node::{Caller, HOW_TO_USE_TLS},
     service::{self, Api, Services},
@@ -31,6 +32,7 @@ use crate::{
 type Request = http::Request<Body>;
 type Response = http::Response<Body>;
 
+/// How long the unread rest of a request's body is drained before the response is sent.
 const DRAIN: Duration = Duration::from_secs(2);
 const TEXT: &str = "text/plain; charset=utf-8";
 
@@ -44,12 +46,12 @@ struct Web {
 
 /// Serves until the node retires and its calls have ended.
 pub async fn serve(api: Api, allowed_hosts: Vec<String>, incoming: Incoming) {
-    let node = api.0.clone();
-    let served = run(Some(api), allowed_hosts, incoming, node.retired()).await;
+    let node = api.node.clone();
+    let served = run(Some(api), allowed_hosts, incoming, node.raft.retired()).await;
     served.unwrap_or_else(|failure| node.fail(failure));
 }
 
-/// Answers probes, and tells other callers to come back.
+/// Serves while the node has no cluster: answers probes, and tells other clients to retry.
 pub async fn serve_while_joining(incoming: Incoming) -> Result<(), Failure> {
     run(None, Vec::new(), incoming, std::future::pending()).await
 }
@@ -62,10 +64,10 @@ async fn run(
 ) -> Result<(), Failure> {
     let services = service::services(api.clone()).await?;
     let json =
-        json::Transcoder::new(api.as_ref().map(|api| api.0.memory.clone()).unwrap_or_default());
+        json::Transcoder::new(api.as_ref().map(|api| api.node.memory.clone()).unwrap_or_default());
     let web = Arc::new(Web { api, services, allowed_hosts, json });
     let service = tower::service_fn(move |request| web.clone().answer(request));
-    let server = life::server().accept_http1(true);
+    let server = crate::net::server().accept_http1(true);
     server.serve_with_incoming_shutdown(service, incoming, until).await.map_err(Failure::internal)
 }
 
@@ -91,12 +93,12 @@ fn origin(head: &Parts) -> Result<&Origin> {
 impl Web {
     async fn answer(self: Arc<Web>, request: Request) -> Result<Response, Infallible> {
         let (head, mut body) = request.into_parts();
-        // No browser can send this to another site.
+        // No browser can send this cross-site, so it needs no origin check.
         if head.version == Version::HTTP_2 && has_type(&head, "application/grpc") {
             let response = self.grpc(head, body).await;
             return Ok(response.unwrap_or_else(|error| Status::from(error).into_http()));
         }
-        let mut response = self.http(head, &mut body).await.unwrap_or_else(json::refusal);
+        let mut response = self.http(head, &mut body).await.unwrap_or_else(json::error_response);
         // An answer that comes before the request has ended makes some clients drop it.
         let _ = timeout(DRAIN, async { while let Some(Ok(_)) = body.frame().await {} }).await;
         guard::protect(response.headers_mut());
@@ -111,7 +113,7 @@ impl Web {
 
     async fn log_in(&self, head: &Parts) -> Result<Caller> {
         let login = head.headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
-        self.api()?.0.log_in(login, origin(head)?).await
+        self.api()?.node.logins.log_in(login, origin(head)?).await
     }
 
     async fn grpc(&self, mut head: Parts, body: Body) -> Result<Response> {
@@ -119,7 +121,7 @@ impl Web {
             let caller = self.log_in(&head).await?;
             head.extensions.insert(caller);
         } else if !head.uri.path().starts_with("/grpc.health.") {
-            self.api()?.0.tls.admit(origin(&head)?.visitor, HOW_TO_USE_TLS)?;
+            self.api()?.node.tls.admit(origin(&head)?.visitor, HOW_TO_USE_TLS)?;
         }
         let Ok(response) = self.services.clone().oneshot(Request::from_parts(head, body)).await;
         Ok(response)
@@ -127,18 +129,18 @@ impl Web {
 
     async fn http(&self, head: Parts, body: &mut Body) -> Result<Response> {
         let (path, reads) = (head.uri.path(), matches!(head.method, Method::GET | Method::HEAD));
-        let is_ready = || self.api.as_ref().is_some_and(|api| api.0.is_ready.load(Relaxed));
+        let is_ready = || self.api.as_ref().is_some_and(|api| api.node.is_ready.load(Relaxed));
         match path {
             "/livez" => return Ok(reply(StatusCode::OK, TEXT, "alive\n")),
             "/readyz" if is_ready() => return Ok(reply(StatusCode::OK, TEXT, "ready\n")),
             "/readyz" => return Ok(reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "not ready\n")),
             _ => {}
         }
-        let (Api(node, _, monitor), visitor) = (self.api()?, origin(&head)?.visitor);
+        let (Api { node, monitor, .. }, visitor) = (self.api()?, origin(&head)?.visitor);
         node.tls.admit(visitor, HOW_TO_USE_TLS)?;
         guard::check(&head, visitor.has_tls, &self.allowed_hosts)?;
         let watcher = async || {
-            let rights = self.log_in(&head).await?.rights(&node.own_view())?;
+            let rights = self.log_in(&head).await?.rights(&node.reads.own_view())?;
             monitor::require_watcher(&rights)
         };
         match path {

@@ -1,4 +1,5 @@
-//! Pages of net changes: each step of the range's plan, joined with the change that it names.
+//! Pages of net changes. The range's plan names the last change of each key, and a page fetches
+//! those changes and rewrites each as its key's net change.
 
 use bytes::Bytes;
 use sillage_proto::{
@@ -7,14 +8,15 @@ use sillage_proto::{
 };
 use sillage_storage::fault::Result;
 
-use super::{EncodedPage, Lens, Plans, Query, Range, Scope, page::Builder, plan::Step};
+use super::{
+    EncodedPage, PlanCache, Query, Scope, Transform, page::Builder, plan::Step, range::Range,
+};
 use crate::{
-    Position,
-    position::NetProgress,
+    position::{NetProgress, Position},
     table::{Cursor, RawChange},
 };
 
-pub fn read(plans: &Plans, scope: &Scope, range: &Range, query: &Query) -> Result<EncodedPage> {
+pub fn read(plans: &PlanCache, scope: &Scope, range: &Range, query: &Query) -> Result<EncodedPage> {
     check_keys(scope)?;
     let after = range.start.after;
     let NetProgress { end, reached } =
@@ -27,9 +29,9 @@ pub fn read(plans: &Plans, scope: &Scope, range: &Range, query: &Query) -> Resul
         return Err(Error::invalid(message).into());
     }
 
-    let lenses = Lens::all(scope, query.filters.as_ref(), Some(end))?;
+    let transforms = Transform::all(scope, query.filters.as_ref(), Some(end))?;
     let filters = query.filters.as_ref().map_or(&[][..], |filters| &filters.list);
-    let plan = plans.get(scope, (&lenses, filters), after, end)?;
+    let plan = plans.get(scope, (&transforms, filters), after, end)?;
     let mut cursors: Vec<Option<Cursor<'_>>> = scope.tables().map(|_| None).collect();
     let (mut page, mut payload) = (Builder::new(query.limits), Vec::new());
     for block in plan.blocks_after(reached) {
@@ -42,18 +44,18 @@ pub fn read(plans: &Plans, scope: &Scope, range: &Range, query: &Query) -> Resul
             cursor.skip_through(step.mark.just_before())?;
             let missing = || table.damaged(format!("a change at {} is missing", step.mark.lsn()));
             cursor.record().filter(|record| record.mark == step.mark).ok_or_else(missing)?;
-            let change = RawChange::from_payload(cursor.payload()).map_err(|e| table.damaged(e))?;
-            let mut change = lenses[step.instance].pass(change)?.ok_or_else(missing)?;
+            let mut change =
+                transforms[step.instance].apply(cursor.change()?)?.ok_or_else(missing)?;
             make_net(&mut change, &step, query.mode);
             change.write_payload(&mut payload);
             if let Some(reached) = page.push(step.mark, change.schema_id, &payload) {
                 let position =
                     Position { net: Some(NetProgress { end, reached }), ..range.start.clone() };
-                return Ok(page.finish(scope, &lenses, range, position, true));
+                return Ok(page.finish(scope, &transforms, range, position, true));
             }
         }
     }
-    Ok(page.finish(scope, &lenses, range, scope.position(end), range.closed && end < range.end))
+    Ok(page.finish(scope, &transforms, range, scope.position(end), range.closed && end < range.end))
 }
 
 fn check_keys(scope: &Scope) -> Result<(), Error> {

@@ -1,4 +1,5 @@
-//! Fills a page. It ends where a transaction ends, unless its first transaction overflows it.
+//! Builds a page in its wire format. A page ends at a transaction boundary, unless its first
+//! transaction alone exceeds the limits.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +10,12 @@ use sillage_proto::{
     v1::{Page, PageLimits},
 };
 
-use super::{Lens, Range, Scope};
+use super::{Scope, Transform, range::Range};
 use crate::{Position, token::Token};
 
 const SMALL_PAGE_BYTES: usize = 64 << 10;
 
-/// The size of a page.
+/// The most rows and bytes that a page may hold.
 #[derive(Clone, Copy)]
 pub struct Limits {
     rows: usize,
@@ -28,15 +29,12 @@ impl Limits {
         let rows = asked.max_rows.map_or(usize::MAX, |rows| rows as usize);
         let bytes = asked.max_bytes.map_or(limits::DEFAULT_PAGE_BYTES, |bytes| bytes as usize);
         if rows == 0 || bytes == 0 {
-            return Err(Error::invalid(
-                "a page limit is 0; raise it, or leave it out for the default",
-            ));
+            let message = "a page limit is 0; raise it, or leave it out for the default";
+            return Err(Error::invalid(message));
         }
         if bytes > limits::PAGE_BYTES {
-            return Err(Error::limit(
-                limits::PAGE_BYTES,
-                "a page holds up to 64 MiB; lower max_bytes",
-            ));
+            let message = "a page holds up to 64 MiB; lower max_bytes";
+            return Err(Error::limit(limits::PAGE_BYTES, message));
         }
         Ok(Limits { rows, bytes })
     }
@@ -46,39 +44,40 @@ impl Limits {
         self.bytes
     }
 
-    /// These, with at most `bytes`.
+    /// The same limits, with the size capped at `bytes`.
     #[must_use]
     pub fn within(self, bytes: usize) -> Limits {
         Limits { bytes: self.bytes.min(bytes), ..self }
     }
 
-    /// For a request.
+    /// The limits in the form that a request carries.
     pub fn to_message(self) -> PageLimits {
         PageLimits { max_rows: self.rows.try_into().ok(), max_bytes: self.bytes.try_into().ok() }
     }
 
-    /// Whether a page can hold `rows` rows of `bytes` in all. It can always hold one.
+    /// Whether a page can hold `rows` rows of `bytes` in all. One row always fits.
     pub fn admit(self, rows: usize, bytes: usize) -> bool {
         rows <= 1 || (rows <= self.rows && bytes <= self.bytes)
     }
 }
 
-/// A `sillage.v1.Page` as it goes on the wire, with what a server needs to know of it.
+/// A `sillage.v1.Page` in its wire format, with the facts that a server needs without decoding it.
 pub struct EncodedPage {
-    /// The message.
+    /// The encoded message.
     pub bytes: Vec<u8>,
-    /// How many changes it holds.
+    /// The number of changes in the page.
     pub changes: usize,
-    /// Where it ends.
+    /// The position at the end of the page.
     pub position: Position,
     /// Whether more changes are ready.
     pub more: bool,
-    /// Whether it ends a closed range.
+    /// Whether the page is the last of a closed range.
     pub last: bool,
-    /// Whether it ends inside a transaction.
+    /// Whether the page ends inside a transaction.
     pub partial: bool,
 }
 
+/// Collects encoded changes until the page is full.
 pub struct Builder {
     limits: Limits,
     bytes: Vec<u8>,
@@ -90,6 +89,7 @@ pub struct Builder {
     partial: bool,
 }
 
+/// How much a page holds, and its last change.
 #[derive(Clone, Copy, Default)]
 struct Fill {
     rows: usize,
@@ -107,7 +107,7 @@ impl Builder {
         self.now.rows == 0
     }
 
-    /// Adds a change. If the page is full instead, gives the mark that it reaches.
+    /// Adds a change. If the change does not fit, returns the mark at which the page ends.
     pub fn push(&mut self, mark: Mark, schema: Id, payload: &[u8]) -> Option<Mark> {
         if mark.lsn() != self.now.last.lsn() {
             self.whole = self.now;
@@ -136,16 +136,16 @@ impl Builder {
     pub fn finish(
         mut self,
         scope: &Scope,
-        lenses: &[Lens<'_>],
+        transforms: &[Transform<'_>],
         range: &Range,
         position: Position,
         more: bool,
     ) -> EncodedPage {
         let needed = |id| self.schemas.get(&id).is_some_and(|&row| row < self.now.rows);
-        let schemas = lenses.iter().flat_map(|lens| {
+        let schemas = transforms.iter().flat_map(|transform| {
             let versions =
-                lens.instance.versions.iter().filter(|version| needed(version.schema.id));
-            versions.map(|version| lens.schema(&version.schema).into_owned())
+                transform.instance.versions.iter().filter(|version| needed(version.schema.id));
+            versions.map(|version| transform.schema(&version.schema).into_owned())
         });
         let rest = Page {
             schemas: schemas.collect(),
@@ -156,7 +156,7 @@ impl Builder {
             capture_stopped: scope.stopped,
             ..Page::default()
         };
-        // Encoded messages that are joined read as one.
+        // Protobuf decodes concatenated messages as one.
         self.bytes.extend(rest.encode_to_vec());
         let last = range.closed && !more;
         EncodedPage {

@@ -1,8 +1,9 @@
-//! Works out a net range once, for all its pages.
+//! Computes a net range once, as a *plan* that all pages of the range share.
 //!
-//! A plan lists the last change of each key that has a net effect, in order, with what a page must
-//! alter in it. It takes two sorts in bounded memory: by key to fold each key's changes, then by
-//! mark. A plan is only a cache: any node makes the same one from its change tables.
+//! A plan lists, in the order of the log, the last change of each key that has a net effect, and
+//! what a page must alter in that change. Building a plan takes two external sorts: by key, to fold
+//! each key's changes, and then by mark. A plan is only a cache, as any node builds the same plan
+//! from its own change tables.
 
 use std::sync::{
     Arc,
@@ -18,31 +19,28 @@ use sillage_proto::{
     v1::{ChangeFilter, ChangeKind},
 };
 use sillage_storage::{
-    Dir, Result,
+    Dir, Result, fault,
     segment::{self, Format, Writer},
     sort::Sorter,
 };
 
-use super::{Lens, Scope};
-use crate::{
-    Tuning,
-    table::{Merge, RawChange},
-};
+use super::{Scope, Transform};
+use crate::{Tuning, table::Merge};
 
 const FORMAT: Format = Format { kind: b"PLAN", version: 1 };
-/// How many plans a node keeps. Each holds a file, or one block of memory.
-const KEPT: usize = 64;
-/// How many plans are made at a time. Each holds two sorts' memory.
-const MAKERS: usize = 2;
+/// How many plans a node caches. Each plan holds at most one file and one block of memory.
+const CACHED_PLANS: usize = 64;
+/// How many cached plans are built at a time. Each build holds the memory of two sorts.
+const BUILDERS: usize = 2;
 
-/// What becomes of a key's last change.
+/// One entry of a plan: a key's last change, and the net change to make of it.
 pub struct Step<'a> {
     pub mark: Mark,
-    /// The instance's place in the scope.
+    /// The instance's position in the scope.
     pub instance: usize,
     pub kind: ChangeKind,
     pub mask: &'a [u8],
-    /// The row before the range, where the last change's own before image is not that.
+    /// The row before the range, for an update that folds several changes.
     pub before: Option<&'a [u8]>,
 }
 
@@ -73,7 +71,7 @@ impl<'a> Step<'a> {
     }
 }
 
-/// The changes of one key so far.
+/// Accumulates the changes of one key.
 #[derive(Default)]
 struct Fold {
     key: Vec<u8>,
@@ -97,10 +95,10 @@ impl Fold {
         self.changes += 1;
     }
 
-    /// Ends the key, and hands on its step if it has a net effect.
+    /// Ends the current key, and adds its step to `steps` if the key has a net effect.
     fn finish(
         &mut self,
-        lenses: &[Lens<'_>],
+        transforms: &[Transform<'_>],
         steps: &mut Sorter,
         buffer: &mut Vec<u8>,
     ) -> Result<()> {
@@ -113,7 +111,7 @@ impl Fold {
             (true, false) => ChangeKind::Delete,
             (true, true) => ChangeKind::Update,
         };
-        if !lenses[instance].gives(kind) {
+        if !transforms[instance].keeps_kind(kind) {
             return Ok(());
         }
         let before = (kind == ChangeKind::Update && changes > 1).then_some(&self.before[..]);
@@ -123,7 +121,8 @@ impl Fold {
     }
 }
 
-/// Steps in blocks. The last block stays in memory, so a small plan has no file.
+/// The steps of a net range, in blocks. The last block stays in memory, so a small plan has no
+/// file.
 #[derive(Default)]
 pub struct Plan {
     file: Option<Writer>,
@@ -135,19 +134,18 @@ pub struct Plan {
 impl Plan {
     fn make(
         scope: &Scope,
-        lenses: &[Lens<'_>],
+        transforms: &[Transform<'_>],
         after: Mark,
         end: Mark,
-        plans: &Plans,
-    ) -> sillage_storage::fault::Result<Plan> {
+        plans: &PlanCache,
+    ) -> fault::Result<Plan> {
         let (spill, tuning, mut bytes) = (&plans.spill, plans.tuning, 0);
         let mut by_key = Sorter::new(spill.clone(), tuning.sort_bytes);
         let (mut key, mut item) = (Vec::new(), Vec::new());
         let mut merge = Merge::new(scope.tables(), after, end)?;
         while let Some((n, cursor)) = merge.peek() {
             let instance = &scope.instances[n];
-            let change =
-                RawChange::from_payload(cursor.payload()).map_err(|e| instance.table.damaged(e))?;
+            let change = cursor.change()?;
             let mark = cursor.record().map(|record| record.mark).unwrap_or_default();
             key.clear();
             encode_varint(n as u64, &mut key);
@@ -157,12 +155,12 @@ impl Plan {
                 None => key.push(0),
             }
             merge.advance()?;
-            let Some(change) = lenses[n].pass(change)? else { continue };
+            let Some(change) = transforms[n].apply(change)? else { continue };
             item.clear();
             let (kind, mask, before) =
                 (change.kind(), &change.update_mask, change.before.as_deref());
             Step { mark, instance: n, kind, mask, before }.put(&mut item);
-            // No key is the start of another, so items sort by key and then by mark.
+            // No key is a prefix of another, so items sort by key and then by mark.
             by_key.push(&[&key, &item, &(key.len() as u32).to_be_bytes()])?;
             bytes += key.len() + item.len();
             if bytes > tuning.sort_bytes && !plans.may_spill.load(Ordering::Relaxed) {
@@ -178,12 +176,12 @@ impl Plan {
             let (sorted, mut key_length) = sorted.split_at(sorted.len() - 4);
             let (key, change) = sorted.split_at(key_length.get_u32() as usize);
             if key != fold.key {
-                fold.finish(lenses, &mut by_mark, &mut item)?;
+                fold.finish(transforms, &mut by_mark, &mut item)?;
             }
             fold.add(key, &Step::read(change));
             Ok(())
         })?;
-        fold.finish(lenses, &mut by_mark, &mut item)?;
+        fold.finish(transforms, &mut by_mark, &mut item)?;
 
         let (mut plan, mut block) = (Plan::default(), Vec::new());
         by_mark.drain(|step| {
@@ -203,7 +201,7 @@ impl Plan {
         Ok(Plan { last_block: block.into(), ..plan })
     }
 
-    /// The blocks from the one that holds the first step after `mark`.
+    /// The plan's blocks, from the block that holds the first step after `mark`.
     pub fn blocks_after(&self, mark: Mark) -> impl Iterator<Item = Result<Bytes>> {
         let spilled = &self.spilled[self.spilled.partition_point(|(last, _)| *last <= mark)..];
         let read =
@@ -214,30 +212,31 @@ impl Plan {
     }
 }
 
-/// The plans that are being read.
-pub struct Plans {
+/// The plans of the net ranges that are being read.
+pub struct PlanCache {
     spill: Dir,
     tuning: Tuning,
     /// The least recently used first.
-    kept: Mutex<Vec<Kept>>,
-    makers: [Mutex<()>; MAKERS],
+    kept: Mutex<Vec<CacheEntry>>,
+    builders: [Mutex<()>; BUILDERS],
     may_spill: AtomicBool,
 }
 
-struct Kept {
+struct CacheEntry {
     range: (Vec<Id>, Vec<ChangeFilter>, Mark, Mark),
-    /// Locked while the plan is made, so that a retry waits for it and starts no second one.
+    /// Locked while the plan is built, so that a retried read waits and starts no second build.
     plan: Arc<Mutex<Option<Arc<Plan>>>>,
+    /// Whether the plan has been asked for since the last [`PlanCache::drop_idle`].
     used: bool,
 }
 
-impl Plans {
-    pub fn new(spill: Dir, tuning: Tuning) -> Plans {
-        Plans {
+impl PlanCache {
+    pub fn new(spill: Dir, tuning: Tuning) -> PlanCache {
+        PlanCache {
             spill,
             tuning,
             kept: Mutex::default(),
-            makers: Default::default(),
+            builders: Default::default(),
             may_spill: true.into(),
         }
     }
@@ -246,12 +245,13 @@ impl Plans {
     pub fn get(
         &self,
         scope: &Scope,
-        (lenses, filters): (&[Lens<'_>], &[ChangeFilter]),
+        (transforms, filters): (&[Transform<'_>], &[ChangeFilter]),
         after: Mark,
         end: Mark,
-    ) -> sillage_storage::fault::Result<Arc<Plan>> {
-        let make = || Plan::make(scope, lenses, after, end, self).map(Arc::new);
-        // A follower's ranges are many and tiny. They must not push out, or wait for, a large one.
+    ) -> fault::Result<Arc<Plan>> {
+        let make = || Plan::make(scope, transforms, after, end, self).map(Arc::new);
+        // A reader that keeps up asks for many tiny ranges. They must not evict, or wait for, a
+        // large plan.
         if scope.tables().all(|table| table.in_memory_after(after)) {
             return make();
         }
@@ -260,10 +260,10 @@ impl Plans {
             let mut kept = self.kept.lock();
             let found = kept.iter().position(|kept| kept.range == range);
             let slot = found.map_or_else(Arc::default, |at| kept.remove(at).plan);
-            kept.push(Kept { range, plan: slot.clone(), used: true });
-            if kept.len() > KEPT {
-                // Of the plans that are cheap to make again, the oldest; or else the oldest of all.
-                let cheap = |kept: &Kept| {
+            kept.push(CacheEntry { range, plan: slot.clone(), used: true });
+            if kept.len() > CACHED_PLANS {
+                // Evict the oldest plan that is cheap to rebuild, or else the oldest of all.
+                let cheap = |kept: &CacheEntry| {
                     kept.plan
                         .try_lock()
                         .is_some_and(|plan| plan.as_ref().is_some_and(|plan| plan.file.is_none()))
@@ -277,8 +277,9 @@ impl Plans {
         if let Some(plan) = &*slot {
             return Ok(plan.clone());
         }
-        let free = self.makers.iter().find_map(Mutex::try_lock);
-        let _turn = free.unwrap_or_else(|| self.makers[end.lsn().index() as usize % MAKERS].lock());
+        let free = self.builders.iter().find_map(Mutex::try_lock);
+        let _turn =
+            free.unwrap_or_else(|| self.builders[end.lsn().index() as usize % BUILDERS].lock());
         Ok(slot.insert(make()?).clone())
     }
 

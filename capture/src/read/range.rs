@@ -1,5 +1,7 @@
-//! From the two ends that a caller names to marks, or to the one error that applies: reversed,
-//! then future, then lost by a restore, then expired.
+//! Resolves the two ends that a caller names (LSNs, times, positions or snapshots) to marks.
+//!
+//! Where several errors apply, the first of these is returned: the range is reversed, lies in the
+//! future, was lost by a restore, or has expired.
 
 use sillage_log::{
     Mark,
@@ -13,8 +15,8 @@ use sillage_storage::fault::Result;
 
 use super::Scope;
 use crate::{
-    Position, SnapshotId,
     catalog::{Gap, Instance},
+    position::{Position, SnapshotId, check_history},
     table::Summary,
     token::Token,
 };
@@ -23,11 +25,12 @@ use crate::{
 pub struct Range {
     pub start: Position,
     pub end: Mark,
-    /// Whether `end` is the caller's, and not just how far this node has come.
+    /// Whether the caller chose `end`. If not, `end` is just this node's frontier.
     pub closed: bool,
 }
 
 impl Scope {
+    /// Resolves and checks the ends of a range. `now` is the time of a captured commit.
     pub fn range(&self, from: &Start, to: Option<&End>, now: Micros) -> Result<Range> {
         let missing =
             |field| Error::invalid(format!("`{field}` names no place; set one of its fields"));
@@ -48,8 +51,8 @@ impl Scope {
             return Err(self.out_of_bounds(Reason::RangeReversed, what).into());
         }
         let net_end = start.net.map(|net| net.end.lsn());
-        let farthest = [Some(start.after.lsn()), net_end, end].into_iter().flatten().max();
-        if let Some(lsn) = farthest.filter(|lsn| lsn.index() > self.committed.index()) {
+        let named = [Some(start.after.lsn()), net_end, end].into_iter().flatten();
+        if let Some(lsn) = named.clone().max().filter(|lsn| lsn.index() > self.committed.index()) {
             let lsn = if by_lsn && Some(lsn) != end { lsn.next() } else { lsn };
             let what = format!(
                 "nothing is committed at {lsn} yet; name an earlier LSN, or leave the end open"
@@ -57,27 +60,22 @@ impl Scope {
             return Err(self.out_of_bounds(Reason::LsnInFuture, &what).into());
         }
         if net_end.is_some_and(|end| end.index() > self.frontier.index()) {
-            return Err(Error::new(
-                Reason::Unavailable,
-                "this node has not captured that far yet; try again",
-            )
-            .into());
+            let message = "this node has not captured that far yet; try again";
+            return Err(Error::new(Reason::Unavailable, message).into());
         }
-        [Some(start.after.lsn()), net_end, end]
-            .into_iter()
-            .flatten()
-            .try_for_each(|lsn| check_not_lost(&self.gaps, lsn))?;
+        named.into_iter().try_for_each(|lsn| check_not_lost(&self.gaps, lsn))?;
         self.check_kept(|instance, removed| {
             (by_lsn && start.after.lsn().next() < instance.start) || removed.mark > start.after
         })?;
-        // An end that is not captured yet leaves the range open, unless all of it is behind the reader.
+        // An end that is not captured yet leaves the range open, unless the reader is already past
+        // that end.
         let end = end.filter(|&end| {
             end.index() <= self.frontier.index() || Mark::end_of(end) <= start.after
         });
         Ok(Range { start, end: Mark::end_of(end.unwrap_or(self.frontier)), closed: end.is_some() })
     }
 
-    /// The position, and whether the caller named it by LSN.
+    /// The position at which the range starts, and whether the caller named it by LSN.
     fn start(&self, from: &start::At, now: Micros) -> Result<(Position, bool)> {
         let (after, by_lsn) = match from {
             start::At::Oldest(_) => {
@@ -88,7 +86,7 @@ impl Scope {
             start::At::AfterLsn(lsn) => (lsn.parse()?, true),
             start::At::Snapshot(id) => {
                 let id = SnapshotId::from_token(id)?;
-                self.check_history(id.history)?;
+                check_history(self.history, id.history)?;
                 (id.at.lsn(), true)
             }
             start::At::Time(at) => {
@@ -117,7 +115,7 @@ impl Scope {
         self.instances.iter().map(|instance| instance.start).min().unwrap_or_default().previous()
     }
 
-    /// The last LSN of the range, or `None` while that is not settled.
+    /// The last LSN of the range. `None` for a time that a future commit could still fall before.
     fn end(&self, to: &end::At, now: Micros) -> Result<Option<Lsn>> {
         Ok(match to {
             end::At::Lsn(lsn) => Some(lsn.parse()?),
@@ -137,7 +135,7 @@ impl Scope {
         Ok(first.map(|(mark, _)| mark.lsn()))
     }
 
-    /// Checks that no instance lacks something of the range.
+    /// Fails with `LsnExpired` if `lacks` says that an instance is missing part of the range.
     fn check_kept(&self, lacks: impl Fn(&Instance, &Summary) -> bool) -> Result<(), Error> {
         let mut instances = self.instances.iter().zip(&self.removed);
         let Some((instance, removed)) =
@@ -150,13 +148,13 @@ impl Scope {
             "instance {} keeps no changes from before {}; load a snapshot and start after that, or \
              start at the oldest change and do without those before",
             excerpt(name),
-            instance.start.max(removed.mark.lsn().next())
+            instance.min_lsn(removed.mark)
         );
         Err(self.out_of_bounds(Reason::LsnExpired, &what).with("instance", name))
     }
 }
 
-/// Checks that `lsn` does not lie in what a restore lost.
+/// Checks that `lsn` does not lie in the history that a restore lost.
 pub fn check_not_lost(gaps: &[Gap], lsn: Lsn) -> Result<(), Error> {
     let Some(gap) = gaps.iter().find(|gap| gap.after < lsn.index() && lsn.index() < gap.before)
     else {

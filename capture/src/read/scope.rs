@@ -1,4 +1,5 @@
-//! The instances of one read, and the frontier that it reads up to.
+//! The scope of a read: its instances and its frontier, taken from the catalog under one lock. The
+//! rest of the read works from the scope, and does not hold that lock.
 
 use std::sync::Arc;
 
@@ -6,75 +7,69 @@ use sillage_log::{Id, Mark};
 use sillage_proto::{Error, Lsn, Reason, Result};
 
 use crate::{
-    Changes, Position,
-    catalog::{Catalog, Database, Gap, Instance},
+    catalog::{Catalog, Database, Gap, Instance, SharedCatalog},
+    position::{Position, check_history},
     table::{ChangeTable, Summary},
 };
 
 /// Names the instances of a read.
 #[derive(Clone)]
 pub struct Selection {
-    /// Their database.
+    /// The name of the database.
     pub database: String,
-    /// Their names.
+    /// The names of the instances.
     pub instances: Vec<String>,
 }
 
+/// Some instances of one database, as the catalog had them at one moment.
 pub struct Scope {
     pub history: u64,
     pub database: Id,
     /// How far the database has been captured.
     pub frontier: Lsn,
-    /// How far the log has been read. It is further only if the job is stopped or paced.
+    /// How far the log has been read. Past `frontier` only while the database has a lane.
     pub committed: Lsn,
+    /// Whether the capture job is stopped.
     pub stopped: bool,
     pub gaps: Arc<[Gap]>,
     pub timeline: Arc<ChangeTable>,
     /// By ascending id, and never empty for a read.
     pub instances: Vec<Arc<Instance>>,
-    /// What cleanup had removed of each, as of the frontier.
+    /// For each instance, the last change that cleanup had removed when the scope was taken.
     pub removed: Vec<Summary>,
     /// The database's dropped instances that are still kept.
     pub dropped: Vec<Id>,
 }
 
-fn check_history(own: u64, history: u64) -> Result<()> {
-    if history == own {
-        return Ok(());
-    }
-    let message = "the position or snapshot comes from another cluster; check the endpoints, or \
-                   load a new snapshot from this one";
-    Err(Error::new(Reason::PositionDiverged, message))
-}
-
-impl Changes {
-    /// Checks that a token's `history` is this node's.
-    pub fn check_history(&self, history: u64) -> Result<()> {
-        check_history(self.history, history)
-    }
-
-    pub(crate) fn scope(&self, selection: &Selection) -> Result<Scope> {
+impl Scope {
+    /// The scope of the instances in `selection`, which must name at least one.
+    pub fn named(shared: &SharedCatalog, selection: &Selection) -> Result<Scope> {
         if selection.instances.is_empty() {
             return Err(Error::invalid("no capture instance is named; name at least one"));
         }
-        self.scope_or_all(selection)
+        Scope::named_or_all(shared, &selection.database, &selection.instances)
     }
 
-    /// As [`Changes::scope`], but no names mean all instances of the database.
-    pub(crate) fn scope_or_all(&self, selection: &Selection) -> Result<Scope> {
-        let catalog = self.catalog.read();
-        let (id, database) = catalog.database(&selection.database)?;
-        let instances = match selection.instances.as_slice() {
+    /// The scope of all live instances of a database.
+    pub fn whole_database(shared: &SharedCatalog, database: &str) -> Result<Scope> {
+        Scope::named_or_all(shared, database, &[])
+    }
+
+    /// The scope of the instances in `names`, or of all live instances if `names` is empty.
+    pub fn named_or_all(shared: &SharedCatalog, database: &str, names: &[String]) -> Result<Scope> {
+        let catalog = shared.read();
+        let (id, database) = catalog.database(database)?;
+        let instances = match names {
             [] => database.instances.values().cloned().collect(),
-            names => {
+            _ => {
                 names.iter().map(|name| database.instance(name).cloned()).collect::<Result<_>>()?
             }
         };
-        self.scope_of(&catalog, (id, database), instances)
+        Scope::new(shared.history, &catalog, (id, database), instances)
     }
 
-    pub(crate) fn scope_of(
-        &self,
+    pub(super) fn new(
+        history: u64,
         catalog: &Catalog,
         (id, database): (Id, &Database),
         mut instances: Vec<Arc<Instance>>,
@@ -82,7 +77,7 @@ impl Changes {
         instances.sort_by_key(|instance| instance.def.id);
         instances.dedup_by_key(|instance| instance.def.id);
         Ok(Scope {
-            history: self.history,
+            history,
             database: id,
             frontier: catalog.frontier_of(database),
             committed: catalog.frontier,
@@ -94,9 +89,7 @@ impl Changes {
             instances,
         })
     }
-}
 
-impl Scope {
     pub fn tables(&self) -> impl Iterator<Item = &ChangeTable> {
         self.instances.iter().map(|instance| &*instance.table)
     }
@@ -112,13 +105,10 @@ impl Scope {
         starts.chain(self.last_removed().map(Lsn::next)).max().unwrap_or(self.frontier)
     }
 
-    /// The last commit that one of the instances has lost changes of.
+    /// The last commit of which cleanup has removed a change from any of the instances.
     pub fn last_removed(&self) -> Option<Lsn> {
-        self.removed
-            .iter()
-            .filter(|removed| removed.count > 0)
-            .map(|removed| removed.mark.lsn())
-            .max()
+        let lost = self.removed.iter().filter(|removed| removed.count > 0);
+        lost.map(|removed| removed.mark.lsn()).max()
     }
 
     /// Whether a read from `after` may have been overtaken by cleanup, or by a drop.
@@ -133,13 +123,9 @@ impl Scope {
         Error::new(reason, message).with("min_lsn", min).with("max_lsn", max)
     }
 
-    pub fn check_history(&self, history: u64) -> Result<()> {
-        check_history(self.history, history)
-    }
-
     /// Checks that `position` was given for these instances.
     pub fn check_position(&self, position: &Position) -> Result<()> {
-        self.check_history(position.history)?;
+        check_history(self.history, position.history)?;
         if position.instances.iter().eq(self.instances.iter().map(|instance| &instance.def.id)) {
             return Ok(());
         }

@@ -1,39 +1,36 @@
-//! What one commit does to the change tables.
+//! Applies one commit: row changes go to the change tables, and DDL and cleanup to the catalog.
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    mem::{replace, take},
+    sync::Arc,
+};
 
-use parking_lot::{MappedRwLockWriteGuard, RwLockWriteGuard};
-use sillage_log::{Action, Alteration, CaptureJobDef, Cleanup, Commit, Effects, Id, Log, Mark};
-use sillage_proto::{Lsn, name};
+use sillage_log::{
+    Action, Alteration, CaptureJobDef, CaptureSwitch, Cleanup, Commit, Effects, Id, InstanceDef,
+    Log, Mark, time::Micros,
+};
+use sillage_proto::{Lsn, name::TableName};
 use sillage_storage::Result;
 
 use super::{LogReader, emit::Emitter};
 use crate::{
-    Changes,
-    catalog::{Database, Instance},
-    dropped::Dropped,
+    catalog::{Database, Dropped, Instance},
     history::{ScanReport, TOMBSTONES, Tombstone, Version},
-    table::{ChangeTable, Home, Record, TableState},
+    table::{ChangeTable, Record, TableContext, TableState},
 };
 
-/// Which effects of a commit to follow. That of a database with a lane is read twice.
+/// Which effects of a commit to apply. A commit in a database with a lane is read twice: at once
+/// for `Control`, and later in the lane for `Rest`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pass {
-    /// All of them.
+    /// Every effect.
     Whole,
-    /// Those that cannot wait for its job: a new job, cleanup, and the end of the database.
+    /// The effects that cannot wait for the capture job: a change of the capture job itself,
+    /// cleanup, and the drop of the database.
     Control,
-    /// The others.
+    /// Every effect that `Control` skips.
     Rest,
-}
-
-impl Changes {
-    pub(super) fn edit(&self, database: Id) -> Option<MappedRwLockWriteGuard<'_, Database>> {
-        RwLockWriteGuard::try_map(self.catalog.write(), |catalog| {
-            catalog.databases.get_mut(&database)
-        })
-        .ok()
-    }
 }
 
 impl LogReader {
@@ -64,7 +61,7 @@ impl LogReader {
                         continue;
                     }
                     action => {
-                        enabled |= self.follow(log, lsn, &commit, action)?;
+                        enabled |= self.apply_action(log, lsn, &commit, action)?;
                         continue;
                     }
                 };
@@ -99,13 +96,8 @@ impl LogReader {
         Ok(())
     }
 
-    /// Readers get the new schema before any change that names it.
-    fn alter(
-        &mut self,
-        alteration: Alteration,
-        emitter: &mut Emitter,
-        time: sillage_log::time::Micros,
-    ) -> Result<()> {
+    /// Gives an instance a new schema. Readers see that schema before any change that names it.
+    fn alter(&mut self, alteration: Alteration, emitter: &mut Emitter, time: Micros) -> Result<()> {
         let Alteration { instance: def, statement } = alteration;
         let mut instances = self.captured.get_mut(&def.table).into_iter().flatten();
         let Some(instance) = instances.find(|instance| instance.def.id == def.id) else {
@@ -116,109 +108,59 @@ impl LogReader {
         versions.push(Arc::new(Version::new(&def, emitter.next_mark(), time, statement.clone())));
         *instance =
             Arc::new(Instance { def, versions, table: instance.table.clone(), ..**instance });
-        if let Some(mut database) = self.changes.edit(instance.def.database) {
-            database.instances.insert(name::fold(&instance.def.schema.instance), instance.clone());
+        if let Some(mut database) = self.changes.catalog.edit(instance.def.database) {
+            database.put_instance(instance.clone());
         }
         emitter.alteration(instance, statement)
     }
 
     fn new_table(&self, id: Id, filegroup: &str) -> Result<Arc<ChangeTable>> {
-        let home = Home { places: &self.changes.places, index: &self.index, tuning: self.tuning };
+        let context =
+            TableContext { places: &self.changes.places, index: &self.index, tuning: self.tuning };
         let state =
-            TableState { filegroup: home.places.choose(filegroup), ..TableState::default() };
-        ChangeTable::open(&home, id, state).map(Arc::new)
+            TableState { filegroup: context.places.choose(filegroup), ..TableState::default() };
+        ChangeTable::open(&context, id, state).map(Arc::new)
     }
 
-    /// Follows an effect that changes no rows, and says whether it enables capture.
-    fn follow(&mut self, log: &dyn Log, lsn: Lsn, commit: &Commit, action: Action) -> Result<bool> {
+    /// Applies an effect that changes no rows. Returns whether the effect enables capture, for a
+    /// database or a table, which puts its commit on the timeline.
+    fn apply_action(
+        &mut self,
+        log: &dyn Log,
+        lsn: Lsn,
+        commit: &Commit,
+        action: Action,
+    ) -> Result<bool> {
         let changes = self.changes.clone();
         match action {
             Action::CreateDatabase(def) => {
-                changes
-                    .catalog
-                    .write()
-                    .add(def.id, Database { name: def.name, ..Database::default() });
+                let database = Database { name: def.name, ..Database::default() };
+                changes.catalog.write().add(def.id, database);
             }
             Action::DropDatabase(id) => {
                 self.scans.remove(&id);
                 let database = changes.catalog.write().remove(id);
                 database.iter().flat_map(Database::tables).for_each(|table| self.drop_table(table));
             }
-            Action::SetCapture(switch) => {
-                let has_one = changes
-                    .edit(switch.database)
-                    .is_none_or(|database| database.timeline.is_some());
-                if switch.timeline.is_some() != has_one {
-                    let new = switch.timeline.map(|id| self.new_table(id, "")).transpose()?;
-                    let old = changes
-                        .edit(switch.database)
-                        .and_then(|mut database| std::mem::replace(&mut database.timeline, new));
-                    old.iter().for_each(|table| self.drop_table(table));
-                    // They cannot be read without their timeline.
-                    let dropped = changes
-                        .edit(switch.database)
-                        .map(|mut own| std::mem::take(&mut own.dropped));
-                    dropped
-                        .unwrap_or_default()
-                        .values()
-                        .for_each(|one| self.drop_table(&one.instance.table));
-                    return Ok(!has_one);
-                }
-            }
+            Action::SetCapture(switch) => return self.set_capture(&switch),
             Action::CreateInstance(def) => {
-                let table = self.new_table(def.id, &def.filegroup)?;
-                let first = Version::new(&def, Mark::new(lsn, 0), commit.time, String::new());
-                let (versions, create_time) = (vec![Arc::new(first)], commit.time);
-                let instance =
-                    Arc::new(Instance { def: *def, start: lsn, create_time, table, versions });
-                let instances = self.captured.entry(instance.def.table).or_default();
-                instances.push(instance.clone());
-                instances.sort_by_key(|instance| instance.def.id);
-                if let Some(mut database) = changes.edit(instance.def.database) {
-                    database.instances.insert(name::fold(&instance.def.schema.instance), instance);
-                }
+                self.create_instance(*def, lsn, commit.time)?;
                 return Ok(true);
             }
-            Action::DropInstance(id) => {
-                let mut database = commit.database.and_then(|database| changes.edit(database));
-                let gone = database.as_mut().and_then(|database| {
-                    database.instances.extract_if(.., |_, instance| instance.def.id == id).next()
-                });
-                if let (Some(database), Some((_, instance))) = (&mut database, gone) {
-                    self.stop_capturing(id);
-                    let dropped =
-                        Dropped { instance: instance.clone(), at: lsn, time: commit.time };
-                    database.dropped.insert(id, dropped);
-                    let schema = &instance.def.schema;
-                    database.tombstones.push(Tombstone {
-                        instance: schema.instance.clone(),
-                        table: instance.def.table,
-                        table_name: name::TableName::new(&schema.table_schema, &schema.table_name)
-                            .to_string(),
-                        at: Mark::end_of(lsn),
-                        with_table: false,
-                        last: Some(instance.table.end())
-                            .filter(|end| end.count > 0)
-                            .map(|end| end.mark),
-                    });
-                    if database.tombstones.len() > TOMBSTONES {
-                        database.tombstones.remove(0);
-                    }
-                }
-            }
+            Action::DropInstance(id) => self.drop_instance(id, lsn, commit),
             Action::DropTable(id) => {
-                let mut database = commit.database.and_then(|database| changes.edit(database));
+                let mut database =
+                    commit.database.and_then(|database| changes.catalog.edit(database));
                 let tombstones = database.iter_mut().flat_map(|database| &mut database.tombstones);
                 tombstones
                     .for_each(|gone| gone.with_table |= gone.table == id && gone.at.lsn() == lsn);
             }
             Action::SetCaptureJob(def) => {
-                // A job that ran earlier in this entry has read up to here.
-                let ran = self
-                    .new_jobs
-                    .get(&def.database)
-                    .is_some_and(|earlier| earlier.scan || !earlier.job.stopped);
-                self.new_jobs.insert(def.database, CaptureJobDef { scan: def.scan || ran, ..def });
+                // A capture job that ran earlier in this entry has read up to here.
+                let earlier = self.new_capture_jobs.get(&def.database);
+                let ran = earlier.is_some_and(|earlier| earlier.scan || !earlier.job.stopped);
+                self.new_capture_jobs
+                    .insert(def.database, CaptureJobDef { scan: def.scan || ran, ..def });
             }
             Action::RewindTime(()) => {
                 let catalog = changes.catalog.read();
@@ -229,6 +171,61 @@ impl LogReader {
             _ => {}
         }
         Ok(false)
+    }
+
+    /// Creates or drops a database's timeline. Returns whether capture has just been enabled.
+    fn set_capture(&mut self, switch: &CaptureSwitch) -> Result<bool> {
+        let changes = self.changes.clone();
+        let edit = || changes.catalog.edit(switch.database);
+        let was_enabled = edit().is_none_or(|database| database.timeline.is_some());
+        if switch.timeline.is_some() == was_enabled {
+            return Ok(false);
+        }
+        let new = switch.timeline.map(|id| self.new_table(id, "")).transpose()?;
+        let old = edit().and_then(|mut database| replace(&mut database.timeline, new));
+        old.iter().for_each(|table| self.drop_table(table));
+        // Dropped instances cannot be read without their timeline.
+        let dropped = edit().map(|mut database| take(&mut database.dropped)).unwrap_or_default();
+        dropped.values().for_each(|dropped| self.drop_table(&dropped.instance.table));
+        Ok(!was_enabled)
+    }
+
+    fn create_instance(&mut self, def: InstanceDef, start: Lsn, create_time: Micros) -> Result<()> {
+        let table = self.new_table(def.id, &def.filegroup)?;
+        let first = Version::new(&def, Mark::new(start, 0), create_time, String::new());
+        let versions = vec![Arc::new(first)];
+        let instance = Arc::new(Instance { def, start, create_time, table, versions });
+        let instances = self.captured.entry(instance.def.table).or_default();
+        instances.push(instance.clone());
+        instances.sort_by_key(|instance| instance.def.id);
+        if let Some(mut database) = self.changes.catalog.edit(instance.def.database) {
+            database.put_instance(instance);
+        }
+        Ok(())
+    }
+
+    /// Moves an instance among the dropped ones, and leaves a tombstone under its name.
+    fn drop_instance(&mut self, id: Id, lsn: Lsn, commit: &Commit) {
+        let changes = self.changes.clone();
+        let Some(mut database) = commit.database.and_then(|id| changes.catalog.edit(id)) else {
+            return;
+        };
+        let gone = database.instances.extract_if(.., |_, instance| instance.def.id == id).next();
+        let Some((_, instance)) = gone else { return };
+        self.stop_capturing(id);
+        let (schema, end) = (&instance.def.schema, instance.table.end());
+        database.tombstones.push(Tombstone {
+            instance: schema.instance.clone(),
+            table: instance.def.table,
+            table_name: TableName::new(&schema.table_schema, &schema.table_name).to_string(),
+            at: Mark::end_of(lsn),
+            with_table: false,
+            last: (end.count > 0).then_some(end.mark),
+        });
+        if database.tombstones.len() > TOMBSTONES {
+            database.tombstones.remove(0);
+        }
+        database.dropped.insert(id, Dropped { instance, at: lsn, time: commit.time });
     }
 
     fn stop_capturing(&mut self, id: Id) {
@@ -242,13 +239,12 @@ impl LogReader {
     fn drop_table(&mut self, table: &Arc<ChangeTable>) {
         table.mark_dropped();
         self.stop_capturing(table.id());
-        self.spent.push((table.clone(), None));
+        self.obsolete.push((table.clone(), None));
     }
 
     /// Deletes the dropped instances that no consumer needs.
     pub(super) fn delete_released(&mut self) {
-        let (changes, released) =
-            (self.changes.clone(), std::mem::take(&mut *self.changes.released.lock()));
+        let (changes, released) = (self.changes.clone(), take(&mut *self.changes.released.lock()));
         if released.is_empty() {
             return;
         }
@@ -261,27 +257,24 @@ impl LogReader {
     }
 
     fn clean_up(&mut self, log: &dyn Log, cleanup: &Cleanup) -> Result<()> {
-        // Whatever its job, this node first captures what the leader had, so it removes the same.
-        // And no reader may see a change removed that lies beyond the frontier.
+        // Even if the capture job is stopped or paced, first capture as far as the leader had, so
+        // that every node removes the same changes. Publish that, as no read may see a removal
+        // beyond its frontier.
         self.catch_up(log, cleanup.database, cleanup.captured)?;
         self.publish_frontier();
         let catalog = self.changes.catalog.read();
-        let tables: std::collections::BTreeMap<_, _> = catalog
-            .databases
-            .get(&cleanup.database)
-            .into_iter()
-            .flat_map(Database::tables)
-            .map(|table| (table.id(), table.clone()))
-            .collect();
+        let tables =
+            catalog.databases.get(&cleanup.database).into_iter().flat_map(Database::tables);
+        let tables = BTreeMap::from_iter(tables.map(|table| (table.id(), table.clone())));
         drop(catalog);
-        for (table, cut) in
-            cleanup.cuts.iter().filter_map(|cut| Some((tables.get(&cut.table)?, cut)))
-        {
+        for cut in &cleanup.cuts {
+            let Some(table) = tables.get(&cut.table) else { continue };
             let segments = table.remove_through(cut.through)?;
             if cut.is_floor {
                 table.raise_floor(cut.through);
             }
-            self.spent.extend(segments.into_iter().map(|segment| (table.clone(), Some(segment))));
+            self.obsolete
+                .extend(segments.into_iter().map(|segment| (table.clone(), Some(segment))));
         }
         Ok(())
     }

@@ -1,6 +1,8 @@
-//! Turns the row changes of one commit into each instance's changes.
+//! Turns the row changes of one commit into the changes of each capture instance. Values are
+//! compared as encoded bytes, and never decoded.
 
 use bytes::Bytes;
+use prost::Message;
 use sillage_log::{
     Commit, Mark, RowChange, image,
     time::{self, Micros},
@@ -13,10 +15,11 @@ use crate::{
     table::{RawChange, Record},
 };
 
+/// Appends the changes of one commit to their tables, and numbers them.
 pub struct Emitter {
     lsn: Lsn,
     time: Micros,
-    /// The last change, whose fields of the commit serve again.
+    /// The last change emitted. Its fields that describe the commit are reused.
     change: RawChange,
     payload: Vec<u8>,
 }
@@ -28,16 +31,13 @@ impl Emitter {
             time: time::to_timestamp(commit.time),
             user: commit.user.clone().into(),
             context: commit.context.clone().into(),
-            origin: commit
-                .origin
-                .as_ref()
-                .map(|origin| prost::Message::encode_to_vec(origin).into()),
+            origin: commit.origin.as_ref().map(|origin| origin.encode_to_vec().into()),
             ..RawChange::default()
         };
         Emitter { lsn, time: commit.time, change, payload: Vec::with_capacity(512) }
     }
 
-    /// How many changes it has emitted.
+    /// The number of changes emitted so far.
     pub fn count(&self) -> u64 {
         self.change.seqval
     }
@@ -46,7 +46,7 @@ impl Emitter {
         Mark::new(self.lsn, self.count() + 1)
     }
 
-    /// Emits the event of an instance's latest schema.
+    /// Emits the schema event for an instance's latest schema.
     pub fn alteration(&mut self, instance: &Instance, statement: String) -> Result<()> {
         self.change.statement = statement;
         self.emit(instance, ChangeKind::Schema, None, None, Vec::new())?;
@@ -54,7 +54,7 @@ impl Emitter {
         Ok(())
     }
 
-    /// Emits what `row` means to `instance`, which may be nothing.
+    /// Emits the change, if any, that `row` is for `instance`.
     pub fn row(&mut self, instance: &Instance, row: &RowChange) -> Result<()> {
         let def = &instance.def;
         let captured = |whole: &Bytes| match def.projection.as_slice() {
@@ -65,7 +65,8 @@ impl Emitter {
             row.before.as_ref().filter(|_| !row.omit_before.contains(&def.id)).map(captured);
         let mut after =
             row.after.as_ref().filter(|_| !row.omit_after.contains(&def.id)).map(captured);
-        // Of an update that comes twice, the first half leaves the filter and the second enters it.
+        // An update that changes a key is logged in two halves. If the row leaves the capture
+        // filter, only the first half counts, and if it enters, only the second.
         let is_second = row.arriving && after.is_none();
         if is_second || (before.is_none() && (row.leaving || after.is_none())) {
             return Ok(());
@@ -117,11 +118,7 @@ impl Emitter {
         (change.before, change.after, change.update_mask) = (before, after, changed);
         change.write_payload(&mut self.payload);
         let mark = Mark::new(self.lsn, change.seqval);
-        instance.table.append(&Record {
-            mark,
-            time: self.time,
-            schema: change.schema_id,
-            payload: &self.payload,
-        })
+        let (time, schema) = (self.time, change.schema_id);
+        instance.table.append(&Record { mark, time, schema, payload: &self.payload })
     }
 }

@@ -1,9 +1,12 @@
-//! The log reader: committed entries in, change tables out.
+//! The log reader: reads committed entries, and writes change tables.
 //!
-//! What it builds depends on the log alone. It learns of databases and instances from their
-//! effects, and never looks at a table. A clock only says when it reads. Writers do not wait for it.
+//! Its output depends on the log alone. It learns of databases and instances from the effects in
+//! the log, and never looks at a hosted table. The time only decides when a paced capture job
+//! reads. Writers never wait for the log reader.
+//!
+//! `commit` applies one commit, `emit` turns rows into changes, `lanes` serves capture jobs that
+//! are stopped or paced, and `save` writes and loads checkpoints.
 
-mod checkpoint;
 mod commit;
 mod emit;
 mod lanes;
@@ -14,7 +17,6 @@ use std::{
     sync::{Arc, Weak},
 };
 
-pub(crate) use checkpoint::Checkpoint;
 use commit::Pass;
 use sillage_log::{CaptureJobDef, Entry, Id, Index, Log, time::Micros};
 use sillage_proto::Lsn;
@@ -23,10 +25,12 @@ use sillage_storage::{Result, store};
 use crate::{
     Changes, Tuning,
     catalog::Instance,
+    checkpoint::Checkpoint,
+    history::{SCAN_REPORTS, ScanReport},
     table::{ChangeTable, Segment},
 };
 
-/// How much log one step reads, so that the frontier moves while a backlog is worked off.
+/// How much log one step reads, so that the frontier advances while a backlog is worked off.
 const STEP_BYTES: usize = 1 << 20;
 
 /// The only writer of a node's change tables.
@@ -34,38 +38,42 @@ pub struct LogReader {
     changes: Arc<Changes>,
     index: Arc<dyn store::Index>,
     tuning: Tuning,
-    /// The instances of each captured table, oldest first.
+    /// The instances of each captured table, by the table's id, oldest first.
     captured: BTreeMap<Id, Vec<Arc<Instance>>>,
+    /// The end of the last entry read. The catalog's frontier follows once that is published.
     frontier: Lsn,
+    /// The oldest entry that is needed to continue from `frontier`.
     keep_from: Index,
-    /// The databases that it reads apart from the others.
+    /// The schedule of each database that has a lane.
     scans: BTreeMap<Id, lanes::Scan>,
-    /// The jobs that the entry being read has set.
-    new_jobs: BTreeMap<Id, CaptureJobDef>,
+    /// The capture jobs that the current entry has set. They apply from the entry's end.
+    new_capture_jobs: BTreeMap<Id, CaptureJobDef>,
     /// What the current step has captured of each database.
-    reports: BTreeMap<Id, crate::ScanReport>,
-    /// The instances that may have got changes, or were dropped, since it was last asked.
+    reports: BTreeMap<Id, ScanReport>,
+    /// What [`LogReader::take_changed`] returns next.
     changed: BTreeSet<Id>,
+    /// About how much log has been read since the last checkpoint. Zero if nothing has changed.
     unsaved_bytes: usize,
-    /// Segments, and whole tables, that the last checkpoint may still list.
-    spent: Vec<(Arc<ChangeTable>, Option<Segment>)>,
-    /// Those that only an earlier checkpoint lists. They go once no copy uses one.
+    /// Segments to delete, or with `None` whole tables, that the last checkpoint may still list.
+    obsolete: Vec<(Arc<ChangeTable>, Option<Segment>)>,
+    /// Obsolete files that only earlier checkpoints list. They wait for `earlier` to be empty.
     unlisted: Vec<(Arc<ChangeTable>, Option<Segment>)>,
+    /// The replaced checkpoints that a copy may still be reading.
     earlier: Vec<Weak<Checkpoint>>,
 }
 
 impl LogReader {
-    /// The tables that it fills.
+    /// The change tables that this reader fills.
     pub fn changes(&self) -> &Arc<Changes> {
         &self.changes
     }
 
-    /// The oldest entry that it would need after a crash.
+    /// The oldest log entry that the reader would need after a crash.
     pub fn needs_from(&self) -> Index {
         self.changes.saved.lock().needs_from()
     }
 
-    /// Whether it reads a database apart from the others, and so may have work with no new entry.
+    /// Whether any database has a lane, in which case a step can have work with no new entry.
     pub fn has_lanes(&self) -> bool {
         !self.scans.is_empty()
     }
@@ -76,8 +84,9 @@ impl LogReader {
         std::mem::take(&mut self.changed)
     }
 
-    /// Reads some of the entries up to `committed`, and says whether there were any. `steady` is
-    /// the time by a clock that never jumps. A paced job needs a step now and then, with no new entry.
+    /// Reads some of the entries up to `committed`, and returns whether there were any. `steady` is
+    /// the time by a monotonic clock. A paced capture job needs a step now and then, even with no
+    /// new entry.
     pub fn step(&mut self, log: &dyn Log, committed: Index, steady: Micros) -> Result<bool> {
         let before = self.unsaved_bytes;
         while self.frontier.index() < committed && self.unsaved_bytes - before < STEP_BYTES {
@@ -87,15 +96,11 @@ impl LogReader {
             for (place, commit) in entry.commits.into_iter().enumerate() {
                 let has_lane =
                     commit.database.is_some_and(|database| self.scans.contains_key(&database));
-                self.read_commit(
-                    log,
-                    Lsn::new(index, place as u16),
-                    commit,
-                    if has_lane { Pass::Control } else { Pass::Whole },
-                )?;
+                let pass = if has_lane { Pass::Control } else { Pass::Whole };
+                self.read_commit(log, Lsn::new(index, place as u16), commit, pass)?;
             }
             (self.frontier, self.keep_from) = (end, keep_from);
-            self.take_new_jobs();
+            self.apply_new_capture_jobs();
         }
         self.publish_reports(steady);
         self.publish_frontier();
@@ -103,7 +108,7 @@ impl LogReader {
         self.publish_reports(steady);
         let worked = self.unsaved_bytes > before;
         self.delete_released();
-        if self.unsaved_bytes >= self.tuning.checkpoint_bytes || !self.spent.is_empty() {
+        if self.unsaved_bytes >= self.tuning.checkpoint_bytes || !self.obsolete.is_empty() {
             self.checkpoint()?;
         }
         self.delete_unlisted().map(|()| worked)
@@ -117,17 +122,14 @@ impl LogReader {
 
     fn publish_reports(&mut self, steady: Micros) {
         for (id, report) in std::mem::take(&mut self.reports) {
-            let Some(mut database) = self.changes.edit(id) else { continue };
+            let Some(mut database) = self.changes.catalog.edit(id) else { continue };
             let reports = &mut database.reports;
             reports.resize(reports.len().max(1), Default::default());
-            let report = crate::ScanReport {
-                steady,
-                number: reports[reports.len() - 1].number + 1,
-                ..report
-            };
+            let number = reports[reports.len() - 1].number + 1;
+            let report = ScanReport { steady, number, ..report };
             reports[0].add(&report);
             reports.push(report);
-            if reports.len() > 1 + crate::history::SCAN_REPORTS {
+            if reports.len() > 1 + SCAN_REPORTS {
                 reports.remove(1);
             }
         }

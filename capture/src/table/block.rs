@@ -1,4 +1,4 @@
-//! The unit in which a change table is compressed, stored and read.
+//! The block: the unit in which a change table is compressed, stored and read. A stored format.
 //!
 //! ```text
 //! block  = summary  length:u32  lz4(record*)
@@ -6,7 +6,7 @@
 //! record = mark[18]  time:i64  schema:u32  length:u32  payload        (big-endian)
 //! ```
 //!
-//! A change's payload is its element of `Page.changes`, as it goes on the wire.
+//! A change's payload is its element of `Page.changes`, already in the wire format.
 
 use bytes::{Buf, BufMut, Bytes};
 use lz4::block::CompressionMode;
@@ -15,12 +15,12 @@ use sillage_log::{Mark, time::Micros};
 use sillage_storage::{Error, File, Result, segment};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// LZ4's "acceleration": how far it steps where it finds no match. Most of the gain is in the long
-/// matches between one record and the next, and most of the time in looking for short ones.
-const STRIDE: i32 = 6;
+/// How far LZ4 skips ahead where it finds no match. Most of the gain is in the long matches between
+/// one record and the next, and most of the time goes on looking for short matches.
+const LZ4_ACCELERATION: i32 = 6;
 const RECORD_HEAD: usize = Mark::BYTES + 16;
 
-/// A point in a table: its last record up to there, and how many records the table had by then.
+/// A table up to some point: the mark and time of its last record, and its totals by then.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Summary {
     #[prost(message, required, tag = "1")]
@@ -29,7 +29,7 @@ pub struct Summary {
     pub time: Micros,
     #[prost(uint64, tag = "3")]
     pub count: u64,
-    /// Of all those records, removed ones too. Replicas compare it.
+    /// A running hash of all records so far, including removed records. Replicas compare it.
     #[prost(fixed64, tag = "4")]
     pub hash: u64,
 }
@@ -37,7 +37,7 @@ pub struct Summary {
 impl Summary {
     pub const BYTES: usize = Mark::BYTES + 24;
 
-    /// The table with one more record.
+    /// The summary after one more record.
     pub fn with(self, record: &Record<'_>) -> Summary {
         let place = xxh3_64_with_seed(&record.mark.to_bytes(), self.hash ^ record.time as u64);
         let hash = xxh3_64_with_seed(record.payload, place);
@@ -61,6 +61,7 @@ impl Summary {
     }
 }
 
+/// One change or, in a timeline, one commit.
 pub struct Record<'a> {
     pub mark: Mark,
     pub time: Micros,
@@ -92,12 +93,13 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Appends the block of `records`, which end at `end`, and gives its offset.
+/// Appends a block of `records`, whose summary is `end`, and returns the block's offset.
 pub fn write(writer: &mut segment::Writer, end: Summary, records: &[u8]) -> Result<u64> {
     let mut head = Vec::new();
     end.put(&mut head);
     head.put_u32(records.len() as u32);
-    let compressed = lz4::block::compress(records, Some(CompressionMode::FAST(STRIDE)), false);
+    let compressed =
+        lz4::block::compress(records, Some(CompressionMode::FAST(LZ4_ACCELERATION)), false);
     let compressed = compressed.map_err(Error::io(writer.file().path()))?;
     Ok(writer.append(&[&head, &compressed]))
 }
@@ -114,10 +116,8 @@ impl Stored {
     pub fn read(file: &File, offset: u64) -> Result<Stored> {
         let (mut body, next_offset) = segment::read(file, offset)?;
         if body.len() < Summary::BYTES + 4 {
-            return Err(Error::damaged(
-                file.path(),
-                format!("the block at byte {offset} is short"),
-            ));
+            let what = format!("the block at byte {offset} is short");
+            return Err(Error::damaged(file.path(), what));
         }
         let (end, length) = (Summary::take(&mut body), body.get_u32() as usize);
         Ok(Stored { end, next_offset, length, compressed: body })

@@ -1,11 +1,8 @@
-//! `sillage.v1.Change` with its images left as bytes. The two are the same on the wire.
+//! `sillage.v1.Change` with its row images left encoded. Both types have the same wire format.
 
 use bytes::Bytes;
-use prost::DecodeError;
-use prost::Message;
-use prost::encoding;
-use sillage_proto::Timestamp;
-use sillage_proto::v1::ChangeKind;
+use prost::{DecodeError, Message, encoding};
+use sillage_proto::{Timestamp, v1::ChangeKind};
 
 /// The tag of `Page.changes`.
 const CHANGES: u32 = 1;
@@ -39,7 +36,7 @@ pub struct RawChange {
 }
 
 impl RawChange {
-    /// Makes `payload` this change as an element of `Page.changes`.
+    /// Replaces `payload` with this change, encoded as an element of `Page.changes`.
     pub fn write_payload(&self, payload: &mut Vec<u8>) {
         payload.clear();
         encoding::message::encode(CHANGES, self, payload);

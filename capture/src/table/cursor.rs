@@ -1,4 +1,4 @@
-//! Reads tables in the order of their marks.
+//! Reads records in the order of their marks: [`Cursor`] from one table, [`Merge`] from several.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
@@ -6,9 +6,9 @@ use bytes::{Buf, Bytes};
 use sillage_log::Mark;
 use sillage_storage::Result;
 
-use super::{ChangeTable, Record};
+use super::{ChangeTable, RawChange, Record};
 
-/// Stands on one record of a table, or at its end. It holds one block at a time.
+/// Points at one record of a table, or at the table's end. It holds one block at a time.
 pub struct Cursor<'a> {
     table: &'a ChangeTable,
     /// The rest of the block, from the current record on.
@@ -17,7 +17,7 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    /// Stands on the first record after `after`.
+    /// A cursor at the first record after `after`.
     pub fn new(table: &'a ChangeTable, after: Mark) -> Result<Cursor<'a>> {
         let mut cursor = Cursor { table, records: Bytes::new(), block_end: after };
         cursor.skip_through(after)?;
@@ -28,9 +28,10 @@ impl<'a> Cursor<'a> {
         Record::first(&self.records)
     }
 
-    /// The current record's payload, without a copy.
-    pub fn payload(&self) -> Bytes {
-        self.record().map(|record| self.records.slice_ref(record.payload)).unwrap_or_default()
+    /// Decodes the current record's payload. The row images are not copied.
+    pub fn change(&self) -> Result<RawChange> {
+        let payload = self.record().map(|record| self.records.slice_ref(record.payload));
+        RawChange::from_payload(payload.unwrap_or_default()).map_err(|e| self.table.damaged(e))
     }
 
     /// Moves on to the first record after `mark`.
@@ -46,7 +47,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// Several tables as one, up to an end.
+/// A k-way merge of tables, up to and including the mark `end`.
 pub struct Merge<'a> {
     cursors: Vec<Cursor<'a>>,
     next: BinaryHeap<Reverse<(Mark, usize)>>,
@@ -67,7 +68,7 @@ impl<'a> Merge<'a> {
         Ok(Merge { cursors, next, end })
     }
 
-    /// The place of the table that has the next record, and its cursor.
+    /// The position of the table that has the next record, and that table's cursor.
     pub fn peek(&self) -> Option<(usize, &Cursor<'a>)> {
         let Reverse((mark, n)) = *self.next.peek()?;
         (mark <= self.end).then(|| (n, &self.cursors[n]))

@@ -1,4 +1,5 @@
-//! Finds a table's blocks by mark. It is a cache of the segments.
+//! The block index: finds a table's blocks by mark. The index is only a cache, which opening the
+//! table repairs from the segments.
 //!
 //! ```text
 //! table:u32 'e'              -> epoch            (written once the blocks have been mended)
@@ -17,7 +18,7 @@ use sillage_storage::{Result, store::Index};
 
 use super::block::Summary;
 
-/// Where a block lies, and where it ends.
+/// A block's segment and offset, and the summary at its last record.
 #[derive(Clone, Copy)]
 pub struct Location {
     pub segment: u64,
@@ -60,7 +61,7 @@ impl BlockIndex {
         self.index.insert(&self.epoch_key(), &epoch.to_be_bytes())
     }
 
-    /// Forgets the table.
+    /// Removes all entries of the table.
     pub fn delete(&self) -> Result<()> {
         self.index.clear((Included(&self.epoch_key()), Included(&self.greatest())))
     }
@@ -93,7 +94,8 @@ impl BlockIndex {
         self.index.last((Included(&from), Included(&to))).map(Location::read)
     }
 
-    /// The last block whose end meets `holds`, which is true up to some block and false after it.
+    /// The last block whose summary meets `holds`, by binary search. `holds` must be true up to
+    /// some block and false after it.
     pub fn last_where(&self, holds: impl Fn(&Summary) -> bool) -> Result<Option<Location>> {
         let ends = self.after(Mark::default())?.zip(self.through(Mark::end_of(Lsn::MAX))?);
         let Some((mut last, newest)) = ends.filter(|(first, _)| holds(&first.end)) else {
@@ -110,12 +112,12 @@ impl BlockIndex {
         Ok(Some(last))
     }
 
-    /// Forgets the blocks that end at or before `end`.
+    /// Removes the entries of the blocks that end at or before `end`.
     pub fn clear_through(&self, end: Summary) -> Result<()> {
         self.index.clear((Included(&self.least()), Included(&self.mark_key(end.mark))))
     }
 
-    /// Forgets the blocks that end after `end`, or all if that is `None`.
+    /// Removes the entries of the blocks that end after `end`, or of all blocks for `None`.
     pub fn clear_after(&self, end: Option<Summary>) -> Result<()> {
         let from = end.map_or_else(|| self.least(), |end| self.mark_key(end.mark));
         self.index.clear((Excluded(&from), Included(&self.greatest())))

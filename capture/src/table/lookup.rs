@@ -1,7 +1,8 @@
-//! Finds records in a table. To all of it, what cleanup has removed is not there, whether or not
-//! its file is: so every node gives the same answers.
+//! Searches a table by mark and by time, measures it, and verifies its hash.
+//!
+//! Every lookup treats removed records as absent, even if their file still exists. So all nodes
+//! give the same answers, whenever each deletes its files.
 
-use bytes::Bytes;
 use sillage_log::{Mark, time::Micros};
 use sillage_storage::Result;
 
@@ -13,36 +14,13 @@ impl ChangeTable {
         mark >= self.state.lock().stored.sealed.mark
     }
 
-    /// Records that include the first kept one after `mark`, if there is one, and their end. It
-    /// also gives `mark`, moved past what is removed.
-    pub(super) fn block_after(&self, mut mark: Mark) -> Result<(Bytes, Summary, Mark)> {
-        loop {
-            let state = self.state.lock();
-            mark = mark.max(if state.dropped { state.end.mark } else { state.stored.removed.mark });
-            if mark >= state.stored.sealed.mark {
-                let first = state.tail_records.partition_point(|(other, _)| *other <= mark);
-                let from = state.tail_records.get(first).map_or(state.tail.len(), |(_, at)| *at);
-                return Ok((Bytes::copy_from_slice(&state.tail[from..]), state.end, mark));
-            }
-            drop(state);
-            let read = || {
-                let (file, block) = self
-                    .read_stored(self.index.after(mark)?.ok_or_else(|| self.index_is_wrong())?)?;
-                Ok((block.records(&file)?, block.end, mark))
-            };
-            match read() {
-                Err(_) if self.is_dropped() || self.removed().mark > mark => {}
-                read => return read,
-            }
-        }
-    }
-
-    /// The table as it was at `mark`, or at the last removed record if that is later.
+    /// The summary at `mark`, or at the last removed record if that is later.
     pub fn summary_at(&self, mark: Mark) -> Result<Summary> {
         self.summary_while(|index| index.through(mark), |record| record.mark <= mark)
     }
 
-    /// The same just before `time`. A record from before a rewind is no later than that.
+    /// The summary just before `time`, or at the last removed record if that is later. A record
+    /// from before a rewind counts as no later than the rewind's time.
     pub fn summary_before(&self, time: Micros) -> Result<Summary> {
         let rewinds = self.state.lock().stored.rewinds.clone();
         let rewind = rewinds.iter().rfind(|rewind| rewind.time < time);
@@ -61,14 +39,15 @@ impl ChangeTable {
         state.stored.rewinds.push(Rewind { mark, time });
     }
 
-    /// The latest that the commit at `mark`, which bears `time`, can have happened.
+    /// The latest time at which the commit at `mark`, stamped `time`, can really have happened.
     pub fn true_time(&self, mark: Mark, time: Micros) -> Micros {
         let state = self.state.lock();
         let later = state.stored.rewinds.iter().filter(|rewind| rewind.mark > mark);
         later.fold(time, |time, rewind| time.min(rewind.time))
     }
 
-    /// The table up to its first record that fails `holds`, which is after the block `start`.
+    /// The summary just before the first record that fails `holds`. `start` finds a block that ends
+    /// before that record, from where the search reads on.
     fn summary_while(
         &self,
         start: impl Fn(&BlockIndex) -> Result<Option<Location>>,
@@ -81,16 +60,26 @@ impl ChangeTable {
         loop {
             let removed = self.removed();
             let block = start(&self.index)?.map(|block| block.end);
-            let mut summary = block.filter(|end| end.count > removed.count).unwrap_or(removed);
-            let (from, mut cursor) = (summary.mark, Cursor::new(self, summary.mark)?);
-            while let Some(record) = cursor.record().filter(&holds) {
-                summary = summary.with(&record);
-                cursor.skip_through(summary.mark)?;
-            }
-            if self.removed().mark <= from {
+            let from = block.filter(|end| end.count > removed.count).unwrap_or(removed);
+            let summary = self.extend_while(from, &holds)?;
+            if self.removed().mark <= from.mark {
                 return Ok(summary);
             }
         }
+    }
+
+    /// Adds to `summary` the records that follow it, for as long as they meet `holds`.
+    fn extend_while(
+        &self,
+        mut summary: Summary,
+        holds: impl Fn(&Record<'_>) -> bool,
+    ) -> Result<Summary> {
+        let mut cursor = Cursor::new(self, summary.mark)?;
+        while let Some(record) = cursor.record().filter(&holds) {
+            summary = summary.with(&record);
+            cursor.skip_through(summary.mark)?;
+        }
+        Ok(summary)
     }
 
     /// The mark and time of the first kept record after `mark`.
@@ -98,7 +87,7 @@ impl ChangeTable {
         Ok(Cursor::new(self, mark)?.record().map(|record| (record.mark, record.time)))
     }
 
-    /// The mark and time of the first kept record. It seldom reads the disk.
+    /// The mark and time of the first kept record. The answer is cached.
     pub fn oldest(&self) -> Result<Option<(Mark, Micros)>> {
         if let Some(oldest) = self.state.lock().oldest {
             return Ok(Some(oldest));
@@ -124,16 +113,12 @@ impl ChangeTable {
     }
 
     /// Reads every kept record up to `through`, checks them against the table's running hash, and
-    /// gives that. `None` if cleanup has passed `through`, or the table is dropped.
+    /// returns the hash. `None` if cleanup has passed `through`, or the table is dropped.
     pub fn verified_hash(&self, through: Mark) -> Result<Option<u64>> {
         let (expected, mut summary) = (self.summary_at(through)?, self.removed());
         while summary.count < expected.count && !self.is_dropped() {
-            let mut cursor = Cursor::new(self, summary.mark)?;
             let from = summary;
-            while let Some(record) = cursor.record().filter(|record| record.mark <= through) {
-                summary = summary.with(&record);
-                cursor.skip_through(summary.mark)?;
-            }
+            summary = self.extend_while(from, |record| record.mark <= through)?;
             match self.removed() {
                 removed if summary != expected && removed.count > from.count => summary = removed,
                 _ => break,

@@ -1,14 +1,18 @@
-//! A change table: records in the order of their marks, as blocks in segment files.
+//! A change table: an append-only sequence of records, ordered by mark, and stored as compressed
+//! blocks in segment files.
 //!
-//! The log reader is its only writer. New records gather in a tail in memory, where readers see
-//! them too, until they fill a block. Nothing is synced before a checkpoint, which records each
-//! segment's size. Opening a table cuts it back to that, and the log gives the rest again.
+//! The log reader is the only writer. New records collect in an in-memory *tail*, where readers see
+//! them too, until they fill a block. Nothing is synced until a checkpoint, which records each
+//! segment's size. Opening a table truncates its segments to those sizes, and the log reader
+//! replays the rest from the log.
 //!
-//! Cleanup removes records at once, by moving a mark. A segment's file goes later, once all of it
-//! is removed and no checkpoint lists it. A read that cleanup overtakes passes over what is gone,
-//! so it must look at the mark again when it is done.
+//! Cleanup removes records at once, by advancing a low-water mark. A segment's file is deleted
+//! later, once all its records are removed and no checkpoint lists it. A read that cleanup
+//! overtakes silently skips the removed records, so every read must check the low-water mark again
+//! when done.
 //!
-//! A database's timeline, with an empty record for each captured commit, is such a table too.
+//! A database's *timeline*, which has an empty record for each captured commit, is a table of this
+//! kind too.
 
 mod block;
 mod change;
@@ -21,6 +25,7 @@ mod tests;
 use std::{collections::BTreeSet, sync::Arc};
 
 pub use block::{Record, Summary};
+use bytes::Bytes;
 pub use change::RawChange;
 pub use cursor::{Cursor, Merge};
 use index::{BlockIndex, Location};
@@ -28,7 +33,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use sillage_log::{Id, Mark, time::Micros};
 use sillage_storage::{
-    Dir, Error, Result,
+    Dir, Error, File, Result,
     segment::{self, Format, Writer},
     store::Index,
 };
@@ -37,7 +42,7 @@ use crate::{Places, Tuning};
 
 pub const FORMAT: Format = Format { kind: b"CHNG", version: 1 };
 
-/// What a checkpoint keeps of a table.
+/// The part of a table that a checkpoint stores.
 #[derive(Clone, PartialEq, Message)]
 pub struct TableState {
     /// Oldest first. Blocks are added to the last.
@@ -46,23 +51,24 @@ pub struct TableState {
     /// The end of the last block.
     #[prost(message, required, tag = "2")]
     pub sealed: Summary,
-    /// The last record that cleanup has removed.
+    /// The low-water mark: the last record that cleanup has removed.
     #[prost(message, required, tag = "3")]
     pub removed: Summary,
-    /// The filegroup that its files are in on this node. Empty for the data folder.
+    /// The filegroup that holds the table's files on this node. Empty for the data folder.
     #[prost(string, tag = "4")]
     pub filegroup: String,
-    /// The last cut that a caller named.
+    /// The latest cut that a caller named explicitly.
     #[prost(message, optional, tag = "5")]
     pub floor: Option<Mark>,
-    /// For a timeline, where commit time was set back. Oldest first.
+    /// For a timeline, the commits at which commit time was set back. Oldest first.
     #[prost(message, repeated, tag = "6")]
     pub rewinds: Vec<Rewind>,
-    /// Rises each time that the table is opened. The index has it too.
+    /// Rises each time that the table is opened. An index with a lower epoch is stale.
     #[prost(uint64, tag = "7")]
     pub epoch: u64,
 }
 
+/// Commit time was set back to `time` at `mark`.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Rewind {
     #[prost(message, required, tag = "1")]
@@ -71,9 +77,10 @@ pub struct Rewind {
     pub time: Micros,
 }
 
+/// One file of a table.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Segment {
-    /// How many records the table had before it. This names the file.
+    /// The number of records that the table had before this segment. It names the file.
     #[prost(uint64, tag = "1")]
     pub number: u64,
     #[prost(uint64, tag = "2")]
@@ -93,20 +100,23 @@ pub struct ChangeTable {
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     stored: TableState,
+    /// The encoded records that are not in a block yet.
     tail: Vec<u8>,
     /// The mark and offset of each record of the tail.
     tail_records: Vec<(Mark, usize)>,
     end: Summary,
+    /// The numbers of the segments written since the last sync.
     unsynced: BTreeSet<u64>,
-    /// The mark and time of the first record that is kept, once that has been looked up.
+    /// Caches the mark and time of the first record that is kept.
     oldest: Option<(Mark, Micros)>,
     dropped: bool,
 }
 
-/// What it takes to open a table.
-pub struct Home<'a> {
+/// What all tables of a node share.
+pub struct TableContext<'a> {
     pub places: &'a Places,
     pub index: &'a Arc<dyn Index>,
     pub tuning: Tuning,
@@ -117,9 +127,9 @@ pub fn dir_name(id: Id) -> String {
 }
 
 impl ChangeTable {
-    /// Opens the table `id` as it was at `stored`, and drops all that came later.
-    pub fn open(home: &Home<'_>, id: Id, stored: TableState) -> Result<ChangeTable> {
-        let dir = home.places.dir(&stored.filegroup)?.create_child(&dir_name(id))?;
+    /// Opens the table `id` in the state `stored`, and discards whatever was written after that.
+    pub fn open(context: &TableContext<'_>, id: Id, stored: TableState) -> Result<ChangeTable> {
+        let dir = context.places.dir(&stored.filegroup)?.create_child(&dir_name(id))?;
         for segment in &stored.segments {
             let file = dir.open(&segment_name(segment.number))?;
             FORMAT.check(&file)?;
@@ -132,32 +142,23 @@ impl ChangeTable {
             }
         }
         let kept: BTreeSet<_> = stored.segments.iter().map(|s| segment_name(s.number)).collect();
-        dir.list()?
-            .iter()
-            .filter(|name| !kept.contains(*name))
-            .try_for_each(|name| dir.remove(name))?;
+        for name in dir.list()?.iter().filter(|name| !kept.contains(*name)) {
+            dir.remove(name)?;
+        }
 
-        let index = BlockIndex { index: home.index.clone(), table: id };
-        let (tail, tail_records, unsynced, oldest, dropped) = Default::default();
-        let state = Mutex::new(State {
-            end: stored.sealed,
-            stored,
-            tail,
-            tail_records,
-            unsynced,
-            oldest,
-            dropped,
-        });
-        let table = ChangeTable { dir, index, tuning: home.tuning, state };
-        table.mend_index()?;
+        let index = BlockIndex { index: context.index.clone(), table: id };
+        let state = Mutex::new(State { end: stored.sealed, stored, ..State::default() });
+        let table = ChangeTable { dir, index, tuning: context.tuning, state };
+        table.repair_index()?;
         Ok(table)
     }
 
-    /// Makes the index match the segments. After a crash it can be ahead of them, behind them, or
-    /// hold blocks that were cut off and written again with other bounds.
-    fn mend_index(&self) -> Result<()> {
+    /// Makes the index match the segments. After a crash the index can be ahead of the segments,
+    /// behind them, or list blocks that were truncated and then rewritten with other bounds.
+    fn repair_index(&self) -> Result<()> {
         let (stored, epoch) = (self.state.lock().stored.clone(), self.index.epoch()?);
-        // It has lost an earlier mending too, so even a block that is right proves none before it.
+        // The index has lost an earlier repair too, so even a correct entry proves nothing about
+        // the entries before it.
         if epoch < stored.epoch {
             self.index.clear_after(None)?;
         }
@@ -186,7 +187,7 @@ impl ChangeTable {
         self.index.set_epoch(epoch)
     }
 
-    fn read_stored(&self, at: Location) -> Result<(sillage_storage::File, block::Stored)> {
+    fn read_stored(&self, at: Location) -> Result<(File, block::Stored)> {
         let file = self.dir.open(&segment_name(at.segment))?;
         let block = block::Stored::read(&file, at.offset)?;
         if block.end != at.end {
@@ -199,7 +200,31 @@ impl ChangeTable {
         self.damaged("its index is wrong (deleting the folder `sled` rebuilds it)")
     }
 
-    /// Adds a record after all others.
+    /// Returns encoded records that include the first kept record after `mark`, if there is one;
+    /// the summary at their end; and `mark`, advanced past any removed records.
+    fn block_after(&self, mut mark: Mark) -> Result<(Bytes, Summary, Mark)> {
+        loop {
+            let state = self.state.lock();
+            mark = mark.max(if state.dropped { state.end.mark } else { state.stored.removed.mark });
+            if mark >= state.stored.sealed.mark {
+                let first = state.tail_records.partition_point(|(other, _)| *other <= mark);
+                let from = state.tail_records.get(first).map_or(state.tail.len(), |(_, at)| *at);
+                return Ok((Bytes::copy_from_slice(&state.tail[from..]), state.end, mark));
+            }
+            drop(state);
+            let read = || {
+                let location = self.index.after(mark)?.ok_or_else(|| self.index_is_wrong())?;
+                let (file, block) = self.read_stored(location)?;
+                Ok((block.records(&file)?, block.end, mark))
+            };
+            match read() {
+                Err(_) if self.is_dropped() || self.removed().mark > mark => {}
+                read => return read,
+            }
+        }
+    }
+
+    /// Appends a record, whose mark must be later than every other.
     pub fn append(&self, record: &Record<'_>) -> Result<()> {
         let state = &mut *self.state.lock();
         if record.mark <= state.end.mark {
@@ -211,21 +236,18 @@ impl ChangeTable {
         if state.tail.len() >= self.tuning.block_bytes { self.seal(state) } else { Ok(()) }
     }
 
+    /// Writes the tail as a block, without a sync.
     fn seal(&self, state: &mut State) -> Result<()> {
         let TableState { segments, sealed, removed, .. } = &mut state.stored;
-        // A segment that cleanup has reached takes no more, so that it can go soon.
+        // A segment that cleanup has reached takes no more blocks, so it can be deleted soon.
         let has_room = |last: &mut Segment| {
             last.size < self.tuning.segment_bytes && last.number >= removed.count
         };
-        let (number, mut writer) = match segments.pop_if(has_room) {
-            Some(last) => (
-                last.number,
-                Writer::append_to(self.dir.open(&segment_name(last.number))?, last.size),
-            ),
-            None => (
-                sealed.count,
-                Writer::create(self.dir.create(&segment_name(sealed.count))?, FORMAT),
-            ),
+        let last = segments.pop_if(has_room);
+        let number = last.map_or(sealed.count, |last| last.number);
+        let mut writer = match last {
+            Some(last) => Writer::append_to(self.dir.open(&segment_name(number))?, last.size),
+            None => Writer::create(self.dir.create(&segment_name(number))?, FORMAT),
         };
         let offset = block::write(&mut writer, state.end, &state.tail)?;
         writer.flush()?;
@@ -239,7 +261,7 @@ impl ChangeTable {
         Ok(())
     }
 
-    /// Makes every record durable, and gives what a checkpoint must keep.
+    /// Makes every record durable, and returns the state for a checkpoint to store.
     pub fn sync(&self) -> Result<TableState> {
         let mut state = self.state.lock();
         if !state.tail.is_empty() {
@@ -258,7 +280,7 @@ impl ChangeTable {
         Ok(stored)
     }
 
-    /// Removes the records up to `through`, and gives the segments that hold nothing else.
+    /// Removes the records up to `through`, and returns the segments that no longer hold any.
     pub fn remove_through(&self, through: Mark) -> Result<Vec<Segment>> {
         let removed = self.summary_at(through)?;
         let state = &mut *self.state.lock();
@@ -279,13 +301,13 @@ impl ChangeTable {
         self.state.lock().stored.floor
     }
 
-    /// Deletes a segment that [`ChangeTable::remove_through`] gave.
+    /// Deletes a segment that [`ChangeTable::remove_through`] returned.
     pub fn delete_segment(&self, segment: Segment) -> Result<()> {
         self.index.clear_through(segment.end)?;
         self.dir.remove(&segment_name(segment.number))
     }
 
-    /// From now on it reads as empty.
+    /// Makes the table read as empty from now on.
     pub fn mark_dropped(&self) {
         self.state.lock().dropped = true;
     }
@@ -294,7 +316,7 @@ impl ChangeTable {
         self.state.lock().dropped
     }
 
-    /// Deletes all traces of a table that is dropped.
+    /// Deletes the files and the index entries of a dropped table.
     pub fn delete(&self, places: &Places) -> Result<()> {
         self.index.delete()?;
         places.dir(&self.state.lock().stored.filegroup)?.remove(&dir_name(self.id()))
@@ -304,17 +326,17 @@ impl ChangeTable {
         self.index.table
     }
 
-    /// Says that a record passed its checksum but makes no sense.
+    /// The error for a record that passed its checksum but makes no sense.
     pub fn damaged(&self, what: impl ToString) -> Error {
         Error::damaged(self.dir.path(), what)
     }
 
-    /// Its last record, and how many it has had.
+    /// The summary at the table's last record.
     pub fn end(&self) -> Summary {
         self.state.lock().end
     }
 
-    /// The last record that cleanup has removed, and how many it has.
+    /// The summary at the last record that cleanup has removed.
     pub fn removed(&self) -> Summary {
         self.state.lock().stored.removed
     }

@@ -1,7 +1,10 @@
+//! Tests the repair of a block index that a power cut has left stale.
+
 use sillage_proto::Lsn;
-use sillage_storage::disk::MemoryDisk;
-use sillage_storage::store::Engines;
-use sillage_storage::store::MemoryEngines;
+use sillage_storage::{
+    disk::MemoryDisk,
+    store::{Engines, MemoryEngines},
+};
 
 use super::*;
 
@@ -13,7 +16,7 @@ fn an_index_from_two_starts_ago_is_not_trusted_for_its_last_block() {
     let [stale, lost] = ["stale", "lost"].map(|name| MemoryEngines.index(&folder(name)).unwrap());
     let open = |index, stored| {
         let tuning = Tuning { segment_bytes: 1, ..Tuning::default() };
-        ChangeTable::open(&Home { places: &places, index, tuning }, 1, stored).unwrap()
+        ChangeTable::open(&TableContext { places: &places, index, tuning }, 1, stored).unwrap()
     };
     let mark = |index| Mark::new(Lsn::new(index, 0), 1);
     let fill = |table: ChangeTable, blocks: [&[u64]; 3]| {

@@ -1,4 +1,5 @@
-//! Names the habit behind a value that is nearly a number or a date, and the option that reads it.
+//! Advice for error messages and notes. Given a value that is nearly a number, a date or a NULL, it
+//! names the convention that the value follows and the option that reads it.
 
 use sillage_proto::{excerpt, types};
 
@@ -7,14 +8,15 @@ use crate::{DateOrder, DecimalMark, notation};
 pub const MARK_IN_DOUBT: &str = "its mark may part decimals or thousands, and no other value settles \
                                  it; pass --decimal-mark point or comma";
 
-/// Whether some writers put `text` for a missing value.
+/// Whether `text` is a common placeholder for a missing value.
 pub fn is_missing(text: &str) -> bool {
     const MISSING: [&str; 12] =
         ["null", "(null)", "\\N", "na", "n/a", "#n/a", "nan", "none", "nil", "-", "?", "."];
     MISSING.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
-/// Why a value on `line` is no value at all.
+/// Advice for a field on `line` that is not data: a placeholder for NULL, a spreadsheet's error, or
+/// the label of a row of totals.
 pub fn not_a_value(text: &str, line: u64) -> Option<String> {
     if is_missing(text) {
         Some(format!("if it means NULL, pass --null '' --null '{text}'"))
@@ -27,12 +29,13 @@ pub fn not_a_value(text: &str, line: u64) -> Option<String> {
     }
 }
 
+/// Whether `text` is the label of a row of totals.
 pub fn is_total(text: &str) -> bool {
     let text = text.trim_end_matches(':');
     ["total", "totals", "grand total", "sum"].iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
-/// How to read `text` as a number, if it looks like one in another notation.
+/// Advice on reading `text` as a number, if it looks like a number in a notation other than `mark`.
 pub fn number(text: &str, mark: Option<DecimalMark>) -> Option<&'static str> {
     if !text.contains(char::is_numeric) {
         return None;
@@ -63,7 +66,7 @@ fn without_unit(text: &str) -> &str {
     }
 }
 
-/// How to read `text` as a date, if only the order of its day and month is in doubt.
+/// Advice on reading `text` as a date, if all that is unknown is the order of its day and month.
 pub fn date(text: &str) -> Option<&'static str> {
     let reads = |order| notation::is_date(text, order);
     match (reads(DateOrder::Dmy), reads(DateOrder::Mdy)) {

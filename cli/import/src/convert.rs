@@ -1,5 +1,5 @@
-//! A field as a value of a column's type. The type's own `admit` has the last word, so a value that
-//! passes here is one that the cluster stores unchanged.
+//! Converts a field to a value of its column's type. The last step is `ColumnType::admit`, the
+//! check that the cluster applies too, so a value that passes here is stored unchanged.
 
 use sillage_proto::{
     excerpt,
@@ -9,38 +9,33 @@ use sillage_proto::{
 
 use crate::{
     DecimalMark, advice,
-    notation::{self, Notation},
-    read::{Field, Form},
+    notation::{self, Notation, is_date_type, is_number_type},
+    read::{Field, Syntax},
 };
 
-/// The stored form of `field`, which is on `line`, or why it has none.
+/// Converts `field`, which is on `line` and in the notation `written`, to the type `to`. The error
+/// is a message with advice.
 pub fn value(field: Field, to: ColumnType, written: Notation, line: u64) -> Result<Value, String> {
     use TypeKind as T;
     let kind = to.kind();
     let text = if matches!(kind, T::Text | T::Json) { field.text } else { field.text.trim() };
-    if field.form == Form::Null || (text.is_empty() && kind != T::Text) {
+    if field.syntax == Syntax::Null || (text.is_empty() && kind != T::Text) {
         return Ok(Value::NULL);
     }
     let respelled = match kind {
-        T::Int16 | T::Int32 | T::Int64 | T::Decimal | T::Float64 => {
-            number(Field { text, ..field }, kind, written.mark)?
-        }
-        T::Date | T::Timestamp | T::TimestampTz => notation::date(text, written.order),
+        _ if is_number_type(kind) => number(Field { text, ..field }, kind, written.mark)?,
+        _ if is_date_type(kind) => notation::date(text, written.order),
         T::Time => notation::clock(text),
         _ => None,
     };
     let mut value = respelled.map_or_else(|| Value::from(text), Value::from);
     let Err(error) = to.admit(&mut value) else { return Ok(value) };
     let advice = match kind {
-        T::Int16 | T::Int32 | T::Int64 | T::Decimal | T::Float64 => {
-            advice::number(text, written.mark)
-        }
-        T::Date | T::Timestamp | T::TimestampTz if notation::digits(text) && text.len() == 5 => {
+        _ if is_number_type(kind) => advice::number(text, written.mark),
+        _ if is_date_type(kind) && notation::digits(text) && text.len() == 5 => {
             Some("it looks like a spreadsheet's day number; format the column as dates and save it")
         }
-        T::Date | T::Timestamp | T::TimestampTz if value.as_text() == Some(text) => {
-            advice::date(text)
-        }
+        _ if is_date_type(kind) && value.as_text() == Some(text) => advice::date(text),
         _ => None,
     };
     Err(match advice.map(str::to_owned).or_else(|| advice::not_a_value(text, line)) {
@@ -50,7 +45,7 @@ pub fn value(field: Field, to: ColumnType, written: Notation, line: u64) -> Resu
     })
 }
 
-/// The number in the spelling that `kind` reads, if that is not the field's own.
+/// Respells a number in the way that `kind` parses. Returns `None` to use the field as it is.
 fn number(
     field: Field,
     kind: TypeKind,
@@ -63,8 +58,8 @@ fn number(
     {
         return Ok(None);
     }
-    // JSON has one notation, whatever the option says of the strings beside its numbers.
-    let plain = match mark.filter(|_| field.form != Form::Literal) {
+    // A JSON number always has a decimal point, whatever the notation of the strings beside it.
+    let plain = match mark.filter(|_| field.syntax != Syntax::Literal) {
         None if text.contains(['.', ',']) => None,
         None => notation::number(text, DecimalMark::Point),
         Some(mark) => match notation::number(text, mark) {
@@ -79,13 +74,14 @@ fn number(
     }
     // 12.0 is 12, but 12.000 may be twelve thousand.
     let in_doubt = plain.is_none()
-        && field.form != Form::Literal
+        && field.syntax != Syntax::Literal
         && text.contains('.')
         && advice::number(text, mark).is_some();
     Ok(whole(plain.as_deref().unwrap_or(text)).filter(|_| !in_doubt).or(plain))
 }
 
-/// The digits of a number such as 12.0 or 1.2e3, if it is whole and no longer than an integer.
+/// Rewrites a number such as 12.0 or 1.2e3 as plain digits, if it is whole and has at most 20
+/// digits.
 fn whole(text: &str) -> Option<String> {
     let decimal = Decimal::parse(text)?;
     let (digits, before_point) = decimal.significant();

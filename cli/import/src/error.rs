@@ -1,4 +1,4 @@
-//! Why a file cannot be loaded: a place in it, the cause, and what to do.
+//! The error of an import: where in the file it is, its cause, and what to do about it.
 
 use std::fmt;
 
@@ -10,7 +10,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// A fault of the file, or of the options that it is read with.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Error {
-    /// The line, from 1, as an editor counts them. For a row of several lines it is the first.
+    /// The line, counted from 1 as an editor does. For a row that spans several lines, it is the
+    /// row's first line.
     pub line: Option<u64>,
     /// The name of the column.
     pub column: Option<String>,

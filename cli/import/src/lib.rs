@@ -1,13 +1,14 @@
-//! Reads CSV, TSV and JSON Lines into typed rows. It is synchronous and knows no cluster.
+//! Reads CSV, TSV and JSON Lines into typed rows. The crate is synchronous, and does not talk to a
+//! cluster.
 //!
-//! An [`Input`] is a file that can be read again and again, and each job is one pass over it:
-//! [`Load::infer`] proposes a table, [`Load::parts`] turns rows into operations, and [`Load::line_of`]
-//! finds the row that a cluster refused. No pass holds more than one part, so memory does not grow
-//! with the file.
+//! An [`Input`] is a file that can be reread, and all work is done in passes over it:
+//! [`Load::infer`] proposes a table, [`Load::parts`] turns the rows into operations, and
+//! [`Load::line_of`] finds the line of a row that the cluster refused. No pass holds more than one
+//! [`Part`], so memory does not grow with the file.
 //!
-//! Nothing is guessed that could change a value. What any row proves holds for the whole file. Where
-//! a file still has two readings, the [`Error`] or a note names the line and the option that settles
-//! it.
+//! Nothing is guessed that could change a value. A convention that any row proves, such as a
+//! decimal comma, holds for the whole file. Where a file is still ambiguous, an [`Error`] or a note
+//! names the line and the option that settles it.
 
 #![deny(missing_docs)]
 
@@ -28,7 +29,7 @@ pub use load::{Load, Mode, Part, Parts};
 pub use options::{
     Backslashes, DateOrder, DecimalMark, EmptyRows, InputFormat, Options, parse_encoding,
 };
-pub use read::{Input, Source, read_text};
+pub use read::{Input, Rereadable, read_text};
 
 #[cfg(test)]
 mod tests;

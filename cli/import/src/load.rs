@@ -1,7 +1,7 @@
 //! Turns a file into the operations of one transaction, a part at a time.
 //!
-//! The same file always gives the same operations. So a transaction can be sent again from its
-//! start, and a refused row is found by reading again instead of by remembering every line.
+//! Every pass over a file yields the same operations. So a transaction can be sent again from its
+//! start, and the line of a refused row is found by rereading instead of by remembering every line.
 
 use prost::Message;
 use sillage_proto::{
@@ -14,7 +14,7 @@ use crate::{
     bind::{self, Binding},
     convert,
     error::list,
-    notation::Notation,
+    notation::{Notation, has_notations},
     proof::{self, Finding},
     read::{Reader, Record, too_long},
 };
@@ -26,11 +26,11 @@ const PART_BYTES: usize = 1 << 20;
 pub enum Mode {
     /// The load fails.
     Insert,
-    /// The columns that the file gives are set.
+    /// The existing row is updated in the columns that the file gives.
     Upsert,
 }
 
-/// A file bound for a table.
+/// The plan for loading a file into a table. Each call of [`Load::parts`] starts a pass.
 pub struct Load {
     input: Input,
     /// The table, which need not exist yet.
@@ -38,33 +38,34 @@ pub struct Load {
     mode: Mode,
     /// How the values in each slot of the file are written.
     notations: Vec<Notation>,
-    /// What the user may not expect of the whole file.
+    /// Notes for the user on what was inferred from the whole file.
     pub(crate) notes: Vec<String>,
 }
 
 /// About 1 MiB of rows.
 #[derive(Debug, Default)]
 pub struct Part {
-    /// Inserts or upserts. A new one starts wherever a row gives other columns than the one before.
+    /// Inserts or upserts. A new operation starts at each row that gives other columns than the row
+    /// before it.
     pub operations: Vec<Operation>,
     /// The line of each row of each operation.
     lines: Vec<Vec<u64>>,
 }
 
 impl Load {
-    /// Binds `input` for a table that exists. If that has numbers or dates, it reads all of the file
-    /// to learn how they are written.
+    /// Plans the load of `input` into an existing table. If the table has numbers or dates, this
+    /// reads the whole file to learn their notation.
     pub fn new(input: Input, table: Table, mode: Mode) -> Result<Load> {
         let load = Load::assemble(input, table, mode, Vec::new(), Vec::new());
-        // A wrong header explains more than what follows from it.
+        // Check the header first: its error explains more than the errors that it would cause.
         load.parts()?;
         let Load { input, table, .. } = load;
         let kind = |column: &Column| column.column_type().kind();
-        let findings = match table.columns.iter().map(kind).any(proof::has_notations) {
+        let findings = match table.columns.iter().map(kind).any(has_notations) {
             true => proof::find(&input, |name| {
-                let place =
+                let index =
                     bind::find(table.columns.iter().map(|column| column.name.as_str()), name);
-                place.map(|place| kind(&table.columns[place]))
+                index.map(|index| kind(&table.columns[index]))
             })?,
             false => Vec::new(),
         };
@@ -83,7 +84,7 @@ impl Load {
         Load { input, table, mode, notations, notes }
     }
 
-    /// Starts a pass. The header is checked at once.
+    /// Starts a pass over the file. The header is checked at once.
     pub fn parts(&self) -> Result<Parts<'_>> {
         let reader = self.input.reader()?;
         let mut binding = Binding::default();
@@ -93,7 +94,8 @@ impl Load {
         Ok(Parts { load: self, reader, binding, record, rows: 0, totals: None, done: false })
     }
 
-    /// The line of a row, given its place in its operation and that operation's among all parts.
+    /// The line of a row, given the index of its operation among the operations of all parts, and
+    /// the row's index in that operation.
     pub fn line_of(&self, operation: usize, row: usize) -> Option<u64> {
         let mut operations = self.parts().ok()?.map_while(Result::ok).flat_map(|part| part.lines);
         operations.nth(operation)?.get(row).copied()
@@ -108,7 +110,8 @@ impl Load {
         Operation { kind: Some(kind) }
     }
 
-    /// Whether a row with no values is loaded. Only a table that could hold it leaves any doubt.
+    /// Whether to load a row that has no values. Without `--empty-rows`, the row is skipped if the
+    /// table could not hold it, and is otherwise an error.
     fn keeps_empty_row(&self, line: u64) -> Result<bool> {
         match self.input.options.empty_rows {
             Some(choice) => Ok(choice == EmptyRows::Keep),
@@ -127,38 +130,39 @@ fn fills_itself(column: &Column) -> bool {
     !column.default_expression.is_empty() || column.identity.is_some()
 }
 
-/// One pass over a load. It ends after the first error.
+/// One pass over a load, as an iterator of parts. It ends after the first error.
 pub struct Parts<'a> {
     load: &'a Load,
     reader: Reader<'a>,
     binding: Binding,
     record: Record,
     rows: u64,
-    /// The line of the latest row, if that starts with a word such as "Total".
+    /// The line of the latest row, if that row starts with a word such as "Total".
     totals: Option<u64>,
     done: bool,
 }
 
-/// Rows that give the same columns.
-struct Run {
-    places: Vec<usize>,
+/// Consecutive rows that give the same columns, and so become one operation.
+struct RowGroup {
+    /// The indexes of those columns in the table.
+    indexes: Vec<usize>,
     rows: Vec<Row>,
     lines: Vec<u64>,
 }
 
 impl Parts<'_> {
-    /// The rows read so far.
+    /// How many rows have been read so far.
     pub fn rows(&self) -> u64 {
         self.rows
     }
 
-    /// What the user may not expect of the rows read so far.
+    /// Notes for the user on anything unexpected in how the file has been read so far.
     pub fn notes(&self) -> Vec<String> {
         let (columns, bound) = (&self.load.table.columns, &self.binding.columns);
         let mut notes = [&self.load.input.notes[..], &self.load.notes].concat();
         for (filled, fate) in [(false, "have as NULL"), (true, "get by default")] {
-            let absent = (0..columns.len()).filter(|&place| !bound.contains(&Some(place)));
-            let absent = absent.map(|place| &columns[place]).filter(|c| fills_itself(c) == filled);
+            let absent = (0..columns.len()).filter(|&index| !bound.contains(&Some(index)));
+            let absent = absent.map(|index| &columns[index]).filter(|c| fills_itself(c) == filled);
             let absent = list(absent.map(|column| column.name.as_str()));
             if !absent.is_empty() && self.rows > 0 {
                 notes.push(format!("the file lacks {absent}, which new rows {fate}"));
@@ -176,14 +180,18 @@ impl Parts<'_> {
 
     fn read_part(&mut self) -> Result<Option<Part>> {
         let columns = &self.load.table.columns;
-        let (mut runs, mut bytes) = (Vec::<Run>::new(), 0);
+        let (mut groups, mut bytes) = (Vec::<RowGroup>::new(), 0);
         let mut cells = Vec::new();
         while bytes < PART_BYTES && self.read_row(&mut cells)? {
-            let places = || cells.iter().map(|&(place, _)| place);
-            if !runs.last().is_some_and(|run| places().eq(run.places.iter().copied())) {
-                self.check_given(places())?;
-                bytes += places().map(|place| columns[place].name.len() + 2).sum::<usize>();
-                runs.push(Run { places: places().collect(), rows: Vec::new(), lines: Vec::new() });
+            let indexes = || cells.iter().map(|&(index, _)| index);
+            if !groups.last().is_some_and(|group| indexes().eq(group.indexes.iter().copied())) {
+                self.check_given(indexes())?;
+                bytes += indexes().map(|index| columns[index].name.len() + 2).sum::<usize>();
+                groups.push(RowGroup {
+                    indexes: indexes().collect(),
+                    rows: Vec::new(),
+                    lines: Vec::new(),
+                });
             }
             let row: Row = cells.drain(..).map(|(_, value)| value).collect();
             let row_bytes = row.encoded_len();
@@ -192,21 +200,22 @@ impl Parts<'_> {
             }
             bytes += row_bytes + 2;
             self.rows += 1;
-            if let Some(run) = runs.last_mut() {
-                run.rows.push(row);
-                run.lines.push(self.record.line);
+            if let Some(group) = groups.last_mut() {
+                group.rows.push(row);
+                group.lines.push(self.record.line);
             }
         }
         let mut part = Part::default();
-        for run in runs {
-            let names = run.places.iter().map(|&place| columns[place].name.clone()).collect();
-            part.operations.push(self.load.operation(names, run.rows));
-            part.lines.push(run.lines);
+        for group in groups {
+            let names = group.indexes.iter().map(|&index| columns[index].name.clone()).collect();
+            part.operations.push(self.load.operation(names, group.rows));
+            part.lines.push(group.lines);
         }
         Ok((!part.operations.is_empty()).then_some(part))
     }
 
-    /// Reads the values of the next row, each with its column's place, in the table's order.
+    /// Reads the next row into `cells`, as pairs of a column's index and its value, in the table's
+    /// order. Returns false at the end of the file.
     fn read_row(&mut self, cells: &mut Vec<(usize, Value)>) -> Result<bool> {
         let (table, options) = (&self.load.table, &self.load.input.options);
         loop {
@@ -226,8 +235,8 @@ impl Parts<'_> {
         (self.binding.extend(self.reader.names(), table, options))
             .map_err(|error| Error { line: Some(line), ..error })?;
         for field in self.record.fields() {
-            let Some(place) = self.binding.columns[field.slot] else { continue };
-            let column = &table.columns[place];
+            let Some(index) = self.binding.columns[field.slot] else { continue };
+            let column = &table.columns[index];
             let fault = |message: String| Error::at(line, message).in_column(&column.name);
             let written = self.load.notations.get(field.slot).copied().unwrap_or_default();
             let value =
@@ -242,12 +251,12 @@ impl Parts<'_> {
                 };
                 return Err(fault(format!("it has no value, but cannot be NULL{advice}")));
             }
-            cells.push((place, value));
+            cells.push((index, value));
         }
         if cells.is_empty() {
             // An operation that names no column would mean all of them.
             let plain = table.columns.iter().enumerate().filter(|(_, c)| !fills_itself(c));
-            cells.extend(plain.map(|(place, _)| (place, Value::NULL)));
+            cells.extend(plain.map(|(index, _)| (index, Value::NULL)));
             if cells.is_empty() {
                 return Err(Error::at(
                     line,
@@ -255,19 +264,20 @@ impl Parts<'_> {
                 ));
             }
         }
-        cells.sort_by_key(|&(place, _)| place);
+        cells.sort_by_key(|&(index, _)| index);
         Ok(true)
     }
 
-    /// An upsert may meet a row that has the other required columns, so it needs only the key.
+    /// Fails if a row lacks a required column. An upsert needs only the key, since the row may
+    /// exist and have the other required columns already.
     fn check_given(&self, given: impl Iterator<Item = usize> + Clone) -> Result<()> {
         let Load { table, mode, .. } = self.load;
-        let missing = table.columns.iter().enumerate().find(|(place, column)| {
+        let missing = table.columns.iter().enumerate().find(|(index, column)| {
             let required = match mode {
                 Mode::Insert => column.not_null && !fills_itself(column),
                 Mode::Upsert => table.primary_key.contains(&column.name),
             };
-            required && !given.clone().any(|given| given == *place)
+            required && !given.clone().any(|given| given == *index)
         });
         missing.map_or(Ok(()), |(_, column)| {
             let message = match mode {

@@ -1,13 +1,12 @@
-//! Numbers and dates as people write them, turned into the text that a column reads. Only the
-//! spelling changes here; whether the value exists and fits is for the column's type to say.
+//! Respells numbers and dates from the notations that people use into the text that a column's type
+//! parses. Only the spelling changes here: the type decides whether the value is valid and fits.
 
 use jiff::{civil::Time, fmt::strtime};
-
-use sillage_proto::types;
+use sillage_proto::{types, v1::TypeKind};
 
 use crate::{DateOrder, DecimalMark};
 
-/// How a column writes its values, as far as that is known.
+/// How a column of the file writes its numbers and dates, as far as that is known.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Notation {
     pub mark: Option<DecimalMark>,
@@ -29,6 +28,21 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 
+pub fn is_number_type(kind: TypeKind) -> bool {
+    use TypeKind as T;
+    matches!(kind, T::Int16 | T::Int32 | T::Int64 | T::Decimal | T::Float64)
+}
+
+pub fn is_date_type(kind: TypeKind) -> bool {
+    matches!(kind, TypeKind::Date | TypeKind::Timestamp | TypeKind::TimestampTz)
+}
+
+/// Whether a value of this type can have two readings.
+pub fn has_notations(kind: TypeKind) -> bool {
+    is_number_type(kind) || is_date_type(kind)
+}
+
+/// Whether `text` is one or more ASCII digits.
 pub fn digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
@@ -55,8 +69,9 @@ pub fn is_date(text: &str, order: DateOrder) -> bool {
     })
 }
 
-/// The number with a decimal point and no groups. Groups must be of three digits, so that a number
-/// written with the other mark is refused and not read a hundred times too large.
+/// Respells a number that uses the decimal mark `mark`, with a decimal point and no thousands
+/// separators. Digit groups must have three digits, so that a number with the other mark is refused
+/// instead of being read a hundred times too large.
 pub fn number(text: &str, mark: DecimalMark) -> Option<String> {
     let (point, group) = match mark {
         DecimalMark::Point => ('.', ','),
@@ -87,8 +102,8 @@ pub fn number(text: &str, mark: DecimalMark) -> Option<String> {
     types::Decimal::parse(&plain).map(|_| plain)
 }
 
-/// The ISO form of a date with a four-digit year, and of the time that may follow it. A date such as
-/// 01/02/2020 needs an `order`; 02/02/2020, 2020/02/01, 1 Feb 2020 and Feb 1, 2020 do not.
+/// The ISO form of a date with a four-digit year, and of the time that may follow it. A date such
+/// as 01/02/2020 needs an `order`; 02/02/2020, 2020/02/01, 1 Feb 2020 and Feb 1, 2020 do not.
 pub fn date(text: &str, order: Option<DateOrder>) -> Option<String> {
     let (first, rest) = text.split_once(['/', '.', '-', ' '])?;
     let (second, rest) = rest.split_once(['/', '.', '-', ' '])?;
@@ -128,7 +143,7 @@ fn month_named(word: &str) -> Option<u8> {
 pub fn clock(text: &str) -> Option<String> {
     let (hour, _) = text.split_once(':').filter(|(hour, _)| hour.len() <= 2 && digits(hour))?;
     if text.ends_with(['M', 'm']) && !text.contains(":60") {
-        let read = |form| strtime::parse(form, text).and_then(|parts| parts.to_time()).ok();
+        let read = |format| strtime::parse(format, text).and_then(|parts| parts.to_time()).ok();
         return ["%I:%M:%S%.f %p", "%I:%M %p"]
             .into_iter()
             .find_map(read)

@@ -1,5 +1,6 @@
-//! What a user can say about a file. Messages name these options by their flags, so the flags are
-//! defined here too. An option left out means "as the file shows, or else ask".
+//! The options that describe a file. Error messages name these options by their flags, so the flags
+//! are defined here too. For an option that is left out, the file's contents decide; if they
+//! cannot, an error asks for the option.
 
 use clap::ValueEnum;
 use encoding_rs::Encoding;
@@ -105,7 +106,7 @@ pub enum EmptyRows {
     Skip,
 }
 
-/// The value of an `--encoding` option.
+/// Parses the value of an `--encoding` option.
 pub fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
     Encoding::for_label_no_replacement(label.as_bytes())
         .ok_or("name an encoding such as utf-8, utf-16le, windows-1252, latin1, shift_jis or gbk")

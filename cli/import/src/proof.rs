@@ -1,8 +1,8 @@
-//! Learns from all the rows of a file how each column writes its numbers and dates.
+//! Infers, from all the rows of a file, each column's decimal mark and its order of day and month.
 //!
-//! A value with only one reading, such as `19,90` or `30/11/2026`, is a proof for its column. A column
-//! whose values all have two readings follows the proofs of the others, if those agree. Proofs that
-//! contradict each other settle nothing. An option beats all of them.
+//! A value that has only one reading, such as `19,90` or `30/11/2026`, is a *proof* of its column's
+//! notation. A column whose values are all ambiguous follows the proofs of the other columns, if
+//! those agree. Contradictory proofs settle nothing. An option overrides all proofs.
 
 use std::net::Ipv4Addr;
 
@@ -10,11 +10,12 @@ use sillage_proto::{excerpt, v1::TypeKind};
 
 use crate::{
     DateOrder, DecimalMark, Error, Input, Result, advice, bind,
-    notation::{self, Notation},
-    read::{Form, Record},
+    notation::{self, Notation, is_date_type, is_number_type},
+    read::{Record, Syntax},
 };
 
-/// The two readings of a value, by their places in [`Clues::proofs`].
+/// The two readings of a number. A reading is an index into this array or [`ORDERS`], and into
+/// [`Clues::proofs`].
 const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
 const POINT: usize = 0;
 const COMMA: usize = 1;
@@ -22,35 +23,22 @@ const MARK_WORDS: [&str; 2] = ["a decimal point", "a decimal comma"];
 const ORDERS: [DateOrder; 2] = [DateOrder::Dmy, DateOrder::Mdy];
 const ORDER_WORDS: [&str; 2] = ["the day first", "the month first"];
 
-/// What is known of one slot of the file.
+/// The notation that was inferred for one slot of the file.
 #[derive(Default)]
 pub struct Finding {
     pub notation: Notation,
-    /// Which other column settled it.
+    /// A note for the user, if another column settled the notation.
     pub note: Option<String>,
-    /// The two values that keep a new column from having a type.
+    /// Two contradictory proofs in this column, which keep a new column from getting a type.
     pub conflict: Option<Error>,
 }
 
-fn is_number(kind: TypeKind) -> bool {
-    use TypeKind as T;
-    matches!(kind, T::Int16 | T::Int32 | T::Int64 | T::Decimal | T::Float64)
-}
-
-fn is_date(kind: TypeKind) -> bool {
-    matches!(kind, TypeKind::Date | TypeKind::Timestamp | TypeKind::TimestampTz)
-}
-
-/// Whether a value of this type can have two readings.
-pub fn has_notations(kind: TypeKind) -> bool {
-    is_number(kind) || is_date(kind)
-}
-
-/// A finding for each slot. `kind_of` gives the type of a column, if that is not to be inferred.
+/// Reads the whole file, and returns a finding for each slot. `kind_of` gives the type of a column
+/// by its name, or `None` if the type is still to be inferred.
 pub fn find(input: &Input, kind_of: impl Fn(&str) -> Option<TypeKind>) -> Result<Vec<Finding>> {
     let options = &input.options;
     let (mut reader, mut record) = (input.reader()?, Record::default());
-    let mut slots: Vec<Slot> = Vec::new();
+    let mut slots: Vec<FileColumn> = Vec::new();
     while reader.next(&mut record)? {
         for name in &reader.names()[slots.len()..] {
             let kind =
@@ -58,16 +46,16 @@ pub fn find(input: &Input, kind_of: impl Fn(&str) -> Option<TypeKind>) -> Result
             let clues = |wanted: fn(TypeKind) -> bool, given: bool| {
                 (!given && kind.is_none_or(wanted)).then(Clues::default)
             };
-            slots.push(Slot {
+            slots.push(FileColumn {
                 name: name.clone(),
                 typed: kind.is_some(),
-                numbers: clues(is_number, options.decimal_mark.is_some()),
-                dates: clues(is_date, options.date_order.is_some()),
+                numbers: clues(is_number_type, options.decimal_mark.is_some()),
+                dates: clues(is_date_type, options.date_order.is_some()),
             });
         }
         // JSON's own numbers have one notation, and say nothing of the strings beside them.
         for field in
-            record.fields().filter(|field| matches!(field.form, Form::Plain | Form::String))
+            record.fields().filter(|field| matches!(field.syntax, Syntax::Plain | Syntax::String))
         {
             slots[field.slot].see(field.text.trim(), record.line);
         }
@@ -79,7 +67,7 @@ pub fn find(input: &Input, kind_of: impl Fn(&str) -> Option<TypeKind>) -> Result
             slot.numbers.take_if(|clues| clues.proved() == Some(COMMA));
         }
     }
-    let settle = |slot: &Slot| {
+    let settle = |slot: &FileColumn| {
         let mut finding = Finding::default();
         finding.notation = Notation {
             mark: options.decimal_mark.or(slot.mark(&slots, delimiter, &mut finding)?),
@@ -93,22 +81,26 @@ pub fn find(input: &Input, kind_of: impl Fn(&str) -> Option<TypeKind>) -> Result
     slots.iter().map(settle).collect()
 }
 
-struct Slot {
+/// The clues that one slot of the file has given so far.
+struct FileColumn {
     name: String,
-    /// Whether its type is given. If not, one value that is no number shows that it holds none.
+    /// Whether the column's type is known. If it is not, a single value that is not a number
+    /// discards `numbers`, and likewise for `dates`.
     typed: bool,
-    /// Absent where there is nothing to learn.
+    /// The clues to the decimal mark. Like `dates`, it is `None` if there is nothing to learn.
     numbers: Option<Clues>,
     dates: Option<Clues>,
 }
 
+/// The values of a column that bear on one question with two readings.
 #[derive(Default)]
 struct Clues {
-    /// The first value that has only this reading.
+    /// For each reading, the first value that has only that reading.
     proofs: [Option<Clue>; 2],
-    /// The first that has both, with different results.
+    /// The first value that has both readings, with different results.
     open: Option<Clue>,
-    /// Whether no-break spaces group its digits. Plain ones also group a phone number's.
+    /// Whether a value groups its digits with no-break spaces. Plain spaces do not count, as phone
+    /// numbers have those too.
     grouped: bool,
 }
 
@@ -116,12 +108,12 @@ struct Clue {
     line: u64,
     /// The value, quoted for a message.
     shown: String,
-    /// What follows its first digits.
+    /// The first character that is not a digit, such as the separator of a date.
     mark: Option<char>,
 }
 
 impl Clues {
-    /// Takes a value with its readings, and says whether it has any.
+    /// Records a value, given which readings it has. Returns whether it has any.
     fn add(&mut self, text: &str, line: u64, reads: [bool; 2]) -> bool {
         let first = match reads {
             [false, false] => return false,
@@ -137,6 +129,7 @@ impl Clues {
         true
     }
 
+    /// The reading that is proved, unless both or neither are.
     fn proved(&self) -> Option<usize> {
         match self.proofs {
             [Some(_), None] => Some(0),
@@ -145,6 +138,7 @@ impl Clues {
         }
     }
 
+    /// The error for a column that proves both readings, which `words` describe.
     fn conflict(&self, words: [&str; 2]) -> Option<Error> {
         let mut both = [(self.proofs[0].as_ref()?, words[0]), (self.proofs[1].as_ref()?, words[1])];
         both.sort_by_key(|(clue, _)| clue.line);
@@ -163,14 +157,14 @@ fn proved(clues: &Option<Clues>) -> Option<usize> {
 
 /// A column that proves a reading.
 struct Witness<'a> {
-    slot: &'a Slot,
+    slot: &'a FileColumn,
     reading: usize,
     clue: &'a Clue,
 }
 
 fn witnesses<'a>(
-    slots: &'a [Slot],
-    clues: fn(&Slot) -> &Option<Clues>,
+    slots: &'a [FileColumn],
+    clues: fn(&FileColumn) -> &Option<Clues>,
 ) -> impl Iterator<Item = Witness<'a>> {
     slots.iter().flat_map(move |slot| {
         let proofs = clues(slot).iter().flat_map(|clues| clues.proofs.iter().enumerate());
@@ -186,7 +180,7 @@ fn agreed<'a>(mut witnesses: impl Iterator<Item = Witness<'a>>) -> Option<Witnes
     witnesses.all(|other| other.reading == first.reading).then_some(first)
 }
 
-impl Slot {
+impl FileColumn {
     fn see(&mut self, text: &str, line: u64) {
         if text.is_empty() {
             return;
@@ -201,13 +195,10 @@ impl Slot {
                 clues.grouped |= text.contains(['\u{A0}', '\u{202F}']);
                 notation::number(text, DecimalMark::Point).is_some()
             } else {
+                let reads = |mark| notation::number(text, mark).is_some();
                 // 192.168.100.200 has groups of three digits too.
                 (typed || text.parse::<Ipv4Addr>().is_err())
-                    && clues.add(
-                        text,
-                        line,
-                        MARKS.map(|mark| notation::number(text, mark).is_some()),
-                    )
+                    && clues.add(text, line, MARKS.map(reads))
             };
             !is_number && !typed
         });
@@ -219,7 +210,8 @@ impl Slot {
         });
     }
 
-    fn order(&self, all: &[Slot], finding: &mut Finding) -> Option<DateOrder> {
+    /// Settles the order of day and month, from this column's proofs or else from those of `all`.
+    fn order(&self, all: &[FileColumn], finding: &mut Finding) -> Option<DateOrder> {
         let clues = self.dates.as_ref()?;
         if let Some(conflict) = clues.conflict(ORDER_WORDS) {
             finding.conflict = Some(conflict.in_column(&self.name));
@@ -234,10 +226,11 @@ impl Slot {
         reading.map(|reading| ORDERS[reading])
     }
 
-    /// Fails where `1.234` may be a thousand times what it is taken for by default.
+    /// Settles the decimal mark, from this column's proofs or else from those of `all`. Fails where
+    /// `1.234` may be a thousand times what the default would read.
     fn mark(
         &self,
-        all: &[Slot],
+        all: &[FileColumn],
         delimiter: u8,
         finding: &mut Finding,
     ) -> Result<Option<DecimalMark>> {
@@ -272,6 +265,7 @@ impl Slot {
         }
     }
 
+    /// Adopts the reading of another column, and notes that for the user.
     fn follow(&self, witness: &Witness, words: [&str; 2], finding: &mut Finding) -> usize {
         finding.note = Some(format!(
             "column {} is read with {}, like {} on line {} in column {}",

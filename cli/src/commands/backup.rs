@@ -1,5 +1,6 @@
-//! `sillage backup`: all databases in one file. The file gets its name only once it is whole and on
-//! disk, so a backup that fails leaves nothing behind, and an older one as it was.
+//! `sillage backup`: writes all databases to one file. The backup goes to a temporary file, which
+//! is renamed only once it is complete and synced. So a failed backup leaves nothing behind, and
+//! does not damage an older backup of the same name.
 
 use std::{
     fs::{self, File, Permissions},
@@ -18,7 +19,7 @@ use crate::{
     signals,
 };
 
-/// How often a backup to a file may break off before the command gives up.
+/// How many times a backup to a file is tried, if its stream keeps breaking.
 const ATTEMPTS: usize = 3;
 
 #[derive(clap::Args)]
@@ -33,8 +34,8 @@ pub struct Args {
     force: bool,
 }
 
-/// A backup that has come whole.
-struct Taken {
+/// The LSN and size of a backup that has been received in full.
+struct Backup {
     lsn: String,
     bytes: u64,
 }
@@ -45,20 +46,20 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
         if let Err(error) = make_stdout_private() {
             output::note(format_args!("Other users may be able to read the backup: {error}"));
         }
-        let Taken { lsn, bytes } = copy(client.backup(args.local).await?, io::stdout()).await?;
+        let Backup { lsn, bytes } = copy(client.backup(args.local).await?, io::stdout()).await?;
         output::note(format_args!("Backed up {} as of LSN {lsn}", amount::size_text(bytes)));
         return Ok(());
     }
     let interrupted = signals::catch()?;
-    let Taken { lsn, bytes } = tokio::select! {
-        taken = to_file(&args, client) => taken?,
+    let Backup { lsn, bytes } = tokio::select! {
+        backup = to_file(&args, client) => backup?,
         interrupted = interrupted => return Err(interrupted.into()),
     };
     let record = json!([args.file.to_string_lossy(), lsn, amount::size_cell(format, bytes)]);
     Ok(output::records(format, &["file", "lsn", "size"], [record])?)
 }
 
-/// A shell makes the file of `> backup` under its umask.
+/// Restricts the file behind `> backup` to its owner. The shell created it under the user's umask.
 fn make_stdout_private() -> io::Result<()> {
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     if stdout.metadata()?.is_file() {
@@ -67,22 +68,22 @@ fn make_stdout_private() -> io::Result<()> {
     Ok(())
 }
 
-async fn to_file(args: &Args, client: &Client) -> Result<Taken> {
+async fn to_file(args: &Args, client: &Client) -> Result<Backup> {
     let (path, shown) = (&args.file, args.file.display());
     if let Ok(existing) = fs::symlink_metadata(path) {
-        // A rename would put the backup in the place of a device or a link, not through it.
+        // The rename would replace a device or a link, instead of writing through it.
         ensure!(existing.is_file(), "{shown} is not a regular file; name one, or - for stdout");
         ensure!(args.force, "{shown} exists; name another file, or replace it with --force");
     }
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     ensure!(folder.is_dir(), "there is no folder {}; make it first", folder.display());
-    // It is made with mode 0600, and deleted when it is dropped.
+    // The temporary file has mode 0600, and is deleted when dropped.
     let mut partial = (tempfile::Builder::new().prefix(".sillage-backup-").tempfile_in(folder))
         .map_err(|error| anyhow!("cannot make a file in {}: {}", folder.display(), error.kind()))?;
 
     let file = partial.as_file_mut();
     let mut attempt = 1;
-    let taken = loop {
+    let backup = loop {
         match copy(client.backup(args.local).await?, &mut *file).await {
             Err(error)
                 if attempt < ATTEMPTS && error.downcast_ref().is_some_and(Error::is_retryable) =>
@@ -91,7 +92,7 @@ async fn to_file(args: &Args, client: &Client) -> Result<Taken> {
                 file.set_len(0).and_then(|()| file.rewind())?;
                 attempt += 1;
             }
-            taken => break taken?,
+            backup => break backup?,
         }
     };
 
@@ -101,18 +102,18 @@ async fn to_file(args: &Args, client: &Client) -> Result<Taken> {
         File::open(folder)?.sync_all()
     };
     save().with_context(|| format!("cannot save the backup as {shown}"))?;
-    Ok(taken)
+    Ok(backup)
 }
 
-async fn copy(mut parts: Streaming<BackupResponse>, mut out: impl Write) -> Result<Taken> {
+async fn copy(mut parts: Streaming<BackupResponse>, mut out: impl Write) -> Result<Backup> {
     let progress = output::spinner("{spinner} {bytes} {bytes_per_sec} {elapsed}");
-    let mut taken = Taken { lsn: String::new(), bytes: 0 };
+    let mut backup = Backup { lsn: String::new(), bytes: 0 };
     while let Some(part) = parts.try_next().await? {
-        // Not kept as an I/O error: here a closed pipe is a failure, as half a backup is none.
+        // Not kept as an `io::Error`, or a closed pipe would pass for success with half a backup.
         (out.write_all(&part.data).and_then(|()| out.flush()))
             .map_err(|error| anyhow!("cannot write the backup: {error}"))?;
-        taken = Taken { lsn: part.lsn, bytes: taken.bytes + part.data.len() as u64 };
-        progress.set_position(taken.bytes);
+        backup = Backup { lsn: part.lsn, bytes: backup.bytes + part.data.len() as u64 };
+        progress.set_position(backup.bytes);
     }
-    Ok(taken)
+    Ok(backup)
 }

@@ -1,17 +1,18 @@
-//! `sillage capture`: the capture instances of a database.
+//! `sillage capture`: enables, disables and lists the capture instances of a database.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 use sillage_client::{
     Client, Reason, Transaction,
-    v1::{ChangeSchema, Database, EnableCapture, Instance, operation::Kind},
+    v1::{Database, EnableCapture, Instance, operation::Kind},
 };
-use sillage_proto::{
-    excerpt,
-    name::{self, TableName},
-};
+use sillage_proto::excerpt;
 
-use super::{database, job, retention};
+use super::{
+    capture_job, database,
+    instances::{find, table_of},
+    retention,
+};
 use crate::{
     amount,
     output::{self, Format},
@@ -20,34 +21,7 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Keep every later change of a table
-    Enable {
-        /// The table, as table or schema.table
-        table: String,
-        /// The name of the capture instance [default: <schema>_<table>]
-        #[arg(long, value_name = "NAME")]
-        instance: Option<String>,
-        /// The columns to capture, the key's among them [default: all]
-        #[arg(long, value_name = "A,B", value_delimiter = ',')]
-        columns: Vec<String>,
-        /// A unique index to be the instance's key [default: the primary key]
-        #[arg(long, value_name = "NAME")]
-        index: Option<String>,
-        /// Keep the changes in this filegroup of `serve` [default: the data folder]
-        #[arg(long, value_name = "NAME")]
-        filegroup: Option<String>,
-        /// Let only members of this role read the changes. It is created if it is missing
-        #[arg(long, value_name = "NAME")]
-        role: Option<String>,
-        /// Capture only the rows that meet this SQL condition when they are written
-        #[arg(long, value_name = "CONDITION")]
-        filter: Option<String>,
-        /// Keep the key of each change and which columns changed, but no other value
-        #[arg(long)]
-        keys_only: bool,
-        /// Do nothing if the table has an instance of this name
-        #[arg(long)]
-        if_not_exists: bool,
-    },
+    Enable(Enable),
     /// Drop capture instances, with the changes that they keep
     Disable {
         /// The table whose instances to drop, or the name of one instance
@@ -64,59 +38,72 @@ pub enum Command {
     List,
     /// Stop, start or pace the database's capture job
     #[command(subcommand)]
-    Job(job::Command),
+    Job(capture_job::Command),
+}
+
+#[derive(clap::Args)]
+pub struct Enable {
+    /// The table, as table or schema.table
+    table: String,
+    /// The name of the capture instance [default: <schema>_<table>]
+    #[arg(long, value_name = "NAME")]
+    instance: Option<String>,
+    /// The columns to capture, the key's among them [default: all]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// A unique index to be the instance's key [default: the primary key]
+    #[arg(long, value_name = "NAME")]
+    index: Option<String>,
+    /// Keep the changes in this filegroup of `serve` [default: the data folder]
+    #[arg(long, value_name = "NAME")]
+    filegroup: Option<String>,
+    /// Let only members of this role read the changes. It is created if it is missing
+    #[arg(long, value_name = "NAME")]
+    role: Option<String>,
+    /// Capture only the rows that meet this SQL condition when they are written
+    #[arg(long, value_name = "CONDITION")]
+    filter: Option<String>,
+    /// Keep the key of each change and which columns changed, but no other value
+    #[arg(long)]
+    keys_only: bool,
+    /// Do nothing if the table has an instance of this name
+    #[arg(long)]
+    if_not_exists: bool,
 }
 
 pub async fn run(command: Command, client: &Client, format: Format) -> Result<()> {
     match command {
-        Command::Enable {
-            table,
-            instance,
-            columns,
-            index,
-            filegroup,
-            role,
-            filter,
-            keys_only,
-            if_not_exists,
-        } => {
-            let table = client.get_table(&table).await?;
-            let instance = instance.unwrap_or_else(|| format!("{}_{}", table.schema, table.name));
-            let enable = Kind::EnableCapture(EnableCapture {
-                table: table.full_name().to_string(),
-                instance: instance.clone(),
-                columns: columns.iter().map(|column| column.trim().to_owned()).collect(),
-                index: index.unwrap_or_default(),
-                if_not_exists,
-                filegroup: filegroup.unwrap_or_default(),
-                role: role.unwrap_or_default(),
-                filter: filter.unwrap_or_default(),
-                keys_only,
-                ..Default::default()
-            });
-            client.write(Transaction::new().enable_database_capture().operation(enable)).await?;
-            let instances = client.list_instances().await?;
-            print(format, &database::current(client).await?, find(&instances, &instance))
-        }
+        Command::Enable(args) => enable(args, client, format).await,
         Command::Disable { table, instance, .. } => disable(client, table, instance).await,
         Command::List => {
             print(format, &database::current(client).await?, &client.list_instances().await?)
         }
-        Command::Job(command) => job::run(command, client, format).await,
+        Command::Job(command) => capture_job::run(command, client, format).await,
     }
 }
 
-/// The instance that `wanted` names.
-pub fn find<'a>(instances: &'a [Instance], wanted: &str) -> Option<&'a Instance> {
-    let names = instances.iter().map(|one| one.schema.as_ref().map_or("", |s| &s.instance));
-    instances.get(name::position(names, wanted)?)
+async fn enable(args: Enable, client: &Client, format: Format) -> Result<()> {
+    let table = client.get_table(&args.table).await?;
+    let instance = args.instance.unwrap_or_else(|| format!("{}_{}", table.schema, table.name));
+    let enable = Kind::EnableCapture(EnableCapture {
+        table: table.full_name().to_string(),
+        instance: instance.clone(),
+        columns: args.columns.iter().map(|column| column.trim().to_owned()).collect(),
+        index: args.index.unwrap_or_default(),
+        if_not_exists: args.if_not_exists,
+        filegroup: args.filegroup.unwrap_or_default(),
+        role: args.role.unwrap_or_default(),
+        filter: args.filter.unwrap_or_default(),
+        keys_only: args.keys_only,
+        ..Default::default()
+    });
+    client.write(Transaction::new().enable_database_capture().operation(enable)).await?;
+    let instances = client.list_instances().await?;
+    print(format, &database::current(client).await?, find(&instances, &instance))
 }
 
-/// The table that an instance captures.
-pub fn table_of(schema: &ChangeSchema) -> TableName {
-    TableName::new(&schema.table_schema, &schema.table_name)
-}
-
+/// Drops one instance, the instances of a table, or with neither argument all instances. A `table`
+/// that names no table may name an instance.
 async fn disable(client: &Client, table: Option<String>, instance: Option<String>) -> Result<()> {
     let instances = client.list_instances().await?;
     let (table, instance) = match table {

@@ -1,7 +1,8 @@
 //! `sillage changes`: prints changes page by page, from a subscription or a named consumer.
 //!
-//! A consumer's position is committed only after its page is flushed, and it never pulls more than
-//! `--limit` leaves. So what it has committed has been printed, and the next run goes on from there.
+//! A consumer's position is committed only after the page has been flushed to stdout, and no pull
+//! asks for more changes than `--limit` still allows. So every committed change has been printed,
+//! and the next run resumes exactly there.
 
 use std::time::Duration;
 
@@ -14,21 +15,23 @@ use sillage_client::{
 use sillage_proto::name;
 
 use super::{
-    capture,
     filter::{self, Filter},
-    way_back::{self, Reader},
+    instances,
+    recovery::{self, LostReader},
 };
 use crate::{
     moment::{Moment, wire_time},
     output::{self, ChangePrinter, CsvOptions, Format, FormatName},
 };
 
-/// How long a following consumer waits for a change, before it commits the empty page's position.
+/// The long poll of a consumer with `--follow`. When it expires, the position of the empty page is
+/// committed.
 const POLL: Duration = Duration::from_secs(30);
-/// The same when the range ends at a time, which passes without a change to wake the poll.
+/// The long poll when the range ends at a time. It is short, because that time can pass with no
+/// change to wake the poll.
 const POLL_UNTIL_TIME: Duration = Duration::from_secs(1);
 
-pub const STOPPED: &str =
+pub const CAPTURE_STOPPED: &str =
     "The capture job is stopped. Later commits appear after `sillage capture job start`.";
 
 #[derive(clap::Args)]
@@ -98,6 +101,7 @@ impl Args {
         }
     }
 
+    /// The start of the range, given the last LSN that was committed when the command began.
     fn start(&self, committed: Lsn) -> Start {
         match (self.after, self.from) {
             (Some(lsn), _) => Start::after_lsn(lsn),
@@ -112,8 +116,9 @@ impl Args {
 
 pub async fn run(args: Args, client: &Client, format: FormatName) -> Result<()> {
     let Err(error) = print(&args, client, format).await else { return Ok(()) };
-    let reader = args.consumer.as_deref().map_or(Reader::Range(&args.filter), Reader::Consumer);
-    Err(way_back::explain(error, client, reader, &args.instances).await)
+    let reader =
+        args.consumer.as_deref().map_or(LostReader::Range(&args.filter), LostReader::Consumer);
+    Err(recovery::explain(error, client, reader, &args.instances).await)
 }
 
 async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
@@ -124,12 +129,12 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
     );
     let format = format.of_records().unwrap_or(Format::Json);
     let csv = args.csv.check(format)?;
-    let mut source = Source::open(args, client).await?;
+    let mut pages = PageReader::open(args, client).await?;
 
     let mut printer = ChangePrinter::new(output::stdout(), format, csv, args.audit);
     if format == Format::Csv {
-        let (filters, dropped) = match &source {
-            Source::Consumer { held, .. } => {
+        let (filters, dropped) = match &pages {
+            PageReader::Consumer { held, .. } => {
                 (held.consumer().filters.clone(), &held.consumer().dropped_instances[..])
             }
             _ => (Vec::from_iter(args.filter.wire()), &[][..]),
@@ -140,16 +145,16 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
     let mut envelopes = output::DebeziumPrinter::new(output::stdout(), client.database());
     let mut left = args.limit.unwrap_or(u64::MAX);
     let mut stopped = false;
-    let mut paused = matches!(&source, Source::Consumer { held, .. } if held.consumer().paused);
+    let mut paused = matches!(&pages, PageReader::Consumer { held, .. } if held.consumer().paused);
     if paused && args.follow {
         output::note("The consumer is paused.");
     }
     while left > 0
-        && let Some(page) = source.next(left).await?
+        && let Some(page) = pages.next(left).await?
     {
         if page.capture_stopped != stopped {
             stopped = page.capture_stopped;
-            output::note(if stopped { STOPPED } else { "The capture job runs again." });
+            output::note(if stopped { CAPTURE_STOPPED } else { "The capture job runs again." });
         }
         if page.consumer_paused != paused {
             paused = page.consumer_paused;
@@ -159,7 +164,7 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
             true => envelopes.page(&page)?,
             false => printer.page(&page)?,
         }
-        if let Source::Consumer { held, .. } = &source {
+        if let PageReader::Consumer { held, .. } = &pages {
             held.commit(&page.position).await?;
         }
         left = left.saturating_sub(page.changes.len() as u64);
@@ -175,7 +180,7 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
         }
     }
     printer.flush()?;
-    // Its pages end early at the drop of one of its instances.
+    // A consumer's pages end early if one of its instances was dropped.
     if let Some(name) = args.consumer.as_deref().filter(|_| left > 0 && !stopped) {
         let problem = client.get_consumer(name).await?.problem;
         ensure!(problem.is_empty(), "{problem}");
@@ -183,8 +188,8 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
     Ok(())
 }
 
-/// The schemas that a change committed now would come with. An instance that has taken the name of
-/// a `dropped` one is not read.
+/// The schemas that a change committed now would have, after `filters`. An instance that has taken
+/// the name of a `dropped` instance is left out, as the consumer does not read it.
 async fn present_schemas(
     args: &Args,
     client: &Client,
@@ -194,12 +199,12 @@ async fn present_schemas(
     let instances = client.list_instances().await?;
     let is_read = |wanted: &&String| !dropped.iter().any(|gone| name::matches(gone, wanted));
     let named =
-        args.instances.iter().filter(is_read).filter_map(|name| capture::find(&instances, name));
+        args.instances.iter().filter(is_read).filter_map(|name| instances::find(&instances, name));
     let schemas = named.filter_map(|instance| instance.schema.clone());
     Ok(schemas.map(|schema| filter::narrow(schema, filters)).collect())
 }
 
-/// Whether the last page before a stopped job's backlog is sure to end the range that was named.
+/// Whether `page`, the last that a stopped capture job has captured, is sure to reach `--to`.
 async fn reaches_end(args: &Args, client: &Client, page: &Page) -> Result<bool, Error> {
     Ok(match args.to {
         Some(Moment::Lsn(lsn)) => lsn <= page.through_lsn.parse()?,
@@ -211,13 +216,19 @@ async fn reaches_end(args: &Args, client: &Client, page: &Page) -> Result<bool, 
     })
 }
 
-enum Source {
+/// Where the pages come from.
+enum PageReader {
+    /// The range has no changes, as it starts after the last commit.
     Empty,
     Range(Streaming<Page>),
-    Consumer { held: Box<HeldConsumer>, pull: Box<Pull>, stop: Stop },
+    Consumer {
+        held: Box<HeldConsumer>,
+        pull: Box<Pull>,
+        stop: Stop,
+    },
 }
 
-/// When a consumer that has caught up has finished.
+/// When a consumer that has caught up stops pulling.
 enum Stop {
     AtOnce,
     After(Timestamp),
@@ -225,19 +236,19 @@ enum Stop {
     Finished,
 }
 
-impl Source {
-    async fn open(args: &Args, client: &Client) -> Result<Source> {
+impl PageReader {
+    async fn open(args: &Args, client: &Client) -> Result<PageReader> {
         let held = match &args.consumer {
             Some(name) => Some(acquire(args, name, client).await?),
             None => None,
         };
-        // After the takeover, so that no earlier holder can commit past it.
-        // A consumer can outlive one of its instances.
+        // Read the frontier after the takeover, so that no earlier holder can commit past it.
+        // For a consumer, name no instances: it can outlive one of them.
         let named = if held.is_some() { &[][..] } else { &args.instances };
         let committed = client.bounds(named).await?.frontier_lsn;
         let end = args.end(committed, Timestamp::now());
 
-        let Some(held) = held else { return Source::range(args, client, committed, end).await };
+        let Some(held) = held else { return PageReader::range(args, client, committed, end).await };
         let pull = Pull::new().mode(args.mode());
         let (pull, stop) = match (end, args.to) {
             (None, _) => (pull.wait(POLL), Stop::Never),
@@ -246,7 +257,7 @@ impl Source {
             }
             (Some(end), _) => (pull.to(end), Stop::AtOnce),
         };
-        Ok(Source::Consumer { held: Box::new(held), pull: Box::new(pull), stop })
+        Ok(PageReader::Consumer { held: Box::new(held), pull: Box::new(pull), stop })
     }
 
     async fn range(
@@ -254,7 +265,7 @@ impl Source {
         client: &Client,
         committed: Lsn,
         end: Option<End>,
-    ) -> Result<Source> {
+    ) -> Result<PageReader> {
         let rows = page_rows(args.limit.unwrap_or(u64::MAX));
         let open = Read::new(&args.instances, args.start(committed)).max_rows(rows);
         let open = args.filter.wire().into_iter().fold(open, Read::filter);
@@ -264,26 +275,26 @@ impl Source {
             // been committed since the command began.
             Err(error) if error.reason == Reason::RangeReversed && args.to.is_none() => {
                 if client.read_changes(open).await?.capture_stopped {
-                    output::note(STOPPED);
+                    output::note(CAPTURE_STOPPED);
                 }
-                Ok(Source::Empty)
+                Ok(PageReader::Empty)
             }
-            pages => Ok(Source::Range(pages?)),
+            pages => Ok(PageReader::Range(pages?)),
         }
     }
 
     /// The next page, of at most `most` changes.
     async fn next(&mut self, most: u64) -> Result<Option<Page>, Error> {
         match self {
-            Source::Empty => Ok(None),
-            Source::Range(pages) => {
+            PageReader::Empty => Ok(None),
+            PageReader::Range(pages) => {
                 let mut page = pages.try_next().await?;
                 if let Some(page) = &mut page {
                     page.changes.truncate(page_rows(most) as usize);
                 }
                 Ok(page)
             }
-            Source::Consumer { held, pull, stop } => {
+            PageReader::Consumer { held, pull, stop } => {
                 let last_range = match *stop {
                     Stop::AtOnce => true,
                     Stop::After(time) => time < Timestamp::now(),
@@ -300,6 +311,7 @@ impl Source {
     }
 }
 
+/// Creates the consumer if it does not exist, and becomes its holder.
 async fn acquire(args: &Args, name: &str, client: &Client) -> Result<HeldConsumer> {
     ensure!(
         args.from.is_none() && args.after.is_none(),

@@ -1,4 +1,4 @@
-//! `sillage cleanup`: removes old changes now, whatever the retention says.
+//! `sillage cleanup`: removes old changes now, regardless of the retention settings.
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
@@ -30,6 +30,7 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     Ok(output::records(format, &["removed", "before_lsn"], [record])?)
 }
 
+/// Resolves `--before` to the lowest LSN that is kept.
 async fn first_kept(args: &Args, client: &Client) -> Result<Lsn> {
     let time = match args.before {
         Moment::Lsn(lsn) => return Ok(lsn),
@@ -37,7 +38,7 @@ async fn first_kept(args: &Args, client: &Client) -> Result<Lsn> {
         Moment::Now => None,
         Moment::Time(time) => Some(time),
     };
-    // Read first, so that a commit made during the lookup below stays.
+    // Read the frontier first, so that a commit made during the lookup below is kept.
     let end = client.bounds(&args.instances).await?.frontier_lsn.next();
     let Some(time) = time else { return Ok(end) };
     ensure!(time <= Timestamp::now(), "{time} is in the future; give an earlier time, or now");

@@ -1,4 +1,4 @@
-//! `sillage consumer`: named consumers. To read as one, see `changes --consumer`.
+//! `sillage consumer`: manages named consumers. Reading through a consumer is `changes --consumer`.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use sillage_client::{
 
 use super::{
     filter::{self, Filter},
-    way_back::{self, Reader},
+    recovery::{self, LostReader},
 };
 use crate::{
     amount,
@@ -29,7 +29,7 @@ pub enum Command {
         #[arg(required = true, value_name = "INSTANCE")]
         instances: Vec<String>,
         #[command(flatten)]
-        place: Place,
+        start: StartOptions,
         #[command(flatten)]
         filter: Filter,
         /// Do nothing if a consumer of these instances has this name
@@ -43,7 +43,7 @@ pub enum Command {
         /// The consumer
         name: String,
         #[command(flatten)]
-        place: Place,
+        start: StartOptions,
     },
     /// Hold back a consumer's changes. A process that is reading as it waits
     Pause {
@@ -68,7 +68,7 @@ pub enum Command {
 /// Where a consumer goes on from.
 #[derive(clap::Args)]
 #[group(multiple = false)]
-pub struct Place {
+pub struct StartOptions {
     /// Go on from here, inclusive. A new consumer starts at `oldest` by default
     #[arg(long, visible_alias = "to", value_name = "oldest|now|LSN|TIME")]
     #[arg(value_parser = Moment::parse_start)]
@@ -81,8 +81,8 @@ pub struct Place {
     snapshot: Option<String>,
 }
 
-impl Place {
-    fn start(self) -> Option<Start> {
+impl StartOptions {
+    fn wire(self) -> Option<Start> {
         (self.from.map(Start::from))
             .or(self.after.map(Start::after_lsn))
             .or(self.snapshot.map(Start::snapshot))
@@ -91,32 +91,32 @@ impl Place {
 
 pub async fn run(command: Command, client: &Client, format: Format) -> Result<()> {
     let consumers = match command {
-        Command::Create { name, instances, place, filter, if_not_exists } => {
-            let start = place.start().unwrap_or_else(Start::oldest);
+        Command::Create { name, instances, start, filter, if_not_exists } => {
+            let start = start.wire().unwrap_or_else(Start::oldest);
             let new = NewConsumer::new(&name, &instances, start);
             let new = filter.wire().into_iter().fold(new, NewConsumer::filter);
             let new = if if_not_exists { new.if_not_exists() } else { new };
             match client.create_consumer_with(new).await {
                 Ok(consumer) => vec![consumer],
                 Err(error) => {
-                    let reader = Reader::NewConsumer(&name, &filter);
-                    return Err(way_back::explain(error.into(), client, reader, &instances).await);
+                    let reader = LostReader::NewConsumer(&name, &filter);
+                    return Err(recovery::explain(error.into(), client, reader, &instances).await);
                 }
             }
         }
         Command::Pause { name } => vec![client.pause_consumer(&name, true).await?],
         Command::Resume { name } => vec![client.pause_consumer(&name, false).await?],
         Command::List => client.list_consumers().await?,
-        Command::Seek { name, place } => {
+        Command::Seek { name, start } => {
             let advice =
                 "say where to move it, with --to oldest|now|LSN|TIME, --after or --snapshot";
-            let start = place.start().context(advice)?;
+            let start = start.wire().context(advice)?;
             let instances = client.get_consumer(&name).await?.instances;
             match client.seek_consumer(&name, start).await {
                 Ok(consumer) => vec![consumer],
                 Err(error) => {
-                    let reader = Reader::Consumer(&name);
-                    return Err(way_back::explain(error.into(), client, reader, &instances).await);
+                    let reader = LostReader::Consumer(&name);
+                    return Err(recovery::explain(error.into(), client, reader, &instances).await);
                 }
             }
         }
@@ -154,7 +154,8 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
     Ok(())
 }
 
-/// Gives the way back for each consumer that cannot go on, and tells of those that soon cannot.
+/// Prints recovery steps for each consumer that cannot continue, and warns of each that will end at
+/// the drop of an instance.
 async fn advise(client: &Client, consumers: &[Consumer]) {
     for Consumer { name, dropped_instances, problem, .. } in consumers {
         if problem.is_empty() && !dropped_instances.is_empty() {
@@ -174,7 +175,7 @@ async fn advise(client: &Client, consumers: &[Consumer]) {
                 continue;
             }
             let steps =
-                way_back::steps(client.database(), &known, Reader::Consumer(name), instances);
+                recovery::steps(client.database(), &known, LostReader::Consumer(name), instances);
             if let Some(steps) = steps {
                 output::note(format_args!("Consumer {name} has lost its place. {steps}"));
             }

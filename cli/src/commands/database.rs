@@ -1,4 +1,4 @@
-//! `sillage database`: the databases of a cluster.
+//! `sillage database`: creates, lists and drops databases.
 
 use anyhow::Result;
 use serde_json::json;
@@ -57,10 +57,10 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
     Ok(())
 }
 
-/// The database that the command works in.
+/// Looks up the database that the command works in.
 pub async fn current(client: &Client) -> Result<Database, Error> {
     let (mut all, wanted) = (client.list_databases().await?, client.database());
     let names = all.iter().map(|database| database.name.as_str());
-    let place = name::position(names, name::database_or_default(wanted));
-    Ok(all.swap_remove(place.ok_or_else(|| Error::unknown_database(wanted))?))
+    let index = name::position(names, name::database_or_default(wanted));
+    Ok(all.swap_remove(index.ok_or_else(|| Error::unknown_database(wanted))?))
 }

@@ -1,5 +1,6 @@
-//! `sillage table describe`: a table as two lists, its columns and its constraints, among which
-//! indexes and triggers count. People get both. A program gets one, so that its records are alike.
+//! `sillage table describe`: prints a table's columns and its constraints, which here include
+//! indexes and triggers. The table format shows both lists. JSON and CSV show one, so that all
+//! their records have the same fields.
 
 use std::io::{self, Write};
 
@@ -30,7 +31,7 @@ fn column(table: &Table, column: &Column) -> Json {
         column.name,
         column.column_type().to_string(),
         !column.not_null,
-        in_key.map(|place| place + 1),
+        in_key.map(|index| index + 1),
         Vec::from_iter(indexes.map(|index| &index.name)),
         output::unless_empty(&column.default_expression),
         column.identity.map(numbering)

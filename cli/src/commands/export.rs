@@ -1,5 +1,5 @@
-//! `sillage export`: a table as of one commit, printed page by page from a snapshot. The snapshot
-//! is released however the command ends, unless it ends well and was asked to keep it.
+//! `sillage export`: prints a table as of one commit, page by page from a snapshot. The snapshot is
+//! released however the command ends, unless the export succeeds with `--keep-snapshot`.
 
 use std::{
     io::{self, IsTerminal},
@@ -15,7 +15,8 @@ use crate::{
     signals,
 };
 
-/// A snapshot that is not released expires by itself, so that is not worth a long wait.
+/// How long to wait for the release of the snapshot. It is short, as a snapshot also expires by
+/// itself.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -33,7 +34,7 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     let csv = args.csv.check(format)?;
     let snapshot = client.create_snapshot([&args.table]).await?;
 
-    // On a task of its own, as this thread may be stuck writing to a reader that has paused.
+    // Handle signals on another task, as this thread may be blocked on a full pipe.
     let (signal, owner, id) = (signals::catch()?, client.clone(), snapshot.id.clone());
     tokio::spawn(async move {
         let interrupted = signal.await;

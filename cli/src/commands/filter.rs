@@ -1,10 +1,10 @@
-//! The options by which `changes` and `consumer create` leave out changes and columns. They make
+//! The options with which `changes` and `consumer create` leave out changes and columns. They make
 //! one filter for all the instances, which the node applies.
 
 use sillage_client::v1::{ChangeFilter, ChangeKind, ChangeSchema};
 use sillage_proto::name;
 
-use super::way_back::word;
+use crate::output::label;
 
 #[derive(clap::Args)]
 pub struct Filter {
@@ -34,9 +34,10 @@ const KINDS: [(Op, ChangeKind); 3] = [
 ];
 
 impl Filter {
-    /// The filter, unless no option was given.
+    /// The filter as the API takes it, or `None` if no option was given.
     pub fn wire(&self) -> Option<ChangeFilter> {
-        // In one order however they were typed, as a consumer's filter is compared with this.
+        // In a fixed order however they were typed, as an existing consumer's filter must equal
+        // this.
         let kinds = KINDS.iter().filter(|(op, _)| self.ops.contains(op));
         let filter = ChangeFilter {
             instance: String::new(),
@@ -48,24 +49,25 @@ impl Filter {
         (filter != ChangeFilter::default()).then_some(filter)
     }
 
-    /// The options as a shell takes them, each after a space.
+    /// The options as they would be typed in a shell, each preceded by a space.
     pub fn options(&self) -> String {
         self.wire().as_ref().map(options).unwrap_or_default()
     }
 }
 
 fn options(filter: &ChangeFilter) -> String {
-    let op = |kind: ChangeKind| kind.as_str_name().replace("CHANGE_KIND_", "").to_lowercase();
+    let op = |kind: ChangeKind| label(kind.as_str_name());
     let options = [
         ("where", filter.condition.clone()),
         ("columns", filter.columns.join(",")),
         ("ops", Vec::from_iter(filter.kinds().map(op)).join(",")),
     ];
     let given = options.iter().filter(|(_, text)| !text.is_empty());
-    given.map(|(option, text)| format!(" --{option} {}", word(text))).collect()
+    given.map(|(option, text)| format!(" --{option} {}", name::shell_word(text))).collect()
 }
 
-/// A consumer's filters as their options, after the instance if they are for only one.
+/// Shows a consumer's filters as options. A filter for a single instance is preceded by that
+/// instance's name.
 pub fn describe(filters: &[ChangeFilter]) -> String {
     let one = |filter: &ChangeFilter| format!("{}{}", filter.instance, options(filter));
     Vec::from_iter(filters.iter().map(one)).join("; ").trim_start().to_owned()

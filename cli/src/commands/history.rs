@@ -1,4 +1,4 @@
-//! `sillage history`: every kept change of one row, with who made it.
+//! `sillage history`: prints every retained change of one row, with the user who made it.
 
 use anyhow::{Context, Result};
 use sillage_client::{
@@ -6,7 +6,7 @@ use sillage_client::{
     v1::{ChangeFilter, ChangeKind, End, Instance, Start},
 };
 
-use super::capture;
+use super::instances;
 use crate::output::{self, ChangePrinter, CsvOptions, Format};
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ pub struct Args {
     csv: CsvOptions,
 }
 
-/// What an instance leaves out of a row's history.
+/// What an instance leaves out of a row's history, as words that follow the instance's name.
 fn omission(instance: &Instance) -> Option<&'static str> {
     if !instance.filter.is_empty() {
         Some("has a filter, so a row that moves in or out of that comes as an insert or a delete")
@@ -44,7 +44,7 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
             .is_some_and(|of| (&of.table_schema, &of.table_name) == (&table.schema, &table.name))
     };
     let instance = match &args.instance {
-        Some(name) => capture::find(&instances, name).filter(is_its),
+        Some(name) => instances::find(&instances, name).filter(is_its),
         None => instances
             .iter()
             .filter(is_its)
@@ -70,7 +70,7 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
         is_empty &= page.changes.iter().all(|change| change.kind() == ChangeKind::Schema);
         printer.page(&page)?;
         if page.capture_stopped && !page.more {
-            output::note(super::changes::STOPPED);
+            output::note(super::changes::CAPTURE_STOPPED);
             break;
         }
     }

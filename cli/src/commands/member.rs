@@ -1,4 +1,4 @@
-//! `sillage member`: the nodes of the cluster, which of them leads, and whether they agree.
+//! `sillage member`: lists, adds and removes nodes, transfers leadership, and compares replicas.
 
 use anyhow::{Result, bail};
 use serde_json::json;
@@ -66,13 +66,11 @@ async fn compare(client: &Client, format: Format) -> Result<()> {
     drop(waiting);
 
     let names = ["verdict", "lsn", "time", "problems"];
-    // The error has the problems, which are too long for a table.
+    // The problems are too long for a table, and the error below lists them anyway.
     let names = if format == Format::Table { &names[..3] } else { &names };
-    let record = status::comparison(&comparison);
-    let printed =
-        output::records(format, names, [names.iter().map(|name| record[name].clone()).collect()]);
+    let printed = output::objects(format, names, [status::comparison(&comparison)]);
     let problems = comparison.problems.join("\n");
-    // The verdict comes first, as a closed pipe would count as success.
+    // Report the verdict before any error of printing, as a closed pipe counts as success.
     match comparison.verdict() {
         Verdict::Equal => Ok(printed?),
         Verdict::Different => bail!("the members differ\n{problems}"),

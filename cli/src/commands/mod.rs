@@ -1,7 +1,9 @@
-//! The commands that call a cluster, one to a file. Each has its options and a `run`.
+//! The commands that call a cluster. Each public module has the options of a command and its `run`
+//! function. The private modules are subcommands, and parts that commands share.
 
 pub mod backup;
 pub mod capture;
+mod capture_job;
 pub mod changes;
 pub mod cleanup;
 pub mod consumer;
@@ -11,17 +13,17 @@ pub mod export;
 mod filter;
 mod flow;
 pub mod history;
-mod job;
+mod instances;
 pub mod jobs;
 pub mod member;
+mod recovery;
 pub mod retention;
 pub mod status;
 pub mod table;
-mod way_back;
 
 use sillage_client::{Error, Reason};
 
-/// The command that shows what a refusal is about. A node's message cannot name it, as it is
+/// The command to suggest after an error. The node's own message cannot name a command, as it is
 /// written for any client.
 pub fn next_step(error: &Error) -> Option<&'static str> {
     Some(match error.reason {

@@ -1,4 +1,5 @@
-//! `sillage retention`: how long the changes of a database, or of one instance, are kept.
+//! `sillage retention`: shows and sets how long the changes of a database, or of one capture
+//! instance, are kept.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -7,7 +8,7 @@ use sillage_client::{
     v1::{Instance, Retention},
 };
 
-use super::{capture, database};
+use super::{database, instances};
 use crate::{
     amount::{self, Limit},
     output::{self, Format},
@@ -52,11 +53,12 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// `old`, with the limits that were given replaced.
     fn over(self, old: Retention) -> Retention {
         Retention {
             max_age: self.max_age.or(old.max_age),
             max_hold: self.max_hold.or(old.max_hold),
-            max_bytes: self.max_size.map_or(old.max_bytes, |limit| limit.0),
+            max_bytes: self.max_size.map_or(old.max_bytes, |limit| limit.max),
         }
     }
 }
@@ -72,7 +74,7 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
         Some(name) => {
             let instances = client.list_instances().await?;
             let unknown = || Error::unknown_instance(name, client.database());
-            capture::find(&instances, name).ok_or_else(unknown)?.retention
+            instances::find(&instances, name).ok_or_else(unknown)?.retention
         }
     };
     let new = limits.map(|limits| limits.over(old.unwrap_or_default())).unwrap_or_default();
@@ -105,7 +107,7 @@ async fn show(client: &Client, format: Format) -> Result<()> {
     Ok(output::records(format, &names, records)?)
 }
 
-/// An instance's own limits, and its database's where it has none.
+/// The limits that apply to an instance: its own, and its database's for any that it does not set.
 pub fn in_force(instance: &Instance, database: Retention) -> Retention {
     let own = instance.retention.unwrap_or_default();
     Retention {
@@ -115,7 +117,7 @@ pub fn in_force(instance: &Instance, database: Retention) -> Retention {
     }
 }
 
-/// The limits as part of a record.
+/// The limits as the cells of a record, in the order of [`COLUMNS`].
 pub fn cells(format: Format, retention: Retention) -> [Value; 3] {
     let max_size = retention.max_bytes.map(|bytes| amount::size_cell(format, bytes));
     [
@@ -135,6 +137,6 @@ mod tests {
         let old = Retention { max_age: day, max_hold: None, max_bytes: Some(5) };
         let set = |max_hold, max_size| Limits { max_age: None, max_hold, max_size }.over(old);
         assert_eq!(set(hour, None), Retention { max_hold: hour, ..old });
-        assert_eq!(set(None, Some(Limit(None))), Retention { max_bytes: None, ..old });
+        assert_eq!(set(None, Some(Limit { max: None })), Retention { max_bytes: None, ..old });
     }
 }

@@ -1,5 +1,5 @@
-//! `sillage status`: what is failing, the nodes and the flow, as one node sees them.
-//! It works with no leader, and then says so.
+//! `sillage status`: shows the problems, the nodes and the flow of data, as one node sees them. It
+//! works without a leader, and then reports that there is none.
 
 use std::io::{self, Write};
 
@@ -10,13 +10,14 @@ use sillage_client::{
     v1::{CaptureProgress, GetStatusResponse, Node, ReplicaComparison},
 };
 
-use super::{flow, job};
+use super::{capture_job, flow};
 use crate::{
     amount,
-    output::{self, Format},
+    output::{self, Format, label},
 };
 
-/// A table leaves out the last, as a problem tells of a full disk.
+/// The columns of a node. The table format omits `disk_full`, because it lists a full disk among
+/// the problems.
 const COLUMNS: [&str; 11] = [
     "name",
     "role",
@@ -37,15 +38,15 @@ pub async fn run(client: &Client, format: Format) -> Result<()> {
     match format {
         Format::Json => {
             let status = json!({
-                           "leader": status.leader,
-                           "nodes": Vec::from_iter(status.nodes.iter().map(|one| node(format, one))),
-                           "term": status.term,
-                           "cluster_id": status.cluster_id,
-                           "answered_by": status.node,
-                           "captures": Vec::from_iter(status.captures.iter().map(capture)),
-                           "comparison": status.comparison.as_ref().map(comparison),
-            "problems": Vec::from_iter(overview.problems.iter().map(flow::problem)),
-            "flow": flow::objects(&overview),
+                "leader": status.leader,
+                "nodes": Vec::from_iter(status.nodes.iter().map(|one| node(format, one))),
+                "term": status.term,
+                "cluster_id": status.cluster_id,
+                "answered_by": status.node,
+                "captures": Vec::from_iter(status.captures.iter().map(capture)),
+                "comparison": status.comparison.as_ref().map(comparison),
+                "problems": Vec::from_iter(overview.problems.iter().map(flow::problem)),
+                "flow": flow::objects(&overview),
             });
             writeln!(io::stdout(), "{status}")?;
         }
@@ -67,8 +68,7 @@ pub async fn run(client: &Client, format: Format) -> Result<()> {
 
 /// Prints these columns of each node.
 pub fn print_nodes(format: Format, columns: &[&str], nodes: &[Node]) -> io::Result<()> {
-    let record = |node: Value| columns.iter().map(|column| node[column].clone()).collect();
-    output::records(format, columns, nodes.iter().map(|one| record(node(format, one))))
+    output::objects(format, columns, nodes.iter().map(|one| node(format, one)))
 }
 
 fn node(format: Format, node: &Node) -> Value {
@@ -92,7 +92,7 @@ fn capture(capture: &CaptureProgress) -> Value {
     let job = capture.job.unwrap_or_default();
     json!({
         "database": capture.database,
-        "state": job::state(&job),
+        "state": capture_job::state(&job),
         "polling_interval": amount::duration_cell(Format::Json, job.polling_interval),
         "max_transactions": job.max_transactions,
         "captured_lsn": capture.captured_lsn,
@@ -110,13 +110,16 @@ pub fn comparison(comparison: &ReplicaComparison) -> Value {
     })
 }
 
-/// What the list of nodes leaves out.
+/// Notes on what the list of nodes does not show: paced capture jobs, and the last comparison of
+/// replicas.
 fn remarks(status: &GetStatusResponse) -> Vec<String> {
     let mut remarks = Vec::new();
     for CaptureProgress { database, job, captured_lsn, backlog_bytes } in &status.captures {
         let (job, backlog) = (job.unwrap_or_default(), amount::size_text(*backlog_bytes));
         let place = format!("at {captured_lsn}, with a backlog of {backlog}");
-        if let Some(pause) = job::pause(&job).filter(|_| !job.stopped).map(amount::duration_text) {
+        if let Some(pause) =
+            capture_job::pause(&job).filter(|_| !job.stopped).map(amount::duration_text)
+        {
             remarks
                 .push(format!("The capture job of {database} scans every {pause}. It is {place}."));
         }
@@ -127,9 +130,4 @@ fn remarks(status: &GetStatusResponse) -> Vec<String> {
         remarks.extend(last.problems.iter().map(|problem| format!("  {problem}")));
     }
     remarks
-}
-
-/// `leader` for `NODE_ROLE_LEADER`.
-pub fn label(enum_value: &str) -> String {
-    enum_value.rsplit('_').next().unwrap_or_default().to_lowercase()
 }

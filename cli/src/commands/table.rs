@@ -1,4 +1,5 @@
-//! `sillage table`: the tables of a database. SQL and `import --create` make them.
+//! `sillage table`: lists, describes and drops tables. Tables are created by SQL or
+//! `import --create`.
 
 use anyhow::Result;
 use serde_json::json;

@@ -1,5 +1,5 @@
-//! The demo's clients: clerks that write until told to stop, and consumers that feed replicas. They
-//! use the client as any program would, with no code of their own for a failover.
+//! The demo's clients: clerks that write until told to stop, and consumers that build copies of the
+//! tables. They use the client as any program would, with no failover code of their own.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,11 +12,11 @@ use sillage_client::{
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    replica::Replica,
+    copy::TableCopy,
     shop::{Clerk, TABLES},
 };
 
-/// What the cluster has acknowledged.
+/// The writes that the cluster has acknowledged.
 #[derive(Default)]
 pub struct Ledger {
     /// How many rows each commit was meant to change.
@@ -52,18 +52,18 @@ fn is_done(ledger: &watch::Sender<Ledger>) -> bool {
     ledger.commits.len() >= ledger.goal
 }
 
-/// A named consumer of both tables, and the copy that it builds.
-pub struct Reader {
+/// A named consumer of both tables, and the copy that it builds from their changes.
+pub struct CopyingConsumer {
     held: HeldConsumer,
     mode: ReadMode,
-    pub replica: Replica,
+    pub copy: TableCopy,
 }
 
-impl Reader {
-    pub async fn create(client: &Client, name: &str, mode: ReadMode) -> Result<Reader> {
+impl CopyingConsumer {
+    pub async fn create(client: &Client, name: &str, mode: ReadMode) -> Result<CopyingConsumer> {
         client.create_consumer(name, TABLES.map(|table| table.1), Start::oldest()).await?;
-        let replica = if mode == ReadMode::All { Replica::default() } else { Replica::net() };
-        Ok(Reader { held: client.acquire_consumer(name).await?, mode, replica })
+        let copy = if mode == ReadMode::All { TableCopy::default() } else { TableCopy::net() };
+        Ok(CopyingConsumer { held: client.acquire_consumer(name).await?, mode, copy })
     }
 
     /// Reads up to and including the commit `end`.
@@ -83,7 +83,7 @@ impl Reader {
     /// Applies and commits one page, and says whether there is more.
     async fn step(&mut self, pull: Pull) -> Result<bool> {
         let page = self.held.pull(pull.mode(self.mode).max_rows(500)).await?;
-        self.replica.apply(&page)?;
+        self.copy.apply(&page)?;
         self.held.commit(&page.position).await?;
         Ok(page.more)
     }

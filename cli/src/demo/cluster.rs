@@ -1,5 +1,5 @@
-//! The demo's nodes: three children of this executable, on free loopback ports, with their data in
-//! one temporary folder. They are dead before that folder is removed.
+//! The demo's cluster: three child processes of this executable, on free loopback ports, with their
+//! data in one temporary folder. The processes are killed before the folder is removed.
 
 use std::{
     fs::{self, File},
@@ -25,7 +25,7 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Cluster {
     /// The nodes that are meant to be running.
     pub nodes: Vec<Node>,
-    /// Those for calls, and then those for peers.
+    /// The client address of each node, followed by the peer address of each.
     addresses: Vec<String>,
     folder: TempDir,
 }
@@ -60,7 +60,7 @@ impl Cluster {
                 continue;
             }
             let log = self.folder().join(format!("{name}.log"));
-            // The settings of the user's own nodes are not for these.
+            // `SILLAGE_` variables are meant for the user's own nodes, and must not reach these.
             let others = std::env::vars_os().filter(|(name, _)| {
                 !name.as_encoded_bytes().starts_with(b"SILLAGE_") || name == "SILLAGE_CONSOLE_DIR"
             });
@@ -81,7 +81,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// A client that starts with the node `first`.
+    /// A client that tries the node `first` before the others.
     pub fn client(&self, first: &str) -> Result<Client> {
         let mut nodes = Vec::from_iter(&self.nodes);
         nodes.sort_by_key(|node| node.name != first);
@@ -118,15 +118,15 @@ impl Cluster {
     }
 
     /// The last lines that each running node has logged.
-    pub fn last_words(&self) -> String {
-        let mut words = String::new();
+    pub fn log_tails(&self) -> String {
+        let mut tails = String::new();
         for node in &self.nodes {
             let log = fs::read_to_string(&node.log).unwrap_or_default();
             for line in log.lines().skip(log.lines().count().saturating_sub(5)) {
-                words += &format!("{}: {line}\n", node.name);
+                tails += &format!("{}: {line}\n", node.name);
             }
         }
-        words
+        tails
     }
 
     pub async fn stop(mut self) -> Result<()> {
@@ -138,7 +138,7 @@ impl Cluster {
     }
 }
 
-/// All are held at once, so that no two are the same.
+/// Finds free loopback addresses. All are bound at the same time, so that no two are the same.
 fn free_addresses(count: usize) -> io::Result<Vec<String>> {
     let listeners = (0..count).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
     let listeners = listeners.collect::<io::Result<Vec<_>>>()?;

@@ -1,5 +1,5 @@
-//! `sillage demo --keep`: the shop stays open. One consumer keeps up, one reads now and then, and a
-//! sync keeps a SQLite file in step.
+//! `sillage demo --keep`: keeps the cluster running with live traffic. One consumer keeps up,
+//! another reads now and then, and a sync keeps a SQLite file in step.
 
 use std::{
     io::{self, Write},
@@ -45,12 +45,13 @@ pub async fn run(cluster: &mut Cluster, Demo { client, clerks, .. }: Demo) -> Re
     .map(drop)
 }
 
-/// Business swells and ebbs, so that the charts have something to show.
+/// Writes orders at a rate that rises and falls, so that the console's charts have something to
+/// show.
 async fn trade(client: &Client, mut clerks: Vec<Clerk>) -> Result<()> {
     let started = Instant::now();
     loop {
         for (clerk, context) in clerks.iter_mut().zip(CONTEXTS) {
-            // A visitor may have changed the same rows, or be stopping nodes.
+            // Errors are expected: the user may have changed the same rows, or be stopping nodes.
             let _ = client.write(clerk.next().0.context(context)).await;
             clerk.forget_rows();
             let per_second = 12.0 + 8.0 * (started.elapsed().as_secs_f64() / 20.0).sin();
@@ -70,7 +71,7 @@ async fn consume(client: &Client, name: &str, mode: ReadMode, pause: Duration) -
             }
         }
     };
-    // A seek from the console takes the consumer away, and it is taken back.
+    // A seek from the console fences this holder, which then acquires the consumer again.
     while !read().await.is_err_and(|error| error.reason == Reason::UnknownConsumer) {
         sleep(Duration::from_secs(1)).await;
     }

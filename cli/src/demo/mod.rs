@@ -1,12 +1,13 @@
-//! `sillage demo`: three real nodes, generated orders, two consumers, and a killed leader.
+//! `sillage demo`: starts three real nodes, writes generated orders, reads them with two consumers,
+//! and kills the leader.
 //!
-//! It ends by comparing four accounts of the tables that were kept apart: the writers', the
-//! cluster's, and each consumer's. However it ends, it leaves no process and no file behind.
+//! It ends by comparing four independent accounts of the tables: the writers', the cluster's, and
+//! each consumer's. However the demo ends, it leaves no process and no file behind.
 
 mod actors;
 mod cluster;
+mod copy;
 mod live;
-mod replica;
 mod shop;
 
 use std::io::{self, Write};
@@ -20,7 +21,7 @@ use sillage_client::{
 use tokio::sync::watch;
 
 use self::{
-    actors::{Ledger, Reader},
+    actors::{CopyingConsumer, Ledger},
     cluster::Cluster,
     shop::{Clerk, Rows, TABLES},
 };
@@ -30,7 +31,7 @@ use crate::{
 };
 
 const CLERKS: i64 = 4;
-/// The transactions of the first round, and of each side of the kill.
+/// How many transactions are written in the first round, then before the kill, and then after it.
 const ROUND: usize = 500;
 
 macro_rules! say {
@@ -52,7 +53,7 @@ pub async fn run(Args { keep }: Args) -> Result<()> {
         let demo = tokio::select! {
             biased;
             interrupted = &mut signal => return Err(interrupted.into()),
-            demo = story(&mut cluster) => demo?,
+            demo = scenario(&mut cluster) => demo?,
         };
         tokio::select! {
             biased;
@@ -64,7 +65,7 @@ pub async fn run(Args { keep }: Args) -> Result<()> {
     let result: Result<()> = result.await;
     if result.as_ref().is_err_and(|e| !e.is::<signals::Interrupted>() && !output::is_closed_pipe(e))
     {
-        output::note(cluster.last_words());
+        output::note(cluster.log_tails());
     }
     result.and(cluster.stop().await)?;
     say!(
@@ -77,11 +78,13 @@ struct Demo {
     client: Client,
     clerks: Vec<Clerk>,
     ledger: watch::Sender<Ledger>,
-    audit: Reader,
-    warehouse: Reader,
+    /// Reads every change.
+    audit: CopyingConsumer,
+    /// Reads net changes.
+    warehouse: CopyingConsumer,
 }
 
-async fn story(cluster: &mut Cluster) -> Result<Demo> {
+async fn scenario(cluster: &mut Cluster) -> Result<Demo> {
     say!("1. Start three nodes, with their data in {}", cluster.folder().display());
     cluster.start()?;
     for node in &cluster.nodes {
@@ -105,8 +108,8 @@ impl Demo {
         Ok(Demo {
             clerks: (0..CLERKS).map(|number| Clerk::new(number, CLERKS)).collect(),
             ledger: watch::Sender::new(Ledger { goal: ROUND, ..Ledger::default() }),
-            audit: Reader::create(&client, "audit", ReadMode::All).await?,
-            warehouse: Reader::create(&client, "warehouse", ReadMode::Net).await?,
+            audit: CopyingConsumer::create(&client, "audit", ReadMode::All).await?,
+            warehouse: CopyingConsumer::create(&client, "warehouse", ReadMode::Net).await?,
             client,
         })
     }
@@ -131,13 +134,13 @@ impl Demo {
         say!("\n3. Two consumers read them, each at its own pace");
         let commits = self.commits();
         self.audit.read_to(commits[commits.len() - 1]).await?;
-        let changes = count(self.audit.replica.changes(), "change");
+        let changes = count(self.audit.copy.changes(), "change");
         say!("   audit takes every change, and is up to date after {changes}.");
 
         let half = commits[ROUND / 2];
         self.warehouse.read_to(half).await?;
-        let all: u64 = self.audit.replica.commits.range(..=half).map(|(_, count)| count).sum();
-        let net = self.warehouse.replica.changes();
+        let all: u64 = self.audit.copy.commits.range(..=half).map(|(_, count)| count).sum();
+        let net = self.warehouse.copy.changes();
         say!("   warehouse takes net changes, and stops half-way: {net} stand for {all}.\n");
 
         let consumers = self.client.list_consumers().await?;
@@ -178,17 +181,17 @@ impl Demo {
         let rows = count(tables.len() as u64, "row");
         say!("   ok  The tables hold exactly the {rows} that the clerks wrote.");
 
-        let (audit, warehouse) = (&self.audit.replica, &self.warehouse.replica);
+        let (audit, warehouse) = (&self.audit.copy, &self.warehouse.copy);
         let once = audit.commits == self.ledger.borrow().commits;
         ensure!(once, "audit's changes differ from the acknowledged transactions");
         let commits = count(audit.commits.len() as u64, "acknowledged transaction");
         say!("   ok  audit got each of the {commits} once, whole and in order.");
 
-        for (name, replica, noun) in
+        for (name, copy, noun) in
             [("audit", audit, "change"), ("warehouse", warehouse, "net change")]
         {
-            ensure!(replica.rows == tables, "{name}'s changes do not rebuild the tables");
-            say!("   ok  {name} rebuilt both tables from {}.", count(replica.changes(), noun));
+            ensure!(copy.rows == tables, "{name}'s changes do not rebuild the tables");
+            say!("   ok  {name} rebuilt both tables from {}.", count(copy.changes(), noun));
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
-//! The demo's writers. Each clerk places, advances and cancels orders of its own, and knows without
-//! asking the cluster what the tables must hold and how many changes each transaction makes.
+//! The demo's workload. Each clerk places, advances and cancels its own orders. So it knows,
+//! without asking the cluster, what the tables must hold and how many changes each transaction
+//! makes.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use sillage_client::{
     v1::{Column, ColumnType, Row, TypeKind},
 };
 
-/// The tables, their capture instances, and how many leading columns are the key.
+/// For each table: its name, its capture instance, and how many leading columns are its key.
 pub const TABLES: [(&str, &str, usize); 2] =
     [("orders", "dbo_orders", 1), ("lines", "dbo_lines", 2)];
 const ORDERS: usize = 0;
@@ -20,7 +21,7 @@ const PRODUCTS: [(&str, i64); 5] =
     [("anchor", 8900), ("compass", 2450), ("lantern", 1575), ("rope", 990), ("sail", 31000)];
 const STATUSES: [&str; 3] = ["placed", "paid", "shipped"];
 
-/// A place in [`TABLES`], and a key in that table.
+/// An index into [`TABLES`], and a primary key in that table.
 pub type Key = (usize, Vec<i64>);
 /// The rows of all tables.
 pub type Rows = BTreeMap<Key, Row>;
@@ -77,7 +78,7 @@ impl Clerk {
         if dice < 9 { self.advance(order) } else { self.cancel(order) }
     }
 
-    /// Lets go of the rows, which only the check needs.
+    /// Frees `rows`, which only the demo's final check needs.
     pub fn forget_rows(&mut self) {
         self.rows.clear();
     }

@@ -1,23 +1,25 @@
-//! The file of an import. It is opened once, so every pass reads the same file even if another takes
-//! its name. What cannot be read twice, such as standard input, is first copied to a temporary file.
+//! The input file of an import, which is read in several passes. It is opened once, so every pass
+//! reads the same file even if the path is replaced meanwhile. Input that cannot be reread, such as
+//! standard input, is first spooled to a temporary file.
 
 use std::{
     fs::File,
-    io::{self, IsTerminal, Read, Seek, SeekFrom},
+    io::{self, IsTerminal, Read},
+    os::unix::fs::FileExt,
     path::Path,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
-use sillage_import::Source;
+use sillage_import::Rereadable;
 
 use crate::output;
 
-/// A place in the file. Reading moves the progress bar there.
+/// A reader of the file with an offset of its own. Reading moves the progress bar to that offset.
 #[derive(Clone)]
 pub struct Cursor {
-    file: Arc<Mutex<File>>,
+    file: Arc<File>,
     offset: u64,
     pub progress: ProgressBar,
 }
@@ -36,7 +38,7 @@ pub fn open(path: &Path) -> Result<Cursor> {
         if metadata.is_file() { file } else { spool(file)? }
     };
     let progress = output::progress(Some(file.metadata()?.len()));
-    Ok(Cursor { file: Arc::new(Mutex::new(file)), offset: 0, progress })
+    Ok(Cursor { file: Arc::new(file), offset: 0, progress })
 }
 
 fn spool(mut stream: impl Read) -> Result<File> {
@@ -48,7 +50,7 @@ fn spool(mut stream: impl Read) -> Result<File> {
     })
 }
 
-impl Source for Cursor {
+impl Rereadable for Cursor {
     fn open(&self) -> io::Result<Box<dyn Read + Send>> {
         self.progress.reset();
         Ok(Box::new(Cursor { offset: 0, ..self.clone() }))
@@ -57,9 +59,7 @@ impl Source for Cursor {
 
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        file.seek(SeekFrom::Start(self.offset))?;
-        let count = file.read(buffer)?;
+        let count = self.file.read_at(buffer, self.offset)?;
         self.offset += count as u64;
         self.progress.set_position(self.offset);
         Ok(count)

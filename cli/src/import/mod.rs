@@ -1,5 +1,5 @@
-//! `sillage import`: a file becomes one transaction, which holds the new table and its capture
-//! instance too. So a failure at any row leaves nothing behind.
+//! `sillage import`: loads a file as one transaction. The transaction also creates the table and
+//! its capture instance, if asked to, so a failure at any row leaves nothing behind.
 
 mod file;
 mod send;
@@ -9,13 +9,13 @@ use std::{path::PathBuf, sync::Arc};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use sillage_client::{
-    Client, Commit, Reason,
+    Client, Reason,
     v1::{CreateSchema, CreateTable, EnableCapture, EnableDatabaseCapture, Table, operation::Kind},
 };
 use sillage_import::{Input, Load, Mode, Options, TypeOverride};
 use sillage_proto::name::TableName;
 
-use self::send::Sender;
+use self::send::Uploader;
 use crate::output::{self, Format};
 
 #[derive(clap::Args)]
@@ -55,16 +55,15 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     };
     let source = file::open(&args.file).context(name.clone())?;
     let progress = source.progress.clone();
-    let report = import(args, existing, source, client).await;
+    let result = import(args, existing, source, client, format).await;
     progress.finish_and_clear();
-    let report = report.map_err(|error| match error.is::<sillage_import::Error>() {
+    result.map_err(|error| match error.is::<sillage_import::Error>() {
         true => error.context(name),
         false => error,
-    })?;
-    report.print(format)
+    })
 }
 
-/// The table to load, or `None` if it is to be made.
+/// The existing table to load into, or `None` if the import creates the table.
 async fn find_table(args: &Args, client: &Client) -> Result<Option<Table>> {
     let name = &args.table;
     let table = match client.get_table(&name.to_string()).await {
@@ -87,7 +86,8 @@ async fn import(
     existing: Option<Table>,
     source: file::Cursor,
     client: &Client,
-) -> Result<Report> {
+    format: Format,
+) -> Result<()> {
     let progress = source.progress.clone();
     progress.set_message("reading");
     let input = Input::new(&args.file, source, args.options, existing.as_ref())?;
@@ -96,17 +96,34 @@ async fn import(
         Some(table) => Load::new(input, table, mode)?,
         None => Load::infer(input, args.table, &args.key, &args.types, mode)?,
     });
-    let table = load.table.clone();
-    let (outcome, notes) = if args.dry_run {
+    let (table, name) = (&load.table, load.table.full_name().to_string());
+    let finish = |notes: Vec<String>| {
+        progress.finish_and_clear();
+        notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
+    };
+
+    if args.dry_run {
         let mut parts = load.parts()?;
         parts.try_for_each(|part| part.map(drop))?;
-        (Outcome::Checked { rows: parts.rows() }, parts.notes())
-    } else {
-        let setup = setup(&table, args.create, args.capture);
-        let (commit, notes) = Sender::new(client, load, setup, &progress).send().await?;
-        (Outcome::Loaded { commit, created: args.create }, notes)
-    };
-    Ok(Report { table, notes, outcome })
+        finish(parts.notes());
+        let rows = output::count(parts.rows(), "row");
+        output::note(format_args!("checked {rows} for {name}; nothing was written"));
+        let columns = table.columns.iter().map(|column| {
+            let key = table.primary_key.contains(&column.name);
+            json!([column.name, column.column_type().to_string(), key])
+        });
+        return Ok(output::records(format, &["column", "type", "key"], columns)?);
+    }
+
+    let setup = setup(table, args.create, args.capture);
+    let (commit, notes) = Uploader::new(client, load.clone(), setup, &progress).send().await?;
+    finish(notes);
+    if args.create {
+        let columns = table.columns.iter().map(|c| format!("{} {}", c.name, c.column_type()));
+        output::note(format_args!("created {name} ({})", Vec::from_iter(columns).join(", ")));
+    }
+    let record = json!([name, commit.inserted, commit.updated, commit.lsn.to_string()]);
+    Ok(output::records(format, &["table", "inserted", "updated", "lsn"], [record])?)
 }
 
 /// The operations that come before the rows.
@@ -129,45 +146,4 @@ fn setup(table: &Table, create: bool, capture: bool) -> Vec<Kind> {
         setup.push(Kind::EnableCapture(instance));
     }
     setup
-}
-
-struct Report {
-    table: Table,
-    notes: Vec<String>,
-    outcome: Outcome,
-}
-
-enum Outcome {
-    Checked { rows: u64 },
-    Loaded { commit: Commit, created: bool },
-}
-
-impl Report {
-    fn print(self, format: Format) -> Result<()> {
-        let Report { table, notes, outcome } = self;
-        let name = table.full_name().to_string();
-        notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
-        match outcome {
-            Outcome::Checked { rows } => {
-                let rows = output::count(rows, "row");
-                output::note(format_args!("checked {rows} for {name}; nothing was written"));
-                let columns = table.columns.iter().map(|column| {
-                    let key = table.primary_key.contains(&column.name);
-                    json!([column.name, column.column_type().to_string(), key])
-                });
-                output::records(format, &["column", "type", "key"], columns)?;
-            }
-            Outcome::Loaded { commit, created } => {
-                if created {
-                    let columns = table.columns.iter();
-                    let columns = columns.map(|c| format!("{} {}", c.name, c.column_type()));
-                    let columns = Vec::from_iter(columns).join(", ");
-                    output::note(format_args!("created {name} ({columns})"));
-                }
-                let record = json!([name, commit.inserted, commit.updated, commit.lsn.to_string()]);
-                output::records(format, &["table", "inserted", "updated", "lsn"], [record])?;
-            }
-        }
-        Ok(())
-    }
 }

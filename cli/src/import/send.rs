@@ -1,7 +1,9 @@
-//! Sends a load as one streamed transaction, and again from its start if the cluster drops it.
+//! Sends a load as one streamed transaction, and restarts it from the first row if the cluster
+//! aborts it.
 //!
-//! A thread reads the next part while the last one travels. Once a commit has been asked for, every
-//! later attempt has the same request id, so the load takes effect once.
+//! A blocking thread reads the next part while the previous part is being sent. Once a commit may
+//! have succeeded, every later attempt keeps the same request id, so the load takes effect exactly
+//! once.
 
 use std::{
     sync::Arc,
@@ -18,13 +20,13 @@ use tokio::{sync::mpsc, task};
 
 use crate::output;
 
-/// An import gives up once it has failed this often, and for this long. The time outlasts the lock
-/// of an abandoned stream.
+/// An import gives up once it has failed `ATTEMPTS` times, and `RETRY_FOR` has passed since the
+/// first failure. That time outlasts the table lock of an abandoned stream.
 const ATTEMPTS: u32 = 5;
-const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_FOR: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(500);
 
-pub struct Sender<'a> {
+pub struct Uploader<'a> {
     client: &'a Client,
     load: Arc<Load>,
     /// The operations that come before the rows.
@@ -41,17 +43,17 @@ enum Failure {
     Final(anyhow::Error),
 }
 
-impl<'a> Sender<'a> {
+impl<'a> Uploader<'a> {
     pub fn new(
         client: &'a Client,
         load: Arc<Load>,
         setup: Vec<Kind>,
         progress: &'a ProgressBar,
     ) -> Self {
-        Sender { client, load, setup, progress, in_doubt: false }
+        Uploader { client, load, setup, progress, in_doubt: false }
     }
 
-    /// Commits the load, and gives the notes of its reading.
+    /// Commits the load, and returns the commit with the notes from reading the file.
     pub async fn send(mut self) -> Result<(Commit, Vec<String>)> {
         let (mut id, mut first_failure, mut attempts) = (new_request_id(), None, 0);
         loop {
@@ -64,13 +66,14 @@ impl<'a> Sender<'a> {
             let first_failure = *first_failure.get_or_insert_with(Instant::now);
             attempts += 1;
             match error.reason {
-                _ if attempts >= ATTEMPTS && first_failure.elapsed() >= PATIENCE => {}
-                // A long load can outlive its id. One that cannot have committed may take another.
+                _ if attempts >= ATTEMPTS && first_failure.elapsed() >= RETRY_FOR => {}
+                // A long load can outlive its request id. A new id is safe if no attempt can have
+                // committed.
                 Reason::RequestTooOld if !self.in_doubt => {
                     id = new_request_id();
                     continue;
                 }
-                _ if is_passing(&error) => {
+                _ if is_transient(&error) => {
                     if attempts == 1 {
                         let cause = error.message.split(';').next().unwrap_or_default();
                         self.progress.suspend(|| {
@@ -121,7 +124,8 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// Puts the line of a refused row in place of its number in the transaction.
+    /// Reports a row that the cluster refused by its line in the file, instead of by its index in
+    /// the transaction.
     async fn explain(&self, error: Error) -> anyhow::Error {
         let operation =
             error.fact::<usize>("operation").and_then(|n| n.checked_sub(self.setup.len()));
@@ -134,6 +138,7 @@ impl<'a> Sender<'a> {
         sillage_import::Error { line, column: error.fact("column"), message: error.message }.into()
     }
 
+    /// Adds a warning to `error` if an earlier attempt may have committed.
     fn with_doubt(&self, error: anyhow::Error) -> anyhow::Error {
         if !self.in_doubt {
             return error;
@@ -145,7 +150,7 @@ impl<'a> Sender<'a> {
     }
 }
 
-fn is_passing(error: &Error) -> bool {
+fn is_transient(error: &Error) -> bool {
     error.is_retryable() || error.reason == Reason::TransactionAborted
 }
 

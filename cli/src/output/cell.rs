@@ -1,5 +1,5 @@
-//! One value of a record, as text and as JSON. Neither form loses anything: what JSON has no exact
-//! number for is a string.
+//! One value of a record, and its text and JSON forms. Both are lossless: a value that no JSON
+//! number holds exactly becomes a string.
 
 use std::borrow::Cow;
 
@@ -12,9 +12,9 @@ use sillage_client::v1::{Value, value::Kind};
 pub enum Cell<'a> {
     /// A value from a table.
     Value(&'a Value),
-    /// Text.
+    /// A string that the command supplies, such as a column's name.
     Text(&'a str),
-    /// A fact about the cluster. As text, a list has commas between its items.
+    /// A fact about the cluster. In the text form, the items of an array are joined by commas.
     Json(&'a Json),
 }
 

@@ -1,10 +1,10 @@
-//! Changes, one to a line. JSON nests the two images. CSV has one header for all instances, with a
-//! `before.` and an `after.` column for each of their columns. A table shows the key, and then only
-//! the values that tell what happened.
+//! Prints changes, one to a line. JSON nests the before and after images. CSV has one header for
+//! all instances, with a `before.` and an `after.` column for each of their columns. The table
+//! format shows the key, and then only the values that tell what happened.
 //!
-//! A value always stands under the name that its column had when it changed. So the CSV header has
-//! the columns of today and those of the first page, and a page with yet another is never printed
-//! under it.
+//! A value is always printed under the name that its column had at the time of the change. So the
+//! CSV header has the current columns and those of the first page. A later page with yet another
+//! column is never printed under that header: it gets a new header, or is an error.
 
 use std::io::{self, Write};
 
@@ -22,12 +22,12 @@ use super::{Cell, CsvOptions, Format, Layout, note};
 /// Prints pages of changes.
 pub struct ChangePrinter<W: Write> {
     out: W,
-    /// Absent until the header is due.
+    /// `None` until the header has been started.
     layout: Option<Layout>,
     format: Format,
     csv: CsvOptions,
     audit: bool,
-    /// The columns that each image has in CSV.
+    /// The columns of each row image in CSV: the union of all schemas so far.
     columns: Vec<String>,
     repeats_header: bool,
 }
@@ -39,14 +39,14 @@ impl<W: Write> ChangePrinter<W> {
         ChangePrinter { out, layout: None, format, csv, audit, columns, repeats_header: false }
     }
 
-    /// Puts the columns of `schemas` in the CSV header. With `repeats_header`, a column that turns
-    /// up after the header was printed gets a new one, and is no error.
+    /// Adds the columns of `schemas` to the CSV header. With `repeats_header`, a column that first
+    /// appears after the header was printed causes a new header instead of an error.
     pub fn expect(&mut self, schemas: &[ChangeSchema], repeats_header: bool) {
         self.add_columns(schemas);
         self.repeats_header = repeats_header;
     }
 
-    /// Prints a page. An empty one prints nothing, so that the first changes shape the header.
+    /// Prints a page. An empty page prints nothing, so that the first changes determine the header.
     pub fn page(&mut self, page: &Page) -> Result<()> {
         let Some(first) = page.changes.first() else { return Ok(()) };
         if self.format == Format::Csv
@@ -62,23 +62,23 @@ impl<W: Write> ChangePrinter<W> {
             );
             note(format_args!("A new CSV header, with the column {column}, precedes {lsn}."));
         }
-        let places = Vec::from_iter(page.schemas.iter().map(|schema| self.places(schema)));
+        let indexes = Vec::from_iter(page.schemas.iter().map(|schema| self.indexes(schema)));
         for change in &page.changes {
-            let (schema, places) = (page.schemas.iter().zip(&places))
+            let (schema, indexes) = (page.schemas.iter().zip(&indexes))
                 .find(|(schema, _)| schema.id == change.schema_id)
                 .context("the node sent a change without its schema; see the node's log")?;
-            self.change(change, schema, places)?;
+            self.change(change, schema, indexes)?;
         }
         self.flush()
     }
 
-    /// Hands all that was printed to the operating system, the header at least.
+    /// Flushes the output, and prints the header first if that has not been done.
     pub fn flush(&mut self) -> Result<()> {
         let (layout, out) = self.started()?;
         Ok(layout.flush(out)?)
     }
 
-    /// Gives the first column that was new.
+    /// Adds the columns of `schemas` that are new, and returns the first of them.
     fn add_columns(&mut self, schemas: &[ChangeSchema]) -> Option<String> {
         let known = self.columns.len();
         for column in schemas.iter().flat_map(|schema| &schema.columns) {
@@ -89,7 +89,7 @@ impl<W: Write> ChangePrinter<W> {
         self.columns.get(known).cloned()
     }
 
-    /// The list, once its header is out.
+    /// The layout and the output, after starting the header if necessary.
     fn started(&mut self) -> io::Result<(&mut Layout, &mut W)> {
         let layout = match self.layout.take() {
             Some(layout) => layout,
@@ -113,17 +113,17 @@ impl<W: Write> ChangePrinter<W> {
         Layout::start(&mut self.out, self.format, self.csv, &names)
     }
 
-    /// For each column of a CSV image, its place in the images of `schema`.
-    fn places(&self, schema: &ChangeSchema) -> Vec<Option<usize>> {
-        let place = |name: &String| schema.columns.iter().position(|column| column.name == *name);
-        self.columns.iter().map(place).collect()
+    /// For each CSV column, its index in the row images of `schema`, if `schema` has it.
+    fn indexes(&self, schema: &ChangeSchema) -> Vec<Option<usize>> {
+        let index = |name: &String| schema.columns.iter().position(|column| column.name == *name);
+        self.columns.iter().map(index).collect()
     }
 
     fn change(
         &mut self,
         change: &Change,
         schema: &ChangeSchema,
-        places: &[Option<usize>],
+        indexes: &[Option<usize>],
     ) -> Result<()> {
         let seqval = match self.format {
             Format::Table => change.seqval.to_string(),
@@ -150,8 +150,8 @@ impl<W: Write> ChangePrinter<W> {
                     None => json!(Changed::of(change, schema)),
                 };
                 let images = [&change.before, &change.after].into_iter().flat_map(|image| {
-                    let value = |place: &Option<usize>| image.as_ref()?.values.get((*place)?);
-                    places.iter().map(move |place| value(place).map_or(Cell::NULL, Cell::Value))
+                    let value = |index: &Option<usize>| image.as_ref()?.values.get((*index)?);
+                    indexes.iter().map(move |index| value(index).map_or(Cell::NULL, Cell::Value))
                 });
                 layout.record(out, head().chain([Cell::Json(&changed)]).chain(images))?;
             }
@@ -190,24 +190,25 @@ fn op(kind: ChangeKind) -> &'static str {
     }
 }
 
-/// The key, and the other values: `a=1, b=2`, or for an update those that differ, as `a: 1 -> 2`.
+/// The `key` and `values` cells of the table format. Values are listed as `a=1, b=2`; for an
+/// update, only those that differ, as `a: 1 -> 2`.
 fn summary(change: &Change, schema: &ChangeSchema) -> (String, String) {
     let (mut key, mut values) = (Vec::new(), Vec::new());
     let shown = change.after.as_ref().or(change.before.as_ref());
     let before = change.before.as_ref().filter(|_| change.after.is_some());
     let cells = schema.columns.iter().zip(shown.into_iter().flat_map(|row| &row.values));
-    for (place, (column, value)) in cells.enumerate() {
+    for (index, (column, value)) in cells.enumerate() {
         let name = &column.name;
-        match before.and_then(|row| row.values.get(place)).map(Value::to_string) {
+        match before.and_then(|row| row.values.get(index)).map(Value::to_string) {
             _ if schema.key.contains(name) => key.push(format!("{name}={value}")),
-            // Its NULLs are not the row's values.
+            // A keys-only instance has NULLs in place of the other values, so show only names.
             _ if schema.keys_only => {
-                let changed = before.is_some() && mask::is_set(&change.update_mask, place);
+                let changed = before.is_some() && mask::is_set(&change.update_mask, index);
                 values.extend(changed.then(|| name.clone()));
             }
             None => values.push(format!("{name}={value}")),
             // Compared as text, since NaN is not equal to itself.
-            Some(old) if old != value.to_string() || mask::is_set(&change.update_mask, place) => {
+            Some(old) if old != value.to_string() || mask::is_set(&change.update_mask, index) => {
                 values.push(format!("{name}: {old} -> {value}"));
             }
             Some(_) => {}
@@ -216,6 +217,7 @@ fn summary(change: &Change, schema: &ChangeSchema) -> (String, String) {
     (key.join(", "), values.join(", "))
 }
 
+/// A change as one line of JSON.
 #[derive(Serialize)]
 struct Line<'a> {
     lsn: &'a str,
@@ -236,7 +238,7 @@ struct Line<'a> {
     columns: Option<Vec<NewColumn<'a>>>,
 }
 
-/// A column as a schema event leaves it.
+/// A column of the new schema in a schema event.
 #[derive(Serialize)]
 struct NewColumn<'a> {
     name: &'a str,
@@ -271,11 +273,12 @@ impl<'a> Changed<'a> {
 impl Serialize for Changed<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let columns = self.schema.columns.iter().enumerate();
-        let set = columns.filter(|(place, _)| mask::is_set(self.mask, *place));
+        let set = columns.filter(|(index, _)| mask::is_set(self.mask, *index));
         out.collect_seq(set.map(|(_, column)| &column.name))
     }
 }
 
+/// A before or after image, which serializes as an object of its columns.
 struct Image<'a> {
     row: &'a Row,
     schema: &'a ChangeSchema,

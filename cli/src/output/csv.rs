@@ -1,6 +1,6 @@
-//! CSV that `import` reads back as the same rows. NULL is an empty field, and any text that a reader
-//! could take for NULL, trim or split is quoted. The `csv` crate cannot write `""` beside an
-//! unquoted empty field.
+//! Writes CSV that `import` reads back as the same rows. NULL is an empty field, and any text that
+//! a reader could take for NULL, or could trim or split, is quoted. The `csv` crate is not used
+//! because it cannot write both `""` and an unquoted empty field.
 
 use std::io::{self, Write};
 
@@ -11,8 +11,8 @@ pub(super) fn write_record<'a>(
     cells: impl IntoIterator<Item = Cell<'a>>,
     options: CsvOptions,
 ) -> io::Result<()> {
-    for (place, cell) in cells.into_iter().enumerate() {
-        if place > 0 {
+    for (index, cell) in cells.into_iter().enumerate() {
+        if index > 0 {
             out.write_all(b",")?;
         }
         match cell.text() {
@@ -38,7 +38,8 @@ fn needs_quotes(text: &str) -> bool {
         || text.bytes().any(|byte| matches!(byte, b'"' | b',' | b';' | b'|' | ..b' '))
 }
 
-/// A negative number starts like a formula, but must stay a number.
+/// Whether a spreadsheet would run `text` as a formula. A negative number starts like a formula,
+/// but must stay a number.
 fn is_formula(text: &str) -> bool {
     let negative_number = text.starts_with('-') && text.parse().is_ok_and(f64::is_finite);
     let marked =

@@ -1,5 +1,8 @@
-//! What commands print. A result is a list of records, which goes to stdout as a table for people,
-//! or as JSON Lines or CSV for programs. Only a table holds records back, and only until a flush.
+//! The output of commands. A result is a list of records, which goes to stdout as an aligned table
+//! for people, or as JSON Lines or CSV for programs. Notes and progress go to stderr.
+//!
+//! Records are streamed. Only the table format holds records back, to size its columns, and only
+//! until the next flush.
 
 mod cell;
 mod changes;
@@ -46,7 +49,7 @@ pub enum FormatName {
 }
 
 impl FormatName {
-    /// `None` if it is not for records.
+    /// The format for records, or `None` for Debezium's envelope, which is only for changes.
     pub fn of_records(self) -> Option<Format> {
         match self {
             FormatName::Table => Some(Format::Table),
@@ -80,6 +83,8 @@ pub struct Printer<W: Write> {
     layout: Layout,
 }
 
+/// The state of one list in its format. It owns no writer, so that one writer can take several
+/// lists.
 enum Layout {
     Table(Table),
     Json { names: Vec<String> },
@@ -98,7 +103,7 @@ impl<W: Write> Printer<W> {
         self.layout.record(&mut self.out, cells)
     }
 
-    /// Hands every record so far to the operating system.
+    /// Writes out every record so far, and flushes the writer.
     pub fn flush(&mut self) -> io::Result<()> {
         self.layout.flush(&mut self.out)
     }
@@ -163,7 +168,18 @@ pub fn records(
     printer.flush()
 }
 
-/// Tells the user something on stderr. It may hold users' text.
+/// Like [`records`], for records that are JSON objects. It prints their fields `names`.
+pub fn objects(
+    format: Format,
+    names: &[&str],
+    objects: impl IntoIterator<Item = serde_json::Value>,
+) -> io::Result<()> {
+    let record =
+        |object: serde_json::Value| names.iter().map(|name| object[name].clone()).collect();
+    records(format, names, objects.into_iter().map(record))
+}
+
+/// Prints a message on stderr. Control characters are escaped, so it may contain users' text.
 pub fn note(message: impl fmt::Display) {
     for line in message.to_string().lines() {
         // With stderr closed there is nobody left to tell.
@@ -171,8 +187,8 @@ pub fn note(message: impl fmt::Display) {
     }
 }
 
-/// A progress bar on stderr, hidden when that is no terminal and cleared when it is dropped. It
-/// counts bytes if their total is known, and rows if not.
+/// A progress bar on stderr, which is hidden if stderr is not a terminal and is cleared when
+/// dropped. It counts bytes if `total_bytes` is known, and otherwise rows.
 pub fn progress(total_bytes: Option<u64>) -> ProgressBar {
     let (bar, template) = match total_bytes {
         Some(total) => (ProgressBar::new(total), "{wide_bar} {bytes}/{total_bytes} {eta} {msg}"),
@@ -182,7 +198,8 @@ pub fn progress(total_bytes: Option<u64>) -> ProgressBar {
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-/// As [`progress`], for work of unknown length that can be silent for long.
+/// Like [`progress`], for work of unknown length. It ticks by itself, as the work can be silent for
+/// long.
 pub fn spinner(template: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     let bar = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
@@ -196,9 +213,14 @@ pub fn time(time: Option<sillage_client::Timestamp>) -> String {
     time.map(|time| format!("{time:.6}")).unwrap_or_default()
 }
 
-/// A fact that is absent if it is empty.
+/// Turns an empty string into `None`, which a record shows as absent.
 pub fn unless_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
+}
+
+/// The last word of a protobuf enum value, in lower case: `leader` for `NODE_ROLE_LEADER`.
+pub fn label(enum_value: &str) -> String {
+    enum_value.rsplit('_').next().unwrap_or_default().to_lowercase()
 }
 
 /// A number with its noun, as `1 row` or `1,200 rows`.

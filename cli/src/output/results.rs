@@ -1,5 +1,5 @@
-//! The results of SQL, as they come. Each result set is a list of its own. Notices go among them
-//! for people, and to stderr for programs.
+//! Prints the results of SQL as they arrive, with each result set as a list of its own. Notices go
+//! to stdout among the results in the table format, and to stderr in JSON and CSV.
 
 use std::{
     collections::HashSet,
@@ -18,16 +18,18 @@ pub struct ResultPrinter<W: Write> {
     tags: bool,
     /// The result set that has begun and not ended.
     open: Option<Layout>,
+    /// Whether anything has been printed, so that the next table needs a blank line before it.
     printed: bool,
 }
 
 impl<W: Write> ResultPrinter<W> {
-    /// With `tags`, the end of each statement is told on stderr, as `INSERT 2`.
+    /// With `tags`, each statement's command tag, such as `INSERT 2`, is printed on stderr.
     pub fn new(out: W, format: Format, csv: CsvOptions, tags: bool) -> Self {
         ResultPrinter { out, format, csv, tags, open: None, printed: false }
     }
 
-    /// Prints a part. Only a header is held back, for the first rows to size it.
+    /// Prints a part. Only a table's header is held back, until the first rows have sized its
+    /// columns.
     pub fn part(&mut self, part: &SqlPart) -> io::Result<()> {
         match part {
             SqlPart::Columns(part) => {
@@ -69,7 +71,8 @@ impl<W: Write> ResultPrinter<W> {
     }
 }
 
-/// Readers of JSON keep one value for a key, so there a name that came before gets a number.
+/// The names of the columns. In JSON a repeated name gets a numeric suffix, since JSON readers keep
+/// only one value for each key.
 fn names(columns: &[Column], format: Format) -> Vec<String> {
     let given = HashSet::<&String>::from_iter(columns.iter().map(|column| &column.name));
     let mut used = HashSet::new();

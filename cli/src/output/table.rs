@@ -1,5 +1,6 @@
-//! Aligned columns, printed page by page under one header. A column only ever widens, so a long
-//! list settles after its first page. No text reaches the terminal but through [`printable`].
+//! The table format: aligned columns, printed page by page under one header. A column only ever
+//! widens, so a long list settles after its first page. All text passes through [`printable`]
+//! before it reaches the terminal.
 
 use std::{
     borrow::Cow,
@@ -15,7 +16,7 @@ const WIDEST_COLUMN: usize = 60;
 
 pub(super) struct Table {
     widths: Vec<usize>,
-    /// The lines since the last page. At first, the header.
+    /// The lines that have not been written yet. The first line of all is the header.
     lines: Vec<Vec<String>>,
     header_written: bool,
 }
@@ -30,7 +31,7 @@ impl Table {
 
     pub(super) fn push<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) {
         let line = cells.into_iter().zip(&mut self.widths).map(|(cell, width)| {
-            // A fact that is absent is not SQL's NULL.
+            // A missing fact about the cluster is blank, unlike SQL's NULL.
             let absent = if matches!(cell, Cell::Json(_)) { "" } else { "NULL" };
             let text = printable(&cell.text().unwrap_or(absent.into())).into_owned();
             *width = text.width().min(WIDEST_COLUMN).max(*width);
@@ -58,14 +59,14 @@ fn write_line(out: &mut impl Write, line: &[String], widths: &[usize]) -> io::Re
             write!(out, "{:gap$}{text}", "")?;
             gap = 0;
         }
-        // A format's width is 16 bits.
+        // A width in a format string must fit in 16 bits.
         gap = (gap + width.saturating_sub(text.width()) + 2).min(u16::MAX.into());
     }
     out.write_all(b"\n")
 }
 
-/// Spells out the characters that a terminal obeys: controls, line breaks, and the marks that
-/// reorder text.
+/// Escapes the characters that a terminal would act on: control characters, line breaks, and
+/// bidirectional overrides.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let obeyed =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');

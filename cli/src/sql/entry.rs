@@ -1,30 +1,31 @@
-//! Whether what was typed at the prompt is ready to be sent. This only picks the moment: the node
-//! parses the text, and a line `GO` sends it whatever blocks seem to be open.
+//! Decides whether the text typed at the prompt is complete, with a rough lexer. This only picks
+//! the moment to send: the node does the parsing, and a line `GO` sends the text even if a block
+//! seems to be open.
 
-/// How far a text has come.
+/// How complete the text typed so far is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry {
-    /// It has only spaces and comments.
+    /// The text has only whitespace and comments.
     Blank,
     Unfinished,
-    /// It has a trigger, whose body runs on through semicolons up to a `GO`.
+    /// The text defines a trigger, whose body continues past semicolons up to a `GO`.
     Trigger,
     Finished,
 }
 
-/// After one of these, BEGIN starts a transaction, which no END closes.
+/// `BEGIN` followed by one of these starts a transaction, and not a block that `END` closes.
 const TRANSACTION_WORDS: [&str; 9] =
     [";", "TRAN", "TRANSACTION", "WORK", "DISTRIBUTED", "ISOLATION", "READ", "DEFERRABLE", GO];
-/// The token of a line that holds only GO. No word has a line break.
+/// The token of a line that holds only `GO`. Its line break keeps it distinct from every word.
 const GO: &str = "GO\n";
 
-pub fn judge(text: &str) -> Entry {
+pub fn classify(text: &str) -> Entry {
     let Some(tokens) = tokens(text) else { return Entry::Unfinished };
     let is =
         |token: &str, words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(token));
     let (mut depth, mut trigger, mut last) = (0usize, false, "");
-    for (place, &token) in tokens.iter().enumerate() {
-        let next = tokens.get(place + 1).copied().unwrap_or_default();
+    for (index, &token) in tokens.iter().enumerate() {
+        let next = tokens.get(index + 1).copied().unwrap_or_default();
         if token == GO {
             (depth, trigger) = (0, false);
         } else if is(token, &["CASE"]) || is(token, &["BEGIN"]) && !is(next, &TRANSACTION_WORDS) {
@@ -47,7 +48,7 @@ pub fn judge(text: &str) -> Entry {
 
 /// The words, quoted parts and signs of a text, or `None` if it ends inside quotes or a comment.
 fn tokens(text: &str) -> Option<Vec<&str>> {
-    // With its dots and its @, so that t.end and @end are no keywords.
+    // A word includes dots and @, so that t.end and @end are not keywords.
     let in_word = |c: char| c.is_alphanumeric() || "_@#$.".contains(c);
     let (mut tokens, mut rest, mut line_start) = (Vec::new(), text, true);
     while let Some(first) = rest.chars().next() {
@@ -78,28 +79,28 @@ fn tokens(text: &str) -> Option<Vec<&str>> {
 
 /// The length of the quoted part that starts `text`. A doubled `close` is part of it.
 fn quoted(text: &str, close: u8, backslashes: bool) -> Option<usize> {
-    let (bytes, mut place) = (text.as_bytes(), 1);
+    let (bytes, mut index) = (text.as_bytes(), 1);
     loop {
-        place += match *bytes.get(place)? {
+        index += match *bytes.get(index)? {
             b'\\' if backslashes => 2,
             byte if byte != close => 1,
-            _ if bytes.get(place + 1) == Some(&close) => 2,
-            _ => return Some(place + 1),
+            _ if bytes.get(index + 1) == Some(&close) => 2,
+            _ => return Some(index + 1),
         };
     }
 }
 
 /// The length of the comment that starts `text`. Comments nest.
 fn comment(text: &str) -> Option<usize> {
-    let (mut depth, mut place) = (1, 2);
+    let (mut depth, mut index) = (1, 2);
     while depth > 0 {
-        match text.as_bytes().get(place..place + 2)? {
-            b"/*" => (depth, place) = (depth + 1, place + 2),
-            b"*/" => (depth, place) = (depth - 1, place + 2),
-            _ => place += 1,
+        match text.as_bytes().get(index..index + 2)? {
+            b"/*" => (depth, index) = (depth + 1, index + 2),
+            b"*/" => (depth, index) = (depth - 1, index + 2),
+            _ => index += 1,
         }
     }
-    Some(place)
+    Some(index)
 }
 
 /// The `$$` or `$tag$` that starts `text`.
@@ -114,7 +115,7 @@ mod tests {
 
     #[track_caller]
     fn all(expected: Entry, texts: &[&str]) {
-        texts.iter().for_each(|text| assert_eq!(judge(text), expected, "{text}"));
+        texts.iter().for_each(|text| assert_eq!(classify(text), expected, "{text}"));
     }
 
     #[test]

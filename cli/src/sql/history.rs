@@ -1,5 +1,5 @@
-//! What was typed at the prompt, kept in a file that only its owner can read. Text that may hold a
-//! secret is left out. The prompt works without the file.
+//! The prompt's history, kept in a file that only its owner can read. Text that may contain a
+//! secret is left out. If the file cannot be used, the prompt works without it.
 
 use std::{
     env,
@@ -20,7 +20,7 @@ pub struct History {
 }
 
 impl History {
-    /// Gives the editor what earlier runs have kept.
+    /// Loads the history of earlier runs into the editor.
     pub fn load(editor: &mut DefaultEditor) -> History {
         let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|p| p.is_absolute());
         let state = state.or_else(|| Some(env::home_dir()?.join(".local/state")));
@@ -29,7 +29,8 @@ impl History {
         history
     }
 
-    /// Saves an entry at once, so that prompts that run side by side lose none.
+    /// Adds an entry and appends it to the file at once, so that concurrent prompts lose no
+    /// entries.
     pub fn add(&mut self, editor: &mut DefaultEditor, text: &str) {
         let upper = text.to_ascii_uppercase();
         if upper.contains("PASSWORD") || upper.contains("TOKEN") {

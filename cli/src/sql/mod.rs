@@ -1,5 +1,5 @@
-//! `sillage sql`: runs a script, or what is typed at a prompt, in one session. A script is sent
-//! whole, and the node splits it, so exit code 0 means that all of it ran.
+//! `sillage sql`: runs a script, or the text typed at a prompt, in one session. A script is sent
+//! whole and the node splits it into statements, so exit code 0 means that all of it ran.
 
 mod entry;
 mod history;
@@ -48,7 +48,7 @@ pub struct Args {
 pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     let Args { command, file, encoding, parameters, csv } = args;
     let (parameters, csv) = (Parameters::new(parameters)?, csv.check(format)?);
-    let runner = Runner { parameters, format, csv, tags: io::stderr().is_terminal() };
+    let runner = SqlRunner { parameters, format, csv, tags: io::stderr().is_terminal() };
     let script = match (command, &file) {
         (Some(text), _) => Some(text),
         (None, Some(file)) => Some(script::read(file, encoding)?),
@@ -67,8 +67,8 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     Ok(())
 }
 
-async fn run_script(session: &mut Session, runner: &Runner, text: String) -> Result<()> {
-    // On a task of its own, as this thread may be stuck writing to a reader that has paused.
+async fn run_script(session: &mut Session, runner: &SqlRunner, text: String) -> Result<()> {
+    // Handle signals on another task, as this thread may be blocked on a full pipe.
     let (signal, canceller) = (signals::catch()?, session.canceller());
     let (tell, mut told) = tokio::sync::oneshot::channel();
     tokio::spawn(async move {
@@ -90,7 +90,7 @@ async fn run_script(session: &mut Session, runner: &Runner, text: String) -> Res
     })
 }
 
-/// Puts the line of the text that an error is about before its message.
+/// Prefixes an error with the line of the SQL text that it is about, if it names one.
 fn with_line(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref().and_then(|error: &Error| error.fact::<u64>("line")) {
         Some(line) => error.context(format!("line {line}")),
@@ -98,23 +98,23 @@ fn with_line(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-/// What is the same for every text of a run.
-struct Runner {
+/// Runs texts with the same parameters and output options.
+struct SqlRunner {
     parameters: Parameters,
     format: Format,
     csv: CsvOptions,
-    /// Whether the end of each statement is told, which only a person wants.
+    /// Whether to print each statement's command tag, which is done only for a terminal.
     tags: bool,
 }
 
-impl Runner {
+impl SqlRunner {
     /// Runs a text to its end, and prints its results.
     async fn run(&self, session: &mut Session, text: String) -> Result<()> {
         let mut running = session.run(self.parameters.bind(text)).await?;
         let mut printer = ResultPrinter::new(output::stdout(), self.format, self.csv, self.tags);
         let mut printed = Ok(());
         while let Some(part) = running.try_next().await? {
-            // A reader that has had enough must not cut a script short.
+            // A closed pipe stops the printing, but must not cut the script short.
             printed = printed.and_then(|()| printer.part(&part));
             if printed.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe) {
                 running.cancel().await;

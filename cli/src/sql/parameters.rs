@@ -1,5 +1,5 @@
-//! The values of `--param`. Each travels as text, which the node reads as the type that its place
-//! needs. A name is for `@name`, and a number for `$1`, `$2` and so on.
+//! The values of `--param`. Each is sent as text, which the node converts to the type that its
+//! placeholder needs. A name binds `@name`, and a number binds `$1`, `$2` and so on.
 
 use std::{collections::HashSet, str::FromStr};
 
@@ -10,7 +10,7 @@ use sillage_proto::name;
 /// One `NAME=VALUE`.
 #[derive(Clone, Debug)]
 pub struct Parameter {
-    /// Without its sign.
+    /// The name or number, without a leading `@` or `$`.
     name: String,
     value: String,
 }
@@ -32,7 +32,7 @@ impl FromStr for Parameter {
     }
 }
 
-/// Parameters that can be bound: none comes twice, and the numbers go up from 1.
+/// A valid set of parameters: no name comes twice, and the numbers run from 1 without a gap.
 pub struct Parameters(Vec<Parameter>);
 
 impl Parameters {

@@ -1,6 +1,6 @@
-//! The prompt: lines are gathered until they make a text, which then runs in the session. No error
-//! of a text ends it. A broken session is replaced, but text that was typed for a transaction never
-//! runs outside it.
+//! The interactive prompt. Lines are gathered until they make a complete text, which then runs in
+//! the session. A SQL error does not end the prompt. A broken session is replaced by a new one, but
+//! text that was typed for an open transaction never runs outside that transaction.
 
 use anyhow::{Result, bail, ensure};
 use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
@@ -11,7 +11,7 @@ use tokio::signal::{
 };
 
 use super::{
-    Runner,
+    SqlRunner,
     entry::{self, Entry},
     history::{self, History},
     with_line,
@@ -21,7 +21,7 @@ use crate::output::{self, note};
 /// What a shell reports for a process that Ctrl-C killed.
 const INTERRUPTED: i32 = 130;
 
-pub async fn run(client: &Client, session: &mut Session, runner: &Runner) -> Result<()> {
+pub async fn run(client: &Client, session: &mut Session, runner: &SqlRunner) -> Result<()> {
     // Typing stays on the terminal when results are sent to a file.
     let config = Config::builder().behavior(Behavior::PreferTerm);
     let mut editor =
@@ -54,7 +54,7 @@ fn read_text(editor: &mut DefaultEditor, session: &Session) -> Result<Option<Str
             }
             Err(error) => return Err(error.into()),
         }
-        entry = entry::judge(&text);
+        entry = entry::classify(&text);
         match entry {
             Entry::Blank => text.clear(),
             Entry::Finished => return Ok(Some(text)),
@@ -67,12 +67,14 @@ fn read_text(editor: &mut DefaultEditor, session: &Session) -> Result<Option<Str
     Ok(None)
 }
 
-/// Inside a text, `exit` could be the name of a column.
+/// Whether `line` asks to quit. Only `\q` works inside a text, where `exit` could be a column's
+/// name.
 fn quits(line: &str, entry: Entry) -> bool {
     let word = line.trim().trim_end_matches(';').to_ascii_lowercase();
     word == "\\q" || entry == Entry::Blank && matches!(&*word, "quit" | "exit")
 }
 
+/// The prompt string, which shows the database, the transaction and whether more input is expected.
 fn label(database: &str, transaction: TransactionState, entry: Entry) -> String {
     let transaction = match transaction {
         TransactionState::Unspecified => "",
@@ -89,7 +91,7 @@ fn label(database: &str, transaction: TransactionState, entry: Entry) -> String 
 
 async fn run_text(
     client: &Client,
-    runner: &Runner,
+    runner: &SqlRunner,
     session: &mut Session,
     text: String,
 ) -> Result<()> {
@@ -99,7 +101,7 @@ async fn run_text(
         ensure!(!in_transaction, "the text was not run; start its transaction again");
     }
 
-    // On a task of its own, as this thread is busy while it prints.
+    // Handle Ctrl-C on another task, as this thread is busy while it prints.
     let (mut interrupts, canceller) = (signal(SignalKind::interrupt())?, session.canceller());
     let watcher = tokio::spawn(async move {
         interrupts.recv().await;
@@ -111,7 +113,7 @@ async fn run_text(
     });
     let result = runner.run(session, text).await;
     watcher.abort();
-    // Or a late cancel could hit the next text.
+    // Wait for the abort, or a late cancel could hit the next text.
     let _ = watcher.await;
 
     if let Err(error) = &result

@@ -1,5 +1,5 @@
-//! Reads a script as people save it, with the decoder of `import`. A byte that does not fit is an
-//! error, since a replaced one would change the values that the script writes.
+//! Reads a SQL script in any encoding, with the decoder of `import`. An invalid byte is an error,
+//! since a replacement character would change the values that the script writes.
 
 use std::{
     fs::File,

@@ -1,4 +1,5 @@
-//! Results, gathered by statement. Each `Done` closes one, with the notices that came since the last.
+//! Groups a stream of SQL parts by statement. Each `Done` closes one result, which includes the
+//! notices that came since the previous `Done`.
 
 use std::{mem, pin::pin};
 
@@ -9,25 +10,27 @@ use crate::{
     v1::{Column, Row, sql_result},
 };
 
-/// One part of what statements give. A statement with rows gives `Columns`, any number of `Rows`,
-/// and `Done`. Another gives only `Done`, or nothing.
+/// One part of a stream of SQL results. A statement that returns rows yields `Columns`, any number
+/// of `Rows`, and then `Done`. Any other statement yields only `Done`, or nothing. A `Notice`
+/// carries a message, such as the text of `PRINT`.
 pub type SqlPart = sql_result::Kind;
 
-/// What one statement gave. Notices after the last statement get one of their own, with no command.
+/// The result of one statement. Notices that follow the last statement get a result of their own,
+/// whose `command` is empty.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct StatementResult {
-    /// The columns of its rows. Empty if it is not a statement that gives rows.
+    /// The columns of `rows`. Empty if the statement is not of a kind that returns rows.
     pub columns: Vec<Column>,
-    /// Its rows.
+    /// The rows that the statement returned.
     pub rows: Vec<Row>,
-    /// The text of PRINT, and remarks, since the statement before it.
+    /// The output of `PRINT`, and other notices, since the previous statement.
     pub notices: Vec<String>,
-    /// What it was, such as `SELECT` or `CREATE TABLE`.
+    /// The kind of statement, such as `SELECT` or `CREATE TABLE`.
     pub command: String,
-    /// How many rows it gave or changed, if it deals with rows.
+    /// How many rows the statement returned or changed, if it deals with rows.
     pub count: Option<u64>,
-    /// The LSN of its commit, if it made one.
+    /// The LSN of the statement's commit, if it committed.
     pub lsn: Option<Lsn>,
 }
 

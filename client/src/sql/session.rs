@@ -1,6 +1,8 @@
-//! A SQL session: one two-way stream to one node, on which each text is answered by its results and
-//! a `Ready`. It is opened with an empty text, which is safe to retry. From then on its variables
-//! and its transaction live on that node, so it cannot fail over.
+//! A SQL session: one bidirectional stream to one node, which answers each text with its results
+//! and then a `Ready`.
+//!
+//! A session is opened by sending an empty text, which is safe to retry. From then on the session's
+//! variables and transaction live on that node, so it cannot fail over.
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
@@ -8,15 +10,16 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::{Sql, SqlPart, StatementResult, results};
+use super::{Sql, SqlPart, StatementResult, results, sql_error};
 use crate::{
     Client, Error, Reason, Result,
-    transport::{Patience, encode},
+    transport::{Timeout, encode},
     v1::{Ready, SessionRequest, SessionResponse, TransactionState, session_response::Kind},
 };
 
-/// A session, from [`Client::session`]. It keeps its database, variables and transaction from one
-/// text to the next. Dropping it rolls an open transaction back.
+/// A SQL session, from [`Client::session`]. It keeps its database, variables and transaction from
+/// one text to the next. It stays on one node, and ends if that node fails. Dropping a session
+/// rolls back its open transaction.
 ///
 /// ```no_run
 /// use sillage_client::{Client, Sql};
@@ -32,10 +35,11 @@ use crate::{
 #[derive(Debug)]
 pub struct Session {
     client: Client,
-    place: usize,
+    /// The index of the node that the session is on.
+    index: usize,
     requests: mpsc::Sender<Bytes>,
     answers: tonic::Streaming<SessionResponse>,
-    /// The last one, without its failure.
+    /// The last `Ready` that the node sent, with its failure taken out.
     ready: Ready,
     state: State,
 }
@@ -45,19 +49,19 @@ enum State {
     Idle,
     /// A text was sent, and its `Ready` has not been read.
     Running,
+    /// The stream has ended, and nothing more is sent.
     Broken,
 }
 
-impl Client {
-    /// Opens a SQL session in the client's database.
-    pub async fn session(&self) -> Result<Session> {
-        let hello = SessionRequest { database: self.database().into(), ..Default::default() };
+impl Session {
+    pub(crate) async fn open(client: &Client) -> Result<Session> {
+        let hello = SessionRequest { database: client.database().into(), ..Default::default() };
         let hello = &encode(&[&hello])?;
-        let attempt = |place| async move {
+        let attempt = |index| async move {
             let (requests, later) = mpsc::channel(1);
             let all = stream::iter([hello.clone()]).chain(ReceiverStream::new(later));
-            let (node, path) = (self.nodes.node(place), "/sillage.v1.SqlService/Session");
-            let mut answers = node.converse::<SessionResponse>(path, all).await?;
+            let (node, path) = (client.nodes.node(index), "/sillage.v1.SqlService/Session");
+            let mut answers = node.bidi_streaming::<SessionResponse>(path, all).await?;
             let mut ready = loop {
                 if let Some(Kind::Ready(ready)) = next_answer(&mut answers).await? {
                     break ready;
@@ -66,16 +70,15 @@ impl Client {
             if let Some(failure) = ready.failure.take() {
                 return Err(Error::from(failure).into());
             }
-            let (client, state) = (self.clone(), State::Idle);
-            Ok(Session { client, place, requests, answers, ready, state })
+            let (client, state) = (client.clone(), State::Idle);
+            Ok(Session { client, index, requests, answers, ready, state })
         };
-        self.nodes.retry(Patience::QUICK, attempt).await
+        client.nodes.retry(Timeout::QUICK, attempt).await
     }
-}
 
-impl Session {
-    /// Runs text, and collects what its statements give. The first that fails ends the text, but
-    /// not the session. Nothing is retried, and there is no time limit.
+    /// Runs SQL text, and returns the result of each statement. Execution stops at the first
+    /// statement that fails, but the session stays usable. Nothing is retried, and there is no
+    /// timeout.
     pub async fn sql(&mut self, sql: impl Into<Sql>) -> Result<Vec<StatementResult>> {
         let parts = stream::try_unfold(self.run(sql).await?, |mut running| async move {
             Ok(running.try_next().await?.map(|part| (part, running)))
@@ -83,8 +86,8 @@ impl Session {
         results::collect(parts).await
     }
 
-    /// As [`Session::sql`], but gives the results as they come. If an earlier text was not read to
-    /// its end, this first waits for that end, and drops its results and its error.
+    /// Like [`Session::sql`], but streams the results. If an earlier text was not read to its end,
+    /// this first waits for that text to finish, and discards its results and its error.
     pub async fn run(&mut self, sql: impl Into<Sql>) -> Result<Running<'_>> {
         let Sql { request } = sql.into();
         if request.request_id.is_some() || !request.context.is_empty() {
@@ -105,23 +108,23 @@ impl Session {
         Ok(Running { session: self })
     }
 
-    /// A handle by which any task can cancel the text that is running.
+    /// Returns a handle with which any task can cancel the text that is running.
     pub fn canceller(&self) -> Canceller {
         Canceller { requests: self.requests.downgrade() }
     }
 
-    /// The database, as of the end of the last text.
+    /// The session's database, as of the end of the last text.
     pub fn database(&self) -> &str {
         &self.ready.database
     }
 
-    /// The state of the transaction, as of the end of the last text.
+    /// The state of the session's transaction, as of the end of the last text.
     pub fn transaction(&self) -> TransactionState {
         self.ready.transaction()
     }
 
-    /// Whether the session is known to have ended, with its variables and its transaction. It does
-    /// not wait for the node.
+    /// Whether the session is known to have ended, losing its variables and its transaction. This
+    /// does not wait for the node.
     pub fn is_broken(&mut self) -> bool {
         // A node sends nothing to an idle session but its end.
         if self.state == State::Idle && self.answers.message().now_or_never().is_some() {
@@ -144,7 +147,7 @@ impl Session {
                 Ok(_) => {}
                 Err(status) => {
                     self.state = State::Broken;
-                    return Err(self.client.sql_failure(self.place, status));
+                    return Err(sql_error(&self.client, self.index, status));
                 }
             }
         }
@@ -159,7 +162,7 @@ async fn next_answer(
     Ok(answer.ok_or_else(|| Status::unavailable("the node ended the session"))?.kind)
 }
 
-/// The results of the text that a session runs, from [`Session::run`].
+/// The results of the text that a session is running, from [`Session::run`].
 #[derive(Debug)]
 #[must_use = "only its results tell whether the text failed"]
 pub struct Running<'a> {
@@ -167,27 +170,28 @@ pub struct Running<'a> {
 }
 
 impl Running<'_> {
-    /// The next part, or `None` at the end. An error ends the text too. Waiting can be cancelled,
-    /// as in `select!`, and nothing is lost.
+    /// Returns the next part, or `None` at the end of the text. An error also ends the text. This
+    /// is cancel safe: nothing is lost if it is dropped, as in `select!`.
     pub async fn try_next(&mut self) -> Result<Option<SqlPart>> {
         self.session.next_part().await
     }
 
-    /// As [`Canceller::cancel`].
+    /// Asks the node to stop this text. See [`Canceller::cancel`].
     pub async fn cancel(&mut self) {
         self.session.canceller().cancel().await;
     }
 }
 
-/// Cancels what a session runs, from [`Session::canceller`]. It does not keep the session open.
+/// Cancels the text that a session is running, from [`Session::canceller`]. A canceller does not
+/// keep its session open.
 #[derive(Clone, Debug)]
 pub struct Canceller {
     requests: mpsc::WeakSender<Bytes>,
 }
 
 impl Canceller {
-    /// Asks the node to stop the text that is running, if one is. Unless that ends first, it fails
-    /// with [`Reason::Canceled`].
+    /// Asks the node to stop the running text, if there is one. Unless the text finishes first, it
+    /// fails with [`Reason::Canceled`].
     pub async fn cancel(&self) {
         let request = encode(&[&SessionRequest { cancel: true, ..Default::default() }]);
         if let (Some(requests), Ok(request)) = (self.requests.upgrade(), request) {

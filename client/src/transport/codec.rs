@@ -1,4 +1,5 @@
-//! Requests are encoded once, before their first attempt, so being ready to retry clones no rows.
+//! A gRPC codec for requests that are already encoded. A request is encoded once, before its first
+//! attempt, so a retry resends the same bytes and clones no rows.
 
 use std::marker::PhantomData;
 
@@ -12,8 +13,9 @@ use tonic::{
 
 use crate::{Error, Result};
 
-/// Encodes the merge of `layers`, which in protobuf is their concatenation. So a request can take
-/// its database from the client and the rest from a builder that is only borrowed.
+/// Encodes the merge of `layers`, which in protobuf is their concatenation. This lets a request
+/// take its database from the client, and the rest from a builder that is only borrowed. Fails if
+/// the result is over the size limit of a request.
 pub(crate) fn encode<M: Message>(layers: &[&M]) -> Result<Bytes> {
     let bytes: usize = layers.iter().map(|layer| layer.encoded_len()).sum();
     if bytes > REQUEST_BYTES {
@@ -29,7 +31,7 @@ pub(crate) fn encode<M: Message>(layers: &[&M]) -> Result<Bytes> {
     Ok(buffer.into())
 }
 
-/// Sends requests that are already encoded, and decodes answers as `R`.
+/// Sends requests that are already encoded, and decodes responses as `R`.
 pub(super) struct Encoded<R>(PhantomData<R>);
 
 impl<R> Encoded<R> {

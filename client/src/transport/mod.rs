@@ -1,13 +1,16 @@
-//! Connections and failover.
+//! Connections, retries and failover.
 //!
-//! All calls go to the current node. An attempt that fails in a retryable way moves its call on to
-//! the next node, and the other calls with it. A dead node shows at once, a frozen or cut-off one
-//! by unanswered HTTP/2 pings; the time limit of an attempt is only for a node that answers pings
-//! and not the call, so it can be generous.
+//! All calls of a client go to its current node. When an attempt fails with a retryable error, its
+//! call fails over to the next node, which becomes current for the other calls too.
+//!
+//! A dead node is detected at once, and a frozen or partitioned node by unanswered HTTP/2 pings.
+//! The timeout of an attempt is needed only for a node that answers pings but not the call, so it
+//! can be generous.
 
+mod batch;
 mod codec;
 mod retry;
-mod sharing;
+mod rpc;
 mod tls;
 
 use std::{
@@ -23,7 +26,7 @@ use futures_util::{Stream, stream};
 use http::{Uri, uri::PathAndQuery};
 use prost::Message;
 use sillage_proto::{excerpt, limits};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{self, Instant, sleep};
 use tonic::{
     Request, Status,
     client::Grpc,
@@ -34,7 +37,8 @@ use tonic::{
 use self::codec::Encoded;
 pub(crate) use self::{
     codec::encode,
-    retry::{Patience, Retry},
+    retry::{RetryDeadlines, Timeout},
+    rpc::Rpc,
     tls::TlsFiles,
 };
 use crate::{Error, Reason, Result};
@@ -42,20 +46,21 @@ use crate::{Error, Reason, Result};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
-/// What a subscription that nobody reads can leave in memory.
+/// The flow-control window of a stream, which bounds the memory of a subscription that nobody
+/// reads.
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
-/// Far above a stream's, so that stalled subscriptions do not hold up other calls.
+/// Far larger than a stream's window, so that stalled subscriptions do not block other calls.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 const FRAME_BYTES: u32 = 256 << 10;
 
-/// One endpoint.
+/// The connection to one endpoint. Its calls are single attempts, with no retry.
 pub(crate) struct Node {
     address: String,
     endpoint: Endpoint,
     has_tls: bool,
-    /// Made at the first call, as that needs a runtime. It reconnects by itself.
+    /// Created at the first call, because that needs a tokio runtime. It reconnects by itself.
     channel: OnceLock<Channel>,
-    /// The `authorization` of every call.
+    /// The `authorization` metadata of every call.
     login: Option<AsciiMetadataValue>,
 }
 
@@ -111,8 +116,9 @@ impl Node {
         Ok(grpc)
     }
 
-    /// Sends `requests` as one call, and takes its one answer.
-    pub(crate) async fn send<R: Message + Default + 'static>(
+    /// Sends `requests` as one call, and returns its one response. A unary call is the same on the
+    /// wire, with one request.
+    pub(crate) async fn client_streaming<R: Message + Default + 'static>(
         &self,
         path: &'static str,
         requests: impl Stream<Item = Bytes> + Send + 'static,
@@ -121,8 +127,8 @@ impl Node {
         Ok(grpc.client_streaming(self.request(requests), path, Encoded::new()).await?.into_inner())
     }
 
-    /// Sends one request, and opens its stream of answers.
-    pub(crate) async fn open<R: Message + Default + 'static>(
+    /// Sends one request, and returns its stream of responses.
+    pub(crate) async fn server_streaming<R: Message + Default + 'static>(
         &self,
         path: &'static str,
         request: Bytes,
@@ -132,7 +138,7 @@ impl Node {
     }
 
     /// Opens a call that streams both ways.
-    pub(crate) async fn converse<R: Message + Default + 'static>(
+    pub(crate) async fn bidi_streaming<R: Message + Default + 'static>(
         &self,
         path: &'static str,
         requests: impl Stream<Item = Bytes> + Send + 'static,
@@ -142,21 +148,22 @@ impl Node {
     }
 }
 
-/// The endpoints of a client.
+/// The endpoints of a client, and the failover state that all its clones share.
 pub(crate) struct Nodes {
     /// Never empty.
     nodes: Vec<Node>,
+    /// The index of the node that new calls try first.
     current: AtomicUsize,
     /// Whether any node has ever answered.
     reached: AtomicBool,
-    retry: Retry,
-    sharing: sharing::Sharing,
+    retry: RetryDeadlines,
+    batcher: batch::Batcher,
 }
 
 impl Nodes {
     pub(crate) fn new(
         endpoints: &[String],
-        retry: Retry,
+        retry: RetryDeadlines,
         login: Option<&AsciiMetadataValue>,
         tls: &TlsFiles,
     ) -> Result<Nodes> {
@@ -165,49 +172,52 @@ impl Nodes {
         }
         let node = |text: &String| Ok(Node { login: login.cloned(), ..Node::new(text, tls)? });
         let nodes = endpoints.iter().map(node).collect::<Result<_>>()?;
-        let (current, reached, sharing) = Default::default();
-        Ok(Nodes { nodes, current, reached, retry, sharing })
+        let (current, reached, batcher) = Default::default();
+        Ok(Nodes { nodes, current, reached, retry, batcher })
     }
 
     pub(crate) fn addresses(&self) -> Vec<&str> {
         self.nodes.iter().map(|node| node.address.as_str()).collect()
     }
 
-    pub(crate) fn node(&self, place: usize) -> &Node {
-        &self.nodes[place]
+    pub(crate) fn node(&self, index: usize) -> &Node {
+        &self.nodes[index]
     }
 
-    /// Gives the node after the one at `place`, and makes it current unless another call has
-    /// moved on already.
-    pub(crate) fn leave(&self, place: usize) -> usize {
-        let next = (place + 1) % self.nodes.len();
-        let _ = self.current.compare_exchange(place, next, Relaxed, Relaxed);
+    /// Returns the index of the node after the one at `index`. That node becomes current, unless
+    /// another call has failed over already.
+    pub(crate) fn fail_over(&self, index: usize) -> usize {
+        let next = (index + 1) % self.nodes.len();
+        let _ = self.current.compare_exchange(index, next, Relaxed, Relaxed);
         next
     }
 
-    /// Makes a call with one request and one answer. Each attempt sends the same bytes.
+    /// Makes a unary call, with retries and failover. Every attempt sends the same bytes.
     pub(crate) async fn unary<R: Message + Default + 'static>(
         &self,
         path: &'static str,
         request: Bytes,
-        patience: Patience,
+        timeout: Timeout,
     ) -> Result<R> {
-        let patience = patience.sending(request.len());
-        let attempt = |place| self.node(place).send(path, stream::iter([request.clone()]));
-        self.retry(patience, attempt).await
+        let timeout = timeout.sending(request.len());
+        let attempt =
+            |index| self.node(index).client_streaming(path, stream::iter([request.clone()]));
+        self.retry(timeout, attempt).await
     }
 
-    /// Runs `attempt` on node after node, until it succeeds, fails for good or is out of time.
+    /// Runs `attempt` with the index of one node after another. It stops at a success, at an error
+    /// that is not retryable, or once the retry deadline has passed and there have been as many
+    /// failures as there are nodes.
     pub(crate) async fn retry<T, F: Future<Output = Result<T, Status>>>(
         &self,
-        patience: Patience,
+        timeout: Timeout,
         attempt: impl Fn(usize) -> F,
     ) -> Result<T> {
-        let mut place = self.current.load(Relaxed);
+        let mut index = self.current.load(Relaxed);
         let (mut outage, mut is_in_doubt): (Option<Outage>, _) = (None, false);
         loop {
             let started = Instant::now();
-            let status = match timeout(patience.limit(), attempt(place)).await {
+            let status = match time::timeout(timeout.limit(), attempt(index)).await {
                 Ok(Ok(answer)) => {
                     self.note_reached();
                     return Ok(answer);
@@ -225,21 +235,21 @@ impl Nodes {
                 return Err(error);
             }
             is_in_doubt |= error.reason == Reason::Unavailable;
-            if patience.was_waiting(started.elapsed()) {
+            if timeout.was_waiting(started.elapsed()) {
                 outage = None;
             }
             let outage = outage.get_or_insert_with(Outage::new);
             outage.failures += 1;
-            // A lock is the same on every node.
+            // A lock is the same on every node, so failing over would not help.
             if error.reason != Reason::Locked {
-                place = self.leave(place);
+                index = self.fail_over(index);
             }
             let lasted = outage.since.elapsed();
             let deadline = self.retry.deadline(self.reached.load(Relaxed));
             if lasted >= deadline && outage.failures >= self.nodes.len() {
                 let answer = if answered { Some(error.clone()) } else { outage.answer.take() };
                 let error = answer.unwrap_or_else(|| self.unreachable(&error));
-                return Err(last_word(error, is_in_doubt));
+                return Err(final_error(error, is_in_doubt));
             }
             if answered {
                 outage.answer = Some(error);
@@ -249,7 +259,7 @@ impl Nodes {
     }
 
     fn note_reached(&self) {
-        // Read first, so that busy tasks do not fight over the cache line.
+        // Load before storing, so that busy tasks do not contend for the cache line.
         if !self.reached.load(Relaxed) {
             self.reached.store(true, Relaxed);
         }
@@ -272,19 +282,20 @@ impl Nodes {
     }
 }
 
-/// `Overloaded` says that nothing was written, which an earlier attempt can have made untrue.
-fn last_word(mut error: Error, is_in_doubt: bool) -> Error {
+/// The error with which a call gives up. `Overloaded` promises that nothing was written, so it
+/// becomes `Unavailable` if an earlier attempt is in doubt.
+fn final_error(mut error: Error, is_in_doubt: bool) -> Error {
     if is_in_doubt && error.reason == Reason::Overloaded {
         error.reason = Reason::Unavailable;
     }
     error
 }
 
-/// A run of failed attempts of one call.
+/// The consecutive failed attempts of one call.
 struct Outage {
     since: Instant,
     failures: usize,
-    /// The last error that a node sent. It says more than a broken connection does.
+    /// The last error that a node itself sent, which says more than a broken connection does.
     answer: Option<Error>,
 }
 
@@ -299,7 +310,7 @@ mod tests {
     use super::*;
 
     fn nodes() -> Nodes {
-        let retry = Retry { retry_for: Duration::ZERO, connect_for: Duration::ZERO };
+        let retry = RetryDeadlines { retry_for: Duration::ZERO, connect_for: Duration::ZERO };
         Nodes::new(&["a:1", "b:2", "c:3"].map(String::from), retry, None, &TlsFiles::default())
             .unwrap()
     }
@@ -320,43 +331,43 @@ mod tests {
     async fn calls_stay_with_the_node_that_worked() {
         let nodes = nodes();
         let only_last =
-            async |place| if place == 2 { Ok(()) } else { Err(Status::unavailable("down")) };
-        nodes.retry(Patience::QUICK, only_last).await.unwrap();
-        assert_eq!(nodes.retry(Patience::QUICK, async |place| Ok(place)).await, Ok(2));
+            async |index| if index == 2 { Ok(()) } else { Err(Status::unavailable("down")) };
+        nodes.retry(Timeout::QUICK, only_last).await.unwrap();
+        assert_eq!(nodes.retry(Timeout::QUICK, async |index| Ok(index)).await, Ok(2));
     }
 
     #[tokio::test]
     async fn a_refusal_is_not_retried() {
-        let refuse_once = async |place| match place {
+        let refuse_once = async |index| match index {
             0 => Err(Error::invalid("bad").into()),
             _ => Ok(()),
         };
-        assert_eq!(nodes().retry(Patience::QUICK, refuse_once).await, Err(Error::invalid("bad")));
+        assert_eq!(nodes().retry(Timeout::QUICK, refuse_once).await, Err(Error::invalid("bad")));
     }
 
     #[tokio::test]
     async fn a_lost_answer_is_not_reported_as_nothing_written() {
         let busy = || Status::from(Error::new(Reason::Overloaded, "busy"));
         let all_busy = async |_| Err::<(), _>(busy());
-        let first_lost = async |place| {
-            Err::<(), _>(if place == 0 { Status::unavailable("lost") } else { busy() })
+        let first_lost = async |index| {
+            Err::<(), _>(if index == 0 { Status::unavailable("lost") } else { busy() })
         };
         let reason = |outcome: Result<()>| outcome.unwrap_err().reason;
-        assert_eq!(reason(nodes().retry(Patience::QUICK, all_busy).await), Reason::Overloaded);
-        assert_eq!(reason(nodes().retry(Patience::QUICK, first_lost).await), Reason::Unavailable);
+        assert_eq!(reason(nodes().retry(Timeout::QUICK, all_busy).await), Reason::Overloaded);
+        assert_eq!(reason(nodes().retry(Timeout::QUICK, first_lost).await), Reason::Unavailable);
     }
 
     #[tokio::test]
     async fn giving_up_names_the_endpoints_unless_a_node_said_more() {
         let down = async |_| Err::<(), _>(Status::unavailable("refused"));
-        let error = nodes().retry(Patience::QUICK, down).await.unwrap_err();
+        let error = nodes().retry(Timeout::QUICK, down).await.unwrap_err();
         assert!(error.message.contains("a:1, b:2, c:3: refused; start one with `sillage serve`"));
 
         let no_leader = Error::new(Reason::Unavailable, "no leader");
-        let one_up = async |place| match place {
+        let one_up = async |index| match index {
             1 => Err::<(), _>(no_leader.clone().into()),
             _ => Err(Status::unavailable("refused")),
         };
-        assert_eq!(nodes().retry(Patience::QUICK, one_up).await, Err(no_leader.clone()));
+        assert_eq!(nodes().retry(Timeout::QUICK, one_up).await, Err(no_leader.clone()));
     }
 }

@@ -1,74 +1,76 @@
-//! The times of a call: how long an attempt may take, the pause after it, and when to give up.
+//! The timing of a call: the timeout of an attempt, the backoff between attempts, and the deadline
+//! for giving up.
 
 use std::time::Duration;
 
 use crate::v1::ReadMode;
 
 /// The retry deadlines, counted from a call's first failure.
-pub(crate) struct Retry {
+pub(crate) struct RetryDeadlines {
     pub(crate) retry_for: Duration,
     pub(crate) connect_for: Duration,
 }
 
-impl Retry {
+impl RetryDeadlines {
     pub(super) fn deadline(&self, ever_reached: bool) -> Duration {
         if ever_reached { self.retry_for } else { self.connect_for }
     }
 }
 
-/// How long one attempt may take.
+/// The time limit of one attempt.
 #[derive(Clone, Copy)]
-pub(crate) struct Patience {
+pub(crate) struct Timeout {
+    /// The time that the node may spend on the request itself.
     work: Duration,
-    /// The long poll that the request asks for.
+    /// The length of the long poll that the request asks for, on top of `work`.
     wait: Duration,
 }
 
-impl Patience {
-    /// For a small answer.
-    pub(crate) const QUICK: Patience = Patience::seconds(15);
+impl Timeout {
+    /// For a small response.
+    pub(crate) const QUICK: Timeout = Timeout::seconds(15);
     /// For a change of members or of leader, which can wait for an election.
-    pub(crate) const MEMBERS: Patience = Patience::seconds(120);
-    /// For rows, of which one can be 64 MiB.
-    pub(crate) const PAGE: Patience = Patience::seconds(120);
+    pub(crate) const MEMBERS: Timeout = Timeout::seconds(120);
+    /// For a page of rows, where a single row can be 64 MiB.
+    pub(crate) const PAGE: Timeout = Timeout::seconds(120);
     /// For work that grows with the data, such as sorting a net range.
-    pub(crate) const LONG: Patience = Patience::seconds(3600);
-    /// For reading all that a node has.
-    pub(crate) const ALL_DATA: Patience = Patience::seconds(24 * 3600);
-    /// For SQL, which takes as long as it takes.
-    pub(crate) const UNLIMITED: Patience = Patience::seconds(u64::MAX);
+    pub(crate) const LONG: Timeout = Timeout::seconds(3600);
+    /// For a call that can read all the data of a node.
+    pub(crate) const ALL_DATA: Timeout = Timeout::seconds(24 * 3600);
+    /// For SQL, which has no time limit.
+    pub(crate) const UNLIMITED: Timeout = Timeout::seconds(u64::MAX);
 
-    const fn seconds(seconds: u64) -> Patience {
-        Patience { work: Duration::from_secs(seconds), wait: Duration::ZERO }
+    const fn seconds(seconds: u64) -> Timeout {
+        Timeout { work: Duration::from_secs(seconds), wait: Duration::ZERO }
     }
 
-    /// For a page of changes.
-    pub(crate) fn changes(mode: ReadMode, wait: Option<sillage_proto::Duration>) -> Patience {
+    /// For a page of changes. Net changes get longer, as the node has to sort their whole range.
+    pub(crate) fn changes(mode: ReadMode, wait: Option<sillage_proto::Duration>) -> Timeout {
         let wait = wait.and_then(|wait| wait.try_into().ok()).unwrap_or_default();
         match mode {
-            ReadMode::Unspecified | ReadMode::All => Patience { wait, ..Patience::PAGE },
-            _ => Patience { wait, ..Patience::LONG },
+            ReadMode::Unspecified | ReadMode::All => Timeout { wait, ..Timeout::PAGE },
+            _ => Timeout { wait, ..Timeout::LONG },
         }
     }
 
     /// Adds the time to send and apply a request, at 1 MB a second.
-    pub(super) fn sending(self, bytes: usize) -> Patience {
-        Patience { work: self.work.saturating_add(Duration::from_micros(bytes as u64)), ..self }
+    pub(super) fn sending(self, bytes: usize) -> Timeout {
+        Timeout { work: self.work.saturating_add(Duration::from_micros(bytes as u64)), ..self }
     }
 
     pub(crate) fn limit(self) -> Duration {
         self.work.saturating_add(self.wait)
     }
 
-    /// Whether an attempt that failed after `elapsed` had been a healthy long poll, so that its
-    /// failure starts a new outage.
+    /// Whether an attempt that failed after `elapsed` had been a healthy long poll until then. If
+    /// so, its failure starts a new outage.
     pub(super) fn was_waiting(self, elapsed: Duration) -> bool {
-        (Patience::QUICK.work..self.wait).contains(&elapsed)
+        (Timeout::QUICK.work..self.wait).contains(&elapsed)
     }
 }
 
-/// The pause after the `failures`th failure of an outage that has `lasted` so long. It stays short
-/// for the time that an election takes. `jitter` is from 0 to 1.
+/// Exponential backoff with jitter, after `failures` failures in an outage that has `lasted` so
+/// long. The pause stays short for as long as an election takes. `jitter` is from 0 to 1.
 pub(super) fn pause(failures: usize, lasted: Duration, jitter: f64) -> Duration {
     let cap = (lasted / 10).clamp(Duration::from_millis(100), Duration::from_secs(1));
     let doubling = Duration::from_millis(5 << failures.min(8));

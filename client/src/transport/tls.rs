@@ -1,4 +1,5 @@
-//! The files by which a client checks a node, and shows who it is. They are read once.
+//! The TLS files with which a client verifies nodes and identifies itself. They are read only when
+//! the client is built.
 
 use std::path::{Path, PathBuf};
 
@@ -8,9 +9,9 @@ use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TlsFiles {
-    /// `None` trusts what the system trusts.
+    /// The CAs to trust. With `None`, the system's roots are trusted.
     pub ca: Option<PathBuf>,
-    /// A certificate and its key.
+    /// A client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
@@ -33,6 +34,7 @@ impl TlsFiles {
     }
 }
 
+/// Reads a PEM file, and checks that it has a section with this label.
 fn pem(path: &Path, label: &str) -> Result<String> {
     let refused = |cause: &dyn std::fmt::Display| {
         let (path, what) = (path.display(), label.to_lowercase());

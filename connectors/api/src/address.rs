@@ -1,18 +1,21 @@
-//! Where another database is. Only [`Address::password`] ever gives the password.
+//! The URL of a job's remote database, with the password kept apart so that it is never printed.
+//! Only [`Address::password`] returns the password.
 
 use std::fmt;
 
 use percent_encoding::percent_decode_str;
 use sillage_proto::{
-    Error, Reason, Result, excerpt,
+    Error, Result, excerpt,
     v1::{Connection, connection::Password},
 };
 use url::Url;
 
+use crate::fatal;
+
 /// The options of a URL that hold a secret.
 const SECRET_OPTIONS: [&str; 2] = ["password", "token"];
 
-/// A URL, and the password that goes with it. It prints without that.
+/// A URL and its password. `Display` and `Debug` show only the URL.
 #[derive(Clone)]
 pub struct Address {
     url: Url,
@@ -20,9 +23,9 @@ pub struct Address {
 }
 
 impl Address {
-    /// Reads a URL, and takes the password out of it.
+    /// Parses a URL, and moves its password or token out of it.
     pub fn parse(text: &str) -> Result<Address> {
-        // The text is left out, as a password in it could not be found.
+        // The error omits the text, which may have a password that could not be located.
         let malformed = |cause: &dyn fmt::Display| {
             Error::invalid(format!(
                 "the URL does not read ({cause}); write it as postgres://user@host:5432/name, with %-escapes for signs in a password"
@@ -50,7 +53,8 @@ impl Address {
         Ok(Address { url, password })
     }
 
-    /// Reads a connection on the node that is to use it.
+    /// Parses a job's connection, and reads the password from the file or the environment variable
+    /// that it names. Call this on the node that will connect.
     pub fn resolve(connection: &Connection) -> Result<Address> {
         let mut address = Address::parse(&connection.url)?;
         let read = match &connection.password {
@@ -65,12 +69,9 @@ impl Address {
             }
         };
         let missing = |what| {
-            Error::new(
-                Reason::JobFailed,
-                format!(
-                    "the node that leads cannot read the password from {what}; give every node that"
-                ),
-            )
+            fatal(format!(
+                "the node that leads cannot read the password from {what}; give every node that"
+            ))
         };
         address.password = Some(
             read.map_err(missing)?
@@ -86,15 +87,23 @@ impl Address {
         &self.url
     }
 
-    /// The user in the URL, if it has one.
+    /// The user in the URL, percent-decoded.
     pub fn user(&self) -> Option<String> {
         Some(percent_decode_str(self.url.username()).decode_utf8_lossy().into_owned())
             .filter(|user| !user.is_empty())
     }
 
-    /// The path of the URL without its escapes, such as "/shop".
+    /// The path of the URL, percent-decoded, such as "/shop".
     pub fn path(&self) -> String {
         percent_decode_str(self.url.path()).decode_utf8_lossy().into_owned()
+    }
+
+    /// The host and the database of a server's URL. If one is missing, the error shows `example`.
+    pub fn host_and_database(&self, example: &str) -> Result<(&str, String)> {
+        let database =
+            self.path().strip_prefix('/').filter(|name| !name.is_empty()).map(Into::into);
+        let message = format!("the URL lacks a host or a database; write {example}");
+        self.url.host_str().zip(database).ok_or_else(|| Error::invalid(message))
     }
 
     /// The password or the token, if there is one.

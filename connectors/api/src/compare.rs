@@ -1,65 +1,70 @@
-//! Compares a table with its copy in bounded memory. Both sides are sorted here, by the bytes of
-//! their keys, so no database's collation or order matters. Values are equal if they are encoded
-//! alike, so both sides must give them in one form.
+//! Compares a table with its copy in bounded memory, by an external sort and a merge.
+//!
+//! Rows of both sides are sorted here by the encoded bytes of their keys, so no database's
+//! collation or row order matters. Two values are equal only if they encode alike, so the caller
+//! must give both sides in the same form.
 
 use std::{path::Path, sync::Arc};
 
 use bytes::Buf;
 use prost::Message;
 use sillage_proto::{
-    Error, Reason, Result,
+    Error, Result,
     v1::{DifferenceKind, Row, RowDifference, TableComparison, Value, value::Kind},
 };
 use sillage_storage::{Dir, disk::OsDisk, sort::Sorter};
 use tokio::sync::mpsc;
 
+use crate::fatal;
+
 const SORT_BYTES: usize = 32 << 20;
+/// How many differences a summary lists. The rest are only counted.
 const LISTED: usize = 1000;
 const LISTED_VALUE_BYTES: usize = 200;
 
-/// Which table a row is of.
+/// Which of the two tables a row comes from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
-    /// The one that is right.
+    /// The authoritative table.
     Origin,
-    /// The one that should equal it.
+    /// The table that should equal the origin.
     Copy,
 }
 
-/// What the copy must do to be equal.
+/// One row in which the copy differs from the origin.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Difference {
-    /// Add this row.
+    /// The copy lacks this row.
     Missing(Row),
-    /// Remove this row.
+    /// Only the copy has this row.
     Extra(Row),
-    /// Change its row into the origin's.
+    /// Both sides have the key, with different values.
     Changed {
-        /// What it has.
+        /// The row in the copy.
         copy: Row,
-        /// What it should have.
+        /// The row in the origin.
         origin: Row,
     },
 }
 
-/// Takes the rows of both sides in any order.
+/// A comparison in progress. It takes the rows of both sides in any order.
 pub struct Comparison {
-    /// `None` only while a push is at work.
+    /// `None` while a blocking thread has the sorter, and for good if that push was cancelled or
+    /// failed.
     sorter: Option<Sorter>,
+    /// The indexes of the key's columns in a row.
     key: Vec<usize>,
-    /// Which of the key's values are matched as numbers.
+    /// The indexes, within the key, of the values that are matched as numbers.
     numbers: Vec<usize>,
     summary: TableComparison,
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {
-    Error::new(
-        Reason::JobFailed,
-        format!("rows cannot be sorted for comparing: {cause}; check the node's disk"),
-    )
+    fatal(format!("rows cannot be sorted for comparing: {cause}; check the node's disk"))
 }
 
-fn key_of(key: &[usize], row: &Row) -> Row {
+/// The values of `row` at the indexes `key`, or the whole row if `key` is empty.
+pub fn key_of(key: &[usize], row: &Row) -> Row {
     if key.is_empty() {
         row.clone()
     } else {
@@ -88,19 +93,16 @@ fn shortened(mut value: Value) -> Value {
 }
 
 impl Comparison {
-    /// `key` has the places of the key's columns. With none, equal rows are counted.
+    /// Starts a comparison that spills to `temp`. `key` has the indexes of the key's columns. With
+    /// no key, the tables are compared as multisets of rows.
     pub fn new(table: &str, key: Vec<usize>, temp: &Path) -> Comparison {
         let sorter = Some(Sorter::new(Dir::new(Arc::new(OsDisk), temp), SORT_BYTES));
-        Comparison {
-            sorter,
-            key,
-            numbers: Vec::new(),
-            summary: TableComparison { table: table.into(), ..Default::default() },
-        }
+        let summary = TableComparison { table: table.into(), ..Default::default() };
+        Comparison { sorter, key, numbers: Vec::new(), summary }
     }
 
-    /// Matches the key's columns at these places of a row by their value as numbers. A row whose key
-    /// went from 1.1 to 1.10 has then changed, and is not one that is missing and one that is extra.
+    /// Matches key columns by numeric value where `is_number` holds for their index in a row. A row
+    /// whose key went from 1.1 to 1.10 is then one changed row, not a missing row and an extra row.
     pub fn with_numbers(mut self, is_number: impl Fn(usize) -> bool) -> Comparison {
         self.numbers = (0..self.key.len()).filter(|&at| is_number(self.key[at])).collect();
         self
@@ -109,19 +111,15 @@ impl Comparison {
     /// Adds some rows of one side.
     pub async fn push(&mut self, side: Side, rows: Vec<Row>) -> Result<()> {
         self.summary.rows += if side == Side::Origin { rows.len() as u64 } else { 0 };
-        let (mut sorter, key) = (
-            self.sorter.take().ok_or_else(|| failed("an earlier step was given up"))?,
-            self.key.clone(),
-        );
-        let numbers = self.numbers.clone();
+        let mut sorter =
+            self.sorter.take().ok_or_else(|| failed("an earlier step was given up"))?;
+        let (key, numbers) = (self.key.clone(), self.numbers.clone());
         let push = move || {
             for row in rows {
                 let mut own = key_of(&key, &row);
                 numbers.iter().for_each(|&at| own.values.get_mut(at).into_iter().for_each(respell));
-                let (own, rest) = (
-                    own.encode_to_vec(),
-                    if key.is_empty() { Vec::new() } else { row.encode_to_vec() },
-                );
+                let own = own.encode_to_vec();
+                let rest = if key.is_empty() { Vec::new() } else { row.encode_to_vec() };
                 sorter.push(&[&(own.len() as u32).to_be_bytes(), &own, &[side as u8], &rest])?;
             }
             Ok::<_, sillage_storage::Error>(sorter)
@@ -131,8 +129,8 @@ impl Comparison {
         Ok(())
     }
 
-    /// Gives the differences to `differences`, as fast as those are taken, and then the summary. Run
-    /// it beside whatever receives them. With `None`, it only counts them.
+    /// Sends each difference to `differences`, with backpressure, and returns the summary. The
+    /// receiver must run concurrently. With `None`, differences are only summarized.
     pub async fn finish(
         self,
         differences: Option<mpsc::Sender<Difference>>,
@@ -154,7 +152,7 @@ impl Comparison {
                 differences.as_ref().map(|differences| differences.blocking_send(difference));
             };
             let decode = |bytes: &[u8]| Row::decode(bytes).unwrap_or_default();
-            // The origin's rows of a key come first. They wait here, with how many they are.
+            // The origin's rows of a key sort first. `waiting` counts those not yet matched.
             let (mut own, mut image, mut waiting) = (Vec::new(), Vec::new(), 0u64);
             sorter.drain(|mut item| {
                 let length = item.get_u32() as usize;

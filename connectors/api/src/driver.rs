@@ -1,4 +1,4 @@
-//! The life of a job: it is checked, run by one leader after another, and removed.
+//! The life of a job: it is checked, run by one leader after another, and finally removed.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -12,93 +12,109 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{Address, Mirror};
 
-/// One kind of job. All of its calls are made on the leader.
+/// All that Sillage can do with one kind of database. Each connector crate exports one.
+pub struct Connector {
+    /// The URL schemes that choose this connector, as error messages list them.
+    pub schemes: &'static [&'static str],
+    /// Other spellings of the schemes, which are accepted and not listed.
+    pub aliases: &'static [&'static str],
+    /// The driver of sources that read this database, if there is one.
+    pub source: Option<&'static dyn Driver>,
+    /// The driver of syncs that write to this database, if there is one.
+    pub sync: Option<&'static dyn Driver>,
+}
+
+/// Runs the sources, or the syncs, of one kind of database. All calls are made on the leader.
 #[async_trait]
 pub trait Driver: Send + Sync {
-    /// Finds all that would keep a job from running, and changes nothing anywhere. A database that
-    /// cannot be reached is a problem of the report, and no error.
-    async fn check(&self, setting: &Setting, neighbours: &[Neighbour]) -> Result<Checked>;
+    /// Finds everything that would keep the job from running, and changes nothing anywhere. An
+    /// unreachable database is a problem in the report, not an error.
+    async fn check(&self, context: &JobContext, others: &[OtherJob]) -> Result<CheckOutcome>;
 
-    /// Runs a job until it fails. It can be dropped at any moment, and for a moment an earlier
-    /// leader can still be running it. Nothing that it spawns may outlive it.
-    async fn run(&self, setting: &Setting, run: &mut Run) -> Result<std::convert::Infallible>;
+    /// Runs the job until it fails. The future can be dropped at any moment, and an earlier leader
+    /// can briefly still be running the same job. No task that it spawns may outlive it.
+    async fn run(
+        &self,
+        context: &JobContext,
+        run: &mut RunContext,
+    ) -> Result<std::convert::Infallible>;
 
-    /// Removes what the job has made for its own use, here and in the other database. The job is
-    /// paused by then. It may never have run, and this can be called again.
-    async fn remove(&self, setting: &Setting) -> Result<()>;
+    /// Removes what the job has created for its own use, in this cluster and in the remote
+    /// database. The job is paused by then, and may never have run. Must be idempotent.
+    async fn remove(&self, context: &JobContext) -> Result<()>;
 
-    /// How much of its log the other database keeps for the job, if it keeps any.
-    async fn slot_bytes(&self, _: &Setting) -> Result<Option<u64>> {
+    /// How many bytes of log the remote database retains for the job, if it retains any.
+    async fn slot_bytes(&self, _: &JobContext) -> Result<Option<u64>> {
         Ok(None)
     }
 }
 
-/// A job, and its surroundings.
+/// A job's settings, and what the node gives a driver to work with.
 #[derive(Clone)]
-pub struct Setting {
-    /// Its settings. Its `connection` has no password.
+pub struct JobContext {
+    /// The settings. Their `connection` has no password.
     pub job: Job,
-    /// The other database.
+    /// The remote database.
     pub address: Address,
-    /// Letters, digits and `_` that no other job of any cluster has, for naming what it makes in the
-    /// other database. Up to 30 characters. Empty while a new job is checked.
-    pub mark: String,
-    /// A client of this cluster as "admin", for the job's database. While a new source is checked,
-    /// that may not exist.
+    /// Up to 30 letters, digits and `_` that no other job of any cluster has, for naming what the
+    /// job creates in the remote database. Empty while a new job is checked.
+    pub uid: String,
+    /// A client of this cluster, as "admin", for the job's database. That database may not exist
+    /// yet while a new source is checked.
     pub client: Client,
-    /// For files that do not outlive the process.
+    /// A folder for files that do not outlive the process.
     pub temp: PathBuf,
 }
 
 /// What a check found.
 #[derive(Clone, Default)]
-pub struct Checked {
-    /// For the caller.
+pub struct CheckOutcome {
+    /// The problems and warnings to show to the caller.
     pub report: JobReport,
-    /// The job as it is to be stored: with `all` replaced by the tables that there are now.
+    /// The job as it is to be stored, with `all` replaced by the tables that exist now.
     pub job: Job,
-    /// Its other end.
-    pub end: End,
+    /// The remote tables that the job reads or writes.
+    pub remote: RemoteTables,
 }
 
-/// Tables of one outside database.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct End {
-    /// The same however the database is reached: for PostgreSQL, `postgres:<system identifier>:<name>`.
-    #[prost(string, tag = "1")]
+/// Tables of one remote database. Checks compare these to find jobs that loop or overlap.
+#[derive(Clone, Default)]
+pub struct RemoteTables {
+    /// Names the database, whatever URL reaches it. For PostgreSQL it is `postgres:<system
+    /// identifier>:<name>`.
     pub identity: String,
-    /// As "schema.table" there. A source adds those that share rows with its own, as partitions do.
-    #[prost(string, repeated, tag = "2")]
+    /// Each as "schema.table". A source also lists the tables that share rows with its own, such as
+    /// partitions.
     pub tables: Vec<String>,
 }
 
-/// Another job of the cluster.
+/// Another job of the cluster, as a check sees it.
 #[derive(Clone)]
-pub struct Neighbour {
-    /// Its settings, with no password.
+pub struct OtherJob {
+    /// The job's settings, with no password.
     pub job: Job,
-    /// Its other end.
-    pub end: End,
+    /// The remote tables that the job's own check found.
+    pub remote: RemoteTables,
 }
 
-/// One run of a job.
-pub struct Run {
-    /// The job says here how it is doing. The node fills in the rate and the last error, and the
+/// The node's channels to a running job.
+pub struct RunContext {
+    /// Where the job reports its progress. The node fills in the rate, the last error, and the
     /// states other than `Copying` and `Following`.
     pub status: watch::Sender<JobStatus>,
-    /// How often a person has asked for a fresh copy. The job keeps the count that it has served
-    /// with its position, and copies when this is higher.
+    /// How many recopies have ever been requested. The job stores the count that it has served with
+    /// its position, and copies again when this count is higher.
     pub recopies: u64,
-    /// Comparisons that are asked for. One whose answer nobody waits for any more can be given up.
+    /// Requests to verify. A request whose `answer` has closed can be abandoned.
     pub verifications: mpsc::Receiver<Verification>,
-    /// How a source writes.
+    /// The writer that a source commits through.
     pub mirror: Arc<dyn Mirror>,
 }
 
-/// Asks a running job to compare its two ends as of one commit.
+/// Asks a running job to compare the cluster's tables with the remote ones, as of one commit.
 pub struct Verification {
-    /// Whether to mend what differs.
+    /// Whether to also repair the rows that differ.
     pub repair: bool,
-    /// Takes the answer.
+    /// Where the result goes.
     pub answer: oneshot::Sender<Result<VerifyJobResponse>>,
 }

@@ -1,19 +1,24 @@
-//! What a node and the jobs that it runs know of each other. A kind of job is a [`Driver`]. It reads
-//! the cluster through the public client, and a source writes through a [`Mirror`]. So nothing that is
-//! particular to another database lies outside its own crate.
+//! The interface between a node and the jobs that it runs. A job is a source or a sync.
 //!
-//! An error that [is retryable](sillage_proto::Error::is_retryable) has the node run the job again
-//! after a pause. Any other stops the job until a person resumes it.
+//! Each kind of database has a crate that exports one [`Connector`], with a [`Driver`] for sources,
+//! for syncs, or for both. A driver reads the cluster through the public client, and a source
+//! writes through a [`Mirror`]. A connector therefore needs nothing of the node's internals.
+//!
+//! After an error that [is retryable](sillage_proto::Error::is_retryable), the node pauses and runs
+//! the job again. Any other error stops the job until a person resumes it.
 
 #![deny(missing_docs)]
 
 mod address;
 mod compare;
 mod driver;
+mod error;
 mod mirror;
-pub mod postgres;
+mod sql;
 
 pub use address::Address;
-pub use compare::{Comparison, Difference, Side};
+pub use compare::{Comparison, Difference, Side, key_of};
 pub use driver::*;
+pub use error::{fatal, problem, problem_from, retry};
 pub use mirror::*;
+pub use sql::{join, quote};

@@ -1,10 +1,15 @@
-//! How a source writes. Each commit also stores the source's progress, and takes effect only on top
-//! of the commit before it, so nothing is skipped or doubled whoever crashes or is still running.
+//! How a source writes to its mirrors.
 //!
-//! The operations are those of any caller, with these differences. A table that they create is a
-//! mirror, and is hidden from everyone until a commit reveals it. An `Update` or a `Delete` whose row
-//! is missing fails with `CheckFailed` and the facts `operation` and `row`. Only a source can write,
-//! alter or drop its mirrors.
+//! Each commit stores the source's checkpoint atomically with its rows, and takes effect only
+//! directly after the source's previous commit. No change is therefore lost or applied twice, even
+//! after a crash or while a deposed leader still runs the source.
+//!
+//! A source uses the same operations as any client, with these differences:
+//!
+//! - A table that it creates is a mirror, and stays hidden until a commit reveals it.
+//! - An `Update` or a `Delete` of a missing row fails with `CheckFailed`, and the facts `operation`
+//!   and `row`.
+//! - Only the source can write, alter or drop its mirrors.
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -14,59 +19,63 @@ use sillage_proto::{
     v1::{Operation, Origin, Table},
 };
 
-/// How far a source has come. What the bytes mean is the source's own stored format.
+/// How far a source has come. The bytes are in the source's own stored format.
 #[derive(Clone, Default)]
 pub struct Checkpoint {
-    /// Stored with every commit, so it should be short. Empty before the first.
+    /// Stored with every commit, so it should be short. Empty before the first commit.
     pub position: Bytes,
-    /// For what seldom changes. Empty until it is first set.
+    /// The part that seldom changes. Empty until a commit sets it.
     pub state: Bytes,
-    /// Its mirrors, hidden ones too, each with whether it is hidden.
+    /// All of the source's mirrors, each with whether it is hidden.
     pub tables: Vec<(Table, bool)>,
 }
 
 /// What a commit stores beside its rows.
 #[derive(Clone, Default)]
-pub struct Stamp {
+pub struct CommitMetadata {
     /// The new [`Checkpoint::position`].
     pub position: Bytes,
     /// The new [`Checkpoint::state`], if that changes.
     pub state: Option<Bytes>,
-    /// What its changes say of where they came from.
+    /// The origin that consumers see on the commit's changes.
     pub origin: Option<Origin>,
-    /// The mirrors that it shows to everyone. It is the place to enable their capture, too.
+    /// The hidden mirrors that the commit reveals. The same commit should enable their capture.
     pub reveal: Vec<String>,
 }
 
-/// The writer of one run of a source. After any error it is spent, and the run must end.
+/// The writer of one run of a source. After any error it is unusable, and the run must end.
 #[async_trait]
 pub trait Mirror: Send + Sync {
-    /// All that is committed. It must be called once before the first commit, and shuts out any
-    /// earlier run. It can be called again whenever no commit is in flight.
+    /// Fences out any earlier run, and returns the committed checkpoint. It must be called before
+    /// the first commit, and can be called again whenever no commit is in flight.
     async fn progress(&self) -> Result<Checkpoint>;
 
-    /// Queues a transaction of up to a few megabytes, once there is room, and gives a future for its
-    /// LSN when it is durable. Transactions commit in the order of these calls, so many can be in
-    /// flight. One with no operations only stores its stamp.
+    /// Queues a transaction of up to a few megabytes, waiting for room, and returns a future that
+    /// gives its LSN once it is durable. Transactions commit in the order of these calls, so many
+    /// can be in flight. A transaction with no operations only stores its metadata.
     async fn commit(
         &self,
         operations: Vec<Operation>,
-        stamp: Stamp,
+        metadata: CommitMetadata,
     ) -> Result<BoxFuture<'static, Result<Lsn>>>;
 
-    /// Begins a transaction of any size, after all that are queued. Dropping it aborts it.
+    /// Begins a transaction of any size, after all queued transactions. Dropping it aborts it.
     async fn begin(&self) -> Result<Box<dyn LargeTransaction>>;
 }
 
-/// A transaction that is sent in parts of about a megabyte. It is kept alive between them.
+/// A transaction that is sent in parts of about a megabyte. The node keeps it alive between parts.
 #[async_trait]
 pub trait LargeTransaction: Send {
-    /// Runs a part.
+    /// Runs one part of the transaction.
     async fn send(&mut self, operations: Vec<Operation>) -> Result<()>;
 
-    /// Removes all rows of a table, however many. The `Truncate` operation takes only small ones.
+    /// Removes all rows of a table of any size. The `Truncate` operation takes only small tables.
     async fn truncate(&mut self, table: &str) -> Result<()>;
 
     /// Runs a last part, and commits.
-    async fn commit(self: Box<Self>, operations: Vec<Operation>, stamp: Stamp) -> Result<Lsn>;
+    async fn commit(
+        self: Box<Self>,
+        operations: Vec<Operation>,
+        metadata: CommitMetadata,
+    ) -> Result<Lsn>;
 }

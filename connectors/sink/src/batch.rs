@@ -1,11 +1,13 @@
-//! Turns changes into few, large writes.
+//! Collapses changes into few, large writes.
 //!
-//! A table that is not [ordered](Bound::is_ordered) gets one net change for each key: deletes, then
-//! updates, then inserts. An update of a unique value is a delete and an insert there, so values
-//! can swap. Ordered tables keep the source's order among themselves, and only neighbours merge.
+//! A table that is not [ordered](Mapping::is_ordered) gets one net change for each key, written as
+//! deletes, then updates, then inserts. An update of a unique value becomes a delete and an insert,
+//! so rows can swap such values. Changes of ordered tables keep their order across all those
+//! tables, and only adjacent changes merge into one write.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet, hash_map::Entry},
+    iter::repeat_n,
     mem::take,
 };
 
@@ -14,63 +16,61 @@ use sillage_proto::{Result, v1::Row};
 use tokio::task::coop::consume_budget;
 
 use crate::{
-    table::Bound,
+    mapping::Mapping,
     target::{Op, Target},
 };
 
+/// Changes that have not been written yet.
 #[derive(Default)]
 pub struct Batch {
-    /// By the place of the table.
-    nets: BTreeMap<usize, Nets>,
-    runs: Vec<Run>,
-    /// The keys of the last run. `None` if no row may join it.
+    /// The net changes of each unordered table, by the table's index.
+    nets: BTreeMap<usize, NetChanges>,
+    /// The changes of the ordered tables, in order.
+    writes: Vec<Write>,
+    /// The keys in the last of `writes`. `None` if no further row may join that write.
     open: Option<HashSet<Vec<u8>>>,
 }
 
 #[derive(Default)]
-struct Nets {
-    places: HashMap<Vec<u8>, usize>,
-    list: Vec<Net>,
+struct NetChanges {
+    /// By encoded key, the index in `list`.
+    indexes: HashMap<Vec<u8>, usize>,
+    list: Vec<NetChange>,
 }
 
-struct Net {
+struct NetChange {
     before: Option<Row>,
     after: Option<Row>,
-    /// With no key, how many more of this row there are.
+    /// For a table with no key, how many copies of this row were added, less those removed.
     count: i64,
 }
 
-/// One write to a target.
-pub struct Run {
+/// One call of [`Target::write`].
+pub struct Write {
     table: usize,
     op: Op,
     rows: Vec<Row>,
 }
 
 impl Batch {
-    /// Takes a change whose images are [picked](Bound::pick).
-    pub fn push(
-        &mut self,
-        (place, table): (usize, &Bound),
-        before: Option<Row>,
-        after: Option<Row>,
-    ) -> Result<()> {
+    /// Adds a change whose images are [picked](Mapping::pick).
+    pub fn push(&mut self, table: &Mapping, before: Option<Row>, after: Option<Row>) -> Result<()> {
         if table.layout.key.is_empty() && before.is_some() && after.is_some() {
-            self.push((place, table), before, None)?;
-            return self.push((place, table), None, after);
+            self.push(table, before, None)?;
+            return self.push(table, None, after);
         }
         let Some(row) = after.as_ref().or(before.as_ref()) else { return Ok(()) };
         let (key, count) = (table.key(row).encode_to_vec(), if after.is_some() { 1 } else { -1 });
         if !table.is_ordered {
-            let Nets { places, list } = self.nets.entry(place).or_default();
-            match places.entry(key) {
-                Entry::Occupied(known) if table.layout.key.is_empty() => {
-                    list[*known.get()].count += count
+            let NetChanges { indexes, list } = self.nets.entry(table.index).or_default();
+            match indexes.entry(key) {
+                Entry::Occupied(seen) if table.layout.key.is_empty() => {
+                    list[*seen.get()].count += count
                 }
-                Entry::Occupied(known) => list[*known.get()].after = after,
+                Entry::Occupied(seen) => list[*seen.get()].after = after,
                 Entry::Vacant(new) => {
                     new.insert(list.len());
-                    list.push(Net { before, after, count });
+                    list.push(NetChange { before, after, count });
                 }
             }
             return Ok(());
@@ -84,35 +84,32 @@ impl Batch {
             (Some(row), None) => (Op::Delete, table.fit_key(row)?, false),
             (None, None) => return Ok(()),
         };
-        let last = self.runs.last_mut().filter(|run| (run.table, run.op) == (place, op));
+        let last = self.writes.last_mut().filter(|last| (last.table, last.op) == (table.index, op));
         match (last, &mut self.open) {
-            (Some(run), Some(keys)) if !is_alone && !keys.contains(&key) => {
+            (Some(last), Some(keys)) if !is_alone && !keys.contains(&key) => {
                 keys.insert(key);
-                run.rows.push(row);
+                last.rows.push(row);
             }
             _ => {
-                self.runs.push(Run { table: place, op, rows: vec![row] });
+                self.writes.push(Write { table: table.index, op, rows: vec![row] });
                 self.open = (!is_alone).then(|| [key].into());
             }
         }
         Ok(())
     }
 
-    /// Empties it into the writes that it stands for.
-    pub async fn finish(&mut self, tables: &[Bound]) -> Result<Vec<Run>> {
-        let (Batch { nets, runs, .. }, mut writes) = (take(self), Vec::new());
-        for (place, Nets { list, .. }) in nets {
+    /// Empties the batch, and returns the writes that it stands for.
+    pub async fn finish(&mut self, tables: &[Mapping]) -> Result<Vec<Write>> {
+        let (Batch { nets, writes, .. }, mut all) = (take(self), Vec::new());
+        for (index, NetChanges { list, .. }) in nets {
             let (table, [mut deletes, mut updates, mut inserts]) =
-                (&tables[place], [const { Vec::new() }; 3]);
-            for Net { before, after, count } in list {
+                (&tables[index], [const { Vec::new() }; 3]);
+            for NetChange { before, after, count } in list {
                 consume_budget().await;
                 match (before, after) {
                     (Some(row), _) | (_, Some(row)) if table.layout.key.is_empty() => {
                         let rows = if count < 0 { &mut deletes } else { &mut inserts };
-                        rows.extend(std::iter::repeat_n(
-                            table.fit(row)?,
-                            count.unsigned_abs() as usize,
-                        ));
+                        rows.extend(repeat_n(table.fit(row)?, count.unsigned_abs() as usize));
                     }
                     (Some(before), Some(after)) if !table.moves(&before, &after) => {
                         // Unlike ==, this tells 0.0 from -0.0.
@@ -128,16 +125,16 @@ impl Batch {
             }
             for (op, rows) in [(Op::Delete, deletes), (Op::Update, updates), (Op::Insert, inserts)]
             {
-                writes.push(Run { table: place, op, rows });
+                all.push(Write { table: index, op, rows });
             }
         }
-        writes.extend(runs);
-        Ok(writes)
+        all.extend(writes);
+        Ok(all)
     }
 }
 
-pub async fn write(runs: Vec<Run>, target: &mut dyn Target, tables: &[Bound]) -> Result<()> {
-    for Run { table, op, rows } in runs {
+pub async fn write(writes: Vec<Write>, target: &mut dyn Target, tables: &[Mapping]) -> Result<()> {
+    for Write { table, op, rows } in writes {
         tables[table].write(target, op, &rows).await?;
     }
     Ok(())

@@ -1,109 +1,114 @@
-//! Finds all that would keep a sync from running, and changes nothing. For a sync that has run, its
-//! loaded tables are judged by what the target remembers of them.
+//! Finds everything that would keep a sync from running, and changes nothing. A table that the sync
+//! has already loaded is taken as the state in the target describes it, and is not checked again.
 
 use sillage_client::{Client, SnapshotRead};
-use sillage_connector::{Checked, Neighbour, Setting};
+use sillage_connector::{CheckOutcome, JobContext, OtherJob, fatal, problem, problem_from};
 use sillage_proto::{
     Error, Result, name,
     v1::{self, Instance, JobReport, SyncTable, Table, job::Kind, job_report::Problem},
 };
 
 use crate::{
-    loops, plan,
-    state::{Known, State},
-    stop, table,
-    target::{self, Access, Target, problem},
-    value::Dialect,
+    loops, mapping, plan,
+    state::{SyncState, SyncedTable},
+    target::{Access, Connect, Target},
 };
 
 /// How many capture instances a table can have.
 const INSTANCES: usize = 2;
 
-/// Messages give the cause, and after the last semicolon the next step.
 fn finding(error: Error) -> Problem {
-    match error.message.rsplit_once("; ") {
-        Some((cause, fix)) => problem(cause, fix),
-        None => problem(&error.message, "check the URL, the user and the password"),
-    }
+    problem_from(&error, "check the URL, the user and the password")
 }
 
-pub async fn check(setting: &Setting, neighbours: &[Neighbour]) -> Result<Checked> {
-    let mut checked = Checked { job: setting.job.clone(), ..Default::default() };
-    let (client, mut sync) = (&setting.client, plan::settings(setting)?.clone());
+pub async fn check(
+    context: &JobContext,
+    connect: Connect,
+    others: &[OtherJob],
+) -> Result<CheckOutcome> {
+    let mut outcome = CheckOutcome { job: context.job.clone(), ..Default::default() };
+    let (client, mut sync) = (&context.client, plan::settings(context)?.clone());
     let (ours, instances) = (client.list_tables().await?, client.list_instances().await?);
-    let (mut target, state) = match open(setting).await {
+    let (mut target, state) = match open(context, connect).await {
         Ok(opened) => opened,
         Err(error) => {
-            checked.report.problems.push(finding(error));
-            return Ok(checked);
+            outcome.report.problems.push(finding(error));
+            return Ok(outcome);
         }
     };
-    let report = &mut checked.report;
-    report.problems.clone_from(&target.about().problems);
+    let report = &mut outcome.report;
+    report.problems.clone_from(&target.info().problems);
     list_tables(&mut sync, &state, &ours, report);
-    let mut planned = Vec::<Known>::new();
+    let mut planned = Vec::<SyncedTable>::new();
     for rules in sync.tables.iter().filter(|rules| !state.dropped.contains(&rules.table)) {
         report.tables.push(rules.table.clone());
-        if let Some(known) = state.known(&rules.table) {
-            planned.push(known.clone());
+        if let Some(synced) = state.synced(&rules.table) {
+            planned.push(synced.clone());
             continue;
         }
         let Ok(table) = plan::find(&ours, &rules.table) else { continue };
         let one = async {
             check_condition(client, rules, table).await?;
             let rules = &plan::inherit(rules, state.former(&rules.table), table)?;
-            let known =
-                plan::introduce(target.about(), &sync, rules, table, key(&instances, table)?)?;
-            planned.push(known);
+            let synced =
+                plan::new_table(target.info(), &sync, rules, table, key(&instances, table)?)?;
+            planned.push(synced);
             Ok(())
         };
         report.problems.extend(one.await.err().map(finding));
     }
-    for (place, known) in planned.iter().enumerate() {
-        let is_same =
-            |other: &&Known| name::matches(&other.target.to_string(), &known.target.to_string());
-        if let Some(other) = planned[..place].iter().find(is_same) {
+    for (index, synced) in planned.iter().enumerate() {
+        let is_same = |other: &&SyncedTable| {
+            name::matches(&other.target.to_string(), &synced.target.to_string())
+        };
+        if let Some(other) = planned[..index].iter().find(is_same) {
             let cause =
-                format!("{} and {} would both be {}", other.listed, known.listed, known.target);
+                format!("{} and {} would both be {}", other.listed, synced.listed, synced.target);
             report.problems.push(problem(cause, "use --rename-table or --rename-schema"));
-        } else if state.known(&known.listed).is_none() {
-            let judged = check_target(&mut *target, known, &planned, report).await;
-            report.problems.extend(judged.err().map(finding));
+        } else if state.synced(&synced.listed).is_none() {
+            let compared = check_target(&mut *target, synced, &planned, report).await;
+            report.problems.extend(compared.err().map(finding));
         }
     }
-    checked.end.identity.clone_from(&target.about().identity);
-    checked.end.tables = planned.iter().map(|known| known.target.to_string()).collect();
-    checked.job.kind = Some(Kind::Sync(sync));
-    let names = Vec::from_iter(planned.into_iter().map(|known| known.target));
+    outcome.remote.identity.clone_from(&target.info().identity);
+    outcome.remote.tables = planned.iter().map(|synced| synced.target.to_string()).collect();
+    outcome.job.kind = Some(Kind::Sync(sync));
+    let names = Vec::from_iter(planned.into_iter().map(|synced| synced.target));
     let relatives = target.relatives(&names).await?;
-    check_neighbours(&client.status().await?.cluster_id, neighbours, relatives, &mut checked);
-    Ok(checked)
+    check_other_jobs(&client.status().await?.cluster_id, others, relatives, &mut outcome);
+    Ok(outcome)
 }
 
-async fn open(setting: &Setting) -> Result<(Box<dyn Target>, State)> {
-    let mut target = target::connect(setting, Access::Existing).await?;
-    let state = State::decode(&target.stored().await?.unwrap_or_default().state)?;
+async fn open(context: &JobContext, connect: Connect) -> Result<(Box<dyn Target>, SyncState)> {
+    let mut target = connect(context, Access::Existing).await?;
+    let state = SyncState::decode(&target.stored().await?.unwrap_or_default().state)?;
     Ok((target, state))
 }
 
-/// The error for a table that has gone from the target, if one has. Each kind of target words a
-/// write to it in its own way, and then cannot always be asked on the same connection.
-pub async fn missing_table(setting: &Setting) -> Option<Error> {
-    let (mut target, state) = open(setting).await.ok()?;
-    for known in &state.tables {
-        if target.describe(&known.target).await.ok()?.is_none() {
-            return Some(table::missing(&known.target));
+/// The error for a synced table that has been dropped in the target, if there is such a table. Each
+/// database words a write to a missing table in its own way, and the failed connection may be
+/// unusable, so this connects again.
+pub async fn missing_table(context: &JobContext, connect: Connect) -> Option<Error> {
+    let (mut target, state) = open(context, connect).await.ok()?;
+    for synced in &state.tables {
+        if target.describe(&synced.target).await.ok()?.is_none() {
+            return Some(mapping::missing(&synced.target));
         }
     }
     None
 }
 
-/// Gives each table its full name, and puts the tables that there are in the place of `all`.
-fn list_tables(sync: &mut v1::SyncSettings, state: &State, ours: &[Table], report: &mut JobReport) {
+/// Gives each table in the settings its full name, and replaces `all` with the tables that exist.
+fn list_tables(
+    sync: &mut v1::SyncSettings,
+    state: &SyncState,
+    ours: &[Table],
+    report: &mut JobReport,
+) {
     let mut ids = Vec::new();
     for rules in sync.tables.iter_mut().filter(|rules| !state.dropped.contains(&rules.table)) {
-        let id = match (state.known(&rules.table), plan::find(ours, &rules.table)) {
-            (Some(known), _) => known.id,
+        let id = match (state.synced(&rules.table), plan::find(ours, &rules.table)) {
+            (Some(synced), _) => synced.id,
             (None, Ok(table)) => {
                 rules.table = table.full_name().to_string();
                 table.id
@@ -138,7 +143,7 @@ fn list_tables(sync: &mut v1::SyncSettings, state: &State, ours: &[Table], repor
     }
 }
 
-/// The key of the instance that would feed a table.
+/// The key of the capture instance that would feed a table.
 fn key<'a>(instances: &'a [Instance], table: &'a Table) -> Result<&'a [String]> {
     if let Some(instance) = plan::instance_of(instances, table) {
         return Ok(&instance.key);
@@ -148,7 +153,7 @@ fn key<'a>(instances: &'a [Instance], table: &'a Table) -> Result<&'a [String]> 
         schemas.filter(|own| own.table_schema == table.schema && own.table_name == table.name);
     match own.count() {
         ..INSTANCES => Ok(plan::default_key(table)),
-        _ => Err(stop(format!(
+        _ => Err(fatal(format!(
             "{} has two capture instances, and neither has all of its rows and columns; \
              disable one",
             table.full_name()
@@ -156,7 +161,7 @@ fn key<'a>(instances: &'a [Instance], table: &'a Table) -> Result<&'a [String]> 
     }
 }
 
-/// Has the cluster bind a condition, by reading one row under it.
+/// Checks a table's row filter by having the cluster read one row under it.
 async fn check_condition(client: &Client, rules: &SyncTable, table: &Table) -> Result<()> {
     if rules.condition.is_empty() {
         return Ok(());
@@ -167,33 +172,34 @@ async fn check_condition(client: &Client, rules: &SyncTable, table: &Table) -> R
     let page = client.read_snapshot(read).try_next().await;
     client.release_snapshot(&snapshot.id).await?;
     page.map(drop)
-        .map_err(|error| stop(format!("the condition on {name} fails: {}", error.message)))
+        .map_err(|error| fatal(format!("the condition on {name} fails: {}", error.message)))
 }
 
+/// Checks that a table which already exists in the target can take our rows.
 async fn check_target(
     target: &mut dyn Target,
-    known: &Known,
-    all: &[Known],
+    synced: &SyncedTable,
+    all: &[SyncedTable],
     report: &mut JobReport,
 ) -> Result<()> {
-    let name = &known.target;
-    let Some(shape) = target.describe(name).await? else { return Ok(()) };
-    let (problems, warnings) = table::findings(known, &shape);
+    let name = &synced.target;
+    let Some(def) = target.describe(name).await? else { return Ok(()) };
+    let (problems, warnings) = mapping::findings(synced, &def);
     report.problems.extend(problems);
     report.warnings.extend(warnings);
-    for child in shape.unguarded_children.iter().filter(|&c| all.iter().all(|own| own.target != *c))
-    {
+    for child in def.unguarded_children.iter().filter(|&c| all.iter().all(|own| own.target != *c)) {
         report.warnings.push(problem(
             format!("the foreign key from {child} to {name} will neither check nor cascade"),
             "sync that table too, or clear out its orphans yourself",
         ));
     }
-    if target.about().dialect == Dialect::Postgres && !shape.references.is_empty() {
+    let grant = target.info().dialect.foreign_key_grant;
+    if let Some(grant) = grant.filter(|_| !def.references.is_empty()) {
         report.warnings.push(problem(
             format!(
                 "the foreign keys of {name} make its changes go one after another, which is slow"
             ),
-            "GRANT SET ON PARAMETER session_replication_role to the user",
+            format!("{grant} to the user"),
         ));
     }
     if target.has_rows(name).await? {
@@ -205,24 +211,27 @@ async fn check_target(
     Ok(())
 }
 
-fn check_neighbours(
+/// Refuses a sync that would form a loop, or write a table that another sync writes.
+fn check_other_jobs(
     cluster: &str,
-    neighbours: &[Neighbour],
+    others: &[OtherJob],
     relatives: Vec<String>,
-    checked: &mut Checked,
+    outcome: &mut CheckOutcome,
 ) {
-    let Checked { report, job, end } = checked;
+    let CheckOutcome { report, job, remote } = outcome;
     let fix = "give another database, or other tables, as its target";
-    if end.identity == loops::identity(cluster, &job.database) {
+    if remote.identity == loops::cluster_identity(cluster, &job.database) {
         let cause = "the sync would feed itself, as its target is the database that it reads";
         report.problems.push(problem(cause, "give another database as its target"));
-    } else if let Some(other) = loops::closer(cluster, job, (end, relatives), neighbours) {
+    } else if let Some(other) = loops::closing_job(cluster, job, remote, relatives, others) {
         let cause = format!("the sync would feed its own source, through the job {}", other.name);
         report.problems.push(problem(cause, fix));
     }
-    let is_sync = |other: &&Neighbour| matches!(other.job.kind, Some(Kind::Sync(_)));
-    for other in neighbours.iter().filter(is_sync).filter(|own| own.end.identity == end.identity) {
-        if let Some(table) = end.tables.iter().find(|table| other.end.tables.contains(table)) {
+    let is_sync = |other: &&OtherJob| matches!(other.job.kind, Some(Kind::Sync(_)));
+    for other in others.iter().filter(is_sync).filter(|own| own.remote.identity == remote.identity)
+    {
+        if let Some(table) = remote.tables.iter().find(|table| other.remote.tables.contains(table))
+        {
             let cause = format!("the sync {} writes {table} already", other.job.name);
             report.problems.push(problem(cause, fix));
         }

@@ -1,60 +1,67 @@
-//! The last changes of a table that was dropped here while the sync was behind. They go to the
-//! target before the sync parts with that table, or a transaction would arrive there in half.
+//! Applies the last changes of a table that was dropped here while the sync was behind. They must
+//! reach the target before the sync forgets the table, or a transaction that wrote several tables
+//! would arrive only in part.
 
 use sillage_client::Pull;
+use sillage_connector::{fatal, retry};
 use sillage_proto::{
     Error, Lsn, Reason, Result,
     v1::{End, Table},
 };
 
-use crate::{again, consumer_name, session::Session, state::Known, stop, target::BATCH_BYTES};
+use crate::{
+    follow,
+    session::{Session, consumer_name},
+    state::SyncedTable,
+    target::BATCH_BYTES,
+};
 
-impl Session<'_> {
-    /// Follows up to the drop, if a table of the target is no longer among `ours`.
-    pub async fn drain_dropped(&mut self, ours: &[Table]) -> Result<()> {
-        let is_gone = |known: &&Known| ours.iter().all(|table| table.id != known.id);
-        let gone = self.state.tables.iter().filter(is_gone).map(|known| known.instance.clone());
-        let gone = Vec::from_iter(gone);
-        if gone.is_empty() {
-            return Ok(());
-        }
-        self.follow_to_drop(gone).await.or_else(|error| self.check_drained(error))
+/// Follows up to the drop, if a synced table is no longer among `ours`.
+pub async fn drain(session: &mut Session<'_>, ours: &[Table]) -> Result<()> {
+    let is_gone = |synced: &&SyncedTable| ours.iter().all(|table| table.id != synced.id);
+    let gone = session.state.tables.iter().filter(is_gone).map(|synced| synced.instance.clone());
+    let gone = Vec::from_iter(gone);
+    if gone.is_empty() {
+        return Ok(());
     }
+    follow_to_drop(session, gone).await.or_else(|error| check_drained(session, error))
+}
 
-    /// The consumer is not moved by a seek, which could put it on an instance that has taken a name.
-    async fn follow_to_drop(&mut self, gone: Vec<String>) -> Result<()> {
-        let consumer = self.client().get_consumer(&consumer_name(self.setting)).await?;
-        if consumer.through_lsn.parse::<Lsn>()? > self.position
-            || gone.iter().any(|instance| !consumer.instances.contains(instance))
-        {
-            // It no longer holds what the target may lack. The error for these says if there was any.
-            return self.client().bounds(gone).await.map(drop);
-        }
-        self.acquire().await?;
-        let pull = Pull::new().max_bytes(BATCH_BYTES as u32);
-        let written = pull.clone().to(End::lsn(self.position));
-        while self.consumer()?.pull(&written).await?.more {}
-        let mut page = self.consumer()?.pull(&pull).await?;
-        self.bind().await?;
-        while page.more || !page.changes.is_empty() || page.capture_stopped {
-            if self.step(page, &pull).await? {
-                return Err(again("the database's capture job is stopped; start it"));
-            }
-            page = self.consumer()?.pull(&pull).await?;
-        }
-        Ok(())
+/// `gone` names the dropped tables' instances. The consumer is never moved by a seek here, as a
+/// seek could attach it to a new instance with the same name.
+async fn follow_to_drop(session: &mut Session<'_>, gone: Vec<String>) -> Result<()> {
+    let consumer = session.client().get_consumer(&consumer_name(session.context)).await?;
+    if consumer.through_lsn.parse::<Lsn>()? > session.position
+        || gone.iter().any(|instance| !consumer.instances.contains(instance))
+    {
+        // The consumer no longer holds the changes that the target may lack. Asking for the
+        // dropped instances gives an error that says whether there were any.
+        return session.client().bounds(gone).await.map(drop);
     }
-
-    /// Passes if `error` says that the consumer is at the drop, with nothing left unread.
-    fn check_drained(&self, error: Error) -> Result<()> {
-        use Reason::*;
-        match (error.reason, error.fact::<Lsn>("last_lsn")) {
-            (UnknownInstance, Some(last)) if last > self.position => Err(stop(format!(
-                "changes that the target lacks are no longer kept ({}); run `sillage sync recopy`",
-                error.message
-            ))),
-            (UnknownInstance | UnknownConsumer | PositionDiverged | LsnExpired, _) => Ok(()),
-            _ => Err(error),
+    session.acquire().await?;
+    let pull = Pull::new().max_bytes(BATCH_BYTES as u32);
+    let written = pull.clone().to(End::lsn(session.position));
+    while session.consumer()?.pull(&written).await?.more {}
+    let mut page = session.consumer()?.pull(&pull).await?;
+    session.map_tables().await?;
+    while page.more || !page.changes.is_empty() || page.capture_stopped {
+        if follow::step(session, page, &pull).await? {
+            return Err(retry("the database's capture job is stopped; start it"));
         }
+        page = session.consumer()?.pull(&pull).await?;
+    }
+    Ok(())
+}
+
+/// Succeeds if `error` only means that the consumer has reached the drop, with no change lost.
+fn check_drained(session: &Session<'_>, error: Error) -> Result<()> {
+    use Reason::*;
+    match (error.reason, error.fact::<Lsn>("last_lsn")) {
+        (UnknownInstance, Some(last)) if last > session.position => Err(fatal(format!(
+            "changes that the target lacks are no longer kept ({}); run `sillage sync recopy`",
+            error.message
+        ))),
+        (UnknownInstance | UnknownConsumer | PositionDiverged | LsnExpired, _) => Ok(()),
+        _ => Err(error),
     }
 }

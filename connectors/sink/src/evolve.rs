@@ -1,50 +1,58 @@
-//! Carries a change of a table's columns over to the target. Columns are followed by id.
+//! Schema evolution: carries a change of a table's columns over to the target. Columns are matched
+//! by id.
 //!
-//! Each step looks at the target first and passes over what is done already, so a change can be
-//! made again after DDL that committed by itself, or after a person has made it by hand. Nothing is
-//! changed until all of it is known to be allowed.
+//! Nothing is altered until the whole change is known to be allowed. Each step then reads the
+//! target's table first and skips what is already done, so the change can be repeated after DDL
+//! that committed by itself, or after a person has made it by hand.
 
 use std::collections::BTreeMap;
 
+use sillage_connector::fatal;
 use sillage_proto::{
     Error, Result, excerpt, name,
     v1::{Column, OnDestructive, SyncTable, Value},
 };
 
 use crate::{
-    plan,
-    state::{Known, KnownColumn},
-    stop, table,
-    target::{About, Alter, Target},
-    value::{Holds, Share, widens},
+    mapping, plan,
+    state::{SyncedColumn, SyncedTable},
+    target::{Alter, Target, TargetInfo},
+    value::{Coverage, DataType, widens},
 };
 
-/// A table's columns as they have become.
+/// A table's new columns, and the settings that decide what becomes of them.
 pub struct Evolution<'a> {
     pub rules: &'a SyncTable,
     pub on_destructive: OnDestructive,
     pub columns: &'a [Column],
-    /// By id, the values that added columns got in the rows that existed.
+    /// By column id, the value that an added column got in the existing rows.
     pub fills: &'a BTreeMap<u32, Value>,
-    /// Whether all rows are compared with ours afterwards.
+    /// Whether this is part of a load, which afterwards compares all rows with ours.
     pub is_load: bool,
 }
 
-pub fn is_stop(setting: OnDestructive) -> bool {
-    matches!(setting, OnDestructive::Unspecified | OnDestructive::Stop)
+/// Whether a destructive change stops the sync.
+pub fn is_stop(policy: OnDestructive) -> bool {
+    matches!(policy, OnDestructive::Unspecified | OnDestructive::Stop)
 }
 
+/// The error with which a destructive change stops the sync.
 pub fn destructive(what: String) -> Error {
-    stop(format!(
+    fatal(format!(
         "{what}, which would lose data in the target; run `sillage sync alter` with \
          --on-destructive apply or keep, and resume the sync"
     ))
 }
 
+/// Explains a DDL statement that the target has refused. A retryable error stays as it is.
+pub fn ddl_error(error: Error, what: &str, fix: &str) -> Error {
+    if error.is_retryable() { error } else { fatal(format!("{what}: {}; {fix}", error.message)) }
+}
+
 impl Evolution<'_> {
-    /// What is to be remembered afterwards. It fails if the change is not allowed.
-    pub fn outcome(&self, about: &About, old: &Known) -> Result<Known> {
-        let mut new = Known { columns: Vec::new(), ..old.clone() };
+    /// The table's state after the change. Fails if the change is not allowed.
+    pub fn outcome(&self, info: &TargetInfo, old: &SyncedTable) -> Result<SyncedTable> {
+        let mut new = SyncedTable { columns: Vec::new(), ..old.clone() };
         for column in self.columns {
             let is_left_out = old.excluded.contains(&column.id);
             let was = old.columns.iter().find(|was| was.id == column.id);
@@ -63,10 +71,10 @@ impl Evolution<'_> {
                 continue;
             };
             let remedy = "another name at its origin, and run `sillage sync recopy`";
-            plan::check_name(about, target, remedy)?;
+            plan::check_name(info, target, remedy)?;
             let (name, to) = (excerpt(&column.name), column.column_type());
             if new.columns.iter().any(|other| other.target == target) {
-                return Err(stop(format!(
+                return Err(fatal(format!(
                     "two columns of {} would be called {} in the target; rename {name} at its \
                      origin, and run `sillage sync recopy`",
                     old.listed,
@@ -82,7 +90,7 @@ impl Evolution<'_> {
                     "column {name} of {table} went from {from} to {to}"
                 )));
             }
-            new.columns.push(KnownColumn::new(column, target));
+            new.columns.push(SyncedColumn::new(column, target));
         }
         for gone in self.dropped(old) {
             if is_stop(self.on_destructive) {
@@ -95,20 +103,25 @@ impl Evolution<'_> {
         Ok(new)
     }
 
-    fn dropped<'k>(&self, old: &'k Known) -> impl Iterator<Item = &'k KnownColumn> {
+    fn dropped<'k>(&self, old: &'k SyncedTable) -> impl Iterator<Item = &'k SyncedColumn> {
         old.columns.iter().filter(|was| self.columns.iter().all(|column| column.id != was.id))
     }
 
-    /// Alters the target from `old` to its [outcome](Evolution::outcome) `new`.
-    pub async fn apply(&self, target: &mut dyn Target, old: &Known, new: &mut Known) -> Result<()> {
+    /// Alters the target's table from `old` to `new`, which [`Evolution::outcome`] returned.
+    pub async fn apply(
+        &self,
+        target: &mut dyn Target,
+        old: &SyncedTable,
+        new: &mut SyncedTable,
+    ) -> Result<()> {
         let altered = async {
-            let (name, shape) = (&old.target, table::shape(target, &old.target).await?);
-            for slot in
-                Vec::from_iter(self.dropped(old).filter_map(|gone| shape.slot(&gone.target)))
+            let (name, def) = (&old.target, mapping::describe(target, &old.target).await?);
+            for theirs in
+                Vec::from_iter(self.dropped(old).filter_map(|gone| def.column(&gone.target)))
             {
                 match self.on_destructive {
-                    OnDestructive::Apply => target.alter(name, Alter::Drop(slot)).await?,
-                    _ if slot.not_null => target.alter(name, Alter::AllowNull(slot)).await?,
+                    OnDestructive::Apply => target.alter(name, Alter::Drop(theirs)).await?,
+                    _ if theirs.not_null => target.alter(name, Alter::AllowNull(theirs)).await?,
                     _ => {}
                 }
             }
@@ -121,85 +134,85 @@ impl Evolution<'_> {
             }
             Ok(())
         };
-        altered.await.map_err(|mut error: Error| {
-            if !error.is_retryable() {
-                error = stop(format!(
-                    "{} cannot be altered as {} was: {}; make the change there by hand, and resume \
-                     the sync",
-                    old.target, old.listed, error.message
-                ));
-            }
-            error
-        })?;
+        let what = format!("{} cannot be altered as {} was", old.target, old.listed);
+        let fix = "make the change there by hand, and resume the sync";
+        altered.await.map_err(|error| ddl_error(error, &what, fix))?;
         new.kept.retain(|kept| new.columns.iter().all(|column| column.target != *kept));
         Ok(())
     }
 
-    async fn add(&self, target: &mut dyn Target, table: &Known, new: &KnownColumn) -> Result<()> {
+    async fn add(
+        &self,
+        target: &mut dyn Target,
+        table: &SyncedTable,
+        new: &SyncedColumn,
+    ) -> Result<()> {
         let (name, column) = (&table.target, new.column());
         let fill = self.fills.get(&new.id).unwrap_or(&Value::NULL);
-        let is_there = table::shape(target, name).await?.slot(&new.target).is_some();
+        let is_there = mapping::describe(target, name).await?.column(&new.target).is_some();
         if is_there && table.kept.contains(&new.target) {
             return Err(kept(&new.target));
         } else if !is_there {
             target.alter(name, Alter::Add(&column, fill)).await?;
         }
-        let shape = table::shape(target, name).await?;
-        let Some(slot) =
-            shape.slot(&new.target).filter(|slot| !slot.is_generated && !fill.is_null())
+        let def = mapping::describe(target, name).await?;
+        let Some(theirs) =
+            def.column(&new.target).filter(|theirs| !theirs.is_generated && !fill.is_null())
         else {
             return Ok(());
         };
         let mut fill = fill.clone();
-        slot.holds.fit(target.about().dialect, &column, &mut fill).map_err(|why| {
-            stop(format!("column {} cannot hold its default, as {why}", excerpt(&new.target)))
+        theirs.data_type.fit(target.info().dialect, &column, &mut fill).map_err(|why| {
+            fatal(format!("column {} cannot hold its default, as {why}", excerpt(&new.target)))
         })?;
-        target.alter(name, Alter::Fill(slot, &fill)).await
+        target.alter(name, Alter::Fill(theirs, &fill)).await
     }
 
+    /// Renames a column, lets it take NULL and retypes it, as far as each is needed.
     async fn change(
         &self,
         target: &mut dyn Target,
-        table: &Known,
-        was: &KnownColumn,
-        new: &KnownColumn,
+        table: &SyncedTable,
+        was: &SyncedColumn,
+        new: &SyncedColumn,
     ) -> Result<()> {
         let (name, from, to) = (&table.target, was.column(), new.column());
-        let mut shape = table::shape(target, name).await?;
-        if let Some(slot) =
-            shape.slot(&was.target).filter(|s| was.target != new.target && s.name != new.target)
+        let mut def = mapping::describe(target, name).await?;
+        if let Some(theirs) =
+            def.column(&was.target).filter(|s| was.target != new.target && s.name != new.target)
         {
-            if table.kept.contains(&new.target) && shape.slot(&new.target).is_some() {
+            if table.kept.contains(&new.target) && def.column(&new.target).is_some() {
                 return Err(kept(&new.target));
             }
-            target.alter(name, Alter::Rename(slot, &new.target)).await?;
-            shape = table::shape(target, name).await?;
+            target.alter(name, Alter::Rename(theirs, &new.target)).await?;
+            def = mapping::describe(target, name).await?;
         }
-        let Some(mut slot) = shape.slot(&new.target).cloned() else { return Ok(()) };
-        if slot.not_null && from.not_null && !to.not_null {
-            target.alter(name, Alter::AllowNull(&slot)).await?;
-            slot.not_null = false;
+        let Some(mut theirs) = def.column(&new.target).cloned() else { return Ok(()) };
+        if theirs.not_null && from.not_null && !to.not_null {
+            target.alter(name, Alter::AllowNull(&theirs)).await?;
+            theirs.not_null = false;
         }
         let (old_type, new_type) = (from.column_type(), to.column_type());
-        // A number and its text are both held by such a column, but not as the same thing.
-        let is_too_narrow = slot.holds.share(&to) != Share::All
-            || (matches!(slot.holds, Holds::Affinity { .. }) && old_type.kind != new_type.kind);
+        let depends_on_kind =
+            matches!(&theirs.data_type, DataType::Custom(own) if own.depends_on_kind());
+        let is_too_narrow = theirs.data_type.coverage(&to) != Coverage::Full
+            || (depends_on_kind && old_type.kind != new_type.kind);
         let is_due = match widens(old_type, new_type) {
             true => is_too_narrow && (old_type, &from.source_type) != (new_type, &to.source_type),
             false => self.on_destructive == OnDestructive::Apply,
         };
-        if is_due && !slot.is_generated {
+        if is_due && !theirs.is_generated {
             // A load has skipped the changes that made the old values fit.
-            if self.is_load && !to.not_null && !slot.not_null && !widens(old_type, new_type) {
-                target.alter(name, Alter::Fill(&slot, &Value::NULL)).await?;
+            if self.is_load && !to.not_null && !theirs.not_null && !widens(old_type, new_type) {
+                target.alter(name, Alter::Fill(&theirs, &Value::NULL)).await?;
             }
             let key_length = if table.key.contains(&new.id) { table.key.len() } else { 0 };
-            target.alter(name, Alter::Retype(&slot, &to, key_length)).await?;
+            target.alter(name, Alter::Retype(&theirs, &to, key_length)).await?;
         }
         Ok(())
     }
 }
 
 fn kept(column: &str) -> Error {
-    stop(format!("it has kept an earlier column {}, which must go or be renamed", excerpt(column)))
+    fatal(format!("it has kept an earlier column {}, which must go or be renamed", excerpt(column)))
 }

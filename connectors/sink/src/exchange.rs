@@ -1,6 +1,8 @@
-//! Unique values that pass from row to row in a table that foreign keys refer to. No order of single
-//! writes does that: a value cannot be in two rows, and must not be in none. So the rows that give
-//! and take values are deleted and inserted in one statement, which has to fit in memory.
+//! Moves unique values between rows of a table that foreign keys refer to.
+//!
+//! No order of single-row writes can do that: the unique index forbids a value in two rows, and the
+//! foreign key forbids it in none. So the rows that give and take such values are deleted and
+//! inserted in one statement, which has to fit in memory.
 
 use std::collections::HashSet;
 
@@ -8,35 +10,37 @@ use prost::Message;
 use sillage_connector::Difference;
 use sillage_proto::{Result, v1::Row};
 
-use crate::{spool::Spool, table::Bound, target::Target};
+use crate::{mapping::Mapping, spool::Spool, target::Target};
 
-/// What the exchanges of all tables may hold. Other rows are written one after another.
+/// The memory budget of all tables' exchanges. Rows beyond it are written in the ordinary way.
 pub const ROOM_BYTES: usize = 16 << 20;
 const ROW_OVERHEAD_BYTES: usize = 64;
 
+/// The rows of one table that may take part in an exchange.
 #[derive(Default)]
 pub struct Exchange {
-    /// The rows that stay, with other unique values.
+    /// Rows whose unique values change, as they should become.
     pub moved: Vec<Row>,
-    /// The rows that go.
+    /// Rows that are to be deleted.
     pub leaving: Vec<Row>,
 }
 
+/// Takes a row's size out of `room`, if there is enough.
 fn fits(room: &mut usize, row: &Row) -> bool {
     room.checked_sub(row.encoded_len() + ROW_OVERHEAD_BYTES).map(|rest| *room = rest).is_some()
 }
 
-/// The unique values of a row, each with its place.
-fn values(table: &Bound, row: &Row) -> Vec<(usize, Vec<u8>)> {
+/// The unique values of a row that are not NULL, each with its column's index.
+fn values(table: &Mapping, row: &Row) -> Vec<(usize, Vec<u8>)> {
     let set = table.unique.iter().filter(|&&at| !row.values[at].is_null());
     set.map(|&at| (at, row.values[at].encode_to_vec())).collect()
 }
 
 impl Exchange {
-    /// Keeps a difference that may be part of it, and gives back any other.
+    /// Keeps a difference that may be part of the exchange, and returns any other.
     pub fn hold(
         &mut self,
-        table: &Bound,
+        table: &Mapping,
         found: Difference,
         room: &mut usize,
     ) -> Option<Difference> {
@@ -53,12 +57,12 @@ impl Exchange {
         None
     }
 
-    /// Writes what it can, with those of the `inserts` that need a value of a row that goes. What
-    /// is left, here and there, is still to be written.
+    /// Writes the exchange, along with the rows of `inserts` that take a value from a deleted row.
+    /// Whatever remains in `self` and in `inserts` afterwards is still to be written.
     pub async fn write(
         &mut self,
         target: &mut dyn Target,
-        table: &Bound,
+        table: &Mapping,
         inserts: &mut Spool,
         room: &mut usize,
     ) -> Result<()> {

@@ -1,82 +1,46 @@
-//! Syncs: named consumers that keep tables of another database equal to ours, as of one commit.
+//! The sync engine. A sync is a named consumer that keeps tables of another database, its *target*,
+//! equal to tables of this cluster as of one commit. Throughout the crate, "ours" means this
+//! cluster's side and "theirs" the target's.
 //!
-//! The target is the only record of progress. Each of its transactions checks the lease, writes
-//! whole source transactions, and stores the position that they reach. So a run can end at any
-//! moment, and the next one reads where to go on. The consumer only holds cleanup back, and gives
-//! out leases. After any error the connection is dropped, which rolls its transaction back.
+//! The target holds the only record of progress. Each target transaction checks the sync's lease,
+//! which is a fencing token, applies whole transactions of ours, and stores the position that they
+//! reach. A run can therefore end at any moment, and the next run reads where to go on. The
+//! consumer only holds back cleanup and issues the leases. After any error the connection is
+//! dropped, which rolls back its transaction.
 //!
-//! A first load, a recopy and a repair are one thing: [`reconcile`] makes tables equal to a
-//! snapshot. All that is particular to a kind of database is behind [`target::Target`].
+//! A first load, a recopy and a repair share one procedure, in `reconcile`, which makes the
+//! target's tables equal to a snapshot.
+//!
+//! This crate knows no particular database. A connector implements [`Target`], describes its
+//! database with a [`Dialect`], and hands its way of connecting to a [`SyncDriver`].
 
 #![deny(missing_docs)]
 
+mod apply;
 mod batch;
 mod check;
+mod dialect;
 mod drain;
+mod driver;
+mod dropped;
 mod evolve;
 mod exchange;
 mod follow;
-mod gone;
 mod load;
 mod loops;
+mod mapping;
 mod plan;
 mod reconcile;
+mod repair;
 mod session;
 mod spool;
+mod start;
 mod state;
-mod table;
 mod target;
-mod unordered;
-mod value;
+pub mod value;
 
-use std::convert::Infallible;
-
-use async_trait::async_trait;
-use sillage_connector::{Checked, Driver, Neighbour, Run, Setting};
-use sillage_proto::{Error, Reason, Result};
-
-use crate::session::Session;
-
-/// The driver of syncs.
-pub struct Sync;
-
-#[async_trait]
-impl Driver for Sync {
-    async fn check(&self, setting: &Setting, neighbours: &[Neighbour]) -> Result<Checked> {
-        check::check(setting, neighbours).await
-    }
-
-    async fn run(&self, setting: &Setting, run: &mut Run) -> Result<Infallible> {
-        loop {
-            match Session::start(setting, run).await?.serve(&mut run.verifications).await {
-                Err(error) if !error.is_retryable() => {
-                    return Err(check::missing_table(setting).await.unwrap_or(error));
-                }
-                served => served?,
-            }
-        }
-    }
-
-    async fn remove(&self, setting: &Setting) -> Result<()> {
-        setting.client.drop_consumer_if_exists(&consumer_name(setting)).await?;
-        let mut target = target::connect(setting, target::Access::Existing).await?;
-        match target.stored().await? {
-            Some(_) => target.forget().await,
-            None => Ok(()),
-        }
-    }
-}
-
-fn consumer_name(setting: &Setting) -> String {
-    format!("sync.{}", setting.job.name)
-}
-
-/// A failure that needs a person.
-fn stop(message: impl Into<String>) -> Error {
-    Error::new(Reason::JobFailed, message)
-}
-
-/// A failure that a new run can get past.
-fn again(message: impl Into<String>) -> Error {
-    Error::new(Reason::Unavailable, message)
-}
+pub use dialect::Dialect;
+pub use driver::SyncDriver;
+pub use loops::cluster_identity;
+pub use target::*;
+pub use value::DataType;

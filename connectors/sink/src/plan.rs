@@ -1,9 +1,9 @@
-//! From a job's settings to its tables: which there are, what they are called in the target, and
-//! which capture instance feeds each.
+//! Resolves a sync's settings: which tables they mean, what each table and column is called in the
+//! target, and which capture instance feeds each table.
 
 use std::collections::BTreeMap;
 
-use sillage_connector::Setting;
+use sillage_connector::{JobContext, fatal};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{self, DEFAULT_SCHEMA, TableName},
@@ -11,21 +11,19 @@ use sillage_proto::{
 };
 
 use crate::{
-    state::{Known, KnownColumn},
-    stop,
-    target::{About, Name, STATE_TABLE},
-    value::Dialect,
+    state::{SyncedColumn, SyncedTable},
+    target::{STATE_TABLE, TableRef, TargetInfo},
 };
 
-pub fn settings(setting: &Setting) -> Result<&v1::SyncSettings> {
-    match &setting.job.kind {
+pub fn settings(context: &JobContext) -> Result<&v1::SyncSettings> {
+    match &context.job.kind {
         Some(Kind::Sync(sync)) => Ok(sync),
         _ => Err(Error::invalid("the job is no sync; set its field `sync`")),
     }
 }
 
-/// The table that a name in the settings means. With no schema it is that of "dbo", or else the
-/// only one of that name.
+/// The table that a name in the settings means. A name with no schema means the table in "dbo", or
+/// else the only table of that name.
 pub fn find<'a>(tables: &'a [Table], listed: &str) -> Result<&'a Table> {
     let wanted: TableName = listed.parse()?;
     let is_alike = |table: &&Table| {
@@ -49,12 +47,13 @@ pub fn find<'a>(tables: &'a [Table], listed: &str) -> Result<&'a Table> {
     Err(Error::new(Reason::UnknownTable, message))
 }
 
-/// Whether a table is the state of a sync into this cluster.
+/// Whether a table has a name that syncs use for their state.
 pub fn is_state(table: &str) -> bool {
     name::fold(table).starts_with(STATE_TABLE)
 }
 
-/// An instance that has every change and column of a table, by choice keyed as the table is.
+/// A capture instance with all rows and columns of a table. An instance keyed by the primary key is
+/// preferred.
 pub fn instance_of<'a>(instances: &'a [Instance], table: &Table) -> Option<&'a v1::ChangeSchema> {
     let whole = instances.iter().filter(|own| own.all_columns && own.filter.is_empty());
     let schemas = whole.filter_map(|instance| instance.schema.as_ref());
@@ -73,48 +72,43 @@ pub fn default_key(table: &Table) -> &[String] {
 }
 
 fn target_name(
-    about: &About,
+    info: &TargetInfo,
     sync: &v1::SyncSettings,
     rules: &SyncTable,
     table: &Table,
-) -> Result<Name> {
+) -> Result<TableRef> {
     let mapped = sync.schemas.iter().find(|(ours, _)| name::matches(ours, &table.schema));
     let mapped = mapped.map(|(_, theirs)| theirs);
     let own = if rules.target.is_empty() { &table.name } else { &rules.target };
-    let name = match (&about.default_schema, mapped) {
+    let name = match (&info.default_schema, mapped) {
         (None, Some(prefix)) if rules.target.is_empty() => {
-            Name { schema: String::new(), table: format!("{prefix}_{own}") }
+            TableRef { schema: String::new(), table: format!("{prefix}_{own}") }
         }
-        (None, _) => Name { schema: String::new(), table: own.clone() },
+        (None, _) => TableRef { schema: String::new(), table: own.clone() },
         (Some(_), _) if rules.target.contains('.') => {
             let TableName { schema, table } = rules.target.parse()?;
-            Name { schema, table }
+            TableRef { schema, table }
         }
         (Some(default), _) => {
             let unmapped = if table.schema == DEFAULT_SCHEMA { default } else { &table.schema };
-            Name { schema: mapped.unwrap_or(unmapped).clone(), table: own.clone() }
+            TableRef { schema: mapped.unwrap_or(unmapped).clone(), table: own.clone() }
         }
     };
     if is_state(&name.table) {
-        return Err(stop(format!("syncs keep their state in {name}; use --rename-table")));
+        return Err(fatal(format!("syncs keep their state in {name}; use --rename-table")));
     }
-    check_name(about, &name.table, "--rename-table")?;
-    if about.default_schema.is_some() {
-        check_name(about, &name.schema, "--rename-schema")?;
+    check_name(info, &name.table, "--rename-table")?;
+    if info.default_schema.is_some() {
+        check_name(info, &name.schema, "--rename-schema")?;
     }
     Ok(name)
 }
 
-/// PostgreSQL would cut a long name short without a word.
-pub fn check_name(about: &About, name: &str, option: &str) -> Result<()> {
-    let is_too_long = match about.dialect {
-        Dialect::Postgres => name.len() > 63,
-        Dialect::Mysql => name.chars().count() > 64,
-        Dialect::Sqlite | Dialect::Sillage => false,
-    };
-    if is_too_long || name.is_empty() || name.contains('\0') {
+/// Refuses a name that the target cannot have. `option` says how to choose another.
+pub fn check_name(info: &TargetInfo, name: &str, option: &str) -> Result<()> {
+    if (info.dialect.is_name_too_long)(name) || name.is_empty() || name.contains('\0') {
         let name = excerpt(name);
-        return Err(stop(format!("the target cannot have the name {name}; use {option}")));
+        return Err(fatal(format!("the target cannot have the name {name}; use {option}")));
     }
     Ok(())
 }
@@ -133,16 +127,20 @@ pub fn column_name<'a>(
     (!is_out).then(|| &**mapped.map_or(&column.name, |(_, theirs)| theirs))
 }
 
-/// The rules for a table that has taken the place of `former`, whose columns may have been renamed
-/// since the rules were written.
-pub fn inherit(rules: &SyncTable, former: Option<&Known>, table: &Table) -> Result<SyncTable> {
+/// The rules for a table that replaces the dropped table `former`. It keeps the renames and
+/// exclusions of `former`, whose columns may have been renamed since the rules were written.
+pub fn inherit(
+    rules: &SyncTable,
+    former: Option<&SyncedTable>,
+    table: &Table,
+) -> Result<SyncTable> {
     let mut rules = rules.clone();
     let Some(former) = former else { return Ok(rules) };
     let has = |own: &str| table.columns.iter().any(|column| name::matches(&column.name, own));
     let old = || former.columns.iter().map(|own| &own.name).chain(former.excluded_names.values());
     let new = table.columns.iter().find(|new| old().all(|old| !name::matches(old, &new.name)));
     if let Some((lost, new)) = former.excluded_names.values().find(|own| !has(own)).zip(new) {
-        return Err(stop(format!(
+        return Err(fatal(format!(
             "{} was made anew without the excluded column {}, which may now be {}; drop the sync, \
              and add it again with the columns to exclude",
             rules.table,
@@ -158,47 +156,47 @@ pub fn inherit(rules: &SyncTable, former: Option<&Known>, table: &Table) -> Resu
     Ok(rules)
 }
 
-/// What is to be remembered of a table that has not been loaded. It has no instance yet.
-pub fn introduce(
-    about: &About,
+/// The state of a table that has not been loaded yet. Its `instance` is still empty.
+pub fn new_table(
+    info: &TargetInfo,
     sync: &v1::SyncSettings,
     rules: &SyncTable,
     table: &Table,
     key: &[String],
-) -> Result<Known> {
+) -> Result<SyncedTable> {
     let ours = table.full_name();
     for named in rules.excluded_columns.iter().chain(rules.column_names.keys()) {
         if name::position(table.columns.iter().map(|column| &*column.name), named).is_none() {
             let named = excerpt(named);
-            return Err(stop(format!("{ours} has no column {named}; name one that it has")));
+            return Err(fatal(format!("{ours} has no column {named}; name one that it has")));
         }
     }
-    let (mut columns, mut excluded) = (Vec::<KnownColumn>::new(), BTreeMap::new());
+    let (mut columns, mut excluded) = (Vec::<SyncedColumn>::new(), BTreeMap::new());
     for column in &table.columns {
         match column_name(rules, &table.columns, column) {
             Some(target) if columns.iter().any(|own| name::matches(&own.target, target)) => {
-                return Err(stop(format!(
+                return Err(fatal(format!(
                     "two columns of {ours} would be called {}; use --rename-column",
                     excerpt(target)
                 )));
             }
             Some(target) => {
-                check_name(about, target, "--rename-column")?;
-                columns.push(KnownColumn::new(column, target));
+                check_name(info, target, "--rename-column")?;
+                columns.push(SyncedColumn::new(column, target));
             }
             None => drop(excluded.insert(column.id, column.name.clone())),
         }
     }
     if columns.is_empty() {
-        return Err(stop(format!(
+        return Err(fatal(format!(
             "all columns of {ours} are left out; leave the table out instead"
         )));
     }
-    Ok(Known {
+    Ok(SyncedTable {
         listed: rules.table.clone(),
         id: table.id,
         instance: String::new(),
-        target: target_name(about, sync, rules, table)?,
+        target: target_name(info, sync, rules, table)?,
         key: key_ids(&rules.table, &columns, key)?,
         columns,
         excluded: excluded.keys().copied().collect(),
@@ -207,10 +205,11 @@ pub fn introduce(
     })
 }
 
-pub fn key_ids(table: &str, columns: &[KnownColumn], key: &[String]) -> Result<Vec<u32>> {
+/// The ids of the key's columns. Fails if one of those columns is excluded.
+pub fn key_ids(table: &str, columns: &[SyncedColumn], key: &[String]) -> Result<Vec<u32>> {
     let id = |name: &String| {
         columns.iter().find(|column| column.name == *name).map(|column| column.id).ok_or_else(
-            || stop(format!("{} is in the key of {table}; do not leave it out", excerpt(name))),
+            || fatal(format!("{} is in the key of {table}; do not leave it out", excerpt(name))),
         )
     };
     key.iter().map(id).collect()

@@ -1,5 +1,5 @@
-//! Rows that wait their turn. All but the last few are in a file that has no name, and so cannot
-//! outlive the process.
+//! A queue of rows that spills to disk. All but the newest rows are in an unnamed temporary file,
+//! which cannot outlive the process.
 
 use std::{
     fs::File,
@@ -11,9 +11,8 @@ use std::{
 };
 
 use prost::Message;
+use sillage_connector::fatal;
 use sillage_proto::{Result, v1::Row};
-
-use crate::stop;
 
 /// Small, as a sync has several spools for each table.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -24,6 +23,7 @@ pub struct Spool {
     /// The offset and the length of each block that is still to be read.
     blocks: std::collections::VecDeque<(u64, usize)>,
     file_bytes: u64,
+    /// The encoded rows that do not fill a block yet.
     tail: Vec<u8>,
 }
 
@@ -31,7 +31,7 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
     let done = tokio::task::spawn_blocking(work).await.map_err(io::Error::other).flatten();
-    done.map_err(|cause| stop(format!("rows cannot be set aside: {cause}; check the node's disk")))
+    done.map_err(|cause| fatal(format!("rows cannot be set aside: {cause}; check the node's disk")))
 }
 
 impl Spool {
@@ -40,7 +40,7 @@ impl Spool {
         Spool { folder: folder.into(), file, blocks, file_bytes, tail }
     }
 
-    /// Takes all rows, and leaves it empty.
+    /// Returns a spool with all the rows, and leaves this spool empty.
     pub fn take(&mut self) -> Spool {
         std::mem::replace(self, Spool::new(&self.folder))
     }
@@ -65,7 +65,7 @@ impl Spool {
         Ok(())
     }
 
-    /// Takes the oldest rows.
+    /// Removes and returns the oldest block of rows.
     pub async fn next(&mut self) -> Result<Option<Vec<Row>>> {
         let stored = self.blocks.pop_front().zip(self.file.clone());
         let mut block = if stored.is_none() { take(&mut self.tail) } else { Vec::new() };

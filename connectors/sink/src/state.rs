@@ -1,57 +1,62 @@
-//! What a sync remembers in its target, as JSON beside its lease and its position. This is a stored
-//! format: a change that an earlier release would misread takes a new [`VERSION`].
+//! The state that a sync keeps in its target, as JSON beside its lease and its position.
+//!
+//! This is a stored format. Field names are part of it, and a change that an earlier release would
+//! misread needs a new [`VERSION`].
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use sillage_connector::fatal;
 use sillage_proto::{
     Result,
     v1::{Column, ColumnType},
 };
 
-use crate::{stop, target::Name};
+use crate::target::TableRef;
 
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct State {
+pub struct SyncState {
     version: u32,
-    /// The count of recopies that has been served.
+    /// How many of the requested recopies have been made.
     pub recopies: u64,
-    /// The LSN and seqval of the last change applied, if DDL has split its commit.
+    /// The LSN and seqval of the last applied change, if DDL has split that change's commit.
     pub inside: Option<(String, u64)>,
-    /// The tables that are past their first copy.
-    pub tables: Vec<Known>,
+    /// The tables that have been loaded.
+    pub tables: Vec<SyncedTable>,
     /// The listed names of tables that were dropped here, and are no longer followed.
     pub dropped: Vec<String>,
-    /// The tables that are gone, until another of the same name takes their rules over.
+    /// Dropped tables, each kept until a new table of the same name inherits its rules.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub former: Vec<Known>,
+    pub former: Vec<SyncedTable>,
 }
 
-/// A table as of the position.
+/// A synced table as of the stored position.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Known {
-    /// Its name in the job's settings, which a rename leaves as it is.
+pub struct SyncedTable {
+    /// The table's name in the job's settings, which a rename of the table does not change.
     pub listed: String,
     pub id: u64,
+    /// The capture instance that feeds the table.
     pub instance: String,
-    pub target: Name,
+    pub target: TableRef,
     /// The columns that the target gets.
-    pub columns: Vec<KnownColumn>,
-    /// Column ids.
+    pub columns: Vec<SyncedColumn>,
+    /// The ids of the key's columns.
     pub key: Vec<u32>,
-    /// Column ids, so that a column stays out under a new name.
+    /// The ids of the excluded columns, so that a renamed column stays excluded.
     pub excluded: Vec<u32>,
-    /// The last name of each, so that a column which takes its place stays out too.
+    /// The last name of each excluded column, so that a new column of that name is excluded too.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub excluded_names: BTreeMap<u32, String>,
-    /// The target's names of columns that were dropped here and kept there.
+    /// The target's names of columns that were dropped here and kept in the target.
     pub kept: Vec<String>,
 }
 
+/// One of our columns, and its name in the target.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KnownColumn {
+pub struct SyncedColumn {
     pub id: u32,
     pub name: String,
     pub target: String,
@@ -63,10 +68,10 @@ pub struct KnownColumn {
     source_type: String,
 }
 
-impl KnownColumn {
-    pub fn new(column: &Column, target: &str) -> KnownColumn {
+impl SyncedColumn {
+    pub fn new(column: &Column, target: &str) -> SyncedColumn {
         let ColumnType { kind, precision, scale, max_length, .. } = column.column_type();
-        KnownColumn {
+        SyncedColumn {
             id: column.id,
             name: column.name.clone(),
             target: target.into(),
@@ -81,27 +86,27 @@ impl KnownColumn {
 
     /// Our column, under the target's name.
     pub fn column(&self) -> Column {
-        let KnownColumn { id, kind, precision, scale, max_length, not_null, .. } = *self;
+        let SyncedColumn { id, kind, precision, scale, max_length, not_null, .. } = *self;
         let of = ColumnType { kind, precision, scale, max_length, ..ColumnType::default() };
         let plain = Column::new(&self.target, of);
         Column { id, not_null, source_type: self.source_type.clone(), ..plain }
     }
 }
 
-impl State {
-    /// Empty text is the state of a sync that has loaded nothing.
-    pub fn decode(text: &str) -> Result<State> {
+impl SyncState {
+    /// Parses a stored state. Empty text is the state of a sync that has loaded nothing.
+    pub fn decode(text: &str) -> Result<SyncState> {
         #[derive(Deserialize)]
         struct Head {
             version: u32,
         }
         if text.is_empty() {
             let (recopies, inside, tables, dropped, former) = Default::default();
-            return Ok(State { version: VERSION, recopies, inside, tables, dropped, former });
+            return Ok(SyncState { version: VERSION, recopies, inside, tables, dropped, former });
         }
         match serde_json::from_str::<Head>(text).map_err(damaged)?.version {
             VERSION => serde_json::from_str(text).map_err(damaged),
-            other => Err(stop(format!(
+            other => Err(fatal(format!(
                 "the sync's state in its target has format {other}, and this release reads \
                  {VERSION}; upgrade the cluster"
             ))),
@@ -112,17 +117,17 @@ impl State {
         serde_json::to_string(self).map_err(damaged)
     }
 
-    pub fn former(&self, listed: &str) -> Option<&Known> {
-        self.former.iter().find(|known| known.listed == listed)
+    pub fn former(&self, listed: &str) -> Option<&SyncedTable> {
+        self.former.iter().find(|synced| synced.listed == listed)
     }
 
-    pub fn known(&self, listed: &str) -> Option<&Known> {
-        self.tables.iter().find(|known| known.listed == listed)
+    pub fn synced(&self, listed: &str) -> Option<&SyncedTable> {
+        self.tables.iter().find(|synced| synced.listed == listed)
     }
 }
 
 pub fn damaged(cause: impl std::fmt::Display) -> sillage_proto::Error {
-    stop(format!(
+    fatal(format!(
         "the sync's row of sillage_sync in its target is damaged ({cause}); delete that row, and \
          run `sillage sync recopy`"
     ))
@@ -141,10 +146,10 @@ mod tests {
             r#""max_length":null,"not_null":true,"source_type":""}],"key":[1],"excluded":[2],"#,
             r#""kept":["c"]}],"dropped":["dbo.u"]}"#
         );
-        let state = State::decode(text).unwrap();
+        let state = SyncState::decode(text).unwrap();
         assert_eq!(state.tables[0].columns[0].column().column_type().to_string(), "decimal(9,2)");
         assert_eq!(state.encode().unwrap(), text);
-        assert!(State::decode(r#"{"version":2}"#).unwrap_err().message.contains("upgrade"));
-        assert!(State::decode("{").unwrap_err().message.contains("damaged"));
+        assert!(SyncState::decode(r#"{"version":2}"#).unwrap_err().message.contains("upgrade"));
+        assert!(SyncState::decode("{").unwrap_err().message.contains("damaged"));
     }
 }

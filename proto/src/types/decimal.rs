@@ -1,11 +1,11 @@
-//! Exact decimals as digits. Nothing here goes through a float.
+//! Exact decimals, as strings of digits. No conversion here goes through a float.
 
 use crate::limits::DECIMAL_DIGITS;
 
 /// A decimal number: `digits` times ten to the power of `-scale`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Decimal {
-    /// Whether it is below zero.
+    /// Whether the number is below zero.
     pub negative: bool,
     /// ASCII digits with no leading zero. Empty for zero.
     pub digits: String,
@@ -34,7 +34,8 @@ impl Decimal {
         })
     }
 
-    /// Whether [`Decimal::fit`] would print `text` as it is. It leaves numbers below 1 to that.
+    /// A fast check that [`Decimal::fit`] would leave `text` unchanged. It is always false for a
+    /// magnitude below 1, which is left to `fit`.
     pub(super) fn is_fitted(text: &str, precision: Option<u32>, scale: Option<u32>) -> bool {
         let [b'1'..=b'9', rest @ ..] = text.strip_prefix('-').unwrap_or(text).as_bytes() else {
             return false;
@@ -59,7 +60,8 @@ impl Decimal {
         }
     }
 
-    /// Prints it with `scale` digits after the point, or with its own if that is `None`.
+    /// Prints the number with `scale` digits after the point, or with its own scale for `None`.
+    /// Fails if that would lose a digit or exceed `precision`.
     pub(super) fn fit(&self, precision: Option<u32>, scale: Option<u32>) -> Result<String, String> {
         let (digits, before_point) = self.significant();
         let scale = scale.map_or(self.scale.max(0), i64::from);

@@ -1,6 +1,9 @@
-//! Floats as PostgreSQL prints them: the fewest digits that lie strictly nearer to the value than
-//! to any other, and of those the nearest. Rust also takes digits that lie halfway, and breaks a
-//! tie upwards, so its text differs for a few values, such as 1e23 and the real 175.265625.
+//! Prints floats as PostgreSQL does.
+//!
+//! PostgreSQL prints the fewest digits that are strictly nearer to the value than to any other
+//! float, and of such strings the nearest. Rust also accepts digits that lie exactly halfway
+//! between two floats, and breaks ties upwards. So Rust's text differs for a few values, such as
+//! 1e23 and the real 175.265625.
 
 use std::{fmt::LowerExp, str::FromStr};
 
@@ -30,7 +33,8 @@ fn parts(scientific: &str) -> (String, i32) {
     (digits.replace(['.', '-'], ""), exponent.parse().unwrap_or(0))
 }
 
-/// `safe` is how many digits every number keeps through this type.
+/// Prints `value`. `safe` is the number of decimal digits that always survive a round trip through
+/// `F`.
 fn format<F: Copy + LowerExp + FromStr + Into<f64>>(value: F, safe: i32) -> String {
     let wide: f64 = value.into();
     let sign = if wide.is_sign_negative() { "-" } else { "" };

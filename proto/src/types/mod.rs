@@ -1,8 +1,9 @@
-//! Column types, and the one form in which each keeps its values.
+//! Column types, and the canonical form in which each type stores its values.
 //!
-//! [`ColumnType::admit`] is the only way into a table. It takes a value of the type's own kind, or
-//! its text, and either gives the stored form or says why it cannot: it never rounds, cuts or
-//! shifts a value. Admitting a stored form changes nothing.
+//! Every value enters a table through [`ColumnType::admit`]. That takes a value of the type's own
+//! kind, or the value's text, and either produces the stored form or says why the value does not
+//! fit. It never rounds, truncates or shifts a value, and leaves a stored form unchanged.
+//! [`Column::admit`] adds the rules of PostgreSQL's types on top.
 
 mod decimal;
 mod float;
@@ -35,7 +36,7 @@ impl From<TypeKind> for ColumnType {
 }
 
 impl ColumnType {
-    /// Checks that the kind is known, and that its sizes belong to it.
+    /// Checks that the kind is known, and that the precision, scale and length suit the kind.
     pub fn validate(&self) -> Result<()> {
         let (kind, most) = (self.kind(), limits::DECIMAL_DIGITS as u32);
         let problem = if kind == TypeKind::Unspecified {
@@ -56,7 +57,7 @@ impl ColumnType {
         Err(Error::invalid(problem))
     }
 
-    /// Its name in SQL, such as `bigint` or `varchar(50)`.
+    /// The type's name in SQL, such as `bigint` or `varchar(50)`.
     pub fn sql_name(&self) -> String {
         let name = match self.kind() {
             TypeKind::Bool => "bit",
@@ -95,7 +96,7 @@ impl ColumnType {
         }
     }
 
-    /// The stored form, or `None` if `given` is in it already.
+    /// The stored form of `given`, or `None` if `given` is already in that form.
     fn convert(&self, given: &Kind) -> Result<Option<Kind>, String> {
         use TypeKind as T;
         let text = |text: String| Some(Kind::TextValue(text));
@@ -186,14 +187,14 @@ impl ColumnType {
     }
 }
 
-/// The numbers that PostgreSQL's `numeric` has beside the finite ones.
+/// Parses the non-finite values of PostgreSQL's `numeric`: NaN and the two infinities.
 pub fn parse_nonfinite(text: &str) -> Option<f64> {
     let is_word = text.bytes().last().is_some_and(|last| last.is_ascii_alphabetic());
     text.parse().ok().filter(|_| is_word)
 }
 
-/// Whether a value that only a source has, as [`Column::admit`] keeps it, sorts below all of ours
-/// and not above.
+/// For an out-of-range value that [`Column::admit`] keeps as its source's text: whether the value
+/// sorts below every ordinary value. If not, it sorts above them all.
 pub fn is_below_all(text: &str) -> bool {
     text.starts_with('-') || text.ends_with(" BC")
 }
@@ -223,8 +224,8 @@ fn parse_float(text: &str) -> Result<f64, &'static str> {
     Ok(value)
 }
 
-/// Reads PostgreSQL's older format of `bytea`, where a backslash starts three octal digits or
-/// another.
+/// Reads PostgreSQL's escape format of `bytea`, in which a backslash is followed by three octal
+/// digits or by a second backslash.
 pub fn unescape_bytes(text: &str) -> Result<Vec<u8>, &'static str> {
     let (mut text, mut bytes) = (text.as_bytes(), Vec::with_capacity(text.len()));
     loop {
@@ -269,7 +270,7 @@ impl fmt::Display for ColumnType {
 }
 
 impl Column {
-    /// A column that takes NULL.
+    /// A nullable column.
     pub fn new(name: impl Into<String>, column_type: impl Into<ColumnType>) -> Column {
         let mut column = Column { name: name.into(), ..Column::default() };
         column.set_type(column_type.into());
@@ -282,8 +283,9 @@ impl Column {
         Column { not_null: true, ..self }
     }
 
-    /// As [`ColumnType::admit`], but an [open](Column::is_open) column keeps its source's text of
-    /// what our kinds lack, and one that SQL declared pads a `char(n)` and rounds to a `real`.
+    /// As [`ColumnType::admit`], with two additions. An [open](Column::is_open) column keeps, as
+    /// the source's text, a value that our kinds cannot hold. A column that was declared in SQL
+    /// pads a `char(n)`, and rounds a `real`.
     pub fn admit(&self, value: &mut Value) -> Result<()> {
         let of = self.column_type();
         let admitted = of.admit(value);
@@ -300,7 +302,7 @@ impl Column {
                 let length = of.max_length.unwrap_or(0).min(CHAR_LENGTH) as usize;
                 text.extend(std::iter::repeat_n(' ', length.saturating_sub(text.chars().count())));
             }
-            // A year before 1 has one spelling in a column, so that it is one key.
+            // A year before 1 has only one spelling in a column, so equal dates are equal keys.
             (Some(Kind::TextValue(text)), _)
                 if (text.starts_with("-0") || text.starts_with("0000-")) && self.is_open() =>
             {

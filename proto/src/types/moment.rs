@@ -1,5 +1,8 @@
 //! Dates and times over the whole of PostgreSQL's range: from 4713 BC to the year 5874897, the two
 //! infinities, and the time 24:00.
+//!
+//! A value has one of two texts. "Our" form is the ISO 8601 that columns normally store, which
+//! covers only part of that range. The "foreign" form is PostgreSQL's text for the other values.
 
 use std::fmt;
 
@@ -21,17 +24,17 @@ const ERA: &str = " BC";
 /// A date, a time, a timestamp or an instant in UTC. It prints as PostgreSQL prints it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Moment {
-    /// Which of those it is.
+    /// Which of the four temporal kinds the value is.
     pub kind: TypeKind,
-    /// Days since the start of 2000. The least and the greatest number are the infinities. For a
-    /// time it is 0, or 1 at 24:00.
+    /// Days since the start of 2000. `i32::MIN` and `i32::MAX` are the infinities. For a time of
+    /// day this is 0, or 1 at 24:00.
     pub day: i32,
-    /// Since the start of that day.
+    /// Nanoseconds since the start of that day.
     pub nanos: i64,
 }
 
 impl Moment {
-    /// The moment that lies `nanos` after the start of 2000, if it is finite.
+    /// The moment `nanos` after the start of 2000, if that is within the range of `kind`.
     pub fn from_nanos(kind: TypeKind, nanos: i128) -> Option<Moment> {
         let day = i32::try_from(nanos.div_euclid(DAY_NANOS.into())).ok()?;
         let moment = Moment { kind, day, nanos: nanos.rem_euclid(DAY_NANOS.into()) as i64 };
@@ -75,7 +78,8 @@ impl Moment {
         Moment::from_nanos(kind, local - i128::from(offset) * 1_000_000_000)
     }
 
-    /// Reads PostgreSQL's text of a value that our form has no spelling for, or another one.
+    /// Reads PostgreSQL's text of a value that our form cannot spell, or spells differently: an
+    /// infinity, 24:00, a year BC, or a year after 9999.
     pub fn parse_foreign(kind: TypeKind, text: &str) -> Option<Moment> {
         match kind {
             TypeKind::Time => {
@@ -105,12 +109,12 @@ impl Moment {
         i128::from(self.day) * i128::from(DAY_NANOS) + i128::from(self.nanos)
     }
 
-    /// Whether it is no infinity.
+    /// Whether the moment is neither of the infinities.
     pub fn is_finite(self) -> bool {
         self.day != i32::MIN && self.day != i32::MAX
     }
 
-    /// Its date and time, if our kinds hold it.
+    /// The moment's date and time, if our kinds can hold it.
     pub fn civil(self) -> Option<DateTime> {
         let since =
             SignedDuration::new(i64::from(self.day) * DAY_SECONDS, 0) + self.since_midnight();
@@ -118,7 +122,7 @@ impl Moment {
         at.filter(|_| self.kind != TypeKind::Time || self.day == 0)
     }
 
-    /// Its text in our form, if our kinds hold it.
+    /// The moment's text in our form, if our kinds can hold it.
     pub fn ours(self) -> Option<String> {
         self.civil().map(|at| match self.kind {
             TypeKind::Date => at.date().to_string(),
@@ -128,7 +132,7 @@ impl Moment {
         })
     }
 
-    /// Whether it lies in the years 1 to 9999, which a mirror stores in our form.
+    /// Whether the moment lies in the years 1 to 9999, which a mirror stores in our form.
     pub fn is_ordinary(self) -> bool {
         self.civil().is_some_and(|at| at.year() > 0)
     }

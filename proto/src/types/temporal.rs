@@ -1,5 +1,5 @@
-//! Dates and times in ISO 8601. A parser here fails rather than drop a part of its text, such as
-//! the offset of a value bound for a column with no zone, or a leap second.
+//! Parses and prints dates and times in ISO 8601. The parsers fail rather than discard part of the
+//! text, such as a leap second, or the offset of a value for a column with no time zone.
 
 use jiff::{
     civil::{Date, DateTime, Time},
@@ -46,8 +46,9 @@ pub fn parse_timestamp_tz(text: &str) -> Parsed<(DateTime, Offset)> {
     Ok((pieces.date().to_datetime(pieces.time().ok_or(FORM)?), offset))
 }
 
-/// The stored form of a date and time, or `None` if `text` is in it. Most are in it, or have a space
-/// for the T as databases print them, and those are only checked.
+/// The stored form of a timestamp, or `None` if `text` is already in that form. Most input is, or
+/// differs only by a space for the `T`, as databases print it. Such input is checked without a full
+/// parse.
 pub(super) fn timestamp_text(text: &str) -> Parsed<Option<String>> {
     Ok(match separator_if_plain(text.as_bytes()) {
         Some(b'T') => None,
@@ -56,7 +57,7 @@ pub(super) fn timestamp_text(text: &str) -> Parsed<Option<String>> {
     })
 }
 
-/// What stands between a date and a time that exist and are both in their stored forms.
+/// The byte between the date and the time, if both are valid and already in their stored forms.
 fn separator_if_plain(text: &[u8]) -> Option<u8> {
     let (head, fraction) = text.split_first_chunk::<19>()?;
     let two = |at: usize| match [head[at], head[at + 1]].map(|digit| digit.wrapping_sub(b'0')) {

@@ -1,3 +1,5 @@
+//! Tests which values each column type admits, and the forms in which it stores them.
+
 use super::*;
 use TypeKind::*;
 

@@ -1,8 +1,9 @@
-//! What SQL must know of a type beyond its kind: that a float is a `real`, that text is a
-//! `char(n)`, or that it only stands for an interval.
+//! What SQL must know of a column's type beyond its kind: for example that a float is a `real`,
+//! that text is a `char(n)`, or that text stands in for an interval.
 //!
-//! None of that travels in a [`ColumnType`]. A column keeps it in `source_type`, which every
-//! release stores whole: [`Column::set_type`] writes it there, and [`Column::column_type`] reads it.
+//! The message `ColumnType` carries none of that on the wire. A column keeps it in the string
+//! `source_type`, which every release stores unchanged. [`Column::set_type`] writes that string,
+//! and [`Column::column_type`] reads it.
 //!
 //! ```text
 //! postgres:NAME          a type of PostgreSQL, by the name that it prints
@@ -34,16 +35,16 @@ pub struct ColumnType {
     pub scale: Option<u32>,
     /// The most characters of a text, or bytes of a bytes value.
     pub max_length: Option<u32>,
-    /// Which type of its kind it is. It is not sent.
+    /// Which of the SQL types that share the kind this is. Not sent on the wire.
     pub variant: Variant,
-    /// How its text sorts. It is not sent.
+    /// How text of this type sorts. Not sent on the wire.
     pub collation: Collation,
 }
 
 /// One of the types that share a kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Variant {
-    /// The kind itself.
+    /// The kind's own type, with no further rules.
     #[default]
     Plain,
     /// A float of 4 bytes. It is stored as the float64 that its shortest text reads as.
@@ -52,7 +53,7 @@ pub enum Variant {
     Char,
     /// `varchar` with no length.
     Varchar,
-    /// A time that SQL rounds to so many digits after the second.
+    /// A time or timestamp that SQL rounds to this many fractional digits.
     Digits(u8),
     /// A time of day in UTC, which prints with its offset.
     Zoned,
@@ -64,7 +65,7 @@ pub enum Variant {
     Foreign(Foreign),
 }
 
-/// The types that we lack, told apart as far as their equality differs.
+/// The PostgreSQL types that Sillage lacks, distinguished only as far as their equality differs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Foreign {
@@ -85,22 +86,22 @@ pub enum Foreign {
     Other,
 }
 
-/// How text sorts. Where two meet, the later one here holds.
+/// How text sorts. Where two collations meet in an expression, the later in this list wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Collation {
     /// By code point.
     #[default]
     CodePoint,
-    /// By a locale of its source. Only the same text is equal.
+    /// By a locale of the source. Only identical text is equal.
     Locale,
-    /// By a locale of its source, for which different text can be equal.
+    /// By a locale of the source under which different text can be equal.
     Nondeterministic,
     /// By code point, as `COLLATE "C"` has asked.
     Explicit,
 }
 
 impl Collation {
-    /// What follows the name of a type that has it.
+    /// The suffix that marks this collation in a `source_type`.
     pub fn note(self) -> &'static str {
         match self {
             Collation::Locale => ";collated",
@@ -110,7 +111,7 @@ impl Collation {
     }
 }
 
-/// The name by which a column keeps each, and more names that are read as it.
+/// The names of each foreign type. The first is written, and all are recognized.
 const FOREIGN: &[(Foreign, &[&str])] = &[
     (Foreign::Inet, &["inet"]),
     (Foreign::Cidr, &["cidr"]),
@@ -170,12 +171,12 @@ impl Variant {
 }
 
 impl ColumnType {
-    /// What it holds.
+    /// The kind of value that the type holds.
     pub fn kind(&self) -> TypeKind {
         TypeKind::try_from(self.kind).unwrap_or_default()
     }
 
-    /// Sets what it holds.
+    /// Sets the kind of value that the type holds.
     pub fn set_kind(&mut self, kind: TypeKind) {
         self.kind = kind.into();
     }
@@ -186,7 +187,7 @@ impl ColumnType {
         ColumnType { variant, ..self }
     }
 
-    /// As it is sent.
+    /// The type as it is sent on the wire: without its variant and collation.
     #[must_use]
     pub fn plain(self) -> ColumnType {
         ColumnType { variant: Variant::Plain, collation: Collation::CodePoint, ..self }
@@ -237,24 +238,26 @@ impl Column {
         ColumnType { variant, collation, ..of }
     }
 
-    /// Gives it a type, and the `source_type` that goes with that.
+    /// Sets the column's type, and the `source_type` that goes with it.
     pub fn set_type(&mut self, of: ColumnType) {
         (self.r#type, self.source_type) = (Some(of.plain()), of.source_type());
     }
 
-    /// Its `source_type` without a note, such as `postgres:character(3)`.
+    /// The column's `source_type` without its note, such as `postgres:character(3)`.
     pub fn source_name(&self) -> &str {
         let notes = [ENUM_NOTE, Collation::Locale.note(), Collation::Nondeterministic.note()];
         let bare = notes.iter().find_map(|note| self.source_type.strip_suffix(note));
         bare.unwrap_or(&self.source_type)
     }
 
-    /// Whether SQL has declared it with a variant, to which gRPC's writes are then fitted too.
+    /// Whether SQL declared the column with a variant. Writes over gRPC are then fitted to that
+    /// variant too.
     pub(super) fn is_declared(&self) -> bool {
         self.source_type.starts_with(DECLARED)
     }
 
-    /// Whether it keeps, as its source's text, the numbers, dates and times that our kinds lack.
+    /// Whether the column accepts numbers, dates and times that our kinds cannot hold, and keeps
+    /// them as its source's text.
     pub fn is_open(&self) -> bool {
         use TypeKind::*;
         let kind = self.r#type.unwrap_or_default().kind();

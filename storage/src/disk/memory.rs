@@ -1,7 +1,8 @@
-//! A disk in memory whose power can be cut.
+//! An in-memory [`Disk`] that simulates power cuts, for tests.
 //!
-//! It keeps what a running program sees apart from what is durable. A power cut keeps the durable
-//! names and bytes, and of each file's unsynced tail a random part, perhaps with a hole in it.
+//! The disk tracks what a running program sees separately from what is durable. A power cut keeps
+//! the durable names and bytes. Of each file's unsynced tail it keeps a random prefix, whose start
+//! may be zeroed.
 
 use std::{
     collections::BTreeMap,
@@ -14,14 +15,14 @@ use parking_lot::Mutex;
 
 use super::{Disk, RawFile};
 
-/// The in-memory twin of the real disk. Its root is `/`.
+/// An in-memory file system, whose root is `/`. Clones share one disk.
 #[derive(Clone, Default)]
 pub struct MemoryDisk {
     names: Arc<Mutex<Names>>,
     power: Arc<Mutex<Power>>,
 }
 
-/// A folder has no contents.
+/// Every path, with its contents if it is a file and `None` if it is a folder.
 type Tree = BTreeMap<PathBuf, Option<Arc<Mutex<Contents>>>>;
 
 #[derive(Default)]
@@ -34,11 +35,11 @@ struct Names {
 struct Contents {
     seen: Vec<u8>,
     durable: Vec<u8>,
-    /// The two are equal up to here.
+    /// `seen` and `durable` are equal up to this offset.
     clean: usize,
 }
 
-/// How many more changes the disk takes before each one fails.
+/// How many more writes and syncs succeed before all fail. `None` means no limit.
 #[derive(Default)]
 struct Power(Option<u32>);
 
@@ -52,8 +53,8 @@ impl Power {
 }
 
 impl MemoryDisk {
-    /// Lets `changes` more writes and syncs through, and fails the rest, so that a power cut can
-    /// fall between any two.
+    /// Lets `changes` more writes and syncs succeed, and fails the rest, so that a power cut can
+    /// fall between any two operations.
     pub fn fail_after(&self, changes: u32) {
         self.power.lock().0 = Some(changes);
     }
@@ -63,7 +64,8 @@ impl MemoryDisk {
         self.power.lock().0 == Some(0)
     }
 
-    /// Loses what was not durable, and works again.
+    /// Simulates a power cut and a restart: loses data that was not durable, and accepts writes
+    /// again.
     pub fn cut_power(&self, random: &mut fastrand::Rng) {
         self.power.lock().0 = None;
         let mut names = self.names.lock();
@@ -96,7 +98,7 @@ impl Contents {
     }
 }
 
-/// Moves `from`, and all below it, to `to`.
+/// Moves `from`, and every path below it, to `to`.
 fn graft(tree: &mut Tree, from: &Path, to: &Path) {
     let moved: Vec<_> = tree.extract_if(.., |path, _| path.starts_with(from)).collect();
     for (path, node) in moved {

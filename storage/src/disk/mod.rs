@@ -1,7 +1,8 @@
-//! The file system, as much of it as Sillage uses.
+//! The file system, behind the traits [`Disk`] and [`RawFile`] so that tests can replace it.
 //!
-//! A write is durable once its file is synced. A file's name is durable once its folder is synced.
-//! [`Dir`] and [`File`] wrap the two traits so that every error names its path.
+//! Durability is as in POSIX: a write is durable once its file is synced, and a file's name is
+//! durable once its folder is synced. Other code uses the wrappers [`Dir`] and [`File`], which add
+//! the path to every error.
 
 mod memory;
 mod os;
@@ -21,15 +22,15 @@ use crate::{Error, Result};
 
 /// A file system.
 pub trait Disk: Send + Sync {
-    /// Opens a file to read and write. With `create`, makes it new and empty.
+    /// Opens a file to read and write. With `create`, the file is created or emptied.
     fn open(&self, path: &Path, create: bool) -> io::Result<Box<dyn RawFile>>;
     /// The names in a folder, in any order.
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
-    /// Makes a folder whose parent exists. One that is there already is no error.
+    /// Creates a folder whose parent exists. Succeeds if the folder exists already.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     /// Makes the names in a folder durable.
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
-    /// Replaces `to` with `from` in one step.
+    /// Atomically replaces `to` with `from`.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file, or a folder with all it holds. An open file stays readable.
     fn remove(&self, path: &Path) -> io::Result<()>;
@@ -41,11 +42,11 @@ pub trait RawFile: Send + Sync {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
     /// Writes all of `data` at `offset`.
     fn write_at(&self, offset: u64, data: &[u8]) -> io::Result<()>;
-    /// Its size in bytes.
+    /// The file's size in bytes.
     fn size(&self) -> io::Result<u64>;
-    /// Cuts it to `size` bytes.
+    /// Truncates the file to `size` bytes.
     fn truncate(&self, size: u64) -> io::Result<()>;
-    /// Makes its contents durable.
+    /// Makes the file's contents durable.
     fn sync(&self) -> io::Result<()>;
 }
 
@@ -62,17 +63,17 @@ impl Dir {
         Dir { disk, path: path.into() }
     }
 
-    /// Its path.
+    /// The folder's path.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// A folder inside this one, which need not exist.
+    /// A subfolder, which need not exist.
     pub fn child(&self, name: &str) -> Dir {
         Dir::new(self.disk.clone(), self.path.join(name))
     }
 
-    /// A folder inside this one, made durably if it is missing.
+    /// A subfolder, which is created durably if it is missing.
     pub fn create_child(&self, name: &str) -> Result<Dir> {
         let child = self.child(name);
         self.disk.create_dir(&child.path).map_err(Error::io(&child.path))?;
@@ -85,12 +86,12 @@ impl Dir {
         self.file(name, false)
     }
 
-    /// Makes a new, empty file, in place of any that has the name.
+    /// Creates an empty file, replacing any file of that name.
     pub fn create(&self, name: &str) -> Result<File> {
         self.file(name, true)
     }
 
-    /// Makes a file with no name, whose space comes back when it is dropped.
+    /// Creates a file with no name, whose space is freed when the file is dropped.
     pub fn create_unnamed(&self) -> Result<File> {
         let name = format!("{:016x}.tmp", fastrand::u64(..));
         let file = self.create(&name)?;
@@ -104,14 +105,14 @@ impl Dir {
         Ok(File { raw: raw.into(), path: path.into() })
     }
 
-    /// The names inside, sorted.
+    /// The names in the folder, sorted.
     pub fn list(&self) -> Result<Vec<String>> {
         let mut names = self.disk.list(&self.path).map_err(Error::io(&self.path))?;
         names.sort();
         Ok(names)
     }
 
-    /// Makes the names inside durable.
+    /// Makes the names in the folder durable.
     pub fn sync(&self) -> Result<()> {
         self.disk.sync_dir(&self.path).map_err(Error::io(&self.path)).map_err(Error::in_sync)
     }
@@ -133,7 +134,7 @@ impl Dir {
     }
 }
 
-/// An open file. Clones share it.
+/// An open file. Clones share one handle.
 #[derive(Clone)]
 pub struct File {
     raw: Arc<dyn RawFile>,
@@ -141,14 +142,15 @@ pub struct File {
 }
 
 impl File {
-    /// The path that it was opened by.
+    /// The path that the file was opened by.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
     /// Reads exactly `length` bytes.
     pub fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
-        // The length may come from the file. A small one is not worth a system call.
+        // The length may come from a damaged file, so check it before allocating. A small length is
+        // not worth the system call.
         if length > 1 << 20 && offset.saturating_add(length as u64) > self.size()? {
             return Err(Error::io(&self.path)(io::ErrorKind::UnexpectedEof.into()));
         }
@@ -162,17 +164,17 @@ impl File {
         self.raw.write_at(offset, data).map_err(Error::io(&self.path))
     }
 
-    /// Its size in bytes.
+    /// The file's size in bytes.
     pub fn size(&self) -> Result<u64> {
         self.raw.size().map_err(Error::io(&self.path))
     }
 
-    /// Cuts it to `size` bytes.
+    /// Truncates the file to `size` bytes.
     pub fn truncate(&self, size: u64) -> Result<()> {
         self.raw.truncate(size).map_err(Error::io(&self.path))
     }
 
-    /// Makes its contents durable.
+    /// Makes the file's contents durable.
     pub fn sync(&self) -> Result<()> {
         self.raw.sync().map_err(Error::io(&self.path)).map_err(Error::in_sync)
     }

@@ -12,12 +12,13 @@ use super::{Disk, RawFile};
 
 static SYNC_TIMER: OnceLock<fn(Duration)> = OnceLock::new();
 
-/// Has `timer` told how long each sync of a real file takes. Only the first call counts.
+/// Registers `timer` to be called with the duration of each sync of an [`OsDisk`] file. Only the
+/// first registration counts.
 pub fn time_syncs(timer: fn(Duration)) {
     let _ = SYNC_TIMER.set(timer);
 }
 
-/// The real disk. What it makes is closed to other users.
+/// The real disk. The files and folders that it creates are accessible to their owner only.
 pub struct OsDisk;
 
 impl Disk for OsDisk {

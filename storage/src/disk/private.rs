@@ -1,7 +1,7 @@
-//! Closes a folder to every user but its owner.
+//! Removes the permissions of the group and of other users from a folder.
 //!
-//! No path leads through a closed folder, so what lies in one needs no change. That also covers the
-//! files that libraries make there, under whatever umask.
+//! No path leads through such a folder, so its contents need no change. That also protects the
+//! files that libraries create there, under whatever umask.
 
 use std::{
     fs::{self, Metadata, Permissions},
@@ -14,8 +14,9 @@ use crate::{Error, Result};
 
 const GROUP_AND_OTHERS: u32 = 0o077;
 
-/// Closes a folder that exists. If it is another user's, as the top of a mounted volume can be, it
-/// closes what lies within. Gives the files that stay open, as they too are another user's.
+/// Makes an existing folder private. If the folder belongs to another user, as the root of a
+/// mounted volume can, its contents are made private instead. Returns the files that stay
+/// accessible because they too belong to another user.
 pub fn make_private(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut open = Vec::new();
     close(folder, &fs::metadata(folder).map_err(Error::io(folder))?, &mut open)?;

@@ -1,4 +1,4 @@
-//! Writes that take effect together, as one run of bytes.
+//! A write batch, encoded as one byte string so that a memtable can copy each write as it is.
 //!
 //! ```text
 //! write = key_length:u32  value_length:u32  key  value          (all ones: the key is removed)
@@ -7,19 +7,21 @@
 use bytes::{Buf, BufMut};
 
 const REMOVED: u32 = u32::MAX;
-/// What a batch that is used again keeps of its memory.
+/// The most capacity that a cleared batch keeps.
 const SPARE_BYTES: usize = 2 << 20;
 
 /// Writes that take effect together. The last write of a key wins.
 #[derive(Default)]
-pub struct Batch(pub(super) Vec<u8>);
+pub struct Batch {
+    pub(super) bytes: Vec<u8>,
+}
 
-/// One of them.
+/// One write of a batch. A `value` of `None` removes the key.
 #[derive(Clone, Copy)]
 pub(super) struct Write<'a> {
     pub key: &'a [u8],
     pub value: Option<&'a [u8]>,
-    /// All of it, as it lies in the batch.
+    /// The whole encoded write.
     pub bytes: &'a [u8],
 }
 
@@ -35,10 +37,10 @@ impl Write<'_> {
 }
 
 impl Batch {
-    /// Sets `key` to the parts of a value, joined.
+    /// Sets `key` to the parts in `value`, concatenated.
     pub fn put(&mut self, key: &[u8], value: &[&[u8]]) {
         self.begin(key, value.iter().map(|part| part.len()).sum::<usize>() as u32);
-        value.iter().for_each(|part| self.0.extend_from_slice(part));
+        value.iter().for_each(|part| self.bytes.extend_from_slice(part));
     }
 
     /// Removes `key`.
@@ -55,19 +57,19 @@ impl Batch {
     }
 
     fn begin(&mut self, key: &[u8], value_length: u32) {
-        self.0.put_u32_le(key.len() as u32);
-        self.0.put_u32_le(value_length);
-        self.0.extend_from_slice(key);
+        self.bytes.put_u32_le(key.len() as u32);
+        self.bytes.put_u32_le(value_length);
+        self.bytes.extend_from_slice(key);
     }
 
-    /// Empties it, to be used again.
+    /// Empties the batch for reuse.
     pub fn clear(&mut self) {
-        self.0.clear();
-        self.0.shrink_to(SPARE_BYTES);
+        self.bytes.clear();
+        self.bytes.shrink_to(SPARE_BYTES);
     }
 
     pub(super) fn writes(&self) -> impl Iterator<Item = Write<'_>> {
-        let mut rest = &self.0[..];
+        let mut rest = &self.bytes[..];
         std::iter::from_fn(move || {
             Write::first(rest).inspect(|write| rest.advance(write.bytes.len()))
         })

@@ -1,5 +1,6 @@
-//! A key for maps in memory. It sorts as its bytes do, but most comparisons are of one integer, and
-//! a key of under 16 bytes, as that of a row with one number for its key, is not on the heap.
+//! A key type for in-memory maps. It sorts as its bytes do, but most comparisons are of one
+//! integer. A key of under 16 bytes, such as that of a row with one integer as its primary key,
+//! needs no allocation.
 
 use bytes::Bytes;
 
@@ -8,7 +9,7 @@ const HEAD: usize = 15;
 /// A key of a store, for a map in memory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
-    /// The first bytes, padded with zeros, and then how many they are.
+    /// The first 15 bytes, padded with zeros, and then the number of bytes that are not padding.
     head: u128,
     tail: Option<Box<[u8]>>,
 }
@@ -25,7 +26,7 @@ impl From<&[u8]> for Key {
 }
 
 impl Key {
-    /// Its bytes.
+    /// The key's bytes.
     pub fn to_bytes(&self) -> Bytes {
         let head = self.head.to_be_bytes();
         [&head[..head[HEAD].into()], self.tail.as_deref().unwrap_or_default()].concat().into()

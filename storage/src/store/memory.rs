@@ -1,5 +1,5 @@
-//! The twins of the real engines, for tests: a map in memory, with a journal of its batches on the
-//! [`Dir`]'s disk. So a power cut on that disk loses what it would lose of a real engine.
+//! In-memory stores and indexes, for tests. Each is a map with a journal of its batches on the
+//! [`Dir`]'s disk, so a simulated power cut loses unsynced batches, as it would in a real engine.
 
 use std::{
     collections::BTreeMap,
@@ -22,53 +22,53 @@ const DRAFT: &str = "journal.new";
 
 type Map = BTreeMap<Bytes, Bytes>;
 
-/// The in-memory twins of the real engines.
+/// Opens in-memory stores and indexes. They start no threads.
 pub struct MemoryEngines;
 
 impl Engines for MemoryEngines {
     fn store(&self, dir: &Dir) -> Result<Arc<dyn Store>> {
-        Ok(Twin::open(dir)?)
+        Ok(MemoryStore::open(dir)?)
     }
 
     fn scratch(&self, parent: &Dir) -> Result<Arc<dyn Store>> {
-        Ok(Twin::new(Map::new(), Writer::create(parent.create_unnamed()?, FORMAT)))
+        Ok(MemoryStore::new(Map::new(), Writer::create(parent.create_unnamed()?, FORMAT)))
     }
 
     fn index(&self, dir: &Dir) -> Result<Arc<dyn Index>> {
-        Ok(Twin::open(dir)?)
+        Ok(MemoryStore::open(dir)?)
     }
 }
 
-struct Twin {
+struct MemoryStore {
     map: Mutex<Arc<Map>>,
     synced: Mutex<Arc<Map>>,
     journal: Mutex<Writer>,
 }
 
-impl Twin {
-    fn new(map: Map, journal: Writer) -> Arc<Twin> {
+impl MemoryStore {
+    fn new(map: Map, journal: Writer) -> Arc<MemoryStore> {
         let map = Arc::new(map);
-        Arc::new(Twin {
+        Arc::new(MemoryStore {
             synced: Mutex::new(map.clone()),
             map: Mutex::new(map),
             journal: Mutex::new(journal),
         })
     }
 
-    fn open(dir: &Dir) -> Result<Arc<Twin>> {
+    fn open(dir: &Dir) -> Result<Arc<MemoryStore>> {
         let mut map = Map::new();
         if dir.list()?.iter().all(|name| name != JOURNAL) {
             let mut journal = Writer::create(dir.create(DRAFT)?, FORMAT);
             journal.sync()?;
             dir.rename(DRAFT, JOURNAL)?;
-            return Ok(Twin::new(map, journal));
+            return Ok(MemoryStore::new(map, journal));
         }
         let file = dir.open(JOURNAL)?;
         let end = segment::recover(&file, |_, batch| {
-            apply(&mut map, &Batch(batch.into()));
+            apply(&mut map, &Batch { bytes: batch.into() });
             Ok(())
         })?;
-        Ok(Twin::new(map, Writer::cut(file, end)?))
+        Ok(MemoryStore::new(map, Writer::cut(file, end)?))
     }
 
     fn map(&self) -> Arc<Map> {
@@ -102,7 +102,7 @@ impl Read for Map {
     }
 }
 
-impl Read for Twin {
+impl Read for MemoryStore {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         Read::get(&*self.map(), key)
     }
@@ -112,10 +112,10 @@ impl Read for Twin {
     }
 }
 
-impl Store for Twin {
+impl Store for MemoryStore {
     fn write(&self, batch: &Batch) -> Result<()> {
         let mut journal = self.journal.lock();
-        journal.append(&[&batch.0]);
+        journal.append(&[&batch.bytes]);
         journal.flush()?;
         apply(Arc::make_mut(&mut self.map.lock()), batch);
         Ok(())
@@ -138,14 +138,14 @@ impl Store for Twin {
     }
 }
 
-impl Index for Twin {
+impl Index for MemoryStore {
     fn insert(&self, key: &[u8], value: &[u8]) -> Result<()> {
         self.write(&Batch::from_iter([(key, Some(value))]))
     }
 
     fn clear(&self, span: Span<'_>) -> Result<()> {
         let batch: Batch = range(&self.map(), span).map(|(key, _)| (key, None::<Bytes>)).collect();
-        if batch.0.is_empty() { Ok(()) } else { self.write(&batch) }
+        if batch.bytes.is_empty() { Ok(()) } else { self.write(&batch) }
     }
 
     fn first(&self, span: Span<'_>) -> Result<Option<Vec<u8>>> {

@@ -1,8 +1,11 @@
-//! Ordered key-value stores behind narrow traits.
+//! Ordered key-value stores, behind narrow traits.
 //!
-//! A [`Store`] has atomic batches and snapshots. A crash may lose its latest batches, but
-//! never part of one, nor one before the last sync. An [`Index`] (sled) promises less: a crash may
-//! lose any of its latest writes, so it holds only what can be rebuilt.
+//! A [`Store`] has atomic batches and snapshots. A crash may lose the latest batches, but never
+//! part of a batch, and never a batch from before the last sync. An [`Index`] promises less: a
+//! crash may lose any of its latest writes, so an index holds only data that can be rebuilt.
+//!
+//! [`OsEngines`] opens the real implementations, an LSM tree and sled. [`MemoryEngines`] opens
+//! in-memory implementations for tests.
 
 mod batch;
 mod key;
@@ -26,13 +29,13 @@ pub use self::{
 };
 use crate::{Dir, Result};
 
-/// The keys from a first bound to a last.
+/// A range of keys: its lower bound and its upper bound.
 pub type Span<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
 
-/// Is given a key and its value, and says whether to go on.
+/// A scan's callback. It gets each key and value, and says whether the scan continues.
 pub type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> ControlFlow<()> + 'a;
 
-/// Keys and values to read.
+/// Read access to a store or to a snapshot.
 pub trait Read: Send + Sync {
     /// The value of `key`.
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>>;
@@ -57,7 +60,7 @@ pub fn prefix_end(prefix: &[u8]) -> Bound<Vec<u8>> {
 
 /// A store with atomic batches and snapshots.
 pub trait Store: Read {
-    /// Applies a batch. It is not durable yet.
+    /// Applies a batch atomically. The batch is not durable yet.
     fn write(&self, batch: &Batch) -> Result<()>;
 
     /// Starts to make every batch so far durable.
@@ -66,10 +69,10 @@ pub trait Store: Read {
     /// Makes every batch so far durable.
     fn sync(&self) -> Result<()>;
 
-    /// The contents now, untouched by later batches.
+    /// A snapshot of the current contents, which later batches do not affect.
     fn snapshot(&self) -> Arc<dyn Read>;
 
-    /// The value of `key` after the batches that are known to be durable.
+    /// The value of `key` as of the last batch that is known to be durable.
     fn get_synced(&self, key: &[u8]) -> Result<Option<Bytes>>;
 }
 

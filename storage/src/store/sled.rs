@@ -1,4 +1,4 @@
-//! sled as an [`Index`]. Its flush is no fsync on Linux, which is why nothing rests on it.
+//! sled as an [`Index`]. On Linux sled's flush is not an fsync, so no durability depends on sled.
 
 use std::path::{Path, PathBuf};
 
@@ -12,19 +12,20 @@ pub(super) struct SledIndex {
     path: PathBuf,
 }
 
-fn fault(path: &Path, error: sled::Error) -> Error {
-    match error {
+fn fault(path: &Path) -> impl Fn(sled::Error) -> Error {
+    move |error| match error {
         sled::Error::Io(cause) => Error::io(path)(cause),
         other => Error::damaged(path, other),
     }
 }
 
 impl SledIndex {
-    /// Starts afresh if the files make no sense, as they can after a full disk or a power cut.
+    /// Opens the index. If its files are corrupt, as they can be after a full disk or a power cut,
+    /// they are deleted and the index starts empty.
     pub(super) fn open(path: &Path) -> Result<SledIndex> {
         let open = || {
             let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES);
-            config.open().map_err(|error| fault(path, error))
+            config.open().map_err(fault(path))
         };
         let tree = match open() {
             Err(Error::Damaged { .. }) => {
@@ -40,19 +41,19 @@ impl SledIndex {
         &self,
         pair: Option<sled::Result<(sled::IVec, sled::IVec)>>,
     ) -> Result<Option<Vec<u8>>> {
-        let pair = pair.transpose().map_err(|error| fault(&self.path, error))?;
+        let pair = pair.transpose().map_err(fault(&self.path))?;
         Ok(pair.map(|(_, value)| value.to_vec()))
     }
 }
 
 impl Index for SledIndex {
     fn insert(&self, key: &[u8], value: &[u8]) -> Result<()> {
-        self.tree.insert(key, value).map(drop).map_err(|error| fault(&self.path, error))
+        self.tree.insert(key, value).map(drop).map_err(fault(&self.path))
     }
 
     fn clear(&self, span: Span<'_>) -> Result<()> {
         let mut keys = self.tree.range::<&[u8], _>(span).keys();
-        keys.try_for_each(|key| self.tree.remove(key?).map(drop)).map_err(|e| fault(&self.path, e))
+        keys.try_for_each(|key| self.tree.remove(key?).map(drop)).map_err(fault(&self.path))
     }
 
     fn first(&self, span: Span<'_>) -> Result<Option<Vec<u8>>> {

@@ -5,6 +5,7 @@ mod chinook;
 mod columns;
 mod constraints;
 mod control;
+mod fit;
 mod links;
 mod mirrors;
 mod rig;

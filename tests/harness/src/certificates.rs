@@ -1,4 +1,4 @@
-//! Certificates for the other databases of a test, made by `openssl`.
+//! Self-signed TLS certificates for the external databases of a test, made by `openssl`.
 
 use std::path::Path;
 

@@ -1,4 +1,5 @@
-//! Runs of the `sillage` command. Each is given its endpoints, so none calls the default address.
+//! Runs the `sillage` command. Every command is given its endpoints, so none calls the default
+//! address.
 
 use std::{
     ffi::OsString,
@@ -20,16 +21,16 @@ pub struct Cli {
     input: Vec<u8>,
 }
 
-/// What a command left.
+/// The result of a command that has ended.
 #[derive(Debug)]
 pub struct Output {
     /// The command line.
     pub command: String,
-    /// How it ended.
+    /// Its exit status.
     pub status: ExitStatus,
-    /// Its results.
+    /// Its standard output, which has its results.
     pub stdout: String,
-    /// Its progress and errors.
+    /// Its standard error, which has its progress and errors.
     pub stderr: String,
 }
 
@@ -58,17 +59,17 @@ impl Cli {
         self
     }
 
-    /// What [`Cli::run`] writes to its standard input.
+    /// Sets what [`Cli::run`] writes to the command's standard input.
     pub fn input(self, input: impl Into<Vec<u8>>) -> Cli {
         Cli { input: input.into(), ..self }
     }
 
-    /// Starts it with all three streams piped. Dropping the child kills it.
+    /// Starts the command with all three streams piped. Dropping the child kills it.
     pub fn spawn(mut self) -> Child {
         self.command.spawn().expect("a command that starts")
     }
 
-    /// Runs it to its end.
+    /// Runs the command to its end.
     pub async fn run(mut self) -> Output {
         let args = self.command.as_std().get_args().map(|arg| arg.to_string_lossy());
         let command = format!("sillage {}", Vec::from_iter(args).join(" "));

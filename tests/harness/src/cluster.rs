@@ -1,4 +1,5 @@
-//! Nodes in one temporary folder. They are named `n1`, `n2` and so on, and indexed from 0.
+//! A cluster of node processes in one temporary folder. The nodes are named `n1`, `n2` and so on,
+//! and indexed from 0.
 
 use std::{
     ffi::OsString,
@@ -83,12 +84,12 @@ impl Cluster {
 
     /// Sends SIGKILL to all nodes at once, and waits until they are dead.
     pub fn kill_all(&mut self) {
-        self.nodes.iter_mut().for_each(Node::doom);
+        self.nodes.iter_mut().for_each(Node::send_kill);
         self.nodes.iter_mut().for_each(Node::kill);
     }
 
-    /// Waits until a node says that it leads, and gives its index. Where several do, as a cut-off
-    /// leader may for a moment, it is the one with the highest term.
+    /// Waits until a node says that it leads, and returns its index. If several do, as a cut-off
+    /// leader may for a moment, returns the one with the highest term.
     pub async fn leader(&self) -> usize {
         eventually("a leader", async || {
             let mut asks = tokio::task::JoinSet::new();
@@ -122,7 +123,7 @@ impl Cluster {
         (leader, (leader + 1) % self.nodes.len())
     }
 
-    /// Where the nodes take calls.
+    /// The API addresses of all nodes.
     pub fn endpoints(&self) -> Vec<String> {
         self.nodes.iter().map(Node::endpoint).collect()
     }
@@ -132,14 +133,14 @@ impl Cluster {
         self.client_from(0)
     }
 
-    /// As [`Cluster::client`], and it talks to the node `first` until that fails.
+    /// Like [`Cluster::client`], but talks to the node `first` until that node fails.
     pub fn client_from(&self, first: usize) -> Client {
         let mut endpoints = self.endpoints();
         endpoints.rotate_left(first);
         Client::builder(endpoints).retry_for(PATIENCE).build().unwrap()
     }
 
-    /// A command that knows all the nodes.
+    /// A `sillage` command with all nodes as its endpoints.
     pub fn cli(&self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Cli {
         Cli::new(&self.binary, &self.endpoints().join(",")).args(args)
     }

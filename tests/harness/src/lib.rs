@@ -1,5 +1,5 @@
-//! Runs clusters of real `sillage serve` processes. Whatever goes wrong is a panic, and a cluster
-//! that is dropped in one prints the logs of its nodes.
+//! Runs clusters of real `sillage serve` processes, for tests and benchmarks. Every failure is a
+//! panic, and a cluster that is dropped during a panic prints the logs of its nodes.
 //!
 //! ```no_run
 //! use sillage_harness::Cluster;

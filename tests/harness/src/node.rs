@@ -1,5 +1,5 @@
-//! One node: how it is run, and its process while it has one. Signals go to that process's id, and
-//! only while it is an unreaped child, so they can reach no other.
+//! One node: its configuration, and its process while it has one. A signal goes only to that
+//! process's id, and only while the process is an unreaped child, so it can reach no other process.
 
 use std::{
     ffi::OsString,
@@ -32,7 +32,8 @@ pub struct Node {
     pub flags: Vec<String>,
     /// Environment variables.
     pub env: Vec<(String, String)>,
-    /// A command to run it under, such as `ip netns exec NAME`. That must exec it, not fork it.
+    /// A command to run the node under, such as `ip netns exec NAME`. That command must exec the
+    /// node, not fork it.
     pub prefix: Vec<String>,
     /// The program to run.
     pub binary: PathBuf,
@@ -67,7 +68,7 @@ impl Node {
         self
     }
 
-    /// Where it takes calls.
+    /// The address of its API.
     pub fn endpoint(&self) -> String {
         format!("{}:{}", self.host, self.api_port.number())
     }
@@ -125,7 +126,7 @@ impl Node {
         self.process = Some(process.unwrap_or_else(|e| panic!("cannot start {}: {e}", self.name)));
     }
 
-    /// Starts its process, and waits until it is ready, which takes a majority.
+    /// Starts the node, and waits until it is ready, which requires a running majority.
     pub async fn start(&mut self) {
         self.spawn();
         self.ready().await;
@@ -141,7 +142,8 @@ impl Node {
         .await;
     }
 
-    /// Whether it says that a gRPC health service is serving. `None` if it does not answer.
+    /// Whether the node's gRPC health check reports `service` as serving. `None` if it does not
+    /// answer.
     pub async fn health(&self, service: &str) -> Option<bool> {
         let mut client = HealthClient::new(self.channel());
         let check = client.check(HealthCheckRequest { service: service.into() });
@@ -206,7 +208,7 @@ impl Node {
     }
 
     /// Sends SIGKILL if it is running, and does not wait.
-    pub(crate) fn doom(&mut self) {
+    pub(crate) fn send_kill(&mut self) {
         if let Some(process) = &mut self.process {
             let _ = process.kill();
         }

@@ -1,5 +1,6 @@
-//! Ports that stay ours while a node is down. They lie below the range that the kernel gives to
-//! outgoing connections, and a file lock keeps other tests off them, in this process or another.
+//! Reserves TCP ports, so that a node gets its port back after a restart. The ports lie below the
+//! range that the kernel uses for outgoing connections, and a file lock keeps other tests off them,
+//! in this process or another.
 
 use std::{fs, net::Ipv4Addr, ops::Range};
 
@@ -34,7 +35,8 @@ impl Port {
     }
 }
 
-/// The probe never listens: a child forked just now could hold a copy, and keep a node off the port.
+/// Binds the port but never listens: a child forked just now could hold a copy of a listening
+/// socket, and keep a node off the port.
 fn is_free(number: u16) -> bool {
     let bind = |socket: TcpSocket| {
         socket.set_reuseaddr(true)?;

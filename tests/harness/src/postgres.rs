@@ -1,4 +1,4 @@
-//! A real PostgreSQL, run by the `initdb` and `postgres` on the PATH, or by the newest ones.
+//! Runs a real PostgreSQL server in a temporary folder.
 
 use std::{
     env,
@@ -27,9 +27,9 @@ const NEWEST: &str = "SILLAGE_TEST_NEWEST_POSTGRES";
 /// Which PostgreSQL to run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Release {
-    /// That of the programs on the PATH.
+    /// The release whose programs are on the PATH.
     OnPath,
-    /// That of the folder in `SILLAGE_TEST_NEWEST_POSTGRES`.
+    /// The release in the folder that `SILLAGE_TEST_NEWEST_POSTGRES` names.
     Newest,
 }
 
@@ -60,9 +60,9 @@ impl Postgres {
         postgres
     }
 
-    /// As [`Postgres::start_with`], and each time the same server: it has one system identifier,
-    /// and its OIDs, transaction ids and WAL start at fixed places. So the same statements make
-    /// what a stored job knows it by.
+    /// Like [`Postgres::start_with`], but reproducible: the server always has the same system
+    /// identifier, and its OIDs, transaction ids and WAL start at fixed places. So after the same
+    /// statements, a job in a stored data folder recognizes the server as its own.
     pub async fn start_same(port: Port, settings: &[&str]) -> Postgres {
         const SYSTEM_IDENTIFIER: u64 = 7_000_000_000_000_000_001;
         let settings = [&["autovacuum = off"], settings].concat();
@@ -103,7 +103,7 @@ impl Postgres {
         self.port.number()
     }
 
-    /// Of its user and its database.
+    /// The connection URL for its superuser and its first database.
     pub fn url(&self) -> String {
         format!("postgres://{}@127.0.0.1:{}/{}", Self::USER, self.port(), Self::DATABASE)
     }

@@ -1,10 +1,11 @@
-//! Waiting with a deadline. The deadline tells a hang from a busy machine, and measures nothing.
+//! Waiting with a deadline. The deadline is generous: it only tells a hang from a busy machine, and
+//! is no measure of speed.
 
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-/// How long any one thing may take.
+/// How long a test waits for any one thing.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(20);
 

@@ -1,14 +1,17 @@
-//! What goes wrong during a storm. Each seed leaves some kinds of fault out, so that the others can
-//! build up, and favours the leader as the victim.
+//! Injects the faults of a storm. Each seed leaves some kinds of fault out, so that the effects of
+//! the other kinds can build up. The leader is the victim more often than other nodes.
 
 use fastrand::Rng;
 use sillage_log::time::Micros;
 
 use crate::{
-    check::{self, Verdict},
-    cluster::{Cluster, Crash, Echoes, Event, Network, Thread, Weather},
+    check,
+    cluster::{Cluster, Crash, Echoes, Network, Weather},
+    env::{MILLI, MINUTE, SECOND},
+    event::{Event, Thread},
     paths::Path,
-    sim::{MILLI, MINUTE, SECOND, Sim},
+    sim::Sim,
+    verdict::Verdict,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +43,7 @@ const ALL: [Fault; 11] = [
     Fault::JumpClock,
 ];
 
-/// Makes faults for `span`, and then mends all but the clocks.
+/// Injects faults for `span`, and then heals everything but the clocks.
 pub async fn storm(sim: &Sim, span: Micros) -> Verdict {
     let (mut random, end) = (sim.random(), sim.now() + span);
     let faults: Vec<_> = ALL.into_iter().filter(|_| random.u32(..3) > 0).collect();
@@ -52,7 +55,7 @@ pub async fn storm(sim: &Sim, span: Micros) -> Verdict {
             depose(sim, &mut random).await;
             continue;
         }
-        let cut = sim.with(|cluster| cluster.strike(fault, &mut random))?;
+        let cut = sim.with(|cluster| cluster.inject(fault, &mut random))?;
         // Links come back one by one.
         for link in cut {
             let span = random.i64(SECOND..3 * SECOND);
@@ -63,12 +66,12 @@ pub async fn storm(sim: &Sim, span: Micros) -> Verdict {
             });
         }
     }
-    sim.with(Cluster::calm);
+    sim.with(Cluster::heal);
     Ok(())
 }
 
-/// Freezes the leader until another has taken over. It wakes cut off and believing that it leads,
-/// and gets only what was sent to it long before.
+/// Freezes the leader long enough for another to take over. The old leader wakes cut off, still
+/// believing that it leads, and receives only copies of messages that were sent to it long before.
 async fn depose(sim: &Sim, random: &mut Rng) {
     let Some(n) = sim.with(|cluster| cluster.leader().filter(|_| cluster.members().len() > 2))
     else {
@@ -76,21 +79,20 @@ async fn depose(sim: &Sim, random: &mut Rng) {
     };
     sim.with(|cluster| cluster.network.echoes = Some(Echoes { to: n, heard: Vec::new() }));
     sim.sleep(random.i64(1..600 * MILLI)).await;
-    let links: Vec<_> = sim.with(|cluster| {
+    let (links, echoes) = sim.with(|cluster| {
         cluster.env.tell(format!("{} is frozen", cluster.nodes[n].id));
         cluster.nodes[n].stalled_until = [cluster.env.now + 2 * SECOND; 3];
-        (0..cluster.nodes.len()).flat_map(|other| [(other, n), (n, other)]).collect()
-    });
-    let echoes = sim.with(|cluster| {
+        let links =
+            Vec::from_iter((0..cluster.nodes.len()).flat_map(|other| [(other, n), (n, other)]));
         cluster.network.cut.extend(links.iter().filter(|(from, to)| from != to));
-        cluster.network.echoes.take()
+        (links, cluster.network.echoes.take())
     });
     sim.sleep(2 * SECOND).await;
     sim.with(|cluster| {
         cluster.env.reach_if(cluster.leader().is_some_and(|new| new != n), Path::LeaderWokeDeposed);
         for (from, message) in echoes.into_iter().flat_map(|echoes| echoes.heard) {
             let at = cluster.env.now + random.i64(1..400 * MILLI);
-            cluster.env.plan(at, Event::Deliver { from, to: n, message });
+            cluster.env.schedule(at, Event::Deliver { from, to: n, message });
         }
     });
     sim.sleep(400 * MILLI).await;
@@ -98,8 +100,8 @@ async fn depose(sim: &Sim, random: &mut Rng) {
 }
 
 impl Cluster {
-    /// Gives the links that it cut.
-    fn strike(&mut self, fault: Fault, random: &mut Rng) -> Verdict<Vec<(usize, usize)>> {
+    /// Injects one fault, and returns the links that it cut.
+    fn inject(&mut self, fault: Fault, random: &mut Rng) -> Verdict<Vec<(usize, usize)>> {
         let leader = self.leader();
         let n = leader.filter(|_| random.bool()).unwrap_or_else(|| self.any_member());
         let (span, mut cut) = (random.i64(1..2 * SECOND), Vec::new());
@@ -131,11 +133,11 @@ impl Cluster {
                 self.env.reach(Path::ThreadStalled);
             }
             Fault::Crash => {
-                // What it is about to lose may be the only trace of an earlier fault.
+                // What the node is about to lose may be the only trace of a bug.
                 if let Some(process) =
                     self.nodes[n].process.as_ref().filter(|_| random.u32(..4) == 0)
                 {
-                    check::equal_replicas(&self.ledger, process)?;
+                    check::equal_replicas(&self.ledger, process.view(), process.changes())?;
                 }
                 self.crash(n, if random.bool() { Crash::Kill } else { Crash::PowerCut }, span);
             }
@@ -163,7 +165,7 @@ impl Cluster {
         Ok(cut)
     }
 
-    fn calm(&mut self) {
+    fn heal(&mut self) {
         self.env.tell("the faults stop".into());
         (self.stormy, self.network) = (false, Network::default());
         for node in self.nodes.iter().filter(|node| !node.disk.memory.is_out()) {

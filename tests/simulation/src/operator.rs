@@ -4,16 +4,19 @@ use fastrand::Rng;
 use sillage_core::replication::{Member, MemberEdit, Members, Seat};
 
 use crate::{
-    check::Verdict,
-    cluster::{Cluster, Event, Life, TICK, Thread, place_of},
+    cluster::{Cluster, Lifecycle, TICK, place_of},
+    env::MILLI,
+    event::{Event, Thread},
     paths::Path,
-    sim::{MILLI, Sim},
+    sim::Sim,
+    verdict::Verdict,
 };
 
+/// Adds, removes or replaces a member, or transfers the leadership.
 pub async fn round(sim: &Sim, random: &mut Rng) -> Verdict {
     let members = sim.with(|cluster| {
         let (list, live) = (cluster.newest_list()?, cluster.members());
-        // The nodes that know better may be down.
+        // The list may be stale, as the nodes that know a newer one may be down.
         let is_live = |member: &Member| live.contains(&place_of(member.id));
         (list.list.len() == live.len() && list.list.iter().all(is_live)).then_some(list)
     });
@@ -27,15 +30,13 @@ pub async fn round(sim: &Sim, random: &mut Rng) -> Verdict {
             sim.reach(Path::GrewFromOneToThree);
         }
         0 if size < 5 => {
-            join(sim, None, if random.u32(..4) == 0 { Seat::Replica } else { Seat::Learner })
-                .await?;
+            let seat = if random.u32(..4) == 0 { Seat::Replica } else { Seat::Learner };
+            join(sim, None, seat).await?;
         }
         1 | 2 if voters > 1 => remove(sim, n).await,
         3 if voters >= 3 && all_agree => {
-            let name = sim.with(|cluster| {
-                cluster.retire(n);
-                cluster.nodes[n].name.clone()
-            });
+            sim.with(|cluster| cluster.retire(n));
+            let name = sim.with(|cluster| cluster.nodes[n].name.clone());
             join(sim, Some(name), Seat::Learner).await?;
             sim.reach(Path::DiskEmptied);
         }
@@ -55,7 +56,7 @@ async fn join(sim: &Sim, name: Option<String>, seat: Seat) -> Verdict {
         if let Some(list) = list.filter(|list| list.get(member.id).is_some()) {
             sim.reach(Path::MemberAdded);
             return sim.with(|cluster| {
-                cluster.env.plan(cluster.env.now, Event::Start(n));
+                cluster.env.schedule(cluster.env.now, Event::Start(n));
                 Ok(cluster.nodes[n].format(list)?)
             });
         }
@@ -63,7 +64,7 @@ async fn join(sim: &Sim, name: Option<String>, seat: Seat) -> Verdict {
     }
 }
 
-/// The node goes on running until it notices.
+/// Removes a member. Its process runs on for a while, as a real one does until it notices.
 async fn remove(sim: &Sim, n: usize) {
     let id = sim.with(|cluster| cluster.nodes[n].id);
     sim.with(|cluster| cluster.env.tell(format!("{id} is to be removed")));
@@ -78,21 +79,22 @@ async fn remove(sim: &Sim, n: usize) {
 impl Cluster {
     /// The members as each running node knows them.
     fn lists(&self) -> impl Iterator<Item = &Members> {
-        self.nodes.iter().filter_map(|node| Some(&*node.process.as_ref()?.progress.members))
+        self.nodes.iter().filter_map(|node| Some(&*node.process.as_ref()?.status.members))
     }
 
     fn newest_list(&self) -> Option<Members> {
         self.lists().max_by_key(|list| list.index).cloned()
     }
 
-    /// Whether all nodes run and know this list. Only then is a disk sure to be safe to lose.
+    /// Whether all nodes run and know this list. Only then is it certainly safe to lose a disk.
     fn all_know(&self, members: &Members) -> bool {
-        let live = self.nodes.iter().filter(|node| node.life != Life::Gone).count();
+        let live = self.nodes.iter().filter(|node| node.lifecycle != Lifecycle::Gone).count();
         let agree = self.lists().filter(|list| *list == members).count();
         agree == live && agree == members.list.len()
     }
 
-    /// Takes a step towards `edit`, and says whether it is made. `None` if it was refused.
+    /// Takes a step towards `edit`, and returns whether it is complete. `None` if no leader serves,
+    /// or the leader refuses.
     fn ask_leader(&mut self, edit: &MemberEdit) -> Option<bool> {
         let n = self.leader().filter(|&n| self.serving(n).is_some())?;
         self.wake(n, Thread::Replica);

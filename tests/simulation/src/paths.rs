@@ -1,5 +1,5 @@
-//! The rare paths that a run can reach. A test requires the quick set of seeds to reach them all,
-//! so that no change of the workload leaves a checker with nothing to check.
+//! Coverage marks: the rare paths that a run can reach. A test requires the quick set of seeds to
+//! reach them all, so that no change of the workload leaves a checker with nothing to check.
 
 macro_rules! paths {
     ($($name:ident),* $(,)?) => {

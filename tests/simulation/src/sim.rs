@@ -1,13 +1,11 @@
-//! The one thread that everything runs on.
+//! The single-threaded executor that a whole run takes place on.
 //!
-//! Time moves only from one event to the next, and ties go to the event that was planned first.
-//! Clients and faults are tasks, which wait only by sleeping. So a seed decides the whole run.
+//! Clients and faults are async tasks. A task waits only by sleeping in simulated time, which
+//! schedules an event to wake it, so there are no wakers and the order of tasks is deterministic.
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
     future::poll_fn,
-    hash::{DefaultHasher, Hash, Hasher},
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
     rc::Rc,
@@ -18,84 +16,16 @@ use fastrand::Rng;
 use sillage_log::time::Micros;
 
 use crate::{
-    Report,
-    check::{Checker, Verdict},
-    cluster::{Cluster, Event},
+    cluster::Cluster,
+    env::{MILLI, MINUTE, Report},
+    event::Event,
+    model::Database,
     paths::Path,
+    verdict::{Checker, Verdict},
 };
 
-pub const MILLI: Micros = 1000;
-pub const SECOND: Micros = 1000 * MILLI;
-pub const MINUTE: Micros = 60 * SECOND;
-/// The true time at the start of a run.
-const EPOCH: Micros = 1_767_225_600 * SECOND;
 /// No run takes this long unless something waits for ever.
 const END_OF_TIME: Micros = 30 * MINUTE;
-
-/// Time, chance, and the record of a run.
-pub struct Env {
-    pub now: Micros,
-    pub random: Rng,
-    agenda: BTreeMap<(Micros, u64), Event>,
-    planned: u64,
-    digest: DefaultHasher,
-    reached: BTreeMap<Path, u64>,
-    story: Vec<String>,
-}
-
-impl Env {
-    pub fn new(seed: u64) -> Env {
-        let (now, agenda, planned, digest, reached, story) = Default::default();
-        Env { now, random: Rng::with_seed(seed), agenda, planned, digest, reached, story }
-    }
-
-    /// The time by a clock that is right.
-    pub fn wall(&self) -> Micros {
-        EPOCH + self.now
-    }
-
-    pub fn plan(&mut self, at: Micros, event: Event) {
-        self.planned += 1;
-        self.agenda.insert((at, self.planned), event);
-    }
-
-    fn next_event(&mut self, end: Micros) -> Option<Event> {
-        let next = self.agenda.first_entry().filter(|next| next.key().0 <= end)?;
-        let ((at, number), event) = next.remove_entry();
-        self.now = at;
-        self.witness(number);
-        Some(event)
-    }
-
-    pub fn one_in(&mut self, n: u32) -> bool {
-        self.random.u32(..n) == 0
-    }
-
-    pub fn reach(&mut self, path: Path) {
-        *self.reached.entry(path).or_default() += 1;
-    }
-
-    pub fn reach_if(&mut self, reached: bool, path: Path) {
-        if reached {
-            self.reach(path);
-        }
-    }
-
-    #[cfg(test)]
-    pub fn has_reached(&self, path: Path) -> bool {
-        self.reached.contains_key(&path)
-    }
-
-    /// Adds to the digest that a replay must match.
-    pub fn witness(&mut self, what: impl Hash) {
-        (self.now, what).hash(&mut self.digest);
-    }
-
-    /// Adds a line to the story that a failed run tells.
-    pub fn tell(&mut self, what: String) {
-        self.story.push(format!("{:8.3} {what}", self.now as f64 / SECOND as f64));
-    }
-}
 
 type Task = Pin<Box<dyn Future<Output = Verdict>>>;
 
@@ -107,19 +37,21 @@ struct Shared {
     cluster: RefCell<Cluster>,
     /// A task is taken out while it runs, and for good when it ends.
     tasks: RefCell<Vec<Option<Task>>>,
+    /// The number of the task that is being polled. The main task is 0.
     current: Cell<usize>,
+    /// Set once the main task has ended or a promise is broken.
     ending: RefCell<Option<Verdict>>,
 }
 
 impl Sim {
-    /// Runs until `main` ends or a checker objects.
+    /// Runs until `main` ends or a promise is broken. A panic counts as a violation.
     pub fn run(cluster: Cluster, main: impl AsyncFnOnce(Sim) -> Verdict + 'static) -> Report {
         let (tasks, current, ending) = Default::default();
         let sim = Sim(Rc::new(Shared { cluster: RefCell::new(cluster), tasks, current, ending }));
         sim.spawn(main);
         let drive = || {
             sim.meanwhile(END_OF_TIME);
-            sim.0.ending.take().unwrap_or_else(|| Checker::RaftStatus.fails("the run never ends"))
+            sim.0.ending.take().unwrap_or_else(|| Checker::Progress.fails("the run never ends"))
         };
         let verdict = catch_unwind(AssertUnwindSafe(drive)).unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -127,15 +59,11 @@ impl Sim {
             Checker::Running.fails(format!("a panic: {text}"))
         });
         sim.0.tasks.take();
-        sim.with(|Cluster { env, .. }| Report {
-            violation: verdict.err(),
-            digest: env.digest.finish(),
-            reached: std::mem::take(&mut env.reached),
-            story: std::mem::take(&mut env.story),
-        })
+        sim.with(|cluster| cluster.env.report(verdict.err()))
     }
 
-    /// Lets all else run for `span`. It is for a task that is inside a call, and cannot sleep.
+    /// Runs all other events for `span`. This is for a task that is inside a synchronous call, and
+    /// so cannot sleep.
     pub fn meanwhile(&self, span: Micros) {
         let (caller, end) = (self.0.current.get(), self.now() + span);
         while self.0.ending.borrow().is_none()
@@ -164,10 +92,11 @@ impl Sim {
 
     pub fn spawn(&self, task: impl AsyncFnOnce(Sim) -> Verdict + 'static) {
         let mut tasks = self.0.tasks.borrow_mut();
-        self.with(|Cluster { env, .. }| env.plan(env.now, Event::Wake(tasks.len())));
+        self.with(|Cluster { env, .. }| env.schedule(env.now, Event::Wake(tasks.len())));
         tasks.push(Some(Box::pin(task(self.clone()))));
     }
 
+    /// Gives `work` the cluster. No simulated time passes meanwhile.
     pub fn with<T>(&self, work: impl FnOnce(&mut Cluster) -> T) -> T {
         work(&mut self.0.cluster.borrow_mut())
     }
@@ -176,7 +105,7 @@ impl Sim {
         self.with(|cluster| cluster.env.now)
     }
 
-    /// A generator for one task.
+    /// Forks a random generator for one task.
     pub fn random(&self) -> Rng {
         self.with(|cluster| cluster.env.random.fork())
     }
@@ -185,18 +114,35 @@ impl Sim {
         self.with(|cluster| cluster.env.reach(path));
     }
 
-    pub async fn sleep(&self, span: Micros) {
-        self.with(|Cluster { env, .. }| {
-            env.plan(env.now + span, Event::Wake(self.0.current.get()));
-        });
-        let mut slept = false;
-        poll_fn(
-            |_| if std::mem::replace(&mut slept, true) { Poll::Ready(()) } else { Poll::Pending },
-        )
-        .await;
+    pub fn reach_if(&self, reached: bool, path: Path) {
+        self.with(|cluster| cluster.env.reach_if(reached, path));
     }
 
-    /// Looks, less and less often, until `look` finds something or `patience` runs out.
+    /// Whether faults are still being injected.
+    pub fn is_stormy(&self) -> bool {
+        self.with(|cluster| cluster.stormy)
+    }
+
+    /// True one time in `n` during a storm, and never after it.
+    pub fn in_storm_one_in(&self, n: u32) -> bool {
+        self.with(|cluster| cluster.stormy && cluster.env.one_in(n))
+    }
+
+    /// The model's database after the last commit.
+    pub fn latest(&self) -> Rc<Database> {
+        self.with(|cluster| cluster.ledger.latest())
+    }
+
+    pub async fn sleep(&self, span: Micros) {
+        self.with(|Cluster { env, .. }| {
+            env.schedule(env.now + span, Event::Wake(self.0.current.get()));
+        });
+        // The first poll suspends the task, and the next comes from the event.
+        let mut next = Poll::Pending;
+        poll_fn(|_| std::mem::replace(&mut next, Poll::Ready(()))).await;
+    }
+
+    /// Polls `look`, less and less often, until it finds something or `patience` runs out.
     pub async fn until<T>(
         &self,
         patience: Micros,

@@ -1,4 +1,7 @@
-//! An evaluation as the host of SQL: its tables and views, as the current user may read them.
+//! Shows a transaction's tables, views and built-in variables to the SQL binder and executor.
+//!
+//! Names are resolved here, so this is also where a query's `SELECT` rights are checked and its
+//! reads are recorded.
 
 use std::{
     borrow::Cow,
@@ -21,21 +24,20 @@ use sillage_sql::{
 };
 use sillage_storage::fault::Result;
 
-use super::Evaluation;
+use super::txn::{System, Txn};
 use crate::{
-    System,
-    sql::messages::deferred,
+    request::sql::deferred,
     state::{Database, Rights, Table, cells, keys, rows::Found},
 };
 
 /// What SQL sees beside the catalog.
 #[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
-    /// `None` for SQL that a table holds, but for its triggers.
+    /// `None` in a default, a check constraint or a capture filter.
     pub variables: Option<&'a Variables>,
     /// In a trigger: the rows of `inserted`, and of `deleted`.
     pub transition: Option<&'a [Arc<Transition>; 2]>,
-    /// Is told each table that is named.
+    /// Collects the tables that the SQL names.
     pub named: Option<&'a RefCell<Vec<Id>>>,
 }
 
@@ -49,10 +51,14 @@ impl<'a> Surroundings<'a> {
 }
 
 /// Rows that a statement has added to a table, or taken from it.
-pub struct Transition(pub Arc<Table>, pub Vec<Bytes>);
+pub struct Transition {
+    pub table: Arc<Table>,
+    pub rows: Vec<Bytes>,
+}
 
-pub struct Reader<'a> {
-    evaluation: &'a Evaluation<'a>,
+/// A transaction as the [`Host`] of one SQL statement or expression.
+pub struct SqlHost<'a> {
+    txn: &'a Txn<'a>,
     around: Surroundings<'a>,
     pub rights: Cow<'a, Rights>,
 }
@@ -76,24 +82,23 @@ pub fn relation(table: &Arc<Table>) -> Arc<Relation> {
     })
 }
 
-impl Evaluation<'_> {
-    pub fn host<'a>(&'a self, around: Surroundings<'a>) -> Reader<'a> {
-        Reader { evaluation: self, around, rights: Cow::Borrowed(&self.rights) }
+impl<'a> SqlHost<'a> {
+    pub fn new(txn: &'a Txn, around: Surroundings<'a>) -> SqlHost<'a> {
+        SqlHost { txn, around, rights: Cow::Borrowed(&txn.rights) }
     }
-}
 
-impl Reader<'_> {
     fn database(&self, name: &Name) -> Result<&Database> {
-        let database = self.evaluation.draft.catalog.database(self.evaluation.database)?;
+        let database = self.txn.draft.catalog.database(self.txn.database)?;
         Ok(name.check_database(&database.name).map(|()| &**database)?)
     }
 
     fn rights(&self, definer: Option<Owner>) -> Cow<'_, Rights> {
-        let principals = &self.evaluation.draft.catalog.principals;
+        let principals = &self.txn.draft.catalog.principals;
         definer.map_or(Cow::Borrowed(&self.rights), |owner| Cow::Owned(principals.rights_of(owner)))
     }
 
-    /// What a table holds must run on the leader too, so it never has the system's.
+    /// The system's relations and functions. SQL that is stored with a table must also run on the
+    /// leader, which has none, so it is refused them everywhere.
     fn system(&self, name: &Name) -> Result<&dyn System> {
         let is_stored = self.around.variables.is_none() || self.around.transition.is_some();
         let absent = || {
@@ -102,7 +107,7 @@ impl Reader<'_> {
                 "use it in a statement",
             )
         };
-        match self.evaluation.driver.system() {
+        match self.txn.driver.system() {
             _ if is_stored => Err(absent().into()),
             system => Ok(system.ok_or_else(|| deferred(absent()))?),
         }
@@ -127,8 +132,8 @@ impl Reader<'_> {
         let (prefix, _) = entry(None);
         if equal.len() == table.key_places(index).len() && index.is_none_or(|index| !index.shared) {
             let found = match index {
-                Some(_) => table.follow(self.evaluation, &prefix)?,
-                None => table.row_at(self.evaluation, prefix.into())?,
+                Some(_) => table.follow(self.txn, &prefix)?,
+                None => table.row_at(self.txn, prefix.into())?,
             };
             return found.map_or(Ok(ControlFlow::Continue(())), visit);
         }
@@ -146,11 +151,11 @@ impl Reader<'_> {
                 if takes_it == is_high { cells::after(&entry) } else { entry }
             }
         };
-        table.walk(self.evaluation, index, (&edge(seek.low, false), &edge(seek.high, true)), visit)
+        table.walk(self.txn, index, (&edge(seek.low, false), &edge(seek.high, true)), visit)
     }
 }
 
-impl Host for Reader<'_> {
+impl Host for SqlHost<'_> {
     fn resolve(&self, name: &Name, definer: Option<Owner>) -> Result<FromItem> {
         let (database, rights) = (self.database(name)?, self.rights(definer));
         let side = ["inserted", "deleted"]
@@ -158,7 +163,7 @@ impl Host for Reader<'_> {
             .position(|side| name.schema.is_none() && matches(side, &name.name));
         if let Some((side, sides)) = side.zip(self.around.transition).filter(|_| definer.is_none())
         {
-            let (columns, handle) = (sides[side].0.def.columns.clone(), sides[side].clone());
+            let (columns, handle) = (sides[side].table.def.columns.clone(), sides[side].clone());
             return Ok(FromItem::Relation(Arc::new(Relation {
                 columns,
                 keys: Vec::new(),
@@ -193,17 +198,17 @@ impl Host for Reader<'_> {
         }
         let table = database.table(&wanted.to_string())?;
         rights.on_table(Privilege::Select, table)?;
-        self.evaluation.read_table(table.def.id)?;
+        self.txn.read_table(table.def.id)?;
         self.around.named.inspect(|named| named.borrow_mut().push(table.def.id));
         Ok(FromItem::Relation(relation(table)))
     }
 
     fn function(&self, name: &Name, definer: Option<Owner>) -> Result<Option<Function>> {
-        let (database, caller) = (self.database(name)?, &self.evaluation.rights);
+        let (database, caller) = (self.database(name)?, &self.txn.rights);
         let (value, result): (Datum, _) = match name.name.to_lowercase().as_str() {
             "current_user" | "session_user" | "system_user" | "user" | "user_name"
             | "suser_name" | "suser_sname" => (
-                self.evaluation.firing_for().unwrap_or(&caller.user().name).as_str().into(),
+                self.txn.firing_for().unwrap_or(&caller.user().name).as_str().into(),
                 TypeKind::Text,
             ),
             "current_database" | "db_name" => (database.name.as_str().into(), TypeKind::Text),
@@ -211,9 +216,7 @@ impl Host for Reader<'_> {
             "scope_identity" | "lastval" => {
                 (self.variable("@@identity").map(|(value, _)| value).into(), TypeKind::Int64)
             }
-            "trigger_nestlevel" => {
-                (Datum::Int(self.evaluation.firing.len() as i64), TypeKind::Int32)
-            }
+            "trigger_nestlevel" => (Datum::Int(self.txn.firing.len() as i64), TypeKind::Int32),
             _ if name.schema.is_none()
                 && self.around.variables.is_none_or(|_| self.around.transition.is_some()) =>
             {
@@ -235,7 +238,7 @@ impl Host for Reader<'_> {
 
     fn scan(&self, scan: &Scan<'_>, sink: &mut Sink<'_>) -> Result<Flow> {
         let (handle, columns) = (&scan.relation.handle, &scan.relation.columns);
-        if let Some(Transition(_, rows)) = handle.downcast_ref() {
+        if let Some(Transition { rows, .. }) = handle.downcast_ref() {
             for row in rows {
                 if sink(Datum::from_row(keys::decode(row)?, columns))?.is_break() {
                     return Ok(ControlFlow::Break(()));
@@ -244,7 +247,7 @@ impl Host for Reader<'_> {
             return Ok(ControlFlow::Continue(()));
         }
         let Some(table) = handle.downcast_ref::<Table>() else {
-            return self.evaluation.driver.system().expect("it gave the relation").scan(scan, sink);
+            return self.txn.driver.system().expect("it gave the relation").scan(scan, sink);
         };
         let mut visit = |found: Found| {
             (0..found.stored.body.len() >> 10).try_for_each(|_| self.tick())?;
@@ -254,35 +257,32 @@ impl Host for Reader<'_> {
         };
         match &scan.seek {
             Some(seek) => self.seek(table, seek, &mut visit),
-            None => table.each_row(self.evaluation, visit),
+            None => table.each_row(self.txn, visit),
         }
     }
 
     fn call(&self, function: &Handle, arguments: &[Datum]) -> Result<Datum> {
         match function.downcast_ref::<Datum>() {
             Some(value) => Ok(value.clone()),
-            None => self
-                .evaluation
-                .driver
-                .system()
-                .expect("it gave the function")
-                .call(function, arguments),
+            None => {
+                self.txn.driver.system().expect("it gave the function").call(function, arguments)
+            }
         }
     }
 
     fn now(&self) -> i64 {
-        self.evaluation.time
+        self.txn.time
     }
 
     fn random(&self) -> u128 {
-        self.evaluation.driver.random()
+        self.txn.driver.random()
     }
 
     fn memory(&self) -> Memory {
-        self.evaluation.draft.lease.memory().clone()
+        self.txn.draft.lease.memory().clone()
     }
 
     fn tick(&self) -> Result<()> {
-        self.evaluation.driver.tick()
+        self.txn.driver.tick()
     }
 }

@@ -1,10 +1,12 @@
-//! The end of the log as a leader has proposed it: the entries in flight, and the state after them.
+//! The *head* is the end of the log as a leader has proposed it: the entries in flight, and the
+//! state that will follow from them.
 //!
-//! Commits gather in an open group. It is proposed at once while few entries are in flight, and
-//! otherwise grows until one commits. So a lone writer never waits, and many share one sync.
+//! It also does group commit. Commits gather in an open group, which is proposed as one entry at
+//! once while few entries are in flight, and otherwise grows until an entry is applied or the group
+//! is full. So a lone writer never waits, and concurrent writers share one sync.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque, btree_map},
     sync::Arc,
 };
 
@@ -30,6 +32,7 @@ use crate::{
 const ENTRIES_IN_FLIGHT: usize = 2;
 const COMMITS_PER_ENTRY: usize = 1 << 16;
 
+/// The applied state plus all commits that this reign has proposed or is gathering.
 pub struct Head<T> {
     pub reign: Reign,
     pub catalog: Arc<Catalog>,
@@ -42,8 +45,10 @@ pub struct Head<T> {
     outcomes: BTreeMap<Bytes, Outcome>,
     /// The first fragment of each transaction that has not ended.
     open_fragments: BTreeSet<Index>,
-    /// Whether the last entry keeps the log for a fragment that no longer needs it.
+    /// Whether the last entry retains the log for a transaction that has since ended. Only a newer
+    /// entry, if need be an empty one, lets that part of the log be trimmed.
     holds_log: bool,
+    /// The commits of the open group.
     commits: Vec<Commit>,
     open: Group<T>,
     in_flight: VecDeque<Group<T>>,
@@ -71,32 +76,26 @@ impl Cells for Overlay {
     }
 }
 
-/// What is owed once one entry is applied.
+/// The commits of one entry: the callers to answer, and what to release, once it is applied.
 struct Group<T> {
     index: Index,
     bytes: usize,
+    /// The keys that its commits have put in the overlay.
     keys: Vec<Key>,
     receipts: Vec<Bytes>,
     waiting: Vec<(T, Outcome)>,
+    /// How many table snapshots its commits create.
     snapshots: usize,
-    /// The memory of its large commits.
+    /// The memory that is reserved for its large commits.
     leases: Vec<Lease>,
-    /// The level of the format that its entry needs, unless that is the first.
+    /// The format level that its entry needs, or 0 for the first level.
     level: u32,
 }
 
 impl<T> Group<T> {
     fn new(index: Index) -> Group<T> {
-        Group {
-            index,
-            bytes: 0,
-            keys: Vec::new(),
-            receipts: Vec::new(),
-            waiting: Vec::new(),
-            snapshots: 0,
-            leases: Vec::new(),
-            level: 0,
-        }
+        let (keys, receipts, waiting, leases) = Default::default();
+        Group { index, bytes: 0, keys, receipts, waiting, snapshots: 0, leases, level: 0 }
     }
 }
 
@@ -122,6 +121,8 @@ impl<T> Head<T> {
         }
     }
 
+    /// Whether so much is in flight that the leader must take no more requests. This is
+    /// backpressure.
     pub fn is_full(&self) -> bool {
         self.in_flight_bytes >= self.settings.in_flight_bytes
     }
@@ -135,7 +136,8 @@ impl<T> Head<T> {
         self.in_flight.iter().map(|group| group.snapshots).sum()
     }
 
-    /// If the request with this receipt is in flight, has `ticket` wait for the same answer.
+    /// If a request with this receipt is in flight, makes `ticket` wait for the same answer.
+    /// Otherwise returns the ticket.
     pub fn join(&mut self, receipt: &[u8], ticket: T) -> Option<T> {
         let Some(outcome) = self.outcomes.get(receipt) else { return Some(ticket) };
         let index = outcome.commit.map(|commit| commit.lsn().index());
@@ -144,7 +146,7 @@ impl<T> Head<T> {
         None
     }
 
-    /// Proposes effects as fragments, and adds their indexes to the transaction's.
+    /// Proposes effects as fragments, and appends the indexes of those entries to `fragments`.
     pub fn stage(
         &mut self,
         effects: Vec<Effect>,
@@ -158,13 +160,14 @@ impl<T> Head<T> {
         while !rest.is_empty() {
             fragments.push(self.open.index);
             self.open_fragments.insert(fragments[0]);
-            // A run ends a little past the size of an entry, and is cut only if it is far past.
+            // A chunk of effects ends a little past the size of an entry, so it is split only if it
+            // is far past.
             let fragment = rest.split_to(rest.len().min(2 * self.settings.entry_bytes));
             self.seal(Entry { fragment, continues: !rest.is_empty(), ..Entry::default() }, out);
         }
     }
 
-    /// Lets go of the fragments of a transaction that has ended.
+    /// Stops retaining the log for the fragments of a transaction that has ended.
     pub fn release(&mut self, fragments: &[Index]) {
         if let Some(first) = fragments.first() {
             self.open_fragments.remove(first);
@@ -172,7 +175,7 @@ impl<T> Head<T> {
         }
     }
 
-    /// Keeps a lease until the next commit is applied.
+    /// Keeps memory reserved until the next commit is applied.
     pub fn keep(&mut self, lease: Lease) {
         self.open.leases.push(lease);
     }
@@ -211,7 +214,7 @@ impl<T> Head<T> {
         self.commits.push(commit);
     }
 
-    /// Proposes the open group if it can take no more, or if it must end here.
+    /// Proposes the open group if it can take no more, or if `must` says that its entry ends here.
     pub fn close_if_full(&mut self, must: bool, out: &mut impl MachineOutput<T>) {
         if must
             || self.open.bytes >= self.settings.entry_bytes
@@ -221,7 +224,8 @@ impl<T> Head<T> {
         }
     }
 
-    /// Proposes the open group if it is its turn, or if the replica wants an entry.
+    /// Proposes the open group if there is a reason to and few entries are in flight. If the
+    /// replica has `wanted` an entry, proposes it in any case.
     pub fn send(&mut self, wanted: bool, out: &mut impl MachineOutput<T>) {
         if wanted
             || ((self.holds_log || !self.commits.is_empty())
@@ -231,6 +235,7 @@ impl<T> Head<T> {
         }
     }
 
+    /// Proposes the open group as one entry, and opens the next.
     fn seal(&mut self, entry: Entry, out: &mut impl MachineOutput<T>) {
         let (commits, open_since) =
             (std::mem::take(&mut self.commits), self.open_fragments.first().copied());
@@ -245,15 +250,15 @@ impl<T> Head<T> {
         self.in_flight.push_back(group);
     }
 
-    /// Answers those whose entries are applied, and forgets what the state now holds.
+    /// Answers the callers whose entries are applied, and drops from the overlay the writes that
+    /// the state now holds.
     pub fn settle(&mut self, applied: Index, out: &mut impl MachineOutput<T>) {
         while let Some(group) = self.in_flight.pop_front_if(|group| group.index <= applied) {
             group.waiting.into_iter().for_each(|(ticket, outcome)| out.answer(ticket, outcome));
             self.in_flight_bytes -= group.bytes;
             group.receipts.iter().for_each(|key| drop(self.outcomes.remove(key)));
             for key in group.keys {
-                if let std::collections::btree_map::Entry::Occupied(write) =
-                    self.overlay.writes.entry(key)
+                if let btree_map::Entry::Occupied(write) = self.overlay.writes.entry(key)
                     && write.get().0.index() <= applied
                 {
                     write.remove();
@@ -262,7 +267,7 @@ impl<T> Head<T> {
         }
     }
 
-    /// All who still wait.
+    /// The tickets of all callers that have no answer yet.
     pub fn into_waiting(self) -> impl Iterator<Item = T> {
         self.in_flight
             .into_iter()

@@ -1,4 +1,5 @@
-//! The way of one request through a leader: its id, its evaluation, and its commit.
+//! The steps that every request takes on a leader: deduplication by its request id, evaluation
+//! against the head, and a commit or a refusal.
 
 use sillage_log::{
     Commit, Index, Receipt,
@@ -8,14 +9,15 @@ use sillage_memory::Memory;
 use sillage_proto::{Error, Lsn, Reason};
 use sillage_storage::{Result, fault::Fault};
 
-use super::{Environment, Head, MachineOutput, stream::Streams};
+use super::{Environment, Head, MachineOutput, open_streams::Streams, transaction::Transaction};
 use crate::{
-    Budget, Command, Now, Outcome, Request, Settings,
-    evaluate::{AtLeader, Draft, Evaluation, conflict},
+    Command, Now, Request, Settings,
+    evaluate::{self, AtLeader, Budget, Draft, Txn, conflict},
     operations,
-    state::{Login, Rights, State},
+    state::State,
 };
 
+/// The part of the machine that lives for one reign.
 pub struct Leader<T> {
     pub head: Head<T>,
     pub(super) streams: Streams<T>,
@@ -24,109 +26,70 @@ pub struct Leader<T> {
     memory: Memory,
 }
 
-/// A transaction that has begun.
-pub struct Transaction {
-    pub database: String,
-    pub login: Option<Login>,
-    /// Its commit, but for the time and the effects.
-    pub commit: Commit,
-    pub draft: Draft,
-    /// Whether it is a stream past its first part.
-    pub is_resumed: bool,
-    /// For a stream, the mark of its user's rights as its last part left them.
-    pub rights_mark: Option<u64>,
-}
-
-impl Transaction {
-    pub fn receipt_key(&self) -> Option<&[u8]> {
-        self.commit.receipt.as_ref().map(|receipt| &receipt.key[..])
-    }
-
-    /// The rights of its user. There is no default one.
-    pub fn rights(&self) -> Result<Rights, Error> {
-        let message =
-            "the request names no user, as from a node of an earlier release; upgrade every node";
-        let login = self.login.ok_or_else(|| Error::new(Reason::Unauthenticated, message))?;
-        self.draft.catalog.principals.rights(login)
-    }
-}
-
 impl<T> Leader<T> {
     pub fn new(
         head: Head<T>,
         settings: &Settings,
         environment: Environment,
         memory: Memory,
-    ) -> Leader<T> {
+    ) -> Self {
         Leader { head, streams: Streams::new(), settings: *settings, environment, memory }
     }
 
+    /// Answers the callers whose entries are applied, and aborts idle streams.
     pub fn settle(&mut self, state: &State, now: Now, out: &mut impl MachineOutput<T>) {
         self.head.settle(state.applied(), out);
-        self.settle_streams(state.applied(), now, out);
+        self.streams.settle(&mut self.head, state.applied(), now, out);
     }
 
-    /// Whether a request that has paused can go on now.
+    /// Whether a paused request can run its next slice now.
     pub fn has_work(&self) -> bool {
         !self.head.is_full() && self.streams.is_running()
     }
 
-    /// All who still wait.
+    /// The tickets of all callers that have no answer yet.
     pub fn into_waiting(self) -> impl Iterator<Item = T> {
         self.head.into_waiting().chain(self.streams.into_waiting())
     }
 
-    /// Commit times decrease only by [`Command::RewindTime`], whatever the clock does.
+    /// The time for the next commit. Commit times decrease only by [`Command::RewindTime`],
+    /// whatever the clock does.
     pub(super) fn time(&self, now: Now) -> Micros {
         now.wall.max(self.head.time)
     }
 
-    pub fn take(
+    /// Runs a request that is not part of a stream. If it pauses, its transaction and its ticket
+    /// are returned, to go on as a stream.
+    pub(super) fn take_whole(
         &mut self,
         state: &State,
-        mut request: Request,
+        request: Request,
+        command: Command,
         ticket: T,
         now: Now,
         out: &mut impl MachineOutput<T>,
-    ) -> Result<()> {
-        let unknown = || {
-            Error::invalid(
-                "the leader runs a release that does not know this call; upgrade every node",
-            )
+    ) -> Result<Option<(Transaction, T)>> {
+        let mut transaction = self.begin(request);
+        let Some(ticket) = self.if_new(state, &transaction, ticket, now, out)? else {
+            return Ok(None);
         };
-        match request.validate().and_then(|()| request.command.take().ok_or_else(unknown)) {
-            Err(error) => out.answer(ticket, error.into()),
-            Ok(Command::Abort(stream)) => {
-                self.abort(stream);
-                out.answer(ticket, Outcome::default());
-            }
-            Ok(Command::Part(part)) => self.take_part(state, request, part, ticket, now, out)?,
-            Ok(command) => {
-                let mut transaction = self.begin(request);
-                let Some(ticket) = self.if_new(state, &transaction, ticket, now, out)? else {
-                    return Ok(());
-                };
-                let may_sweep = matches!(&command, Command::Write(write)
+        let may_sweep = matches!(&command, Command::Write(write)
                     if !write.operations.iter().all(|bytes| operations::writes_rows(bytes)));
-                if may_sweep {
-                    transaction.draft.may_stream();
-                }
-                let rewinds = matches!(command, Command::RewindTime(()));
-                match self.evaluate(state, &mut transaction, command, now)? {
-                    Ok(()) if transaction.draft.is_paused() => {
-                        self.adopt(transaction, ticket, now, out)?
-                    }
-                    Ok(()) => {
-                        if rewinds {
-                            self.head.rewind(now.wall);
-                        }
-                        self.commit(transaction, ticket, now, out);
-                    }
-                    Err(error) => self.refuse(transaction, error, ticket, now, out),
-                }
-            }
+        if may_sweep {
+            transaction.draft.may_stream();
         }
-        Ok(())
+        let rewinds = matches!(command, Command::RewindTime(()));
+        match self.evaluate(state, &mut transaction, command, now)? {
+            Ok(()) if transaction.draft.is_paused() => return Ok(Some((transaction, ticket))),
+            Ok(()) => {
+                if rewinds {
+                    self.head.rewind(now.wall);
+                }
+                self.commit(transaction, ticket, now, out);
+            }
+            Err(error) => self.refuse(transaction, error, ticket, now, out),
+        }
+        Ok(None)
     }
 
     pub(super) fn begin(
@@ -149,7 +112,8 @@ impl<T> Leader<T> {
         }
     }
 
-    /// Gives the ticket back if the request is new. One that was made before gets the same answer.
+    /// Returns the ticket if the request is new. A retry gets the answer of the first attempt
+    /// instead, at once or when that attempt ends.
     pub(super) fn if_new(
         &mut self,
         state: &State,
@@ -168,7 +132,8 @@ impl<T> Leader<T> {
         }
         match state.outcome_of(receipt, self.time(now)) {
             Ok(None) => return Ok(Some(ticket)),
-            // A stream was new when it began, and has looked for its id at every part since.
+            // The id is now too old to tell, but the stream was new when it began, and has looked
+            // for its id at every part since.
             Err(Fault::Refused(_)) if transaction.is_resumed => return Ok(Some(ticket)),
             Ok(Some(outcome)) => out.answer(ticket, outcome),
             Err(Fault::Refused(error)) => out.answer(ticket, error.into()),
@@ -177,7 +142,8 @@ impl<T> Leader<T> {
         Ok(None)
     }
 
-    /// The inner error is a refusal.
+    /// Runs a command in the transaction's draft. The outer error is a fault of storage, which
+    /// stops the node, and the inner error is a refusal of the request.
     pub(super) fn evaluate(
         &mut self,
         state: &State,
@@ -204,7 +170,7 @@ impl<T> Leader<T> {
         };
         let for_admin = rights.is_admin();
         let budget = Budget::new(&command, self.environment.random.fork());
-        let mut evaluation = Evaluation {
+        let mut txn = Txn {
             lsn: self.head.next_lsn(),
             time: now.after(self.head.time),
             head: &self.head.overlay,
@@ -223,8 +189,8 @@ impl<T> Leader<T> {
             driver: &budget,
             firing: Vec::new(),
         };
-        let result = evaluation.run(command);
-        self.take_wanted_locks(result.is_ok());
+        let result = evaluate::run(&mut txn, command);
+        self.streams.take_wanted_locks(&mut self.head, result.is_ok());
         if let Some(locks) = &mut transaction.draft.locks {
             locks.give_way = !for_admin;
             transaction.rights_mark = transaction.rights().ok().map(|rights| rights.mark());
@@ -236,7 +202,8 @@ impl<T> Leader<T> {
         }
     }
 
-    /// Commits, and gives the LSN.
+    /// Adds the transaction to the open group, and returns its LSN. Effects that are too large for
+    /// one entry are first proposed as fragments.
     pub(super) fn commit(
         &mut self,
         transaction: Transaction,
@@ -271,7 +238,8 @@ impl<T> Leader<T> {
         lsn
     }
 
-    /// A refusal that a retry would not change is committed and remembered, as any outcome is.
+    /// Answers with an error. A refusal that a retry would not change is committed and remembered,
+    /// like any other outcome. A transient one is answered at once.
     pub(super) fn refuse(
         &mut self,
         transaction: Transaction,

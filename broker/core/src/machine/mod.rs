@@ -1,14 +1,17 @@
-//! The state machine: on every node it applies committed entries, and on the leader it also turns
-//! requests into entries.
+//! The replicated state machine. On every node it applies committed entries, and on the leader it
+//! also evaluates requests and turns them into entries.
 //!
-//! A leader evaluates against its [`Head`]: the applied state, plus all that it has proposed. So
-//! many transactions are in flight at once. The head belongs to one reign, and begins only when
-//! all before that reign is applied. Every answer that depends on what was read, a refusal too,
-//! waits until a later entry has committed: that proves the head was true.
+//! The leader pipelines its work. It evaluates each request against its [`Head`], which is the
+//! applied state plus all that it has proposed, so many transactions are in flight at once. A head
+//! is valid for one [`Reign`] only, and is created once every entry before that reign is applied.
+//! An answer that depends on what was read, even a refusal, waits until a later entry has
+//! committed, which proves that the head was not stale.
 
 mod head;
 mod leader;
+mod open_streams;
 mod stream;
+mod transaction;
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -20,16 +23,17 @@ use sillage_proto::{Error, Reason};
 use sillage_storage::{Dir, Result, store::Engines};
 
 use crate::{
-    Now, Outcome, Request, Settings,
+    Command, Now, Outcome, Request, Settings,
     replication::{Proposal, RaftStatus, Reign, Wal},
     state::{State, View},
 };
 
-/// What follows from a machine's step. `T` stands for the caller of a request.
+/// Receives the effects of a machine's step. `T` is a *ticket*, which identifies the caller of a
+/// request.
 pub trait MachineOutput<T> {
     /// Hands an entry to the replica.
     fn propose(&mut self, proposal: Proposal);
-    /// More of the log is applied. It comes before the answers that rest on it.
+    /// Publishes a newer view. This comes before any answer that depends on that view.
     fn applied(&mut self, view: &Arc<View>);
     /// Answers a request.
     fn answer(&mut self, ticket: T, outcome: Outcome);
@@ -42,13 +46,13 @@ pub(crate) struct Environment {
     /// Where a large transaction spills. Nothing in it outlives the process.
     pub temp: Dir,
     pub filegroups: Vec<String>,
-    /// The name of a voter that is short of disk.
+    /// The name of a voter that is short of disk space, if there is one.
     pub disk_full: Option<String>,
-    /// For SQL's random values.
+    /// For SQL's random values, and for the numbers of the streams that the leader starts itself.
     pub random: fastrand::Rng,
 }
 
-/// The state machine.
+/// The state machine of one node. `T` identifies the caller of a request.
 pub struct Machine<T> {
     state: State,
     settings: Settings,
@@ -57,8 +61,10 @@ pub struct Machine<T> {
     committed: Index,
     reign: Option<Reign>,
     wants_entry: bool,
+    /// Set while this node leads, and has applied all that came before its reign.
     leader: Option<Leader<T>>,
-    /// Requests that are not evaluated yet. Whoever submits them bounds their size.
+    /// Requests that are not evaluated yet. The queue has no bound, so backpressure is up to
+    /// whoever submits them.
     inbox: VecDeque<(Request, T)>,
 }
 
@@ -79,7 +85,7 @@ impl<T> Machine<T> {
         }
     }
 
-    /// What it has applied.
+    /// The applied state.
     pub fn state(&self) -> &State {
         &self.state
     }
@@ -89,32 +95,34 @@ impl<T> Machine<T> {
         self.state.sync()
     }
 
-    /// Names a voter that is short of disk, or says that none is. While one is, no rows are written.
+    /// Names a voter that is short of disk space, or `None` once no voter is. While one is named,
+    /// writes of rows are refused.
     pub fn set_disk_full(&mut self, node: Option<String>) {
         self.leader.iter_mut().for_each(|leader| leader.environment.disk_full.clone_from(&node));
         self.environment.disk_full = node;
     }
 
-    /// Has the requests that it evaluates draw on a budget.
+    /// Sets the memory budget that evaluation draws on, from the next reign on.
     pub fn set_memory(&mut self, memory: Memory) {
         self.memory = memory;
     }
 
-    /// Takes a request. A later step answers it.
+    /// Queues a request. A later step answers it.
     pub fn submit(&mut self, request: Request, ticket: T) {
         self.inbox.push_back((request, ticket));
     }
 
-    /// Takes the latest progress of this node's replica.
-    pub fn observe(&mut self, progress: &RaftStatus) {
+    /// Takes the latest status of this node's replica.
+    pub fn observe(&mut self, status: &RaftStatus) {
         (self.committed, self.reign, self.wants_entry) =
-            (progress.committed, progress.reign, progress.wants_entry);
+            (status.committed, status.reign, status.wants_entry);
     }
 
-    /// Does a bounded amount of work, and says whether there may be more without new input. Time
-    /// limits are noticed only in a step, so take one every second or so.
+    /// Does a bounded amount of work, and returns whether there may be more without new input.
+    /// Timeouts are noticed only in a step, so take a step every second or so.
     pub fn step(&mut self, log: &Wal, now: Now, out: &mut impl MachineOutput<T>) -> Result<bool> {
-        // This comes first: from here on, a committed entry need not be the one that was proposed.
+        // This comes before applying: once a reign has ended, the entry that commits at an index
+        // need not be the one that this leader proposed.
         if let Some(deposed) = self.leader.take_if(|leader| Some(leader.head.reign) != self.reign) {
             let message = "the leader changed before the write was confirmed; send it again with the same request id";
             deposed.into_waiting().for_each(|ticket| {
@@ -138,7 +146,7 @@ impl<T> Machine<T> {
             Some(_) => {}
         }
         self.state.pins().drop_idle(now.steady);
-        self.state.tend_store(log, now)?;
+        self.state.tend_store(|index| log.bytes_from(index), now)?;
         let is_running = self.leader.as_ref().is_some_and(Leader::has_work);
         Ok(self.state.collect_garbage()?
             || is_running
@@ -147,18 +155,16 @@ impl<T> Machine<T> {
 
     fn lead(&mut self, reign: Reign, now: Now, out: &mut impl MachineOutput<T>) -> Result<()> {
         let leader = self.leader.get_or_insert_with(|| {
-            Leader::new(
-                Head::new(reign, &self.state, &self.settings),
-                &self.settings,
-                Environment { random: self.environment.random.fork(), ..self.environment.clone() },
-                self.memory.clone(),
-            )
+            let head = Head::new(reign, &self.state, &self.settings);
+            let random = self.environment.random.fork();
+            let environment = Environment { random, ..self.environment.clone() };
+            Leader::new(head, &self.settings, environment, self.memory.clone())
         });
         leader.settle(&self.state, now, out);
         while !leader.head.is_full()
             && let Some((request, ticket)) = self.inbox.pop_front()
         {
-            leader.take(&self.state, request, ticket, now, out)?;
+            dispatch(leader, &self.state, request, ticket, now, out)?;
         }
         if leader.has_work() {
             leader.run_paused(&self.state, now, out)?;
@@ -166,4 +172,33 @@ impl<T> Machine<T> {
         leader.head.send(std::mem::take(&mut self.wants_entry), out);
         Ok(())
     }
+}
+
+/// Validates a request, and runs it either as a part of a stream or as a whole transaction.
+fn dispatch<T>(
+    leader: &mut Leader<T>,
+    state: &State,
+    mut request: Request,
+    ticket: T,
+    now: Now,
+    out: &mut impl MachineOutput<T>,
+) -> Result<()> {
+    let unknown = || {
+        Error::invalid("the leader runs a release that does not know this call; upgrade every node")
+    };
+    match request.validate().and_then(|()| request.command.take().ok_or_else(unknown)) {
+        Err(error) => out.answer(ticket, error.into()),
+        Ok(Command::Abort(stream)) => {
+            leader.streams.abort(&mut leader.head, stream);
+            out.answer(ticket, Outcome::default());
+        }
+        Ok(Command::Part(part)) => leader.take_part(state, request, part, ticket, now, out)?,
+        Ok(command) => {
+            let paused = leader.take_whole(state, request, command, ticket, now, out)?;
+            if let Some((transaction, ticket)) = paused {
+                leader.adopt(transaction, ticket, now, out)?;
+            }
+        }
+    }
+    Ok(())
 }

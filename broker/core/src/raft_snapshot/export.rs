@@ -24,7 +24,7 @@ use crate::{
 
 const CHUNK_BYTES: usize = 1 << 20;
 
-/// What a Raft snapshot is made from.
+/// Shared handles on a node's log, state and change tables, from which any thread can export.
 #[derive(Clone)]
 pub struct RaftSnapshotSource {
     wal: Arc<Wal>,
@@ -33,20 +33,21 @@ pub struct RaftSnapshotSource {
 }
 
 impl<B, R> Parts<B, R> {
-    /// What a Raft snapshot of this node is made from.
+    /// The handles from which a Raft snapshot of this node is exported.
     pub fn raft_snapshot_source(&self) -> RaftSnapshotSource {
         let (wal, changes) = (self.replica.wal().clone(), self.reader.changes().clone());
         RaftSnapshotSource { wal, store: self.machine.state().store.clone(), changes }
     }
 }
 
-struct Output<'a> {
+/// Frames pieces, and hands their bytes to a sink in chunks.
+struct PieceWriter<'a> {
     sink: &'a mut dyn FnMut(Bytes) -> Result<()>,
     buffer: BytesMut,
     pieces: u64,
 }
 
-impl Output<'_> {
+impl PieceWriter<'_> {
     fn put(&mut self, content: Content) -> Result<()> {
         let piece = Piece { number: self.pieces, content: Some(content) }.encode_to_vec();
         self.pieces += 1;
@@ -78,12 +79,12 @@ impl Output<'_> {
 }
 
 impl RaftSnapshotSource {
-    /// Hands a Raft snapshot to `sink`, in chunks of up to 1 MiB, and gives the last LSN that it holds.
-    /// `progress` gives the replica's latest, or for a salvage claims that all of the log is
-    /// committed. The log and the change files are kept meanwhile.
+    /// Writes a Raft snapshot to `sink`, in chunks of up to 1 MiB, and returns the last LSN that it
+    /// holds. `status` supplies the replica's latest status or, for a salvage, one which claims
+    /// that all of the log is committed. The log and the change files are retained meanwhile.
     pub fn export(
         &self,
-        progress: impl FnOnce() -> RaftStatus,
+        status: impl FnOnce() -> RaftStatus,
         sink: &mut dyn FnMut(Bytes) -> Result<()>,
     ) -> Result<Lsn> {
         let _log = self.wal.hold();
@@ -93,13 +94,13 @@ impl RaftSnapshotSource {
         // The last entry may lie before the first that is sent.
         let mut last = self.changes.frontier();
 
-        let mut out = Output { sink, buffer: FORMAT.header()[..].into(), pieces: 0 };
+        let mut out = PieceWriter { sink, buffer: FORMAT.header()[..].into(), pieces: 0 };
         out.put(Content::Start(Start { checkpoint: changes.checkpoint(), index, term }))?;
         out.put_pairs(&*state)?;
         changes.blocks(|block| out.put(Content::Block(block)))?;
         drop((state, changes));
 
-        let RaftStatus { committed, members, .. } = progress();
+        let RaftStatus { committed, members, .. } = status();
         self.read_log(committed, |seen| {
             let mut next = index + 1;
             while next <= committed {
@@ -117,9 +118,10 @@ impl RaftSnapshotSource {
         (out.sink)(out.buffer.freeze()).map(|()| last)
     }
 
-    /// Has `read` read the log up to `end`, and note the last entry of each stretch that it takes.
-    /// A new leader may meanwhile cut or replace what was not committed. What was read is then of no
-    /// use, and a failure to read it is no damage.
+    /// Runs `read`, which reads the log up to `end` and notes the index and term of the last entry
+    /// of each batch. A new leader may meanwhile truncate or replace entries that were not
+    /// committed. The export then fails with a retryable error, and a failed read does not count as
+    /// damage.
     fn read_log(
         &self,
         end: Index,
@@ -176,11 +178,11 @@ mod tests {
 
         let mut moments = 0..;
         let step = std::cell::RefCell::new(|| meddle(moments.next().unwrap(), &mut writer, &log));
-        let progress = || {
+        let status = || {
             step.borrow_mut()();
             RaftStatus { committed: ENTRIES, ..RaftStatus::default() }
         };
-        source.export(progress, &mut |_| {
+        source.export(status, &mut |_| {
             step.borrow_mut()();
             Ok(())
         })

@@ -1,14 +1,15 @@
-//! A Raft snapshot is all of a node's data as one stream. It brings a far-behind node up to date, and it
-//! is the backup file. It is a stored format.
+//! A Raft snapshot is all of a node's data as one stream of bytes. It brings a node that is far
+//! behind up to date, and it is also the backup file, so it is a stored format.
 //!
 //! ```text
-//! Raft snapshot = header[16]  (length:u32  crc:u32  piece)*                    (little-endian)
-//! piece = start  pairs*  block*  entries*  end
+//! snapshot = header[16]  (length:u32  crc:u32  piece)*                    (little-endian)
+//! pieces   = start  pairs*  block*  entries*  end
 //! ```
 //!
-//! The tables and the change tables are each taken as they are, at different places in the log.
-//! The log follows, from what either needs up to what is committed when the rest has been sent. So
-//! writes go on meanwhile, and whoever starts from a Raft snapshot recovers as after a crash.
+//! The state and the change tables are each copied as they are, although they reflect different
+//! positions in the log. The log comes last, from the oldest entry that either of the two needs up
+//! to what is committed by then. So writes continue during an export, and a node that starts from a
+//! Raft snapshot recovers as after a crash.
 
 mod export;
 mod import;
@@ -26,6 +27,7 @@ use crate::replication::{LogEntry, Members, Term};
 const FORMAT: Format = Format { kind: b"IMAG", version: 1 };
 const FRAME_HEAD: usize = 8;
 
+/// One checksummed frame of the stream.
 #[derive(Clone, PartialEq, Message)]
 struct Piece {
     /// Counts the pieces from 0, so that none can go missing.
@@ -53,10 +55,10 @@ enum Content {
 
 #[derive(Clone, PartialEq, Message)]
 struct Start {
-    /// The log reader's.
+    /// The log reader's checkpoint.
     #[prost(bytes = "bytes", tag = "1")]
     checkpoint: Bytes,
-    /// The entry before the first of the Raft snapshot.
+    /// The entry before the first one that the Raft snapshot holds.
     #[prost(uint64, tag = "2")]
     index: Index,
     #[prost(uint64, tag = "3")]

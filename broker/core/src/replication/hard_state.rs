@@ -1,4 +1,4 @@
-//! What Raft must remember beside its log.
+//! Raft's hard state, which a node must keep durably beside its log. Its file is named `ballot`.
 
 use prost::Message;
 use sillage_storage::{Dir, Error, Result, segment::Format, whole};
@@ -11,10 +11,10 @@ const NAME: &str = "ballot";
 /// A node's term and vote, and the members as far as it has applied the log.
 #[derive(Clone, PartialEq, Message)]
 pub struct HardState {
-    /// The highest term that it has seen.
+    /// The highest term that the node has seen.
     #[prost(uint64, tag = "1")]
     pub term: Term,
-    /// Whom it voted for in that term, or 0.
+    /// The node that it voted for in that term, or 0.
     #[prost(fixed64, tag = "2")]
     pub vote: NodeId,
     /// The members.
@@ -23,12 +23,12 @@ pub struct HardState {
 }
 
 impl HardState {
-    /// Durably replaces the ballot in the log's folder.
+    /// Durably replaces the hard state in the log's folder.
     pub fn write(&self, dir: &Dir) -> Result<()> {
         whole::write(dir, NAME, FORMAT, self)
     }
 
-    /// The ballot in the log's folder.
+    /// Reads the hard state in the log's folder.
     pub fn read(dir: &Dir) -> Result<HardState> {
         let damaged = |what| Error::damaged(&dir.path().join(NAME), what);
         let hard_state: HardState =

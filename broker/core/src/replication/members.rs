@@ -1,5 +1,5 @@
-//! Who is in the cluster. An entry that changes the members holds the whole new list, so a node
-//! can take any later list in place of its own.
+//! The members of a cluster. An entry that changes the members holds the whole new list, not a
+//! difference, so a node can take any later list in place of its own.
 
 use prost::{Enumeration, Message};
 use sillage_log::Index;
@@ -12,10 +12,10 @@ pub struct Members {
     /// The cluster's id. It is random, and a restore makes a new one.
     #[prost(fixed64, tag = "1")]
     pub cluster: u64,
-    /// The entry that made this list. The founders' is 0.
+    /// The entry that made this list, or 0 for the list of the founders.
     #[prost(uint64, tag = "2")]
     pub index: Index,
-    /// By name.
+    /// The members, in order of name.
     #[prost(message, repeated, tag = "3")]
     pub list: Vec<Member>,
 }
@@ -26,7 +26,7 @@ pub struct Member {
     /// Its id.
     #[prost(fixed64, tag = "1")]
     pub id: NodeId,
-    /// Unique in the cluster.
+    /// Its name, which is unique in the cluster.
     #[prost(string, tag = "2")]
     pub name: String,
     /// Where its peers reach it.
@@ -40,11 +40,11 @@ pub struct Member {
 /// Whether a member votes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub enum Seat {
-    /// It does.
+    /// Votes, and counts towards the majority.
     Voter = 0,
-    /// It will, once it has caught up.
+    /// Is promoted to a voter once it has caught up.
     Learner = 1,
-    /// It never will.
+    /// Follows the log, and never votes.
     Replica = 2,
 }
 
@@ -59,7 +59,7 @@ impl Members {
         self.list.iter().find(|member| sillage_proto::name::matches(&member.name, name))
     }
 
-    /// The ids of those that vote.
+    /// The ids of the members that vote.
     pub fn voters(&self) -> impl Iterator<Item = NodeId> {
         self.list.iter().filter(|member| member.seat() == Seat::Voter).map(|member| member.id)
     }

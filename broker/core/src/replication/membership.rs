@@ -1,7 +1,8 @@
-//! Which changes of the members a leader makes.
+//! The rules by which a leader changes the members.
 //!
-//! Members change one at a time. A new one starts as a learner, and votes once it has caught up,
-//! so that adding it never costs the majority. Nor may a removal cost it.
+//! Members change one at a time. A new member starts as a learner, and votes only once it has
+//! caught up, so adding it never costs the majority. A removal is refused unless a majority of the
+//! remaining voters is running.
 
 use prost::{Message, Oneof};
 use sillage_proto::{Error, Reason, Result, excerpt, limits};
@@ -19,7 +20,8 @@ pub struct MemberChange {
 /// A change of the members.
 #[derive(Clone, PartialEq, Oneof)]
 pub enum MemberEdit {
-    /// Adds a node, in place of a silent one that has its name, or records its new address.
+    /// Adds a node, or records the new address of a member. A member that has the same name and is
+    /// down is removed first.
     #[prost(message, tag = "1")]
     Add(Member),
     /// Removes the node with this id.
@@ -28,8 +30,8 @@ pub enum MemberEdit {
 }
 
 impl Members {
-    /// The next list on the way to `edit`, or `None` once it is made. `is_up` says whether a
-    /// member has been heard from lately.
+    /// The next list on the way to `edit`, or `None` if the edit is complete. `is_up` says whether
+    /// a member has been heard from lately.
     pub(super) fn next_for(
         &self,
         edit: &MemberEdit,
@@ -57,10 +59,8 @@ impl Members {
             return self.without(old, is_up).map(Some);
         }
         if self.list.len() >= limits::MEMBERS {
-            return Err(Error::limit(
-                limits::MEMBERS,
-                "a cluster has up to 32 members; remove one first",
-            ));
+            let message = "a cluster has up to 32 members; remove one first";
+            return Err(Error::limit(limits::MEMBERS, message));
         }
         let seat = if new.seat() == Seat::Replica { Seat::Replica } else { Seat::Learner };
         Ok(Some(self.with(Member { seat: seat.into(), ..new.clone() })))

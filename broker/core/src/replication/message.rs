@@ -1,5 +1,6 @@
-//! Raft messages as they travel. They are Sillage's own type, so that raft-rs's protobuf library
-//! never parses network input, and so that a peer can send only the kinds that peers should.
+//! The wire format of Raft messages. It is Sillage's own type, so that raft-rs's protobuf library
+//! never parses network input, and so that a peer cannot send the kinds that raft-rs means for
+//! local use.
 
 use bytes::Bytes;
 use prost::Enumeration;
@@ -8,7 +9,7 @@ use sillage_log::Index;
 
 use super::{LogEntry, NodeId, Term};
 
-/// A message from one node to another. The link that carries it says which two.
+/// A message from one node to another. The link that carries it identifies the two nodes.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Message {
     #[prost(enumeration = "Kind", tag = "1")]
@@ -47,7 +48,8 @@ pub(super) enum Kind {
     ReadIndex = 9,
     ReadIndexReply = 10,
     TimeoutNow = 11,
-    /// An empty append at the start of the leader's log. A node that lacks it needs a Raft snapshot.
+    /// An empty append at the start of the leader's log, sent in place of raft-rs's snapshot
+    /// message. A node whose log does not match there needs a Raft snapshot.
     LogStart = 12,
 }
 
@@ -66,7 +68,7 @@ const KINDS: [(Kind, MessageType); 11] = [
 ];
 
 impl Message {
-    /// What it counts for in a queue.
+    /// Roughly how many bytes the message takes in a queue.
     pub fn weight(&self) -> usize {
         self.entries.iter().fold(128, |sum, entry| sum + 128 + entry.data.len())
     }
@@ -80,14 +82,8 @@ impl Message {
         if raft.msg_type == MessageType::MsgSnapshot {
             let start = raft.get_snapshot().get_metadata();
             let (kind, index, log_term) = (Kind::LogStart.into(), start.index, start.term);
-            return Some(Message {
-                kind,
-                term: raft.term,
-                log_term,
-                index,
-                commit: index,
-                ..Message::default()
-            });
+            let (term, commit) = (raft.term, index);
+            return Some(Message { kind, term, log_term, index, commit, ..Message::default() });
         }
         Some(Message {
             kind: KINDS.iter().find(|(_, other)| *other == raft.msg_type)?.0.into(),
@@ -103,7 +99,7 @@ impl Message {
         })
     }
 
-    /// `None` if it is of an unknown kind, or would break what raft-rs asserts.
+    /// `None` if the message is of an unknown kind, or would break an assertion of raft-rs.
     pub(super) fn into_raft(self, from: NodeId, to: NodeId) -> Option<raft::prelude::Message> {
         let kind = if self.kind() == Kind::LogStart { Kind::Append } else { self.kind() };
         let follows = |(n, entry): (u64, &LogEntry)| self.index.checked_add(n) == Some(entry.index);

@@ -1,8 +1,8 @@
-//! Replication: one log, the same on every node.
+//! Raft replication, which keeps one log the same on every node.
 //!
-//! The [`Replica`] runs raft-rs over the [`Wal`]. It never looks inside an entry's data. It says
-//! how far the log is committed and durable here, and the machine and the log reader each read
-//! the log up to there at their own pace.
+//! The [`Replica`] runs raft-rs over the write-ahead log, the [`Wal`], and never looks inside an
+//! entry's data. It publishes how far the log is both committed and durable on this node. The
+//! machine and the log reader each read the log up to that index, at their own pace.
 
 mod hard_state;
 mod members;
@@ -10,6 +10,7 @@ mod membership;
 mod message;
 mod reads;
 mod replica;
+mod status;
 mod storage;
 mod wal;
 
@@ -17,7 +18,8 @@ pub use hard_state::HardState;
 pub use members::{Member, Members, Seat};
 pub use membership::{MemberChange, MemberEdit};
 pub use message::Message;
-pub use replica::{Proposal, RaftStatus, Reign, Replica, ReplicaOutput};
+pub use replica::Replica;
+pub use status::{Proposal, RaftStatus, Reign, ReplicaOutput};
 pub use wal::{Hold, LogEntry, Wal, WalWriter};
 
 /// Names a node. It is random, made with the data folder, and never 0.

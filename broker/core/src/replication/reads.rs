@@ -1,9 +1,11 @@
 //! Barriers for linearizable reads, by Raft's ReadIndex.
 //!
-//! A request serves all who were waiting when it was sent, however late its answer comes. Raft matches
-//! heartbeat replies to a request by its context, so no context is ever used twice, on any node:
-//! an old reply would otherwise confirm a leader that has been deposed since. For the same
-//! reason a leader takes each request once, however often the network delivers it.
+//! Callers share ReadIndex requests: an answer serves every caller that was waiting when its
+//! request was sent, however late the answer comes.
+//!
+//! Raft matches heartbeat replies to a request by the request's context, so no context is ever used
+//! twice, on any node. Otherwise an old reply could confirm a leader that has since been deposed.
+//! For the same reason a leader takes each request once, however often the network delivers it.
 
 use std::collections::BTreeMap;
 
@@ -15,13 +17,17 @@ const RETRY_TICKS: u64 = 3;
 /// A caller that has no answer after this many ticks is told so.
 const GIVE_UP_TICKS: u64 = 40;
 
+/// The callers that wait for a barrier on this node, and the requests that are sent for them.
 pub struct Reads<T> {
-    /// Random, for each start of each node.
+    /// The first part of every context. It is random for each start of each node.
     prefix: u128,
+    /// The number of the last request, which is the second part of its context.
     requests: u64,
     ticks: u64,
-    /// Each caller, with the tick at which it came and the first request that was sent after that.
+    /// Each caller, with the tick at which it came and the number of the first request sent after
+    /// it.
     waiting: Vec<(T, u64, u64)>,
+    /// The tick at which the request in flight was sent.
     sent_at: Option<u64>,
     /// The last request of each prefix that this node has taken as the leader of this term.
     taken: BTreeMap<u128, u64>,
@@ -52,7 +58,8 @@ impl<T> Reads<T> {
         self.taken.clear();
     }
 
-    /// Whether a leader may take a peer's request. It may only if it has taken no later one.
+    /// Whether a leader may take a peer's request, which must be newer than all that it has taken
+    /// with the same prefix.
     pub fn admit(&mut self, mut context: &[u8]) -> bool {
         let (Ok(prefix), Ok(number)) = (context.try_get_u128(), context.try_get_u64()) else {
             return false;
@@ -75,7 +82,7 @@ impl<T> Reads<T> {
         [&self.prefix.to_be_bytes()[..], &self.requests.to_be_bytes()].concat()
     }
 
-    /// The callers for whom `index` is the answer.
+    /// Removes the callers that the request with this context serves, and pairs each with `index`.
     pub fn answer(&mut self, mut context: &[u8], index: Index) -> Vec<(T, Index)> {
         let is_own = context.try_get_u128() == Ok(self.prefix);
         let request = context.try_get_u64().ok().filter(|_| is_own).unwrap_or(0);

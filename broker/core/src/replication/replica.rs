@@ -1,83 +1,36 @@
-//! One node's part in Raft: inputs in, then [`Replica::flush`] for all that follows from them.
+//! One node's part in Raft. The caller feeds a [`Replica`] messages, ticks and proposals, and then
+//! calls [`Replica::flush`], which does the writes and produces the output that follow from them.
 //!
-//! Nothing is acknowledged before it is synced, and nothing counts as committed here before it is
-//! synced here. A leader sends entries before it syncs them, so the two overlap.
+//! No entry is acknowledged, or counts as committed on this node, before this node has synced it. A
+//! leader sends entries before it syncs them, so its sync overlaps with its followers'.
 //!
 //! The machine computes an entry for one index, on top of all the entries before it. So a proposal
-//! names its [`Reign`] and its index, and is dropped unless both still hold.
+//! names its [`Reign`] and its index, and is dropped if that reign has ended.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use bytes::Bytes;
 use prost::Message as _;
 use raft::{
     ProgressState, RaftState, RawNode, SnapshotStatus, StateRole,
-    prelude::{self, ConfChange, ConfChangeType, Entry},
+    prelude::{ConfChange, ConfChangeType, Entry},
 };
 use sillage_log::{Index, Log};
 use sillage_proto::{Error, Reason};
 use sillage_storage::{Dir, Result};
 
 use super::{
-    HardState, LogEntry, Member, MemberEdit, Members, Message, NodeId, Seat, Term, Wal, WalWriter,
-    message::Kind, reads::Reads, storage::RaftStorage,
+    HardState, LogEntry, Member, MemberEdit, Members, Message, NodeId, Proposal, RaftStatus, Reign,
+    ReplicaOutput, Seat, Wal, WalWriter, message::Kind, reads::Reads, storage::RaftStorage,
 };
 use crate::Settings;
 
 /// A follower that has been silent for this many election timeouts is down.
 const DOWN_TIMEOUTS: u64 = 2;
-/// How often a follower that needs a Raft snapshot is asked whether it has one by now.
-const IMAGE_POLL_TICKS: u64 = 4;
-/// A learner votes once it lacks less of the log than this.
+/// How often a follower that needs a Raft snapshot is probed, to learn whether it has installed
+/// one.
+const SNAPSHOT_POLL_TICKS: u64 = 4;
+/// A learner is promoted to a voter once it lacks less of the log than this.
 const CAUGHT_UP_BYTES: u64 = 4 << 20;
-
-/// A stretch of one leader's term in which every entry is one that its machine proposed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reign {
-    /// Counts the reigns of this replica.
-    pub number: u64,
-    /// The last entry before it. That is of the same term.
-    pub after: Index,
-}
-
-/// An entry that the machine has computed.
-pub struct Proposal {
-    /// The reign that it was computed in.
-    pub reign: Reign,
-    /// The index that it was computed for.
-    pub index: Index,
-    /// The encoded entry.
-    pub data: Bytes,
-}
-
-/// Where a replica stands.
-#[derive(Clone, Default, PartialEq)]
-pub struct RaftStatus {
-    /// Its term.
-    pub term: Term,
-    /// The leader, if it knows of one.
-    pub leader: Option<NodeId>,
-    /// Set while it leads and takes proposals.
-    pub reign: Option<Reign>,
-    /// The log is committed, and durable here, up to this entry.
-    pub committed: Index,
-    /// The members as of that entry, or later.
-    pub members: Arc<Members>,
-    /// Whether it needs a proposal, even an empty one, to carry a change of the members.
-    pub wants_entry: bool,
-}
-
-/// What follows from a replica's inputs. `T` stands for a caller that waits for a barrier.
-pub trait ReplicaOutput<T> {
-    /// Sends a message, or loses it.
-    fn send(&mut self, to: NodeId, message: Message);
-    /// Its progress has changed.
-    fn progress(&mut self, progress: &RaftStatus);
-    /// A read is linearizable once the log is applied up to the index. `None` if no leader said.
-    fn barrier(&mut self, ticket: T, index: Option<Index>);
-    /// The log of `leader` starts after the end of this one, which needs a Raft snapshot to go on.
-    fn needs_raft_snapshot(&mut self, leader: NodeId);
-}
 
 /// One node's part in Raft.
 pub struct Replica<T> {
@@ -95,14 +48,16 @@ pub struct Replica<T> {
     reads: Reads<T>,
     failed_reads: Vec<T>,
     reigns: u64,
-    /// The commit that followers were last told of.
+    /// The commit index that followers were last told of.
     announced: Index,
     /// The members that the next proposal will carry.
     next_members: Option<Members>,
+    /// The leader to fetch a Raft snapshot from, until the next flush reports it.
     raft_snapshot_from: Option<NodeId>,
     /// The last entry of the Raft snapshot that each peer was sent.
     raft_snapshots_sent: BTreeMap<NodeId, Index>,
-    progress: RaftStatus,
+    status: RaftStatus,
+    /// The status that was last handed to the output.
     published: RaftStatus,
 }
 
@@ -123,13 +78,9 @@ impl<T> Replica<T> {
         // A change of members is proposed only once the one before has committed. A node that
         // forgot so could campaign two changes behind, among a majority that no longer is one.
         let commit = applied.max(wal.earlier_member_change().unwrap_or(0));
-        let raft_state = prelude::HardState {
-            term: hard_state.term,
-            vote: hard_state.vote,
-            commit,
-            ..Default::default()
-        };
-        let initial = RaftState::new(raft_state, hard_state.members.conf_state());
+        let HardState { term, vote, .. } = hard_state;
+        let stored = raft::prelude::HardState { term, vote, commit, ..Default::default() };
+        let initial = RaftState::new(stored, hard_state.members.conf_state());
         let config = raft::Config {
             id,
             applied,
@@ -153,12 +104,7 @@ impl<T> Replica<T> {
             raft,
             dir: dir.clone(),
             writer,
-            progress: RaftStatus {
-                term: hard_state.term,
-                committed: applied,
-                members,
-                ..RaftStatus::default()
-            },
+            status: RaftStatus { term, committed: applied, members, ..RaftStatus::default() },
             published: RaftStatus::default(),
             hard_state,
             settings: *settings,
@@ -182,9 +128,9 @@ impl<T> Replica<T> {
         self.writer.wal()
     }
 
-    /// Where it stands, as of the last flush.
-    pub fn progress(&self) -> &RaftStatus {
-        &self.progress
+    /// The replica's status, as of the last flush.
+    pub fn status(&self) -> &RaftStatus {
+        &self.status
     }
 
     fn id(&self) -> NodeId {
@@ -222,11 +168,12 @@ impl<T> Replica<T> {
         self.writer.stamp()
     }
 
+    /// Probes followers that wait for a Raft snapshot, and promotes learners that have caught up.
     fn look_after_followers(&mut self) {
-        for member in &self.progress.members.clone().list {
+        for member in &self.status.members.clone().list {
             let Some(peer) = self.raft.raft.prs().get(member.id) else { continue };
             let (state, matched) = (peer.state, peer.matched);
-            if state == ProgressState::Snapshot && self.ticks.is_multiple_of(IMAGE_POLL_TICKS) {
+            if state == ProgressState::Snapshot && self.ticks.is_multiple_of(SNAPSHOT_POLL_TICKS) {
                 self.raft.report_snapshot(member.id, SnapshotStatus::Failure);
             }
             if member.seat() == Seat::Learner
@@ -236,7 +183,7 @@ impl<T> Replica<T> {
                 && self.wal().bytes_from(matched + 1) < CAUGHT_UP_BYTES
             {
                 let voter = Member { seat: Seat::Voter.into(), ..member.clone() };
-                self.next_members = Some(self.progress.members.with(voter));
+                self.next_members = Some(self.status.members.with(voter));
             }
         }
     }
@@ -269,7 +216,7 @@ impl<T> Replica<T> {
         }
         self.heard.insert(from, self.ticks);
         if let Some(message) = message.into_raft(from, self.id()) {
-            // It refuses only the replies of nodes that are no members.
+            // raft-rs refuses only the replies of nodes that are not members.
             let _ = self.raft.step(message);
             self.follow_leadership();
         }
@@ -284,7 +231,7 @@ impl<T> Replica<T> {
     /// Appends an entry, if it was computed for the next index of this reign.
     pub fn propose(&mut self, proposal: Proposal) {
         self.follow_leadership();
-        if self.progress.reign != Some(proposal.reign) {
+        if self.status.reign != Some(proposal.reign) {
             return;
         }
         let raft = &mut self.raft.raft;
@@ -305,7 +252,7 @@ impl<T> Replica<T> {
         self.announce();
     }
 
-    /// Whether it leads, and has committed more than it has told its followers.
+    /// Whether this node leads, and has committed more than it has told its followers.
     pub fn has_news(&self) -> bool {
         self.leads() && self.raft.raft.raft_log.committed > self.announced
     }
@@ -319,29 +266,31 @@ impl<T> Replica<T> {
         }
     }
 
-    /// Asks up to where the log must be applied for a read that begins now.
+    /// Asks how far the log must be applied for a read that begins now to be linearizable. The
+    /// answer comes through [`ReplicaOutput::barrier`].
     pub fn barrier(&mut self, ticket: T) {
         self.reads.add(ticket);
     }
 
     fn can_change_members(&self) -> bool {
         let raft = &self.raft.raft;
-        self.progress.reign.is_some() && self.next_members.is_none() && !raft.has_pending_conf()
+        self.status.reign.is_some() && self.next_members.is_none() && !raft.has_pending_conf()
     }
 
-    /// Takes one step towards `edit`, and says whether it is made. Call it until it is.
+    /// Takes one step towards `edit`, and returns whether the edit is complete. Call it until it
+    /// is.
     pub fn change_members(&mut self, edit: &MemberEdit) -> Result<bool, Error> {
         if !self.leads() {
             return Err(Error::new(Reason::Unavailable, "this node no longer leads; try again"));
         }
         // A new leader has yet to learn who is up.
-        let all_up = self.progress.members.list.iter().all(|member| self.is_up(member.id));
+        let all_up = self.status.members.list.iter().all(|member| self.is_up(member.id));
         if !self.can_change_members()
             || (!all_up && self.ticks - self.leading_since <= self.down_ticks())
         {
             return Ok(false);
         }
-        match self.progress.members.next_for(edit, |id| self.is_up(id))? {
+        match self.status.members.next_for(edit, |id| self.is_up(id))? {
             None => return Ok(true),
             Some(next) if next.get(self.id()).is_none() => drop(self.hand_over(None)),
             next => self.next_members = next,
@@ -349,26 +298,28 @@ impl<T> Replica<T> {
         Ok(false)
     }
 
-    /// Starts to pass the lead to the voter `to`, or to the one that is furthest along. Says
-    /// whether this node leads and has such a peer that is up.
+    /// Starts a leadership transfer to the voter `to`, or to the voter that is furthest along.
+    /// Returns whether this node leads and has such a peer that is up.
     pub fn hand_over(&mut self, to: Option<NodeId>) -> bool {
         let fit =
             |id: &NodeId| *id != self.id() && self.is_up(*id) && to.is_none_or(|to| to == *id);
         let matched = |id: &NodeId| self.raft.raft.prs().get(*id).map(|peer| peer.matched);
-        let heir = self.progress.members.voters().filter(fit).max_by_key(matched);
+        let heir = self.status.members.voters().filter(fit).max_by_key(matched);
         let Some(heir) = heir.filter(|_| self.leads()) else { return false };
         self.raft.transfer_leader(heir);
         self.follow_leadership();
         true
     }
 
-    /// Keeps the log after the entry `last` for a peer that will go on from a Raft snapshot which ends
-    /// there. That takes it a while, in which it is silent.
+    /// Retains the log after the entry `last` for a peer that was sent a Raft snapshot which ends
+    /// there. The peer is silent while it installs the snapshot, so it would otherwise count as
+    /// down.
     pub fn sent_raft_snapshot(&mut self, peer: NodeId, last: Index) {
         self.raft_snapshots_sent.insert(peer, last);
     }
 
-    /// Lets go of the log before `needed`, but for what followers that are up still lack.
+    /// Trims the log before the entry `needed`. A leader keeps what its live followers still lack,
+    /// up to [`Settings::log_follower_bytes`].
     pub fn trim(&mut self, needed: Index) -> Result<()> {
         let (leads, peers) = (self.leads(), self.raft.raft.prs());
         self.raft_snapshots_sent
@@ -383,43 +334,44 @@ impl<T> Replica<T> {
             from >= wal.first() && wal.bytes_from(from) <= self.settings.log_follower_bytes
         };
         let index =
-            lacking.filter(worth_keeping).fold(needed.min(self.progress.committed + 1), Index::min);
+            lacking.filter(worth_keeping).fold(needed.min(self.status.committed + 1), Index::min);
         self.writer.trim(index, self.settings.log_spare_bytes)
     }
 
-    /// Ends or starts a reign. While the lead is being handed over there is none.
+    /// Ends or starts a reign to match raft-rs's role. There is no reign during a leadership
+    /// transfer.
     fn follow_leadership(&mut self) {
         // A node that does not vote never campaigns, so raft-rs would trust a silent leader for ever.
         let leader = Some(self.raft.raft.leader_id).filter(|&id| self.is_up(id));
-        let (raft, progress) = (&self.raft.raft, &mut self.progress);
-        if (raft.term, leader) != (progress.term, progress.leader) {
-            (progress.term, progress.leader, progress.reign) = (raft.term, leader, None);
+        let (raft, status) = (&self.raft.raft, &mut self.status);
+        if (raft.term, leader) != (status.term, status.leader) {
+            (status.term, status.leader, status.reign) = (raft.term, leader, None);
             self.leading_since = self.ticks;
             self.reads.restart();
         }
         if raft.state != StateRole::Leader || raft.lead_transferee.is_some() {
-            progress.reign = None;
+            status.reign = None;
         }
-        if progress.reign.is_none() {
+        if status.reign.is_none() {
             self.next_members = None;
             if raft.state == StateRole::Leader && raft.lead_transferee.is_none() {
                 self.reigns += 1;
-                progress.reign =
+                status.reign =
                     Some(Reign { number: self.reigns, after: raft.raft_log.last_index() });
             }
         }
     }
 
-    /// Does all that follows from the inputs so far.
+    /// Does the writes, and produces the output, that follow from the inputs so far.
     pub fn flush(&mut self, out: &mut impl ReplicaOutput<T>) -> Result<()> {
         loop {
-            let alone = self.progress.members.voters().eq([self.id()]);
+            let alone = self.status.members.voters().eq([self.id()]);
             if alone && self.raft.raft.state == StateRole::Follower {
                 let _ = self.raft.campaign();
             }
             self.follow_leadership();
             let can_answer =
-                self.progress.leader.is_some() && self.raft.raft.commit_to_current_term();
+                self.status.leader.is_some() && self.raft.raft.commit_to_current_term();
             if can_answer && let Some(context) = self.reads.request() {
                 self.raft.read_index(context);
             }
@@ -433,21 +385,21 @@ impl<T> Replica<T> {
             self.advance(out)?;
         }
         self.failed_reads.drain(..).for_each(|ticket| out.barrier(ticket, None));
-        self.raft_snapshot_from
-            .take()
-            .into_iter()
-            .for_each(|leader| out.needs_raft_snapshot(leader));
+        if let Some(leader) = self.raft_snapshot_from.take() {
+            out.needs_raft_snapshot(leader);
+        }
         Ok(())
     }
 
     fn publish(&mut self, out: &mut impl ReplicaOutput<T>) {
-        self.progress.wants_entry = self.next_members.is_some();
-        if self.progress != self.published {
-            self.published = self.progress.clone();
-            out.progress(&self.progress);
+        self.status.wants_entry = self.next_members.is_some();
+        if self.status != self.published {
+            self.published = self.status.clone();
+            out.status(&self.status);
         }
     }
 
+    /// Handles one `Ready` of raft-rs.
     fn advance(&mut self, out: &mut impl ReplicaOutput<T>) -> Result<()> {
         let mut ready = self.raft.ready();
         send(out, ready.take_messages());
@@ -488,15 +440,16 @@ impl<T> Replica<T> {
                     Members::decode(entry.context).ok().filter(|next| next.voters().count() > 0);
                 let members =
                     members.ok_or_else(|| self.wal().damaged(entry.index, "it names no voters"))?;
-                self.seat(members)?;
+                self.adopt_members(members)?;
             }
-            self.progress.committed = entry.index;
+            self.status.committed = entry.index;
         }
         Ok(())
     }
 
-    /// Takes a new list of members. It is durable before its entry counts as committed.
-    fn seat(&mut self, members: Members) -> Result<()> {
+    /// Switches to a new list of members, which is made durable before its entry counts as
+    /// committed.
+    fn adopt_members(&mut self, members: Members) -> Result<()> {
         let old = std::mem::replace(&mut self.hard_state.members, members.clone());
         self.hard_state.write(&self.dir)?;
         let added = members.list.iter().map(|member| match member.seat() {
@@ -515,7 +468,7 @@ impl<T> Replica<T> {
         if members.get(self.id()).is_none() && self.raft.raft.state != StateRole::Follower {
             self.raft.raft.become_follower(self.raft.raft.term, raft::INVALID_ID);
         }
-        self.progress.members = Arc::new(members);
+        self.status.members = Arc::new(members);
         Ok(())
     }
 }

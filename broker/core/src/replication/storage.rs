@@ -1,4 +1,4 @@
-//! The log as raft-rs reads it.
+//! Implements raft-rs's read-only `Storage` trait over the [`Wal`].
 
 use std::{cell::Cell, sync::Arc};
 
@@ -12,7 +12,7 @@ use super::Wal;
 pub struct RaftStorage {
     pub wal: Arc<Wal>,
     pub initial: RaftState,
-    /// Why a read failed. raft-rs would hide it, so the replica looks here.
+    /// Why a read failed. raft-rs would swallow the error, so the replica looks for it here.
     pub fault: Cell<Option<sillage_storage::Error>>,
 }
 
@@ -70,7 +70,7 @@ impl raft::Storage for RaftStorage {
         Ok(self.wal.last())
     }
 
-    /// Only says where the log starts. The follower fetches the data itself, as a Raft snapshot.
+    /// Only says where the log starts. The follower fetches the data itself, outside raft-rs.
     fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
         let index = self.wal.first() - 1;
         let term = self.wal.term(index).filter(|_| index > 0);

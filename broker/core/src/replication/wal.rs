@@ -1,13 +1,15 @@
-//! The Raft log on disk.
+//! The Raft log on disk, as a series of append-only segment files.
 //!
 //! ```text
 //! segment = term_before:u64  (entry | stamp)*         named by its first index; each part a frame
 //! entry   = term:u64  index:u64  length:u32  members  data                       (big-endian)
 //! ```
 //!
-//! A segment is synced before the next is made, so only the last can be torn. A stamp is an empty
-//! frame: it records that the entries before it were synced, so that damage to them is never taken
-//! for a torn tail. Zeros may follow the last frame of the last segment.
+//! A segment is synced before the next is made, so only the last segment can have a torn tail. A
+//! *stamp* is an empty frame which records that the entries before it were synced, so that damage
+//! to those entries is never taken for a torn tail. Zeros may follow the last frame of the last
+//! segment.
+//!
 //! One [`WalWriter`] changes the log, and any thread reads it through the [`Wal`].
 
 use std::{
@@ -36,7 +38,7 @@ pub struct LogEntry {
     /// The term of the leader that made it.
     #[prost(uint64, tag = "1")]
     pub term: Term,
-    /// Its place.
+    /// Its index in the log.
     #[prost(uint64, tag = "2")]
     pub index: Index,
     /// The encoded [`Members`](super::Members) from this entry on. Empty if they do not change.
@@ -55,38 +57,39 @@ impl LogEntry {
         Some(LogEntry { term, index, members, data: body })
     }
 
-    /// What it counts for in a limit. The constant stands for its memory.
+    /// Roughly how many bytes the entry takes in memory.
     fn weight(&self) -> usize {
         128 + self.members.len() + self.data.len()
     }
 }
 
-/// Reads the log.
+/// The read side of the log, which threads share.
 pub struct Wal {
     dir: Dir,
-    map: RwLock<Map>,
+    layout: RwLock<Layout>,
     holds: Mutex<Vec<Weak<Index>>>,
 }
 
-/// While it lives, the log is kept from an index on.
+/// A guard that keeps the log from being trimmed past an index.
 pub struct Hold(#[expect(dead_code, reason = "the log watches it")] Arc<Index>);
 
+/// The in-memory index of the segment files, and a cache of the newest entries.
 #[derive(Default)]
-struct Map {
+struct Layout {
     /// Oldest first, and never empty.
     segments: VecDeque<Segment>,
     /// Where each term starts, from the entry before the first on.
     terms: Vec<(Index, Term)>,
     /// The entries that change the members.
     member_changes: Vec<Index>,
-    /// The last entries.
+    /// The cache of the newest entries.
     recent: VecDeque<LogEntry>,
     recent_bytes: usize,
 }
 
 struct Segment {
     first: Index,
-    /// Where each entry starts, and then where the last one ends.
+    /// The file offset at which each entry starts, and then the offset at which the last one ends.
     bounds: Vec<u32>,
 }
 
@@ -104,7 +107,7 @@ impl Segment {
     }
 }
 
-impl Map {
+impl Layout {
     fn last_segment(&self) -> &Segment {
         self.segments.back().expect("a log has a segment")
     }
@@ -149,37 +152,37 @@ impl Map {
 }
 
 impl Wal {
-    /// The oldest entry that is kept, or that will be.
+    /// The index of the oldest entry or, if the log is empty, of the next to be appended.
     pub fn first(&self) -> Index {
-        self.map.read().segments[0].first
+        self.layout.read().segments[0].first
     }
 
-    /// The newest entry.
+    /// The index of the newest entry.
     pub fn last(&self) -> Index {
-        self.map.read().last_segment().next() - 1
+        self.layout.read().last_segment().next() - 1
     }
 
-    /// The term of an entry, from the one before the first to the last.
+    /// The term of an entry. It is known from the entry before the first up to the last.
     pub fn term(&self, index: Index) -> Option<Term> {
-        self.map.read().term(index)
+        self.layout.read().term(index)
     }
 
     /// The size of the entries from `index` on.
     pub fn bytes_from(&self, index: Index) -> u64 {
-        let map = self.map.read();
+        let layout = self.layout.read();
         let part = |segment: &Segment| {
             let skipped = segment.bounds.get(index.saturating_sub(segment.first) as usize);
             skipped.map_or(0, |&start| segment.end() - u64::from(start))
         };
-        map.segments.iter().map(part).sum()
+        layout.segments.iter().map(part).sum()
     }
 
-    /// The last entry but one that changes the members.
+    /// The second newest entry that changes the members.
     pub(super) fn earlier_member_change(&self) -> Option<Index> {
-        self.map.read().member_changes.iter().rev().nth(1).copied()
+        self.layout.read().member_changes.iter().rev().nth(1).copied()
     }
 
-    /// Keeps the log from its present first entry on.
+    /// Keeps the log from its present first entry on, until the guard is dropped.
     pub fn hold(&self) -> Hold {
         let mut holds = self.holds.lock();
         let hold = Arc::new(self.first());
@@ -187,26 +190,29 @@ impl Wal {
         Hold(hold)
     }
 
-    /// Entries from `from` and before `to`, up to about `most_bytes`. It gives at least one.
+    /// Reads entries from `from` up to, but without, `to`, of about `most_bytes` in all. Returns at
+    /// least one entry, and may stop at the end of a segment.
     pub fn entries(&self, from: Index, to: Index, most_bytes: usize) -> Result<Vec<LogEntry>> {
-        let map = self.map.read();
-        if from < map.segments[0].first || from >= to.min(map.last_segment().next()) {
+        let layout = self.layout.read();
+        if from < layout.segments[0].first || from >= to.min(layout.last_segment().next()) {
             return Err(self.damaged(from, "it is missing"));
         }
-        if let Some(skip) = map.recent.front().and_then(|oldest| from.checked_sub(oldest.index)) {
+        if let Some(skip) = layout.recent.front().and_then(|oldest| from.checked_sub(oldest.index))
+        {
             let mut bytes = 0;
             let fits = |entry: &&LogEntry| {
                 bytes += entry.weight();
                 entry.index == from || (entry.index < to && bytes <= most_bytes)
             };
-            return Ok(map.recent.range(skip as usize..).take_while(fits).cloned().collect());
+            return Ok(layout.recent.range(skip as usize..).take_while(fits).cloned().collect());
         }
-        let segment = &map.segments[map.segments.partition_point(|other| other.first <= from) - 1];
+        let segment =
+            &layout.segments[layout.segments.partition_point(|other| other.first <= from) - 1];
         let (low, high) = (from - segment.first, to.min(segment.next()) - segment.first);
         let bounds = &segment.bounds[low as usize..=high as usize];
         let count = bounds[1..].partition_point(|end| (end - bounds[0]) as usize <= most_bytes);
         let (name, start, end) = (segment_name(segment.first), bounds[0], bounds[count.max(1)]);
-        drop(map);
+        drop(layout);
         let bodies = segment::read_span(&self.dir.open(&name)?, start.into(), end.into())?;
         let entries = (from..).zip(bodies.into_iter().filter(|body| !body.is_empty()));
         let parse = |(index, body)| {
@@ -240,7 +246,7 @@ pub struct WalWriter {
 }
 
 impl WalWriter {
-    /// Sets up an empty log in `dir` that goes on after the entry `index` of `term`.
+    /// Creates an empty segment in `dir`, which continues a log after the entry `index` of `term`.
     pub fn format(dir: &Dir, index: Index, term: Term) -> Result<()> {
         let mut writer = Writer::create(dir.create(DRAFT)?, FORMAT);
         writer.append(&[&term.to_be_bytes()]);
@@ -251,21 +257,24 @@ impl WalWriter {
     /// Opens the log in `dir`, and drops its torn tail.
     pub fn open(dir: &Dir, settings: &Settings) -> Result<WalWriter> {
         let first_of = |name: &String| Index::from_str_radix(name.strip_suffix(".log")?, 16).ok();
-        let mut map = Map::default();
+        let mut layout = Layout::default();
         let mut last: Option<(sillage_storage::File, u64)> = None;
         for first in dir.list()?.iter().filter_map(first_of).filter(|&first| first > 0) {
             if let Some((file, end)) = last.filter(|(file, end)| file.size().ok() != Some(*end)) {
                 return Err(segment::bad_frame(&file, end));
             }
             let file = dir.open(&segment_name(first))?;
-            last = Some((file.clone(), map.load(&file, first)?));
+            last = Some((file.clone(), layout.load(&file, first)?));
         }
         let (file, _) = last.ok_or_else(|| Error::damaged(dir.path(), "it holds no log"))?;
         // The cut also syncs what an earlier process wrote and never did.
-        let writer = Writer::cut(file, map.last_segment().end())?;
+        let writer = Writer::cut(file, layout.last_segment().end())?;
         dir.sync()?;
-        let wal =
-            Arc::new(Wal { dir: dir.clone(), map: RwLock::new(map), holds: Mutex::default() });
+        let wal = Arc::new(Wal {
+            dir: dir.clone(),
+            layout: RwLock::new(layout),
+            holds: Mutex::default(),
+        });
         let (segment_bytes, cache_bytes) = (settings.log_segment_bytes, settings.log_cache_bytes);
         let mut opened =
             WalWriter { wal, writer, segment_bytes, cache_bytes, needs_stamp: true, zeroed_to: 0 };
@@ -278,7 +287,7 @@ impl WalWriter {
         &self.wal
     }
 
-    /// Durably adds entries, in place of any from the first one's index on.
+    /// Durably appends entries. They replace any entries from the index of the first of them on.
     pub fn append(&mut self, entries: impl IntoIterator<Item = LogEntry>) -> Result<()> {
         let mut entries = entries.into_iter().peekable();
         let Some(first) = entries.peek().map(|entry| entry.index) else { return Ok(()) };
@@ -287,7 +296,7 @@ impl WalWriter {
             self.truncate(first)?;
         }
         if self.writer.end() >= self.segment_bytes
-            && self.wal.map.read().last_segment().first < first
+            && self.wal.layout.read().last_segment().first < first
         {
             self.start_segment(first)?;
         }
@@ -304,14 +313,15 @@ impl WalWriter {
         self.writer.sync()?;
         self.needs_stamp = true;
 
-        let map = &mut *self.wal.map.write();
+        let layout = &mut *self.wal.layout.write();
         for (entry, end) in written {
-            map.push(&entry, end);
-            map.recent_bytes += entry.weight();
-            map.recent.push_back(entry);
+            layout.push(&entry, end);
+            layout.recent_bytes += entry.weight();
+            layout.recent.push_back(entry);
         }
-        while let Some(old) = map.recent.pop_front_if(|_| map.recent_bytes > self.cache_bytes) {
-            map.recent_bytes -= old.weight();
+        while let Some(old) = layout.recent.pop_front_if(|_| layout.recent_bytes > self.cache_bytes)
+        {
+            layout.recent_bytes -= old.weight();
         }
         Ok(())
     }
@@ -343,46 +353,47 @@ impl WalWriter {
         let file = self.wal.dir.open(&segment_name(first))?;
         let size = file.size()?;
         self.writer = Writer::append_to(file, size);
-        self.wal.map.write().segments.push_back(Segment { first, bounds: vec![size as u32] });
+        self.wal.layout.write().segments.push_back(Segment { first, bounds: vec![size as u32] });
         Ok(())
     }
 
     /// Drops the entries from `index` on. Files go newest first, so that a crash leaves no hole.
     fn truncate(&mut self, index: Index) -> Result<()> {
-        let (dir, map) = (&self.wal.dir, &mut *self.wal.map.write());
-        while let Some(segment) = map.segments.pop_back_if(|segment| segment.first > index) {
+        let (dir, layout) = (&self.wal.dir, &mut *self.wal.layout.write());
+        while let Some(segment) = layout.segments.pop_back_if(|segment| segment.first > index) {
             dir.remove(&segment_name(segment.first))?;
             dir.sync()?;
         }
-        let segment = map.segments.back_mut().expect("the index is in the log");
+        let segment = layout.segments.back_mut().expect("the index is in the log");
         segment.bounds.truncate((index - segment.first) as usize + 1);
         self.writer = Writer::cut(dir.open(&segment_name(segment.first))?, segment.end())?;
         self.zeroed_to = 0;
-        map.terms.retain(|(start, _)| *start < index);
-        map.member_changes.retain(|change| *change < index);
-        while let Some(dropped) = map.recent.pop_back_if(|entry| entry.index >= index) {
-            map.recent_bytes -= dropped.weight();
+        layout.terms.retain(|(start, _)| *start < index);
+        layout.member_changes.retain(|change| *change < index);
+        while let Some(dropped) = layout.recent.pop_back_if(|entry| entry.index >= index) {
+            layout.recent_bytes -= dropped.weight();
         }
         Ok(())
     }
 
-    /// Removes the segments that lie wholly before `index` and every hold, but for the newest
-    /// `spare_bytes` of the log.
+    /// Removes the segments that lie wholly before `index` and before every [`Hold`], but keeps at
+    /// least the newest `spare_bytes` of the log.
     pub fn trim(&mut self, index: Index, spare_bytes: u64) -> Result<()> {
         let mut holds = self.wal.holds.lock();
         holds.retain(|hold| hold.strong_count() > 0);
         let index =
             holds.iter().filter_map(Weak::upgrade).fold(index, |least, hold| least.min(*hold));
-        while let Some(next) = { self.wal.map.read().segments.get(1).map(|second| second.first) } {
+        while let Some(next) = { self.wal.layout.read().segments.get(1).map(|second| second.first) }
+        {
             if next > index || self.wal.bytes_from(next) < spare_bytes {
                 break;
             }
-            let mut map = self.wal.map.write();
-            let oldest = map.segments.pop_front().expect("there are two");
-            let run = map.terms.partition_point(|(start, _)| *start < next) - 1;
-            map.terms.drain(..run);
-            map.member_changes.retain(|change| *change >= next);
-            drop(map);
+            let mut layout = self.wal.layout.write();
+            let oldest = layout.segments.pop_front().expect("there are two");
+            let run = layout.terms.partition_point(|(start, _)| *start < next) - 1;
+            layout.terms.drain(..run);
+            layout.member_changes.retain(|change| *change >= next);
+            drop(layout);
             self.wal.dir.remove(&segment_name(oldest.first))?;
             self.wal.dir.sync()?;
         }

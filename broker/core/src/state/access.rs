@@ -1,122 +1,25 @@
-//! Users, roles and what they may do. Every way in, gRPC or SQL, asks a [`Rights`].
+//! Authorization. Every way in, gRPC or SQL, checks privileges through a [`Rights`].
 //!
-//! A privilege on a database holds for its schemas, and one on a schema for its tables and views.
-//! CONTROL holds every privilege, and whoever made a table or a view has it there.
+//! A privilege on a database covers its schemas, and a privilege on a schema covers its tables and
+//! views. CONTROL includes every other privilege, and the creator of a table or a view has CONTROL
+//! on it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use prost::Message;
 use sillage_log::{Grant, Id, InstanceDef, PrincipalDef, ViewDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{self, TableName},
-    v1::{self, Privilege},
+    v1::Privilege,
 };
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Catalog, ConsumerState, Database, Table};
-
-/// The first user.
-pub const ADMIN: Id = 0;
-/// The role whose members may do anything.
-pub const SYSADMIN: Id = Id::MAX;
-/// The role that every user has.
-pub const PUBLIC: Id = Id::MAX - 1;
-
-/// Who a caller is, as the node that took the call has found.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct Login {
-    /// The user.
-    #[prost(uint32, tag = "1")]
-    pub user: Id,
-    /// The [`secret_mark`] of what it logged in with, which must still be the user's. `None` for a
-    /// SQL session, which outlasts a change of password.
-    #[prost(fixed64, optional, tag = "2")]
-    pub secret: Option<u64>,
-}
-
-impl Login {
-    /// That of the cluster's own requests, and of its jobs.
-    pub const CLUSTER: Login = Login { user: ADMIN, secret: None };
-}
-
-/// Tells one stored secret from another. Empty text stands for none.
-pub fn secret_mark(stored: &str) -> u64 {
-    xxh3_64(stored.as_bytes())
-}
-
-/// All users and roles.
-#[derive(Clone)]
-pub struct Principals {
-    by_id: BTreeMap<Id, Arc<PrincipalDef>>,
-    by_name: BTreeMap<String, Id>,
-    by_token: BTreeMap<String, Id>,
-}
-
-impl Default for Principals {
-    fn default() -> Principals {
-        let (by_id, by_name, by_token) = Default::default();
-        let mut principals = Principals { by_id, by_name, by_token };
-        for (id, name) in [(ADMIN, "admin"), (SYSADMIN, "sysadmin"), (PUBLIC, "public")] {
-            let roles = if id == ADMIN { vec![SYSADMIN] } else { Vec::new() };
-            principals.put(PrincipalDef {
-                id,
-                name: name.into(),
-                is_user: id == ADMIN,
-                roles,
-                ..Default::default()
-            });
-        }
-        principals
-    }
-}
+use super::{ConsumerState, Database, Login, PUBLIC, Principals, SYSADMIN, Table, secret_mark};
 
 impl Principals {
-    pub(super) fn put(&mut self, def: PrincipalDef) {
-        self.remove(def.id);
-        self.by_name.insert(name::fold(&def.name), def.id);
-        self.by_token
-            .extend(Some((def.token_hash.clone(), def.id)).filter(|(hash, _)| !hash.is_empty()));
-        self.by_id.insert(def.id, Arc::new(def));
-    }
-
-    pub(super) fn remove(&mut self, id: Id) {
-        if let Some(old) = self.by_id.remove(&id) {
-            self.by_name.remove(&name::fold(&old.name));
-            self.by_token.remove(&old.token_hash);
-        }
-    }
-
-    /// By name.
-    pub fn all(&self) -> impl Iterator<Item = &Arc<PrincipalDef>> {
-        self.by_name.values().filter_map(|id| self.by_id.get(id))
-    }
-
-    /// The one with this id.
-    pub fn get(&self, id: Id) -> Option<&Arc<PrincipalDef>> {
-        self.by_id.get(&id)
-    }
-
-    /// The one with this name.
-    pub fn find(&self, name: &str) -> Option<&Arc<PrincipalDef>> {
-        self.get(*self.by_name.get(&name::fold(name))?)
-    }
-
-    /// The user whose token has this hash.
-    pub fn with_token(&self, hash: &str) -> Option<&Arc<PrincipalDef>> {
-        self.get(*self.by_token.get(hash)?)
-    }
-
-    /// Whether this user logs in with no secret: it has none, and neither has "admin".
-    pub fn needs_no_secret(&self, user: &PrincipalDef) -> bool {
-        let is_bare = |user: &PrincipalDef| user.verifier.is_empty() && user.token_hash.is_empty();
-        user.is_user && is_bare(user) && self.get(ADMIN).is_some_and(|admin| is_bare(admin))
-    }
-
-    /// The rights of a caller.
+    /// The rights of a caller. Fails if the user has been dropped, or if the secret that it logged
+    /// in with is no longer valid.
     pub fn rights(&self, login: Login) -> Result<Rights> {
         let holds = |user: &&Arc<PrincipalDef>| match login.secret {
             None => true,
@@ -125,16 +28,14 @@ impl Principals {
                 [&user.verifier, &user.token_hash].iter().any(|stored| secret_mark(stored) == mark)
             }
         };
-        let ended = || {
-            Error::new(
-                Reason::Unauthenticated,
-                "the login is no longer valid; log in again with the user's password or token",
-            )
-        };
+        let message =
+            "the login is no longer valid; log in again with the user's password or token";
+        let ended = || Error::new(Reason::Unauthenticated, message);
         self.get(login.user).filter(holds).map(|user| self.rights_of(user.id)).ok_or_else(ended)
     }
 
-    /// The rights of a user or a role. One that has been dropped has none.
+    /// The rights of a user or a role, with those of every role that it is in, directly or not. A
+    /// principal that has been dropped has none.
     pub fn rights_of(&self, id: Id) -> Rights {
         let Some(own) = self.get(id) else {
             let gone = PrincipalDef { id, name: "(dropped)".into(), ..Default::default() };
@@ -156,7 +57,7 @@ pub struct Rights {
     /// The user, and then all its roles.
     held: Vec<Arc<PrincipalDef>>,
     is_admin: bool,
-    /// The source that acts with these rights, if one does.
+    /// The source that acts with these rights, if any. Only that source may change its mirrors.
     pub(crate) source: Option<Id>,
 }
 
@@ -181,7 +82,8 @@ impl Rights {
         self.is_admin
     }
 
-    /// Changes when they do.
+    /// A hash that changes whenever these rights do, by which a transaction detects a change before
+    /// its commit. It is 0 for every administrator.
     pub(crate) fn mark(&self) -> u64 {
         let held = self.held.iter().filter(|_| !self.is_admin);
         held.fold(0, |mark, principal| xxh3_64_with_seed(&principal.encode_to_vec(), mark))
@@ -193,7 +95,8 @@ impl Rights {
         Error::new(Reason::PermissionDenied, message)
     }
 
-    /// `wanted` has a bit for each privilege that will do. `object` is an id and its owner.
+    /// Whether the user has any privilege in the bit set `wanted`, or CONTROL. `object` is the id
+    /// and the owner of a table or a view, or `None` to ask about the schema or the database.
     fn has(&self, wanted: u32, database: Id, schema: &str, object: Option<(Id, Id)>) -> bool {
         let covers = |grant: &Grant| {
             let is_on_it = match grant.object {
@@ -251,6 +154,7 @@ impl Rights {
         self.require(privilege, def.database, &def.schema, Some((def.id, def.owner)), what)
     }
 
+    /// Hides a mirror from all but its source until the first copy is complete.
     fn check_visible(&self, table: &Table) -> Result<()> {
         if !table.def.hidden || self.source == table.def.source {
             return Ok(());
@@ -276,12 +180,8 @@ impl Rights {
 
     /// Checks a privilege on a view.
     pub fn on_view(&self, privilege: Privilege, def: &ViewDef) -> Result<()> {
-        let what = || {
-            format!(
-                "view {}",
-                excerpt(&TableName::new(&def.view.schema, &def.view.name).to_string())
-            )
-        };
+        let name = || TableName::new(&def.view.schema, &def.view.name).to_string();
+        let what = || format!("view {}", excerpt(&name()));
         self.require(privilege, def.database, &def.view.schema, Some((def.id, def.owner)), what)
     }
 
@@ -304,8 +204,8 @@ impl Rights {
         self.pass_gate(instance, self.on_table(Privilege::Control, table).is_ok())
     }
 
-    /// Checks that the user may read what is left of an instance that has been dropped. If its
-    /// table is gone too, so is that table's owner, and whoever enabled the instance stands in.
+    /// Checks that the user may read the remaining changes of a dropped instance. If its table is
+    /// gone too, the user who enabled the instance stands in for the table's owner.
     pub fn on_dropped(&self, database: &Database, instance: &InstanceDef) -> Result<()> {
         if database.table_by_id(instance.table).is_some() {
             return self.on_changes(database, instance);
@@ -317,6 +217,7 @@ impl Rights {
         self.pass_gate(instance, self.has(0, database.id, schema, table))
     }
 
+    /// Checks the instance's gating role, if it has one. CONTROL on the table passes any gate.
     fn pass_gate(&self, instance: &InstanceDef, has_control: bool) -> Result<()> {
         let is_member = self.held.iter().any(|held| name::matches(&held.name, &instance.role));
         if instance.role.is_empty() || is_member || has_control {
@@ -326,7 +227,7 @@ impl Rights {
         Err(self.denied(&format!("the role {role}, which gates instance {instance}")))
     }
 
-    /// Checks that the user may read the changes of those of these instances that exist.
+    /// Checks that the user may read the changes of each named instance. Unknown names are skipped.
     pub fn on_instances(&self, database: &Database, names: &[String]) -> Result<()> {
         let mut instances =
             names.iter().filter(|_| !self.is_admin).filter_map(|name| database.instance(name).ok());
@@ -347,45 +248,6 @@ impl Rights {
             Ok(())
         } else {
             self.on_database(Privilege::Control, database)
-        }
-    }
-}
-
-impl Catalog {
-    /// A user or a role for the API, without what it has on objects that are gone.
-    pub fn describe_principal(&self, def: &PrincipalDef) -> v1::Principal {
-        let permission = |grant: &Grant| {
-            let database = self.databases().find(|database| database.id == grant.database)?;
-            let (schema, table) = match grant.object {
-                None => (
-                    database.schemas.get(&grant.schema).cloned().unwrap_or_default(),
-                    String::new(),
-                ),
-                Some(id) => {
-                    let view = || {
-                        database
-                            .views()
-                            .find(|def| def.id == id)
-                            .map(|def| TableName::new(&def.view.schema, &def.view.name))
-                    };
-                    let name = database.table_by_id(id).map(|table| table.name()).or_else(view)?;
-                    (name.schema, name.table)
-                }
-            };
-            let privileges = (1..32).filter(|bit| grant.privileges & 1 << bit != 0).collect();
-            Some(v1::Permission { database: database.name.clone(), schema, table, privileges })
-        };
-        v1::Principal {
-            name: def.name.clone(),
-            is_user: def.is_user,
-            has_password: !def.verifier.is_empty(),
-            has_token: !def.token_hash.is_empty(),
-            roles: def
-                .roles
-                .iter()
-                .filter_map(|&id| Some(self.principals.get(id)?.name.clone()))
-                .collect(),
-            permissions: def.grants.iter().filter_map(permission).collect(),
         }
     }
 }

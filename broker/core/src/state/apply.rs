@@ -1,7 +1,10 @@
 //! Applies committed entries to the store.
 //!
-//! Each batch carries the marker. A commit that lies in fragments takes many batches, and the
-//! marker then says how far it has come: a restart finishes it before anything is read.
+//! Every batch that applies entries also writes the *marker*, which records how far the log is
+//! applied, so after a crash the state resumes at the right entry. A large commit, whose effects
+//! lie in the log as fragments, takes many batches. The marker then records how far into that
+//! commit the state has come, readers keep the previous [`View`] meanwhile, and a restart finishes
+//! the commit before anything is read.
 
 use std::{collections::VecDeque, ops::ControlFlow, sync::Arc};
 
@@ -17,13 +20,13 @@ use sillage_storage::{
 };
 
 use super::{
-    Catalog, Pins, Rewind, View,
+    Catalog, Outcome, Pins, Rewind, View,
     garbage::Garbage,
     keys::{self, Guard, Stored},
     receipts::Receipts,
-    syncing::Syncing,
+    sync_policy::SyncPolicy,
 };
-use crate::{Now, Outcome, Settings, replication::Wal};
+use crate::{Now, Settings};
 
 const VERSION: u32 = 1;
 
@@ -36,33 +39,51 @@ struct Marker {
     /// The end of the last entry that is applied in full.
     #[prost(message, required, tag = "2")]
     applied: Mark,
-    /// The oldest entry that going on from there needs.
+    /// The oldest entry that is needed to resume from `applied`. It lies at or before `applied`
+    /// while a transaction with fragments is open.
     #[prost(uint64, tag = "3")]
     keep_from: Index,
     /// The time of the last commit.
     #[prost(int64, tag = "4")]
     time: Micros,
-    /// The highest id that has been given.
+    /// The highest id that has been given to a catalog object.
     #[prost(uint32, tag = "5")]
     last_id: Id,
-    /// Requests first sent up to here may have been forgotten.
+    /// Requests that were first sent up to this time may have been forgotten.
     #[prost(int64, optional, tag = "6")]
     horizon: Option<Micros>,
-    /// How far the next entry is applied.
+    /// How far the next entry is applied, if a batch ended inside it.
     #[prost(message, optional, tag = "7")]
     partial: Option<Partial>,
     #[prost(message, optional, tag = "8")]
     rewind: Option<Rewind>,
 }
 
+/// A position inside a large commit.
 #[derive(Clone, Copy, PartialEq, Message)]
 struct Partial {
+    /// The commit's place in its entry.
     #[prost(uint32, tag = "1")]
     place: u32,
     #[prost(uint64, tag = "2")]
     fragments_left: u64,
 }
 
+impl Marker {
+    /// Durably replaces the marker in `store`.
+    fn save(&self, store: &dyn Store) -> Result<()> {
+        store.write(&Batch::from_iter([(keys::MARKER, Some(self.encode_to_vec()))]))?;
+        store.sync()
+    }
+
+    /// A view of `store`, which must be at this marker.
+    fn view(&self, store: &dyn Store, catalog: &Arc<Catalog>) -> Arc<View> {
+        let (store, catalog, lsn) = (store.snapshot(), catalog.clone(), self.applied.lsn());
+        Arc::new(View { store, catalog, lsn, time: self.time, rewind: self.rewind })
+    }
+}
+
+/// Reads [`Marker::keep_from`] from an encoded marker.
 fn keep_from(marker: Option<Bytes>) -> Result<Index> {
     keys::decode(&marker.unwrap_or_default()).map(|marker: Marker| marker.keep_from)
 }
@@ -71,7 +92,7 @@ fn keep_from(marker: Option<Bytes>) -> Result<Index> {
 struct Unfinished {
     lsn: Lsn,
     commits: VecDeque<Commit>,
-    /// Of the first of those commits, once it has begun.
+    /// The remaining effects of the first of `commits`, once that commit has begun.
     effects: Option<Effects>,
     end: Lsn,
     keep_from: Index,
@@ -89,9 +110,10 @@ pub struct State {
     unfinished: Option<Unfinished>,
     batch: Batch,
     batch_bytes: usize,
-    /// The snapshot that the last commit asked for.
+    /// The table snapshot that the last commit asked for, with its database. It is pinned once the
+    /// batch is written.
     to_pin: Option<(Option<Id>, SnapshotDef)>,
-    syncing: Syncing,
+    sync_policy: SyncPolicy,
     settings: Settings,
 }
 
@@ -99,10 +121,8 @@ impl State {
     /// Sets up an empty store for a log that has no entries yet.
     pub fn format(store: &dyn Store) -> Result<()> {
         let applied = Mark::end_of(Lsn::ZERO);
-        let marker =
-            Marker { version: VERSION, applied, keep_from: 1, last_id: MAIN, ..Marker::default() };
-        store.write(&Batch::from_iter([(keys::MARKER, Some(marker.encode_to_vec()))]))?;
-        store.sync()
+        Marker { version: VERSION, applied, keep_from: 1, last_id: MAIN, ..Marker::default() }
+            .save(store)
     }
 
     /// Opens the state in `store`, which lies at `path`.
@@ -129,30 +149,20 @@ impl State {
             );
         }
         let catalog = Arc::new(catalog);
-        let view = View {
-            store: store.snapshot(),
-            catalog: catalog.clone(),
-            lsn: marker.applied.lsn(),
-            time: marker.time,
-            rewind: marker.rewind,
-        };
+        let rewound_to = marker.rewind.map(|rewind| rewind.to);
         let mut state = State {
-            receipts: Receipts::load(
-                &*store,
-                marker.horizon,
-                marker.rewind.map(|rewind| rewind.to),
-            )?,
+            view: marker.view(&*store, &catalog),
+            receipts: Receipts::load(&*store, marker.horizon, rewound_to)?,
             garbage: Garbage::load(&*store)?,
             store,
             catalog,
             marker,
             pins: Arc::default(),
-            view: Arc::new(view),
             unfinished: None,
             batch: Batch::default(),
             batch_bytes: 0,
             to_pin: None,
-            syncing: Syncing::default(),
+            sync_policy: SyncPolicy::default(),
             settings: *settings,
         };
         while state.marker.partial.is_some() {
@@ -162,8 +172,8 @@ impl State {
         Ok(state)
     }
 
-    /// Applies again what a crash has lost, up to an entry that is known to be committed. The
-    /// snapshots that those entries asked for stay lost, as they may have expired long ago.
+    /// Applies again what a crash has lost, up to an entry that is known to be committed. Table
+    /// snapshots that those entries asked for are not restored, as they may have expired long ago.
     pub(crate) fn catch_up(&mut self, log: &dyn Log, committed: Index) -> Result<()> {
         while self.apply(log, committed, Now::default())? {
             self.pins = Arc::default();
@@ -171,19 +181,17 @@ impl State {
         Ok(())
     }
 
-    /// The oldest entry that going on from the state in `store` needs.
+    /// The oldest entry that is needed to resume from the state in `store`.
     pub(crate) fn needed_by(store: &dyn Read) -> Result<Index> {
         keep_from(store.get(keys::MARKER)?)
     }
 
-    /// For a restore: applies all up to the entry `last`, and then durably goes on after the entry
-    /// `to` of a new log.
+    /// For a restore: applies the log up to the entry `last`, and then durably moves the marker to
+    /// the entry `to` of a new log.
     pub(crate) fn jump(mut self, log: &dyn Log, last: Index, to: Index) -> Result<()> {
         while self.apply(log, last, Now::default())? {}
-        let marker =
-            Marker { applied: Mark::end_of(Lsn::new(to, 0)), keep_from: to + 1, ..self.marker };
-        self.store.write(&Batch::from_iter([(keys::MARKER, Some(marker.encode_to_vec()))]))?;
-        self.store.sync()
+        let applied = Mark::end_of(Lsn::new(to, 0));
+        Marker { applied, keep_from: to + 1, ..self.marker }.save(&*self.store)
     }
 
     /// The state at the end of the last entry that is applied in full.
@@ -191,7 +199,7 @@ impl State {
         &self.view
     }
 
-    /// The snapshots that this node holds.
+    /// The table snapshots that this node holds.
     pub fn pins(&self) -> &Arc<Pins> {
         &self.pins
     }
@@ -201,12 +209,12 @@ impl State {
         self.marker.applied.lsn().index()
     }
 
-    /// The oldest entry that it would need after a crash.
+    /// The oldest entry that recovery from a crash would need.
     pub fn needs_from(&self) -> Index {
-        self.syncing.needs_from
+        self.sync_policy.needs_from
     }
 
-    /// Whether it keeps the log for a transaction that has not ended.
+    /// Whether the last applied entry retains the log for the fragments of an open transaction.
     pub(crate) fn keeps_fragments(&self) -> bool {
         self.marker.keep_from <= self.applied()
     }
@@ -215,6 +223,7 @@ impl State {
         self.marker.last_id
     }
 
+    /// The stored outcome of a request that was made before, or `None` if the request is new.
     pub(crate) fn outcome_of(
         &self,
         request: &Receipt,
@@ -229,26 +238,28 @@ impl State {
         self.note_synced()
     }
 
-    /// Learns how far the store has come in making its batches durable.
+    /// Reads the durable marker, to learn how much of the log recovery still needs.
     fn note_synced(&mut self) -> Result<()> {
-        self.syncing.needs_from = keep_from(self.store.get_synced(keys::MARKER)?)?;
+        self.sync_policy.needs_from = keep_from(self.store.get_synced(keys::MARKER)?)?;
         Ok(())
     }
 
-    /// Starts a sync if one is due, and does not wait for it.
-    pub(crate) fn tend_store(&mut self, wal: &Wal, now: Now) -> Result<()> {
-        if self.syncing.is_due(wal, self.marker.keep_from, self.settings.sync_bytes, now.steady) {
+    /// Starts a sync if one is due, and does not wait for it. `log_bytes` gives the size of the log
+    /// from an index on.
+    pub(crate) fn tend_store(&mut self, log_bytes: impl Fn(Index) -> u64, now: Now) -> Result<()> {
+        let (keep_from, sync_bytes) = (self.marker.keep_from, self.settings.sync_bytes);
+        if self.sync_policy.is_due(log_bytes, keep_from, sync_bytes, now.steady) {
             self.store.start_sync()?;
         }
         self.note_synced()
     }
 
-    /// Removes some garbage, and says whether there was any.
+    /// Deletes a bounded number of obsolete keys, and returns whether there were any.
     pub fn collect_garbage(&mut self) -> Result<bool> {
         self.garbage.collect(&*self.store)
     }
 
-    /// Applies some of the entries up to `committed`, and says whether there were any.
+    /// Applies one batch of the entries up to `committed`, and returns whether there were any.
     pub fn apply(&mut self, log: &dyn Log, committed: Index, now: Now) -> Result<bool> {
         if self.applied() >= committed {
             return Ok(false);
@@ -269,14 +280,7 @@ impl State {
         self.store.write(&self.batch)?;
         self.batch.clear();
         if self.unfinished.is_none() {
-            let (store, catalog) = (self.store.snapshot(), self.catalog.clone());
-            self.view = Arc::new(View {
-                store,
-                catalog,
-                lsn: self.marker.applied.lsn(),
-                time: self.marker.time,
-                rewind: self.marker.rewind,
-            });
+            self.view = self.marker.view(&*self.store, &self.catalog);
             if let Some((database, def)) = self.to_pin.take() {
                 self.pins.hold(self.view.clone(), database, def, now.steady);
             }
@@ -296,16 +300,11 @@ impl State {
         if let Some(commit) = commits.front_mut().filter(|_| self.marker.partial.is_some()) {
             effects.insert(Effects::take(index, commit)).resume(partial.fragments_left as usize);
         }
-        Ok(Unfinished {
-            lsn: Lsn::new(index, partial.place as u16),
-            commits,
-            effects,
-            end,
-            keep_from,
-        })
+        let lsn = Lsn::new(index, partial.place as u16);
+        Ok(Unfinished { lsn, commits, effects, end, keep_from })
     }
 
-    /// Applies an entry, or stops inside a large commit and gives what is left.
+    /// Applies an entry. If the batch fills up inside a large commit, returns what is left.
     fn apply_entry(&mut self, log: &dyn Log, mut entry: Unfinished) -> Result<Option<Unfinished>> {
         while let Some(commit) = entry.commits.front_mut() {
             let mut effects =
@@ -362,7 +361,7 @@ impl State {
         let (key, exists, last_id) = match &action {
             Action::Rows(rows) => {
                 for row in &rows.changes {
-                    // It is not stored, but it has been read.
+                    // The before image is not stored, but reading it was work, so it counts.
                     self.batch_bytes += row.before.as_ref().map_or(0, Bytes::len);
                     let after = row.after.as_ref().filter(|_| !row.leaving);
                     self.store_cell(&row.key, lsn, rows.version, after);
@@ -388,7 +387,7 @@ impl State {
                 (keys::object(*id), false, 0)
             }
             Action::CreateSchema(def) => {
-                let known = self.catalog.databases().find(|database| database.id == def.database);
+                let known = self.catalog.database_by_id(def.database);
                 if known.is_some_and(|database| database.has_schema(&def.name)) {
                     return;
                 }
@@ -396,21 +395,15 @@ impl State {
             }
             Action::DropSchema(def) => (keys::schema(def.database, &def.name), false, 0),
             Action::DefineTable(def) => {
-                let known = self
-                    .catalog
-                    .databases()
-                    .find(|database| def.version > 1 && database.id == def.database);
+                let known = self.catalog.database_by_id(def.database).filter(|_| def.version > 1);
                 let old = known.and_then(|database| database.table_by_id(def.id));
                 for index in old.iter().flat_map(|old| &old.def.indexes) {
                     if def.indexes.iter().all(|kept| kept.id != index.id) {
                         self.garbage.add(keys::index(def.id, index.id).into(), &mut self.batch);
                     }
                 }
-                (
-                    keys::object(def.id),
-                    true,
-                    def.indexes.iter().fold(def.id, |last, index| last.max(index.id)),
-                )
+                let last_id = def.indexes.iter().fold(def.id, |last, index| last.max(index.id));
+                (keys::object(def.id), true, last_id)
             }
             Action::AlterInstance(change) => {
                 (keys::object(change.instance.id), true, change.instance.schema.id)
@@ -426,11 +419,10 @@ impl State {
                 self.garbage.add(keys::table(*id), &mut self.batch);
                 (keys::object(*id), false, 0)
             }
-            Action::SetCapture(switch) => (
-                keys::capture_switch(switch.database),
-                switch.timeline.is_some(),
-                switch.timeline.unwrap_or(0),
-            ),
+            Action::SetCapture(switch) => {
+                let key = keys::capture_switch(switch.database);
+                (key, switch.timeline.is_some(), switch.timeline.unwrap_or(0))
+            }
             Action::CreateInstance(def) => (keys::object(def.id), true, def.id.max(def.schema.id)),
             Action::DropInstance(id) => {
                 self.put(keys::retention(*id), None);
@@ -440,7 +432,7 @@ impl State {
             Action::SetCaptureJob(def) => (keys::capture_job(def.database), true, 0),
             Action::CleanUp(_) | Action::RewindTime(()) => return,
         };
-        self.syncing.has_new_rights |=
+        self.sync_policy.has_new_rights |=
             matches!(action, Action::DefinePrincipal(_) | Action::DropPrincipal(_));
         self.marker.last_id = self.marker.last_id.max(last_id);
         Arc::make_mut(&mut self.catalog).apply(&action);

@@ -1,5 +1,8 @@
-//! Databases, schemas, tables, views, capture instances and users. A catalog is a value: a change makes a new
-//! one, and whoever holds the old one keeps it. No two names in one place differ only by case.
+//! The catalog: databases, schemas, tables, views, capture instances, jobs and users.
+//!
+//! A catalog is copy-on-write. A change makes a new catalog that shares all unchanged parts, and
+//! whoever holds the old one keeps seeing it. Names are looked up *folded*, without regard to case,
+//! so no two names in one scope differ only by case.
 
 use std::{
     collections::BTreeMap,
@@ -15,7 +18,7 @@ use sillage_proto::{
 
 use super::{Principals, Table};
 
-/// All that exists.
+/// All definitions in the cluster, as of one commit.
 #[derive(Clone)]
 pub struct Catalog {
     /// By folded name.
@@ -24,8 +27,8 @@ pub struct Catalog {
     pub principals: Arc<Principals>,
 }
 
-/// A database.
-#[derive(Clone)]
+/// A database, and the definitions of all that it contains.
+#[derive(Clone, Default)]
 pub struct Database {
     /// Its id.
     pub id: Id,
@@ -39,39 +42,43 @@ pub struct Database {
     tables: BTreeMap<(String, String), Arc<Table>>,
     /// By folded name.
     instances: BTreeMap<String, Arc<InstanceDef>>,
-    /// Its own and those of its instances, by id, where one was set.
+    /// The retentions that were set on the database or on its instances, by the id of either.
     pub retentions: BTreeMap<Id, v1::Retention>,
-    /// How it is captured.
+    /// Whether its capture job is stopped or paced.
     pub capture_job: v1::CaptureJob,
-    /// As `tables`.
+    /// By folded schema and name.
     views: BTreeMap<(String, String), Arc<ViewDef>>,
     /// Its sources and syncs, by folded name.
     pub jobs: BTreeMap<String, Arc<JobDef>>,
-    links: OnceLock<Links>,
+    /// Built at first use, and discarded by any change of the database.
+    lookups: OnceLock<Lookups>,
 }
 
-/// What a write must know of a database, worked out once.
+/// Indexes of a database's definitions, which spare each write a search.
 #[derive(Clone, Default)]
-struct Links {
+struct Lookups {
     tables: BTreeMap<Id, Arc<Table>>,
-    /// The tables that have a foreign key to each.
+    /// For each table, the tables that have a foreign key to it.
     children: BTreeMap<Id, Vec<Arc<Table>>>,
     /// The instances that have a capture filter.
     filtered: Vec<Arc<InstanceDef>>,
 }
 
+/// The key of a table or a view in its database.
+fn object_key(schema: &str, object: &str) -> (String, String) {
+    (name::fold(schema), name::fold(object))
+}
+
 impl Default for Catalog {
     fn default() -> Catalog {
         let main = Database::new(MAIN, name::DEFAULT_DATABASE);
-        Catalog {
-            databases: [(main.name.clone(), Arc::new(main))].into(),
-            principals: Arc::default(),
-        }
+        let databases = [(main.name.clone(), Arc::new(main))].into();
+        Catalog { databases, principals: Arc::default() }
     }
 }
 
 impl Catalog {
-    /// By name.
+    /// All databases, in order of name.
     pub fn databases(&self) -> impl Iterator<Item = &Arc<Database>> {
         self.databases.values()
     }
@@ -83,24 +90,32 @@ impl Catalog {
         found.ok_or_else(|| Error::unknown_database(wanted))
     }
 
-    fn edit(&mut self, is_it: impl Fn(&Database) -> bool, edit: impl FnOnce(&mut Database)) {
+    /// The database with this id, if there is one.
+    pub fn database_by_id(&self, id: Id) -> Option<&Arc<Database>> {
+        self.databases().find(|database| database.id == id)
+    }
+
+    fn edit(&mut self, id: Id, edit: impl FnOnce(&mut Database)) {
+        self.edit_where(|database| database.id == id, edit);
+    }
+
+    /// Changes the first database that `is_it` picks, after copying it if another catalog shares
+    /// it.
+    fn edit_where(&mut self, is_it: impl Fn(&Database) -> bool, edit: impl FnOnce(&mut Database)) {
         if let Some(database) =
             self.databases.values_mut().find(|database| is_it(database)).map(Arc::make_mut)
         {
-            database.links.take();
+            database.lookups.take();
             edit(database);
         }
     }
 
     fn put_instance(&mut self, def: &InstanceDef) {
         let (key, instance) = (name::fold(&def.schema.instance), Arc::new(def.clone()));
-        self.edit(
-            |database| database.id == def.database,
-            |database| drop(database.instances.insert(key, instance)),
-        );
+        self.edit(def.database, |database| drop(database.instances.insert(key, instance)));
     }
 
-    /// Follows an effect.
+    /// Updates the catalog for one effect of a commit. Effects on data are ignored.
     pub fn apply(&mut self, action: &Action) {
         match action {
             Action::CreateDatabase(def) => {
@@ -108,57 +123,45 @@ impl Catalog {
                     .insert(name::fold(&def.name), Arc::new(Database::new(def.id, &def.name)));
             }
             Action::DropDatabase(id) => self.databases.retain(|_, database| database.id != *id),
-            Action::CreateSchema(def) => self.edit(
-                |database| database.id == def.database,
-                |database| {
-                    _ = database.schemas.entry(name::fold(&def.name)).or_insert(def.name.clone())
-                },
-            ),
-            Action::DropSchema(def) => self.edit(
-                |database| database.id == def.database,
-                |database| drop(database.schemas.remove(&name::fold(&def.name))),
-            ),
+            Action::CreateSchema(def) => self.edit(def.database, |database| {
+                _ = database.schemas.entry(name::fold(&def.name)).or_insert(def.name.clone())
+            }),
+            Action::DropSchema(def) => self.edit(def.database, |database| {
+                drop(database.schemas.remove(&name::fold(&def.name)))
+            }),
             Action::DefineTable(def) => {
-                let key = (name::fold(&def.schema), name::fold(&def.name));
+                let key = object_key(&def.schema, &def.name);
                 let table = Arc::new(Table::new((**def).clone()));
-                self.edit(
-                    |database| database.id == def.database,
-                    |database| {
-                        if def.version > 1 {
-                            database.tables.retain(|_, other| other.def.id != def.id);
-                        }
-                        database.tables.insert(key, table);
-                    },
-                );
+                self.edit(def.database, |database| {
+                    if def.version > 1 {
+                        database.tables.retain(|_, other| other.def.id != def.id);
+                    }
+                    database.tables.insert(key, table);
+                });
             }
-            Action::DropTable(id) => self.edit(
+            Action::DropTable(id) => self.edit_where(
                 |database| database.tables().any(|table| table.def.id == *id),
                 |database| database.tables.retain(|_, table| table.def.id != *id),
             ),
-            Action::SetCapture(switch) => self.edit(
-                |database| database.id == switch.database,
-                |database| database.capture_enabled = switch.timeline.is_some(),
-            ),
+            Action::SetCapture(switch) => self.edit(switch.database, |database| {
+                database.capture_enabled = switch.timeline.is_some()
+            }),
             Action::CreateInstance(def) => self.put_instance(def),
             Action::AlterInstance(alteration) => self.put_instance(&alteration.instance),
             Action::DefineView(def) => {
-                let key = (name::fold(&def.view.schema), name::fold(&def.view.name));
-                self.edit(
-                    |database| database.id == def.database,
-                    |database| drop(database.views.insert(key, Arc::new((**def).clone()))),
-                );
+                let key = object_key(&def.view.schema, &def.view.name);
+                self.edit(def.database, |database| {
+                    drop(database.views.insert(key, Arc::new((**def).clone())))
+                });
             }
-            Action::DefineJob(def) => self.edit(
-                |database| database.id == def.database,
-                |database| {
-                    drop(database.jobs.insert(name::fold(&def.job.name), Arc::new((**def).clone())))
-                },
-            ),
-            Action::DropJob(id) => self.edit(
+            Action::DefineJob(def) => self.edit(def.database, |database| {
+                drop(database.jobs.insert(name::fold(&def.job.name), Arc::new((**def).clone())))
+            }),
+            Action::DropJob(id) => self.edit_where(
                 |database| database.job(*id).is_some(),
                 |database| database.jobs.retain(|_, def| def.id != *id),
             ),
-            Action::DropView(id) => self.edit(
+            Action::DropView(id) => self.edit_where(
                 |database| database.views().any(|view| view.id == *id),
                 |database| database.views.retain(|_, view| view.id != *id),
             ),
@@ -166,21 +169,19 @@ impl Catalog {
                 Arc::make_mut(&mut self.principals).put((**def).clone())
             }
             Action::DropPrincipal(id) => Arc::make_mut(&mut self.principals).remove(*id),
-            Action::DropInstance(id) => self.edit(
+            Action::DropInstance(id) => self.edit_where(
                 |database| database.instances().any(|instance| instance.id == *id),
                 |database| {
                     database.instances.retain(|_, instance| instance.id != *id);
                     database.retentions.remove(id);
                 },
             ),
-            Action::SetRetention(def) => self.edit(
-                |database| database.id == def.database,
-                |database| _ = database.retentions.insert(def.object, def.retention),
-            ),
-            Action::SetCaptureJob(def) => self.edit(
-                |database| database.id == def.database,
-                |database| database.capture_job = def.job,
-            ),
+            Action::SetRetention(def) => self.edit(def.database, |database| {
+                _ = database.retentions.insert(def.object, def.retention)
+            }),
+            Action::SetCaptureJob(def) => {
+                self.edit(def.database, |database| database.capture_job = def.job)
+            }
             Action::Rows(_)
             | Action::CleanUp(_)
             | Action::Cells(_)
@@ -194,33 +195,20 @@ impl Catalog {
 impl Database {
     fn new(id: Id, name: &str) -> Database {
         let schemas = [(name::DEFAULT_SCHEMA.to_owned(), name::DEFAULT_SCHEMA.to_owned())].into();
-        let (tables, instances, retentions, capture_job, views, jobs, links) = Default::default();
-        Database {
-            id,
-            name: name.to_owned(),
-            capture_enabled: false,
-            schemas,
-            tables,
-            instances,
-            retentions,
-            capture_job,
-            views,
-            jobs,
-            links,
-        }
+        Database { id, name: name.to_owned(), schemas, ..Database::default() }
     }
 
-    /// By schema and name.
+    /// All tables, in order of schema and name.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.tables.values()
     }
 
-    /// By name.
+    /// All capture instances, in order of name.
     pub fn instances(&self) -> impl Iterator<Item = &Arc<InstanceDef>> {
         self.instances.values()
     }
 
-    /// By schema and name.
+    /// All views, in order of schema and name.
     pub fn views(&self) -> impl Iterator<Item = &Arc<ViewDef>> {
         self.views.values()
     }
@@ -232,10 +220,10 @@ impl Database {
 
     /// The view with this name, if there is one.
     pub fn find_view(&self, name: &TableName) -> Option<&Arc<ViewDef>> {
-        self.views.get(&(name::fold(&name.schema), name::fold(&name.table)))
+        self.views.get(&object_key(&name.schema, &name.table))
     }
 
-    /// The table that has the trigger of this name, and the trigger's place in it.
+    /// The table that has the trigger of this name, and the trigger's place among its triggers.
     pub(crate) fn find_trigger(&self, name: &TableName) -> Option<(&Arc<Table>, usize)> {
         let mut tables = self.tables().filter(|own| name::matches(&own.def.schema, &name.schema));
         tables.find_map(|table| {
@@ -244,36 +232,36 @@ impl Database {
         })
     }
 
-    fn links(&self) -> &Links {
-        self.links.get_or_init(|| {
-            let mut links = Links::default();
+    fn lookups(&self) -> &Lookups {
+        self.lookups.get_or_init(|| {
+            let mut lookups = Lookups::default();
             for table in self.tables() {
-                links.tables.insert(table.def.id, table.clone());
+                lookups.tables.insert(table.def.id, table.clone());
                 for (_, reference) in table.references() {
-                    let children = links.children.entry(reference.table).or_default();
+                    let children = lookups.children.entry(reference.table).or_default();
                     if children.last().is_none_or(|last| last.def.id != table.def.id) {
                         children.push(table.clone());
                     }
                 }
             }
-            links.filtered.extend(self.instances().filter(|def| !def.filter.is_empty()).cloned());
-            links
+            lookups.filtered.extend(self.instances().filter(|def| !def.filter.is_empty()).cloned());
+            lookups
         })
     }
 
     /// The table with this id, if there is one.
     pub fn table_by_id(&self, id: Id) -> Option<&Arc<Table>> {
-        self.links().tables.get(&id)
+        self.lookups().tables.get(&id)
     }
 
     /// The tables that have a foreign key to `parent`.
     pub(crate) fn children(&self, parent: Id) -> &[Arc<Table>] {
-        self.links().children.get(&parent).map_or(&[], Vec::as_slice)
+        self.lookups().children.get(&parent).map_or(&[], Vec::as_slice)
     }
 
     /// The instances that have a capture filter.
     pub(crate) fn filtered(&self) -> &[Arc<InstanceDef>] {
-        &self.links().filtered
+        &self.lookups().filtered
     }
 
     pub(crate) fn has_schema(&self, name: &str) -> bool {
@@ -282,10 +270,10 @@ impl Database {
 
     /// The table with this name, if there is one.
     pub fn find_table(&self, name: &TableName) -> Option<&Arc<Table>> {
-        self.tables.get(&(name::fold(&name.schema), name::fold(&name.table)))
+        self.tables.get(&object_key(&name.schema, &name.table))
     }
 
-    /// The table that a request names.
+    /// The table that a request names. The error suggests what may have been meant.
     pub fn table(&self, text: &str) -> Result<&Arc<Table>> {
         let wanted: TableName = text.parse()?;
         self.find_table(&wanted).ok_or_else(|| {
@@ -299,10 +287,8 @@ impl Database {
                 None => "list its tables, or create it".to_owned(),
             };
             let (database, table) = (excerpt(&self.name), excerpt(&wanted.to_string()));
-            Error::new(
-                Reason::UnknownTable,
-                format!("database {database} has no table {table}; {advice}"),
-            )
+            let message = format!("database {database} has no table {table}; {advice}");
+            Error::new(Reason::UnknownTable, message)
         })
     }
 
@@ -311,17 +297,5 @@ impl Database {
         self.instances
             .get(&name::fold(wanted))
             .ok_or_else(|| Error::unknown_instance(wanted, &self.name))
-    }
-
-    /// For the API.
-    pub fn describe(&self) -> v1::Database {
-        let schemas = self.schemas.values().cloned().collect();
-        v1::Database {
-            name: self.name.clone(),
-            capture_enabled: self.capture_enabled,
-            schemas,
-            retention: Some(self.retention()),
-            capture_job: Some(self.capture_job),
-        }
     }
 }

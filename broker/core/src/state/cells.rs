@@ -1,5 +1,9 @@
-//! Stored values to read: a store, or writes on top of other cells. A range comes in batches, so
-//! that whoever walks it can read, or wait, in between.
+//! Read access to *cells*, the versioned key-value pairs that hold rows, index entries and
+//! consumers.
+//!
+//! [`Cells`] is implemented by a store, and by overlays of pending writes on top of other cells. A
+//! range is read in batches, so whoever walks it can make other reads, or wait, between two
+//! batches.
 
 use std::{
     collections::BTreeMap,
@@ -16,15 +20,16 @@ use super::keys::Stored;
 
 const BATCH_BYTES: usize = 1 << 20;
 
-/// Stored values to read.
+/// A sorted map from keys to [`Stored`] values.
 pub trait Cells {
     fn cell(&self, key: &[u8]) -> Result<Option<Stored>>;
 
-    /// The first of the cells from `from` up to, but without, `to`. They are about `most`.
+    /// The first cells from `from` up to, but without, `to`. `most` is a rough limit on their
+    /// number.
     fn batch(&self, from: &[u8], to: &[u8], most: usize) -> Result<Batch<Stored>>;
 }
 
-/// All the cells of the start of a range.
+/// The start of a range, with no cell of that part missing.
 pub struct Batch<V> {
     pub cells: Vec<(Bytes, V)>,
     /// Where the rest of the range starts, if there is any.
@@ -39,7 +44,7 @@ pub fn after(prefix: &[u8]) -> Vec<u8> {
     }
 }
 
-/// A batch of a store's keys and values, each of those as `read` makes it.
+/// Reads a batch from a store, and decodes each value with `read`.
 pub fn read_batch<V>(
     store: &(impl Read + ?Sized),
     (from, to): (&[u8], &[u8]),
@@ -71,7 +76,8 @@ impl<R: Read + ?Sized> Cells for R {
 }
 
 impl Batch<Stored> {
-    /// With writes on top, of which `None` removes a key. They start where this batch does.
+    /// Lays `writes` over this batch, where `None` deletes a key. Both must start at the same key,
+    /// and the result ends where the shorter does.
     pub fn under(self, writes: Batch<Option<Stored>>) -> Batch<Stored> {
         if writes.cells.is_empty() {
             return self;
@@ -88,7 +94,7 @@ impl Batch<Stored> {
         }
     }
 
-    /// With the writes of a map on top.
+    /// Lays the writes that a map has in the range over this batch.
     pub fn under_map<V>(
         self,
         writes: &BTreeMap<Key, V>,
@@ -103,7 +109,8 @@ impl Batch<Stored> {
     }
 }
 
-/// Visits the cells from `from` up to, but without, `to`. Batches start small, as few may be wanted.
+/// Visits the cells from `from` up to, but without, `to`. Batches start small and grow, as the
+/// visitor may stop early.
 pub fn walk<E: From<sillage_storage::Error>>(
     cells: &(impl Cells + ?Sized),
     (from, to): (&[u8], &[u8]),

@@ -1,8 +1,11 @@
-//! What a node does about a wall clock that is wrong for a while.
+//! Guards against a wall clock that is wrong for a while.
 //!
-//! Ages are measured by a clock that doubts a jump until it has stood, so a wrong clock purges no
-//! changes. The time that a node was down is such a jump too: the two look the same. Commit times do
-//! follow the wall clock forward, and so can be left in the future, until a [`Rewind`].
+//! Cleanup measures the age of changes by a [`CleanupClock`], which distrusts a jump of the wall
+//! clock until the jump has persisted, so a briefly wrong clock purges no changes. The time that a
+//! node was down counts as a jump too, as the two look the same.
+//!
+//! Commit times, in contrast, follow the wall clock forward at once and do not follow it back. A
+//! wrong clock can therefore leave them in the future, until a [`Rewind`].
 
 use prost::Message;
 use sillage_log::time::Micros;
@@ -11,19 +14,19 @@ use crate::{CLOCK_TOLERANCE, Now};
 
 const HOUR: Micros = 3_600_000_000;
 
-/// How long a jump must stand before it is believed: an eighth of its size, from an hour to three
+/// How long a jump must persist before it is believed: an eighth of its size, from an hour to three
 /// days, but no longer than the jump itself.
 fn doubt(jump: Micros) -> Micros {
     (jump / 8).clamp(HOUR, 72 * HOUR).min(jump)
 }
 
-/// The last time that commit time was set back. It is a stored format.
+/// The most recent setting back of commit time. It is a stored format.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Rewind {
     /// The time that commits had reached.
     #[prost(int64, tag = "1")]
     pub from: Micros,
-    /// The time that they went on from.
+    /// The time that commits continued from.
     #[prost(int64, tag = "2")]
     pub to: Micros,
 }
@@ -31,25 +34,25 @@ pub struct Rewind {
 /// What a [`CleanupClock`] keeps across a restart. It is a stored format.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct SavedClock {
-    /// The time that it believed.
+    /// The time that the clock believed when it was saved.
     #[prost(sfixed64, required, tag = "1")]
     pub believed: Micros,
-    /// How long the jump that it doubted had stood.
+    /// How long the jump that was in doubt had persisted by then.
     #[prost(sfixed64, required, tag = "2")]
     pub stood: Micros,
 }
 
-/// The wall clock, but a jump counts only after it has stood.
+/// The wall clock, except that a jump counts only after it has persisted.
 #[derive(Default)]
 pub struct CleanupClock {
     /// How far the wall clock is believed to be ahead of the steady one.
     offset: Option<Micros>,
-    /// When it was first seen to have jumped, by the steady clock.
+    /// When the jump that is in doubt was first seen, by the steady clock.
     jumped_at: Option<Micros>,
 }
 
 impl CleanupClock {
-    /// Goes on from an earlier run.
+    /// Continues from what an earlier process saved.
     pub fn resume(saved: SavedClock, now: Now) -> CleanupClock {
         CleanupClock {
             offset: Some(saved.believed.saturating_sub(now.steady)),
@@ -57,13 +60,13 @@ impl CleanupClock {
         }
     }
 
-    /// What a later run goes on from.
+    /// What a later process needs to [resume](Self::resume).
     pub fn save(&mut self, now: Now) -> SavedClock {
         let believed = now.wall - self.jump(now);
         SavedClock { believed, stood: self.jumped_at.map_or(0, |since| now.steady - since) }
     }
 
-    /// How far the wall clock has jumped, while that is in doubt. Otherwise it is 0.
+    /// The size of the jump that is in doubt, or 0 if the wall clock is believed.
     pub fn jump(&mut self, now: Now) -> Micros {
         let offset = now.wall - now.steady;
         let jump = offset.saturating_sub(*self.offset.get_or_insert(offset));
@@ -77,7 +80,7 @@ impl CleanupClock {
         0
     }
 
-    /// The time for cleanup: of the wall clock and the believed one, the earlier.
+    /// The time for cleanup, which is the earlier of the wall clock's and the believed time.
     pub fn read(&mut self, now: Now) -> Micros {
         now.wall - self.jump(now).max(0)
     }

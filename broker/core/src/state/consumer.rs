@@ -1,4 +1,4 @@
-//! What the cluster stores of a named consumer.
+//! The replicated record of a named consumer: its position, its filters and its lease.
 
 use std::collections::BTreeSet;
 
@@ -22,19 +22,20 @@ pub struct ConsumerState {
     /// Its committed position.
     #[prost(message, required, tag = "3")]
     pub position: Position,
-    /// The commit by which its holder acquired it. `None` if it has no holder.
+    /// The commit by which its holder acquired it, which serves as a fencing token. `None` if it
+    /// has no holder.
     #[prost(message, optional, tag = "4")]
     pub lease: Option<Mark>,
     /// When it last changed.
     #[prost(int64, tag = "5")]
     pub update_time: Micros,
-    /// What its pulls leave out.
+    /// The filters that apply to its pulls.
     #[prost(message, repeated, tag = "6")]
     pub filters: Vec<ChangeFilter>,
     /// The user who created it.
     #[prost(uint32, tag = "7")]
     pub owner: Id,
-    /// Whether its pulls give nothing.
+    /// Whether it is paused, in which case its pulls return no changes.
     #[prost(bool, tag = "8")]
     pub paused: bool,
 }
@@ -66,7 +67,7 @@ impl ConsumerState {
         })
     }
 
-    /// Whether it reads these instances, and has these filters if any are given.
+    /// Whether the consumer reads exactly these instances, and has these filters if any are given.
     pub fn is_as_asked(&self, instances: &[String], filters: &[ChangeFilter]) -> bool {
         let folded =
             |names: &[String]| BTreeSet::from_iter(names.iter().map(|one| name::fold(one)));
@@ -74,7 +75,7 @@ impl ConsumerState {
             && (filters.is_empty() || self.filters == filters)
     }
 
-    /// Checks that `lease` is its holder's.
+    /// Checks that `lease` is the current holder's, which fences off any earlier holder.
     pub fn check_lease(&self, lease: Option<Mark>) -> Result<(), Error> {
         if lease.is_some() && lease == self.lease {
             return Ok(());

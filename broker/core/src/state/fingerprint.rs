@@ -1,5 +1,5 @@
-//! Hashes of all that replicas must agree on, as of one LSN. Making them reads every row and every
-//! kept change, so it finds damage too.
+//! Hashes of all that replicas must agree on, as of one LSN, so that nodes can be compared.
+//! Computing them reads every row and every retained change, so it also finds damage on disk.
 
 use std::{collections::BTreeMap, ops::ControlFlow};
 
@@ -17,7 +17,8 @@ use super::{
 /// The hashes of one node.
 #[derive(Clone, PartialEq, Message)]
 pub struct Fingerprint {
-    /// By what they are hashes of, in words. A part that could not be hashed is 0.
+    /// The hash of each part, by a description of that part. A part that could not be hashed has 0,
+    /// which no real hash is.
     #[prost(btree_map = "string, fixed64", tag = "1")]
     pub parts: BTreeMap<String, u64>,
 }
@@ -35,10 +36,11 @@ impl View {
         Ok(hash.digest() | 1)
     }
 
-    /// Hashes this view, and the change tables up to it. Garbage is left out.
+    /// Hashes this view, and the change tables up to its LSN. Keys that await garbage collection
+    /// are left out, as each node collects at its own pace.
     pub fn fingerprint(&self, changes: &Changes) -> Result<Fingerprint> {
         let mut parts = BTreeMap::new();
-        // These come first, before cleanup can overtake them.
+        // The change tables come first, before cleanup can remove what is to be hashed.
         for database in self.catalog.databases() {
             let through = changes
                 .captured(&database.name)
@@ -47,19 +49,15 @@ impl View {
                 let (name, database) =
                     (excerpt(&instance.schema.instance), excerpt(&database.name));
                 let hash = changes.verified_hash(instance.id, through)?.map_or(0, |hash| hash | 1);
-                parts.insert(
-                    format!("instance {name} of database {database} up to {through}"),
-                    hash,
-                );
+                let part = format!("instance {name} of database {database} up to {through}");
+                parts.insert(part, hash);
             }
         }
         changes.verify_timelines()?;
         for database in self.catalog.databases() {
             let name = excerpt(&database.name);
-            parts.insert(
-                format!("the consumers of database {name}"),
-                self.hash(&keys::consumer(database.id, ""))?,
-            );
+            let consumers = self.hash(&keys::consumer(database.id, ""))?;
+            parts.insert(format!("the consumers of database {name}"), consumers);
             for table in database.tables() {
                 let id = table.def.id;
                 let own = [Part::Rows, Part::Counter, Part::Hashes, Part::Identity]
@@ -83,10 +81,8 @@ impl View {
             .try_fold(1, |all, bucket| self.hash(bucket).map(|hash| (all ^ hash) | 1))?;
         parts.insert("the request ids".into(), receipts);
         parts.insert("the positions of sources".into(), self.hash(keys::SOURCES)?);
-        parts.insert(
-            "the catalog".into(),
-            (self.hash(keys::CATALOG)? ^ self.hash(keys::MARKER)?) | 1,
-        );
+        let catalog = self.hash(keys::CATALOG)? ^ self.hash(keys::MARKER)?;
+        parts.insert("the catalog".into(), catalog | 1);
         Ok(Fingerprint { parts })
     }
 }

@@ -1,5 +1,8 @@
-//! Removes dropped tables and forgotten receipts a little at a time, so that no commit waits for
-//! it. Nothing reads or writes under such a prefix again, so each node goes at its own pace.
+//! Deletes the keys of dropped objects and forgotten receipts in small steps, so that no commit
+//! waits for a large deletion.
+//!
+//! A commit only records the obsolete key prefix in the store. Nothing reads or writes under that
+//! prefix again, so each node can delete the keys at its own pace.
 
 use std::{
     collections::VecDeque,
@@ -18,7 +21,7 @@ const KEYS_PER_STEP: usize = 512;
 
 #[derive(Default)]
 pub struct Garbage {
-    /// Each prefix, and the key at which its removal goes on.
+    /// Each obsolete prefix, and the key at which its deletion resumes.
     prefixes: VecDeque<(Bytes, Bytes)>,
 }
 
@@ -37,7 +40,7 @@ impl Garbage {
         self.prefixes.push_back((prefix.clone(), prefix));
     }
 
-    /// Removes some, and says whether there was any.
+    /// Deletes up to [`KEYS_PER_STEP`] keys, and returns whether there was any garbage.
     pub fn collect(&mut self, store: &dyn Store) -> Result<bool> {
         let Some((prefix, from)) = self.prefixes.front_mut() else { return Ok(false) };
         let (mut batch, end) = (Batch::default(), prefix_end(prefix));

@@ -1,32 +1,32 @@
-//! The layout of the store. It is a stored format.
+//! The key layout of the state's store. It is a stored format.
 //!
 //! ```text
 //! 00                            the marker: how far the log is applied
-//! 01 id 00                      the effect that made a database, table, view, instance, source or sync
+//! 01 id 00                      the effect that made a database, table, view, instance or job
 //! 01 database 01 name           the effect that made a schema
 //! 01 database 02                the effect that enabled capture
 //! 01 id 03                      the effect that set the retention of a database or instance
 //! 01 database 04                the effect that set its capture job
 //! 01 id 05                      the effect that made a user or a role
 //! 02 database name              a consumer
-//! 03 bucket                     the latest time at which one of its requests was first sent
-//! 04 bucket user token          the outcome of a request
+//! 03 bucket                     the latest first-sent time among a bucket of receipts
+//! 04 bucket user token          a receipt: the outcome of a request
 //! 05 prefix                     all keys with this prefix are to be removed
 //! 06 database 00                written when a hold or a retention changes; only its LSN counts
-//! 06 database 01                written by each cleanup, likewise
-//! 07 source 00                  how far a source has come
-//! 07 source 01                  the rest of what it keeps
+//! 06 database 01                written by each cleanup; only its LSN counts
+//! 07 source 00                  a source's checkpoint
+//! 07 source 01                  a source's other state
 //! 10 table 00 key               a row; with no primary key, its key is its number
 //! 10 table 01                   the number of the next such row
 //! 10 table 02 hash              the number of the last row whose image has this hash
 //! 10 table 02 hash number       the number of the equal row before that one
 //! 10 table 03 index key         the key of the row that has this unique value
-//! 10 table 03 index values row  likewise in a shared index; each value follows 01, and NULL is 02
-//! 10 table 04                   the last value of its identity, if it has had one
+//! 10 table 03 index values row  the same in a non-unique index; 01 precedes a value, 02 is NULL
+//! 10 table 04                   the last value of the identity column, if it has had one
 //! ```
 //!
-//! Ids are four bytes, big-endian, and names are folded. The value of a row, or of a cell of an
-//! effect, is a [`Stored`].
+//! Ids are four bytes, big-endian, and names are case-folded. The value of a row, or of any other
+//! cell that an effect writes, is a [`Stored`].
 
 use bytes::{Buf, BufMut, Bytes};
 use sillage_log::Id;
@@ -34,15 +34,15 @@ use sillage_proto::{Lsn, name};
 
 pub const MARKER: &[u8] = &[0x00];
 pub const CATALOG: &[u8] = &[0x01];
-pub const CONSUMERS: &[u8] = &[0x02];
+const CONSUMERS: &[u8] = &[0x02];
 pub const BUCKETS: &[u8] = &[0x03];
 pub const RECEIPTS: &[u8] = &[0x04];
 pub const GARBAGE: &[u8] = &[0x05];
-pub const GUARDS: &[u8] = &[0x06];
+const GUARDS: &[u8] = &[0x06];
 pub const SOURCES: &[u8] = &[0x07];
 pub const TABLES: &[u8] = &[0x10];
 
-/// What a key under a table is for.
+/// The kinds of key under a table's prefix.
 #[derive(Clone, Copy)]
 pub enum Part {
     Rows = 0,
@@ -79,7 +79,7 @@ pub fn capture_job(database: Id) -> Bytes {
     join(&[CATALOG, &database.to_be_bytes(), &[4]])
 }
 
-/// A source's progress, and its state.
+/// The keys of a source's checkpoint and of its other state.
 pub fn source(id: Id) -> [Bytes; 2] {
     [0, 1].map(|part| join(&[SOURCES, &id.to_be_bytes(), &[part]]))
 }
@@ -88,7 +88,8 @@ pub fn principal(id: Id) -> Bytes {
     join(&[CATALOG, &id.to_be_bytes(), &[5]])
 }
 
-/// Cleanup and new holds are each worked out from an earlier state, and must not cross.
+/// Cleanup and retention holds use optimistic concurrency. Each is computed from an earlier state,
+/// and is refused if a guard key that it depends on has been written since.
 #[derive(Clone, Copy)]
 pub enum Guard {
     Holds = 0,
@@ -99,7 +100,7 @@ pub fn guard(database: Id, guard: Guard) -> Bytes {
     join(&[GUARDS, &database.to_be_bytes(), &[guard as u8]])
 }
 
-/// With an empty name, the prefix of the database's consumers.
+/// The key of a consumer or, with an empty name, the prefix of the database's consumers.
 pub fn consumer(database: Id, consumer: &str) -> Bytes {
     join(&[CONSUMERS, &database.to_be_bytes(), name::fold(consumer).as_bytes()])
 }
@@ -108,7 +109,7 @@ pub fn table(table: Id) -> Bytes {
     join(&[TABLES, &table.to_be_bytes()])
 }
 
-/// The table that a key lies under, if it does.
+/// The table whose prefix a key has, if any.
 pub fn table_of(key: &[u8]) -> Option<Id> {
     key.strip_prefix(TABLES)?.first_chunk().copied().map(Id::from_be_bytes)
 }
@@ -127,11 +128,11 @@ pub fn table_part(table: Id, part: Part) -> Vec<u8> {
     key
 }
 
-/// A value, with the commit that wrote it: `lsn[10] version:u32 body`.
+/// A value, with the LSN of the commit that wrote it: `lsn[10] version:u32 body`.
 #[derive(Clone)]
 pub struct Stored {
     pub lsn: Lsn,
-    /// That of the table's definition for a row, and else 0.
+    /// For a row, the version of the table's definition that it was written under. Otherwise 0.
     pub version: u32,
     pub body: Bytes,
 }
@@ -139,7 +140,7 @@ pub struct Stored {
 impl Stored {
     const HEAD: usize = 14;
 
-    /// What goes before a body.
+    /// The encoded LSN and version, which precede a body.
     pub fn head(lsn: Lsn, version: u32) -> [u8; Stored::HEAD] {
         let mut head = [0; Stored::HEAD];
         head[..10].copy_from_slice(&lsn.to_bytes());
@@ -147,6 +148,7 @@ impl Stored {
         head
     }
 
+    /// The LSN and the body of an encoded value, without copying.
     pub fn split(value: &[u8]) -> (Lsn, &[u8]) {
         let lsn = value.first_chunk().copied().map(Lsn::from_bytes).unwrap_or_default();
         (lsn, value.get(Stored::HEAD..).unwrap_or_default())
@@ -161,7 +163,7 @@ impl Stored {
     }
 }
 
-/// Reads a message that the store has checked.
+/// Decodes a message that was read from the store. A failure means that the store is damaged.
 pub fn decode<M: prost::Message + Default>(bytes: &[u8]) -> sillage_storage::Result<M> {
     M::decode(bytes)
         .map_err(|error| sillage_storage::Error::damaged("the folder `state`".as_ref(), error))

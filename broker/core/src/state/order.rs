@@ -1,8 +1,9 @@
-//! Values as bytes that sort as the values do. It is a stored format.
+//! An order-preserving encoding of values, for keys: the bytes sort as the values do. It is a
+//! stored format.
 //!
-//! No form is the start of another of its type, so joined forms sort as tuples. Values that are
-//! equal have one form, though they may be written in several ways: 1.10 and 1.1, 0.0 and -0.0, or
-//! one instant at two offsets.
+//! No encoding is a prefix of another of the same type, so concatenated encodings sort as tuples.
+//! Equal values have one encoding, however they were written: 1.10 and 1.1, 0.0 and -0.0, or one
+//! instant at two offsets.
 
 use bytes::BufMut;
 use sillage_proto::{
@@ -12,7 +13,7 @@ use sillage_proto::{
 
 const DAY_NANOS: i128 = 86_400_000_000_000;
 
-/// Appends the form of a value that a column of `kind` has admitted. NULL has none.
+/// Appends the encoding of a value that a column of `kind` has admitted. NULL appends nothing.
 pub fn put(kind: TypeKind, value: &Value, out: &mut Vec<u8>) {
     match &value.kind {
         None => {}
@@ -41,19 +42,19 @@ pub fn put(kind: TypeKind, value: &Value, out: &mut Vec<u8>) {
     }
 }
 
-/// A number, date or time that only a source has, such as "NaN". It sorts below or above all others.
+/// Encodes a number, date or time that only a source can supply, such as "NaN". It sorts below or
+/// above all ordinary values.
 fn put_foreign(text: &str, out: &mut Vec<u8>) {
     out.put_slice(&[if types::is_below_all(text) { 0 } else { 0xFF }; 3]);
     put_bytes(text.as_bytes(), out);
 }
 
+/// A date or a time as nanoseconds. `None` for other types, and for text that does not parse.
 fn nanos(kind: TypeKind, text: &str) -> Option<i128> {
-    let local = |text| {
-        let time = types::parse_timestamp(text).ok()?;
-        Some(time.duration_since(Default::default()).as_nanos())
-    };
     match kind {
-        TypeKind::Date | TypeKind::Timestamp => local(text),
+        TypeKind::Date | TypeKind::Timestamp => {
+            Some(types::parse_timestamp(text).ok()?.duration_since(Default::default()).as_nanos())
+        }
         TypeKind::Time => Some(
             types::parse_time(text).ok()?.duration_since(Default::default()).as_nanos() % DAY_NANOS,
         ),
@@ -68,7 +69,7 @@ fn nanos(kind: TypeKind, text: &str) -> Option<i128> {
     }
 }
 
-/// A zero byte is followed by 0xFF, and two of them end the value.
+/// Escapes each zero byte as 00 FF, and ends the value with 00 00.
 fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     for run in bytes.split_inclusive(|&byte| byte == 0) {
         out.put_slice(run);
@@ -79,7 +80,8 @@ fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     out.put_slice(&[0, 0]);
 }
 
-/// The sign, the exponent, the digits and an end. Below zero, all after the sign is inverted.
+/// Appends the sign, the exponent, the digits and a terminator. For a negative number, all after
+/// the sign is inverted.
 fn put_decimal(decimal: &Decimal, out: &mut Vec<u8>) {
     let (digits, exponent) = decimal.significant();
     out.put_u8(if decimal.negative { 0 } else { 1 + u8::from(!digits.is_empty()) });

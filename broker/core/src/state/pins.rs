@@ -1,5 +1,8 @@
-//! The table snapshots that this node holds. Each node pins its own view when it applies the
-//! commit that asks for one. Pins live in memory, so a restart may lose them.
+//! The table snapshots that this node holds.
+//!
+//! When a node applies the commit that asks for a table snapshot, it *pins* its own [`View`] as of
+//! that commit, so any node that holds the pin can serve the snapshot's pages. Pins live only in
+//! memory, and a restart may lose them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,7 +16,7 @@ use sillage_storage::fault::Result;
 
 use super::{Rights, View};
 
-/// The snapshots of a node, by LSN.
+/// The table snapshots of a node, by LSN.
 #[derive(Default)]
 pub struct Pins(Mutex<BTreeMap<Lsn, Pin>>);
 
@@ -21,7 +24,7 @@ struct Pin {
     view: Arc<View>,
     database: Option<Id>,
     def: Arc<SnapshotDef>,
-    /// By the steady clock.
+    /// When the snapshot was made or last read, by the steady clock.
     used: Micros,
 }
 
@@ -35,7 +38,8 @@ impl Pins {
     ) {
         let mut pins = self.0.lock();
         pins.insert(view.lsn, Pin { view, database, def: Arc::new(def), used: steady });
-        // The leader keeps to the limit, but this node may hold some that the leader has lost.
+        // The leader enforces the limit, but this node may still hold snapshots that the leader has
+        // lost.
         if pins.len() > limits::SNAPSHOTS {
             let idlest = pins.iter().min_by_key(|(_, pin)| pin.used).map(|(lsn, _)| *lsn);
             pins.retain(|lsn, _| Some(*lsn) != idlest);
@@ -68,14 +72,12 @@ impl Pins {
         self.0.lock().get(&lsn).map(|pin| pin.view.clone())
     }
 
-    /// Checks that a user may read all tables of the snapshot at `lsn`, and says whether this node
-    /// holds it.
+    /// Checks that a user may read all tables of the snapshot at `lsn`, and returns whether this
+    /// node holds that snapshot.
     pub fn check_readable(&self, lsn: Lsn, rights: &Rights) -> Result<bool, Error> {
         let pins = self.0.lock();
         let Some(pin) = pins.get(&lsn) else { return Ok(false) };
-        let Some(database) =
-            pin.view.catalog.databases().find(|database| Some(database.id) == pin.database)
-        else {
+        let Some(database) = pin.database.and_then(|id| pin.view.catalog.database_by_id(id)) else {
             return rights.require_admin().map(|()| true);
         };
         let mut tables = pin.def.tables.iter().filter_map(|&id| database.table_by_id(id));
@@ -96,7 +98,7 @@ impl Pins {
             pin.used = steady;
             (pin.view.clone(), pin.database, pin.def.clone())
         };
-        let database = view.catalog.databases().find(|other| Some(other.id) == database);
+        let database = database.and_then(|id| view.catalog.database_by_id(id));
         let table = database.map(|database| database.table(&request.table)).transpose()?;
         let table = table.filter(|table| def.tables.contains(&table.def.id)).ok_or_else(|| {
             let message = format!(

@@ -1,12 +1,15 @@
-//! The outcomes of requests that had an id.
+//! Deduplication of retries. A *receipt* stores the outcome of a request that had an id, so that a
+//! retry gets the same answer and takes no second effect.
 //!
-//! They are kept in buckets of ten minutes, by the later of their commit time and the time at which
-//! they were first sent. A bucket is forgotten once commit time has left the bucket after it. The
-//! latest first-sent time among the forgotten ones is the horizon: a request that is not remembered
-//! is new only if it was first sent after that. So no clock can make a request take effect twice.
+//! Receipts are kept in buckets of ten minutes, by the later of their commit time and the time at
+//! which the request was first sent. A bucket is forgotten once commit time has left the bucket
+//! after it. The *horizon* is the latest first-sent time among the forgotten receipts. A request
+//! with no receipt counts as new only if it was first sent after the horizon, so no clock, however
+//! wrong, can make a request take effect twice.
 //!
-//! When commit time is set back, the buckets that lie ahead hold receipts of the recent past. They
-//! are searched for as long as a bucket is kept, and the horizon then moves to the time of the rewind.
+//! When commit time is set back, the buckets that now lie in the future hold receipts of the recent
+//! past. Those buckets are searched for as long as a bucket is normally kept, and the horizon then
+//! moves to the time of the rewind.
 
 use std::{collections::BTreeMap, ops::ControlFlow};
 
@@ -22,10 +25,10 @@ use sillage_storage::{
 };
 
 use super::{
+    Outcome,
     cells::Cells,
     keys::{self, Stored},
 };
-use crate::Outcome;
 
 const BUCKET: Micros = 600_000_000;
 /// How far ahead of the cluster a caller's clock may be. It bounds the number of buckets.
@@ -33,7 +36,7 @@ const AHEAD: Micros = 24 * 3_600_000_000;
 
 #[derive(Default)]
 pub struct Receipts {
-    /// The latest first-sent time in each bucket, and whether that has yet to be stored.
+    /// The latest first-sent time in each bucket, and whether that time has yet to be stored.
     buckets: BTreeMap<u32, (Micros, bool)>,
     pub horizon: Option<Micros>,
     /// The time that the last rewind went back to.
@@ -44,8 +47,13 @@ fn bucket_of(time: Micros) -> u32 {
     (time / BUCKET).clamp(0, u32::MAX.into()) as u32
 }
 
+/// Whether `bucket` is to be forgotten at the commit time `time`.
 fn is_due(bucket: u32, time: Micros) -> bool {
     bucket.saturating_add(1) < bucket_of(time)
+}
+
+fn bucket_key(bucket: u32) -> Bytes {
+    keys::join(&[keys::BUCKETS, &bucket.to_be_bytes()])
 }
 
 fn key(bucket: u32, request: &[u8]) -> Bytes {
@@ -73,7 +81,8 @@ impl Receipts {
         (self.horizon, self.rewound_to) = (self.horizon.map(|old| old.min(time)), Some(time));
     }
 
-    /// The outcome of a request, or `None` if it is new. `time` is not before the last commit.
+    /// The outcome of a request, or `None` if it is new. Fails if the request is too old to tell,
+    /// or dated too far ahead. `time` must not be before the last commit.
     pub fn find(
         &self,
         store: &dyn Read,
@@ -115,7 +124,8 @@ impl Receipts {
         batch.put(&key(bucket, &receipt.key), &[&Stored::head(lsn, 0), &receipt.outcome]);
     }
 
-    /// Forgets a bucket if one is due at `time`, and gives the prefix of its keys.
+    /// Forgets one bucket if any is due at `time`, and returns the prefix of its keys, for the
+    /// caller to delete.
     pub fn forget(&mut self, time: Micros, batch: &mut Batch) -> Option<Bytes> {
         let rewound_to = self.rewound_to.filter(|&to| is_due(bucket_of(to), time));
         self.horizon = self.horizon.max(rewound_to);
@@ -131,15 +141,15 @@ impl Receipts {
                 self.buckets.last_entry().filter(|last| is_stranded(*last.key()))?.remove_entry().0
             }
         };
-        batch.remove(&keys::join(&[keys::BUCKETS, &bucket.to_be_bytes()]));
+        batch.remove(&bucket_key(bucket));
         Some(key(bucket, &[]))
     }
 
+    /// Writes the first-sent times that have changed since the last call.
     pub fn save(&mut self, batch: &mut Batch) {
         for (bucket, (latest, unsaved)) in &mut self.buckets {
             if std::mem::take(unsaved) {
-                let key = keys::join(&[keys::BUCKETS, &bucket.to_be_bytes()]);
-                batch.put(&key, &[&latest.to_be_bytes()]);
+                batch.put(&bucket_key(*bucket), &[&latest.to_be_bytes()]);
             }
         }
     }

@@ -1,4 +1,5 @@
-//! What cleanup goes by: the retention of a database and its instances, and who holds changes.
+//! Gathers the [`Rules`] that cleanup follows: the retention of a database and of its instances,
+//! and the holds of consumers and table snapshots on changes that they still need.
 
 use sillage_capture::{Hold, Policy, Rules};
 use sillage_log::{
@@ -13,17 +14,21 @@ use super::{Database, Pins, View};
 const DAY_SECONDS: i64 = 24 * 3600;
 
 impl Database {
-    /// Its own retention, with the defaults filled in.
+    /// The retention that was set on the database or instance `id`, with no defaults filled in.
+    fn retention_set_on(&self, id: Id) -> Retention {
+        self.retentions.get(&id).copied().unwrap_or_default()
+    }
+
+    /// The database's own retention, with the defaults filled in.
     pub fn retention(&self) -> Retention {
-        let own = self.retentions.get(&self.id).copied().unwrap_or_default();
+        let own = self.retention_set_on(self.id);
         let days = |days| Some(sillage_proto::Duration { seconds: days * DAY_SECONDS, nanos: 0 });
         Retention { max_age: own.max_age.or(days(3)), max_hold: own.max_hold.or(days(4)), ..own }
     }
 
     /// The age up to which a consumer can hold the changes of an instance.
     pub fn longest_hold(&self, instance: Id) -> Micros {
-        let own = self.retentions.get(&instance).copied().unwrap_or_default();
-        let policy = policy(own, self.retention());
+        let policy = policy(self.retention_set_on(instance), self.retention());
         policy.max_age.saturating_add(policy.max_hold)
     }
 }
@@ -40,7 +45,7 @@ fn policy(own: Retention, fallback: Retention) -> Policy {
 }
 
 impl View {
-    /// What cleanup of a database goes by, as of this view.
+    /// The rules for a cleanup of `database`, as of this view.
     pub fn rules(&self, database: &str, pins: &Pins) -> Result<Rules> {
         let database = self.catalog.database(database)?;
         let consumers = self.consumers(&database.name)?.into_iter().map(|consumer| Hold {
@@ -58,15 +63,13 @@ impl View {
                 after: Mark::end_of(lsn),
             }));
         }
-        let (shared, own) =
-            (database.retention(), |id| database.retentions.get(&id).copied().unwrap_or_default());
+        let shared = database.retention();
+        let own = |id| (id, policy(database.retention_set_on(id), shared));
+        let instances = database.instances().map(|instance| own(instance.id)).collect();
         Ok(Rules {
             database: database.name.clone(),
             policy: policy(shared, shared),
-            instances: database
-                .instances()
-                .map(|instance| (instance.id, policy(own(instance.id), shared)))
-                .collect(),
+            instances,
             holds,
         })
     }

@@ -1,4 +1,8 @@
-//! Where a table's rows lie, and how one is found by a key.
+//! The keys of a table's rows and index entries, and lookups by those keys.
+//!
+//! A row lies under its primary key, or under a serial number if the table has none. An index entry
+//! holds the key of its row. A row records the version of the table that it was written under, and
+//! is upgraded as it is read, so adding or dropping a column need not rewrite it.
 
 use std::ops::ControlFlow;
 
@@ -18,7 +22,7 @@ use super::{
     order,
 };
 
-/// What a caller's key is a key of.
+/// Which key of a table a caller's values are looked up in.
 #[derive(Clone, Copy)]
 pub enum Access<'a> {
     Primary,
@@ -27,7 +31,7 @@ pub enum Access<'a> {
     WholeRow,
 }
 
-/// A row, as of the table's latest version, and where it lies.
+/// A row, upgraded to the table's latest version, and its key in the store.
 pub struct Found {
     pub key: Bytes,
     pub stored: Stored,
@@ -52,8 +56,13 @@ impl Table {
         })
     }
 
-    /// Appends the sortable form of `values`, which belong to the columns at `places`. Gives
-    /// `None` if one is NULL.
+    /// Admits each of `values`, which belong to the columns at `places`.
+    pub(super) fn admit_all(&self, places: &[u32], values: &mut [Value]) -> Result<(), Error> {
+        places.iter().zip(values).try_for_each(|(&place, value)| self.admit(place as usize, value))
+    }
+
+    /// Appends to `key` the order-preserving encoding of `values`, which belong to the columns at
+    /// `places`. Returns `None` if any value is NULL.
     pub(crate) fn sortable<'v>(
         &self,
         mut key: Vec<u8>,
@@ -74,8 +83,9 @@ impl Table {
         }
     }
 
-    /// What the entries start with that have `values` in the leading columns of an index or, with
-    /// none, of the primary key. `None` if it has no entries for a NULL among them.
+    /// The key prefix of the entries that have `values` in the leading columns of `index` or, with
+    /// no index, of the primary key. `None` if a value is NULL and the key is unique, as a unique
+    /// key has no entries for NULL.
     pub(crate) fn entry<'v>(
         &self,
         index: Option<&IndexDef>,
@@ -92,7 +102,7 @@ impl Table {
         Some(key)
     }
 
-    /// Gives a row the columns that have been added or dropped since it was written.
+    /// Adds and removes the columns that the table has gained and lost since the row was written.
     pub(crate) fn upgrade(&self, mut stored: Stored) -> Stored {
         let shifts = &self.def.shifts;
         let missed = &shifts[shifts.partition_point(|shift| shift.version <= stored.version)..];
@@ -139,7 +149,7 @@ impl Table {
         })
     }
 
-    /// Visits all its rows.
+    /// Visits all rows of the table.
     pub(crate) fn each_row(
         &self,
         cells: &(impl Cells + ?Sized),
@@ -149,7 +159,8 @@ impl Table {
         self.walk(cells, None, (&rows, &cells::after(&rows)), visit)
     }
 
-    /// The entry of a whole row, as [`Table::entry`] gives it.
+    /// The key of a row's entry in `index` or in the primary key, as [`Table::entry`] makes it.
+    /// Fails if the key is too long.
     pub(crate) fn key_of(
         &self,
         index: Option<&IndexDef>,
@@ -170,14 +181,14 @@ impl Table {
         }
     }
 
-    /// The key under which a table with no primary key lists the rows that have this image.
+    /// The key under which a table with no primary key lists the rows that equal `image`.
     pub(crate) fn hash_key(&self, image: &[u8]) -> Vec<u8> {
         let mut key = keys::table_part(self.def.id, Part::Hashes);
         key.put_u128(xxhash_rust::xxh3::xxh3_128(image));
         key
     }
 
-    /// The row that has a caller's key.
+    /// Looks a row up by a caller's key, whose values are first converted to their stored form.
     pub(crate) fn find(
         &self,
         cells: &(impl Cells + ?Sized),
@@ -201,10 +212,7 @@ impl Table {
             );
             return Err(Error::invalid(message).into());
         }
-        places
-            .iter()
-            .zip(&mut key.values)
-            .try_for_each(|(&place, value)| self.admit(place as usize, value))?;
+        self.admit_all(places, &mut key.values)?;
         let first = match access {
             Access::WholeRow => Some(self.hash_key(&key.encode_to_vec())),
             _ => self.sortable(self.prefix(index), places, key.values.iter()),

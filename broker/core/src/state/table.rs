@@ -1,4 +1,5 @@
-//! A table's definition, and what is looked up in it.
+//! A table in the catalog: its definition, and lookups of its columns, indexes and constraints. A
+//! column's *place* is its position in the table's rows, from 0.
 
 use std::{collections::BTreeMap, sync::OnceLock};
 
@@ -10,9 +11,7 @@ use sillage_proto::{
 };
 use sillage_sql::syntax::{Expr, Script, Statement};
 
-use super::Database;
-
-/// A table.
+/// One version of a table's definition.
 pub struct Table {
     /// Its definition.
     pub def: TableDef,
@@ -21,7 +20,7 @@ pub struct Table {
     parsed: OnceLock<Result<Parsed>>,
 }
 
-/// The SQL in a definition, each part in the place of what it belongs to.
+/// The parsed SQL of a definition. Each list is parallel to the columns, checks or triggers.
 pub(crate) struct Parsed {
     pub defaults: Vec<Option<Expr>>,
     pub checks: Vec<Expr>,
@@ -35,6 +34,7 @@ impl Table {
         Table { places: places.collect(), def, parsed: OnceLock::new() }
     }
 
+    /// The table's defaults, checks and trigger bodies, which are parsed at first use.
     pub(crate) fn parsed(&self) -> Result<&Parsed> {
         let TableDef { columns, checks, triggers, .. } = &self.def;
         let default = |column: &v1::Column| {
@@ -57,7 +57,7 @@ impl Table {
         self.parsed.get_or_init(parse).as_ref().map_err(Error::clone)
     }
 
-    /// Its definition, to be changed into the next.
+    /// A copy of the definition with the next version number, for the caller to alter.
     pub(crate) fn next_version(&self) -> TableDef {
         TableDef { version: self.def.version + 1, ..self.def.clone() }
     }
@@ -67,7 +67,7 @@ impl Table {
         self.def.indexes.iter().filter(|index| !index.shared)
     }
 
-    /// Its foreign keys.
+    /// Its foreign keys, each with the index on its columns.
     pub(crate) fn references(&self) -> impl Iterator<Item = (&IndexDef, Reference)> {
         self.def.indexes.iter().filter_map(|index| Some((index, index.reference?)))
     }
@@ -77,18 +77,15 @@ impl Table {
         self.unique_indexes().find(|index| Some(index.id) == reference.index)
     }
 
-    /// The places of the columns of an index or, with none, of the primary key.
+    /// The places of the columns of `index` or, with no index, of the primary key.
     pub(crate) fn key_places<'a>(&'a self, index: Option<&'a IndexDef>) -> &'a [u32] {
         index.map_or(&self.def.primary_key, |index| &index.columns)
     }
 
-    /// The place of its identity column, and how that numbers.
+    /// The place of its identity column, and how that column's values are generated.
     pub(crate) fn identity(&self) -> Option<(usize, v1::Identity)> {
-        self.def
-            .columns
-            .iter()
-            .enumerate()
-            .find_map(|(place, column)| Some((place, column.identity?)))
+        let mut columns = self.def.columns.iter().enumerate();
+        columns.find_map(|(place, column)| Some((place, column.identity?)))
     }
 
     /// Its name with its schema.
@@ -96,7 +93,7 @@ impl Table {
         TableName::new(&self.def.schema, &self.def.name)
     }
 
-    /// Its name, for a message.
+    /// Its name with its schema, as an error message shows it.
     pub fn quoted(&self) -> String {
         excerpt(&self.name().to_string())
     }
@@ -114,7 +111,7 @@ impl Table {
         })
     }
 
-    /// The places of some columns, none of which may come twice.
+    /// The places of the named columns. Fails if a column is named twice.
     pub(crate) fn places(&self, columns: &[String]) -> Result<Vec<u32>> {
         let mut seen = vec![false; self.def.columns.len()];
         let place = |column: &String| match self.place(column)? {
@@ -140,49 +137,5 @@ impl Table {
             );
             Error::new(Reason::UnknownIndex, message)
         })
-    }
-
-    /// For the API.
-    pub fn describe(&self, database: &Database) -> v1::Table {
-        let foreign_key = |(index, reference): (&IndexDef, Reference)| {
-            let parent = database.table_by_id(reference.table)?;
-            Some(v1::ForeignKey {
-                name: index.name.clone(),
-                columns: self.names(&index.columns),
-                parent_table: parent.name().to_string(),
-                parent_columns: parent.names(parent.key_places(parent.referred(reference))),
-                on_delete: reference.on_delete,
-                on_update: reference.on_update,
-            })
-        };
-        let plain =
-            self.def.indexes.iter().filter(|index| index.shared && index.reference.is_none());
-        let index = |index: &IndexDef| v1::UniqueIndex {
-            name: index.name.clone(),
-            columns: self.names(&index.columns),
-        };
-        v1::Table {
-            schema: self.def.schema.clone(),
-            name: self.def.name.clone(),
-            columns: self.def.columns.clone(),
-            primary_key: self.names(&self.def.primary_key),
-            unique_indexes: self.unique_indexes().map(index).collect(),
-            id: self.def.id.into(),
-            version: self.def.version,
-            indexes: plain
-                .map(index)
-                .map(|v1::UniqueIndex { name, columns }| v1::Index { name, columns })
-                .collect(),
-            checks: self.def.checks.clone(),
-            foreign_keys: self.references().filter_map(foreign_key).collect(),
-            triggers: self.def.triggers.iter().map(|def| def.trigger.clone()).collect(),
-            primary_key_name: self.def.primary_key_name.clone(),
-            source: self
-                .def
-                .source
-                .and_then(|id| database.job(id))
-                .map(|def| def.job.name.clone())
-                .unwrap_or_default(),
-        }
     }
 }

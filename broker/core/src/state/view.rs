@@ -1,4 +1,4 @@
-//! Reads of the state as of one commit.
+//! Reads of rows, consumers and source positions from an immutable snapshot of the state.
 
 use std::{
     ops::{Bound, ControlFlow},
@@ -22,15 +22,15 @@ use sillage_storage::{
 };
 
 use super::{
-    Catalog, ConsumerState, Rewind, Table,
+    Catalog, ConsumerState, Rewind, SourceCheckpoint, Table,
     cells::Cells,
+    condition,
     keys::{self, Part, Stored},
 };
-use crate::sql::condition;
 
 /// What a row costs in a page beside its image: its LSN, tags and lengths.
 const ROW_OVERHEAD_BYTES: usize = 36;
-/// A page ends early once its rows take this much memory beside their bytes.
+/// A page ends early once its decoded rows take about this much memory beyond their own bytes.
 pub const PAGE_OVERHEAD_BYTES: usize = 32 << 20;
 
 /// The state at the end of one entry. It never changes.
@@ -38,15 +38,15 @@ pub struct View {
     pub(crate) store: Arc<dyn Read>,
     /// The catalog.
     pub catalog: Arc<Catalog>,
-    /// It holds every commit up to here.
+    /// The view holds every commit up to this LSN, and no later one.
     pub lsn: Lsn,
     /// The time of the last commit.
     pub time: Micros,
-    /// The last time that commit time was set back, if it ever was.
+    /// The most recent setting back of commit time, if there has been any.
     pub rewind: Option<Rewind>,
 }
 
-/// Where a scan goes on.
+/// Where the next page of a scan starts.
 #[derive(Clone, PartialEq, Message)]
 struct PageToken {
     #[prost(uint32, tag = "1")]
@@ -69,11 +69,8 @@ impl View {
     /// Reads one row.
     pub fn get(&self, request: GetRequest) -> Result<GetResponse> {
         let table = self.catalog.database(&request.database)?.table(&request.table)?;
-        let found = table.find(
-            &*self.store,
-            table.access(&request.index)?,
-            &mut request.key.unwrap_or_default(),
-        )?;
+        let (access, mut key) = (table.access(&request.index)?, request.key.unwrap_or_default());
+        let found = table.find(&*self.store, access, &mut key)?;
         let row =
             found.map(|found| stored_row(found.stored.lsn, &found.stored.body)).transpose()?;
         Ok(GetResponse { row, columns: table.def.columns.clone(), lsn: self.lsn.to_string() })
@@ -93,6 +90,7 @@ impl View {
         })
     }
 
+    /// Reads a page of a table snapshot, without the rows that fail the request's condition.
     pub(super) fn read_snapshot(
         &self,
         table: &Table,
@@ -120,7 +118,8 @@ impl View {
         Ok(ReadSnapshotResponse { rows, next_page_token })
     }
 
-    /// A page of the rows from the prefix `from` through the prefix `to`, and the next token.
+    /// Reads a page of the rows from the key prefix `from` through the key prefix `to`. Also
+    /// returns the next page's token, which is empty after the last page.
     fn page<R>(
         &self,
         table: &Table,
@@ -132,60 +131,51 @@ impl View {
         if !token.is_empty() {
             let token = PageToken::from_token(token)?;
             if token.table != table.def.id || token.key.len() > limits::KEY_BYTES {
-                return Err(Error::invalid(
-                    "the page token is of another table; start again with none",
-                )
-                .into());
+                let message = "the page token is of another table; start again with none";
+                return Err(Error::invalid(message).into());
             }
             from = from.max([&keys::table_part(token.table, Part::Rows)[..], &token.key].concat());
         }
         let (mut rows, mut bytes, mut next) = (Vec::new(), 0, String::new());
         let end = prefix_end(&to);
         let most_rows = PAGE_OVERHEAD_BYTES / (128 + 48 * table.def.columns.len());
-        self.store.scan(
-            (Bound::Included(&from), end.as_ref().map(Vec::as_slice)),
-            &mut |key, value| {
-                let Stored { lsn, body: image, .. } =
-                    table.upgrade(Stored::decode(value.to_vec().into()));
-                bytes += image.len() + ROW_OVERHEAD_BYTES;
-                if !limits.admit(rows.len() + 1, bytes) || rows.len() >= most_rows {
-                    next = PageToken {
-                        table: table.def.id,
-                        key: key[keys::TABLE_PART_BYTES..].to_vec(),
-                    }
-                    .to_token();
-                    return ControlFlow::Break(());
-                }
-                rows.push(read(lsn, &image));
-                ControlFlow::Continue(())
-            },
-        )?;
+        let range = (Bound::Included(&from[..]), end.as_ref().map(Vec::as_slice));
+        self.store.scan(range, &mut |key, value| {
+            let Stored { lsn, body: image, .. } =
+                table.upgrade(Stored::decode(value.to_vec().into()));
+            bytes += image.len() + ROW_OVERHEAD_BYTES;
+            if !limits.admit(rows.len() + 1, bytes) || rows.len() >= most_rows {
+                let key = key[keys::TABLE_PART_BYTES..].to_vec();
+                next = PageToken { table: table.def.id, key }.to_token();
+                return ControlFlow::Break(());
+            }
+            rows.push(read(lsn, &image));
+            ControlFlow::Continue(())
+        })?;
         Ok((rows.into_iter().collect::<sillage_storage::Result<_>>()?, next))
     }
 
     /// The position and the state that a source has stored.
     pub fn source_progress(&self, source: Id) -> Result<(Bytes, Bytes)> {
-        let [progress, state] = keys::source(source).map(|key| {
+        let [checkpoint, state] = keys::source(source).map(|key| {
             self.store.cell(&key).map(|cell| cell.map(|stored| stored.body).unwrap_or_default())
         });
-        Ok((keys::decode::<crate::jobs::SourceCheckpoint>(&progress?)?.position, state?))
+        Ok((keys::decode::<SourceCheckpoint>(&checkpoint?)?.position, state?))
     }
 
-    /// One consumer.
+    /// The consumer with this name.
     pub fn consumer(&self, database: &str, name: &str) -> Result<ConsumerState> {
         ConsumerState::get(&*self.store, self.catalog.database(database)?, name)
     }
 
-    /// The consumers of a database, by name.
+    /// The consumers of a database, in order of name.
     pub fn consumers(&self, database: &str) -> Result<Vec<ConsumerState>> {
-        let mut found = Vec::new();
-        self.store.scan_prefix(
-            &keys::consumer(self.catalog.database(database)?.id, ""),
-            &mut |_, value| {
-                found.push(keys::decode(Stored::split(value).1));
-                ControlFlow::Continue(())
-            },
-        )?;
+        let (prefix, mut found) =
+            (keys::consumer(self.catalog.database(database)?.id, ""), Vec::new());
+        self.store.scan_prefix(&prefix, &mut |_, value| {
+            found.push(keys::decode(Stored::split(value).1));
+            ControlFlow::Continue(())
+        })?;
         Ok(found.into_iter().collect::<sillage_storage::Result<_>>()?)
     }
 }
@@ -193,17 +183,12 @@ impl View {
 /// The prefix of the rows whose primary key starts with `key`.
 fn bound(table: &Table, key: Option<Row>) -> Result<Vec<u8>, Error> {
     let (mut values, places) = (key.unwrap_or_default().values, &table.def.primary_key);
-    places
-        .iter()
-        .zip(&mut values)
-        .try_for_each(|(&place, value)| table.admit(place as usize, value))?;
+    table.admit_all(places, &mut values)?;
     let prefix = table.sortable(keys::table_part(table.def.id, Part::Rows), places, values.iter());
     match prefix.filter(|_| values.len() <= places.len()) {
         Some(prefix) if prefix.len() > keys::TABLE_PART_BYTES + limits::KEY_BYTES => {
-            Err(Error::limit(
-                limits::KEY_BYTES,
-                "an end of the scan is over 4 KiB, which no key is; shorten it",
-            ))
+            let message = "an end of the scan is over 4 KiB, which no key is; shorten it";
+            Err(Error::limit(limits::KEY_BYTES, message))
         }
         Some(prefix) => Ok(prefix),
         None => Err(Error::invalid(format!(

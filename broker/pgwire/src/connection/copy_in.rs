@@ -1,34 +1,36 @@
 //! The messages of `COPY ... FROM STDIN`.
 //!
-//! Whatever goes wrong is handed to the session, which fails the statement with it. So a copy always
-//! ends through the session's events, as any statement does.
+//! Any error is handed to the session, which fails the statement with it. So a COPY always ends
+//! through the session's events, as every other statement does.
 
 use pgwire::messages::{PgWireFrontendMessage as Request, copy::CopyInResponse};
+use sillage_frontend::CopyIn;
 use sillage_proto::{Error, Reason, Result, excerpt, v1::Row};
 
-use super::{Connection, Fault};
+use super::{Abort, Connection};
 use crate::{
-    CopyIn,
     copy::Decoder,
-    reply::{self, unsupported, violation},
-    wire::Hangup,
+    error::{unsupported, violation},
+    reply,
+    wire::Disconnect,
 };
 
 impl Connection<'_> {
-    pub(super) async fn copy_in(&mut self, copy: CopyIn) -> Result<(), Hangup> {
-        match self.feed(copy).await {
-            Ok(()) => self.give(Ok(None)).await,
-            Err(Fault::Refused(error) | Fault::Failed(error)) => self.give(Err(error)).await,
-            Err(Fault::Hangup(hangup)) => Err(hangup),
+    pub(super) async fn copy_in(&mut self, copy: CopyIn) -> Result<(), Disconnect> {
+        match self.receive_copy(copy).await {
+            Ok(()) => self.send_rows(Ok(None)).await,
+            Err(Abort::Refused(error) | Abort::Failed(error)) => self.send_rows(Err(error)).await,
+            Err(Abort::Disconnect(disconnect)) => Err(disconnect),
         }
     }
 
-    /// Fails a copy that comes when the client is not listening to its text.
-    pub(super) async fn refuse_copy(&mut self) -> Result<(), Hangup> {
-        self.give(Err(unsupported("COPY cannot follow unread rows; send it by itself"))).await
+    /// Fails a COPY that starts while its text is being drained or buffered, when the client will
+    /// send no data.
+    pub(super) async fn refuse_copy(&mut self) -> Result<(), Disconnect> {
+        self.send_rows(Err(unsupported("COPY cannot follow unread rows; send it by itself"))).await
     }
 
-    async fn feed(&mut self, copy: CopyIn) -> Result<(), Fault> {
+    async fn receive_copy(&mut self, copy: CopyIn) -> Result<(), Abort> {
         let columns = reply::count(&copy.columns)?;
         let mut decoder = Decoder::new(copy)?;
         let format = i8::from(decoder.is_binary());
@@ -50,17 +52,17 @@ impl Connection<'_> {
                 }
                 // Drivers send these after Execute, before they know that it starts a copy.
                 Request::Flush(_) | Request::Sync(_) => continue,
-                Request::Terminate(_) => return Err(Hangup::Gone.into()),
-                _ => return Err(Hangup::Fatal(violation("end the copy first")).into()),
+                Request::Terminate(_) => return Err(Disconnect::Gone.into()),
+                _ => return Err(Disconnect::Fatal(violation("end the copy first")).into()),
             };
             while decoder.fill_batch()? {
-                self.give(Ok(Some(decoder.take_batch()))).await?;
+                self.send_rows(Ok(Some(decoder.take_batch()))).await?;
             }
-            // Rows do not wait for a slow client's next ones.
-            if last || self.wire.is_dry() {
+            // Pass on a partial batch rather than wait for a slow client.
+            if last || self.wire.needs_input() {
                 let rows = decoder.take_batch();
                 if !rows.is_empty() {
-                    self.give(Ok(Some(rows))).await?;
+                    self.send_rows(Ok(Some(rows))).await?;
                 }
             }
             if last {
@@ -69,7 +71,7 @@ impl Connection<'_> {
         }
     }
 
-    async fn give(&mut self, rows: Result<Option<Vec<Row>>>) -> Result<(), Hangup> {
-        self.wire.during(self.session.copy(rows)).await
+    async fn send_rows(&mut self, rows: Result<Option<Vec<Row>>>) -> Result<(), Disconnect> {
+        self.wire.wait_for(self.session.copy(rows)).await
     }
 }

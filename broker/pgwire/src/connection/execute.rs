@@ -1,38 +1,73 @@
-//! Runs portals, whole or a few rows at a time.
+//! Runs simple queries, and portals either whole or a few rows at a time.
 //!
 //! A suspended portal leaves its text running, so a result of any size streams. If the session is
-//! needed meanwhile, the text runs to its end and the portal keeps the rows, up to a limit. A portal
-//! that is closed early also runs to its end: a cancel would undo its writes and fail a transaction.
+//! needed meanwhile, the text runs to its end and the portal buffers the rows, up to a limit. A
+//! portal that is closed early also runs to its end, because a cancel would undo its writes and
+//! fail the transaction.
 
 use pgwire::messages::{
     extendedquery::{Execute, PortalSuspended},
     response::EmptyQueryResponse,
 };
+use sillage_frontend::Event;
 use sillage_proto::{
     Error,
-    v1::{TransactionState, sql_result::Done},
+    v1::{
+        TransactionState,
+        sql_result::{Done, Kind},
+    },
 };
 
 use super::{
-    Connection, Fault,
+    Abort, Connection,
     portal::{Portal, Stage},
 };
-use crate::{
-    Event,
-    limits::UNREAD_BYTES,
-    reply::{self, coded},
-    wire::Hangup,
-};
+use crate::{error::coded, limits::UNREAD_BYTES, reply, types::Formats, wire::Disconnect};
 
 impl Connection<'_> {
-    pub(super) async fn execute(&mut self, execute: Execute) -> Result<(), Fault> {
+    /// Runs a simple query: any number of statements, each with its own result in the text format.
+    pub(super) async fn query(&mut self, sql: String) -> Result<(), Abort> {
+        self.statements.remove("");
+        self.close_portal("").await?;
+        self.buffer_suspended().await?;
+        self.start(sql, Vec::new(), true).await;
+        let (formats, mut columns, mut answered) = (Formats::default(), Vec::new(), false);
+        loop {
+            match self.next().await? {
+                Event::Result(Kind::Columns(given)) => {
+                    columns = given.columns;
+                    self.wire.send(reply::columns(&columns, &formats)?)?;
+                }
+                Event::Result(Kind::Rows(rows)) => {
+                    for row in rows.rows {
+                        self.wire.send(reply::row(row, &columns, &formats)?)?;
+                    }
+                }
+                Event::Result(Kind::Done(done)) => {
+                    answered = true;
+                    self.wire.send(reply::complete(&done))?;
+                }
+                Event::Result(Kind::Notice(_)) => {}
+                Event::CopyIn(copy) => self.copy_in(copy).await?,
+                Event::Ready(ready) => {
+                    return match ready.failure {
+                        Some(failure) => Err(Abort::Failed(failure.into())),
+                        None if answered => Ok(()),
+                        None => Ok(self.wire.send(EmptyQueryResponse::new())?),
+                    };
+                }
+            }
+        }
+    }
+
+    pub(super) async fn execute(&mut self, execute: Execute) -> Result<(), Abort> {
         let name = execute.name.unwrap_or_default();
         let most_rows = u64::try_from(execute.max_rows).ok().filter(|&rows| rows > 0);
         let (mut portal, bytes) = self.portals.take(&name)?;
         match std::mem::replace(&mut portal.stage, Stage::Running) {
             Stage::Bound(parameters) => {
                 portal.statement.stale.get().cloned().map_or(Ok(()), Err)?;
-                self.set_aside().await?;
+                self.buffer_suspended().await?;
                 let is_alone = !self.in_batch && self.wire.syncs_next().await?;
                 self.start(portal.statement.sql.clone(), parameters, is_alone).await;
             }
@@ -41,7 +76,7 @@ impl Connection<'_> {
             _ if self.transaction == TransactionState::Failed => {
                 return Err(coded("25P02", "the transaction has failed; roll it back").into());
             }
-            Stage::Spent if portal.statement.columns.is_none() => {
+            Stage::Completed if portal.statement.columns.is_none() => {
                 return Err(coded("55000", "the portal has run; bind another").into());
             }
             stage => portal.stage = stage,
@@ -54,7 +89,8 @@ impl Connection<'_> {
         Ok(())
     }
 
-    async fn fetch(&mut self, portal: &mut Portal, most_rows: u64) -> Result<(), Fault> {
+    /// Sends up to `most_rows` rows, and then suspends or completes the portal.
+    async fn fetch(&mut self, portal: &mut Portal, most_rows: u64) -> Result<(), Abort> {
         let (mut sent, was_running) = (0, matches!(portal.stage, Stage::Running));
         loop {
             if sent == most_rows && portal.unread_bytes() > 0 {
@@ -62,26 +98,26 @@ impl Connection<'_> {
             } else if let Some(row) = portal.next_row() {
                 sent += 1;
                 self.wire.send(row)?;
-                self.wire.relieve().await?;
+                self.wire.flush_if_full().await?;
             } else if matches!(portal.stage, Stage::Running) {
                 match self.next().await? {
-                    Event::Result(result) => portal.absorb(result)?,
+                    Event::Result(result) => portal.push(result)?,
                     Event::CopyIn(copy) => self.copy_in(copy).await?,
                     Event::Ready(ready) => {
                         portal.stage = Stage::Ended(ready.failure.map(Error::from));
                     }
                 }
             } else {
-                return match std::mem::replace(&mut portal.stage, Stage::Spent) {
-                    Stage::Ended(Some(error)) if was_running => Err(Fault::Failed(error)),
-                    Stage::Ended(Some(error)) => Err(Fault::Refused(error)),
+                return match std::mem::replace(&mut portal.stage, Stage::Completed) {
+                    Stage::Ended(Some(error)) if was_running => Err(Abort::Failed(error)),
+                    Stage::Ended(Some(error)) => Err(Abort::Refused(error)),
                     _ => Ok(self.complete(portal)?),
                 };
             }
         }
     }
 
-    fn complete(&mut self, portal: &mut Portal) -> Result<(), Hangup> {
+    fn complete(&mut self, portal: &mut Portal) -> Result<(), Disconnect> {
         if std::mem::take(&mut portal.results) > 1 {
             let text = "only the first result was sent; a simple query gives them all";
             self.wire.send(reply::warning(text))?;
@@ -93,15 +129,15 @@ impl Connection<'_> {
         }
     }
 
-    /// Frees the session, by having the suspended portal keep the rest of its rows. Trouble with
-    /// them is that portal's, and does not refuse what comes next: that may be a ROLLBACK.
-    pub(super) async fn set_aside(&mut self) -> Result<(), Fault> {
+    /// Frees the session by buffering the rest of the suspended portal's rows. A failure belongs to
+    /// that portal and does not refuse the next message, which may be a ROLLBACK.
+    pub(super) async fn buffer_suspended(&mut self) -> Result<(), Abort> {
         let Some(name) = self.suspended.take() else { return Ok(()) };
         let (mut portal, bytes) = self.portals.take(&name)?;
         let others: usize = self.portals.iter().map(Portal::unread_bytes).sum();
         let failure = loop {
             let kept = match self.next().await? {
-                Event::Result(result) => portal.absorb(result),
+                Event::Result(result) => portal.push(result),
                 Event::CopyIn(_) => Ok(self.refuse_copy().await?),
                 Event::Ready(ready) => {
                     let failure = ready.failure.map(Error::from);
@@ -114,7 +150,7 @@ impl Connection<'_> {
                 _ => Err(too_much_unread()),
             };
             if let Err(error) = kept.and(room) {
-                portal.spoil(error);
+                portal.fail(error);
                 break self.drain().await?;
             }
         };
@@ -125,7 +161,7 @@ impl Connection<'_> {
         Ok(())
     }
 
-    pub(super) async fn close_portal(&mut self, name: &str) -> Result<(), Fault> {
+    pub(super) async fn close_portal(&mut self, name: &str) -> Result<(), Abort> {
         if self.suspended.as_deref() == Some(name) {
             self.discard_suspended().await?;
         }
@@ -133,10 +169,11 @@ impl Connection<'_> {
         Ok(())
     }
 
-    pub(super) async fn discard_suspended(&mut self) -> Result<(), Fault> {
+    /// Closes the suspended portal, if any, and runs its text to the end.
+    pub(super) async fn discard_suspended(&mut self) -> Result<(), Abort> {
         let Some(name) = self.suspended.take() else { return Ok(()) };
         self.portals.remove(&name);
-        self.drain().await?.map_or(Ok(()), |error| Err(Fault::Failed(error)))
+        self.drain().await?.map_or(Ok(()), |error| Err(Abort::Failed(error)))
     }
 }
 

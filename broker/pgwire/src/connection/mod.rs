@@ -1,18 +1,20 @@
-//! A logged-in client: its messages, in order, as calls of its session.
+//! The message loop of a logged-in client, which turns each message into calls on its session.
 //!
-//! The session runs one text at a time. Between two messages it is idle, unless a portal has been
-//! suspended; whatever needs the session first sets that portal aside. `transaction` is what the
-//! session last reported, and an error that it did not see is passed on to it, so the two agree.
+//! The session runs one text at a time. It is idle between messages, unless a portal is suspended;
+//! a message that needs the session first buffers the rest of that portal's rows. The connection
+//! tracks the transaction status that the session last reported, and tells the session of any error
+//! that arose outside it, so the two always agree.
 //!
-//! The texts up to a Sync are a batch, which the session makes one transaction. The Sync ends it with
-//! an empty text, unless its only text was seen to be the last, and so could commit by itself.
+//! The texts up to a Sync form a batch, which the session runs as one implicit transaction. The
+//! Sync ends the batch with an empty text, unless the batch had a single text that was seen to be
+//! the last, and so could commit by itself.
 
 mod copy_in;
 mod execute;
 mod portal;
 mod prepare;
-mod shelf;
-mod simple;
+mod registry;
+mod statement;
 
 use std::sync::Arc;
 
@@ -20,38 +22,40 @@ use pgwire::messages::{
     PgWireFrontendMessage as Request,
     response::{ReadyForQuery, TransactionStatus},
 };
+use sillage_frontend::Event;
 use sillage_memory::Lease;
 use sillage_proto::{
     Error,
     v1::{Parameter, TransactionState, sql_result::Kind},
 };
 
-use self::{portal::Portal, prepare::Statement, shelf::Shelf};
+use self::{portal::Portal, registry::Registry, statement::Statement};
 use crate::{
-    Event, Session, limits,
-    reply::{self, violation},
+    Session,
+    error::{coded, violation},
+    limits, reply,
     value::not_utf8,
-    wire::{Hangup, Incoming, Wire},
+    wire::{Disconnect, Incoming, Wire},
 };
 
 /// Why a message was not carried out.
-enum Fault {
-    /// The session ended its text with this.
+enum Abort {
+    /// The session ended its text with this error.
     Failed(Error),
-    /// The session has not seen this, and may still be running text.
+    /// The error arose outside the session, which may still be running a text.
     Refused(Error),
-    Hangup(Hangup),
+    Disconnect(Disconnect),
 }
 
-impl From<Error> for Fault {
-    fn from(error: Error) -> Fault {
-        Fault::Refused(error)
+impl From<Error> for Abort {
+    fn from(error: Error) -> Abort {
+        Abort::Refused(error)
     }
 }
 
-impl From<Hangup> for Fault {
-    fn from(hangup: Hangup) -> Fault {
-        Fault::Hangup(hangup)
+impl From<Disconnect> for Abort {
+    fn from(disconnect: Disconnect) -> Abort {
+        Abort::Disconnect(disconnect)
     }
 }
 
@@ -59,14 +63,15 @@ pub struct Connection<'a> {
     wire: &'a mut Wire,
     session: Box<dyn Session>,
     transaction: TransactionState,
-    /// Whether the session has started text and not yet given its `Ready`.
+    /// Whether the session has started a text and not yet returned its `Ready`.
     busy: bool,
     /// Whether the session has been given a text that did not end its batch.
     in_batch: bool,
-    /// Whether the last statement that gave rows has also committed a write.
+    /// Whether the latest statement has committed a write.
     has_written: bool,
-    statements: Shelf<Arc<Statement>>,
-    portals: Shelf<Portal>,
+    statements: Registry<Arc<Statement>>,
+    portals: Registry<Portal>,
+    /// Covers the rows that portals have buffered.
     unread: Lease,
     /// The portal whose text is running, between two of its `Execute` messages.
     suspended: Option<String>,
@@ -82,14 +87,14 @@ impl<'a> Connection<'a> {
             busy: false,
             in_batch: false,
             has_written: false,
-            statements: Shelf::new(
+            statements: Registry::new(
                 "prepared statement",
                 limits::STATEMENTS,
                 "26000",
                 "42P05",
                 memory.lease("the statement"),
             ),
-            portals: Shelf::new(
+            portals: Registry::new(
                 "portal",
                 limits::PORTALS,
                 "34000",
@@ -101,23 +106,23 @@ impl<'a> Connection<'a> {
         }
     }
 
-    pub async fn run(mut self) -> Result<(), Hangup> {
+    pub async fn run(mut self) -> Result<(), Disconnect> {
         self.ready()?;
         // After an error in an extended query, messages are dropped until a Sync.
         let mut skipping = false;
         loop {
-            let Incoming { request, garbled } = self.wire.receive().await?;
+            let Incoming { request, bad_utf8 } = self.wire.receive().await?;
             let is_last = matches!(request, Request::Query(_) | Request::Sync(_));
             let outcome = match request {
                 Request::Terminate(_) => return Ok(()),
                 Request::Sync(_) => self.sync(skipping).await,
                 _ if skipping => continue,
-                _ if garbled => Err(not_utf8().into()),
+                _ if bad_utf8 => Err(not_utf8().into()),
                 request => self.handle(request).await,
             };
             skipping = outcome.is_err() && !is_last;
-            if let Err(fault) = outcome {
-                self.report(fault).await?;
+            if let Err(abort) = outcome {
+                self.report(abort).await?;
                 if is_last {
                     self.end_batch().await?;
                 }
@@ -125,11 +130,11 @@ impl<'a> Connection<'a> {
             if is_last {
                 self.ready()?;
             }
-            self.wire.relieve().await?;
+            self.wire.flush_if_full().await?;
         }
     }
 
-    async fn handle(&mut self, request: Request) -> Result<(), Fault> {
+    async fn handle(&mut self, request: Request) -> Result<(), Abort> {
         match request {
             Request::Query(query) => self.query(query.query).await,
             Request::Parse(parse) => self.parse(parse).await,
@@ -140,21 +145,21 @@ impl<'a> Connection<'a> {
             Request::Flush(_) => Ok(self.wire.flush().await?),
             // The rest of a copy that has failed.
             Request::CopyData(_) | Request::CopyDone(_) | Request::CopyFail(_) => Ok(()),
-            _ => Err(Hangup::Fatal(violation("the login is over; send a query")).into()),
+            _ => Err(Disconnect::Fatal(violation("the login is over; send a query")).into()),
         }
     }
 
-    /// Outside a transaction, portals end here.
-    async fn sync(&mut self, has_failed: bool) -> Result<(), Fault> {
+    /// Handles a Sync, which ends the batch and, outside a transaction, a suspended portal.
+    async fn sync(&mut self, has_failed: bool) -> Result<(), Abort> {
         if self.transaction == TransactionState::Unspecified {
             self.discard_suspended().await?;
         }
         let failure = self.end_batch().await?.filter(|_| !has_failed);
-        failure.map_or(Ok(()), |error| Err(Fault::Failed(error)))
+        failure.map_or(Ok(()), |error| Err(Abort::Failed(error)))
     }
 
-    /// Commits the batch's own transaction, or gives why not.
-    async fn end_batch(&mut self) -> Result<Option<Error>, Hangup> {
+    /// Commits the batch's implicit transaction, if there is one. Returns the error if that fails.
+    async fn end_batch(&mut self) -> Result<Option<Error>, Disconnect> {
         if !std::mem::take(&mut self.in_batch) || self.transaction != TransactionState::Unspecified
         {
             return Ok(None);
@@ -168,7 +173,7 @@ impl<'a> Connection<'a> {
         (self.busy, self.in_batch, self.has_written) = (true, !ends_batch, false);
     }
 
-    fn ready(&mut self) -> Result<(), Hangup> {
+    fn ready(&mut self) -> Result<(), Disconnect> {
         self.wire.send(ReadyForQuery::new(match self.transaction {
             TransactionState::Open => TransactionStatus::Transaction,
             TransactionState::Failed => TransactionStatus::Error,
@@ -180,21 +185,23 @@ impl<'a> Connection<'a> {
         }))
     }
 
-    async fn report(&mut self, fault: Fault) -> Result<(), Hangup> {
-        let error = match fault {
-            Fault::Hangup(hangup) => return Err(hangup),
-            Fault::Failed(error) => error,
-            Fault::Refused(mut error) => {
+    /// Sends the error of a message. If the session has not seen the error, first cancels its text
+    /// and fails its transaction.
+    async fn report(&mut self, abort: Abort) -> Result<(), Disconnect> {
+        let error = match abort {
+            Abort::Disconnect(disconnect) => return Err(disconnect),
+            Abort::Failed(error) => error,
+            Abort::Refused(mut error) => {
                 if let Some(name) = self.suspended.take() {
                     self.portals.remove(&name);
                 }
                 if self.busy {
                     self.session.canceler()();
                     self.drain().await?;
-                    // The error's own code could have a driver run the write again.
+                    // The original SQLSTATE could make a driver retry the write.
                     if self.has_written {
                         let what = "the write has committed, but its result cannot be sent";
-                        error = reply::coded("40003", format!("{what}: {}", error.message));
+                        error = coded("40003", format!("{what}: {}", error.message));
                     }
                 }
                 if self.in_batch || self.transaction == TransactionState::Open {
@@ -209,9 +216,10 @@ impl<'a> Connection<'a> {
         self.wire.send(reply::error(&error))
     }
 
-    /// The running text's next event, after doing what it means for the connection.
-    async fn next(&mut self) -> Result<Event, Hangup> {
-        let event = self.wire.during(self.session.next()).await?;
+    /// Returns the running text's next event, after applying its effects on the connection:
+    /// notices, DEALLOCATE, DISCARD ALL and the transaction status.
+    async fn next(&mut self) -> Result<Event, Disconnect> {
+        let event = self.wire.wait_for(self.session.next()).await?;
         if let Event::Result(Kind::Done(done)) = &event {
             self.has_written = done.lsn.is_some();
         }
@@ -242,8 +250,8 @@ impl<'a> Connection<'a> {
         Ok(event)
     }
 
-    /// Lets the running text end unheard, and gives its failure.
-    async fn drain(&mut self) -> Result<Option<Error>, Hangup> {
+    /// Runs the current text to its end, discarding its results, and returns its failure.
+    async fn drain(&mut self) -> Result<Option<Error>, Disconnect> {
         loop {
             match self.next().await? {
                 Event::Ready(ready) => return Ok(ready.failure.map(Error::from)),

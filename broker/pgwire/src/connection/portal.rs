@@ -1,8 +1,9 @@
-//! A statement with its parameters, and what its text has given that the client has yet to read.
+//! A portal: a prepared statement bound to parameters, with the rows that the client has yet to
+//! read.
 //!
-//! A portal has one result and one tag, however many statements its text holds: those of the first
-//! statement with rows, or else the tag of the last. Rows are sent only in the columns that the
-//! client was told of.
+//! A portal has one result set and one command tag, however many statements its text holds. They
+//! are those of the first statement that returns rows; if none does, the tag is the last
+//! statement's. Rows are sent only if their columns match those that were described to the client.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -15,25 +16,23 @@ use sillage_proto::{
     },
 };
 
-use super::prepare::Statement;
-use crate::{
-    reply::{self, unsupported},
-    types::Formats,
-};
+use super::statement::Statement;
+use crate::{error::unsupported, reply, types::Formats};
 
 pub enum Stage {
     Bound(Vec<Parameter>),
     Running,
-    /// The text has ended. The client learns how after the unread rows.
+    /// The text has ended, with this failure if any. The client is told after the unread rows.
     Ended(Option<Error>),
     /// The client has been told of the end.
-    Spent,
+    Completed,
 }
 
 pub struct Portal {
     pub statement: Arc<Statement>,
     pub formats: Formats,
     pub stage: Stage,
+    /// The command tag to send at the end.
     pub done: Option<Done>,
     /// How many of the text's statements have begun to give rows.
     pub results: usize,
@@ -57,7 +56,8 @@ impl Portal {
         }
     }
 
-    pub fn absorb(&mut self, result: Kind) -> Result<()> {
+    /// Takes in one result of the running text.
+    pub fn push(&mut self, result: Kind) -> Result<()> {
         let described = self.statement.columns.as_deref();
         match result {
             Kind::Columns(given) => {
@@ -93,8 +93,8 @@ impl Portal {
         self.unread_bytes
     }
 
-    /// Gives up the unread rows. The client gets `error` in their place.
-    pub fn spoil(&mut self, error: Error) {
+    /// Discards the unread rows. The client gets `error` in their place.
+    pub fn fail(&mut self, error: Error) {
         (self.unread, self.unread_bytes) = (VecDeque::new(), 0);
         self.stage = Stage::Ended(Some(error));
     }

@@ -1,7 +1,4 @@
-//! The messages of an extended query that run nothing: Parse, Bind, Describe and Close.
-//!
-//! A statement is its text, and the types that the session gave for it when it was parsed. It holds
-//! no plan: the session gets the text anew each time it runs.
+//! The messages of the extended query protocol that run nothing: Parse, Bind, Describe and Close.
 
 use std::sync::{Arc, OnceLock};
 
@@ -17,53 +14,18 @@ use pgwire::{
 };
 use sillage_proto::{
     Error, Result,
-    v1::{Column, Parameter, TypeKind, Value, value::Kind},
+    v1::{Parameter, TypeKind, value::Kind},
 };
 
-use super::{Connection, Fault, portal::Portal};
+use super::{Abort, Connection, portal::Portal, statement::Statement};
 use crate::{
-    reply::{self, at, violation},
+    error::violation,
+    reply,
     types::{self, Formats},
-    value,
 };
-
-pub struct Statement {
-    pub sql: String,
-    pub parameters: Vec<Type>,
-    pub columns: Option<Vec<Column>>,
-    /// Set once it has given other columns, so that it is not run again.
-    pub stale: OnceLock<Error>,
-}
-
-impl Statement {
-    fn bytes(&self) -> usize {
-        let columns = self.columns.iter().flatten();
-        let columns: usize = columns.map(|column| size_of::<Column>() + column.name.len()).sum();
-        self.sql.len() + size_of_val(&self.parameters[..]) + columns
-    }
-
-    fn read_parameters(&self, bind: &Bind) -> Result<Vec<Parameter>> {
-        let (given, needed) = (bind.parameters.len(), self.parameters.len());
-        if given != needed {
-            return Err(violation(format!("the statement takes {needed} parameters, not {given}")));
-        }
-        let formats = Formats::new(&bind.parameter_format_codes, given)?;
-        let mut parameters = Vec::with_capacity(given);
-        for (index, (bytes, of)) in bind.parameters.iter().zip(&self.parameters).enumerate() {
-            let value = match bytes {
-                Some(bytes) => value::read_parameter(bytes, of, formats.of(index))
-                    .map_err(|error| at(&format!("parameter ${}", index + 1), error))?,
-                None => Value::NULL,
-            };
-            let kind = types::kind_of(of).into();
-            parameters.push(Parameter { name: String::new(), value: Some(value), r#type: kind });
-        }
-        Ok(parameters)
-    }
-}
 
 impl Connection<'_> {
-    pub(super) async fn parse(&mut self, parse: Parse) -> Result<(), Fault> {
+    pub(super) async fn parse(&mut self, parse: Parse) -> Result<(), Abort> {
         let name = parse.name.unwrap_or_default();
         if name.is_empty() {
             self.statements.remove("");
@@ -73,9 +35,9 @@ impl Connection<'_> {
         let kinds =
             declared.iter().map(|of| of.as_ref().map_or(TypeKind::Unspecified, types::kind_of));
         let kinds = kinds.collect();
-        self.set_aside().await?;
+        self.buffer_suspended().await?;
         let described =
-            self.wire.during(self.session.describe(parse.query.clone(), kinds)).await??;
+            self.wire.wait_for(self.session.describe(parse.query.clone(), kinds)).await??;
         let count = declared.len().max(described.parameters.len());
         if count > u16::MAX.into() {
             return Err(Error::limit(u16::MAX, "the statement has too many parameters").into());
@@ -96,7 +58,7 @@ impl Connection<'_> {
         Ok(self.wire.send(ParseComplete::new())?)
     }
 
-    pub(super) async fn bind(&mut self, bind: Bind) -> Result<(), Fault> {
+    pub(super) async fn bind(&mut self, bind: Bind) -> Result<(), Abort> {
         let statement = self.statements.get(bind.statement_name.as_deref().unwrap_or(""))?.clone();
         let parameters = statement.read_parameters(&bind)?;
         let formats = match &statement.columns {
@@ -113,7 +75,7 @@ impl Connection<'_> {
         Ok(self.wire.send(BindComplete::new())?)
     }
 
-    pub(super) fn describe(&mut self, describe: Describe) -> Result<(), Fault> {
+    pub(super) fn describe(&mut self, describe: Describe) -> Result<(), Abort> {
         let (name, text) = (describe.name.unwrap_or_default(), Formats::default());
         let (statement, formats) = match describe.target_type {
             STATEMENT => {
@@ -131,7 +93,7 @@ impl Connection<'_> {
         }?)
     }
 
-    pub(super) async fn close(&mut self, close: Close) -> Result<(), Fault> {
+    pub(super) async fn close(&mut self, close: Close) -> Result<(), Abort> {
         let name = close.name.unwrap_or_default();
         match close.target_type {
             STATEMENT => drop(self.statements.remove(&name)),

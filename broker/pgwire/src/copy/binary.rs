@@ -1,5 +1,5 @@
-//! The binary format of a copy: a header, and then for each row a count of fields, each with its
-//! length. A count of -1 ends the data, and a length of -1 is NULL.
+//! COPY's binary format: a header, and then for each row a field count and the length-prefixed
+//! fields. A count of -1 ends the data, and a length of -1 is NULL.
 
 use bytes::{Buf, BytesMut};
 use sillage_proto::Result;
@@ -26,7 +26,8 @@ impl Reader {
         self.record.is_none()
     }
 
-    /// Takes the header, a count or a field, if all of it is there.
+    /// Consumes the header, a field count or a field. Returns `None` if the input holds only part
+    /// of it.
     pub fn read(&mut self, input: &mut BytesMut) -> Result<Option<Step>> {
         if !self.started {
             self.started = skip_header(input)?;

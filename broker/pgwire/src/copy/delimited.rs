@@ -1,6 +1,7 @@
-//! The text and CSV formats of a copy: what the fields that `sillage_csv` splits mean to PostgreSQL.
+//! COPY's text and CSV formats. `sillage_csv` splits the fields, and this module applies
+//! PostgreSQL's rules for NULL and for escapes.
 //!
-//! A field is NULL if it equals the NULL text before it is unescaped, so `\\N` is not.
+//! A field is compared with the NULL text before it is unescaped, so `\\N` is not NULL.
 
 use sillage_csv::{CarriageReturn, Dialect, Escape, Fault, Field, control_character};
 use sillage_proto::Result;
@@ -41,7 +42,7 @@ impl Reader {
         self.options.layout == Layout::Csv
     }
 
-    /// Takes a line with its end.
+    /// Consumes one line, including its line end.
     pub fn read(&mut self, mut line: &[u8]) -> Result<Step> {
         if !std::mem::replace(&mut self.started, true) && self.is_csv() {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);

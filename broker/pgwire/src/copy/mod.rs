@@ -1,7 +1,8 @@
-//! Turns the bytes of a copy into batches of rows.
+//! Decodes the data of a COPY into batches of rows.
 //!
-//! The bytes may be cut anywhere, and give the same rows however they are cut. Each is looked at a
-//! bounded number of times, and beside the latest message only one record and one batch are held.
+//! The data may be split into messages at any byte, and decodes to the same rows however it is
+//! split. Each byte is examined a bounded number of times. Apart from the latest message, only one
+//! record and one batch are held in memory.
 
 mod binary;
 mod delimited;
@@ -9,6 +10,7 @@ mod options;
 
 use bytes::BytesMut;
 use pgwire::api::Type;
+use sillage_frontend::CopyIn;
 use sillage_proto::{
     Error, Result, excerpt,
     v1::{Column, Row, Value},
@@ -16,9 +18,8 @@ use sillage_proto::{
 
 use self::options::{Header, Layout, Options};
 use crate::{
-    CopyIn,
+    error::{at, coded},
     limits::MESSAGE_BYTES,
-    reply::{at, coded},
     types::{self, Format},
     value,
 };
@@ -34,9 +35,9 @@ type Record = Vec<Option<Vec<u8>>>;
 /// What a reader made of the next piece of input.
 enum Step {
     Record(Record),
-    /// It was part of a record, or of the framing.
+    /// The input was part of a record, or of the framing.
     Part,
-    /// It was the mark that ends the data.
+    /// The input was the end-of-data marker.
     End,
 }
 
@@ -58,7 +59,7 @@ pub struct Decoder {
     record_bytes: usize,
     /// The finished records, the header included.
     records: u64,
-    /// Whether the end mark has come.
+    /// Whether the end-of-data marker has been read.
     ended: bool,
     batch: Vec<Row>,
     batch_bytes: usize,
@@ -96,14 +97,15 @@ impl Decoder {
         self.input.extend_from_slice(bytes);
     }
 
-    /// No more bytes will come. A last line needs no line end.
+    /// Marks the end of the input. The last line needs no line end.
     pub fn end(&mut self) {
         if !self.is_binary() && !self.input.is_empty() {
             self.push(b"\n");
         }
     }
 
-    /// Reads rows until the input runs out or the batch is full, and says whether it is.
+    /// Decodes rows until the input runs out or the batch is full. Returns whether the batch is
+    /// full.
     pub fn fill_batch(&mut self) -> Result<bool> {
         while self.batch.len() < BATCH_ROWS && self.batch_bytes < BATCH_BYTES {
             if !self.advance().map_err(|error| self.locate(error))? {
@@ -129,7 +131,7 @@ impl Decoder {
         }
     }
 
-    /// Takes one piece of input, if a whole one is there.
+    /// Consumes one line or binary field. Returns false if the input holds no complete one.
     fn advance(&mut self) -> Result<bool> {
         if self.ended && !self.input.is_empty() {
             return Err(malformed("data follows the mark that ends it"));
@@ -198,7 +200,7 @@ impl Decoder {
     }
 }
 
-/// Takes a line with its end.
+/// Splits off the next complete line, including its line end.
 fn next_line(input: &mut BytesMut, searched: &mut usize) -> Option<BytesMut> {
     let from = std::mem::replace(searched, input.len());
     let end = from + input[from..].iter().position(|&byte| byte == b'\n')?;

@@ -1,8 +1,10 @@
-//! The options of a copy, with PostgreSQL's defaults. One that is not carried out is refused.
+//! The options of a COPY, with PostgreSQL's defaults. An option that is not implemented is refused
+//! rather than ignored.
 
+use sillage_frontend::CopyIn;
 use sillage_proto::{Error, Result, excerpt, v1::Column};
 
-use crate::{CopyIn, reply::unsupported, value::is_utf8_name};
+use crate::{error::unsupported, value::is_utf8_name};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
@@ -15,7 +17,7 @@ pub enum Layout {
 pub enum Header {
     Absent,
     Skipped,
-    /// It must name the columns, in order.
+    /// The header must name the columns, in order.
     Matched,
 }
 
@@ -25,11 +27,11 @@ pub struct Options {
     pub delimiter: u8,
     pub null: Vec<u8>,
     pub quote: u8,
-    /// Absent if a quote is written as two.
+    /// `None` if a quote is escaped by doubling it.
     pub escape: Option<u8>,
-    /// The places of the columns where the NULL text is NULL even in quotes.
+    /// The positions of the columns where the NULL text is NULL even in quotes.
     pub force_null: Vec<usize>,
-    /// The places of those where it is not NULL even without.
+    /// The positions of the columns where the NULL text is ordinary text even without quotes.
     pub force_not_null: Vec<usize>,
 }
 
@@ -121,7 +123,7 @@ impl Options {
     }
 }
 
-/// Finds the columns of a list with commas, or all of them for `*`.
+/// The positions of the columns in a comma-separated list, or of all columns for `*`.
 fn places(list: &str, columns: &[Column]) -> Result<Vec<usize>> {
     if list == "*" {
         return Ok((0..columns.len()).collect());

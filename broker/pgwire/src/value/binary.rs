@@ -1,17 +1,17 @@
-//! The binary format. Numbers are big-endian, and dates and times count days or microseconds from
-//! the start of 2000. An instant has no offset here, so it is read as UTC.
+//! PostgreSQL's binary format. Numbers are big-endian, and dates and times count days or
+//! microseconds from the start of 2000. A `timestamptz` carries no offset, so it is read as UTC.
 
 use bytes::{BufMut, BytesMut};
 use pgwire::api::Type;
 use sillage_proto::{
-    Error, Result,
+    Result,
     types::{Moment, Variant, real_from_stored},
     v1::{ColumnType, TypeKind, Value, value::Kind},
 };
 use uuid::Uuid;
 
-use super::{invalid, moment, numeric, utf8};
-use crate::{reply::coded, types::kind_of};
+use super::{invalid, malformed, moment, numeric, utf8};
+use crate::{error::coded, types::kind_of};
 
 const JSONB_VERSION: u8 = 1;
 
@@ -52,10 +52,6 @@ fn exactly<const N: usize>(bytes: &[u8], of: &Type) -> Result<[u8; N]> {
     bytes.try_into().map_err(|_| malformed(of))
 }
 
-pub fn malformed(of: &Type) -> Error {
-    coded("22P03", format!("the bytes are not a binary {}; send that type", of.name()))
-}
-
 fn stored(moment: Option<Moment>) -> Result<Value> {
     let text = moment.and_then(|moment| match moment.is_ordinary() {
         true => moment.ours(),
@@ -66,7 +62,7 @@ fn stored(moment: Option<Moment>) -> Result<Value> {
     text.map(Value::from).ok_or_else(beyond)
 }
 
-/// Integers must have been checked against their kind.
+/// Appends a value. An integer must already be known to fit the column's kind.
 pub fn write(value: &Kind, of: ColumnType, out: &mut BytesMut) -> Result<()> {
     match (value, of.kind()) {
         (Kind::BoolValue(value), _) => out.put_u8(u8::from(*value)),

@@ -1,8 +1,8 @@
-//! Values in PostgreSQL's text and binary formats.
+//! Converts values to and from PostgreSQL's text and binary formats.
 //!
-//! What is read comes out in the form that a column of its kind stores, or as PostgreSQL's text if
-//! only a mirror holds it. In both directions, a value that the other side cannot hold is an error:
-//! none is rounded or cut.
+//! A decoded value is in the form that a column of its kind stores. A value that only a mirror can
+//! hold, such as an infinite date, stays in PostgreSQL's text form. In both directions, a value
+//! that the other side cannot hold is an error: nothing is rounded or truncated.
 
 mod binary;
 mod numeric;
@@ -17,7 +17,7 @@ use sillage_proto::{
 };
 
 use crate::{
-    reply::coded,
+    error::coded,
     types::{Format, kind_of},
 };
 
@@ -39,8 +39,8 @@ pub fn read(bytes: &[u8], of: &Type, format: Format) -> Result<Value> {
     Ok(value)
 }
 
-/// JDBC adds its own zone to every `Date`, `Time` and `Timestamp`, and counts on the server to drop
-/// it where the parameter's type has none.
+/// Reads a parameter. JDBC appends its time zone to every `Date`, `Time` and `Timestamp`, and
+/// relies on the server to drop it where the parameter's type has no zone.
 pub fn read_parameter(bytes: &[u8], of: &Type, format: Format) -> Result<Value> {
     match (format, kind_of(of)) {
         (Format::Text, kind @ (TypeKind::Date | TypeKind::Time | TypeKind::Timestamp)) => {
@@ -71,8 +71,8 @@ pub fn write(mut value: Value, of: ColumnType, format: Format, out: &mut BytesMu
     Ok(())
 }
 
-/// Reads a stored date or time. Drivers misread a seventh digit of a second, which PostgreSQL never
-/// sends.
+/// Parses a stored date or time, and refuses one finer than a microsecond: PostgreSQL never sends a
+/// seventh fractional digit, and drivers misread it.
 fn moment(text: &str, kind: TypeKind) -> Result<Moment> {
     let moment = Moment::parse(kind, text);
     let moment =
@@ -102,4 +102,8 @@ fn utf8(bytes: &[u8]) -> Result<&str> {
 
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(Reason::InvalidValue, message)
+}
+
+fn malformed(of: &Type) -> Error {
+    coded("22P03", format!("the bytes are not a binary {}; send that type", of.name()))
 }

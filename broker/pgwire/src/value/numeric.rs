@@ -1,7 +1,7 @@
-//! The binary `numeric`: four 16-bit words, and then digits in base 10,000.
+//! PostgreSQL's binary `numeric`: four 16-bit words, and then digits in base 10,000.
 //!
-//! The words are the count of digits, the weight (the power of 10,000 of the first digit), the sign,
-//! and how many decimal places are shown. Zero digits at either end are left out.
+//! The words are the count of digits, the weight (the power of 10,000 of the first digit), the
+//! sign, and how many decimal places are shown. Zero digits at either end are left out.
 
 use bytes::{BufMut, BytesMut};
 use pgwire::api::Type;
@@ -11,7 +11,7 @@ use sillage_proto::{
     types::{Decimal, parse_nonfinite},
 };
 
-use super::{binary::malformed, invalid};
+use super::{invalid, malformed};
 
 const POSITIVE: u16 = 0;
 const NEGATIVE: u16 = 0x4000;
@@ -20,7 +20,7 @@ const SPECIAL: [(u16, &str); 3] = [(0xC000, "NaN"), (0xD000, "Infinity"), (0xF00
 /// The decimal places of one digit.
 const PLACES: i64 = 4;
 
-/// Gives text with an exponent, and with as many decimal places as the value shows.
+/// Decodes a `numeric` to text with an exponent, keeping as many decimal places as the value shows.
 pub fn read(bytes: &[u8]) -> Result<String> {
     let (words, odd) = bytes.as_chunks();
     let [count, weight, sign, shown, digits @ ..] = words else {

@@ -1,6 +1,7 @@
-//! The text format, as PostgreSQL prints it with `DateStyle` ISO and `bytea_output` hex.
+//! PostgreSQL's text format, as printed with `DateStyle` ISO and `bytea_output` hex.
 //!
-//! Reading only turns PostgreSQL's spellings into Sillage's. The caller has the type check them.
+//! Reading only translates PostgreSQL's spellings into Sillage's. The caller then validates the
+//! value against its type.
 
 use bytes::{BufMut, BytesMut};
 use sillage_proto::{

@@ -11,7 +11,8 @@ use std::{collections::VecDeque, num::NonZero, sync::Arc};
 
 use async_trait::async_trait;
 use ring::{digest, hmac, pbkdf2};
-use sillage_pgwire::{Backend, Configured, CopyIn, Description, Event, Session, Verifier};
+use sillage_frontend::{Configured, CopyIn, Description, Event, Verifier, Visitor};
+use sillage_pgwire::{Backend, Session};
 use sillage_proto::{
     Error, Reason, Result, row,
     v1::{
@@ -43,11 +44,11 @@ impl Backend for Fake {
         None
     }
 
-    fn admit(&self, _: sillage_pgwire::Visitor, _: &str) -> Result<()> {
+    fn admit(&self, _: Visitor, _: &str) -> Result<()> {
         Ok(())
     }
 
-    fn judge(&self, _: sillage_pgwire::Visitor, _: &str, _: bool) -> Result<()> {
+    fn record_attempt(&self, _: Visitor, _: &str, _: bool) -> Result<()> {
         Ok(())
     }
 
@@ -195,7 +196,7 @@ impl FakeSession {
 
 #[async_trait]
 impl Session for FakeSession {
-    /// It warns of each.
+    /// Accepts any setting, with a warning for each.
     fn configure(&mut self, settings: &[(String, String)]) -> Result<Configured> {
         let warnings = settings.iter().map(|(name, value)| format!("{name}={value}")).collect();
         Ok(Configured { warnings, is_read_only: false })

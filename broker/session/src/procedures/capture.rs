@@ -1,4 +1,4 @@
-//! Enables and disables capture.
+//! The procedures that enable and disable capture for a database or a table.
 
 use sillage_proto::{
     Reason, excerpt,
@@ -8,17 +8,17 @@ use sillage_proto::{
 use sillage_sql::syntax::Script;
 use sillage_storage::fault::Result;
 
-use super::{Call, numbered, refusal};
+use super::call::{Call, numbered, refusal};
 use crate::system::Rows;
 
 pub const ENABLE: &str = "source_schema! source_name! capture_instance supports_net_changes:int role_name! index_name \
     captured_column_list filegroup_name allow_partition_switch:int filter keys_only:int";
 
 pub fn enable_database(call: &mut Call<'_, '_>) -> Result<Rows> {
-    let was_enabled = call.look(|it, _| Ok(it.database.capture_enabled))?;
+    let was_enabled = call.read(|sys, _| Ok(sys.database.capture_enabled))?;
     let rows = call.apply(Kind::EnableDatabaseCapture(Default::default()))?;
     if was_enabled {
-        call.remark("capture is enabled for the database already")?;
+        call.cx.notice("capture is enabled for the database already")?;
     }
     Ok(rows)
 }
@@ -27,9 +27,10 @@ pub fn disable_database(call: &mut Call<'_, '_>) -> Result<Rows> {
     call.apply(Kind::DisableDatabaseCapture(Default::default()))
 }
 
-/// The table that a call names, in a database with capture.
-pub fn source(call: &mut Call<'_, '_>) -> Result<String> {
-    call.look(|it, _| Ok(it.check_enabled()?))?;
+/// Returns the table that `@source_schema` and `@source_name` name, after checking that it exists
+/// and that the database has capture enabled.
+pub fn source_table(call: &mut Call<'_, '_>) -> Result<String> {
+    call.read(|sys, _| Ok(sys.check_enabled()?))?;
     let [schema, table] =
         ["source_schema", "source_name"].map(|name| call.text(name).unwrap_or_default());
     if schema.is_empty() || table.is_empty() {
@@ -45,15 +46,15 @@ pub fn source(call: &mut Call<'_, '_>) -> Result<String> {
         ));
     }
     let name = TableName::new(schema, table).to_string();
-    call.look(|it, _| {
-        Ok(it.database.table(&name).map(drop).map_err(|error| error.with("number", 22931))?)
+    call.read(|sys, _| {
+        Ok(sys.database.table(&name).map(drop).map_err(|error| error.with("number", 22931))?)
     })?;
     Ok(name)
 }
 
 pub fn enable_table(call: &mut Call<'_, '_>) -> Result<Rows> {
-    let table = source(call)?;
-    let text = |name| call.text(name).unwrap_or_default().trim_end().to_owned();
+    let table = source_table(call)?;
+    let text = |name| call.trimmed(name);
     if call.text("role_name").is_some() && text("role_name").is_empty() {
         return Err(refusal(22907, "@role_name is empty; name a role, or give NULL for no gate"));
     }
@@ -85,12 +86,11 @@ pub fn enable_table(call: &mut Call<'_, '_>) -> Result<Rows> {
 }
 
 pub fn disable_table(call: &mut Call<'_, '_>) -> Result<Rows> {
-    let (table, instance) =
-        (source(call)?, call.text("capture_instance").unwrap_or_default().trim_end().to_owned());
-    let target = call.look(|it, rights| {
-        let found = it.database.table(&table)?;
+    let (table, instance) = (source_table(call)?, call.trimmed("capture_instance"));
+    let target = call.read(|sys, rights| {
+        let found = sys.database.table(&table)?;
         rights.on_table(Privilege::Control, found)?;
-        let mut own = it.database.instances().filter(|def| def.table == found.def.id).peekable();
+        let mut own = sys.database.instances().filter(|def| def.table == found.def.id).peekable();
         if own.peek().is_none() || matches(&instance, "all") {
             return Ok(Target::Table(table.clone()));
         }

@@ -1,11 +1,16 @@
-//! The procedures that describe instances.
+//! The procedures that describe capture instances: their settings, columns and DDL history.
 
 use sillage_capture::InstanceHistory;
 use sillage_sql::Datum;
 use sillage_storage::fault::Result;
 
-use super::{Call, capture, numbered, refusal};
-use crate::system::{Builtins, COLUMN_TYPES, Rows, column_types, datums};
+use super::{
+    call::{Call, numbered, refusal},
+    capture,
+};
+use crate::system::{
+    COLUMN_TYPES, Rows, all_columns, alterations, column_types, datums, instance_facts,
+};
 
 pub const INSTANCES: &str = "source_schema source_table capture_instance object_id:long source_object_id:long start_lsn:lsn \
     end_lsn:lsn supports_net_changes:flag has_drop_pending:flag role_name index_name filegroup_name create_date:time \
@@ -18,7 +23,7 @@ pub fn column_names() -> String {
     )
 }
 
-/// A row that starts with the names of an instance.
+/// A row that starts with an instance's source schema, source table and name.
 fn named(instance: &InstanceHistory, rest: impl IntoIterator<Item = Vec<Datum>>) -> Vec<Datum> {
     let schema = instance.schema();
     datums![&*schema.table_schema, &*schema.table_name, &*schema.instance]
@@ -27,6 +32,7 @@ fn named(instance: &InstanceHistory, rest: impl IntoIterator<Item = Vec<Datum>>)
         .collect()
 }
 
+/// Formats names as `[a], [b]`, or as NULL if there are none.
 fn list<'a>(names: impl Iterator<Item = &'a String>) -> Option<String> {
     names
         .map(|name| format!("[{}]", name.replace(']', "]]")))
@@ -36,7 +42,7 @@ fn list<'a>(names: impl Iterator<Item = &'a String>) -> Option<String> {
 pub fn instances(call: &mut Call<'_, '_>) -> Result<Rows> {
     let table = match (call.text("source_schema"), call.text("source_name")) {
         (None, None) => None,
-        (Some(_), Some(_)) => Some(capture::source(call)?),
+        (Some(_), Some(_)) => Some(capture::source_table(call)?),
         _ => {
             return Err(refusal(
                 22972,
@@ -44,10 +50,10 @@ pub fn instances(call: &mut Call<'_, '_>) -> Result<Rows> {
             ));
         }
     };
-    call.look(|it, rights| {
+    call.read(|sys, rights| {
         let table =
-            table.map(|name| it.database.table(&name).map(|table| table.def.id)).transpose()?;
-        let wanted = it
+            table.map(|name| sys.database.table(&name).map(|table| table.def.id)).transpose()?;
+        let wanted = sys
             .readable(rights)?
             .into_iter()
             .filter(|instance| table.is_none_or(|id| id == instance.def.table));
@@ -59,7 +65,11 @@ pub fn instances(call: &mut Call<'_, '_>) -> Result<Rows> {
             ];
             named(
                 instance,
-                [datums![instance.def.id, instance.def.table], it.instance_facts(instance), lists],
+                [
+                    datums![instance.def.id, instance.def.table],
+                    instance_facts(sys, instance),
+                    lists,
+                ],
             )
         };
         Ok(wanted.map(row).collect())
@@ -67,14 +77,14 @@ pub fn instances(call: &mut Call<'_, '_>) -> Result<Rows> {
 }
 
 fn of_instance(call: &mut Call<'_, '_>, rows: fn(&InstanceHistory) -> Rows) -> Result<Rows> {
-    let name = call.text("capture_instance").unwrap_or_default().trim_end().to_owned();
-    call.look(|it, rights| it.instance(&name, rights).map(rows))
+    let name = call.trimmed("capture_instance");
+    call.read(|sys, rights| sys.instance(&name, rights).map(rows))
         .map_err(|fault| numbered(fault, |_| Some(22981)))
 }
 
 pub fn captured_columns(call: &mut Call<'_, '_>) -> Result<Rows> {
     of_instance(call, |instance| {
-        let columns = (1..).zip(crate::system::all_columns(instance));
+        let columns = (1..).zip(all_columns(instance));
         columns
             .map(|(n, (column, _))| {
                 named(instance, [datums![&*column.name, column.id, n], column_types(&column)])
@@ -84,7 +94,5 @@ pub fn captured_columns(call: &mut Call<'_, '_>) -> Result<Rows> {
 }
 
 pub fn history(call: &mut Call<'_, '_>) -> Result<Rows> {
-    of_instance(call, |instance| {
-        Builtins::alterations(instance).map(|row| named(instance, [row])).collect()
-    })
+    of_instance(call, |instance| alterations(instance).map(|row| named(instance, [row])).collect())
 }

@@ -1,17 +1,17 @@
-//! The system procedures. One that changes something sends the operations that a gRPC caller would,
-//! and the same code checks its rights. A refusal carries SQL Server's number for it.
+//! The system procedures: finds one by name, binds its arguments and calls it.
+//!
+//! A procedure that changes something sends the operations that a gRPC client would, so the same
+//! code checks its rights. An error carries the number that SQL Server gives it.
 
+mod call;
 mod capture;
+mod capture_job;
 mod help;
-mod jobs;
 mod objects;
 
-use std::collections::BTreeMap;
-
-use sillage_core::state::Rights;
 use sillage_proto::{
     Error, Reason, excerpt,
-    v1::{Column, Operation, TypeKind, operation},
+    v1::{Column, TypeKind},
 };
 use sillage_sql::{
     Datum, Stage,
@@ -20,49 +20,29 @@ use sillage_sql::{
     syntax::{Expr, Name},
     value::{Casting, cast},
 };
-use sillage_storage::fault::{Fault, Result};
+use sillage_storage::fault::Result;
 
+use self::call::{Call, Values, numbered};
 use crate::{
-    session::Runner,
-    system::{Builtins, Rows, columns, typed},
+    context::Context,
+    system::{Rows, columns, typed},
 };
 
 type Body = fn(&mut Call<'_, '_>) -> Result<Rows>;
 
-type Argument<'e> = (&'static str, TypeKind, Option<&'e Expr>);
+/// The arguments of an EXEC: each with its parameter's name, unless it is positional.
+type Arguments = [(Option<String>, Option<Expr>)];
+
+/// A parameter's name and type, and its argument if it has one.
+type Binding<'e> = (&'static str, TypeKind, Option<&'e Expr>);
 
 pub struct Procedure {
     name: String,
-    /// Those that must be given end in `!`.
+    /// The parameters, in the syntax of [`typed`]. The name of a required parameter ends in `!`.
     parameters: &'static str,
-    /// Empty if it gives no rows.
+    /// The result columns, in the same syntax. Empty if the procedure returns no rows.
     columns: String,
     body: Body,
-}
-
-/// One call of a procedure.
-pub struct Call<'a, 'r> {
-    runner: &'a mut Runner<'r>,
-    /// Without those that are NULL.
-    values: BTreeMap<&'static str, Datum>,
-    lsn: Option<sillage_proto::Lsn>,
-}
-
-fn refusal(number: u32, message: impl Into<String>) -> Fault {
-    Error::invalid(message).with("number", number).into()
-}
-
-/// Gives a refusal SQL Server's number, unless it has one.
-fn numbered(fault: Fault, number: impl Fn(Reason) -> Option<u32>) -> Fault {
-    match fault {
-        Fault::Refused(error) if !error.facts.contains_key("number") => {
-            match number(error.reason) {
-                Some(number) => error.with("number", number).into(),
-                None => error.into(),
-            }
-        }
-        other => other,
-    }
 }
 
 impl Procedure {
@@ -72,65 +52,58 @@ impl Procedure {
             .strip_suffix("_change_data_capture")
             .filter(|short| short.contains("able_"))
             .unwrap_or(&word);
-        let (parameters, columns, body): (_, String, Body) = match short {
-            _ if name
-                .schema
-                .as_deref()
-                .is_some_and(|schema| !["sys", "dbo"].contains(&&*schema.to_lowercase())) =>
-            {
-                return Err(unknown(name));
-            }
-            "sp_cdc_enable_db" => ("", "".into(), capture::enable_database),
-            "sp_cdc_disable_db" => ("", "".into(), capture::disable_database),
-            "sp_cdc_enable_table" => (capture::ENABLE, "".into(), capture::enable_table),
+        if !matches!(&*name.schema.as_deref().unwrap_or("sys").to_lowercase(), "sys" | "dbo") {
+            return Err(unknown(name));
+        }
+        let (parameters, columns, body): (_, &str, Body) = match short {
+            "sp_cdc_enable_db" => ("", "", capture::enable_database),
+            "sp_cdc_disable_db" => ("", "", capture::disable_database),
+            "sp_cdc_enable_table" => (capture::ENABLE, "", capture::enable_table),
             "sp_cdc_disable_table" => {
-                ("source_schema! source_name! capture_instance!", "".into(), capture::disable_table)
+                ("source_schema! source_name! capture_instance!", "", capture::disable_table)
             }
             "sp_cdc_cleanup_change_table" => {
-                ("capture_instance! low_water_mark!:lsn threshold:long", "".into(), jobs::clean_up)
+                ("capture_instance! low_water_mark!:lsn threshold:long", "", capture_job::clean_up)
             }
             "sp_cdc_scan" => (
                 "maxtrans:long maxscans:long continuous:long pollinginterval:long",
-                "".into(),
-                jobs::scan,
+                "",
+                capture_job::scan,
             ),
-            "sp_cdc_change_job" => (jobs::CHANGE, "".into(), jobs::change),
-            "sp_cdc_add_job" => (jobs::ADD, "".into(), jobs::add),
-            "sp_cdc_drop_job" => ("job_type!", "".into(), jobs::remove),
-            "sp_cdc_start_job" => ("job_type", "".into(), |call| jobs::switch(call, false)),
-            "sp_cdc_stop_job" => ("job_type", "".into(), |call| jobs::switch(call, true)),
-            "sp_cdc_help_jobs" => ("", jobs::COLUMNS.into(), jobs::help),
+            "sp_cdc_change_job" => (capture_job::CHANGE, "", capture_job::change),
+            "sp_cdc_add_job" => (capture_job::ADD, "", capture_job::add),
+            "sp_cdc_drop_job" => ("job_type!", "", capture_job::remove),
+            "sp_cdc_start_job" => ("job_type", "", |call| capture_job::switch(call, false)),
+            "sp_cdc_stop_job" => ("job_type", "", |call| capture_job::switch(call, true)),
+            "sp_cdc_help_jobs" => ("", capture_job::COLUMNS, capture_job::help),
             "sp_cdc_help_change_data_capture" => {
-                ("source_schema source_name", help::INSTANCES.into(), help::instances)
+                ("source_schema source_name", help::INSTANCES, help::instances)
             }
             "sp_cdc_get_captured_columns" => {
-                ("capture_instance!", help::column_names(), help::captured_columns)
+                ("capture_instance!", &help::column_names(), help::captured_columns)
             }
-            "sp_cdc_get_ddl_history" => ("capture_instance!", help::HISTORY.into(), help::history),
-            "sp_rename" => ("objname! newname! objtype", "".into(), objects::rename),
+            "sp_cdc_get_ddl_history" => ("capture_instance!", help::HISTORY, help::history),
+            "sp_rename" => ("objname! newname! objtype", "", objects::rename),
             "sp_addrolemember" => {
-                ("rolename! membername!", "".into(), |call| objects::membership(call, false))
+                ("rolename! membername!", "", |call| objects::membership(call, false))
             }
             "sp_droprolemember" => {
-                ("rolename! membername!", "".into(), |call| objects::membership(call, true))
+                ("rolename! membername!", "", |call| objects::membership(call, true))
             }
             "sp_cdc_generate_wrapper_function" => {
                 return Err(instead(short, "CREATE a VIEW over the query function"));
             }
             _ => return Err(unknown(name)),
         };
-        Ok(Procedure { name: short.into(), parameters, columns, body })
+        Ok(Procedure { name: short.into(), parameters, columns: columns.into(), body })
     }
 
     pub fn columns(&self) -> Option<Vec<Column>> {
         (!self.columns.is_empty()).then(|| columns(&self.columns))
     }
 
-    /// Each parameter with its type, and its argument if it has one.
-    pub fn arrange<'e>(
-        &self,
-        arguments: &'e [(Option<String>, Option<Expr>)],
-    ) -> Result<Vec<Argument<'e>>, Error> {
+    /// Matches positional and named arguments to the parameters, in the parameters' order.
+    pub fn match_arguments<'e>(&self, arguments: &'e Arguments) -> Result<Vec<Binding<'e>>, Error> {
         let (parameters, mut is_named) = (Vec::from_iter(typed(self.parameters)), false);
         let names: Vec<_> = parameters.iter().map(|(name, _)| name.trim_end_matches('!')).collect();
         let wrong = |problem: String| {
@@ -168,76 +141,38 @@ impl Procedure {
             });
         each.collect()
     }
+
+    /// Evaluates the arguments of an EXEC, and casts each to its parameter's type.
+    pub fn evaluate_arguments(
+        &self,
+        stage: &mut impl Stage,
+        arguments: &Arguments,
+    ) -> Result<Values> {
+        let mut values = Values::new();
+        for (name, kind, argument) in self.match_arguments(arguments)? {
+            let value = argument.map(|argument| evaluate(stage, argument)).transpose()?;
+            if let Some(value) = value.filter(|value| !value.is_null()) {
+                values.insert(name, cast(value, kind.into(), Casting::Assignment)?);
+            }
+        }
+        Ok(values)
+    }
+
+    /// Runs the procedure, and sends its result.
+    pub fn call(&self, cx: &mut Context<'_>, values: Values) -> Result<()> {
+        let mut call = Call { cx, values, lsn: None };
+        let is_cdc = self.name.starts_with("sp_cdc");
+        let number = |reason| (is_cdc && reason == Reason::PermissionDenied).then_some(22904);
+        let rows = (self.body)(&mut call).map_err(|fault| numbered(fault, number))?;
+        let Some(columns) = self.columns() else { return call.cx.done("CALL", None, call.lsn) };
+        let rows = rows.iter().map(|row| row.iter().map(Datum::to_value).collect());
+        let count = cx.send_rows(columns, rows)?;
+        cx.done("SELECT", Some(count), None)
+    }
 }
 
 fn unknown(name: &Name) -> Error {
     let message =
         format!("there is no procedure {}; see the SQL reference", excerpt(&name.to_string()));
     Error::new(Reason::UnknownObject, message).with("sqlstate", "42883")
-}
-
-impl Call<'_, '_> {
-    fn text(&self, name: &str) -> Option<&str> {
-        self.values.get(name)?.as_text()
-    }
-
-    fn int(&self, name: &str) -> Option<i64> {
-        self.values.get(name)?.as_int()
-    }
-
-    fn look<T>(&mut self, look: impl FnOnce(&Builtins<'_>, &Rights) -> Result<T>) -> Result<T> {
-        self.runner
-            .session
-            .with_work(self.runner.client, |work, driver, _| look(&driver.system, work.rights()))
-    }
-
-    fn apply(&mut self, kind: operation::Kind) -> Result<Rows> {
-        self.lsn = self.runner.operations(vec![Operation { kind: Some(kind) }])?;
-        Ok(Rows::new())
-    }
-
-    fn remark(&mut self, text: &str) -> Result<()> {
-        self.runner.print(text.into())
-    }
-}
-
-impl Runner<'_> {
-    pub fn execute(
-        &mut self,
-        name: &Name,
-        arguments: &[(Option<String>, Option<Expr>)],
-        status: Option<&str>,
-    ) -> Result<()> {
-        name.check_database(&self.session.database)?;
-        let (procedure, mut values) = (Procedure::find(name)?, BTreeMap::new());
-        for (name, kind, argument) in procedure.arrange(arguments)? {
-            let value = argument
-                .map(|argument| evaluate(self, argument))
-                .transpose()?
-                .filter(|value| !value.is_null());
-            values.extend(
-                value
-                    .map(|value| cast(value, kind.into(), Casting::Assignment))
-                    .transpose()?
-                    .map(|value| (name, value)),
-            );
-        }
-        // A failure ends the text, so a status is only ever that of success.
-        status.map(|name| self.variables().assign(name, 0.into())).transpose()?;
-        let mut call = Call { runner: self, values, lsn: None };
-        let is_denied = |reason| {
-            (reason == Reason::PermissionDenied && procedure.name.starts_with("sp_cdc"))
-                .then_some(22904)
-        };
-        let (rows, lsn) =
-            ((procedure.body)(&mut call).map_err(|fault| numbered(fault, is_denied))?, call.lsn);
-        match procedure.columns() {
-            Some(columns) => self.give(
-                "SELECT",
-                columns,
-                rows.iter().map(|row| row.iter().map(Datum::to_value).collect()),
-            ),
-            None => self.done("CALL", None, lsn),
-        }
-    }
 }

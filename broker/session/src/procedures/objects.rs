@@ -1,4 +1,4 @@
-//! What T-SQL does with a procedure, and PostgreSQL with a statement.
+//! `sp_rename` and the procedures for role members: T-SQL's spelling of ALTER TABLE and GRANT.
 
 use sillage_proto::{
     Error,
@@ -11,7 +11,7 @@ use sillage_sql::{
 };
 use sillage_storage::fault::Result;
 
-use super::Call;
+use super::call::Call;
 use crate::system::Rows;
 
 pub fn rename(call: &mut Call<'_, '_>) -> Result<Rows> {
@@ -30,7 +30,7 @@ pub fn rename(call: &mut Call<'_, '_>) -> Result<Rows> {
             return Err(Error::invalid("@objname has no table; write 'table.column'").into());
         }
         ("" | "OBJECT", _) => {
-            old.check_database(&call.runner.session.database)?;
+            old.check_database(&call.cx.session.database)?;
             (old.table(), Action::RenameTo(name))
         }
         (other, _) => return Err(unsupported(format!("sp_rename of the kind {other}")).into()),

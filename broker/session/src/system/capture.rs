@@ -1,21 +1,73 @@
-//! The catalog in the schema `cdc`. It lists only the instances that the user may read.
+//! The catalog views in the schema `cdc`, and the descriptions of an instance that they share with
+//! the help procedures. The views list only the instances that the user may read.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use sillage_capture::InstanceHistory;
 use sillage_core::state::Rights;
-use sillage_proto::v1::{ChangeSchema, Column, TypeKind as T};
-use sillage_sql::{Datum, Relation};
+use sillage_proto::{
+    name,
+    types::Variant,
+    v1::{ChangeSchema, Column, ColumnType, TypeKind as T},
+};
+use sillage_sql::{Datum, Relation, wider};
 use sillage_storage::fault::Result;
 
-use super::{Builtins, NULL, Rows, datums, flag, listing, optional};
+use super::{
+    builtins::Builtins,
+    rows::{NULL, Rows, datums, flag, listing, optional},
+};
 
-/// The columns that [`column_types`] gives.
+/// The columns whose values [`column_types`] returns.
 pub const COLUMN_TYPES: &str = "data_type character_maximum_length:int numeric_precision:int \
     numeric_precision_radix:int numeric_scale:int datetime_precision:int";
+
+/// Every column that an instance has ever captured, in order of id, each with whether its type has
+/// changed. A column has its latest name, and a type that holds all its values. A dropped column
+/// whose name was reused gets its id as a suffix. Update masks have one bit for each.
+pub fn all_columns(instance: &InstanceHistory) -> Vec<(Column, bool)> {
+    let mut columns = BTreeMap::<u32, (Column, bool)>::new();
+    for column in instance.versions.iter().flat_map(|version| &version.schema.columns) {
+        let (known, retyped) =
+            columns.entry(column.id).or_insert((Column::new("", column.column_type()), false));
+        (known.id, known.name) = (column.id, column.name.clone());
+        let (old, new) = (known.column_type(), column.column_type());
+        if old != new {
+            let (a, b) = (old.kind(), new.kind());
+            // A float would round what was exact.
+            let common = wider(a, b).filter(|&kind| a == b || kind != T::Float64);
+            let of = match common.unwrap_or(T::Text) {
+                // The latest type says how values compare, unless older ones would lose digits.
+                kind if new.variant == Variant::Real => kind.into(),
+                _ if old.plain() == new.plain() => new,
+                _ if a == b => {
+                    ColumnType { variant: new.variant, collation: new.collation, ..a.into() }
+                }
+                kind => kind.into(),
+            };
+            known.set_type(of);
+            *retyped = true;
+        }
+    }
+    let current = &instance.schema().columns;
+    let mut names: BTreeSet<_> = current.iter().map(|column| name::fold(&column.name)).collect();
+    for (column, _) in columns
+        .values_mut()
+        .rev()
+        .filter(|(column, _)| current.iter().all(|kept| kept.id != column.id))
+    {
+        while !names.insert(name::fold(&column.name)) {
+            column.name += &format!("_{}", column.id);
+        }
+    }
+    columns.into_values().collect()
+}
 
 fn type_name(column: &Column) -> String {
     column.column_type().sql_name().split('(').next().unwrap_or_default().into()
 }
 
+/// Describes a column's type as `information_schema` does.
 pub fn column_types(column: &Column) -> Vec<Datum> {
     let of = column.column_type();
     let (precision, radix, scale) = match of.kind() {
@@ -39,92 +91,85 @@ fn is_retyped(old: &ChangeSchema, new: &ChangeSchema) -> bool {
         .any(|(old, new)| old.id == new.id && old.r#type != new.r#type)
 }
 
-impl Builtins<'_> {
-    /// The values from `start_lsn` to `create_date`, which two listings share.
-    pub fn instance_facts(&self, instance: &InstanceHistory) -> Vec<Datum> {
-        let def = &instance.def;
-        let primary = self
-            .database
-            .table_by_id(def.table)
-            .filter(|_| !def.key.is_empty())
-            .map(|table| &*table.def.primary_key_name);
-        let (role, index, group) =
-            (optional(&def.role), optional(&def.index).or(primary), optional(&def.filegroup));
-        let created = Datum::from_micros(instance.versions[0].time);
-        datums![
-            instance.min_lsn,
-            NULL,
-            flag(def.supports_net_changes()),
-            NULL,
-            role,
-            index,
-            group,
-            created
-        ]
-    }
+/// An instance's values from `start_lsn` to `create_date`, which `cdc.change_tables` and
+/// `sp_cdc_help_change_data_capture` share.
+pub fn instance_facts(sys: &Builtins<'_>, instance: &InstanceHistory) -> Vec<Datum> {
+    let def = &instance.def;
+    let primary = sys
+        .database
+        .table_by_id(def.table)
+        .filter(|_| !def.key.is_empty())
+        .map(|table| &*table.def.primary_key_name);
+    let (role, index, group) =
+        (optional(&def.role), optional(&def.index).or(primary), optional(&def.filegroup));
+    let created = Datum::from_micros(instance.versions[0].time);
+    datums![
+        instance.min_lsn,
+        NULL,
+        flag(def.supports_net_changes()),
+        NULL,
+        role,
+        index,
+        group,
+        created
+    ]
+}
 
-    /// For each alteration: `required_column_update`, `ddl_command`, `ddl_lsn` and `ddl_time`.
-    pub fn alterations(instance: &InstanceHistory) -> impl Iterator<Item = Vec<Datum>> {
-        instance.versions.windows(2).map(|pair| {
-            let (retyped, new) = (is_retyped(&pair[0].schema, &pair[1].schema), &pair[1]);
-            datums![flag(retyped), &*new.statement, new.since.lsn(), Datum::from_micros(new.time)]
-        })
-    }
+/// A row for each schema change of an instance: `required_column_update`, `ddl_command`,
+/// `ddl_lsn` and `ddl_time`.
+pub fn alterations(instance: &InstanceHistory) -> impl Iterator<Item = Vec<Datum>> {
+    instance.versions.windows(2).map(|pair| {
+        let (retyped, new) = (is_retyped(&pair[0].schema, &pair[1].schema), &pair[1]);
+        datums![flag(retyped), &*new.statement, new.since.lsn(), Datum::from_micros(new.time)]
+    })
+}
 
-    pub(super) fn capture_catalog(&self, name: &str, rights: &Rights) -> Result<Option<Relation>> {
-        let each = |rows: &dyn Fn(&InstanceHistory) -> Rows| {
-            Ok::<_, sillage_storage::fault::Fault>(
-                self.readable(rights)?.into_iter().flat_map(rows).collect(),
-            )
-        };
-        Ok(Some(match name {
-            "change_tables" => listing(
-                "object_id:long version:int source_object_id:long capture_instance start_lsn:lsn end_lsn:lsn \
+/// Finds a catalog view of `cdc` by its lower-case name.
+pub fn view(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Result<Option<Relation>> {
+    let each = |rows: &dyn Fn(&InstanceHistory) -> Rows| -> Result<Rows> {
+        Ok(sys.readable(rights)?.into_iter().flat_map(rows).collect())
+    };
+    Ok(Some(match name {
+        "change_tables" => listing(
+            "object_id:long version:int source_object_id:long capture_instance start_lsn:lsn end_lsn:lsn \
                  supports_net_changes:flag has_drop_pending:flag role_name index_name filegroup_name create_date:time \
                  partition_switch:flag",
-                each(&|it| {
-                    vec![
-                        [
-                            datums![it.def.id, 0, it.def.table, &*it.def.schema.instance],
-                            self.instance_facts(it),
-                            datums![1],
-                        ]
-                        .concat(),
-                    ]
-                })?,
-            ),
-            "captured_columns" => listing(
-                "object_id:long column_name column_id:int column_type column_ordinal:int is_computed:flag",
-                each(&|it| {
-                    (1..)
-                        .zip(super::all_columns(it))
-                        .map(|(n, (column, _))| {
-                            datums![it.def.id, &*column.name, column.id, type_name(&column), n, 0]
-                        })
-                        .collect()
-                })?,
-            ),
-            "index_columns" => listing(
-                "object_id:long column_name index_ordinal:int column_id:int",
-                each(&|it| {
-                    let key = it.schema().key.iter().filter_map(|name| {
-                        it.schema().columns.iter().find(|column| column.name == *name)
-                    });
-                    (1..)
-                        .zip(key)
-                        .map(|(n, column)| datums![it.def.id, &*column.name, n, column.id])
-                        .collect()
-                })?,
-            ),
-            "ddl_history" => listing(
-                "source_object_id:long object_id:long required_column_update:flag ddl_command ddl_lsn:lsn ddl_time:time",
-                each(&|it| {
-                    Builtins::alterations(it)
-                        .map(|row| [datums![it.def.table, it.def.id], row].concat())
-                        .collect()
-                })?,
-            ),
-            _ => return Ok(None),
-        }))
-    }
+            each(&|it| {
+                let names = datums![it.def.id, 0, it.def.table, &*it.def.schema.instance];
+                vec![[names, instance_facts(sys, it), datums![1]].concat()]
+            })?,
+        ),
+        "captured_columns" => listing(
+            "object_id:long column_name column_id:int column_type column_ordinal:int is_computed:flag",
+            each(&|it| {
+                (1..)
+                    .zip(all_columns(it))
+                    .map(|(n, (column, _))| {
+                        datums![it.def.id, &*column.name, column.id, type_name(&column), n, 0]
+                    })
+                    .collect()
+            })?,
+        ),
+        "index_columns" => listing(
+            "object_id:long column_name index_ordinal:int column_id:int",
+            each(&|it| {
+                let key = it.schema().key.iter().filter_map(|name| {
+                    it.schema().columns.iter().find(|column| column.name == *name)
+                });
+                (1..)
+                    .zip(key)
+                    .map(|(n, column)| datums![it.def.id, &*column.name, n, column.id])
+                    .collect()
+            })?,
+        ),
+        "ddl_history" => listing(
+            "source_object_id:long object_id:long required_column_update:flag ddl_command ddl_lsn:lsn ddl_time:time",
+            each(&|it| {
+                alterations(it)
+                    .map(|row| [datums![it.def.table, it.def.id], row].concat())
+                    .collect()
+            })?,
+        ),
+        _ => return Ok(None),
+    }))
 }

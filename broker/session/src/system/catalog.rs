@@ -1,122 +1,109 @@
-//! The catalog views. Each lists only the tables on which the user has a privilege.
+//! The catalog views of `sys` and `information_schema`. Each lists only the tables and views on
+//! which the user has a privilege.
 
 use sillage_core::state::Rights;
 use sillage_proto::v1::{Column, Privilege};
 use sillage_sql::Relation;
 
-use super::{Builtins, COLUMN_TYPES, Rows, column_types, datums, flag, listing, optional};
+use super::{
+    builtins::Builtins,
+    capture::{COLUMN_TYPES, column_types},
+    rows::{datums, flag, listing, optional},
+};
 
-/// A schema has no id of its own, so this one comes of its name.
+/// A schema has no stored id, so its id is a hash of its name.
 pub fn schema_id(name: &str) -> i64 {
     (xxhash_rust::xxh3::xxh3_64(sillage_proto::name::fold(name).as_bytes()) >> 16) as i64
 }
 
-impl Builtins<'_> {
-    pub(super) fn catalog_view(&self, name: &str, rights: &Rights) -> Option<Relation> {
-        let database = &self.database;
-        let tables =
-            || database.tables().filter(|table| rights.sees(table).is_ok()).map(|table| &table.def);
-        let views =
-            || database.views().filter(|view| rights.on_view(Privilege::Select, view).is_ok());
-        let columns = || {
-            tables().flat_map(|def| {
-                (1..).zip(&def.columns).map(move |(n, column): (i32, &Column)| (def, n, column))
-            })
-        };
-        Some(match name {
-            "sys.databases" => {
-                let rows = self
-                    .catalog
-                    .databases()
-                    .map(|each| datums![&*each.name, each.id, flag(each.capture_enabled)]);
-                listing("name database_id:long is_cdc_enabled:flag", rows.collect())
-            }
-            "sys.schemas" => listing(
-                "name schema_id:long",
-                database.schemas.values().map(|name| datums![&**name, schema_id(name)]).collect(),
-            ),
-            "sys.tables" => {
-                let captured = std::collections::BTreeSet::from_iter(
-                    database.instances().map(|instance| instance.table),
-                );
-                let rows = tables().map(|def| {
-                    datums![
-                        &*def.name,
-                        def.id,
-                        schema_id(&def.schema),
-                        &*def.schema,
-                        flag(captured.contains(&def.id))
-                    ]
-                });
-                listing(
-                    "name object_id:long schema_id:long schema_name is_tracked_by_cdc:flag",
-                    rows.collect(),
-                )
-            }
-            "sys.views" => {
-                let rows = views().map(|def| {
-                    datums![&*def.view.name, def.id, &*def.view.schema, &*def.view.query]
-                });
-                listing("name object_id:long schema_name definition", rows.collect())
-            }
-            "sys.triggers" => {
-                let triggers = tables()
-                    .flat_map(|def| def.triggers.iter().map(|each| (def.id, &each.trigger)));
-                listing(
-                    "name parent_id:long definition",
-                    triggers.map(|(id, each)| datums![&*each.name, id, &*each.body]).collect(),
-                )
-            }
-            "sys.columns" => {
-                let rows = columns().map(|(def, _, column)| {
-                    datums![
-                        def.id,
-                        &*column.name,
-                        column.id,
-                        flag(!column.not_null),
-                        flag(column.identity.is_some())
-                    ]
-                });
-                listing(
-                    "object_id:long name column_id:int is_nullable:flag is_identity:flag",
-                    rows.collect(),
-                )
-            }
-            "information_schema.tables" => {
-                let own = tables()
-                    .map(|def| datums![&*database.name, &*def.schema, &*def.name, "BASE TABLE"]);
-                let views = views().map(|def| {
-                    datums![&*database.name, &*def.view.schema, &*def.view.name, "VIEW"]
-                });
-                listing(
-                    "table_catalog table_schema table_name table_type",
-                    own.chain(views).collect(),
-                )
-            }
-            "information_schema.columns" => {
-                let rows = columns().map(|(def, n, column)| {
-                    let (default, nullable) = (
-                        optional(&column.default_expression),
-                        if column.not_null { "NO" } else { "YES" },
-                    );
-                    [
-                        datums![
-                            &*database.name,
-                            &*def.schema,
-                            &*def.name,
-                            &*column.name,
-                            n,
-                            default,
-                            nullable
-                        ],
-                        column_types(column),
-                    ]
-                    .concat()
-                });
-                let names = "table_catalog table_schema table_name column_name ordinal_position:int column_default is_nullable";
-                listing(&format!("{names} {COLUMN_TYPES}"), rows.collect::<Rows>())
-            }
-            _ => return None,
+/// Finds a view by its lower-case, schema-qualified name.
+pub fn view(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Option<Relation> {
+    let database = &sys.database;
+    let tables =
+        || database.tables().filter(|table| rights.sees(table).is_ok()).map(|table| &table.def);
+    let views = || database.views().filter(|view| rights.on_view(Privilege::Select, view).is_ok());
+    let columns = || {
+        tables().flat_map(|def| {
+            (1..).zip(&def.columns).map(move |(n, column): (i32, &Column)| (def, n, column))
         })
-    }
+    };
+    Some(match name {
+        "sys.databases" => {
+            let rows = sys
+                .catalog
+                .databases()
+                .map(|each| datums![&*each.name, each.id, flag(each.capture_enabled)]);
+            listing("name database_id:long is_cdc_enabled:flag", rows.collect())
+        }
+        "sys.schemas" => listing(
+            "name schema_id:long",
+            database.schemas.values().map(|name| datums![&**name, schema_id(name)]).collect(),
+        ),
+        "sys.tables" => {
+            let captured = std::collections::BTreeSet::from_iter(
+                database.instances().map(|instance| instance.table),
+            );
+            let rows = tables().map(|def| {
+                datums![
+                    &*def.name,
+                    def.id,
+                    schema_id(&def.schema),
+                    &*def.schema,
+                    flag(captured.contains(&def.id))
+                ]
+            });
+            listing(
+                "name object_id:long schema_id:long schema_name is_tracked_by_cdc:flag",
+                rows.collect(),
+            )
+        }
+        "sys.views" => {
+            let rows = views()
+                .map(|def| datums![&*def.view.name, def.id, &*def.view.schema, &*def.view.query]);
+            listing("name object_id:long schema_name definition", rows.collect())
+        }
+        "sys.triggers" => {
+            let triggers =
+                tables().flat_map(|def| def.triggers.iter().map(|each| (def.id, &each.trigger)));
+            listing(
+                "name parent_id:long definition",
+                triggers.map(|(id, each)| datums![&*each.name, id, &*each.body]).collect(),
+            )
+        }
+        "sys.columns" => {
+            let rows = columns().map(|(def, _, column)| {
+                datums![
+                    def.id,
+                    &*column.name,
+                    column.id,
+                    flag(!column.not_null),
+                    flag(column.identity.is_some())
+                ]
+            });
+            listing(
+                "object_id:long name column_id:int is_nullable:flag is_identity:flag",
+                rows.collect(),
+            )
+        }
+        "information_schema.tables" => {
+            let own = tables()
+                .map(|def| datums![&*database.name, &*def.schema, &*def.name, "BASE TABLE"]);
+            let views = views()
+                .map(|def| datums![&*database.name, &*def.view.schema, &*def.view.name, "VIEW"]);
+            listing("table_catalog table_schema table_name table_type", own.chain(views).collect())
+        }
+        "information_schema.columns" => {
+            let rows = columns().map(|(def, n, column)| {
+                let (default, nullable) = (
+                    optional(&column.default_expression),
+                    if column.not_null { "NO" } else { "YES" },
+                );
+                let table = datums![&*database.name, &*def.schema, &*def.name];
+                [table, datums![&*column.name, n, default, nullable], column_types(column)].concat()
+            });
+            let names = "table_catalog table_schema table_name column_name ordinal_position:int column_default is_nullable";
+            listing(&format!("{names} {COLUMN_TYPES}"), rows.collect())
+        }
+        _ => return None,
+    })
 }

@@ -1,101 +1,66 @@
-//! Changes as rows: change tables, the two query functions, CHANGETABLE and the map of times.
+//! Changes as SQL rows: the change tables, the `fn_cdc_get_*_changes` functions, CHANGETABLE and
+//! `cdc.lsn_time_mapping`.
 //!
-//! An instance has every column that it ever captured, under its last name and in a type that holds
-//! all its values. A change whose schema lacks a column has NULL there.
+//! The rows of an instance have every column that it ever captured (see [`all_columns`]). A change
+//! whose schema lacks one of those columns has NULL there.
 
-use std::{
-    collections::BTreeMap,
-    ops::{Bound, ControlFlow},
-    sync::Arc,
-};
+use std::{ops::Bound, sync::Arc};
 
 use prost::Message;
 use sillage_capture::{InstanceHistory, Limits, Query, Selection, token::Token};
 use sillage_core::state::Rights;
 use sillage_proto::{
-    Error, Lsn, Reason, excerpt, mask, name,
-    types::Variant,
+    Error, Lsn, Reason, excerpt, mask,
     v1::{
-        Change, ChangeKind, ChangeSchema, Column, ColumnType, End, Page, Privilege, ReadMode, Row,
-        Start, TypeKind as T,
+        Change, ChangeKind, ChangeSchema, Column, End, Page, ReadMode, Row, Start, TypeKind as T,
     },
 };
-use sillage_sql::{Datum, Flow, Key, Relation, Scan, Sink, wider};
+use sillage_sql::{Datum, Flow, Key, Relation, Scan, Sink};
 use sillage_storage::fault::Result;
 
-use super::{Builtins, NULL, columns, datums, lsn, optional};
+use super::{
+    builtins::Builtins,
+    capture::all_columns,
+    rows::{NULL, columns, datums, lsn, optional},
+};
 
-const MORE: Result<Flow> = Ok(ControlFlow::Continue(()));
-
+/// Which SQL object presents an instance's changes. Each has its own metadata columns.
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
+    /// `cdc.<instance>_CT`.
     Table,
+    /// `cdc.fn_cdc_get_all_changes_<instance>`.
     All,
+    /// `cdc.fn_cdc_get_net_changes_<instance>`.
     Net,
+    /// `CHANGETABLE`.
     Tracked,
 }
 
-pub enum ChangeSource {
-    Times,
-    Instance(Changed),
+/// The handle of a relation of this module, which tells [`scan`] what to read.
+pub enum ChangeRelation {
+    TimeMapping,
+    Instance(InstanceRows),
 }
 
-pub struct Changed {
+/// How the changes of one instance become rows.
+pub struct InstanceRows {
     form: Form,
     name: String,
     min_lsn: Lsn,
     /// The captured columns, each with whether its type has changed.
     columns: Vec<(Column, bool)>,
-    /// The ids of the columns that a mask counts.
+    /// The column id for each bit of an update mask, in ascending order.
     counted: Vec<u32>,
 }
 
-/// Every column that it has captured, each with whether its type has changed. Masks count these.
-pub fn all_columns(instance: &InstanceHistory) -> Vec<(Column, bool)> {
-    let mut columns = BTreeMap::<u32, (Column, bool)>::new();
-    for column in instance.versions.iter().flat_map(|version| &version.schema.columns) {
-        let (known, retyped) =
-            columns.entry(column.id).or_insert((Column::new("", column.column_type()), false));
-        (known.id, known.name) = (column.id, column.name.clone());
-        let (old, new) = (known.column_type(), column.column_type());
-        if old != new {
-            let (a, b) = (old.kind(), new.kind());
-            // A float would round what was exact.
-            let common = wider(a, b).filter(|&kind| a == b || kind != T::Float64);
-            let of = match common.unwrap_or(T::Text) {
-                // The latest type says how values compare, unless older ones would lose digits.
-                kind if new.variant == Variant::Real => kind.into(),
-                _ if old.plain() == new.plain() => new,
-                _ if a == b => {
-                    ColumnType { variant: new.variant, collation: new.collation, ..a.into() }
-                }
-                kind => kind.into(),
-            };
-            known.set_type(of);
-            *retyped = true;
-        }
-    }
-    let current = &instance.schema().columns;
-    let mut names: std::collections::BTreeSet<_> =
-        current.iter().map(|column| name::fold(&column.name)).collect();
-    for (column, _) in columns
-        .values_mut()
-        .rev()
-        .filter(|(column, _)| current.iter().all(|kept| kept.id != column.id))
-    {
-        while !names.insert(name::fold(&column.name)) {
-            column.name += &format!("_{}", column.id);
-        }
-    }
-    columns.into_values().collect()
-}
-
-/// Rows that come in the order of each list of columns, of which the first is an LSN.
+/// A relation whose rows are sorted by each of `orders`: lists of column positions, each starting
+/// with an LSN column.
 fn ordered(
     mut columns: Vec<Column>,
     orders: &[&[usize]],
     parameters: Option<Vec<T>>,
-    selection: ChangeSource,
+    selection: ChangeRelation,
 ) -> Relation {
     orders.iter().copied().flatten().for_each(|&place| columns[place].not_null = true);
     let keys = orders.iter().map(|order| Key {
@@ -131,7 +96,7 @@ fn relation(instance: &InstanceHistory, form: Form) -> Relation {
     ]
     .concat();
     let (range, last) = (Some(vec![T::Bytes, T::Bytes, T::Text]), all.len() - 1);
-    let selection = ChangeSource::Instance(Changed {
+    let selection = ChangeRelation::Instance(InstanceRows {
         form,
         name: instance.def.schema.instance.clone(),
         min_lsn: instance.min_lsn,
@@ -146,7 +111,7 @@ fn relation(instance: &InstanceHistory, form: Form) -> Relation {
     }
 }
 
-/// At least the part of a range that a scan seeks.
+/// Narrows an LSN range to the scan's seek bounds. The result may be wider than those bounds.
 fn narrow(scan: &Scan<'_>, (from, to): (Lsn, Lsn)) -> (Lsn, Lsn) {
     let Some(seek) = &scan.seek else { return (from, to) };
     let edge = |bound: Bound<&Datum>| {
@@ -163,7 +128,8 @@ fn narrow(scan: &Scan<'_>, (from, to): (Lsn, Lsn)) -> (Lsn, Lsn) {
     )
 }
 
-impl Changed {
+impl InstanceRows {
+    /// Maps a row image in `schema` to the relation's captured columns.
     fn values(&self, row: Row, schema: &ChangeSchema) -> Vec<Datum> {
         let mut given = schema.columns.iter().map(|column| column.id).zip(row.values).peekable();
         let mut value = |(column, retyped): &(Column, bool)| {
@@ -177,6 +143,7 @@ impl Changed {
         self.columns.iter().map(|column| value(column).into()).collect()
     }
 
+    /// Maps an update mask over the columns of `schema` to one over all of the instance's columns.
     fn mask(&self, own: &[u8], schema: &ChangeSchema) -> Vec<u8> {
         let mut bits = mask::empty(self.counted.len());
         let changed =
@@ -187,6 +154,7 @@ impl Changed {
         bits
     }
 
+    /// Sends the rows of one change. An update has two if its before image is wanted.
     fn emit(
         &self,
         change: Change,
@@ -222,14 +190,19 @@ impl Changed {
             row.extend(self.values(image, schema));
             row.extend((self.form == Form::Table).then_some(Datum::Int(change.seqval as i64)));
             if sink(row)?.is_break() {
-                return Ok(ControlFlow::Break(()));
+                return Ok(Flow::Break(()));
             }
         }
-        MORE
+        Ok(Flow::Continue(()))
     }
 
-    /// What the arguments ask for: a range, a mode, and whether an update gives its before image.
-    fn asked(&self, arguments: &[Datum], max: Lsn) -> Result<((Lsn, Lsn), ReadMode, bool), Error> {
+    /// Validates the arguments. Returns the LSN range, the read mode, and whether an update
+    /// includes its before image.
+    fn parse_arguments(
+        &self,
+        arguments: &[Datum],
+        max: Lsn,
+    ) -> Result<((Lsn, Lsn), ReadMode, bool), Error> {
         let (min, name) = (self.min_lsn, excerpt(&self.name));
         let bad = |reason, what: &str| {
             let error = Error::new(
@@ -300,114 +273,82 @@ impl Changed {
     }
 }
 
-impl Builtins<'_> {
-    /// `name` is in lower case.
-    pub(super) fn change_relation(&self, name: &str, rights: &Rights) -> Result<Option<Relation>> {
-        if name == "lsn_time_mapping" {
-            self.check_enabled()?;
-            let all = columns(
-                "start_lsn:lsn tran_begin_time:time tran_end_time:time tran_id:lsn tran_begin_lsn:lsn",
-            );
-            return Ok(Some(ordered(all, &[&[0]], None, ChangeSource::Times)));
-        }
-        let named = (name.strip_prefix("fn_cdc_get_all_changes_").map(|rest| (rest, Form::All)))
-            .or(name.strip_prefix("fn_cdc_get_net_changes_").map(|rest| (rest, Form::Net)))
-            .or(name.strip_suffix("_ct").map(|rest| (rest, Form::Table)));
-        named
-            .map(|(instance, form)| Ok(relation(self.instance(instance, rights)?, form)))
-            .transpose()
-    }
-
-    /// Change tracking promises all that is committed, which a stopped job cannot give.
-    pub(super) fn check_running(&self) -> Result<(), Error> {
-        let message =
-            "change tracking needs the capture job, which is stopped; EXEC sys.sp_cdc_start_job";
-        if self.database.capture_job.stopped {
-            Err(Error::new(Reason::CaptureStopped, message))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// The instance that tracks a table: one that keeps keys only.
-    pub(super) fn tracking(
-        &self,
-        table: &sillage_core::state::Table,
-        rights: &Rights,
-    ) -> Result<&InstanceHistory> {
-        rights.on_table(Privilege::Select, table)?;
-        let found =
-            self.database.instances().find(|def| def.table == table.def.id && def.schema.keys_only);
-        let message = format!(
-            "table {} has no change tracking; ALTER TABLE it with ENABLE CHANGE_TRACKING",
-            table.quoted()
+/// Finds a change table, a query function or `lsn_time_mapping` in `cdc`. `name` is in lower
+/// case.
+pub fn find(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Result<Option<Relation>> {
+    if name == "lsn_time_mapping" {
+        sys.check_enabled()?;
+        let all = columns(
+            "start_lsn:lsn tran_begin_time:time tran_end_time:time tran_id:lsn tran_begin_lsn:lsn",
         );
-        self.check_running()?;
-        self.instance(
-            &found.ok_or_else(|| Error::new(Reason::UnknownInstance, message))?.schema.instance,
-            rights,
-        )
+        return Ok(Some(ordered(all, &[&[0]], None, ChangeRelation::TimeMapping)));
     }
+    let named = (name.strip_prefix("fn_cdc_get_all_changes_").map(|rest| (rest, Form::All)))
+        .or(name.strip_prefix("fn_cdc_get_net_changes_").map(|rest| (rest, Form::Net)))
+        .or(name.strip_suffix("_ct").map(|rest| (rest, Form::Table)));
+    named.map(|(instance, form)| Ok(relation(sys.instance(instance, rights)?, form))).transpose()
+}
 
-    pub(super) fn tracked_changes(&self, table: &str, rights: &Rights) -> Result<Relation> {
-        Ok(relation(self.tracking(self.database.table(table)?, rights)?, Form::Tracked))
-    }
+/// The relation behind `CHANGETABLE(CHANGES table, ...)`.
+pub fn tracked(sys: &Builtins<'_>, table: &str, rights: &Rights) -> Result<Relation> {
+    Ok(relation(sys.tracking(sys.database.table(table)?, rights)?, Form::Tracked))
+}
 
-    pub(super) fn scan_changes(
-        &self,
-        selection: &ChangeSource,
-        scan: &Scan<'_>,
-        sink: &mut Sink<'_>,
-    ) -> Result<Flow> {
-        let (captured, database) = (self.captured()?, self.database.name.clone());
-        let ChangeSource::Instance(changed) = selection else {
-            return self.scan_times(narrow(scan, (Lsn::ZERO, captured.max_lsn)), sink);
-        };
-        let (range, mode, with_before) = changed.asked(scan.arguments, captured.max_lsn)?;
-        let (from, to) = narrow(scan, range);
-        let selection = Selection { database, instances: vec![changed.name.clone()] };
-        let mut query = Query {
-            selection,
-            from: Start::lsn(from),
-            to: Some(End::lsn(to)),
-            mode,
-            limits: Limits::new(None)?,
-            filters: None,
-        };
-        let mut more = from <= to;
-        while more {
-            let read = captured.changes.read(&query, 0)?;
-            (more, query.from) = (read.more, Start::position(read.position.to_token()));
-            let page = Page::decode(&read.bytes[..])
-                .map_err(|error| Error::new(Reason::Internal, error.to_string()))?;
-            for change in page.changes {
-                let schema = page.schemas.iter().find(|schema| schema.id == change.schema_id);
-                if let Some(schema) = schema
-                    && changed.emit(change, schema, with_before, sink)?.is_break()
-                {
-                    return Ok(ControlFlow::Break(()));
-                }
+/// Streams the rows of a relation that [`find`] or [`tracked`] returned.
+pub fn scan(
+    sys: &Builtins<'_>,
+    selection: &ChangeRelation,
+    scan: &Scan<'_>,
+    sink: &mut Sink<'_>,
+) -> Result<Flow> {
+    let (captured, database) = (sys.captured()?, sys.database.name.clone());
+    let ChangeRelation::Instance(instance) = selection else {
+        return scan_times(sys, narrow(scan, (Lsn::ZERO, captured.max_lsn)), sink);
+    };
+    let (range, mode, with_before) = instance.parse_arguments(scan.arguments, captured.max_lsn)?;
+    let (from, to) = narrow(scan, range);
+    let selection = Selection { database, instances: vec![instance.name.clone()] };
+    let mut query = Query {
+        selection,
+        from: Start::lsn(from),
+        to: Some(End::lsn(to)),
+        mode,
+        limits: Limits::new(None)?,
+        filters: None,
+    };
+    let mut more = from <= to;
+    while more {
+        let read = captured.changes.read(&query, 0)?;
+        (more, query.from) = (read.more, Start::position(read.position.to_token()));
+        let page = Page::decode(&read.bytes[..])
+            .map_err(|error| Error::new(Reason::Internal, error.to_string()))?;
+        for change in page.changes {
+            let schema = page.schemas.iter().find(|schema| schema.id == change.schema_id);
+            if let Some(schema) = schema
+                && instance.emit(change, schema, with_before, sink)?.is_break()
+            {
+                return Ok(Flow::Break(()));
             }
         }
-        MORE
     }
+    Ok(Flow::Continue(()))
+}
 
-    fn scan_times(&self, (mut from, to): (Lsn, Lsn), sink: &mut Sink<'_>) -> Result<Flow> {
-        while from <= to {
-            let commits = self.captured()?.changes.commits(
-                &self.database.name,
-                from,
-                if from == to { 1 } else { 1024 },
-            )?;
-            from = commits.last().map_or(Lsn::MAX, |(last, _)| last.next());
-            for (lsn, time) in commits.into_iter().take_while(|(lsn, _)| *lsn <= to) {
-                if sink(datums![lsn, Datum::from_micros(time), Datum::from_micros(time), lsn, lsn])?
-                    .is_break()
-                {
-                    return Ok(ControlFlow::Break(()));
-                }
+fn scan_times(sys: &Builtins<'_>, (mut from, to): (Lsn, Lsn), sink: &mut Sink<'_>) -> Result<Flow> {
+    while from <= to {
+        let commits = sys.captured()?.changes.commits(
+            &sys.database.name,
+            from,
+            if from == to { 1 } else { 1024 },
+        )?;
+        from = commits.last().map_or(Lsn::MAX, |(last, _)| last.next());
+        for (lsn, time) in commits.into_iter().take_while(|(lsn, _)| *lsn <= to) {
+            if sink(datums![lsn, Datum::from_micros(time), Datum::from_micros(time), lsn, lsn])?
+                .is_break()
+            {
+                return Ok(Flow::Break(()));
             }
         }
-        MORE
     }
+    Ok(Flow::Continue(()))
 }

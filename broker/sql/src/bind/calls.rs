@@ -1,56 +1,36 @@
-//! Calls of functions: those that are forms of CASE, the built-in ones, the host's and aggregates.
+//! Binds function calls. A name is tried as an aggregate, as a special form such as COALESCE, as a
+//! built-in function of [`crate::functions`], and last as a function of the host.
 
-use std::sync::Arc;
-
-use sillage_proto::{
-    Error, Reason, excerpt,
-    types::Variant,
-    v1::{ColumnType, TypeKind as T},
-};
+use sillage_proto::{Error, Reason, excerpt, v1::TypeKind as T};
 use sqlparser::ast::{
-    DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Value,
+    CeilFloorKind, DateTimeField, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArguments, TrimWhereField, Value,
 };
 
 use super::{
     Binder,
-    types::{applied, apply, constant, is_dated, is_integer, is_number, unsized_type, wider},
+    aggregates::{AGGREGATES, aggregate},
+    coerce::{builtin, host_arguments, unify},
+    literals::variable,
+    operators::{arithmetic, choice, null_if},
+    types::{apply, constant},
 };
 use crate::{
-    Datum, Result,
+    Result,
     error::{instead, misuse, refuse_any, unsupported},
     functions::{Builtin, Shape},
-    plan::{Action, Aggregate, Comparison, Expression, Fold, Identity, Scalar, Slot},
+    plan::{Action, Comparison, Expression, Named, Scalar},
     syntax::Name,
-    value::{Casting, arithmetic::Operator, comparable},
+    value::arithmetic::Operator,
 };
 
-const AGGREGATES: &[&str] = &[
-    "count",
-    "count_big",
-    "sum",
-    "avg",
-    "min",
-    "max",
-    "bool_and",
-    "bool_or",
-    "every",
-    "string_agg",
-];
-
+/// The arguments of a call. Refuses named arguments and `*`.
 pub fn plain_arguments(arguments: &[FunctionArg]) -> Result<Vec<&Expr>> {
     let plain = |argument| match argument {
         &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref expr)) => Ok(expr),
         other => Err(unsupported(format!("the argument {other}")).into()),
     };
     arguments.iter().map(plain).collect()
-}
-
-pub fn misfit(name: &str, values: &[Expression]) -> sillage_storage::fault::Fault {
-    let types: Vec<_> = values.iter().take(8).map(|value| value.of.to_string()).collect();
-    let (name, types) = (name.rsplit(' ').next().unwrap_or(name), types.join(", "));
-    let types = types.replace("unspecified", "text");
-    let message = format!("{name} does not take ({types}); see the SQL reference, or CAST a value");
-    misuse("42883", message).into()
 }
 
 impl Binder<'_> {
@@ -74,9 +54,8 @@ impl Binder<'_> {
                 (&list.args[..], list.duplicate_treatment == Some(DuplicateTreatment::Distinct))
             }
             FunctionArguments::Subquery(_) => {
-                return Err(
-                    instead("a bare subquery as an argument", "put it in parentheses").into()
-                );
+                let what = "a bare subquery as an argument";
+                return Err(instead(what, "put it in parentheses").into());
             }
         };
         let name = Name::of(name)?;
@@ -108,101 +87,109 @@ impl Binder<'_> {
         }
     }
 
-    fn scalars(&mut self, arguments: &[&Expr]) -> Result<Vec<Expression>> {
+    /// Binds the functions that have their own syntax, such as `EXTRACT(year FROM x)`, and refuses
+    /// every other form of expression.
+    pub(super) fn keyword_call(&mut self, expr: &Expr) -> Result<Expression> {
+        const WHOLE: CeilFloorKind = CeilFloorKind::DateTimeField(DateTimeField::NoDateTime);
+        match expr {
+            Expr::Extract { field, expr, .. } => {
+                let part = field.to_string().trim_matches('\'').into();
+                self.named("extract", &[&Expr::value(Value::SingleQuotedString(part)), expr])
+            }
+            Expr::Ceil { expr, field } if *field == WHOLE => self.named("ceil", &[expr]),
+            Expr::Floor { expr, field } if *field == WHOLE => self.named("floor", &[expr]),
+            Expr::Position { expr, r#in } => self.named("strpos", &[r#in, expr]),
+            Expr::Substring { expr, substring_from, substring_for, shorthand, .. } => {
+                if let (Some(Expr::Value(from)), false) = (substring_from.as_deref(), shorthand)
+                    && matches!(from.value, Value::SingleQuotedString(_))
+                {
+                    return Err(instead("substring by a pattern", "give it a number").into());
+                }
+                let first = Expr::value(Value::Number("1".into(), false));
+                let mut arguments = vec![&**expr, substring_from.as_deref().unwrap_or(&first)];
+                arguments.extend(substring_for.as_deref());
+                self.named("substring", &arguments)
+            }
+            Expr::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let name = match trim_where {
+                    Some(TrimWhereField::Leading) => "ltrim",
+                    Some(TrimWhereField::Trailing) => "rtrim",
+                    _ => "btrim",
+                };
+                let set = trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
+                self.named(name, &Vec::from_iter([&**expr].into_iter().chain(set)))
+            }
+            Expr::Interval(_) => Err(instead("an INTERVAL by itself", "add it to a date").into()),
+            Expr::AtTimeZone { .. } => Err(unsupported("AT TIME ZONE").into()),
+            Expr::SimilarTo { .. } => Err(instead("SIMILAR TO", "use LIKE").into()),
+            other => Err(unsupported(format!("the expression {other}")).into()),
+        }
+    }
+
+    pub(super) fn scalars(&mut self, arguments: &[&Expr]) -> Result<Vec<Expression>> {
         arguments.iter().map(|argument| self.scalar(argument)).collect()
     }
 
-    /// Calls the function of this name, which is in lower case and has no schema.
+    /// Binds a call of the scalar function `name`, which is in lower case and has no schema.
     pub(super) fn named(&mut self, name: &str, arguments: &[&Expr]) -> Result<Expression> {
         match (name, arguments) {
             ("coalesce", [_, ..]) | ("isnull" | "ifnull", [_, _]) => {
                 let values = self.scalars(arguments)?;
-                let (values, of) = self.unify(values, "42804", "COALESCE")?;
+                let (values, of) = unify(&mut self.cx, values, "42804", "COALESCE")?;
                 return Ok(apply(Action::Coalesce, values, of));
             }
             ("nullif", [value, other]) => {
                 let test = self.comparison(value, Comparison::Equal, other)?;
                 let (value, other) = (self.scalar(value)?, self.scalar(other)?.of);
-                // PostgreSQL gives the left side as its operator takes it. Many take two types.
-                let is_taken = match (value.kind(), other.kind()) {
-                    (T::Float64 | T::Bool, _) => true,
-                    (own, other) => is_dated(own) || (is_integer(own) && is_integer(other)),
-                };
-                let to = applied(value.of, other).filter(|_| !is_taken).unwrap_or(value.of);
-                let value = self.convert(value, to, Casting::Explicit)?;
-                return self.choice(vec![test], vec![constant(Datum::Null, T::Unspecified), value]);
+                return null_if(&mut self.cx, test, value, other);
             }
             ("iif", [test, results @ ..]) if results.len() == 2 => {
                 let (test, results) = (self.truth(test)?, self.scalars(results)?);
-                return self.choice(vec![test], results);
+                return choice(&mut self.cx, vec![test], results);
             }
             ("mod", [a, b]) => {
                 let (a, b) = (self.scalar(a)?, self.scalar(b)?);
-                return self.arithmetic(a, Operator::Remainder, b);
+                return arithmetic(&mut self.cx, a, Operator::Remainder, b);
             }
             ("update", [Expr::Identifier(column)]) => {
-                return self.variable(&format!("UPDATE({})", column.value));
+                return variable(&mut self.cx, &format!("UPDATE({})", column.value));
             }
             _ => {}
         }
-        let Some(builtin) = Builtin::find(name) else {
-            return self
-                .hosted(&Name { database: None, schema: None, name: name.into() }, arguments);
+        let Some(function) = Builtin::find(name) else {
+            let name = Name { database: None, schema: None, name: name.into() };
+            return self.hosted(&name, arguments);
         };
-        let values = match (builtin.parameters.first(), arguments) {
+        let values = match (function.parameters.first(), arguments) {
             (Some(Shape::Part), [Expr::Identifier(part), rest @ ..])
                 if !(part.value.starts_with('@')
-                    || name.starts_with("date_") && self.has_column(&part.value)) =>
+                    || name.starts_with("date_") && self.scopes.has_column(&part.value)) =>
             {
                 [vec![constant(&*part.value, T::Text)], self.scalars(rest)?].concat()
             }
             _ => self.scalars(arguments)?,
         };
-        self.builtin(name, values)
+        builtin(&mut self.cx, name, values)
     }
 
-    fn converted(&mut self, values: Vec<Expression>, kinds: &[T]) -> Result<Vec<Expression>> {
-        let pairs = values.into_iter().zip(kinds);
-        pairs.map(|(value, &to)| self.convert(value, to.into(), Casting::Explicit)).collect()
-    }
-
-    /// Binds the arguments of something that takes these kinds.
-    pub(super) fn arguments(
-        &mut self,
-        name: &str,
-        given: &[&Expr],
-        kinds: &[T],
-    ) -> Result<Vec<Expression>> {
-        let values = self.scalars(given)?;
-        let fits = |(value, &to): (&Expression, &T)| {
-            wider(value.kind(), to)
-                .is_some_and(|kind| kind == to || (is_integer(kind) && is_integer(to)))
-        };
-        if values.len() != kinds.len() || !values.iter().zip(kinds).all(fits) {
-            let wanted: Vec<_> =
-                kinds.iter().map(|&kind| ColumnType::from(kind).to_string()).collect();
-            let message = format!("{name} takes ({}); give it those", wanted.join(", "));
-            return Err(misuse("42883", message).into());
-        }
-        self.converted(values, kinds)
-    }
-
+    /// Binds a call of one of the host's functions.
     fn hosted(&mut self, name: &Name, arguments: &[&Expr]) -> Result<Expression> {
         let text = name.to_string();
-        let function = self.host.function(name, self.definer)?.ok_or_else(|| {
+        let function = self.cx.host.function(name, self.cx.definer)?.ok_or_else(|| {
             let message =
                 format!("there is no function {} here; see the SQL reference", excerpt(&text));
             Error::new(Reason::UnknownObject, message).with("sqlstate", "42883")
         })?;
         let is_short = function.last_optional && arguments.len() + 1 == function.parameters.len();
-        let values = self.arguments(
-            &text,
-            arguments,
-            &function.parameters[..function.parameters.len() - usize::from(is_short)],
-        )?;
-        Ok(apply(Action::Host(Identity(text, Arc::new(function.handle))), values, function.result))
+        let kinds = &function.parameters[..function.parameters.len() - usize::from(is_short)];
+        let values = self.scalars(arguments)?;
+        let values = host_arguments(&mut self.cx, &text, values, kinds)?;
+        let action = Action::Host(Named { name: text, value: function.handle });
+        Ok(apply(action, values, function.result))
     }
 
+    /// Adds an aggregate to the current query, unless it has an equal one, and returns a reference
+    /// to the slot of its result.
     fn aggregate(
         &mut self,
         name: &str,
@@ -214,56 +201,20 @@ impl Binder<'_> {
             let message = format!("{name} cannot stand here; use it in SELECT, HAVING or ORDER BY");
             misuse("42803", message)
         };
-        let mut aggregates = self.scope().aggregates.take().ok_or_else(misplaced)?;
-        let (mut values, reads) = self.watching(|this| this.scalars(arguments))?;
-        if !reads.is_empty() && reads.iter().all(|(level, _)| level + 1 < self.scopes.len()) {
+        let mut aggregates = self.scopes.current().aggregates.take().ok_or_else(misplaced)?;
+        let (values, reads) = self.with_reads(|this| this.scalars(arguments))?;
+        if !reads.is_empty() && reads.iter().all(|(level, _)| level + 1 < self.scopes.stack.len()) {
             return Err(instead("an aggregate of an outer query's columns", "move it there").into());
         }
         let filter = filter.map(|filter| self.test(filter)).transpose()?;
-        let kinds: Vec<_> = values.iter().map(Expression::kind).collect();
-        let own = values.first().map(|value| unsized_type(value.of)).unwrap_or_default();
-        let text = ColumnType { collation: own.collation, ..T::Text.into() };
-        let (fold, to, result): (_, ColumnType, ColumnType) = match (name, &kinds[..]) {
-            ("count" | "count_big", [_]) => (Fold::Count, own, T::Int64.into()),
-            ("sum", [T::Int16 | T::Int32]) => {
-                (Fold::Sum(T::Int64), T::Int64.into(), T::Int64.into())
-            }
-            ("sum", &[kind @ (T::Decimal | T::Float64)]) => (Fold::Sum(kind), own, own),
-            ("sum" | "avg", &[kind]) if is_number(kind) => {
-                let to = if kind == T::Float64 { kind } else { T::Decimal };
-                let fold = if name == "sum" { Fold::Sum(to) } else { Fold::Average(to) };
-                (fold, to.into(), to.into())
-            }
-            ("min" | "max", [_]) | ("bool_and" | "every" | "bool_or", [T::Bool]) => {
-                comparable::check_order(own)?;
-                let is_text = own.variant == Variant::Varchar || own.kind() == T::Unspecified;
-                let to = if is_text { text } else { own };
-                (if matches!(name, "max" | "bool_or") { Fold::Max } else { Fold::Min }, to, to)
-            }
-            ("string_agg", &[kind, _]) if kind != T::Bytes => (Fold::Join, text, text),
-            _ => return Err(misfit(name, &values)),
-        };
-        if distinct {
-            comparable::check_equality(own)?;
-        }
-        if fold == Fold::Average(T::Float64) {
-            // PostgreSQL's sum starts from 0, so that no average is -0.
-            let value = values.remove(0);
-            values.push(self.arithmetic(value, Operator::Add, constant(0.0, T::Float64))?);
-        }
-        let operands = values.into_iter().map(|value| self.convert(value, to, Casting::Explicit));
-        let operands = operands.map(|value| Ok(value?.scalar)).collect::<Result<_>>()?;
-        let aggregate = Aggregate { fold, operands, distinct, filter };
-        self.spend(aggregates.len())?;
+        let (aggregate, of) = aggregate(&mut self.cx, name, values, distinct, filter)?;
+        self.cx.spend(aggregates.len())?;
         let place = aggregates.iter().position(|other| *other == aggregate).unwrap_or_else(|| {
             aggregates.push(aggregate);
             aggregates.len() - 1
         });
-        let scope = self.scope();
+        let scope = self.scopes.current();
         scope.aggregates = Some(aggregates);
-        Ok(Expression {
-            scalar: Scalar::Column(Slot { up: 0, at: scope.width + place }),
-            of: result,
-        })
+        Ok(Expression { scalar: Scalar::column(scope.width + place), of })
     }
 }

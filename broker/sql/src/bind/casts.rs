@@ -1,4 +1,5 @@
-//! Casts that are written out. Where the two dialects differ, the spelling says which one holds.
+//! Explicit casts and COLLATE. Where T-SQL and PostgreSQL would give different results, the
+//! spelling of the cast decides which dialect's result applies.
 
 use sillage_proto::{
     types::{self, Collation, Variant},
@@ -7,17 +8,15 @@ use sillage_proto::{
 use sqlparser::ast::{DataType, Expr, ObjectName};
 
 use super::{
-    Binder,
+    coerce::{builtin, convert},
+    context::Context,
     types::{constant, is_dated, is_integer},
 };
 use crate::{
     Datum, Result,
     error::{bad_value, instead, misuse, refuse_any},
     plan::{Expression, Scalar},
-    syntax::{
-        Name, column_type,
-        namesakes::{namesake, stem},
-    },
+    syntax::{Name, column_type, namesake, stem},
     value::{Casting, can_cast},
 };
 
@@ -32,77 +31,73 @@ pub enum Spelling {
     Transact { is_try: bool },
 }
 
-impl Binder<'_> {
-    pub(super) fn cast(
-        &mut self,
-        expr: &Expr,
-        named: &DataType,
-        spelling: Spelling,
-    ) -> Result<Expression> {
-        let (mut value, mut to) = (self.scalar(expr)?, column_type(named)?);
-        let name = &*stem(named);
-        if let Some(refusal) = namesake(name).filter(|_| spelling == Spelling::Postgres) {
-            return Err(refusal.into());
-        }
-        if !can_cast(value.kind(), to.kind(), Casting::Explicit) {
-            let advice =
-                if is_integer(value.kind()) { "write a literal" } else { "go by way of text" };
-            let message = format!("{} cannot be cast to {to}; {advice}", value.of);
-            return Err(misuse("42846", message).into());
-        }
-        let is_transact = matches!(spelling, Spelling::Transact { .. });
-        if is_transact {
-            to = to.plain();
-        }
-        match (&value.scalar, value.kind(), to.kind()) {
-            (_, T::Bytes, T::Text) if is_transact || ["nvarchar", "nchar"].contains(&name) => {
-                value = self.builtin("bytes text", vec![value])?;
-            }
-            (_, T::Text | T::Unspecified, T::Bytes)
-                if name != "bytea" && !matches!(value.scalar, Scalar::Parameter(_)) =>
-            {
-                value = self.builtin("text escaped", vec![value])?;
-            }
-            (Scalar::Constant(Datum::Text(text)), _, T::Bytes)
-                if name == "bytea" && text.starts_with("0x") =>
-            {
-                let bytes = types::unescape_bytes(text).map_err(|why| bad_value("22P02", why))?;
-                value = constant(bytes, T::Bytes);
-            }
-            // A gRPC write can have stored more digits than the column's type has.
-            _ if matches!(value.of.variant, Variant::Digits(_)) => value.of = value.of.plain(),
-            _ => {}
-        }
-        let is_try = spelling == Spelling::Transact { is_try: true };
-        self.convert(value, to, if is_try { Casting::Lenient } else { Casting::Explicit })
+/// Casts a bound value to the type that is written as `named`.
+pub fn cast(
+    cx: &mut Context,
+    mut value: Expression,
+    named: &DataType,
+    spelling: Spelling,
+) -> Result<Expression> {
+    let (mut to, name) = (column_type(named)?, &*stem(named));
+    if let Some(refusal) = namesake(name).filter(|_| spelling == Spelling::Postgres) {
+        return Err(refusal.into());
     }
+    if !can_cast(value.kind(), to.kind(), Casting::Explicit) {
+        let advice = if is_integer(value.kind()) { "write a literal" } else { "go by way of text" };
+        let message = format!("{} cannot be cast to {to}; {advice}", value.of);
+        return Err(misuse("42846", message).into());
+    }
+    let is_transact = matches!(spelling, Spelling::Transact { .. });
+    if is_transact {
+        to = to.plain();
+    }
+    match (&value.scalar, value.kind(), to.kind()) {
+        (_, T::Bytes, T::Text) if is_transact || ["nvarchar", "nchar"].contains(&name) => {
+            value = builtin(cx, "bytes text", vec![value])?;
+        }
+        (_, T::Text | T::Unspecified, T::Bytes)
+            if name != "bytea" && !matches!(value.scalar, Scalar::Parameter(_)) =>
+        {
+            value = builtin(cx, "text escaped", vec![value])?;
+        }
+        (Scalar::Constant(Datum::Text(text)), _, T::Bytes)
+            if name == "bytea" && text.starts_with("0x") =>
+        {
+            let bytes = types::unescape_bytes(text).map_err(|why| bad_value("22P02", why))?;
+            value = constant(bytes, T::Bytes);
+        }
+        // A gRPC write can have stored more digits than the column's type has.
+        _ if matches!(value.of.variant, Variant::Digits(_)) => value.of = value.of.plain(),
+        _ => {}
+    }
+    let is_try = spelling == Spelling::Transact { is_try: true };
+    convert(cx, value, to, if is_try { Casting::Lenient } else { Casting::Explicit })
+}
 
-    /// Takes the styles of CONVERT that ask for what it does anyway: bytes as 0x text, and times
-    /// from ISO text.
-    pub(super) fn check_style(
-        &mut self,
-        expr: &Expr,
-        to: &DataType,
-        styles: &[Expr],
-    ) -> Result<()> {
-        let Some(style) = styles.first().map(Expr::to_string) else { return Ok(()) };
-        let (from, to) = (self.scalar(expr)?.kind(), column_type(to)?.kind());
-        let is_hex = style == "1" && [from, to].contains(&T::Bytes);
-        let is_iso = ["20", "21", "23", "112", "120", "121", "126", "127"].contains(&&*style)
-            && is_dated(to);
-        Ok(refuse_any(&[(styles.len() > 1 || !(is_hex || is_iso), "CONVERT with this style")])?)
-    }
+/// Accepts only the styles of CONVERT that ask for the default behaviour: bytes as `0x` text, and
+/// times from ISO text. `styles` must not be empty.
+pub fn check_style(from: T, to: &DataType, styles: &[Expr]) -> Result<()> {
+    let (style, to) = (styles[0].to_string(), column_type(to)?.kind());
+    let is_hex = style == "1" && [from, to].contains(&T::Bytes);
+    let is_iso =
+        ["20", "21", "23", "112", "120", "121", "126", "127"].contains(&&*style) && is_dated(to);
+    Ok(refuse_any(&[(styles.len() > 1 || !(is_hex || is_iso), "CONVERT with this style")])?)
+}
 
-    pub(super) fn collate(&mut self, expr: &Expr, collation: &ObjectName) -> Result<Expression> {
-        if !["C", "POSIX", "ucs_basic"].contains(&&*Name::of(collation)?.name) {
-            let what = "COLLATE with anything but \"C\"";
-            return Err(instead(what, "compare lower(text)").into());
-        }
-        let mut value = self.scalar(expr)?;
-        match value.kind() {
-            T::Text | T::Unspecified => value.of.collation = Collation::Explicit,
-            _ => return Err(misuse("42804", "only text has a collation; leave COLLATE out").into()),
-        }
-        Ok(value)
+/// Accepts only the collations that order by code point.
+pub fn check_collation(collation: &ObjectName) -> Result<()> {
+    if !["C", "POSIX", "ucs_basic"].contains(&&*Name::of(collation)?.name) {
+        let what = "COLLATE with anything but \"C\"";
+        return Err(instead(what, "compare lower(text)").into());
     }
+    Ok(())
+}
+
+/// Marks text as ordered by code point, whatever collation its source has.
+pub fn collate(mut value: Expression) -> Result<Expression> {
+    match value.kind() {
+        T::Text | T::Unspecified => value.of.collation = Collation::Explicit,
+        _ => return Err(misuse("42804", "only text has a collation; leave COLLATE out").into()),
+    }
+    Ok(value)
 }

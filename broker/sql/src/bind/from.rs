@@ -1,4 +1,6 @@
-//! FROM and WHERE: the items of a query, and the conditions on them.
+//! Binds FROM and WHERE. Each table, view, subquery or table function becomes an item of the
+//! current scope, and an input for the join planner. A view is parsed and bound in place, with its
+//! owner's rights, and sees none of the names around it.
 
 use std::{mem::take, sync::Arc};
 
@@ -13,36 +15,20 @@ use sqlparser::ast::{
 use super::{
     Binder,
     calls::plain_arguments,
-    query::rename,
+    coerce::{host_arguments, unify},
+    columns::{as_stored, rename},
+    joins::{Table, Tables},
     scope::Item,
     types::{is_integer, settle},
 };
 use crate::{
     FromItem, Relation, Result,
     error::{instead, refuse_any, syntax, unsupported},
-    plan::{Action, Body, Input, Plan, Scalar, Slot},
+    plan::{Action, Input, Scalar},
     syntax::{Name, Script},
 };
 
-/// The items of one query, in the order of its scope.
-#[derive(Default)]
-pub struct Tables {
-    pub items: Vec<Table>,
-    /// All must hold. Those of inner joins are among them.
-    pub conditions: Vec<Scalar>,
-    /// For an UPDATE or a DELETE: the label of its table, until that has been met.
-    pub target: Option<(String, Arc<Relation>)>,
-}
-
-pub struct Table {
-    pub input: Input,
-    pub slots: std::ops::Range<usize>,
-    /// Whether it differs from one row of an outer query to the next.
-    pub varies: bool,
-    /// The conditions of its left join, if it is on the right of one.
-    pub outer: Option<Vec<Scalar>>,
-}
-
+/// Splits a condition at its ANDs.
 fn conjuncts(condition: Scalar) -> Vec<Scalar> {
     let (mut open, mut found) = (vec![condition], Vec::new());
     while let Some(condition) = open.pop() {
@@ -55,6 +41,7 @@ fn conjuncts(condition: Scalar) -> Vec<Scalar> {
 }
 
 impl Binder<'_> {
+    /// Binds the items of `from` and the WHERE `condition`, and adds both to `tables`.
     pub(super) fn tables(
         &mut self,
         tables: &mut Tables,
@@ -68,6 +55,7 @@ impl Binder<'_> {
         Ok(())
     }
 
+    /// Binds one item, and the items that are joined to it.
     fn joined(&mut self, tables: &mut Tables, item: &TableWithJoins) -> Result<()> {
         self.factor(tables, &item.relation)?;
         for Join { relation, global: _, join_operator } in &item.joins {
@@ -131,23 +119,18 @@ impl Binder<'_> {
                 index_directives,
                 inheritance: _,
             } => {
-                // No read waits for a lock, so NOLOCK asks for what is so anyway.
+                // No read waits for a lock, so NOLOCK changes nothing.
                 let is_met = |hint: &Expr| hint.to_string().eq_ignore_ascii_case("nolock");
+                let has_hint = !with_hints.iter().all(is_met) || !index_directives.is_empty();
                 refuse_any(&[
-                    (
-                        !with_hints.iter().all(is_met) || !index_directives.is_empty(),
-                        "a table hint",
-                    ),
+                    (has_hint, "a table hint"),
                     (version.is_some(), "FOR SYSTEM_TIME"),
                     (*with_ordinality, "WITH ORDINALITY"),
                     (!partitions.is_empty() || json_path.is_some(), "a part of a table"),
                     (sample.is_some(), "TABLESAMPLE"),
                 ])?;
-                (
-                    alias,
-                    Some(Name::of(name)?),
-                    args.as_ref().map(|list| plain_arguments(&list.args)).transpose()?,
-                )
+                let (name, args) = (Name::of(name)?, args.as_ref());
+                (alias, Some(name), args.map(|list| plain_arguments(&list.args)).transpose()?)
             }
             other => return Err(unsupported(format!("{other} in FROM")).into()),
         };
@@ -157,19 +140,15 @@ impl Binder<'_> {
         if let Some((_, relation)) = tables.target.take_if(|(target, _)| matches(target, label)) {
             return self.target(tables, label, relation);
         }
-        self.scope().is_hidden = true;
-        let ((input, columns), reads) = self.watching(|this| match (factor, &name) {
+        self.scopes.current().is_hidden = true;
+        let ((input, columns), reads) = self.with_reads(|this| match (factor, &name) {
             (TableFactor::Derived { subquery, .. }, _) => this.derived(subquery),
             (_, Some(name)) => this.input(name, arguments),
             _ => Err(unsupported(factor).into()),
         })?;
-        self.scope().is_hidden = false;
-        self.add(
-            tables,
-            aliased(Item::new(label, columns), alias, &input)?,
-            input,
-            !reads.is_empty(),
-        )
+        self.scopes.current().is_hidden = false;
+        let item = aliased(Item::new(label, columns), alias, &input)?;
+        self.add(tables, item, input, !reads.is_empty())
     }
 
     /// Adds the table that an UPDATE or a DELETE writes.
@@ -180,17 +159,13 @@ impl Binder<'_> {
         relation: Arc<Relation>,
     ) -> Result<()> {
         let item = Item::new(label, relation.columns.clone());
-        self.add(
-            tables,
-            item,
-            Input::Relation { relation, arguments: Vec::new(), locate: true },
-            false,
-        )
+        let input = Input::Relation { relation, arguments: Vec::new(), locate: true };
+        self.add(tables, item, input, false)
     }
 
     fn add(&mut self, tables: &mut Tables, item: Item, input: Input, varies: bool) -> Result<()> {
-        self.spend(item.columns.len())?;
-        let scope = self.scope();
+        self.cx.spend(item.columns.len())?;
+        let scope = self.scopes.current();
         let start = scope.width;
         scope.add(item)?;
         scope.width += usize::from(matches!(input, Input::Relation { locate: true, .. }));
@@ -204,27 +179,30 @@ impl Binder<'_> {
         Ok((Input::Query(Arc::new(plan), 0), columns))
     }
 
+    /// Resolves a name in FROM: a CTE, `generate_series`, `CHANGETABLE`, or what the host has.
     fn input(
         &mut self,
         name: &Name,
         arguments: Option<Vec<&Expr>>,
     ) -> Result<(Input, Vec<Column>)> {
         let null = Expr::value(Value::Null);
+        // Rebound to shorten its lifetime, so that it can borrow `null`.
         let mut arguments = arguments;
         let is = |wanted: &str| name.schema.is_none() && matches(&name.name, wanted);
         let mut name = name.clone();
         match &mut arguments {
             None => {
-                if let Some(named) = self.named.iter().rfind(|named| is(&named.name)) {
-                    self.reads.extend(&named.reads);
-                    let input = Input::Query(named.plan.clone(), self.scopes.len() - named.level);
-                    return Ok((input, named.columns.clone()));
+                if let Some(cte) = self.scopes.ctes.iter().rfind(|cte| is(&cte.name)) {
+                    self.scopes.reads.extend(&cte.reads);
+                    let input = Input::Query(cte.plan.clone(), self.scopes.stack.len() - cte.level);
+                    return Ok((input, cte.columns.clone()));
                 }
             }
             Some(arguments) if is("generate_series") => return self.series(arguments),
             // The host is asked for `changetable.<table>`.
             Some(arguments) if is("changetable") && !arguments.is_empty() => {
-                // SQL Server's versions are numbers, and 0 is before all.
+                // SQL Server's versions are numbers, where 0 means from the start, as NULL does
+                // here.
                 arguments
                     .iter_mut()
                     .filter(|seen| matches!(seen, Expr::Value(zero) if zero.to_string() == "0"))
@@ -244,14 +222,14 @@ impl Binder<'_> {
         }
         let misnamed =
             |what: &str| syntax(format!("{} {what}", sillage_proto::excerpt(&name.name))).into();
-        match (self.host.resolve(&name, self.definer)?, arguments) {
+        match (self.cx.host.resolve(&name, self.cx.definer)?, arguments) {
             (FromItem::View { query, columns: names, given, owner }, None) => {
-                self.spend(query.len())?;
+                self.cx.spend(query.len())?;
                 let query = Script::parse_query(&query)?;
-                let around = (take(&mut self.scopes), take(&mut self.named), take(&mut self.reads));
-                let definer = self.definer.replace(owner);
+                let around = take(&mut self.scopes);
+                let definer = self.cx.definer.replace(owner);
                 let bound = self.query(&query).and_then(|plan| as_stored(plan, &given, &name));
-                ((self.scopes, self.named, self.reads), self.definer) = (around, definer);
+                (self.scopes, self.cx.definer) = (around, definer);
                 let plan = bound?;
                 let (mut columns, input) = (plan.columns.clone(), Input::Query(Arc::new(plan), 0));
                 rename(&mut columns, names.iter().map(String::as_str)).map(|()| (input, columns))
@@ -260,7 +238,8 @@ impl Binder<'_> {
                 if given.is_some() == relation.parameters.is_some() =>
             {
                 let kinds = relation.parameters.as_deref().unwrap_or_default();
-                let arguments = self.arguments(&name.name, &given.unwrap_or_default(), kinds)?;
+                let values = self.scalars(&given.unwrap_or_default())?;
+                let arguments = host_arguments(&mut self.cx, &name.name, values, kinds)?;
                 let arguments = arguments.into_iter().map(|argument| argument.scalar).collect();
                 let columns = relation.columns.clone();
                 Ok((Input::Relation { relation, arguments, locate: false }, columns))
@@ -273,43 +252,18 @@ impl Binder<'_> {
     fn series(&mut self, arguments: &[&Expr]) -> Result<(Input, Vec<Column>)> {
         let step = Expr::value(Value::Number("1".into(), false));
         let given = arguments.iter().copied().chain((arguments.len() == 2).then_some(&step));
-        let values = given.map(|value| self.scalar(value)).collect::<Result<_>>()?;
-        let (values, of) = self.unify(values, "42883", "generate_series")?;
+        let values = self.scalars(&Vec::from_iter(given))?;
+        let (values, of) = unify(&mut self.cx, values, "42883", "generate_series")?;
         if values.len() != 3 || !is_integer(of.kind()) {
             return Err(instead("this generate_series", "give it two or three integers").into());
         }
-        let column = Column::new(
-            "generate_series",
-            if of.kind() == T::Int16 { T::Int32 } else { of.kind() },
-        );
+        let kind = if of.kind() == T::Int16 { T::Int32 } else { of.kind() };
+        let column = Column::new("generate_series", kind);
         Ok((Input::Series(values.into_iter().map(|value| value.scalar).collect()), vec![column]))
     }
 }
 
-/// A view's `*` must not come to show a column that was added later.
-fn as_stored(plan: Plan, given: &[String], view: &Name) -> Result<Plan> {
-    if given.is_empty() || plan.columns.iter().map(|column| &column.name).eq(given) {
-        return Ok(plan);
-    }
-    let (mut columns, mut outputs) = (Vec::new(), Vec::new());
-    for name in given {
-        let mut places =
-            (0..plan.columns.len()).filter(|&at| matches(&plan.columns[at].name, name));
-        let (Some(at), None) = (places.next(), places.next()) else {
-            let message = format!(
-                "view {view} no longer has one column {}; replace the view",
-                sillage_proto::excerpt(name)
-            );
-            return Err(
-                sillage_proto::Error::new(sillage_proto::Reason::UnknownColumn, message).into()
-            );
-        };
-        columns.push(plan.columns[at].clone());
-        outputs.push(Scalar::Column(Slot { up: 0, at }));
-    }
-    Ok(Plan::new(columns, Body::Project(Box::new(plan), outputs)))
-}
-
+/// Completes an item with its unique key, and with its columns' final names and types.
 fn aliased(mut item: Item, alias: &Option<TableAlias>, input: &Input) -> Result<Item> {
     match input {
         Input::Series(_) => item.columns[0].name.clone_from(&item.label),

@@ -1,26 +1,47 @@
-//! Chooses the order of a query's loops, and how each finds its rows.
+//! The join planner: chooses the order of a query's nested loops, and an access path for each.
 //!
-//! There are no statistics. The next loop is the one with the best access, given the loops around
-//! it. An access only narrows the rows: every condition is still tested, so a choice made here
-//! changes the time, and never the result.
+//! There are no statistics. The planner is greedy: the next loop is the item with the best access
+//! path, given the loops outside it. An access path only narrows the rows, and every condition is
+//! still tested, so a choice made here affects speed and never the result.
 
-use super::{
-    Binder,
-    from::{Table, Tables},
+use std::{
+    ops::{Bound::*, Range},
+    sync::Arc,
 };
+
+use super::{context::Context, scope::Scope};
 use crate::{
-    Key, Relation, Result,
-    plan::{
-        Access, Action, Candidates, Comparison, Edge, Input, Scalar, Select, Slot, Sort, Step,
-        Wanted,
-    },
-    value::keys,
+    Key, Relation, Result, keys,
+    plan::{Access, Action, Candidates, Comparison, Input, Scalar, Select, Sort, Step, Wanted},
 };
 
-/// A set of a query's items.
+/// The planner's input: the FROM items of one query, and the conditions on them.
+#[derive(Default)]
+pub struct Tables {
+    /// In the same order as the items of the query's scope.
+    pub items: Vec<Table>,
+    /// The conjuncts of WHERE, and of the ON of each inner join.
+    pub conditions: Vec<Scalar>,
+    /// For an UPDATE or a DELETE whose FROM lists its target: the target's label and relation,
+    /// until that item has been bound.
+    pub target: Option<(String, Arc<Relation>)>,
+}
+
+/// A FROM item, as the planner sees it.
+pub struct Table {
+    pub input: Input,
+    pub slots: Range<usize>,
+    /// Whether the item is correlated: its rows differ from one row of an outer query to the next.
+    pub varies: bool,
+    /// The conjuncts of ON, if the item is the right side of a left join.
+    pub outer: Option<Vec<Scalar>>,
+}
+
+/// A set of a query's FROM items, one bit for each.
 type Items = u64;
 
-/// A condition, read as: a value of `item` relates so to something that `needs` other items.
+/// A condition in a form that an access path can use: `own`, which reads only `item`, is compared
+/// with something that is known once the items in `needs` have been placed.
 struct Term<'a> {
     item: usize,
     own: &'a Scalar,
@@ -57,7 +78,8 @@ impl<'a> Planner<'a> {
         planner
     }
 
-    /// An item on the right of a left join is narrowed by that join's conditions alone.
+    /// Adds the terms of a condition. `join` is the left join whose ON it belongs to, if any. The
+    /// right side of a left join is narrowed only by that join's own conditions.
     fn read(&mut self, condition: &'a Scalar, join: Option<usize>) {
         let Scalar::Apply(action, operands) = condition else { return };
         let readings = match (action, &operands[..]) {
@@ -67,24 +89,22 @@ impl<'a> Planner<'a> {
             }
             (Action::Among(_), [own]) => vec![(own, Relates::Among(action))],
             (Action::Subquery(query, Wanted::Any(Comparison::Equal)), [own])
-                if query.1.reads.is_empty() =>
+                if query.value.reads.is_empty() =>
             {
                 vec![(own, Relates::Among(action))]
             }
             _ => return,
         };
         for (own, relates) in readings {
-            let (items, mut is_local) = (items_of(self.tables, own), true);
-            own.each_slot(&mut |slot| is_local &= slot.up == 0);
+            let (items, is_local) = (items_of(self.tables, own), !own.reads(|slot| slot.up > 0));
             let item = items.trailing_zeros() as usize;
             if items.is_power_of_two()
                 && is_local
                 && join == self.tables[item].outer.as_ref().map(|_| item)
             {
-                let needs = if let Relates::To(_, other) = relates {
-                    items_of(self.tables, other)
-                } else {
-                    0
+                let needs = match relates {
+                    Relates::To(_, other) => items_of(self.tables, other),
+                    Relates::Among(_) => 0,
                 };
                 self.terms.push(Term { item, own, needs, relates });
             }
@@ -95,7 +115,7 @@ impl<'a> Planner<'a> {
         self.terms.iter().filter(move |term| term.item == item && term.needs & !placed == 0)
     }
 
-    /// The best seek by one key, and how good it is.
+    /// The best seek by the relation's key `n`, and its score. A higher score is better.
     fn seek(
         &self,
         item: usize,
@@ -104,9 +124,9 @@ impl<'a> Planner<'a> {
         n: usize,
     ) -> Option<(usize, Access)> {
         let key = &relation.keys[n];
-        let (mut equal, mut low, mut high) = (Vec::new(), None, None);
+        let (mut equal, mut low, mut high) = (Vec::new(), Unbounded, Unbounded);
         for &place in &key.columns {
-            let column = Scalar::Column(Slot { up: 0, at: self.tables[item].slots.start + place });
+            let column = Scalar::column(self.tables[item].slots.start + place);
             let terms = || {
                 self.usable(item, placed)
                     .filter(|term| *term.own == column)
@@ -116,13 +136,13 @@ impl<'a> Planner<'a> {
                 Relates::To(Comparison::Equal, value) => Some(Candidates::One((*value).clone())),
                 _ => None,
             });
-            // Two lists would multiply.
+            // Only one column may have a list, as the seeks for two would multiply.
             let has_list = equal.iter().any(|values| !matches!(values, Candidates::One(_)));
             let list = || {
                 terms().filter(|_| !has_list).find_map(|relates| match relates {
                     Relates::Among(Action::Among(list)) => Some(Candidates::List(list.clone())),
                     Relates::Among(Action::Subquery(query, _)) => {
-                        Some(Candidates::Query(query.1.clone()))
+                        Some(Candidates::Query(query.value.clone()))
                     }
                     _ => None,
                 })
@@ -133,17 +153,17 @@ impl<'a> Planner<'a> {
             }
             for relates in terms() {
                 let &Relates::To(how, value) = relates else { continue };
-                let inclusive = how.holds(std::cmp::Ordering::Equal);
-                match how {
-                    Comparison::Greater | Comparison::GreaterOrEqual => &mut low,
-                    Comparison::Less | Comparison::LessOrEqual => &mut high,
-                    _ => continue,
+                match (how, &low, &high) {
+                    (Comparison::Greater, Unbounded, _) => low = Excluded(value.clone()),
+                    (Comparison::GreaterOrEqual, Unbounded, _) => low = Included(value.clone()),
+                    (Comparison::Less, _, Unbounded) => high = Excluded(value.clone()),
+                    (Comparison::LessOrEqual, _, Unbounded) => high = Included(value.clone()),
+                    _ => {}
                 }
-                .get_or_insert_with(|| Edge { value: value.clone(), inclusive });
             }
             break;
         }
-        let is_ranged = low.is_some() || high.is_some();
+        let is_ranged = low != Unbounded || high != Unbounded;
         let bound = equal.len() + usize::from(is_ranged);
         let score = match equal.len() {
             all if all == key.columns.len() && key.unique => 10_000,
@@ -154,6 +174,7 @@ impl<'a> Planner<'a> {
             .then_some((score, Access::Seek { key: n, equal, low, high }))
     }
 
+    /// The best access path for `item` inside the loops that are `placed`, and its score.
     fn access(&self, item: usize, placed: Items) -> (usize, Access) {
         let table = &self.tables[item];
         let mut best = (0, Access::All);
@@ -165,9 +186,7 @@ impl<'a> Planner<'a> {
         let (mut build, mut probe) = (Vec::new(), Vec::new());
         for term in self.usable(item, placed) {
             let Relates::To(Comparison::Equal, other) = term.relates else { continue };
-            let mut varies = false;
-            other.each_slot(&mut |_| varies = true);
-            if varies {
+            if other.reads(|_| true) {
                 build.push(term.own.clone());
                 probe.push(other.clone());
             }
@@ -180,7 +199,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn order(&self, binder: &mut Binder<'_>) -> Result<Vec<(usize, Access)>> {
+    fn order(&self, cx: &mut Context) -> Result<Vec<(usize, Access)>> {
         let (count, mut placed, mut order) = (self.tables.len(), 0, Vec::new());
         let open = |placed: Items| {
             let is_ready =
@@ -188,7 +207,7 @@ impl<'a> Planner<'a> {
             (0..count).rev().filter(move |&n| placed & 1 << n == 0 && is_ready(n))
         };
         while order.len() < count {
-            binder.spend(count * self.terms.len() / 4)?;
+            cx.spend(count * self.terms.len() / 4)?;
             // The outermost loop should also let the next one seek.
             let next = |n: usize| open(1 << n).map(|other| self.access(other, 1 << n).0).max();
             let worth = |&n: &usize| (self.access(n, placed).0, (placed == 0).then(|| next(n)));
@@ -207,72 +226,65 @@ fn is_complete(relation: &Relation, key: &Key, bound: usize) -> bool {
             || key.columns[bound..].iter().all(|&place| relation.columns[place].not_null))
 }
 
-impl Binder<'_> {
-    /// The loops of a query that has no groups or outputs yet.
-    pub(super) fn join(&mut self, Tables { items, conditions, .. }: Tables) -> Result<Select> {
-        let order = Planner::new(&items, &conditions).order(self)?;
-        let all = order.iter().fold(0, |all, (item, _)| all | 1 << item);
-        let needs = |condition: &Scalar| {
-            if condition.is_volatile() { all } else { items_of(&items, condition) }
+/// Plans the loops of a SELECT, and tests each condition in the outermost loop that can. The caller
+/// fills in the grouping and the outputs.
+pub fn join(cx: &mut Context, scope: &Scope, tables: Tables) -> Result<Select> {
+    let Tables { items, conditions, .. } = tables;
+    let order = Planner::new(&items, &conditions).order(cx)?;
+    let all = order.iter().fold(0, |all, (item, _)| all | 1 << item);
+    let needs = |condition: &Scalar| {
+        if condition.is_volatile() { all } else { items_of(&items, condition) }
+    };
+    let mut waiting: Vec<_> = conditions.into_iter().map(|c| (needs(&c), c)).collect();
+    let mut take = |placed: Items| -> Vec<Scalar> {
+        waiting.extract_if(.., |(needs, _)| *needs & !placed == 0).map(|(_, c)| c).collect()
+    };
+    let (gate, mut placed, mut steps) = (take(0), 0, Vec::new());
+    let mut tables: Vec<_> = items.into_iter().map(Some).collect();
+    for (item, access) in order {
+        let Table { input, slots, outer, .. } = tables[item].take().expect("each is placed once");
+        placed |= 1 << item;
+        let (on, outer) = match outer {
+            Some(on) => (on, Some(take(placed))),
+            None => (take(placed), None),
         };
-        let mut waiting: Vec<_> = conditions.into_iter().map(|c| (needs(&c), c)).collect();
-        let mut take = |placed: Items| -> Vec<Scalar> {
-            waiting.extract_if(.., |(needs, _)| *needs & !placed == 0).map(|(_, c)| c).collect()
-        };
-        let (gate, mut placed, mut steps) = (take(0), 0, Vec::new());
-        let mut tables: Vec<_> = items.into_iter().map(Some).collect();
-        for (item, access) in order {
-            let Table { input, slots, outer, .. } =
-                tables[item].take().expect("each is placed once");
-            placed |= 1 << item;
-            let (on, outer) = match outer {
-                Some(on) => (on, Some(take(placed))),
-                None => (take(placed), None),
-            };
-            steps.push(Step { input, slots, access, on, outer });
-        }
-        Ok(Select { width: self.scope().width, gate, steps, group: None, outputs: Vec::new() })
+        steps.push(Step { input, slots, access, on, outer });
     }
+    Ok(Select { width: scope.width, gate, steps, group: None, outputs: Vec::new() })
 }
 
-impl Select {
-    /// Has the outermost loop give its rows in this order, and says whether it can.
-    pub(super) fn take_order(&mut self, order: &[Sort]) -> bool {
-        let Some(step) =
-            self.steps.first_mut().filter(|_| self.group.is_none() && !order.is_empty())
-        else {
-            return false;
+/// Tries to satisfy `order` with a key of the outermost loop. Returns whether that makes a sort
+/// needless.
+pub fn take_order(select: &mut Select, order: &[Sort]) -> bool {
+    let can_order = select.group.is_none() && !order.is_empty();
+    let Some(step) = select.steps.first_mut().filter(|_| can_order) else { return false };
+    let Input::Relation { relation, .. } = &step.input else { return false };
+    let gives = |key: &Key, fixed: usize| {
+        let is_next = |(sort, &place): (&Sort, &usize)| {
+            let column = Scalar::column(step.slots.start + place);
+            !sort.descending
+                && relation.columns[place].not_null
+                && keys::is_in_order(&relation.columns[place])
+                && select.outputs[sort.place] == column
         };
-        let Input::Relation { relation, .. } = &step.input else { return false };
-        let gives = |key: &Key, fixed: usize| {
-            let is_next = |(sort, &place): (&Sort, &usize)| {
-                let column = Scalar::Column(Slot { up: 0, at: step.slots.start + place });
-                !sort.descending
-                    && relation.columns[place].not_null
-                    && keys::is_in_order(&relation.columns[place])
-                    && self.outputs[sort.place] == column
-            };
-            let starts = |columns: &[usize]| {
-                order.len() <= columns.len() && order.iter().zip(columns).all(is_next)
-            };
-            (0..=fixed).any(|skipped| starts(&key.columns[skipped..]))
+        let starts = |columns: &[usize]| {
+            order.len() <= columns.len() && order.iter().zip(columns).all(is_next)
         };
-        match &step.access {
-            Access::Seek { key, equal, .. } => {
-                let fixed =
-                    equal.iter().take_while(|values| matches!(values, Candidates::One(_))).count();
-                gives(&relation.keys[*key], fixed)
-            }
-            Access::All => {
-                let key = relation
-                    .keys
-                    .iter()
-                    .position(|key| gives(key, 0) && is_complete(relation, key, 0));
-                let seek =
-                    key.map(|key| Access::Seek { key, equal: Vec::new(), low: None, high: None });
-                seek.map(|seek| step.access = seek).is_some()
-            }
-            Access::Hash { .. } => false,
+        (0..=fixed).any(|skipped| starts(&key.columns[skipped..]))
+    };
+    match &step.access {
+        Access::Seek { key, equal, .. } => {
+            let fixed =
+                equal.iter().take_while(|values| matches!(values, Candidates::One(_))).count();
+            gives(&relation.keys[*key], fixed)
         }
+        Access::All => {
+            let serves = |key| gives(key, 0) && is_complete(relation, key, 0);
+            let key = relation.keys.iter().position(serves);
+            let seek =
+                |key| Access::Seek { key, equal: Vec::new(), low: Unbounded, high: Unbounded };
+            key.map(|key| step.access = seek(key)).is_some()
+        }
+        Access::Hash { .. } => false,
     }
 }

@@ -1,104 +1,77 @@
-//! Looks names up and works types out: from a statement to a [`Plan`].
+//! The binder: resolves a statement's names, checks its types and chooses its join order, to give a
+//! [`Plan`]. Variables and parameters are bound as constants, so a statement is bound anew each
+//! time that it runs.
 //!
-//! Variables and parameters go in as constants, so a statement is bound each time that it runs.
+//! The modules form three layers, and each uses only those below it:
+//!
+//! - `write` binds INSERT, UPDATE and DELETE, with the help of a [`Binder`].
+//! - `expression`, `calls`, `query` and `from` walk the syntax tree. They are mutually recursive,
+//!   as SQL is, and so they are all methods of [`Binder`].
+//! - The others are plain functions over types, bound expressions and plans, which never bind a
+//!   subexpression or a subquery. Those that need state take a `Context`.
+//!
+//! Every recursion among those methods passes through `Binder::deeper`, which enforces the depth
+//! limit and grows the stack.
 
-mod builtins;
+mod aggregates;
 mod calls;
 mod casts;
+mod coerce;
+mod columns;
+mod context;
+mod expression;
 mod from;
-mod intervals;
 mod joins;
-mod keys;
+mod literals;
 mod operators;
 mod query;
-mod scalar;
 mod scope;
-mod select;
 mod types;
 mod write;
 mod zone;
 
 use std::sync::Arc;
 
-pub(crate) use query::bare;
-use scope::{Item, Scope};
-pub(crate) use select::label;
-use sillage_memory::Lease;
+use context::Context;
+pub use scope::POSTGRES;
+use scope::{Item, Read, Scope, Scopes};
 use sillage_proto::{
-    Error, limits,
+    limits,
     v1::{Column, ColumnType, TypeKind},
 };
 use sqlparser::ast::{Expr, Query};
 pub use types::wider;
 pub use zone::ZONE;
 
-pub use self::scope::POSTGRES;
 use crate::{
-    Host, Result,
+    Host, Relation, Result,
     error::too_deep,
-    plan::{Expression, Plan},
+    plan::{Expression, Plan, WritePlan},
+    syntax::Write,
 };
-
-/// The parts of a plan. Views and some operators bind the same text many times.
-const MOST_PARTS: usize = limits::SQL_TOKENS;
-const PART_BYTES: usize = 128;
 
 /// Binds one statement.
 pub struct Binder<'a> {
-    host: &'a dyn Host,
-    /// The queries around the current place, the outermost first.
-    scopes: Vec<Scope>,
-    /// The queries that WITH has named, the innermost last.
-    named: Vec<Named>,
-    /// The scope and the slot of each column that has been looked up.
-    reads: Vec<(usize, usize)>,
-    /// The owner of the view that is being bound.
-    definer: Option<crate::Owner>,
-    /// The types of `$1` and on, while describing.
-    parameters: Option<Vec<TypeKind>>,
+    cx: Context<'a>,
+    scopes: Scopes,
+    /// How deep the walk is, in the levels that `deeper` counts.
     depth: usize,
-    parts: usize,
-    lease: Lease,
-    zone: Option<zone::Zone>,
-}
-
-#[derive(Clone)]
-struct Named {
-    name: String,
-    columns: Vec<Column>,
-    plan: Arc<Plan>,
-    /// How many scopes were around it, and what it reads of them.
-    level: usize,
-    reads: Vec<(usize, usize)>,
 }
 
 impl<'a> Binder<'a> {
     pub fn new(host: &'a dyn Host) -> Binder<'a> {
-        let (scopes, named, reads, definer, parameters, depth, parts) = Default::default();
-        let zone = host.variable(ZONE).map(|(name, _)| zone::Zone(name.to_string(), Vec::new()));
-        Binder {
-            host,
-            scopes,
-            named,
-            reads,
-            definer,
-            parameters,
-            depth,
-            parts,
-            lease: host.memory().lease("the statement"),
-            zone,
-        }
+        Binder { cx: Context::new(host, None), scopes: Scopes::default(), depth: 0 }
     }
 
-    /// A binder that works out the types of `$1` and on, where `declared` leaves them open. Its
-    /// plans are not to be run.
+    /// A binder that infers the types of the parameters `$1`, `$2`... that `declared` leaves
+    /// unspecified. Its plans only describe a statement, and must not be run.
     pub fn describing(host: &'a dyn Host, declared: Vec<TypeKind>) -> Binder<'a> {
-        Binder { parameters: Some(declared), ..Binder::new(host) }
+        Binder { cx: Context::new(host, Some(declared)), scopes: Scopes::default(), depth: 0 }
     }
 
-    /// The types of `$1` and on, as far as they are known.
+    /// The types of the parameters, as far as they were declared or inferred.
     pub fn into_parameters(self) -> Vec<TypeKind> {
-        self.parameters.unwrap_or_default()
+        self.cx.parameters.unwrap_or_default()
     }
 
     /// Binds a query.
@@ -108,15 +81,16 @@ impl<'a> Binder<'a> {
         Ok(plan)
     }
 
-    /// Binds an expression that reads no row. With a type, it is converted as for storing.
+    /// Binds an expression that reads no row. If `to` is given, adds an assignment cast to that
+    /// type.
     pub fn value(&mut self, expr: &Expr, to: Option<ColumnType>) -> Result<Expression> {
         self.within(Scope::default(), |this| {
             let value = this.scalar(expr)?;
-            to.map_or(Ok(value.clone()), |to| this.assign(value, to, "the value"))
+            to.map_or(Ok(value.clone()), |to| coerce::assign(&mut this.cx, value, to, "the value"))
         })
     }
 
-    /// Binds a condition on a row of `columns`, which can be named with `table`.
+    /// Binds a condition on a row of `columns`, whose names may be qualified by `table`.
     pub fn condition(
         &mut self,
         expr: &Expr,
@@ -130,32 +104,29 @@ impl<'a> Binder<'a> {
         })
     }
 
+    /// Binds a write of `table`. Also returns whether the statement reads that table's values.
+    /// `overriding` lets an INSERT give values to an identity column.
+    pub fn write(
+        &mut self,
+        write: &Write,
+        table: &Arc<Relation>,
+        overriding: bool,
+    ) -> Result<(WritePlan, bool)> {
+        write::bind(self, write, table, overriding)
+    }
+
+    /// Runs `bind` with `scope` as the innermost scope.
     fn within<T>(&mut self, scope: Scope, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.scopes.push(scope);
+        self.scopes.stack.push(scope);
         let bound = bind(self);
-        self.scopes.pop();
+        self.scopes.stack.pop();
         bound
     }
 
-    fn scope(&mut self) -> &mut Scope {
-        self.scopes.last_mut().expect("expressions are bound within a scope")
-    }
-
-    /// Counts work towards the limit.
-    fn spend(&mut self, parts: usize) -> Result<()> {
-        self.parts += parts;
-        if self.parts > MOST_PARTS {
-            let message = "the statement is too large once its views are written out; split it";
-            return Err(Error::limit(MOST_PARTS, message).with("sqlstate", "54001").into());
-        }
-        self.lease.cover(self.parts * PART_BYTES)?;
-        self.host.tick()
-    }
-
-    /// Binds something that lies `levels` deeper in the plan.
+    /// Runs `bind` for a part that lies `levels` deeper in the plan, within the depth limit.
     #[recursive::recursive]
     fn deeper<T>(&mut self, levels: usize, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.spend(levels)?;
+        self.cx.spend(levels)?;
         if self.depth + levels > 2 * limits::SQL_CHAIN {
             return Err(too_deep().into());
         }
@@ -165,18 +136,18 @@ impl<'a> Binder<'a> {
         bound
     }
 
-    /// Binds something, and also gives what it reads of the scopes around it.
-    fn watching<T>(
+    /// Runs `bind`, and also returns the columns that it read from the scopes that are open now.
+    fn with_reads<T>(
         &mut self,
         bind: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<(T, Vec<(usize, usize)>)> {
-        let before = self.reads.len();
+    ) -> Result<(T, Vec<Read>)> {
+        let before = self.scopes.reads.len();
         let bound = bind(self)?;
-        let mut reads = self.reads.split_off(before);
-        reads.retain(|(scope, _)| *scope < self.scopes.len());
+        let mut reads = self.scopes.reads.split_off(before);
+        reads.retain(|(scope, _)| *scope < self.scopes.stack.len());
         reads.sort_unstable();
         reads.dedup();
-        self.reads.extend(&reads);
+        self.scopes.reads.extend(&reads);
         Ok((bound, reads))
     }
 }

@@ -1,88 +1,47 @@
-//! Queries around their SELECTs: WITH, VALUES, set operations, order and limits.
+//! Binds queries: WITH, set operations, VALUES and limits, and the projection, grouping and order
+//! of each SELECT. sqlparser's `Query` and `Select` are destructured in full, so that a clause
+//! which sqlparser adds cannot be ignored by accident.
 
 use std::sync::Arc;
 
 use sillage_proto::{
-    Error, excerpt, limits,
+    Reason, excerpt, limits,
     name::matches,
-    v1::{Column, ColumnType, TypeKind as T},
+    v1::{Column, TypeKind as T},
 };
+use sillage_storage::fault::Fault;
 use sqlparser::ast::{
-    self, Expr, LimitClause, OrderByExpr, OrderByKind, OrderBySort, Query, SetExpr, SetOperator,
-    SetQuantifier, Value,
+    self, BinaryOperator, Distinct, Expr, GroupByExpr, LimitClause, OrderByExpr, OrderByKind,
+    Query, SelectFlavor, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier,
+    TopQuantity, Value, WildcardAdditionalOptions,
 };
 
 use super::{
-    Binder, Named,
-    keys::{sortable, united},
-    scope::{Item, Scope},
+    Binder,
+    aggregates::check_grouped,
+    coerce::unify,
+    columns::{check_distinct, check_width, combine, ordinal, rename, reorder, sort, sortable},
+    joins::{Tables, join, take_order},
+    scope::{Cte, Scope, unknown_label},
 };
 use crate::{
-    Result,
-    error::{instead, misuse, refuse_any, syntax, unsupported},
-    plan::{Body, Expression, Plan, Scalar, Sort},
-    value::Casting,
+    Datum, Result,
+    error::{instead, misuse, refuse_any, syntax, too_deep, unsupported},
+    plan::{Body, Expression, Group, Plan, Scalar, Select},
+    syntax::{Name, bare, script_label},
+    value::comparable::{check_equality, check_order},
 };
 
-/// What a query costs in depth, so that views nest about a hundred deep.
+/// What one query counts towards the depth limit, so that views nest about a hundred deep.
 const QUERY_LEVELS: usize = 12;
 
-/// Gives leading columns other names.
-pub fn rename<'n>(
-    columns: &mut [Column],
-    names: impl ExactSizeIterator<Item = &'n str>,
-) -> Result<()> {
-    if names.len() > columns.len() {
-        let message =
-            format!("{} names are given for {} columns; give fewer", names.len(), columns.len());
-        return Err(misuse("42P10", message).into());
-    }
-    columns.iter_mut().zip(names).for_each(|(column, name)| column.name = name.into());
-    Ok(())
-}
-
-pub fn check_width(columns: usize) -> Result<()> {
-    if columns > 2 * limits::COLUMNS {
-        let message = "a query has over 2,048 columns; leave some out";
-        return Err(Error::limit(2 * limits::COLUMNS, message).into());
-    }
-    Ok(())
-}
-
-/// Without the parentheses around it.
-pub fn bare(mut expr: &Expr) -> &Expr {
-    while let Expr::Nested(inner) = expr {
-        expr = inner;
-    }
-    expr
-}
-
-/// The place among `columns` that a number stands for, if `expr` is one.
-pub fn ordinal(expr: &Expr, columns: usize) -> Result<Option<usize>> {
-    let Expr::Value(ast::ValueWithSpan { value: Value::Number(number, _), .. }) = expr else {
-        return Ok(None);
-    };
-    let place = number.parse().ok().filter(|place| (1..=columns).contains(place));
-    let missing =
-        || misuse("42P10", format!("there is no column number {}; count from 1", excerpt(number)));
-    Ok(Some(place.ok_or_else(missing)? - 1))
-}
-
-pub fn sort(term: &OrderByExpr, place: usize) -> Result<Sort> {
-    refuse_any(&[
-        (term.with_fill.is_some(), "WITH FILL"),
-        (matches!(term.options.sort, Some(OrderBySort::Using(_))), "ORDER BY with USING"),
-    ])?;
-    let descending = term.options.sort == Some(OrderBySort::Desc);
-    Ok(Sort { place, descending, nulls_first: term.options.nulls_first.unwrap_or(descending) })
-}
-
 impl Binder<'_> {
-    /// Binds a query whose columns of NULL or text may still meet a type.
+    /// Binds a query, but leaves its columns of NULL or text literals untyped, for the caller to
+    /// coerce.
     pub(super) fn open_query(&mut self, query: &Query) -> Result<Plan> {
-        let named = self.named.len();
+        let ctes = self.scopes.ctes.len();
         let plan = self.deeper(QUERY_LEVELS, |this| this.clauses(query));
-        self.named.truncate(named);
+        self.scopes.ctes.truncate(ctes);
         plan
     }
 
@@ -122,10 +81,7 @@ impl Binder<'_> {
         };
         let mut plan = match &**body {
             SetExpr::Select(select) => self.select(select, order)?,
-            other => {
-                let plan = self.set(other)?;
-                self.reorder(plan, order)?
-            }
+            other => reorder(self.set(other)?, order)?,
         };
         let (mut limit, offset) = match limit_clause {
             None => (None, None),
@@ -146,17 +102,19 @@ impl Binder<'_> {
         Ok(plan)
     }
 
-    pub(super) fn count(&mut self, expr: &Expr) -> Result<Scalar> {
+    /// Binds the row count of TOP, LIMIT, FETCH or OFFSET.
+    fn count(&mut self, expr: &Expr) -> Result<Scalar> {
         Ok(self.value(expr, Some(T::Int64.into()))?.scalar)
     }
 
+    /// Binds one query of a WITH, and brings its name into scope.
     fn name_query(&mut self, part: &ast::Cte) -> Result<()> {
         let name = part.alias.name.value.clone();
         let (plan, reads) =
-            self.watching(|this| this.query(&part.query)).map_err(|fault| match fault {
-                // T-SQL has no word that marks a recursive one.
-                sillage_storage::fault::Fault::Refused(error)
-                    if error.reason == sillage_proto::Reason::UnknownTable
+            self.with_reads(|this| this.query(&part.query)).map_err(|fault| match fault {
+                // T-SQL has no RECURSIVE, so a recursive CTE shows only as an unknown table.
+                Fault::Refused(error)
+                    if error.reason == Reason::UnknownTable
                         && error.message.contains(&format!(".{name}\"")) =>
                 {
                     unsupported("a recursive WITH").into()
@@ -165,20 +123,16 @@ impl Binder<'_> {
             })?;
         let mut columns = plan.columns.clone();
         rename(&mut columns, part.alias.columns.iter().map(|column| &*column.name.value))?;
-        // Each can read the one before it, which makes a chain.
-        if self.named.len() >= limits::SQL_NESTING {
-            return Err(crate::error::too_deep().into());
+        // Each CTE can read the one before it, so their number bounds the depth of the plan.
+        if self.scopes.ctes.len() >= limits::SQL_NESTING {
+            return Err(too_deep().into());
         }
-        self.named.push(Named {
-            name,
-            columns,
-            plan: Arc::new(plan),
-            level: self.scopes.len(),
-            reads,
-        });
+        let level = self.scopes.stack.len();
+        self.scopes.ctes.push(Cte { name, columns, plan: Arc::new(plan), level, reads });
         Ok(())
     }
 
+    /// Binds the body of a query, or one side of a set operation.
     fn set(&mut self, body: &SetExpr) -> Result<Plan> {
         match body {
             SetExpr::Select(select) => self.select(select, &[]),
@@ -191,38 +145,11 @@ impl Binder<'_> {
                     other => return Err(unsupported(other).into()),
                 };
                 let sides = self.deeper(1, |this| Ok([this.set(left)?, this.set(right)?]))?;
-                self.combine(sides, op, all)
+                combine(&mut self.cx, sides, op, all)
             }
             SetExpr::Table(_) => Err(instead("TABLE", "write SELECT * FROM").into()),
             _ => Err(instead("a write after WITH", "put the WITH in its query").into()),
         }
-    }
-
-    fn combine(
-        &mut self,
-        [left, right]: [Plan; 2],
-        operator: &SetOperator,
-        all: bool,
-    ) -> Result<Plan> {
-        if left.columns.len() != right.columns.len() {
-            let message =
-                format!("the sides of {operator} differ in their columns; make them alike");
-            return Err(syntax(message).into());
-        }
-        let mut types = Vec::new();
-        for (a, b) in left.columns.iter().zip(&right.columns) {
-            let compares = !all || *operator != SetOperator::Union;
-            types.push(united([a, b], &operator.to_string(), compares)?);
-        }
-        self.spend(types.len())?;
-        let left = self.retype(left, &types, Casting::Explicit)?;
-        let columns = left.columns.clone();
-        let sides = Box::new([left, self.retype(right, &types, Casting::Explicit)?]);
-        let body = match operator {
-            SetOperator::Union => Body::Union(sides),
-            _ => Body::Overlap { sides, shared: *operator == SetOperator::Intersect, all },
-        };
-        Ok(Plan { distinct: !all, ..Plan::new(columns, body) })
     }
 
     fn values(&mut self, values: &ast::Values) -> Result<Plan> {
@@ -235,60 +162,245 @@ impl Binder<'_> {
         for place in 0..width {
             let cells = values.rows.iter().map(|row| self.scalar(&row.content[place]));
             let cells = cells.collect::<Result<_>>()?;
-            let (cells, of) = self.unify(cells, "42804", "VALUES")?;
+            let (cells, of) = unify(&mut self.cx, cells, "42804", "VALUES")?;
             rows.iter_mut().zip(cells).for_each(|(row, cell)| row.push(cell.scalar));
             columns.push(Column::new(format!("column{}", place + 1), of));
         }
         Ok(Plan::new(columns, Body::Values(rows)))
     }
 
-    /// Sorts the result of another query, by its columns alone.
-    fn reorder(&mut self, mut plan: Plan, order: &[OrderByExpr]) -> Result<Plan> {
-        if !plan.order.is_empty() || plan.limit.is_some() || plan.offset.is_some() {
-            let item = Item::new("", plan.columns.clone());
-            let outputs =
-                (0..item.columns.len()).map(|place| item.column(place, 0).scalar).collect();
-            plan = Plan::new(item.columns, Body::Project(Box::new(plan), outputs));
-        }
-        for term in order {
-            let named = match bare(&term.expr) {
-                Expr::Identifier(name) => {
-                    plan.columns.iter().position(|c| matches(&c.name, &name.value))
-                }
-                other => ordinal(other, plan.columns.len())?,
-            };
-            let unnamed =
-                || misuse("42P10", "this ORDER BY names no column of the result; name one");
-            plan.order.push(sort(term, sortable(&plan.columns, named.ok_or_else(unnamed)?)?)?);
-        }
+    fn select(&mut self, select: &ast::Select, order: &[OrderByExpr]) -> Result<Plan> {
+        refuse_unsupported(select)?;
+        let mut plan = self.within(Scope::default(), |this| this.select_within(select, order))?;
+        plan.limit = match select.top.as_ref().and_then(|top| top.quantity.as_ref()) {
+            Some(TopQuantity::Expr(expr)) => Some(self.count(expr)?),
+            Some(&TopQuantity::Constant(n)) => {
+                Some(Scalar::Constant(Datum::Int(n.min(i64::MAX as u64) as i64)))
+            }
+            None => None,
+        };
         Ok(plan)
     }
 
-    /// Converts a query's columns to types that they can be cast to.
-    pub(super) fn retype(
-        &mut self,
-        mut plan: Plan,
-        types: &[ColumnType],
-        how: Casting,
-    ) -> Result<Plan> {
-        let (mut outputs, mut columns, mut changes) = (Vec::new(), plan.columns.clone(), false);
-        let item = Item::new("", plan.columns.clone());
-        for (place, (&to, column)) in types.iter().zip(&mut columns).enumerate() {
-            let mut value = item.column(place, 0);
-            self.check_zone(&value, to.kind())?;
-            // A parameter learns its type only if it is converted where it stands.
-            if let (Body::Select(select), T::Unspecified) = (&mut plan.body, value.kind()) {
-                let open = Expression { scalar: select.outputs[place].clone(), of: value.of };
-                (select.outputs[place], value.of) = (self.convert(open, to, how)?.scalar, to);
-            }
-            let Expression { scalar: converted, of } = self.convert(value, to, how)?;
-            changes |= !matches!(converted, Scalar::Column(_));
-            outputs.push(converted);
-            column.set_type(of);
+    fn select_within(&mut self, select: &ast::Select, order: &[OrderByExpr]) -> Result<Plan> {
+        let mut tables = Tables::default();
+        self.tables(&mut tables, &select.from, select.selection.as_ref())?;
+        self.scopes.current().aggregates = Some(Vec::new());
+        let (columns, outputs) = self.projection(&select.projection)?;
+        let mut outputs: Vec<_> = outputs.into_iter().map(|output| output.scalar).collect();
+        let having = select.having.as_ref().map(|having| self.test(having)).transpose()?;
+        let distinct = select.distinct == Some(Distinct::Distinct);
+        let mut sorts = Vec::new();
+        for term in order {
+            sorts.push(sort(term, self.sort_place(bare(&term.expr), &columns, &mut outputs)?)?);
+            check_width(outputs.len())?;
         }
-        Ok(match changes {
-            true => Plan::new(columns, Body::Project(Box::new(plan), outputs)),
-            false => Plan { columns, ..plan },
-        })
+        if distinct && outputs.len() > columns.len() {
+            let message = "with DISTINCT, ORDER BY can name only what is selected; select it too";
+            return Err(misuse("42P10", message).into());
+        }
+        let aggregates = self.scopes.current().aggregates.take().unwrap_or_default();
+        check_distinct(&columns, distinct)?;
+        let keys = self.group_keys(&select.group_by, &columns, &outputs)?;
+        let mut group = None;
+        if !keys.is_empty() || !aggregates.is_empty() || having.is_some() {
+            for output in outputs.iter().chain(&having) {
+                check_grouped(&mut self.cx, self.scopes.current(), output, &keys)?;
+            }
+            group = Some(Group { keys, aggregates, having });
+        }
+        let loops = join(&mut self.cx, self.scopes.current(), tables)?;
+        let mut select = Select { group, outputs, ..loops };
+        if take_order(&mut select, &sorts) {
+            sorts.clear();
+        }
+        Ok(Plan { distinct, order: sorts, ..Plan::new(columns, Body::Select(Box::new(select))) })
     }
+
+    /// Binds a select list, or RETURNING.
+    pub(super) fn projection(
+        &mut self,
+        items: &[SelectItem],
+    ) -> Result<(Vec<Column>, Vec<Expression>)> {
+        let mut outputs = Vec::new();
+        for item in items {
+            match item {
+                SelectItem::Wildcard(options) => self.star(None, options, &mut outputs)?,
+                SelectItem::QualifiedWildcard(
+                    SelectItemQualifiedWildcardKind::ObjectName(name),
+                    options,
+                ) => self.star(Some(&Name::of(name)?.name), options, &mut outputs)?,
+                SelectItem::ExprWithAlias { expr, alias } => {
+                    outputs.push((self.scalar(expr)?, alias.value.clone()))
+                }
+                SelectItem::UnnamedExpr(expr) => outputs.push(self.output(expr)?),
+                other => return Err(unsupported(other).into()),
+            }
+            check_width(outputs.len())?;
+        }
+        Ok(outputs.into_iter().map(|(value, name)| (Column::new(name, value.of), value)).unzip())
+    }
+
+    /// Binds an item of a select list that has no AS, and names its column.
+    fn output(&mut self, expr: &Expr) -> Result<(Expression, String)> {
+        match expr {
+            Expr::Identifier(name) if self.scopes.has_column(&name.value) => {
+                self.scopes.column(&self.cx, std::slice::from_ref(name))
+            }
+            Expr::CompoundIdentifier(parts) => self.scopes.column(&self.cx, parts),
+            _ => {
+                // T-SQL's `name = value`, unless that compares a column.
+                if let Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = expr
+                    && let Expr::Identifier(name) = &**left
+                    && !name.value.starts_with('@')
+                    && !self.scopes.has_column(&name.value)
+                {
+                    return Ok((self.scalar(right)?, name.value.clone()));
+                }
+                Ok((self.scalar(expr)?, script_label(expr)))
+            }
+        }
+    }
+
+    /// Expands `*` or `label.*`.
+    fn star(
+        &mut self,
+        label: Option<&str>,
+        options: &WildcardAdditionalOptions,
+        outputs: &mut Vec<(Expression, String)>,
+    ) -> Result<()> {
+        if *options != WildcardAdditionalOptions::default() {
+            return Err(unsupported(format!("*{options}")).into());
+        }
+        let before = outputs.len();
+        for item in &mut self.scopes.current().items {
+            if label.is_none_or(|label| matches(label, &item.label)) {
+                item.is_read = true;
+                let columns = item.columns.iter().enumerate();
+                outputs.extend(columns.map(|(n, column)| (item.column(n, 0), column.name.clone())));
+            }
+        }
+        match (outputs.len() - before, label) {
+            (0, Some(label)) => Err(unknown_label(label).into()),
+            (0, None) => Err(syntax("* has no table to stand for; add FROM").into()),
+            (columns, _) => self.cx.spend(columns),
+        }
+    }
+
+    /// The position in `outputs` of a term of ORDER BY, which is appended if it is not selected. A
+    /// bare name means a column of the result before one of a table.
+    fn sort_place(
+        &mut self,
+        expr: &Expr,
+        columns: &[Column],
+        outputs: &mut Vec<Scalar>,
+    ) -> Result<usize> {
+        if let Expr::Identifier(name) = expr {
+            let mut named = (0..columns.len()).filter(|&n| matches(&columns[n].name, &name.value));
+            if let Some(first) = named.next() {
+                if named.any(|other| outputs[other] != outputs[first]) {
+                    let message =
+                        format!("many results are named {}; rename one", excerpt(&name.value));
+                    return Err(misuse("42702", message).into());
+                }
+                return sortable(columns, first);
+            }
+        }
+        if let Some(place) = ordinal(expr, columns.len())? {
+            return sortable(columns, place);
+        }
+        let Expression { scalar, of } = self.scalar(expr)?;
+        check_order(of)?;
+        self.cx.spend(outputs.len())?;
+        Ok(outputs.iter().position(|output| *output == scalar).unwrap_or_else(|| {
+            outputs.push(scalar);
+            outputs.len() - 1
+        }))
+    }
+
+    /// Binds GROUP BY. A bare name means a column of a table before one of the result.
+    fn group_keys(
+        &mut self,
+        by: &GroupByExpr,
+        columns: &[Column],
+        outputs: &[Scalar],
+    ) -> Result<Vec<Scalar>> {
+        let terms = match by {
+            GroupByExpr::Expressions(terms, modifiers) if modifiers.is_empty() => terms,
+            other => return Err(unsupported(other).into()),
+        };
+        check_width(terms.len())?;
+        let mut keys = Vec::new();
+        for term in terms.iter().map(bare) {
+            let place = match term {
+                Expr::Identifier(name)
+                    if self.scopes.current().find(None, &name.value).is_empty() =>
+                {
+                    columns.iter().position(|column| matches(&column.name, &name.value))
+                }
+                _ => ordinal(term, columns.len())?,
+            };
+            let Expression { scalar: key, of } = match place {
+                Some(n) => Expression { scalar: outputs[n].clone(), of: columns[n].column_type() },
+                None => self.scalar(term)?,
+            };
+            check_equality(of)?;
+            let width = self.scopes.current().width;
+            if key.reads(|slot| slot.up == 0 && slot.at >= width) {
+                return Err(misuse("42803", "GROUP BY names an aggregate; leave it out").into());
+            }
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        Ok(keys)
+    }
+}
+
+fn refuse_unsupported(select: &ast::Select) -> Result<()> {
+    let ast::Select {
+        select_token: _,
+        optimizer_hints: _,
+        top_before_distinct: _,
+        window_before_qualify: _,
+        projection: _,
+        from: _,
+        selection: _,
+        group_by: _,
+        having: _,
+        distinct,
+        select_modifiers,
+        top,
+        exclude,
+        into,
+        lateral_views,
+        prewhere,
+        connect_by,
+        cluster_by,
+        distribute_by,
+        sort_by,
+        named_window,
+        qualify,
+        value_table_mode,
+        flavor,
+    } = select;
+    if into.is_some() {
+        return Err(instead("SELECT INTO", "create the table, then INSERT from the SELECT").into());
+    }
+    Ok(refuse_any(&[
+        (matches!(distinct, Some(Distinct::On(_))), "DISTINCT ON"),
+        (top.as_ref().is_some_and(|top| top.with_ties), "WITH TIES"),
+        (top.as_ref().is_some_and(|top| top.percent), "PERCENT"),
+        (select_modifiers.is_some() || value_table_mode.is_some(), "a modifier of SELECT"),
+        (exclude.is_some(), "EXCLUDE"),
+        (!lateral_views.is_empty(), "LATERAL VIEW"),
+        (prewhere.is_some(), "PREWHERE"),
+        (!connect_by.is_empty(), "CONNECT BY"),
+        (!cluster_by.is_empty(), "CLUSTER BY"),
+        (!distribute_by.is_empty(), "DISTRIBUTE BY"),
+        (!sort_by.is_empty(), "SORT BY"),
+        (!named_window.is_empty(), "WINDOW"),
+        (qualify.is_some(), "QUALIFY"),
+        (*flavor != SelectFlavor::Standard, "FROM before SELECT"),
+    ])?)
 }

@@ -1,4 +1,7 @@
-//! The columns that an expression can name.
+//! Name resolution. Each query has a scope, which lists its FROM items and assigns slots to their
+//! columns. Scopes nest as queries do, and a name resolves in the innermost scope that has it.
+
+use std::sync::Arc;
 
 use sillage_proto::{
     Error, Reason, excerpt,
@@ -7,40 +10,71 @@ use sillage_proto::{
 };
 use sqlparser::ast::Ident;
 
-use super::Binder;
+use super::context::Context;
 use crate::{
     Result,
     error::misuse,
-    plan::{Aggregate, Expression, Scalar, Slot},
+    plan::{Aggregate, Expression, Plan, Scalar, Slot},
     syntax::folded,
 };
 
-/// So that a set of items is one word.
-const MOST_ITEMS: usize = 64;
+/// The join planner keeps a set of items in a `u64`.
+const MAX_ITEMS: usize = 64;
 
-/// The variable that is set while a statement of the PostgreSQL reading runs.
+/// The host variable that is set while a statement runs in [`Reading::Postgres`].
+///
+/// [`Reading::Postgres`]: crate::syntax::Reading::Postgres
 pub const POSTGRES: &str = "@@postgres";
+
+/// A column that was read: the position of its scope in the stack, and its slot.
+pub type Read = (usize, usize);
+
+/// Everything that a name can refer to at the current position. A view starts with none.
+#[derive(Default)]
+pub struct Scopes {
+    /// The scopes of the enclosing queries, the outermost first.
+    pub stack: Vec<Scope>,
+    /// The visible queries of WITH, the innermost last.
+    pub ctes: Vec<Cte>,
+    /// Each column that has been resolved, from which a subquery learns if it is correlated.
+    pub reads: Vec<Read>,
+}
+
+/// A common table expression: a query that WITH has named.
+pub struct Cte {
+    pub name: String,
+    pub columns: Vec<Column>,
+    pub plan: Arc<Plan>,
+    /// How many scopes enclosed its definition.
+    pub level: usize,
+    /// The columns that it reads from those scopes.
+    pub reads: Vec<Read>,
+}
 
 /// The FROM items of one query.
 #[derive(Default)]
 pub struct Scope {
     pub items: Vec<Item>,
+    /// How many slots the items fill.
     pub width: usize,
-    /// Set while another of its items is bound, which cannot see them.
+    /// Set while the next FROM item is bound, which must not see the earlier ones.
     pub is_hidden: bool,
-    /// `None` where no aggregate can stand.
+    /// The query's aggregates so far. `None` in a clause that allows no aggregate.
     pub aggregates: Option<Vec<Aggregate>>,
 }
 
+/// A FROM item, as names see it.
 pub struct Item {
+    /// The alias, or else the table's name.
     pub label: String,
     pub columns: Vec<Column>,
-    /// Its first slot.
+    /// The slot of the first column.
     pub at: usize,
-    /// Its columns that no two rows share.
+    /// The columns of a unique key. Grouping by them determines all other columns.
     pub key: Option<Vec<usize>>,
-    /// Whether its columns must be named with its label.
+    /// Whether the columns resolve only when qualified, as those of `excluded` do.
     pub needs_label: bool,
+    /// Whether any of the columns has been referred to.
     pub is_read: bool,
 }
 
@@ -57,8 +91,8 @@ impl Item {
 
 impl Scope {
     pub fn add(&mut self, item: Item) -> Result<()> {
-        if self.items.len() == MOST_ITEMS {
-            return Err(Error::limit(MOST_ITEMS, "a query joins over 64 tables; split it").into());
+        if self.items.len() == MAX_ITEMS {
+            return Err(Error::limit(MAX_ITEMS, "a query joins over 64 tables; split it").into());
         }
         if self.items.iter().any(|other| !item.label.is_empty() && other.label == item.label) {
             let message = format!("FROM has {} twice; give one an alias", excerpt(&item.label));
@@ -70,15 +104,14 @@ impl Scope {
         Ok(())
     }
 
-    /// The item and the place of each column that the name could mean.
+    /// Each column that the name could mean, as the positions of its item and of the column.
     pub fn find(&self, label: Option<&str>, wanted: &str) -> Vec<(usize, usize)> {
         let mut found = Vec::new();
         for (n, item) in self.items.iter().enumerate().filter(|_| !self.is_hidden) {
             if label.map_or(!item.needs_label, |label| matches(label, &item.label)) {
                 let columns = item.columns.iter().enumerate();
-                found.extend(
-                    columns.filter(|(_, c)| matches(&c.name, wanted)).map(|(at, _)| (n, at)),
-                );
+                let named = columns.filter(|(_, column)| matches(&column.name, wanted));
+                found.extend(named.map(|(at, _)| (n, at)));
             }
         }
         found
@@ -90,7 +123,7 @@ pub fn unknown_label(label: &str) -> Error {
     Error::new(Reason::UnknownTable, message)
 }
 
-/// The place of a column that a write names.
+/// The position of a column that a write names.
 pub fn place(columns: &[Column], wanted: &str) -> Result<usize> {
     let found = name::position(columns.iter().map(|column| column.name.as_str()), wanted);
     Ok(found.ok_or_else(|| unknown_column(wanted))?)
@@ -104,13 +137,18 @@ fn unknown_column(name: &str) -> Error {
     Error::new(Reason::UnknownColumn, message)
 }
 
-impl Binder<'_> {
-    /// The column with this name in the nearest scope that has one, and that name as it has it.
-    pub(super) fn column(&mut self, parts: &[Ident]) -> Result<(Expression, String)> {
+impl Scopes {
+    /// The innermost scope.
+    pub fn current(&mut self) -> &mut Scope {
+        self.stack.last_mut().expect("expressions are bound within a scope")
+    }
+
+    /// Resolves a column reference. Also returns the name as the column's definition spells it.
+    pub fn column(&mut self, cx: &Context, parts: &[Ident]) -> Result<(Expression, String)> {
         let mut names = parts.iter().rev().map(|part| part.value.as_str());
         let (wanted, label) = (names.next().unwrap_or_default(), names.next());
-        let levels = self.scopes.len();
-        for (level, scope) in self.scopes.iter_mut().enumerate().rev() {
+        let levels = self.stack.len();
+        for (level, scope) in self.stack.iter_mut().enumerate().rev() {
             match scope.find(label, wanted)[..] {
                 [] => {}
                 [(item, place)] => {
@@ -120,7 +158,7 @@ impl Binder<'_> {
                     let name = item.columns[place].name.clone();
                     let column = item.column(place, levels - 1 - level);
                     if let [bare] = parts {
-                        self.check_case(bare, &name, level)?;
+                        self.check_case(cx, bare, &name, level)?;
                     }
                     return Ok((column, name));
                 }
@@ -131,16 +169,17 @@ impl Binder<'_> {
                 }
             }
         }
-        let mut items = self.scopes.iter().filter(|s| !s.is_hidden).flat_map(|scope| &scope.items);
+        let mut items = self.stack.iter().filter(|s| !s.is_hidden).flat_map(|scope| &scope.items);
         Err(match label.filter(|label| !items.any(|item| matches(&item.label, label))) {
             Some(label) => unknown_label(label).into(),
             None => unknown_column(wanted).into(),
         })
     }
 
-    /// PostgreSQL passes over a column whose name differs in case, and takes one of an outer query.
-    fn check_case(&self, wanted: &Ident, found: &str, level: usize) -> Result<()> {
-        if level == 0 || self.definer.is_some() {
+    /// Refuses a name that PostgreSQL would resolve differently. Names here ignore case, but
+    /// PostgreSQL skips a column whose name differs in case, and takes one of an outer query.
+    fn check_case(&self, cx: &Context, wanted: &Ident, found: &str, level: usize) -> Result<()> {
+        if level == 0 || cx.definer.is_some() {
             return Ok(());
         }
         let wanted = folded(wanted);
@@ -149,8 +188,8 @@ impl Binder<'_> {
             found.any(|(item, place)| scope.items[item].columns[place].name == wanted)
         };
         if wanted != found
-            && self.scopes[..level].iter().any(has_it)
-            && self.host.variable(POSTGRES).is_some()
+            && self.stack[..level].iter().any(has_it)
+            && cx.host.variable(POSTGRES).is_some()
         {
             let (inner, outer) = (excerpt(found), excerpt(&wanted));
             let message =
@@ -160,7 +199,7 @@ impl Binder<'_> {
         Ok(())
     }
 
-    pub(super) fn has_column(&self, name: &str) -> bool {
-        self.scopes.iter().any(|scope| !scope.find(None, name).is_empty())
+    pub fn has_column(&self, name: &str) -> bool {
+        self.stack.iter().any(|scope| !scope.find(None, name).is_empty())
     }
 }

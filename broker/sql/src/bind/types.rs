@@ -1,27 +1,27 @@
-//! Which types go together, and the casts that make them do so.
+//! The rules of typing: which types widen to which, and what type several values share. Also the
+//! constructors of bound expressions.
 //!
-//! PostgreSQL has two rules, and so have we. The results of CASE, a UNION and the like take their
-//! [`common`] type. The sides of an operator take the type that the operator is [`applied`] to. The
-//! two differ for `real`, which an operator widens, and for `char(n)`.
+//! As in PostgreSQL there are two rules. The branches of CASE, UNION and the like take their
+//! [`common`] type, and the operands of an operator take the [`operator_type`]. The two differ for
+//! `real`, which an operator widens, and for `char(n)`.
 
 use sillage_proto::{
-    types::{Collation, Foreign, Variant},
+    types::{Foreign, Variant},
     v1::{Column, ColumnType, TypeKind as T},
 };
 
-use super::Binder;
 use crate::{
     Datum, Result,
-    error::{instead, misuse},
+    error::misuse,
     plan::{Action, Comparison, Expression, Scalar},
-    value::{Casting, can_cast, cast, comparable},
+    value::comparable,
 };
 
-/// In each, a kind widens to those after it.
+/// In this list and the next, each kind widens to the kinds after it.
 const NUMBERS: [T; 5] = [T::Int16, T::Int32, T::Int64, T::Decimal, T::Float64];
 const DATES: [T; 3] = [T::Date, T::Timestamp, T::TimestampTz];
 
-/// The type that two types both take, if there is one.
+/// Gives the type that two types both convert to, if there is one.
 pub type Rule = fn(ColumnType, ColumnType) -> Option<ColumnType>;
 
 pub fn is_integer(kind: T) -> bool {
@@ -36,7 +36,7 @@ pub fn is_dated(kind: T) -> bool {
     DATES.contains(&kind) || kind == T::Time
 }
 
-/// The kind that two kinds both widen to. A bit meets a number as 0 or 1.
+/// The kind that two kinds both widen to. A boolean widens to an integer, as T-SQL's `bit` does.
 pub fn wider(a: T, b: T) -> Option<T> {
     let among = |kinds: &[T]| {
         let place = |kind| kinds.iter().position(|other| *other == kind);
@@ -50,7 +50,7 @@ pub fn wider(a: T, b: T) -> Option<T> {
     }
 }
 
-/// A type with no length, precision or scale of its own.
+/// The type without its declared length, precision or scale.
 pub fn unsized_type(of: ColumnType) -> ColumnType {
     let variant = match of.variant {
         Variant::Digits(_) => Variant::Digits(6),
@@ -60,7 +60,7 @@ pub fn unsized_type(of: ColumnType) -> ColumnType {
     ColumnType { variant, collation: of.collation, ..of.kind().into() }
 }
 
-/// The type of a result that is either of two. Among types of text, the first holds.
+/// The type of a result that can come from either of two types. Of two text types, the first wins.
 pub fn common(a: ColumnType, b: ColumnType) -> Option<ColumnType> {
     use Variant::*;
     let (kind, a, b) = (wider(a.kind(), b.kind())?, unsized_type(a), unsized_type(b));
@@ -78,8 +78,8 @@ pub fn common(a: ColumnType, b: ColumnType) -> Option<ColumnType> {
     Some(ColumnType { variant, collation: a.collation.max(b.collation), ..kind.into() })
 }
 
-/// The type to which an operator takes its two sides.
-pub fn applied(a: ColumnType, b: ColumnType) -> Option<ColumnType> {
+/// The type that an operator converts both of its operands to.
+pub fn operator_type(a: ColumnType, b: ColumnType) -> Option<ColumnType> {
     let to = common(a, b)?;
     let known = [a, b].into_iter().filter(|of| of.kind() != T::Unspecified);
     let has = |variant| known.clone().any(|of| unsized_type(of).variant == variant);
@@ -106,7 +106,7 @@ pub fn mismatch(sqlstate: &str, what: &str, a: T, b: T) -> sillage_storage::faul
     misuse(sqlstate, format!("{what} cannot take {a} with {b}; CAST one of them")).into()
 }
 
-/// Text that has met no type is text.
+/// Makes a result column `text` if nothing has given it a type.
 pub fn settle(column: &mut Column) {
     if column.column_type().kind() == T::Unspecified {
         column.set_type(T::Text.into());
@@ -122,8 +122,8 @@ pub fn apply(action: Action, operands: Vec<Expression>, of: impl Into<ColumnType
     Expression { scalar: Scalar::Apply(action, operands), of: of.into() }
 }
 
-/// Whether every value of one type is, as it is, a value of another.
-fn is_free(from: ColumnType, to: ColumnType) -> bool {
+/// Whether every value of `from` is, unchanged, a value of `to`.
+pub fn needs_no_cast(from: ColumnType, to: ColumnType) -> bool {
     use Variant::*;
     let widens = is_integer(from.kind()) && is_integer(to.kind()) && from.kind <= to.kind;
     let fits = from.plain() == to.plain() || ColumnType::from(from.kind()) == to.plain();
@@ -137,7 +137,8 @@ fn is_free(from: ColumnType, to: ColumnType) -> bool {
     widens || (fits && keeps)
 }
 
-/// Checks that a value can stand beside those of `to` with no cast written.
+/// Checks that a value may be coerced implicitly to `to`. This restricts only a source's types that
+/// Sillage lacks, and holds as text.
 pub fn check_implicit(value: &Expression, to: ColumnType) -> Result<()> {
     let Variant::Foreign(foreign) = to.variant else { return Ok(()) };
     Ok(match &value.scalar {
@@ -148,120 +149,18 @@ pub fn check_implicit(value: &Expression, to: ColumnType) -> Result<()> {
     }?)
 }
 
-impl Expression {
-    pub(super) fn kind(&self) -> T {
-        self.of.kind()
-    }
+/// Like [`check_implicit`], for a column whose values are not known.
+pub fn check_column(of: ColumnType, to: ColumnType) -> Result<()> {
+    check_implicit(&Expression { scalar: Scalar::column(0), of }, to)
 }
 
-impl Binder<'_> {
-    /// Casts a value whose kind can be cast to `to`. Text keeps its collation.
-    pub(super) fn convert(
-        &mut self,
-        mut value: Expression,
-        mut to: ColumnType,
-        how: Casting,
-    ) -> Result<Expression> {
-        if to.kind() == T::Text {
-            to.collation = to.collation.max(value.of.collation);
-        } else {
-            to.collation = Collation::CodePoint;
-        }
-        match (value.of.variant, to.kind()) {
-            (own, _) if own == to.variant => {}
-            (Variant::Foreign(Foreign::Inet), T::Text) => {
-                value.of = value.of.plain();
-                value = self.builtin("inet text", vec![value])?;
-            }
-            (Variant::Zoned, T::Text) => {
-                value.of = value.of.plain();
-                value = self.builtin("text ||", vec![value, constant("+00", T::Text)])?;
-            }
-            (Variant::Foreign(_), T::Text) | (Variant::Money, T::Decimal) => {}
-            (Variant::Foreign(foreign), _) => {
-                return Err(comparable::refusal("converting", foreign).into());
-            }
-            (Variant::Money, _) => {
-                return Err(instead("converting a source's money", "cast it to numeric").into());
-            }
-            _ => {}
-        }
-        let scalar = match value.scalar {
-            Scalar::Parameter(n) => {
-                let open = self.parameters.iter_mut().filter_map(|kinds| kinds.get_mut(n));
-                open.filter(|kind| **kind == T::Unspecified).for_each(|kind| *kind = to.kind());
-                Scalar::Parameter(n)
-            }
-            scalar if is_free(value.of, to) => scalar,
-            Scalar::Constant(datum) => Scalar::Constant(cast(datum, to, how)?),
-            scalar => Scalar::Apply(Action::Cast(to, how), vec![scalar]),
-        };
-        Ok(Expression { scalar, of: to })
-    }
-
-    /// Converts a value for storing it in `what`.
-    pub(super) fn assign(
-        &mut self,
-        value: Expression,
-        to: ColumnType,
-        what: &str,
-    ) -> Result<Expression> {
-        if !can_cast(value.kind(), to.kind(), Casting::Assignment) {
-            let message = format!("{what} is {to}, but is given {}; CAST that", value.of);
-            return Err(misuse("42804", message).into());
-        }
-        self.convert(value, to, Casting::Assignment)
-    }
-
-    /// Gives values their common type, which is that of the result.
-    pub(super) fn unify(
-        &mut self,
-        values: Vec<Expression>,
-        sqlstate: &str,
-        what: &str,
-    ) -> Result<(Vec<Expression>, ColumnType)> {
-        let mut to = meet(&values, common, sqlstate, what)?;
-        if let [first, rest @ ..] = &values[..]
-            && first.kind() == to.kind()
-            && rest.iter().all(|other| other.of == first.of)
-        {
-            to = first.of;
-        }
-        Ok((self.convert_all(values, to)?, to))
-    }
-
-    /// Gives the two sides of a comparison one type, if that can be compared so.
-    pub(super) fn align(
-        &mut self,
-        pair: [Expression; 2],
-        how: Comparison,
-    ) -> Result<Vec<Expression>> {
-        let to = meet(&pair, applied, "42883", "a comparison")?;
-        check_comparable(to, how)?;
-        self.convert_all(pair.into(), to)
-    }
-
-    pub(super) fn convert_all(
-        &mut self,
-        values: Vec<Expression>,
-        to: ColumnType,
-    ) -> Result<Vec<Expression>> {
-        let convert = |value: Expression| {
-            // A parameter is described by its kind alone, and so would come as a float64.
-            let is_open = matches!(value.scalar, Scalar::Parameter(_));
-            if is_open && value.kind() == T::Unspecified && to.variant == Variant::Real {
-                let what = "a parameter of no type beside a real";
-                return Err(instead(what, "give it one, as in $1::real").into());
-            }
-            check_implicit(&value, to)?;
-            self.convert(value, to, Casting::Explicit)
-        };
-        values.into_iter().map(convert).collect()
-    }
-}
-
-/// The one type that `rule` gives to all of some values.
-pub fn meet(values: &[Expression], rule: Rule, sqlstate: &str, what: &str) -> Result<ColumnType> {
+/// The one type that `rule` gives to all of `values`. `sqlstate` and `what` go into the error.
+pub fn resolve_type(
+    values: &[Expression],
+    rule: Rule,
+    sqlstate: &str,
+    what: &str,
+) -> Result<ColumnType> {
     // `flag = 1` leaves the column as it is, so that an index of it still serves.
     let has_bit = values.iter().any(|value| value.kind() == T::Bool);
     let type_of = |value: &Expression| match value.scalar {
@@ -274,4 +173,9 @@ pub fn meet(values: &[Expression], rule: Rule, sqlstate: &str, what: &str) -> Re
         rule(all, of).ok_or_else(|| mismatch(sqlstate, what, all.kind(), of.kind()))
     })?;
     Ok(if to.kind() == T::Unspecified { T::Text.into() } else { to })
+}
+
+/// Wraps `value` in NOT if `negated`.
+pub fn not(value: Expression, negated: bool) -> Expression {
+    if negated { apply(Action::Not, vec![value], T::Bool) } else { value }
 }

@@ -1,28 +1,36 @@
-//! Every time here is in UTC. JDBC names its machine's zone as it connects, and cannot be told not
-//! to, so such a session is let in, and refused whatever would come out otherwise in that zone.
+//! Refuses expressions whose result would depend on the session's time zone.
 //!
-//! An instant is the same in every zone. So it can be stored, compared and given back, and nothing
-//! else can be made of it or into it.
+//! Sillage evaluates all times in UTC. JDBC sends its machine's zone as it connects, and cannot be
+//! told not to. Such a session is accepted, but is refused anything that would have a different
+//! result in that zone. A `timestamptz` is the same instant in every zone, so it can be stored,
+//! compared and returned. It cannot be converted to or from any other type.
 
 use sillage_proto::v1::{Column, TypeKind as T};
 use sqlparser::ast::{BinaryOperator as Op, Expr};
 
-use super::{Binder, label};
 use crate::{
-    Datum, Result,
+    Datum, Host, Result,
     error::instead,
     plan::{Expression, Scalar},
+    syntax::script_label,
 };
 
-/// The variable that holds the zone, in a session that has asked for another than UTC.
+/// The host variable that holds the session's time zone. It is unset if the zone is UTC.
 pub const ZONE: &str = "@@timezone";
 
+/// The functions that return the local time.
 const LOCAL_CLOCKS: [&str; 4] = ["current_date", "current_time", "localtime", "localtimestamp"];
+/// The functions that only compare, count or pass on a `timestamptz`.
 const KEEP_INSTANTS: [&str; 7] = ["coalesce", "count", "greatest", "least", "max", "min", "nullif"];
 
-/// The zone, with the kinds of the operands that have been bound and not yet used.
-pub struct Zone(pub String, pub Vec<T>);
+/// Follows the binder through one statement. Every check passes in a session that uses UTC.
+pub struct ZoneCheck {
+    zone: Option<String>,
+    /// A stack of the kinds of the expressions that are bound, but whose parent is not yet.
+    operands: Vec<T>,
+}
 
+/// The kind of a value, or `None` if the value cannot make a result depend on the zone.
 fn kind(value: &Expression) -> Option<T> {
     (value.scalar != Scalar::Constant(Datum::Null) || value.kind() == T::TimestampTz)
         .then(|| value.kind())
@@ -30,35 +38,39 @@ fn kind(value: &Expression) -> Option<T> {
         .filter(|_| !matches!(value.scalar, Scalar::Parameter(_)))
 }
 
-impl Binder<'_> {
-    fn refuse_in_zone(&self, depends: bool) -> Result<()> {
-        match &self.zone {
-            Some(Zone(zone, _)) if depends => {
-                let what = format!("a result that depends on the session's time zone, {zone},");
-                Err(instead(what, "SET TIME ZONE 'UTC' first").into())
-            }
-            _ => Ok(()),
-        }
+impl ZoneCheck {
+    pub fn new(host: &dyn Host) -> ZoneCheck {
+        let zone = host.variable(ZONE).map(|(name, _)| name.to_string());
+        ZoneCheck { zone, operands: Vec::new() }
     }
 
-    /// Binds an expression, unless it depends on the zone.
-    pub(super) fn in_zone(
-        &mut self,
-        expr: &Expr,
-        bind: fn(&mut Self, &Expr) -> Result<Expression>,
-    ) -> Result<Expression> {
-        let Some(known) = self.zone.as_ref().map(|zone| zone.1.len()) else {
-            return bind(self, expr);
-        };
-        let value = bind(self, expr)?;
-        let mut operands = Vec::new();
-        if let Some(Zone(_, kinds)) = &mut self.zone {
-            operands = kinds.split_off(known);
-            kinds.extend(kind(&value));
+    /// Whether the session has a zone other than UTC.
+    pub fn is_set(&self) -> bool {
+        self.zone.is_some()
+    }
+
+    /// Call before binding an expression, and pass the result to [`Self::check_expression`].
+    pub fn mark(&self) -> usize {
+        self.operands.len()
+    }
+
+    fn refuse_if(&self, depends: bool) -> Result<()> {
+        let Some(zone) = self.zone.as_ref().filter(|_| depends) else { return Ok(()) };
+        let what = format!("a result that depends on the session's time zone, {zone},");
+        Err(instead(what, "SET TIME ZONE 'UTC' first").into())
+    }
+
+    /// Checks `expr`, just bound as `value`. Its operands are the expressions checked since `mark`.
+    pub fn check_expression(&mut self, expr: &Expr, value: &Expression, mark: usize) -> Result<()> {
+        if !self.is_set() {
+            return Ok(());
         }
-        let name = if matches!(expr, Expr::Function(_)) { label(expr) } else { String::new() };
+        let operands = self.operands.split_off(mark);
+        self.operands.extend(kind(value));
+        let name =
+            if matches!(expr, Expr::Function(_)) { script_label(expr) } else { String::new() };
         let keeps = match expr {
-            Expr::Subquery(_) | Expr::Exists { .. } => return Ok(value),
+            Expr::Subquery(_) | Expr::Exists { .. } => return Ok(()),
             Expr::BinaryOp { op, .. } => {
                 matches!(op, Op::Eq | Op::NotEq | Op::Lt | Op::LtEq | Op::Gt | Op::GtEq)
             }
@@ -70,30 +82,23 @@ impl Binder<'_> {
         let has_instant = operands.contains(&T::TimestampTz)
             || (value.kind() == T::TimestampTz && !operands.is_empty());
         let are_instants = operands.iter().all(|kind| matches!(kind, T::TimestampTz | T::Bool));
-        self.refuse_in_zone(
-            LOCAL_CLOCKS.contains(&&*name) || (has_instant && !(keeps && are_instants)),
-        )?;
-        Ok(value)
+        self.refuse_if(LOCAL_CLOCKS.contains(&&*name) || (has_instant && !(keeps && are_instants)))
     }
 
-    /// Checks that a value is not made into an instant, or out of one.
-    pub(super) fn check_zone(&self, value: &Expression, to: T) -> Result<()> {
-        self.refuse_in_zone(
-            self.zone.is_some()
-                && kind(value)
-                    .is_some_and(|from| (from == T::TimestampTz) != (to == T::TimestampTz)),
-        )
+    /// Checks that converting `value` to `to` neither makes nor takes apart a `timestamptz`.
+    pub fn check_conversion(&self, value: &Expression, to: T) -> Result<()> {
+        let crosses = |from| (from == T::TimestampTz) != (to == T::TimestampTz);
+        self.refuse_if(self.is_set() && kind(value).is_some_and(crosses))
     }
 
-    /// Checks a column that is given its default.
-    pub(super) fn check_default_zone(&self, column: &Column) -> Result<()> {
+    /// Checks a column that takes its default, which might read the local time.
+    pub fn check_default(&self, column: &Column) -> Result<()> {
         let reads_clock = || {
             let default = column.default_expression.to_lowercase();
-            ["now(", "current_date", "current_time", "localtime"]
-                .iter()
-                .any(|f| default.contains(f))
+            let clocks = ["now(", "current_date", "current_time", "localtime"];
+            clocks.iter().any(|clock| default.contains(clock))
         };
         let is_instant = column.column_type().kind() == T::TimestampTz;
-        self.refuse_in_zone(self.zone.is_some() && !is_instant && reads_clock())
+        self.refuse_if(self.is_set() && !is_instant && reads_clock())
     }
 }

@@ -1,17 +1,16 @@
 //! Functions of numbers. A decimal result has the scale that PostgreSQL gives it.
 
 use bigdecimal::{BigDecimal, RoundingMode, num_bigint::BigInt};
-use sillage_proto::{Error, Result, v1::TypeKind};
+use sillage_proto::{Result, v1::TypeKind};
 
 use super::{
     BIGINT, Builtin, Call, FLOAT,
     Shape::{Fractional, Number},
     builtin,
-    power::power,
+    power::{power, undefined},
 };
 use crate::{
     Datum,
-    error::bad_value,
     value::{Casting, arithmetic, cast},
 };
 
@@ -25,7 +24,7 @@ pub fn find(name: &str) -> Option<Builtin> {
         }),
         "sign" => builtin(&[Fractional], Fractional, |c| match c.values[0].approximate() {
             value if value.is_nan() && c.kind == TypeKind::Decimal => Ok(c.values[0].clone()),
-            value => as_kind((i32::from(value > 0.0) - i32::from(value < 0.0)).into(), c.kind),
+            value => c.result((i32::from(value > 0.0) - i32::from(value < 0.0)).into()),
         }),
         "round" => builtin(&[Fractional, BIGINT], Fractional, |c| {
             round(c, RoundingMode::HalfUp, f64::round_ties_even)
@@ -51,14 +50,6 @@ pub fn find(name: &str) -> Option<Builtin> {
     })
 }
 
-fn as_kind(value: Datum, kind: TypeKind) -> Result<Datum> {
-    cast(value, kind.into(), Casting::Explicit)
-}
-
-pub(super) fn undefined() -> Error {
-    bad_value("2201F", "the result is no real number; check the arguments")
-}
-
 fn negate(call: Call<'_>) -> Result<Datum> {
     Ok(match &call.values[0] {
         Datum::Int(value) => arithmetic::integer(value.checked_neg(), call.kind)?,
@@ -66,7 +57,7 @@ fn negate(call: Call<'_>) -> Result<Datum> {
         Datum::Real(value) => Datum::Real(-value),
         Datum::Nonfinite(value) => Datum::Nonfinite(-value),
         Datum::Decimal(value) => Datum::Decimal((-&**value).into()),
-        other => return Err(crate::value::foreign(other)),
+        other => return Err(crate::value::unusable(other)),
     })
 }
 
@@ -74,11 +65,10 @@ fn round(call: Call<'_>, mode: RoundingMode, whole: fn(f64) -> f64) -> Result<Da
     if let [Datum::Float(value)] = call.values {
         return Ok(whole(*value).into());
     }
-    let Datum::Decimal(exact) = as_kind(call.values[0].clone(), TypeKind::Decimal)? else {
-        return Ok(call.values[0].clone());
-    };
+    let decimal = cast(call.values[0].clone(), TypeKind::Decimal.into(), Casting::Explicit)?;
+    let Datum::Decimal(exact) = decimal else { return Ok(call.values[0].clone()) };
     let scale = call.int(1).unwrap_or(0).clamp(-1001, 1001);
-    as_kind(arithmetic::exact(BigDecimal::with_scale_round(&exact, scale, mode))?, call.kind)
+    call.result(arithmetic::exact(exact.with_scale_round(scale, mode))?)
 }
 
 fn root(call: Call<'_>) -> Result<Datum> {
@@ -91,7 +81,7 @@ fn root(call: Call<'_>) -> Result<Datum> {
             // One more digit, cut off, decides the rounding.
             let shifted = &*digits * BigInt::from(10).pow((2 * (scale + 1) - own) as u32);
             let root = BigDecimal::new(shifted.sqrt(), scale + 1);
-            arithmetic::exact(root.with_scale_round(scale, RoundingMode::HalfUp))
+            arithmetic::exact(arithmetic::round(&root, scale))
         }
         other => Ok(other.clone()),
     }

@@ -1,21 +1,20 @@
-//! `power`. A decimal's whole power is exact before it is rounded. Any other is `exp(y * ln(x))`,
-//! worked out with spare digits and rounded to about 16 significant ones, as in PostgreSQL.
+//! The function `power`. A decimal raised to an integer is computed exactly, and then rounded. Any
+//! other decimal power is `exp(y * ln(x))`, computed with guard digits and rounded to about 16
+//! significant digits, as in PostgreSQL.
 
-use bigdecimal::{
-    BigDecimal, Context, RoundingMode, Signed, ToPrimitive, Zero, num_bigint::BigInt,
-};
+use bigdecimal::{BigDecimal, Context, Signed, ToPrimitive, Zero, num_bigint::BigInt};
 use sillage_proto::{Error, Result, limits::DECIMAL_DIGITS};
 
-use super::{Call, numbers::undefined};
+use super::Call;
 use crate::{
     Datum,
-    error::{instead, out_of_range},
-    value::arithmetic,
+    error::{bad_value, instead, out_of_range},
+    value::arithmetic::{self, round},
 };
 
 /// The most digits of a whole power before it is rounded.
 const WHOLE_DIGITS: u64 = 20_000;
-/// The most digits that any other is worked out to, as the cost grows with their cube.
+/// The most digits that a fractional power is computed to, as the cost grows with their cube.
 const FRACTIONAL_DIGITS: i64 = 200;
 const SIGNIFICANT: i64 = 16;
 const SPARE: i64 = 12;
@@ -29,6 +28,10 @@ pub fn power(call: Call<'_>) -> Result<Datum> {
         },
         _ => Err(by_float()),
     }
+}
+
+pub fn undefined() -> Error {
+    bad_value("2201F", "the result is no real number; check the arguments")
 }
 
 fn by_float() -> Error {
@@ -62,7 +65,7 @@ fn whole(base: &BigDecimal, exponent: &BigDecimal) -> Result<Datum> {
         }
         false => BigDecimal::new(raised, shift),
     };
-    arithmetic::exact(rounded(&result, scale))
+    arithmetic::exact(round(&result, scale))
 }
 
 fn fractional(base: &BigDecimal, exponent: &BigDecimal) -> Result<Datum> {
@@ -85,8 +88,8 @@ fn fractional(base: &BigDecimal, exponent: &BigDecimal) -> Result<Datum> {
     let digits = weight + scale + SPARE;
     // An error in the logarithm grows by the exponent.
     let places = digits + exponent.order_of_magnitude().max(0) + 1;
-    let product = rounded(&(logarithm(base, places) * exponent), digits);
-    arithmetic::exact(rounded(&exponential(&product, digits), scale))
+    let product = round(&(logarithm(base, places) * exponent), digits);
+    arithmetic::exact(round(&exponential(&product, digits), scale))
 }
 
 /// About how many digits the power has before its point. PostgreSQL takes its scale from the same
@@ -99,21 +102,22 @@ fn weight(base: &BigDecimal, exponent: &BigDecimal) -> i64 {
         false => float(base).ln().abs().log10() as i64,
     };
     let places = (8 - magnitude).max(0);
-    let product = rounded(&(rounded(&logarithm(base, places + SPARE), places) * exponent), places);
+    let product = round(&(round(&logarithm(base, places + SPARE), places) * exponent), places);
     (float(&product) * std::f64::consts::LOG10_E).clamp(-1e9, 1e9) as i64
 }
 
-/// To so many places, by Newton's method, whose every step doubles the places that are right.
+/// The natural logarithm to `places` decimal places, by Newton's method. Each step doubles the
+/// number of correct places.
 fn logarithm(value: &BigDecimal, places: i64) -> BigDecimal {
     let mut found = BigDecimal::try_from(float(value).ln()).unwrap_or_default();
     let mut right = 12;
     while right <= places {
         right *= 2;
         let digits = right.min(places) + SPARE;
-        found = rounded(&found, digits);
+        found = round(&found, digits);
         found += value * exponential(&-&found, digits) - BigDecimal::from(1);
     }
-    rounded(&found, places)
+    round(&found, places)
 }
 
 fn exponential(value: &BigDecimal, digits: i64) -> BigDecimal {
@@ -123,8 +127,4 @@ fn exponential(value: &BigDecimal, digits: i64) -> BigDecimal {
 
 fn float(value: &BigDecimal) -> f64 {
     value.to_f64().unwrap_or(f64::INFINITY)
-}
-
-fn rounded(value: &BigDecimal, scale: i64) -> BigDecimal {
-    value.with_scale_round(scale, RoundingMode::HalfUp)
 }

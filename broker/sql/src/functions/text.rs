@@ -1,4 +1,5 @@
-//! Functions of text and bytes. Places count characters from 1, and no result is larger than a row.
+//! Functions of text and bytes. Positions count characters from 1. A function that builds a large
+//! value checks first that it is no larger than a row.
 
 use sillage_proto::{Error, Result, limits, types::Foreign};
 
@@ -50,9 +51,12 @@ pub fn find(name: &str) -> Option<Builtin> {
             let growth = to.len().saturating_sub(from.len());
             check_size(text.len() + text.matches(from).count() * growth)?;
             Ok(text.replace(from, to).into())
-        }),
-        "strpos" => builtin(&[TEXT, TEXT], INT, |c| place(c.text(0), c.text(1))),
-        "charindex" => builtin(&[TEXT, TEXT], INT, |c| place(c.text(1), c.text(0))),
+        })
+        .comparing_text(),
+        "strpos" => builtin(&[TEXT, TEXT], INT, |c| place(c.text(0), c.text(1))).comparing_text(),
+        "charindex" => {
+            builtin(&[TEXT, TEXT], INT, |c| place(c.text(1), c.text(0))).comparing_text()
+        }
         "btrim" => builtin(&[TEXT, TEXT], TEXT, |c| Ok(c.text(0).trim_matches(trimmed(c)).into()))
             .last_optional(),
         "ltrim" => {
@@ -103,9 +107,12 @@ pub fn find(name: &str) -> Option<Builtin> {
             let code = c.int(0).and_then(|code| u32::try_from(code).ok());
             Ok(code.and_then(char::from_u32).map(String::from).into())
         }),
-        "text like" => builtin(&[PADDED, TEXT, TEXT], BOOL, |c| like(c, c.text(0), c.text(1))),
+        "text like" => {
+            builtin(&[PADDED, TEXT, TEXT], BOOL, |c| like(c, c.text(0), c.text(1))).comparing_text()
+        }
         "text ilike" => {
             builtin(&[PADDED, TEXT, TEXT], BOOL, |c| like(c, &lower(c.text(0)), &lower(c.text(1))))
+                .comparing_text()
         }
         _ => return None,
     })
@@ -115,14 +122,14 @@ fn count(count: usize) -> Result<Datum> {
     Ok(Datum::Int(count as i64))
 }
 
-/// Each character changes by itself, and only into one other, so `ß` stays.
+/// Changes case character by character. A character that would become several, as `ß` would, stays.
 fn recased<I: ExactSizeIterator<Item = char>>(text: &str, change: fn(char) -> I) -> String {
     let one = |own| Some(change(own)).filter(|new| new.len() == 1).and_then(Iterator::last);
     text.chars().map(|own| one(own).unwrap_or(own)).collect()
 }
 
 fn lower(text: &str) -> String {
-    // Its full form has a dot of its own.
+    // The full lower case of `İ` is two characters: `i` and a combining dot.
     recased(text, |own| if own == 'İ' { 'I' } else { own }.to_lowercase())
 }
 
@@ -143,7 +150,7 @@ fn join(values: &[Datum], separator: &str) -> Result<Datum> {
     Ok(parts.join(separator).into())
 }
 
-/// How many characters LEFT or RIGHT keeps. A count below zero says how many go.
+/// How many characters LEFT or RIGHT keeps. A negative count says how many to drop.
 fn kept(call: Call<'_>) -> usize {
     match call.int(1).unwrap_or(0) {
         count @ 0.. => count as usize,
@@ -174,7 +181,7 @@ fn substring(call: Call<'_>) -> Result<Datum> {
     })
 }
 
-/// After a mismatch only the last `%` takes one more character, so the work is never exponential.
+/// LIKE. After a mismatch it backtracks only to the last `%`, so the work is never exponential.
 fn like(call: Call<'_>, text: &str, pattern: &str) -> Result<Datum> {
     let mut escapes = call.text(2).chars();
     let (escape, None) = (escapes.next(), escapes.next()) else {

@@ -11,11 +11,11 @@ use super::{
 use crate::{
     Datum,
     error::instead,
-    value::{Casting, arithmetic, cast, interval::Interval, time},
+    value::{arithmetic, interval::Interval, time},
 };
 
 pub fn find(name: &str) -> Option<Builtin> {
-    let now: fn(Call<'_>) -> _ = |c| as_result(c, Datum::from_micros(c.host.now()));
+    let now: fn(Call<'_>) -> _ = |c| c.result(Datum::from_micros(c.host.now()));
     Some(match name {
         "now" | "current_timestamp" | "transaction_timestamp" | "sysdatetimeoffset" => {
             builtin(&[], Is(TypeKind::TimestampTz), now)
@@ -49,27 +49,23 @@ pub fn find(name: &str) -> Option<Builtin> {
     })
 }
 
-fn as_result(call: Call<'_>, value: Datum) -> Result<Datum> {
-    cast(value, call.kind.into(), Casting::Explicit)
-}
-
 fn field(name: &str, of: &Datum) -> Result<Datum> {
     time::field(name, time::civil(of)?).map(Datum::Int)
 }
 
 fn difference(call: Call<'_>) -> Result<Datum> {
     let (from, to) = (time::civil(&call.values[1])?, time::civil(&call.values[2])?);
-    as_result(call, time::boundaries(call.text(0), from, to)?.into())
+    call.result(time::boundaries(call.text(0), from, to)?.into())
 }
 
 fn truncate(call: Call<'_>, part: &str) -> Result<Datum> {
     match call.values[1] {
         Datum::Far(far) if !far.is_finite() => time::unit(part).map(|_| Datum::Far(far)),
-        ref at => as_result(call, Datum::Timestamp(time::truncate(part, time::civil(at)?)?)),
+        ref at => call.result(Datum::Timestamp(time::truncate(part, time::civil(at)?)?)),
     }
 }
 
-/// The full name of a part for which PostgreSQL has a short one. To T-SQL, `m` is a month.
+/// Expands PostgreSQL's abbreviation of a date part. T-SQL's differ: its `m` is a month.
 fn postgres_part(name: &str) -> &str {
     match name {
         "y" | "yr" | "yrs" => "year",
@@ -84,7 +80,8 @@ fn postgres_part(name: &str) -> &str {
     }
 }
 
-/// As PostgreSQL has it, seconds and smaller units count from the start of the minute.
+/// `extract` and `date_part`. As in PostgreSQL, seconds and smaller units count from the start of
+/// the minute.
 fn extract(call: Call<'_>) -> Result<Datum> {
     let (part, at) = (postgres_part(call.text(0)), time::civil(&call.values[1])?);
     let is_of_clock = ["hour", "minute", "second", "millisecond", "microsecond"].contains(&part);

@@ -1,8 +1,10 @@
-//! Groups and aggregates. A group keeps its first row, which stands for all in what they share.
+//! Hash aggregation. Each group keeps its first row, from which the outputs read the grouped
+//! columns, and one accumulator for each aggregate. Groups are emitted in the order of their first
+//! rows.
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Executor, Frame, Held, MORE, Outer, Row, each, loops::Emit};
+use super::{Executor, Frame, MORE, Outer, Reservation, Row, each, loops::Emit};
 use crate::{
     Datum, Flow, Result,
     plan::{Aggregate, Fold, Group, Select},
@@ -13,17 +15,22 @@ use crate::{
     },
 };
 
-/// One aggregate of one group, so far.
+/// The running state of one aggregate in one group.
 #[derive(Clone, Default)]
-struct Folded {
+struct Accumulator {
     count: i64,
     value: Datum,
     text: String,
     seen: Option<HashSet<Datum>>,
 }
 
-impl Folded {
-    fn add(&mut self, aggregate: &Aggregate, mut operands: Row, held: &mut Held) -> Result<()> {
+impl Accumulator {
+    fn add(
+        &mut self,
+        aggregate: &Aggregate,
+        mut operands: Row,
+        held: &mut Reservation,
+    ) -> Result<()> {
         let value = std::mem::take(&mut operands[0]);
         if value.is_null() {
             return Ok(());
@@ -38,7 +45,7 @@ impl Folded {
         let before = self.value.size() + self.text.len();
         match aggregate.fold {
             Fold::Count => {}
-            Fold::Join => {
+            Fold::StringAgg => {
                 self.text.extend(operands[1].as_text().filter(|_| self.count > 1));
                 self.text.extend(value.as_text());
             }
@@ -56,7 +63,7 @@ impl Folded {
         Ok(match fold {
             Fold::Count => self.count.into(),
             _ if self.count == 0 => Datum::Null,
-            Fold::Join => self.text.into(),
+            Fold::StringAgg => self.text.into(),
             Fold::Average(kind) => {
                 let count = cast(self.count.into(), kind.into(), Casting::Explicit)?;
                 arithmetic::apply(Operator::Divide, &self.value, &count, kind)?
@@ -74,7 +81,7 @@ impl Executor<'_> {
         outer: Outer<'_>,
         emit: &mut Emit<'_>,
     ) -> Result<Flow> {
-        let fresh = vec![Folded::default(); group.aggregates.len()];
+        let fresh = vec![Accumulator::default(); group.aggregates.len()];
         let (mut places, mut groups, mut held) = (HashMap::new(), Vec::new(), self.hold());
         let _ = self.loops(select, outer, &mut |row| {
             let frame = &Frame { row, outer };
@@ -88,9 +95,13 @@ impl Executor<'_> {
                     *places.entry(key).or_insert(groups.len() - 1)
                 }
             };
-            for (aggregate, folded) in group.aggregates.iter().zip(&mut groups[place].1) {
+            for (aggregate, accumulator) in group.aggregates.iter().zip(&mut groups[place].1) {
                 if self.holds(aggregate.filter.as_slice(), frame)? {
-                    folded.add(aggregate, self.scalars(&aggregate.operands, frame)?, &mut held)?;
+                    accumulator.add(
+                        aggregate,
+                        self.scalars(&aggregate.operands, frame)?,
+                        &mut held,
+                    )?;
                 }
             }
             MORE
@@ -98,9 +109,9 @@ impl Executor<'_> {
         if groups.is_empty() && group.keys.is_empty() {
             groups.push((vec![Datum::Null; select.width], fresh));
         }
-        each(groups, |(mut row, folded)| {
-            for (aggregate, folded) in group.aggregates.iter().zip(folded) {
-                row.push(folded.finish(aggregate.fold)?);
+        each(groups, |(mut row, accumulator)| {
+            for (aggregate, accumulator) in group.aggregates.iter().zip(accumulator) {
+                row.push(accumulator.finish(aggregate.fold)?);
             }
             match self.holds(group.having.as_slice(), &Frame { row: &row, outer })? {
                 true => emit(&row),

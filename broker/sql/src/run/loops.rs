@@ -1,29 +1,28 @@
-//! The nested loops of a SELECT. Each fills its slots of one row, and runs the next.
+//! The nested-loop join of a SELECT. Each loop finds the rows of one FROM item by its access path,
+//! writes each into the item's slots of the shared row, and runs the next loop.
 
-use std::{collections::HashMap, ops::Bound, rc::Rc};
+use std::{
+    collections::HashMap,
+    ops::Bound::{self, *},
+    rc::Rc,
+    slice::from_ref,
+};
 
-use super::{Executor, Frame, Held, MORE, Outer, Row, each};
+use super::{Executor, Frame, MORE, Outer, Reservation, Row, each};
 use crate::{
     Datum, Flow, Result, Scan, Seek, Sink,
     error::bad_value,
-    plan::{Access, Candidates, Comparison, Edge, Input, Scalar, Select, Step, Wanted},
+    keys,
+    plan::{Access, Candidates, Comparison, Input, Scalar, Select, Step, Wanted},
 };
 
-/// Takes the whole row of a SELECT.
+/// A consumer of a SELECT's joined rows, before projection.
 pub type Emit<'a> = dyn FnMut(&[Datum]) -> Result<Flow> + 'a;
 
-/// The rows of an item, by the values that they join on.
-pub struct Hashed {
+/// The build side of a hash join: an item's rows, by their join key.
+pub struct HashTable {
     rows: HashMap<Row, Vec<Row>>,
-    _held: Held,
-}
-
-fn bound(edge: &Option<(Datum, bool)>) -> Bound<&Datum> {
-    match edge {
-        Some((value, true)) => Bound::Included(value),
-        Some((value, false)) => Bound::Excluded(value),
-        None => Bound::Unbounded,
-    }
+    _held: Reservation,
 }
 
 fn fill(row: &mut [Datum], step: &Step, values: Row) {
@@ -53,9 +52,8 @@ impl Executor<'_> {
         emit: &mut Emit<'_>,
     ) -> Result<Flow> {
         let [step, rest @ ..] = steps else { return emit(row) };
-        let mut go_on = |row: &mut Row| match self
-            .holds(step.outer.as_deref().unwrap_or_default(), &Frame { row, outer })?
-        {
+        let after_join = step.outer.as_deref().unwrap_or_default();
+        let mut go_on = |row: &mut Row| match self.holds(after_join, &Frame { row, outer })? {
             true => self.steps(rest, row, outer, emit),
             false => MORE,
         };
@@ -79,9 +77,10 @@ impl Executor<'_> {
         go_on(row)
     }
 
-    /// The values that an access looks for. `None` if one is NULL, which nothing equals.
-    fn lookup(&self, step: &Step, frame: &Frame<'_>) -> Result<Option<Lookup>> {
-        let mut lookup = Lookup { keys: vec![Vec::new()], low: None, high: None };
+    /// Evaluates the values that a step's access path looks for. A key or a bound with a NULL
+    /// matches no row, so such a key is dropped, and such a bound drops all keys.
+    fn lookup(&self, step: &Step, frame: &Frame<'_>) -> Result<Lookup> {
+        let mut lookup = Lookup { keys: vec![Vec::new()], low: Unbounded, high: Unbounded };
         match &step.access {
             Access::All => {}
             Access::Hash { probe, .. } => lookup.keys = vec![self.scalars(probe, frame)?],
@@ -91,53 +90,53 @@ impl Executor<'_> {
                         Candidates::One(value) => vec![self.scalar(value, frame)?],
                         Candidates::List(list) => list.clone(),
                         Candidates::Query(query) => {
-                            let answer =
-                                self.answer(query, Wanted::Any(Comparison::Equal), frame)?;
-                            answer.whole.iter().map(|row| row[0].clone()).collect()
+                            let result =
+                                self.subquery(query, Wanted::Any(Comparison::Equal), frame)?;
+                            result.whole.iter().map(|row| row[0].clone()).collect()
                         }
                     };
                     let extended = |key: &Row| {
-                        Vec::from_iter(
-                            values.iter().map(|v| [&key[..], std::slice::from_ref(v)].concat()),
-                        )
+                        Vec::from_iter(values.iter().map(|v| [&key[..], from_ref(v)].concat()))
                     };
                     lookup.keys = lookup.keys.iter().flat_map(extended).collect();
                 }
-                let edge = |edge: &Edge| {
-                    self.scalar(&edge.value, frame).map(|value| (value, edge.inclusive))
+                let evaluate = |bound: &Bound<Scalar>| match bound {
+                    Included(value) => self.scalar(value, frame).map(Included),
+                    Excluded(value) => self.scalar(value, frame).map(Excluded),
+                    Unbounded => Ok(Unbounded),
                 };
-                (lookup.low, lookup.high) =
-                    (low.as_ref().map(edge).transpose()?, high.as_ref().map(edge).transpose()?);
+                (lookup.low, lookup.high) = (evaluate(low)?, evaluate(high)?);
             }
         }
-        lookup.keys.retain(|key| !key.iter().any(Datum::is_null));
-        let is_open = lookup.low.iter().chain(&lookup.high).any(|(value, _)| value.is_null());
-        Ok(Some(lookup).filter(|_| !is_open))
+        let is_null = |bound: &_| matches!(bound, Included(Datum::Null) | Excluded(Datum::Null));
+        let has_null_bound = is_null(&lookup.low) || is_null(&lookup.high);
+        lookup.keys.retain(|key| !has_null_bound && !key.iter().any(Datum::is_null));
+        Ok(lookup)
     }
 
     fn find(
         &self,
         step: &Step,
-        lookup: Option<Lookup>,
+        Lookup { keys, low, high }: Lookup,
         frame: &Frame<'_>,
         sink: &mut Sink<'_>,
     ) -> Result<Flow> {
-        let Some(Lookup { keys, low, high }) = lookup else { return MORE };
         each(keys, |equal| match &step.access {
             Access::All => self.input(&step.input, None, frame, sink),
             &Access::Seek { key, .. } => {
                 self.host.tick()?;
-                let seek = Seek { key, equal: &equal, low: bound(&low), high: bound(&high) };
+                let seek = Seek { key, equal: &equal, low: low.as_ref(), high: high.as_ref() };
                 self.input(&step.input, Some(seek), frame, sink)
             }
-            Access::Hash { build, .. } => each(
-                self.hashed(step, build, frame)?.rows.get(&equal).into_iter().flatten().cloned(),
-                &mut *sink,
-            ),
+            Access::Hash { build, .. } => {
+                let table = self.hashed(step, build, frame)?;
+                each(table.rows.get(&equal).into_iter().flatten().cloned(), &mut *sink)
+            }
         })
     }
 
-    fn hashed(&self, step: &Step, build: &[Scalar], frame: &Frame<'_>) -> Result<Rc<Hashed>> {
+    /// The hash table of a step, which is built on first use.
+    fn hashed(&self, step: &Step, build: &[Scalar], frame: &Frame<'_>) -> Result<Rc<HashTable>> {
         if let Some(known) = self.hashed.borrow().get(&(step as _)) {
             return Ok(known.clone());
         }
@@ -152,7 +151,7 @@ impl Executor<'_> {
             rows.entry(key).or_insert_with(|| Vec::with_capacity(1)).push(values);
             MORE
         })?;
-        let hashed = Rc::new(Hashed { rows, _held: held });
+        let hashed = Rc::new(HashTable { rows, _held: held });
         self.hashed.borrow_mut().insert(step, hashed.clone());
         Ok(hashed)
     }
@@ -167,23 +166,17 @@ impl Executor<'_> {
         match input {
             Input::Relation { relation, arguments, locate } => {
                 let arguments = &self.scalars(arguments, frame)?;
-                crate::value::keys::scan(
-                    self.host,
-                    &Scan { relation, arguments, seek, locate: *locate },
-                    sink,
-                )
+                keys::scan(self.host, &Scan { relation, arguments, seek, locate: *locate }, sink)
             }
             Input::Query(plan, up) => self.query(plan, frame.out(*up), sink),
             Input::Series(arguments) => {
-                let [Datum::Int(start), Datum::Int(end), Datum::Int(step)] =
-                    self.scalars(arguments, frame)?[..]
-                else {
+                let values = self.scalars(arguments, frame)?;
+                let [Datum::Int(start), Datum::Int(end), Datum::Int(step)] = values[..] else {
                     return MORE;
                 };
                 if step == 0 {
-                    return Err(
-                        bad_value("22023", "the step of a series is 0; give another").into()
-                    );
+                    let message = "the step of a series is 0; give another";
+                    return Err(bad_value("22023", message).into());
                 }
                 let values = std::iter::successors(Some(start), |value| value.checked_add(step));
                 let is_inside = |value: &i64| if step > 0 { *value <= end } else { *value >= end };
@@ -193,9 +186,10 @@ impl Executor<'_> {
     }
 }
 
-/// Leading values of a key, in ascending order, and the bounds of its next column.
+/// What one run of a loop looks for: key prefixes in ascending order, and the bounds of the key's
+/// next column.
 struct Lookup {
     keys: Vec<Row>,
-    low: Option<(Datum, bool)>,
-    high: Option<(Datum, bool)>,
+    low: Bound<Datum>,
+    high: Bound<Datum>,
 }

@@ -1,6 +1,8 @@
-//! Runs plans. Each operator pushes its rows into the next, so a result streams, and stops as soon
-//! as no more is wanted. What must be held, to sort, group or join, counts towards one cap, and
-//! draws on the node's memory.
+//! The executor. It is push-based: each operator calls the next with one row at a time, so results
+//! stream, and a consumer that has enough rows stops its producers.
+//!
+//! Rows that must be buffered, to sort, group or hash them, are counted against one limit for the
+//! statement, and charged to the node's memory budget.
 
 mod group;
 mod loops;
@@ -23,16 +25,17 @@ use crate::{
 
 type Row = Vec<Datum>;
 
-/// One run of a statement. It keeps what it has worked out, so the data must not change under it,
-/// and the plans that it is given must outlive it.
+/// Executes the plans of one statement. It caches uncorrelated subqueries and hash tables by the
+/// addresses of their plan nodes, so the data must not change under it, and the plans that it is
+/// given must outlive it.
 pub struct Executor<'a> {
     host: &'a dyn Host,
-    memory: Rc<Total>,
-    subqueries: RefCell<HashMap<*const Subquery, Rc<scalar::Answer>>>,
-    hashed: RefCell<HashMap<*const Step, Rc<loops::Hashed>>>,
+    memory: Rc<MemoryUse>,
+    subqueries: RefCell<HashMap<*const Subquery, Rc<scalar::SubqueryResult>>>,
+    hashed: RefCell<HashMap<*const Step, Rc<loops::HashTable>>>,
 }
 
-/// The row of a query, and those of the queries around it.
+/// The current row of a query, linked to the current rows of the enclosing queries.
 #[derive(Clone, Copy)]
 struct Frame<'a> {
     row: &'a [Datum],
@@ -47,19 +50,19 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// All that a run holds.
-struct Total {
+/// The memory that all of a statement's reservations add up to.
+struct MemoryUse {
     bytes: Cell<usize>,
     lease: Lease,
 }
 
-/// Memory that is counted until this is dropped.
-struct Held {
-    total: Rc<Total>,
+/// A share of the statement's memory, which is released on drop.
+struct Reservation {
+    total: Rc<MemoryUse>,
     bytes: usize,
 }
 
-impl Held {
+impl Reservation {
     fn add(&mut self, row: &[Datum]) -> Result<()> {
         self.add_bytes(2 * size_of::<Row>() + row.iter().map(Datum::size).sum::<usize>())
     }
@@ -71,11 +74,10 @@ impl Held {
         if total > limits::QUERY_BYTES {
             let message = "the statement needs over 256 MiB to sort, group or join; narrow it with \
                            WHERE or LIMIT, or add an index";
-            return Err(Error::limit(limits::QUERY_BYTES, message)
-                .with("sqlstate", "53200")
-                .into());
+            let error = Error::limit(limits::QUERY_BYTES, message);
+            return Err(error.with("sqlstate", "53200").into());
         }
-        // A table or a list that grows has room to spare, and is there twice for a moment.
+        // Twice, as a growing hash table or vector has spare capacity, and is copied to grow.
         Ok(self.total.lease.cover(2 * total)?)
     }
 
@@ -84,7 +86,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.clear();
     }
@@ -93,23 +95,24 @@ impl Drop for Held {
 impl<'a> Executor<'a> {
     pub fn new(host: &'a dyn Host) -> Executor<'a> {
         let memory =
-            Rc::new(Total { bytes: Cell::new(0), lease: host.memory().lease("the statement") });
+            Rc::new(MemoryUse { bytes: Cell::new(0), lease: host.memory().lease("the statement") });
         let (subqueries, hashed) = Default::default();
         Executor { host, memory, subqueries, hashed }
     }
 
-    /// Gives the rows of a query to `sink`.
+    /// Runs a query, and sends its rows to `sink`.
     pub fn rows(&self, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         self.query(plan, None, sink).map(drop)
     }
 
-    /// Works out an expression for a row of the columns that it was bound to.
+    /// Evaluates an expression on a row of the columns that it was bound to.
     pub fn value(&self, expression: &Expression, row: &[Datum]) -> Result<Datum> {
         self.scalar(&expression.scalar, &Frame { row, outer: None })
     }
 
-    fn hold(&self) -> Held {
-        Held { total: self.memory.clone(), bytes: 0 }
+    /// Starts an empty reservation.
+    fn hold(&self) -> Reservation {
+        Reservation { total: self.memory.clone(), bytes: 0 }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Runs a query's body, and then takes its distinct rows, sorts them and cuts them.
+//! Runs a query: its body, and then DISTINCT, ORDER BY, OFFSET and LIMIT.
 
 use std::{
     cmp::Ordering,
@@ -24,14 +24,14 @@ fn compare(order: &[Sort], a: &Row, b: &Row) -> Ordering {
 }
 
 impl Executor<'_> {
-    /// Gives `Break` only if `sink` did.
+    /// Runs a query. Returns `Break` only if `sink` did, and not when the query's own LIMIT ends
+    /// it.
     #[recursive::recursive]
     pub(super) fn query(&self, plan: &Plan, outer: Outer<'_>, sink: &mut Sink<'_>) -> Result<Flow> {
         self.host.tick()?;
         let offset = self.count(&plan.offset, outer)?.unwrap_or(0);
-        let end = self
-            .count(&plan.limit, outer)?
-            .map_or(usize::MAX, |limit| limit.saturating_add(offset));
+        let limit = self.count(&plan.limit, outer)?;
+        let end = limit.map_or(usize::MAX, |limit| limit.saturating_add(offset));
         let (mut seen, mut flow) = (0, Flow::Continue(()));
         let mut cut = |mut row: Row| {
             seen += 1;
@@ -50,19 +50,14 @@ impl Executor<'_> {
     }
 
     fn count(&self, given: &Option<Scalar>, outer: Outer<'_>) -> Result<Option<usize>> {
-        let value = given
-            .as_ref()
-            .map(|given| self.scalar(given, &Frame { row: &[], outer }))
-            .transpose()?;
+        let Some(given) = given else { return Ok(None) };
+        let value = self.scalar(given, &Frame { row: &[], outer })?;
         let negative = |_| bad_value("2201W", "LIMIT, TOP or OFFSET is below zero; give 0 or more");
-        Ok(value
-            .and_then(|value| value.as_int())
-            .map(usize::try_from)
-            .transpose()
-            .map_err(negative)?)
+        Ok(value.as_int().map(usize::try_from).transpose().map_err(negative)?)
     }
 
-    /// Holds about twice the `wanted` rows, at most.
+    /// Sorts the rows. Only the first `wanted` are needed, so it buffers at most about twice as
+    /// many.
     fn sorted(
         &self,
         plan: &Plan,
@@ -119,7 +114,7 @@ impl Executor<'_> {
                 sink(self.scalars(outputs, &Frame { row: &row, outer })?)
             }),
             Body::Union(sides) => each(&**sides, |side| self.query(side, outer, sink)),
-            Body::Overlap { sides, shared, all } => {
+            Body::IntersectOrExcept { sides, shared, all } => {
                 let (mut counts, mut held) = (HashMap::<Row, usize>::new(), self.hold());
                 let _ = self.query(&sides[1], outer, &mut |row| {
                     if !counts.contains_key(&row) {

@@ -1,9 +1,9 @@
-//! Works out expressions. NULL is unknown: it compares with nothing, and a condition that it leaves
-//! open does not hold.
+//! Evaluates expressions, with SQL's three-valued logic: a comparison with NULL is NULL, and a
+//! condition holds only if it is true.
 
 use std::{collections::BTreeSet, rc::Rc};
 
-use super::{Executor, Frame, Held, MORE, Row};
+use super::{Executor, Frame, MORE, Reservation, Row};
 use crate::{
     Datum, Flow, Result,
     error::bad_value,
@@ -12,15 +12,17 @@ use crate::{
     value::{arithmetic, cast},
 };
 
-/// The rows of a subquery.
-pub struct Answer {
+/// The distinct rows of a subquery, as far as its use needs them.
+pub struct SubqueryResult {
+    /// The rows that have no NULL.
     pub whole: BTreeSet<Row>,
     with_nulls: BTreeSet<Row>,
     count: usize,
-    _held: Held,
+    _held: Reservation,
 }
 
-impl Answer {
+impl SubqueryResult {
+    /// Evaluates `values <how> ANY (subquery)`. NULL if no row matches, but one with a NULL might.
     fn any(&self, how: Comparison, values: &Row) -> Datum {
         let has_null = values.iter().any(Datum::is_null);
         let holds = |row: &Row| how.holds(values.cmp(row));
@@ -47,7 +49,8 @@ impl Executor<'_> {
         }
     }
 
-    /// A value counts towards the cap while the next is worked out.
+    /// Evaluates a list. The earlier values count towards the memory limit while the next is
+    /// evaluated.
     pub(super) fn scalars(&self, scalars: &[Scalar], frame: &Frame<'_>) -> Result<Row> {
         let (mut row, mut held) = (Vec::with_capacity(scalars.len()), self.hold());
         for scalar in scalars {
@@ -65,12 +68,11 @@ impl Executor<'_> {
         self.charge(&first).and(self.charge(&second)).map(|()| (first, second))
     }
 
-    /// Work on a large value is much work.
+    /// Ticks the host in proportion to the work that a large value takes.
     fn charge(&self, value: &Datum) -> Result<()> {
-        let steps = if matches!(value, Datum::Decimal(_)) {
-            (value.size() / 64).pow(2)
-        } else {
-            value.size() >> 8
+        let steps = match value {
+            Datum::Decimal(_) => (value.size() / 64).pow(2),
+            _ => value.size() >> 8,
         };
         (0..steps).try_for_each(|_| self.host.tick())
     }
@@ -139,38 +141,39 @@ impl Executor<'_> {
             },
             Action::Builtin(builtin, kind) => {
                 let values = &self.scalars(operands, frame)?;
-                if !builtin.1.takes_nulls && values.iter().any(Datum::is_null) {
+                if !builtin.value.takes_nulls && values.iter().any(Datum::is_null) {
                     return Ok(Datum::Null);
                 }
-                let result = (builtin.1.body)(Call { values, kind: *kind, host: self.host })?;
+                let result = (builtin.value.body)(Call { values, kind: *kind, host: self.host })?;
                 values.iter().chain([&result]).try_for_each(|value| self.charge(value))?;
                 result
             }
             Action::Host(function) => {
-                self.host.call(&function.1, &self.scalars(operands, frame)?)?
+                self.host.call(&function.value, &self.scalars(operands, frame)?)?
             }
             Action::Subquery(subquery, wanted) => {
-                let answer = self.answer(&subquery.1, *wanted, frame)?;
+                let result = self.subquery(&subquery.value, *wanted, frame)?;
                 match wanted {
-                    Wanted::Exists => (answer.count > 0).into(),
-                    Wanted::Any(how) => answer.any(*how, &self.scalars(operands, frame)?),
-                    Wanted::Value if answer.count > 1 => {
+                    Wanted::Exists => (result.count > 0).into(),
+                    Wanted::Any(how) => result.any(*how, &self.scalars(operands, frame)?),
+                    Wanted::Value if result.count > 1 => {
                         let message =
                             "a subquery gives many rows for one value; narrow it, or use IN";
                         return Err(bad_value("21000", message).into());
                     }
-                    Wanted::Value => answer.whole.first().map(|row| row[0].clone()).into(),
+                    Wanted::Value => result.whole.first().map(|row| row[0].clone()).into(),
                 }
             }
         })
     }
 
-    pub(super) fn answer(
+    /// Runs a subquery. The result of an uncorrelated one is cached.
+    pub(super) fn subquery(
         &self,
         subquery: &Subquery,
         wanted: Wanted,
         frame: &Frame<'_>,
-    ) -> Result<Rc<Answer>> {
+    ) -> Result<Rc<SubqueryResult>> {
         if let Some(known) = self.subqueries.borrow().get(&(subquery as _)) {
             return Ok(known.clone());
         }
@@ -190,10 +193,10 @@ impl Executor<'_> {
             count += 1;
             if count == enough { Ok(Flow::Break(())) } else { MORE }
         })?;
-        let answer = Rc::new(Answer { whole, with_nulls, count, _held: held });
+        let result = Rc::new(SubqueryResult { whole, with_nulls, count, _held: held });
         if subquery.reads.is_empty() {
-            self.subqueries.borrow_mut().insert(subquery, answer.clone());
+            self.subqueries.borrow_mut().insert(subquery, result.clone());
         }
-        Ok(answer)
+        Ok(result)
     }
 }

@@ -1,10 +1,9 @@
-//! Whether a word with no AS before it is an alias. T-SQL needs no semicolons, so it reserves the
-//! words that start statements, while PostgreSQL takes most of those as aliases.
+//! Decides whether a word with no AS before it is an alias. T-SQL needs no semicolons, so it
+//! reserves the words that start statements, while PostgreSQL accepts most of those as aliases.
 //!
-//! The token after such a word tells the two apart: WHERE can follow an alias, and starts no CALL.
-//! Where it can follow both, the word is left, and [`Script::end_statement`] judges the place.
-//!
-//! [`Script::end_statement`]: super::Script::end_statement
+//! The token after such a word usually decides: in `FROM t call WHERE`, WHERE can follow an alias
+//! but cannot continue a CALL. If the next token fits both, the word is not taken as an alias, and
+//! the grammar's `end_statement` notes the ambiguity.
 
 use std::cell::RefCell;
 
@@ -14,7 +13,7 @@ use sqlparser::{
     tokenizer::{Token, Word},
 };
 
-/// Each can end the statement before it.
+/// The keywords that end a statement even with no semicolon before them.
 pub const STATEMENT_WORDS: &[Keyword] = {
     use Keyword::*;
     &[
@@ -24,12 +23,12 @@ pub const STATEMENT_WORDS: &[Keyword] = {
     ]
 };
 
-/// What can follow any alias.
+/// The words that can follow any alias.
 const CLAUSES: &str = "except fetch for from group having intersect into limit offset on order \
                        returning union where window";
-/// What can also follow that of a table.
+/// The words that can also follow the alias of a table.
 const JOINS: &str = "cross full inner join left natural right using";
-/// With those two, the words that PostgreSQL takes as no table's alias.
+/// With `CLAUSES` and `JOINS`, the words that PostgreSQL does not accept as a table's alias.
 const RESERVED: &str = "all analyse analyze and any array as asc asymmetric authorization binary \
     both case cast check collate collation column concurrently constraint create current_catalog \
     current_date current_role current_schema current_time current_timestamp current_user default \
@@ -40,27 +39,29 @@ const RESERVED: &str = "all analyse analyze and any array as asc asymmetric auth
 
 /// What an alias would name.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Place {
+pub enum AliasOf {
     Column,
     Table,
 }
 
-/// What was made of a word in the place of an alias.
+/// What was decided about a contested word in the position of an alias.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Verdict {
-    /// It is an alias, though it can start something else.
+pub enum AliasNote {
+    /// Taken as an alias, though it could start something else.
     Taken,
-    /// It is an alias here, and not in PostgreSQL.
-    Foreign,
-    /// It was left, though it could be an alias.
+    /// Taken as an alias, which PostgreSQL would not do.
+    Divergent,
+    /// Not taken as an alias, though it could be one.
     Doubtful,
 }
 
 thread_local! {
-    /// By the word's place among the tokens. A dialect has no other way to tell its caller.
-    pub static VERDICTS: RefCell<Vec<(usize, Verdict)>> = const { RefCell::new(Vec::new()) };
+    /// The notes so far, each with the index of its token. They are thread-local because sqlparser
+    /// gives a dialect no other way to report to its caller.
+    pub static ALIAS_NOTES: RefCell<Vec<(usize, AliasNote)>> = const { RefCell::new(Vec::new()) };
 }
 
+/// Whether `word` is unquoted, and one of the space-separated `words`.
 pub fn is_among(word: &Word, words: &str) -> bool {
     word.quote_style.is_none() && words.split(' ').any(|one| one.eq_ignore_ascii_case(&word.value))
 }
@@ -69,16 +70,16 @@ pub fn is_reserved(word: &Word) -> bool {
     [CLAUSES, JOINS, RESERVED].iter().any(|words| is_among(word, words))
 }
 
-/// Judges the token at `at`.
-pub fn is_alias(parser: &Parser, at: usize, place: Place) -> bool {
+/// Whether the token with index `at` is an alias. Leaves a note if the word is contested.
+pub fn is_alias(parser: &Parser, at: usize, place: AliasOf) -> bool {
     let Token::Word(word) = &parser.token_at(at).token else { return false };
-    let note = |verdict| VERDICTS.with_borrow_mut(|verdicts| verdicts.push((at, verdict)));
+    let record = |note| ALIAS_NOTES.with_borrow_mut(|notes| notes.push((at, note)));
     let (is_barred, contested) = match place {
-        Place::Column => (
+        AliasOf::Column => (
             is_among(word, CLAUSES) || is_among(word, "create grant with"),
             RESERVED_FOR_COLUMN_ALIAS,
         ),
-        Place::Table => (is_reserved(word), RESERVED_FOR_TABLE_ALIAS),
+        AliasOf::Table => (is_reserved(word), RESERVED_FOR_TABLE_ALIAS),
     };
     if ![STATEMENT_WORDS, contested].iter().any(|words| words.contains(&word.keyword))
         && !is_among(word, CLAUSES)
@@ -87,8 +88,8 @@ pub fn is_alias(parser: &Parser, at: usize, place: Place) -> bool {
         let goes_on = word.quote_style == Some('[')
             || (word.quote_style.is_none() && word.value.starts_with(['#', '@']))
             || is_among(word, "isnull");
-        if is_barred || (goes_on && place == Place::Column) {
-            note(Verdict::Foreign);
+        if is_barred || (goes_on && place == AliasOf::Column) {
+            record(AliasNote::Divergent);
         }
         return true;
     }
@@ -98,28 +99,29 @@ pub fn is_alias(parser: &Parser, at: usize, place: Place) -> bool {
         Token::Word(next) => word.keyword == Keyword::DELETE && is_among(next, "from"),
         _ => is_last && is_among(word, "begin commit end return rollback"),
     };
-    if is_barred || (starts_statement && !is_last && place == Place::Table) {
+    if is_barred || (starts_statement && !is_last && place == AliasOf::Table) {
         return false;
     }
     let is_taken = !starts_statement && (is_last || follows_alias(parser, at + 1, place));
     if is_taken || starts_statement {
-        note(if is_taken { Verdict::Taken } else { Verdict::Doubtful });
+        record(if is_taken { AliasNote::Taken } else { AliasNote::Doubtful });
     }
     is_taken
 }
 
-fn follows_alias(parser: &Parser, at: usize, place: Place) -> bool {
+fn follows_alias(parser: &Parser, at: usize, place: AliasOf) -> bool {
     let token = |n: usize| &parser.token_at(at + n).token;
     match token(0) {
         Token::Comma | Token::RParen => true,
         Token::Word(word) if is_among(word, CLAUSES) => true,
-        _ if place == Place::Column => false,
-        // A hint, and the two functions that are named as joins.
+        _ if place == AliasOf::Column => false,
+        // Before a parenthesis, `left` and `right` are functions, while WITH starts a table hint.
         Token::Word(word) if *token(1) == Token::LParen => is_among(word, "with join using"),
         Token::Word(word) => is_among(word, JOINS),
-        // Names for its columns. No statement takes a bare name in parentheses.
+        // The alias's list of columns. No statement takes a bare name in parentheses.
         Token::LParen => {
-            matches!(token(1), Token::Word(word) if !is_reserved(word) && !word.value.starts_with('@'))
+            matches!(token(1), Token::Word(word)
+                if !is_reserved(word) && !word.value.starts_with('@'))
                 && matches!(token(2), Token::Comma | Token::RParen)
         }
         _ => false,

@@ -1,16 +1,16 @@
-//! Cuts text at semicolons and GO lines, so that a long script is never all tokens at once. It
-//! knows only what can hide those: quotes and comments.
+//! Splits text into chunks at semicolons and GO lines, so that a long script is never tokenized all
+//! at once. The scan understands only what can hide a separator: quotes and comments.
 
 use std::ops::Range;
 
-/// Text that holds whole statements.
+/// The text up to the next semicolon or GO line.
 pub struct Chunk {
     pub span: Range<usize>,
-    /// Where the next one starts.
+    /// The offset at which the next chunk starts.
     pub next: usize,
-    /// Whether a GO, or the end of the text, follows it.
+    /// Whether a GO, or the end of the text, follows the chunk.
     pub ends_batch: bool,
-    /// At least about as many as it has.
+    /// An estimate of the chunk's tokens, which errs on the high side.
     pub tokens: usize,
 }
 
@@ -27,7 +27,7 @@ fn go_line(text: &str) -> Option<usize> {
     (rest.is_empty() || rest.starts_with("--")).then_some(line.len())
 }
 
-/// The length of what starts `text` and ends with `close`, which is doubled to stand for itself.
+/// The length of the quoted token at the start of `text`. A doubled `close` does not end it.
 fn quoted(text: &[u8], close: u8, has_escapes: bool) -> usize {
     let mut at = 1;
     while at < text.len() {

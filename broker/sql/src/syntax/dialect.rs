@@ -1,4 +1,5 @@
-//! T-SQL's names and optional semicolons, with PostgreSQL's expressions.
+//! The dialect that sqlparser is given: T-SQL's identifiers and optional semicolons, with
+//! PostgreSQL's expressions.
 
 use std::cell::Cell;
 
@@ -10,15 +11,15 @@ use sqlparser::{
     tokenizer::Token,
 };
 
-use super::aliases::{Place, is_alias};
+use super::aliases::{AliasOf, is_alias};
 
 thread_local! {
-    /// How many more operands may be tried. The parser backtracks, so this bounds its time.
+    /// How many more operands the parser may try. It backtracks, so this bounds its running time.
     pub static FUEL: Cell<usize> = const { Cell::new(0) };
 }
 
 #[derive(Debug)]
-pub struct Both;
+pub struct HybridDialect;
 
 macro_rules! supported {
     ($($feature:ident),*) => {$(
@@ -28,7 +29,7 @@ macro_rules! supported {
     )*};
 }
 
-impl Dialect for Both {
+impl Dialect for HybridDialect {
     supported!(
         convert_type_before_value,
         supports_try_convert,
@@ -55,11 +56,11 @@ impl Dialect for Both {
     }
 
     fn is_select_item_alias(&self, explicit: bool, _: &Keyword, parser: &mut Parser) -> bool {
-        explicit || is_alias(parser, parser.index() - 1, Place::Column)
+        explicit || is_alias(parser, parser.index() - 1, AliasOf::Column)
     }
 
     fn is_table_factor_alias(&self, explicit: bool, _: &Keyword, parser: &mut Parser) -> bool {
-        explicit || is_alias(parser, parser.index() - 1, Place::Table)
+        explicit || is_alias(parser, parser.index() - 1, AliasOf::Table)
     }
 
     /// sqlparser tries any other word as a name once it has failed as what it is, and so hides why.

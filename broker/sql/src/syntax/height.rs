@@ -1,18 +1,24 @@
-//! The height of a tree. The parser bounds nesting, but a chain of operators is as high as it is long.
+//! Limits the height of a syntax tree. sqlparser bounds only nesting, but a chain of operators or
+//! of UNIONs is a tree as high as the chain is long.
 
 use std::ops::ControlFlow;
 
 use sillage_proto::limits;
-use sqlparser::ast::{Expr, Query, SetExpr, Visitor};
+use sqlparser::ast::{Expr, Query, SetExpr, TableFactor, Visitor};
 
-/// Stops at a tree that is too high.
+/// A visitor that breaks at a tree that is too high.
 #[derive(Default)]
 pub struct Height(usize);
 
 impl Height {
     fn climb(&mut self, levels: usize) -> ControlFlow<()> {
         self.0 += levels;
-        if self.0 > limits::SQL_CHAIN { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        super::stop_if(self.0 > limits::SQL_CHAIN)
+    }
+
+    fn descend(&mut self, levels: usize) -> ControlFlow<()> {
+        self.0 -= levels;
+        ControlFlow::Continue(())
     }
 }
 
@@ -36,8 +42,7 @@ impl Visitor for Height {
     }
 
     fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.0 -= 1;
-        ControlFlow::Continue(())
+        self.descend(1)
     }
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
@@ -45,16 +50,14 @@ impl Visitor for Height {
     }
 
     fn post_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
-        self.0 -= set_height(query);
-        ControlFlow::Continue(())
+        self.descend(set_height(query))
     }
 
-    fn pre_visit_table_factor(&mut self, _: &sqlparser::ast::TableFactor) -> ControlFlow<()> {
+    fn pre_visit_table_factor(&mut self, _: &TableFactor) -> ControlFlow<()> {
         self.climb(1)
     }
 
-    fn post_visit_table_factor(&mut self, _: &sqlparser::ast::TableFactor) -> ControlFlow<()> {
-        self.0 -= 1;
-        ControlFlow::Continue(())
+    fn post_visit_table_factor(&mut self, _: &TableFactor) -> ControlFlow<()> {
+        self.descend(1)
     }
 }

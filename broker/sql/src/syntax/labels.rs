@@ -1,8 +1,45 @@
-//! What PostgreSQL calls a result that has no alias.
+//! The names of result columns that have no alias, which differ between the two readings.
 
 use sqlparser::ast::{DataType, Expr, Ident, SelectItem, SetExpr, TrimWhereField};
 
-/// A name as PostgreSQL reads it.
+use super::Name;
+
+/// The expression without any parentheses around it.
+pub fn bare(mut expr: &Expr) -> &Expr {
+    while let Expr::Nested(inner) = expr {
+        expr = inner;
+    }
+    expr
+}
+
+/// The name of an unaliased result in a script or a view. The binder always uses this one, and the
+/// PostgreSQL reading adds an alias where [`postgres_label`] differs.
+pub fn script_label(mut expr: &Expr) -> String {
+    loop {
+        expr = match expr {
+            Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => inner,
+            Expr::Identifier(name) if !name.value.starts_with('@') => return name.value.clone(),
+            Expr::CompoundIdentifier(parts) => return parts[parts.len() - 1].value.clone(),
+            Expr::Function(call) => {
+                return Name::of(&call.name).map_or(String::new(), |name| name.name.to_lowercase());
+            }
+            Expr::Case { .. } => return "case".into(),
+            Expr::Exists { .. } => return "exists".into(),
+            Expr::Subquery(query) => match &*query.body {
+                SetExpr::Select(select) => match select.projection.first() {
+                    Some(SelectItem::UnnamedExpr(inner)) => inner,
+                    Some(SelectItem::ExprWithAlias { alias, .. }) => return alias.value.clone(),
+                    _ => break,
+                },
+                _ => break,
+            },
+            _ => break,
+        };
+    }
+    "?column?".into()
+}
+
+/// An identifier as PostgreSQL reads it: in lower case, unless it is quoted.
 pub fn folded(name: &Ident) -> String {
     match name.quote_style {
         Some(_) => name.value.clone(),
@@ -10,9 +47,9 @@ pub fn folded(name: &Ident) -> String {
     }
 }
 
-/// `None` stands for `?column?`.
-pub fn label(expr: &Expr) -> Option<String> {
-    own(expr).or_else(|| match crate::bind::bare(expr) {
+/// PostgreSQL's name for an unaliased result. `None` stands for `?column?`.
+pub fn postgres_label(expr: &Expr) -> Option<String> {
+    own(expr).or_else(|| match bare(expr) {
         Expr::Cast { data_type, .. } => Some(type_name(data_type)),
         Expr::TypedString(typed) => Some(type_name(&typed.data_type)),
         Expr::Case { .. } => Some("case".into()),
@@ -45,7 +82,7 @@ fn own(expr: &Expr) -> Option<String> {
     Some(word.into())
 }
 
-/// That of a query's first column.
+/// The name of a query's first column.
 fn first(mut body: &SetExpr) -> Option<String> {
     loop {
         body = match body {
@@ -55,7 +92,9 @@ fn first(mut body: &SetExpr) -> Option<String> {
             SetExpr::Select(select) => {
                 return match select.projection.first()? {
                     SelectItem::ExprWithAlias { alias, .. } => Some(folded(alias)),
-                    SelectItem::UnnamedExpr(expr) => label(expr).or(Some("?column?".into())),
+                    SelectItem::UnnamedExpr(expr) => {
+                        postgres_label(expr).or(Some("?column?".into()))
+                    }
                     _ => None,
                 };
             }

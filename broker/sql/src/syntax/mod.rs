@@ -1,46 +1,58 @@
-//! From text to statements. Queries and expressions are sqlparser's trees. The statements around
-//! them are read here word by word, so a clause that is not read cannot be overlooked. A statement
-//! that changes the catalog becomes the operations that a gRPC caller would send.
+//! The parser, and the statements that it produces. [`Script`] is the entry point.
+//!
+//! Queries and expressions are parsed by sqlparser, and stay its trees. The statements around them
+//! are parsed by hand, word by word, so a clause that is not supported cannot be overlooked. A
+//! statement that changes the catalog becomes the operations that a gRPC caller would send.
+//!
+//! From the bottom up: `lexer` tokenizes one chunk of text at a time, `cursor` steps through the
+//! tokens, `parse` calls sqlparser, `grammar` parses statements, and `script` drives the whole.
 
-mod access;
 mod aliases;
-mod alter;
-mod check;
 mod chunks;
-mod control;
+mod cursor;
 mod dialect;
+mod findings;
+mod grammar;
 mod height;
 mod labels;
-pub(crate) mod namesakes;
+mod lexer;
+mod parse;
 mod postgres;
-mod schema;
 mod script;
-mod settings;
 mod spelling;
-mod steps;
-mod table;
 #[cfg(test)]
 mod tests;
 mod tokens;
 mod types;
-mod write;
 
-use std::{fmt, ops::Range};
+use std::{
+    fmt,
+    ops::{ControlFlow, Range},
+};
 
-pub use access::membership;
-pub use check::{Checked, Reading};
-pub(crate) use labels::folded;
-pub use script::{Mark, Script};
+pub use grammar::membership;
+pub(crate) use labels::{bare, folded, script_label};
+pub use script::{Checked, Mark, Script};
 use sillage_proto::{
     Result,
     name::{self, TableName},
     v1::{ColumnType, Operation},
 };
 pub use sqlparser::ast::{Expr, Query};
-use sqlparser::ast::{Ident, ObjectName, SelectItem, TableWithJoins};
-pub(crate) use types::column_type;
+use sqlparser::ast::{Ident, ObjectName, SelectItem, TableFactor, TableWithJoins};
+pub(crate) use types::{column_type, namesake, stem};
 
 use crate::error::syntax;
+
+/// The dialect rules that a text is read by. One grammar serves both readings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reading {
+    /// As a script: semicolons are optional, and the spellings of both dialects are accepted.
+    #[default]
+    Script,
+    /// As PostgreSQL would: the text has PostgreSQL's meaning, or is refused.
+    Postgres,
+}
 
 /// The name of a table, a view, a function or a procedure.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,12 +77,12 @@ impl Name {
         Name::new(&name.0.iter().filter_map(|part| part.as_ident()).collect::<Vec<_>>())
     }
 
-    /// With the default schema, if it names none.
+    /// The name as that of a table, in the default schema if it names none.
     pub fn table(&self) -> TableName {
         TableName::new(self.schema.as_deref().unwrap_or(name::DEFAULT_SCHEMA), &self.name)
     }
 
-    /// Checks that it names no database but `current`.
+    /// Checks that the name refers to no database but `current`.
     pub fn check_database(&self, current: &str) -> Result<()> {
         self.database.as_deref().map_or(Ok(()), |named| check_database(named, current))
     }
@@ -95,14 +107,14 @@ impl fmt::Display for Name {
 /// A statement, and where it stands in its text.
 pub struct Statement {
     pub kind: Kind,
-    /// From 1.
+    /// The line that the statement starts on, counted from 1.
     pub line: u64,
-    /// In bytes.
+    /// The statement's range of bytes in the text.
     pub span: Range<usize>,
 }
 
 impl Statement {
-    /// Itself and all statements in it, in the order of the text.
+    /// This statement and all that are nested in it, in the order of the text.
     pub fn flatten(&self) -> Vec<&Statement> {
         let (mut open, mut found) = (vec![self], Vec::new());
         while let Some(statement) = open.pop() {
@@ -128,8 +140,9 @@ pub enum Kind {
         columns: Vec<String>,
         options: Vec<(String, Option<String>)>,
     },
-    /// `databases` are those that it names, which must be the session's. `quoted` are the tables
-    /// whose case counts in PostgreSQL.
+    /// DDL or a grant. `databases` are the databases that the statement names, each of which must
+    /// be the session's. `quoted` are the tables named in double quotes, whose case matters in the
+    /// PostgreSQL reading.
     Operations {
         command: String,
         operations: Vec<Operation>,
@@ -148,13 +161,13 @@ pub enum Kind {
     Begin {
         /// BEGIN or START TRANSACTION.
         command: &'static str,
-        /// `None` leaves it to the session.
+        /// `None` takes the session's default.
         read_only: Option<bool>,
     },
     Commit,
     Rollback,
-    /// A procedure, its arguments by name or by place, and the variable for its status. An absent
-    /// value is DEFAULT.
+    /// EXEC or CALL: a procedure, its named or positional arguments, and the variable for its
+    /// status. An argument with no value is DEFAULT.
     Execute {
         name: Name,
         arguments: Vec<(Option<String>, Option<Expr>)>,
@@ -167,11 +180,11 @@ pub enum Kind {
         value: Option<String>,
         scope: Scope,
     },
-    /// Lets an INSERT give values to this table's identity, or ends that.
+    /// `SET IDENTITY_INSERT`: the table whose identity column INSERT may set, or `None` for OFF.
     IdentityInsert(Option<Name>),
     Reset(String),
     Show(String),
-    /// DEALLOCATE or DISCARD, in full.
+    /// DEALLOCATE or DISCARD, as its command and its argument.
     Forget(String),
     Control(Control),
 }
@@ -184,11 +197,11 @@ pub enum Scope {
     Local,
 }
 
-/// The statements of a script that touch no data but to read it.
+/// The statements that handle a script's variables and control flow. They write no data.
 pub enum Control {
     Declare(Vec<(String, ColumnType, Option<Expr>)>),
     Assign(String, Box<Expr>),
-    /// Gives variables the values of a query's last row, if it has one.
+    /// `SELECT @a = x`: assigns the values of the query's last row, if it has any rows.
     Fetch(Vec<String>, Box<Query>),
     If {
         condition: Box<Expr>,
@@ -197,7 +210,7 @@ pub enum Control {
     },
     Block(Vec<Statement>),
     Print(Box<Expr>),
-    /// Its message, its severity if it is a RAISERROR, and the values for that message.
+    /// RAISERROR, or THROW if it has no `severity`. `values` fill the placeholders of the message.
     Raise {
         message: Box<Expr>,
         severity: Option<Box<Expr>>,
@@ -210,7 +223,7 @@ pub enum Control {
 pub struct Write {
     pub table: Name,
     pub kind: WriteKind,
-    /// What the leader is sent in place of its text, if that has more than one reading.
+    /// The text to send to the leader instead of the original, if the original is ambiguous.
     pub respelled: Option<String>,
     pub(crate) alias: Option<String>,
     pub(crate) returning: Vec<SelectItem>,
@@ -228,14 +241,14 @@ pub struct Insert {
     pub(crate) columns: Vec<String>,
     /// `None` adds one row of defaults.
     pub(crate) rows: Option<Box<Query>>,
-    /// Whether it may give values to an identity.
+    /// `OVERRIDING SYSTEM VALUE`: whether the rows may give values to an identity column.
     pub(crate) overriding: bool,
     pub conflict: Option<Conflict>,
 }
 
 /// ON CONFLICT.
 pub struct Conflict {
-    /// The columns of a key. With no `constraint` either, it is any key.
+    /// The columns of the key. If this and `constraint` are both empty, any key can conflict.
     pub columns: Vec<String>,
     pub constraint: Option<String>,
     pub(crate) assignments: Vec<(String, Expr)>,
@@ -245,13 +258,13 @@ pub struct Conflict {
 /// Which rows an UPDATE or a DELETE changes.
 pub struct Selection {
     pub(crate) from: Vec<TableWithJoins>,
-    /// Whether the table is one of `from`, as T-SQL writes it.
+    /// Whether the target table is itself an item of `from`, as T-SQL writes it.
     pub(crate) lists_table: bool,
     pub(crate) condition: Option<Expr>,
 }
 
 impl Write {
-    /// The word that it starts with.
+    /// The statement's first keyword.
     pub fn command(&self) -> &'static str {
         match self.kind {
             WriteKind::Insert(_) => "INSERT",
@@ -259,4 +272,15 @@ impl Write {
             WriteKind::Delete(_) => "DELETE",
         }
     }
+}
+
+/// The items of a FROM clause: the first of each join tree, and then the joined ones.
+pub(crate) fn factors(from: &[TableWithJoins]) -> impl Iterator<Item = &TableFactor> {
+    let joined = from.iter().flat_map(|item| item.joins.iter().map(|join| &join.relation));
+    from.iter().map(|item| &item.relation).chain(joined)
+}
+
+/// Ends the walk of a syntax tree if `is_found`.
+fn stop_if(is_found: bool) -> ControlFlow<()> {
+    if is_found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }

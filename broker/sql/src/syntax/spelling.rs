@@ -1,56 +1,54 @@
-//! The text of a statement, as it is stored or sent to the leader. Both read it as a script, and
-//! perhaps with an older release, so it is spelled in a way that has one reading: with AS before an
-//! alias that is a keyword, and with what the PostgreSQL reading has settled written out.
+//! Rewrites the text of a statement before it is stored or sent to the leader. That text is later
+//! parsed as a script, perhaps by an older release, so it must have only one reading. AS is put
+//! before an alias that is a keyword, and what the PostgreSQL reading has decided is written out.
 
 use std::ops::Range;
 
 use sillage_proto::Result;
 
 use super::{
-    Script,
-    aliases::{VERDICTS, Verdict},
+    aliases::{ALIAS_NOTES, AliasNote},
+    cursor::Cursor,
 };
 
-impl Script<'_> {
-    /// Takes what has been made of the words in the places of aliases.
-    pub(super) fn take_verdicts(&mut self) {
-        for (token, verdict) in VERDICTS.take() {
-            let start = self.spans[token].start;
-            match verdict {
-                Verdict::Taken => self.edits.push((start..start, "AS ".into())),
-                Verdict::Doubtful => self.doubted = Some(start),
-                Verdict::Foreign => {
-                    let alias = &self.parser.token_at(token).token;
-                    let what = format!("{alias} as an alias with no AS");
-                    self.foreign(token, &what, "write AS and the alias in double quotes");
-                }
+/// Turns the notes that [`super::aliases`] has left into edits and findings.
+pub fn take_alias_notes(cursor: &mut Cursor) {
+    for (token, note) in ALIAS_NOTES.take() {
+        let start = cursor.spans[token].start;
+        match note {
+            AliasNote::Taken => cursor.notes.edits.push((start..start, "AS ".into())),
+            AliasNote::Doubtful => cursor.notes.doubted = Some(start),
+            AliasNote::Divergent => {
+                let alias = &cursor.parser.token_at(token).token;
+                let what = format!("{alias} as an alias with no AS");
+                cursor.note_divergence(token, &what, "write AS and the alias in double quotes");
             }
         }
     }
+}
 
-    /// The text of `span`, if any edit after the first `known` changes it.
-    pub(super) fn respelled(&self, span: Range<usize>, known: usize) -> Option<String> {
-        let mut edits = Vec::from_iter(&self.edits[known..]);
-        edits.retain(|(range, _)| span.start <= range.start && range.end <= span.end);
-        edits.sort_by_key(|(range, _)| (range.start, range.end));
-        // The parser backtracks, and so can meet a word twice.
-        edits.dedup_by_key(|(range, _)| range.clone());
-        let (mut text, mut copied) = (String::new(), span.start);
-        for (range, new) in &edits {
-            text.extend([&self.text[copied..range.start], new]);
-            copied = range.end;
-        }
-        (!edits.is_empty()).then(|| text + &self.text[copied..span.end])
+/// The text of `span` with the edits applied, apart from the first `known`. `None` if none applies.
+pub fn respelled(cursor: &Cursor, span: Range<usize>, known: usize) -> Option<String> {
+    let mut edits = Vec::from_iter(&cursor.notes.edits[known..]);
+    edits.retain(|(range, _)| span.start <= range.start && range.end <= span.end);
+    edits.sort_by_key(|(range, _)| (range.start, range.end));
+    // The parser backtracks, and so can meet a word twice.
+    edits.dedup_by_key(|(range, _)| range.clone());
+    let (mut text, mut copied) = (String::new(), span.start);
+    for (range, new) in &edits {
+        text.extend([&cursor.text[copied..range.start], new]);
+        copied = range.end;
     }
+    (!edits.is_empty()).then(|| text + &cursor.text[copied..span.end])
+}
 
-    /// The text that `read` passes over.
-    pub(super) fn source<T>(
-        &mut self,
-        read: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<String> {
-        let (start, known) = (self.start(), self.edits.len());
-        read(self)?;
-        let span = start..self.end().max(start);
-        Ok(self.respelled(span.clone(), known).unwrap_or_else(|| self.text[span].to_owned()))
-    }
+/// Runs `read`, and returns the text that it consumed, respelled.
+pub fn text_of<T>(
+    cursor: &mut Cursor,
+    read: impl FnOnce(&mut Cursor) -> Result<T>,
+) -> Result<String> {
+    let (start, known) = (cursor.start(), cursor.notes.edits.len());
+    read(cursor)?;
+    let span = start..cursor.end().max(start);
+    Ok(respelled(cursor, span.clone(), known).unwrap_or_else(|| cursor.text[span].to_owned()))
 }

@@ -1,26 +1,21 @@
-//! Where statements end, and how a text is read. What they then do is checked beside PostgreSQL.
+//! Tests of where statements end, and of which reading a text gets. What statements do is tested on
+//! real nodes, against PostgreSQL.
 
 use sqlparser::keywords::ALL_KEYWORDS;
 
-use super::{Kind, Reading, Reading::*, Result};
+use super::{Checked, Kind, Reading, Reading::*, Result};
+
+fn checked(text: &str, reading: Reading) -> Result<Checked> {
+    super::Script::check(text, reading, &sillage_memory::Memory::default().lease("it"), |_| Ok(()))
+}
 
 fn check(text: &str, reading: Reading) -> Result<(Reading, usize)> {
-    super::Script::check(text, reading, &sillage_memory::Memory::default().lease("it"), |_| Ok(()))
-        .map(|it| (it.reading, it.statements))
+    checked(text, reading).map(|it| (it.reading, it.statements))
 }
 
 /// What the leader is sent for a write.
 fn sent(text: &str, reading: Reading) -> Option<String> {
-    match super::Script::check(
-        text,
-        reading,
-        &sillage_memory::Memory::default().lease("it"),
-        |_| Ok(()),
-    )
-    .ok()?
-    .only?
-    .kind
-    {
+    match checked(text, reading).ok()?.only?.kind {
         Kind::Write(write) => Some(write.respelled.unwrap_or(text.into())),
         _ => None,
     }

@@ -1,17 +1,28 @@
-//! Mends the tokens that sqlparser would misread, as it has no one dialect for both of ours.
+//! Passes over a chunk's tokens before parsing. No dialect of sqlparser covers both T-SQL and
+//! PostgreSQL, so the tokens that it would misread are rewritten, refused or reported.
+
+use std::ops::Range;
 
 use sillage_proto::Result;
 use sqlparser::{
     ast::DollarQuotedString,
     keywords::Keyword,
+    parser::Parser,
     tokenizer::{Location, Token, TokenWithSpan, Whitespace},
 };
 
 use crate::error::unsupported;
 
+/// Whether `token` is the unquoted word `wanted`, in any case.
+pub fn is_word(token: &Token, wanted: &str) -> bool {
+    matches!(token, Token::Word(word)
+        if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted))
+}
+
+/// Rewrites or refuses the tokens that sqlparser would misread.
 pub fn mend(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
     for TokenWithSpan { token, .. } in tokens.iter_mut() {
-        // sqlparser takes some of these in some dialects only.
+        // sqlparser accepts these forms of string only in some dialects.
         if let Token::EscapedStringLiteral(text)
         | Token::NationalStringLiteral(text)
         | Token::DollarQuotedString(DollarQuotedString { value: text, .. }) = token
@@ -25,7 +36,8 @@ pub fn mend(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
     Ok(())
 }
 
-/// Where a comment starts that runs on past a carriage return, at which PostgreSQL ends it.
+/// The start of the first `--` comment that runs past a carriage return. PostgreSQL ends a comment
+/// there, and so would run the rest of the line.
 pub fn hidden_line(tokens: &[TokenWithSpan]) -> Option<Location> {
     let hides = |token: &&TokenWithSpan| {
         matches!(&token.token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. })
@@ -51,7 +63,7 @@ fn part_variables(tokens: &mut [TokenWithSpan]) {
 
 /// Refuses what would be read as something else.
 fn refuse_misread(tokens: &[TokenWithSpan]) -> Result<()> {
-    let is = |n: usize, wanted: &str| matches!(tokens.get(n).map(|at| &at.token), Some(Token::Word(word)) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
+    let is = |n: usize, wanted| tokens.get(n).is_some_and(|at| is_word(&at.token, wanted));
     for (n, next) in tokens.iter().skip(1).enumerate() {
         match &next.token {
             Token::LParen if is(n, "changetable") && is(n + 2, "version") => {
@@ -80,4 +92,39 @@ fn rewrite_changetable(tokens: &mut Vec<TokenWithSpan>) {
         };
         matched != 3
     });
+}
+
+/// Finds the first token that PostgreSQL would join with the next, or read as another literal.
+/// Returns its index, a description and advice.
+pub fn find_divergence(
+    text: &str,
+    parser: &Parser,
+    spans: &[Range<usize>],
+) -> Option<(usize, &'static str, &'static str)> {
+    for n in 0..spans.len() {
+        let token = |ahead: usize| &parser.token_at(n + ahead).token;
+        let touches = spans.get(n + 1).is_some_and(|next| next.start == spans[n].end);
+        let source = &text[spans[n].clone()];
+        let (what, advice) = match (token(0), token(1)) {
+            (Token::Number(_, true), _) => ("a number with a letter", "write digits alone"),
+            (Token::Number(..) | Token::HexStringLiteral(_), Token::Word(word))
+                if touches && word.quote_style.is_none() =>
+            {
+                ("a number with a letter", "write digits alone, and a space before a word")
+            }
+            (Token::HexStringLiteral(_), _) if !source.starts_with('0') => {
+                ("X'...'", "write bytes as '\\x2a00'::bytea")
+            }
+            (word, Token::Ampersand)
+                if touches
+                    && is_word(word, "u")
+                    && text[spans[n + 1].end..].starts_with(['\'', '"']) =>
+            {
+                ("U&", "write the characters themselves")
+            }
+            _ => continue,
+        };
+        return Some((n, what, advice));
+    }
+    None
 }

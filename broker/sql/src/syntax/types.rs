@@ -1,5 +1,6 @@
-//! The names of types in both dialects. A name that both have is PostgreSQL's type, but for the
-//! [namesakes](super::namesakes).
+//! Resolves the type names of both dialects. A name that both have means PostgreSQL's type, except
+//! for the namesakes, such as `money` and `bit`, which mean T-SQL's. The PostgreSQL reading refuses
+//! a namesake, unless another type in the text shows that the text is T-SQL.
 
 use sillage_proto::{
     Error, Reason, Result, excerpt,
@@ -9,6 +10,40 @@ use sillage_proto::{
 use sqlparser::ast::DataType;
 
 use crate::error::instead;
+
+/// The type names that only T-SQL has.
+pub const ONLY_IN_TRANSACT: &[&str] = &[
+    "binary",
+    "datetime",
+    "datetime2",
+    "datetimeoffset",
+    "image",
+    "ntext",
+    "nvarchar",
+    "smalldatetime",
+    "smallmoney",
+    "sysname",
+    "tinyint",
+    "uniqueidentifier",
+    "varbinary",
+];
+
+/// If `name` is a namesake, the error that refuses PostgreSQL's type of that name.
+pub fn namesake(name: &str) -> Option<Error> {
+    let advice = match name {
+        "money" => "write numeric(19, 4)",
+        "bit" => "write boolean",
+        "name" | "xml" => "write text",
+        _ => return None,
+    };
+    Some(instead(format!("PostgreSQL's type {name}"), advice))
+}
+
+/// The name of a type in lower case, without its sizes.
+pub fn stem(named: &DataType) -> String {
+    let name = named.to_string().to_lowercase().replace('"', "");
+    name.split('(').next().unwrap_or_default().trim_start_matches("pg_catalog.").into()
+}
 
 /// The type that a name stands for.
 pub fn column_type(named: &DataType) -> Result<ColumnType> {

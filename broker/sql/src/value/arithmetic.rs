@@ -1,16 +1,16 @@
-//! Arithmetic. Nothing wraps around, and a decimal is exact but for division, which keeps as many
-//! digits as PostgreSQL does: at least 16.
+//! Arithmetic on values. Overflow is an error, and never wraps around. Decimal arithmetic is exact,
+//! except for division, which keeps as many digits as PostgreSQL does: at least 16.
 
 use std::sync::Arc;
 
-use bigdecimal::{BigDecimal, Signed, Zero, num_bigint::BigInt};
+use bigdecimal::{BigDecimal, RoundingMode, Signed, Zero, num_bigint::BigInt};
 use sillage_proto::{
     Error, Result,
     limits::DECIMAL_DIGITS,
     v1::{ColumnType, TypeKind},
 };
 
-use super::{Datum, cast::round};
+use super::Datum;
 use crate::error::{bad_value, out_of_range};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub enum Operator {
     Or,
 }
 
-/// Works out `left operator right`, which are both of `kind`.
+/// Computes `left operator right`. Both operands are of `kind`.
 pub fn apply(operator: Operator, left: &Datum, right: &Datum, kind: TypeKind) -> Result<Datum> {
     use Operator::*;
     let divides = matches!(operator, Divide | Remainder);
@@ -65,8 +65,8 @@ pub fn apply(operator: Operator, left: &Datum, right: &Datum, kind: TypeKind) ->
             })
         }
         (Datum::Null, _) | (_, Datum::Null) => Ok(Datum::Null),
-        (Datum::Text(_), _) => Err(super::foreign(left)),
-        _ => Err(super::foreign(right)),
+        (Datum::Text(_), _) => Err(super::unusable(left)),
+        _ => Err(super::unusable(right)),
     }
 }
 
@@ -87,7 +87,7 @@ fn float(operator: Operator, a: f64, b: f64) -> Result<f64> {
     Ok(result)
 }
 
-/// The nearest `real`, unless that is another kind of number.
+/// Rounds to the nearest `real`. Fails on overflow, and on underflow to zero.
 pub fn real(value: f64) -> Result<Datum> {
     let real = value as f32;
     if real.is_infinite() != value.is_infinite() || (real == 0.0) != (value == 0.0) {
@@ -100,7 +100,7 @@ fn by_zero() -> Error {
     bad_value("22012", "division by zero; guard the divisor with NULLIF(divisor, 0)")
 }
 
-/// An integer that fits `kind`. `None` stands for one that overflowed.
+/// Checks that an integer fits `kind`. `None` stands for a computation that overflowed.
 pub fn integer(value: Option<i64>, kind: TypeKind) -> Result<Datum> {
     let fits = |value: &i64| match kind {
         TypeKind::Int16 => i16::try_from(*value).is_ok(),
@@ -110,7 +110,7 @@ pub fn integer(value: Option<i64>, kind: TypeKind) -> Result<Datum> {
     value.filter(fits).map(Datum::Int).ok_or_else(|| out_of_range(ColumnType::from(kind)))
 }
 
-/// A decimal within the limit of digits.
+/// Checks that a decimal is within the limit of digits, and makes its scale non-negative.
 pub fn exact(value: BigDecimal) -> Result<Datum> {
     let scale = value.fractional_digit_count();
     if (value.digits() as i64 - scale).max(0) + scale.max(0) > DECIMAL_DIGITS as i64 {
@@ -120,7 +120,8 @@ pub fn exact(value: BigDecimal) -> Result<Datum> {
     Ok(Datum::Decimal(Arc::new(if scale < 0 { value.with_scale(0) } else { value })))
 }
 
-/// The power of 10,000 of a number's leading group of four digits, and that group.
+/// The weight and the value of a number's leading digit in base 10,000, from which PostgreSQL
+/// derives the scale of a result.
 pub fn lead(value: &BigDecimal) -> (i64, BigInt) {
     if value.is_zero() {
         return (0, BigInt::ZERO);
@@ -129,6 +130,11 @@ pub fn lead(value: &BigDecimal) -> (i64, BigInt) {
     let weight = (value.digits() as i64 - scale - 1).div_euclid(4);
     let group = BigDecimal::new(digits.abs(), scale + 4 * weight).with_scale(0);
     (weight, group.into_bigint_and_scale().0)
+}
+
+/// Rounds to `scale` decimal places, with halves away from zero.
+pub fn round(value: &BigDecimal, scale: i64) -> BigDecimal {
+    value.with_scale_round(scale, RoundingMode::HalfUp)
 }
 
 fn divide(a: &BigDecimal, b: &BigDecimal) -> BigDecimal {

@@ -1,9 +1,10 @@
-//! From one type to another, as PostgreSQL does it. Unlike a gRPC write, SQL rounds a number or a
-//! time to fit.
+//! Casts of values, with PostgreSQL's results. A cast first converts the value to the target's
+//! kind, and then fits it to the target's length, precision or scale. Unlike a gRPC write, SQL
+//! rounds a number or a time to make it fit.
 
 use std::sync::Arc;
 
-use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive};
+use bigdecimal::{BigDecimal, ToPrimitive};
 use jiff::tz::Offset;
 use sillage_proto::{
     Error, Result, excerpt, limits,
@@ -14,14 +15,14 @@ use sillage_proto::{
 use super::{Datum, arithmetic, jsonb, time};
 use crate::error::{bad_value, misuse, out_of_range};
 
-/// Why a value is cast.
+/// The context of a cast, which decides what happens to a value that does not fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Casting {
-    /// To store it. Text that is too long is refused.
+    /// Storing in a column or a variable. Text that is too long is refused.
     Assignment,
-    /// By CAST. Text that is too long is cut.
+    /// CAST, or an implicit coercion. Text that is too long is truncated.
     Explicit,
-    /// By TRY_CAST. What does not fit becomes NULL.
+    /// TRY_CAST. A value that cannot be cast becomes NULL.
     Lenient,
 }
 
@@ -89,7 +90,7 @@ fn convert(datum: Datum, of: ColumnType) -> Result<Datum> {
             Int(value.round_ties_even().to_i64().ok_or_else(too_large)?)
         }
         (Decimal(value), T::Int16 | T::Int32 | T::Int64) => {
-            Int(round(&value, 0).to_i64().ok_or_else(too_large)?)
+            Int(arithmetic::round(&value, 0).to_i64().ok_or_else(too_large)?)
         }
         (datum @ Decimal(_), T::Float64) => parse(&datum.to_string(), of)?,
         (Bytes(bytes), T::Int16 | T::Int32 | T::Int64) => {
@@ -110,16 +111,12 @@ fn convert(datum: Datum, of: ColumnType) -> Result<Datum> {
     })
 }
 
-/// A float as a decimal, with the digits that every number keeps through its type.
+/// Converts a float to a decimal of `digits` significant digits: as many as its type preserves.
 fn significant(value: f64, digits: usize) -> Result<Datum> {
     match format!("{value:.*e}", digits - 1).parse::<BigDecimal>() {
         Ok(exact) => arithmetic::exact(exact.normalized()),
         Err(_) => Ok(Datum::Nonfinite(value)),
     }
-}
-
-pub(super) fn round(value: &BigDecimal, scale: i64) -> BigDecimal {
-    value.with_scale_round(scale, RoundingMode::HalfUp)
 }
 
 fn parse(given: &str, of: ColumnType) -> Result<Datum> {
@@ -158,9 +155,14 @@ fn parse(given: &str, of: ColumnType) -> Result<Datum> {
             Ok(real) if real.is_normal() => Ok(Datum::Real(real)),
             _ => arithmetic::real(wide),
         },
-        (Datum::Text(text), Variant::Jsonb) => jsonb::normal(&text).map(Datum::Jsonb),
+        (Datum::Text(text), Variant::Jsonb) => jsonb::normal(&text, in_full).map(Datum::Jsonb),
         (datum, _) => Ok(datum),
     }
+}
+
+/// Prints a number of a `jsonb` document as a decimal, with no exponent.
+fn in_full(number: &str) -> Result<String> {
+    Ok(cast(number.into(), T::Decimal.into(), Casting::Explicit)?.to_string())
 }
 
 fn too_long(length: usize, unit: &str, to: ColumnType) -> Error {
@@ -175,7 +177,7 @@ fn fit(datum: Datum, to: ColumnType, casting: Casting) -> Result<Datum> {
             let cents = (variant == Variant::Money).then_some(2);
             let scale = to.scale.or(to.precision.map(|_| 0)).or(cents);
             let Some(scale) = scale else { return Ok(datum) };
-            let rounded = round(value, scale.into());
+            let rounded = arithmetic::round(value, scale.into());
             if rounded.digits() > to.precision.map_or(limits::DECIMAL_DIGITS as u64, u64::from) {
                 return Err(out_of_range(to));
             }

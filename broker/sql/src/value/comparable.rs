@@ -1,7 +1,9 @@
-//! What can be compared here as it is at its source, and the refusal of all else.
+//! Decides which types can be compared or ordered with the same result as in their source database,
+//! and refuses the rest.
 //!
-//! A mirror holds a type that we lack as the text that its source printed. That tells equality
-//! only where each value has one text, and only against a value in that form. It never tells order.
+//! A mirrored table holds a value of a type that Sillage lacks as the text that the source printed.
+//! Comparing that text tells equality only if the type prints each value in one way, and only
+//! against text in that canonical form. It never tells order.
 
 use std::net::IpAddr;
 
@@ -38,7 +40,7 @@ pub fn refusal(doing: &str, foreign: Foreign) -> Error {
     instead(what, "cast it to text, as in x::text, to work with what it prints")
 }
 
-/// Checks that values of this type can be told equal, as `=`, GROUP BY and DISTINCT must.
+/// Checks that this type supports equality, which `=`, GROUP BY and DISTINCT need.
 pub fn check_equality(of: ColumnType) -> Result<()> {
     use Foreign::*;
     match of.variant {
@@ -53,7 +55,7 @@ pub fn check_equality(of: ColumnType) -> Result<()> {
     }
 }
 
-/// Checks that values of this type can be put in order.
+/// Checks that this type supports ordering.
 pub fn check_order(of: ColumnType) -> Result<()> {
     match of.variant {
         Variant::Foreign(foreign) => Err(refusal("ordering", foreign)),
@@ -65,7 +67,7 @@ pub fn check_order(of: ColumnType) -> Result<()> {
     }
 }
 
-/// Checks that `text` is what the source prints for the value that it reads from that text.
+/// Checks that `text` is canonical: the source would print the value that it denotes the same way.
 pub fn check_printed(foreign: Foreign, text: &str) -> Result<()> {
     if is_printed(foreign, text) {
         return Ok(());

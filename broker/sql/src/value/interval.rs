@@ -1,5 +1,6 @@
-//! Intervals, which stand only beside a date or a time. As in PostgreSQL, one has months, days and
-//! microseconds, each with its own sign, and they are added in that order.
+//! Intervals. An interval is not a SQL value here, and is only ever added to a date or a time. As
+//! in PostgreSQL it has months, days and microseconds, each with its own sign, which are added in
+//! that order.
 
 use jiff::Span;
 use sillage_proto::{Result, excerpt};
@@ -9,10 +10,11 @@ use crate::error::bad_value;
 
 const SECOND: i64 = 1_000_000;
 
+/// Months, days and microseconds.
 #[derive(Clone, Copy, Default)]
 pub struct Interval([i64; 3]);
 
-/// Which part a unit counts, and how many of it.
+/// The part of an [`Interval`] that a unit counts in, and how much of that part one unit is.
 fn unit(name: &str) -> Option<(usize, i64)> {
     Some(match name {
         "y" | "yr" | "yrs" | "year" | "years" => (0, 12),
@@ -28,7 +30,7 @@ fn unit(name: &str) -> Option<(usize, i64)> {
     })
 }
 
-/// A number with no sign times `worth`, if that is whole.
+/// Multiplies an unsigned decimal number by `worth`. `None` unless the product is an integer.
 fn times(number: &str, worth: i64) -> Option<i64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let scaled = [whole, fraction].concat().parse::<i128>().ok()?.checked_mul(worth.into())?;
@@ -94,7 +96,7 @@ impl Interval {
         Some(Interval([months?, days?, micros?]))
     }
 
-    /// An instant moves in UTC, which is the session's zone, and keeps its offset.
+    /// Adds the interval to a date or a time. An instant is moved in UTC, and keeps its offset.
     pub fn add_to(self, datum: &Datum) -> Result<Datum> {
         let (none, [months, days, micros]) = (Span::new(), self.0);
         if let Datum::Instant(_, offset) = *datum {

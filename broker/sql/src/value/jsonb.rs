@@ -1,7 +1,9 @@
-//! The normal form of `jsonb`: one space after each colon and comma, keys by length and then by
-//! their bytes, the last of equal keys, numbers with no exponent, and the fewest escapes.
+//! `jsonb` documents, and their normal form as PostgreSQL prints it: one space after each colon and
+//! comma, keys sorted by length and then by bytes, only the last of duplicate keys, numbers with no
+//! exponent, and the fewest escapes.
 //!
-//! Two documents are equal if their normal forms differ at most in trailing zeros, as `1.0` and `1`.
+//! Two documents are equal if their normal forms differ at most in trailing zeros, as `1.0` and
+//! `1`.
 
 use std::{
     collections::BTreeMap,
@@ -9,38 +11,35 @@ use std::{
 };
 
 use serde_json::value::RawValue;
-use sillage_proto::{Error, Result, limits, types::Decimal, v1::TypeKind};
+use sillage_proto::{Error, Result, limits, types::Decimal};
 
-use super::{Casting, cast};
 use crate::error::bad_value;
 
-/// A `jsonb` value. Its text is as it was stored, which a gRPC write leaves as it came.
+/// A `jsonb` value. Its text may not be in normal form, as a gRPC write stores text unchanged.
 #[derive(Debug)]
 pub struct Document {
     pub(super) text: Arc<str>,
-    identity: OnceLock<Option<String>>,
+    comparison_key: OnceLock<Option<String>>,
 }
 
 impl Document {
     pub(super) fn new(text: impl Into<Arc<str>>) -> Arc<Document> {
-        Arc::new(Document { text: text.into(), identity: OnceLock::new() })
+        Arc::new(Document { text: text.into(), comparison_key: OnceLock::new() })
     }
 
-    /// A text that only equal documents share. One that SQL could not have written, as it is too
-    /// deep or has `\u0000`, equals only the same text.
-    pub(super) fn identity(&self) -> &str {
-        let identity = self.identity.get_or_init(|| print(&self.text, shortest).ok());
-        identity.as_deref().unwrap_or(&self.text)
+    /// A text that exactly the equal documents share, computed on first use. A document that SQL
+    /// could not have written, as it is too deep or has `\u0000`, equals only the same text.
+    pub(super) fn comparison_key(&self) -> &str {
+        let comparison_key = self.comparison_key.get_or_init(|| print(&self.text, shortest).ok());
+        comparison_key.as_deref().unwrap_or(&self.text)
     }
 }
 
 type PrintNumber = fn(&str) -> Result<String>;
 
-pub fn normal(text: &str) -> Result<Arc<Document>> {
-    let in_full = |number: &str| {
-        Ok(cast(number.into(), TypeKind::Decimal.into(), Casting::Explicit)?.to_string())
-    };
-    print(text, in_full).map(Document::new)
+/// Parses a document into its normal form. `number` prints each number.
+pub fn normal(text: &str, number: PrintNumber) -> Result<Arc<Document>> {
+    print(text, number).map(Document::new)
 }
 
 fn shortest(number: &str) -> Result<String> {

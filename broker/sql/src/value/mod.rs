@@ -1,15 +1,15 @@
-//! Values as the executor holds them.
+//! SQL values as the executor holds them, and their conversion to and from the stored form.
 //!
-//! The binder casts both sides of every comparison to one kind, so a [`Datum`] is only compared
-//! with its like. That order is PostgreSQL's, with NULL last. [`keys`] makes up for where the
-//! store's keys sort otherwise.
+//! The binder casts both sides of every comparison to one kind, so a [`Datum`] is only ever
+//! compared with another of its kind. The order is PostgreSQL's, with NULL last. `crate::keys`
+//! makes up for where stored keys sort differently.
 
 pub(crate) mod arithmetic;
 mod cast;
 pub mod comparable;
 pub(crate) mod interval;
 mod jsonb;
-pub(crate) mod keys;
+
 pub(crate) mod time;
 
 use std::{
@@ -33,21 +33,21 @@ use sillage_proto::{
     v1::{Column, ColumnType, Row, TypeKind, Value, value::Kind},
 };
 
-/// A value.
+/// A SQL value. Its exact type is known from the plan, and is not stored with it.
 #[derive(Clone, Debug, Default)]
 pub enum Datum {
     #[default]
     Null,
     Bool(bool),
-    /// Of any width.
+    /// An integer of any width.
     Int(i64),
     Float(f64),
     Real(f32),
-    /// Its scale is never below 0.
+    /// A finite decimal. Its scale is never negative.
     Decimal(Arc<BigDecimal>),
     /// A decimal that is NaN or infinite.
     Nonfinite(f64),
-    /// Also a UUID or a `json` document, in its stored form.
+    /// Text. Also a UUID or a `json` document, in its stored form.
     Text(Arc<str>),
     /// A `char(n)` with its padding, which no comparison sees.
     Char(Arc<str>),
@@ -58,12 +58,13 @@ pub enum Datum {
     Timestamp(DateTime),
     /// A local time, and its offset from UTC.
     Instant(DateTime, Offset),
-    /// A date or a time in PostgreSQL's spelling: an infinity, a year BC or past 9999, or 24:00.
+    /// A date or a time that is kept in PostgreSQL's spelling: an infinity, a year BC or past 9999,
+    /// or 24:00.
     Far(Moment),
 }
 
 impl Datum {
-    /// Reads a value that a column of this type has admitted.
+    /// Decodes a value that was stored in a column of type `of`.
     pub fn from_stored(value: Value, of: impl Into<ColumnType>) -> Datum {
         let of: ColumnType = of.into();
         let kind = of.kind();
@@ -99,8 +100,8 @@ impl Datum {
         parsed.or_else(far).unwrap_or_else(|| text.into())
     }
 
-    /// Reads a value that a column admitted when it may have had another type. What does not fit
-    /// the kind is NULL.
+    /// Decodes a value that was stored when its column may have had another type. A value that
+    /// cannot be cast to the present kind becomes NULL.
     pub fn from_any(value: Value, of: ColumnType) -> Datum {
         let to = match of.variant {
             Variant::Real | Variant::Char => ColumnType::from(of.kind()).with(of.variant),
@@ -112,7 +113,7 @@ impl Datum {
         }
     }
 
-    /// Reads a row that `columns` have admitted.
+    /// Decodes a row that was stored with these `columns`.
     pub fn from_row(row: Row, columns: &[Column]) -> Vec<Datum> {
         let mut values = Vec::with_capacity(columns.len() + 1);
         let pairs = row.values.into_iter().zip(columns);
@@ -120,8 +121,8 @@ impl Datum {
         values
     }
 
-    /// Reads a caller's value as `kind` or, if that is unspecified, as what it is. Text then has
-    /// no kind yet.
+    /// Converts a client's parameter to `kind`, and returns the kind that it then has. If `kind` is
+    /// unspecified the value keeps its own, and text stays untyped.
     pub fn from_parameter(value: Value, kind: TypeKind) -> Result<(Datum, TypeKind)> {
         let own = match value.kind {
             None | Some(Kind::TextValue(_)) => TypeKind::Unspecified,
@@ -137,7 +138,7 @@ impl Datum {
         }
     }
 
-    /// The form in which it is stored and sent.
+    /// Encodes the value as it is stored and sent.
     pub fn to_value(&self) -> Value {
         match self {
             Datum::Null => Value::NULL,
@@ -157,7 +158,7 @@ impl Datum {
         }
     }
 
-    /// The form in which `column` stores it, once it has been cast to that column's type.
+    /// Encodes the value for `column`, whose type it must already have been cast to.
     pub fn to_stored(&self, column: &Column) -> Result<Value> {
         let mut value = self.to_value();
         let is_unusual = match self {
@@ -187,7 +188,7 @@ impl Datum {
         Some(at.duration_since(time::EPOCH).as_nanos() - i128::from(offset) * 1_000_000_000)
     }
 
-    /// A date or a time, in UTC.
+    /// The value as a point in time in UTC, if it is a date or a time.
     pub fn moment(&self) -> Option<Moment> {
         Some(match *self {
             Datum::Date(date) => Moment::from_civil(TypeKind::Date, date.into()),
@@ -205,7 +206,8 @@ impl Datum {
         })
     }
 
-    /// A float that has a number's sign, and is finite and zero if that is.
+    /// A float with the number's sign, which is zero, infinite or NaN exactly if the number is. A
+    /// decimal's magnitude is not kept.
     pub(crate) fn approximate(&self) -> f64 {
         match self {
             Datum::Int(value) => *value as f64,
@@ -240,7 +242,7 @@ impl Datum {
         if let Datum::Bytes(value) = self { Some(value) } else { None }
     }
 
-    /// About how much memory it takes.
+    /// About how many bytes of memory the value takes.
     pub fn size(&self) -> usize {
         size_of::<Datum>()
             + match self {
@@ -253,16 +255,14 @@ impl Datum {
     }
 }
 
-/// Refuses to work with a number or a date that only a source has.
-pub(crate) fn foreign(value: &Datum) -> sillage_proto::Error {
+/// The error for computing with a number or a date that only a source's types can represent.
+pub(crate) fn unusable(value: &Datum) -> sillage_proto::Error {
     let value = sillage_proto::excerpt(&value.to_string());
-    crate::error::bad_value(
-        "22003",
-        format!("{value} cannot be worked with; leave such rows out with WHERE"),
-    )
+    let message = format!("{value} cannot be worked with; leave such rows out with WHERE");
+    crate::error::bad_value("22003", message)
 }
 
-/// Equal floats have equal bits, and NaN sorts above all others.
+/// Normalizes a float so that equal floats have equal bits, and NaN sorts above all others.
 fn normal(float: f64) -> f64 {
     if float.is_nan() { f64::NAN.abs() } else { float + 0.0 }
 }
@@ -281,19 +281,14 @@ impl Ord for Datum {
             (Text(a), Text(b)) => a.cmp(b),
             (Char(a), Char(b)) => a.trim_end_matches(' ').cmp(b.trim_end_matches(' ')),
             // Not PostgreSQL's order, so the binder allows only equality.
-            (Jsonb(a), Jsonb(b)) => a.identity().cmp(b.identity()),
+            (Jsonb(a), Jsonb(b)) => a.comparison_key().cmp(b.comparison_key()),
             (Bytes(a), Bytes(b)) => a.cmp(b),
             (Date(a), Date(b)) => a.cmp(b),
             (Time(a), Time(b)) => a.cmp(b),
             (Timestamp(a), Timestamp(b)) => a.cmp(b),
-            // Among numbers or dates, text is a value that only another kind of source has.
-            (Text(foreign), other) if !other.is_null() => {
-                if types::is_below_all(foreign) {
-                    Ordering::Less
-                } else {
-                    Ordering::Greater
-                }
-            }
+            // Text among numbers or dates is a source's value that the kind cannot represent.
+            (Text(a), b) if !b.is_null() && types::is_below_all(a) => Ordering::Less,
+            (Text(_), b) if !b.is_null() => Ordering::Greater,
             (own, Text(_)) if !own.is_null() => other.cmp(self).reverse(),
             _ => {
                 let place = |of: &Datum| (of.is_null(), of.moment().map(Moment::total_nanos));
@@ -331,7 +326,7 @@ impl Hash for Datum {
             }
             Datum::Decimal(value) => value.normalized().into_bigint_and_scale().hash(state),
             Datum::Text(value) => value.hash(state),
-            Datum::Jsonb(document) => document.identity().hash(state),
+            Datum::Jsonb(document) => document.comparison_key().hash(state),
             Datum::Bytes(value) => value.hash(state),
             Datum::Char(value) => value.trim_end_matches(' ').hash(state),
             _ => self.moment().map(Moment::total_nanos).hash(state),

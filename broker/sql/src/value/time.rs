@@ -1,4 +1,4 @@
-//! Dates and times. The zone of every session is UTC.
+//! Parsing, rounding and calendar arithmetic of dates and times, all in UTC.
 
 use jiff::{
     Span, Unit,
@@ -46,7 +46,8 @@ fn parse(text: &str) -> Result<(DateTime, Offset)> {
     })
 }
 
-/// Reads a value of this type. One with a precision has PostgreSQL's microseconds.
+/// Parses a date or a time of type `of`. A type with a declared precision is first rounded to
+/// microseconds, as in PostgreSQL.
 pub(super) fn read(text: &str, of: ColumnType) -> Result<Datum> {
     let datum = match of.kind() {
         T::Time => {
@@ -66,13 +67,14 @@ pub(super) fn read(text: &str, of: ColumnType) -> Result<Datum> {
     })
 }
 
-/// Keeps so many digits after the second. As in PostgreSQL, a half goes away from the year 2000.
+/// Rounds to `digits` places after the second. As in PostgreSQL, a half rounds away from the year
+/// 2000.
 pub(super) fn round(datum: Datum, digits: u8) -> Result<Datum> {
     let unit = 10_i128.pow(9 - u32::from(digits.min(9)));
     adjust(datum, |nanos| (nanos.abs() + unit / 2) / unit * unit * nanos.signum())
 }
 
-/// Changes the nanoseconds since 2000 of a finite date or time. An instant keeps its offset.
+/// Applies `change` to a finite value's nanoseconds since 2000. An instant keeps its offset.
 fn adjust(datum: Datum, change: impl Fn(i128) -> i128) -> Result<Datum> {
     let Some(old) = datum.moment().filter(|old| old.is_finite()) else { return Ok(datum) };
     let new =
@@ -84,9 +86,9 @@ fn adjust(datum: Datum, change: impl Fn(i128) -> i128) -> Result<Datum> {
     })
 }
 
-/// A date or a time as another kind. An infinity has no time of day.
+/// Converts a date or a time to another kind. An infinity has no time of day, and so gives NULL.
 pub(super) fn as_kind(datum: &Datum, kind: T) -> Result<Datum> {
-    let from = datum.moment().ok_or_else(|| super::foreign(datum))?;
+    let from = datum.moment().ok_or_else(|| super::unusable(datum))?;
     let nanos = match kind {
         _ if kind == from.kind => return Ok(datum.clone()),
         T::Time if !from.is_finite() => return Ok(Datum::Null),
@@ -95,7 +97,7 @@ pub(super) fn as_kind(datum: &Datum, kind: T) -> Result<Datum> {
         T::Date => Moment { nanos: 0, ..from }.total_nanos(),
         _ => from.total_nanos(),
     };
-    Moment::from_nanos(kind, nanos).map(from_moment).ok_or_else(|| super::foreign(datum))
+    Moment::from_nanos(kind, nanos).map(from_moment).ok_or_else(|| super::unusable(datum))
 }
 
 fn from_moment(moment: Moment) -> Datum {
@@ -112,7 +114,8 @@ fn near(kind: T, at: DateTime) -> Datum {
     }
 }
 
-/// A unit by any of its names in either dialect, and how many of it that name stands for.
+/// Looks up a date part by its name in either dialect. Returns a unit and a count of it: a quarter
+/// is 3 months.
 pub fn unit(name: &str) -> Result<(Unit, i64)> {
     Ok(match name {
         "year" | "years" | "yy" | "yyyy" => (Unit::Year, 1),
@@ -160,7 +163,7 @@ pub fn add(datum: &Datum, span: Span) -> Result<Datum> {
         Datum::Far(far) => {
             add(&near(far.kind, civil(datum)?), span)?.moment().map(from_moment).into()
         }
-        _ => return Err(super::foreign(datum)),
+        _ => return Err(super::unusable(datum)),
     })
 }
 
@@ -171,8 +174,8 @@ pub fn civil(datum: &Datum) -> Result<DateTime> {
         Datum::Time(time) => EPOCH.date().to_datetime(time),
         Datum::Timestamp(at) => at,
         Datum::Instant(at, offset) => to_utc(at, offset)?,
-        Datum::Far(far) => far.civil().ok_or_else(|| super::foreign(datum))?,
-        _ => return Err(super::foreign(datum)),
+        Datum::Far(far) => far.civil().ok_or_else(|| super::unusable(datum))?,
+        _ => return Err(super::unusable(datum)),
     })
 }
 
@@ -192,7 +195,7 @@ pub fn truncate(name: &str, at: DateTime) -> Result<DateTime> {
     .map_err(overflow)
 }
 
-/// How many starts of a unit lie between two times, as T-SQL counts: a week starts on Sunday.
+/// DATEDIFF: how many boundaries of a unit lie between two times. A week starts on Sunday.
 pub fn boundaries(name: &str, from: DateTime, to: DateTime) -> Result<i64> {
     const DAY: i128 = 86_400_000_000;
     let (unit, times) = unit(name)?;
@@ -215,7 +218,7 @@ pub fn boundaries(name: &str, from: DateTime, to: DateTime) -> Result<i64> {
     Ok((ordinal(to) - ordinal(from)) as i64)
 }
 
-/// One whole field of a time.
+/// DATEPART: one field of a date or a time, as an integer.
 pub fn field(name: &str, at: DateTime) -> Result<i64> {
     Ok(match name {
         "dow" => at.weekday().to_sunday_zero_offset().into(),

@@ -1,7 +1,7 @@
-//! What one value shows about the type of its column.
+//! Classifies one value by what it shows about the type of its column.
 //!
-//! A number gets a numeric class only if it would be stored digit for digit, so `007`, `+1` and
-//! `1e5` do not. A JSON number has declared itself, and only has to be stored exactly.
+//! Text counts as a number only if a numeric column would store it digit for digit, so `007`, `+1`
+//! and `1e5` do not. A JSON number is a number by its syntax, and only has to be storable exactly.
 
 use sillage_proto::{
     limits, types,
@@ -11,21 +11,21 @@ use sillage_proto::{
 use crate::{
     advice,
     notation::{self, Notation, digits},
-    read::{Field, Form},
+    read::{Field, Syntax},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     /// A value of this type.
     Typed(TypeKind),
-    /// A whole number that alone is more likely a label: too long for an integer, or a JSON string.
-    /// Beside numbers with a fraction it is a decimal.
+    /// A whole number that is more likely an identifier, as it is too long for an integer or is a
+    /// JSON string. In a column that also has fractions, it counts as a decimal.
     Digits,
     /// A number whose spelling a numeric column would lose.
     Spelled,
     /// A number in a notation that is not known to be the column's.
     OtherNumber,
-    /// A date in an order that is not known.
+    /// A date whose order of day and month is not known.
     OtherDate,
     Text,
 }
@@ -33,15 +33,15 @@ pub enum Class {
 /// The class of a field, or `None` if it fits any column.
 pub fn classify(field: Field, written: Notation) -> Option<Class> {
     let text = field.text;
-    Some(match field.form {
-        Form::Null => return None,
-        Form::Document => Class::Typed(TypeKind::Json),
-        Form::Literal => literal(text),
-        Form::Plain if text.is_empty() => return None,
-        Form::Plain => plain(text, written),
-        Form::Quoted => Class::Text,
+    Some(match field.syntax {
+        Syntax::Null => return None,
+        Syntax::Document => Class::Typed(TypeKind::Json),
+        Syntax::Literal => literal(text),
+        Syntax::Plain if text.is_empty() => return None,
+        Syntax::Plain => plain(text, written),
+        Syntax::Quoted => Class::Text,
         // JSON has its own integers and booleans, but no exact decimals, dates or bytes.
-        Form::String => match plain(text, written) {
+        Syntax::String => match plain(text, written) {
             Class::Typed(TypeKind::Int64) => Class::Digits,
             Class::Typed(TypeKind::Bool) => Class::Text,
             class => class,
@@ -95,6 +95,7 @@ fn number(text: &str) -> Option<Class> {
     }
 }
 
+/// The type of text that is not a number: a boolean, a UUID, bytes, a date or a time.
 fn other(text: &str, written: Notation) -> Option<TypeKind> {
     let upper_hex = |byte| matches!(byte, b'0'..=b'9' | b'A'..=b'F');
     if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {

@@ -1,20 +1,22 @@
-//! What all the values of a column show: a count and a first example of each class. A column gets a
-//! type only if every value has it. Otherwise it is text, which holds anything as written.
+//! Accumulates the classes of all the values in a column, with a count and the first example of
+//! each class. A column gets a type only if that type holds every value. Otherwise the column is
+//! text, which holds anything as written.
 
 use sillage_proto::{excerpt, v1::TypeKind};
 
 use super::class::{Class, classify};
 use crate::{Error, Result, advice, notation::Notation, proof::Finding, read::Field};
 
-/// No advice depends on more of a value than this.
+/// How much of an example is kept. No advice depends on more of a value.
 const EXAMPLE_BYTES: usize = 512;
 
 #[derive(Default)]
 pub struct Evidence {
-    /// In the order of their first lines.
+    /// One for each class, in the order in which the classes first appeared.
     tallies: Vec<Tally>,
 }
 
+/// The values of one class: how many there are, and the line and text of the first.
 struct Tally {
     class: Class,
     count: u64,
@@ -32,6 +34,7 @@ impl Evidence {
         }
     }
 
+    /// The inferred type of the column.
     pub fn kind(&self) -> TypeKind {
         common(self.tallies.iter().map(|tally| tally.class)).unwrap_or(TypeKind::Text)
     }
@@ -40,7 +43,8 @@ impl Evidence {
         self.tallies.iter().map(|tally| tally.count).sum()
     }
 
-    /// Fails on a row of totals, which is no row and would spoil the type.
+    /// Fails if the column has what looks like the label of a row of totals, which is not data and
+    /// would turn the column into text.
     pub fn check(&self, name: &str) -> Result<()> {
         if let [typed @ .., last] = self.tallies.as_slice()
             && last.count == 1
@@ -55,7 +59,8 @@ impl Evidence {
         Ok(())
     }
 
-    /// Why the column is text, if at least half of it looks like something else.
+    /// Explains why the column is text, if it has no values, has conflicting notations, or at least
+    /// half of its values look like another type.
     pub fn note(&self, name: &str, finding: &Finding) -> Option<String> {
         let name = excerpt(name);
         if let Some(Error { line: Some(line), message, .. }) = &finding.conflict {

@@ -1,7 +1,8 @@
-//! Proposes a table for a file, from all of its rows.
+//! Infers a table's columns and types from all the rows of a file.
 //!
-//! Every row of the file fits the proposal. Types leave room for later rows: integers are 64 bits
-//! wide, text and decimals have no size, and only the key refuses NULL.
+//! Every row of the file fits the inferred table. The types also leave room for later rows:
+//! integers are 64 bits wide, text and decimals have no size limit, and only the key columns are
+//! `NOT NULL`.
 
 mod class;
 mod evidence;
@@ -19,11 +20,12 @@ use crate::{
     Error, Input, Load, Mode, Result, bind,
     notation::{self, Notation},
     proof,
-    read::{Field, Form, Reader, Record},
+    read::{Field, Reader, Record, Syntax},
 };
 
 impl Load {
-    /// Reads all of `input`, and binds it for a new table `name` with the primary key `key`.
+    /// Reads all of `input`, and plans its load into a new table `name` with the primary key `key`.
+    /// `types` overrides the inferred types of some columns.
     pub fn infer(
         input: Input,
         name: TableName,
@@ -43,7 +45,7 @@ impl Load {
     }
 }
 
-/// The table, and why columns of it that look like numbers or dates are text.
+/// Returns the inferred table, and notes on why columns that look like numbers or dates are text.
 fn propose(
     input: &Input,
     findings: &[proof::Finding],
@@ -103,13 +105,14 @@ fn propose(
     Ok((table, notes))
 }
 
-/// A file with no header would lose its first row to the names of the columns.
+/// Refuses a header that looks like data. A file with no header would otherwise lose its first row.
 fn check_header(reader: &Reader, input: &Input) -> Result<()> {
     let Some(line) = reader.header_line().filter(|_| input.options.columns.is_empty()) else {
         return Ok(());
     };
     let Some(text) = reader.names().first() else { return Ok(()) };
-    let class = class::classify(Field { slot: 0, form: Form::Plain, text }, Notation::default());
+    let class =
+        class::classify(Field { slot: 0, syntax: Syntax::Plain, text }, Notation::default());
     let typed = matches!(class, Some(Class::Typed(kind)) if kind != TypeKind::Bool);
     if typed
         || (matches!(class, Some(Class::OtherDate | Class::OtherNumber))

@@ -1,4 +1,5 @@
-//! `COLUMN=TYPE`, with types spelled as Sillage prints them or by their usual SQL names.
+//! Parses the `COLUMN=TYPE` of `--type`. A type is spelled as Sillage prints it, or by a usual SQL
+//! name.
 
 use std::str::FromStr;
 
@@ -10,9 +11,9 @@ const TYPES: &str = "bool, int16, int32, int64, float64, decimal, decimal(18,4),
 /// The type that a user chose for a column.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TypeOverride {
-    /// The column of the file.
+    /// The name of the column in the file.
     pub column: String,
-    /// Its type.
+    /// The type that the column gets in the new table.
     pub column_type: ColumnType,
 }
 

@@ -1,9 +1,10 @@
-//! Whether the backslashes of a file are text, or the escapes of a database's export.
+//! Decides whether the backslashes in a file are ordinary text, or the escapes of a database's
+//! export.
 //!
-//! The whole file is tried three ways: as CSV, as PostgreSQL's and MySQL's text with no quotes, and
-//! as MySQL's with quotes. A backslash that neither database would write, as in `C:\Users`, rules
-//! out escapes. A field `\N` proves them, and so does a file that splits only with them. `C:\new`
-//! alone proves nothing.
+//! The whole file is read on trial in three ways: as CSV, as the unquoted text format of PostgreSQL
+//! and MySQL, and as MySQL's format with quotes. A backslash that neither database would write, as
+//! in `C:\Users`, rules escapes out. A field `\N` proves them, and so does a file that splits into
+//! even rows only with them. `C:\new` alone proves nothing.
 
 use std::{
     borrow::Cow,
@@ -14,16 +15,17 @@ use sillage_csv::{CarriageReturn, Dialect, Escape, control_character};
 use sillage_proto::{excerpt, types::Decimal};
 
 use super::{
-    record::{Field, Form, Record},
-    sniff::{File, Quoting, Shape, plain_shape},
+    record::{Field, Record, Syntax},
+    shape::{Quoting, Shape, TextFile, plain_shape},
     text::unreadable,
 };
 use crate::{Backslashes, Error, Result};
 
 pub const NULL: &str = "\\N";
 
-/// Whether backslashes can matter. In every encoding, one has the byte that it has in ASCII.
-pub fn may_escape(file: File) -> Result<bool> {
+/// Whether the file may have escapes: the option says so, or the file has a backslash. This scans
+/// raw bytes, as a backslash has its ASCII byte in every encoding.
+pub fn may_escape(file: TextFile) -> Result<bool> {
     if let Some(choice) = file.options.backslashes {
         return Ok(choice == Backslashes::Escape);
     }
@@ -37,8 +39,8 @@ pub fn may_escape(file: File) -> Result<bool> {
     }
 }
 
-/// `plain` as a database writes it, with CRLF and with LF. MySQL leaves a carriage return in a value
-/// as it is, unless it ends its lines with them.
+/// The two variants of `plain` with backslash escapes: for CRLF and for LF line ends. MySQL leaves
+/// a carriage return in a value unescaped, unless its lines end with CRLF.
 pub fn escaped(plain: Dialect) -> [Dialect; 2] {
     [CarriageReturn::BeforeLineFeed, CarriageReturn::Text].map(|carriage_return| Dialect {
         escape: Escape::Backslash,
@@ -48,8 +50,9 @@ pub fn escaped(plain: Dialect) -> [Dialect; 2] {
     })
 }
 
-/// The shape of a file that may have escapes.
-pub fn shape(file: File, delimiter: u8, notes: &mut Vec<String>) -> Result<Shape> {
+/// Determines the shape of a file that may have escapes. Fails if the file is ambiguous, and adds a
+/// note where it makes a choice that the user may not expect.
+pub fn shape(file: TextFile, delimiter: u8, notes: &mut Vec<String>) -> Result<Shape> {
     let export = best_export(file, delimiter)?;
     if file.options.backslashes == Some(Backslashes::Escape) {
         return Ok(export.shape(file));
@@ -97,7 +100,7 @@ pub fn shape(file: File, delimiter: u8, notes: &mut Vec<String>) -> Result<Shape
         && export.reach == WHOLE
         && (tabs || !export.letters)
     {
-        // What has the form of RFC 4180, as `sillage export` has, means what it says there.
+        // A file in the form of RFC 4180, as `sillage export` writes, is read by that standard.
         if delimiter != b',' || shape.quoting != Quoting::Minimal || file.options.no_header {
             return Err(doubt(*line, text, "--backslashes text if they are ordinary characters"));
         }
@@ -119,8 +122,8 @@ fn doubt(line: u64, text: &str, otherwise: &str) -> Error {
     Error::at(line, message)
 }
 
-/// The dialect with escapes that fits best.
-fn best_export(file: File, delimiter: u8) -> Result<Trial> {
+/// Tries the dialects with escapes, and returns the trial that fits best.
+fn best_export(file: TextFile, delimiter: u8) -> Result<Trial> {
     let run = |quote| {
         let [crlf, lf] = escaped(Dialect { quote, ..file.plain(delimiter) });
         let trial = Trial::run(file, crlf)?;
@@ -137,7 +140,8 @@ fn best_export(file: File, delimiter: u8) -> Result<Trial> {
     Ok(if wins { enclosed } else { bare })
 }
 
-/// The text of a field. A backslash that escapes nothing stays.
+/// Resolves the backslash escapes in a field, if `dialect` has them. A backslash that escapes
+/// nothing is kept.
 pub fn unescape(text: &str, dialect: Dialect) -> Cow<'_, str> {
     if dialect.escape != Escape::Backslash || !text.contains('\\') {
         return text.into();
@@ -152,7 +156,7 @@ pub fn unescape(text: &str, dialect: Dialect) -> Cow<'_, str> {
     (plain + rest).into()
 }
 
-/// What a database means by a backslash and `byte`, if one writes that.
+/// The byte that a backslash followed by `byte` stands for, if a database writes that escape.
 fn meaning(byte: u8, dialect: Dialect) -> Option<u8> {
     match byte {
         b'0' => Some(0),
@@ -166,34 +170,40 @@ fn meaning(byte: u8, dialect: Dialect) -> Option<u8> {
 /// The reach of a dialect that every row fits.
 const WHOLE: u64 = u64::MAX;
 
-/// What a pass in one dialect met. A number is the first line that has the thing.
+/// What a trial pass in one dialect observed. Each `Option<u64>` is the first line with the
+/// feature.
 struct Trial {
     dialect: Dialect,
-    /// The first row that does not split or has the wrong width, or 0 if escapes are ruled out.
+    /// How far the dialect fits: the line of the first row that does not split or has the wrong
+    /// width. It is [`WHOLE`] if every row fits, and 0 if escapes are ruled out.
     reach: u64,
     /// Whether a row ends with CRLF and none with LF alone.
     crlf: bool,
-    /// `\N` with no quotes.
+    /// An unquoted `\N`.
     null: Option<u64>,
+    /// Whether a quoted field is `\N`.
     quoted_null: bool,
-    /// Any other escape, and its field.
+    /// The first escape other than `\N`, with an excerpt of its field.
     escape: Option<(u64, String)>,
     /// An escaped separator, quote or line end.
     framing: Option<u64>,
-    /// An escape such as `\n`, which MySQL does not write.
+    /// Whether there is an escape such as `\n`, which MySQL does not write.
     letters: bool,
-    /// A backslash that no database writes.
+    /// Whether there is a backslash that no database writes.
     foreign: bool,
+    /// A quoted field.
     quoted: Option<u64>,
-    /// Quotes that a writer of CSV could have left out.
+    /// Whether a field has quotes that a CSV writer could have left out.
     needless_quotes: bool,
+    /// Whether a field that this dialect reads as unquoted starts with a quote.
     opens_with_quote: bool,
-    /// MySQL encloses all but numbers, and escapes every quote and line end.
+    /// Whether a field is unlike MySQL's quoted format, which quotes everything but numbers, and
+    /// escapes every quote and line end.
     unlike_mysql: bool,
 }
 
 impl Trial {
-    fn run(file: File, dialect: Dialect) -> Result<Trial> {
+    fn run(file: TextFile, dialect: Dialect) -> Result<Trial> {
         let mut trial = Trial {
             dialect,
             reach: WHOLE,
@@ -233,7 +243,7 @@ impl Trial {
                 "" if dialect.escape == Escape::Backslash => {
                     let last = record.fields().last();
                     trial.foreign |=
-                        last.is_some_and(|f| f.form == Form::Plain && f.text.ends_with('\n'));
+                        last.is_some_and(|f| f.syntax == Syntax::Plain && f.text.ends_with('\n'));
                 }
                 _ => {}
             }
@@ -253,13 +263,13 @@ impl Trial {
 
     fn see(
         &mut self,
-        Field { form, text, .. }: Field,
+        Field { syntax, text, .. }: Field,
         line: u64,
         is_header: bool,
         null_is_a_word: bool,
     ) {
         let dialect = self.dialect;
-        let quoted = form == Form::Quoted;
+        let quoted = syntax == Syntax::Quoted;
         let word = if dialect.lenient { text.trim_matches([' ', '\t']) } else { text };
         if quoted {
             let needs_quotes =
@@ -297,7 +307,7 @@ impl Trial {
         (self.reach, !self.foreign)
     }
 
-    fn shape(&self, file: File) -> Shape {
+    fn shape(&self, file: TextFile) -> Shape {
         // Where text has quotes, an empty field that has none is not text.
         let nulls: &[&str] = match (self.null, self.quoted) {
             (None, Some(_)) => &["", "NULL", NULL],

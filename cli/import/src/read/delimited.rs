@@ -1,15 +1,15 @@
-//! The rows of a CSV or TSV file under their header.
+//! Reads the header and the rows of a CSV or TSV file whose shape is known.
 //!
-//! A row is never padded or cut to fit, as a stray separator would then shift values unseen. Only
-//! empty fields past the last name are dropped.
+//! A row is never padded or truncated to fit the header, since a stray separator would then shift
+//! values silently. Only empty fields past the last named column are dropped.
 
 use sillage_csv::Escape;
 use sillage_proto::excerpt;
 
 use super::{
     backslash::{self, unescape},
-    record::{Field, Form, Record},
-    sniff::{Quoting, Shape},
+    record::{Field, Record, Syntax},
+    shape::{Quoting, Shape},
     split::Splitter,
     text::NOT_TEXT,
 };
@@ -22,20 +22,22 @@ pub struct Delimited<'a> {
     /// A name for each field of the header. Some may be empty.
     pub names: Vec<String>,
     pub header_line: Option<u64>,
-    /// The fields up to the last one that has a name.
+    /// The number of fields up to and including the last that has a name.
     named: usize,
     /// The line and the number of fields of the first row.
     first_row: Option<(u64, usize)>,
     rows: u64,
     seen: Vec<Seen>,
-    /// The line of dashes that was passed over.
+    /// The line of dashes under the header, if one was skipped.
     rule: Option<u64>,
+    /// The current row as it was split, before trimming, unescaping and NULLs.
     raw: Record,
 }
 
-/// The first line where a slot had a field that a column of text could have read otherwise.
+/// For one slot, the first line of each reading that deserves a note if the column is text.
 #[derive(Clone, Copy, Default)]
 struct Seen {
+    /// Spaces around an unquoted field were dropped.
     trimmed: Option<u64>,
     /// A word in quotes that was read as NULL.
     quoted_null: Option<u64>,
@@ -67,7 +69,7 @@ impl<'a> Delimited<'a> {
             }
         }
         let header_line = (!options.no_header).then_some(raw.line);
-        refuse_twins(&names).map_err(|error| Error { line: header_line, ..error })?;
+        refuse_duplicates(&names).map_err(|error| Error { line: header_line, ..error })?;
         Ok(Delimited {
             splitter,
             shape,
@@ -112,12 +114,13 @@ impl<'a> Delimited<'a> {
 
     fn has_values(&self) -> bool {
         let marked =
-            |field: Field| field.form == Form::Quoted && self.shape.quoting != Quoting::All;
+            |field: Field| field.syntax == Syntax::Quoted && self.shape.quoting != Quoting::All;
         !self.raw.is_blank()
             || self.raw.fields().any(marked)
             || (self.is_export() && self.raw.len() >= self.named && !self.means_null(""))
     }
 
+    /// Whether the file is a database's export, with backslash escapes.
     fn is_export(&self) -> bool {
         self.shape.dialect.escape == Escape::Backslash
     }
@@ -125,7 +128,7 @@ impl<'a> Delimited<'a> {
     /// Whether the row underlines each name of the header, as `sqlcmd` does.
     fn is_rule(&self) -> bool {
         let underlines = |(field, name): (Field, &String)| {
-            field.form == Form::Plain
+            field.syntax == Syntax::Plain
                 && field.text.len() >= name.chars().count().max(1)
                 && field.text.bytes().all(|byte| byte == b'-')
         };
@@ -136,7 +139,8 @@ impl<'a> Delimited<'a> {
             && self.raw.fields().zip(&self.names).all(underlines)
     }
 
-    /// Whether the line is too short for a row, and counts those above it as `sqlcmd` and `psql` do.
+    /// Whether the line is a row count such as `(3 rows)`, as `sqlcmd` and `psql` print it. It must
+    /// be too short for a row, and match the number of rows above it.
     fn is_count(&self) -> bool {
         let counts = |field: Field| {
             let words = field.text.trim().strip_prefix('(').and_then(|rest| rest.split_once(' '));
@@ -198,8 +202,8 @@ impl<'a> Delimited<'a> {
         let Shape { quoting, dialect, .. } = self.shape;
         let keeps_spaces = self.options.keep_spaces || self.is_export();
         let line = record.line;
-        for Field { slot, form, text } in self.raw.fields().take(self.named) {
-            let bare = form == Form::Plain;
+        for Field { slot, syntax, text } in self.raw.fields().take(self.named) {
+            let bare = syntax == Syntax::Plain;
             let trimmed = if bare { text.trim_matches([' ', '\t']) } else { text };
             if self.names[slot].is_empty() {
                 if trimmed.is_empty() {
@@ -217,20 +221,20 @@ impl<'a> Delimited<'a> {
                 self.seen[slot].trimmed.get_or_insert(line);
             }
             let text = if keeps_spaces { text } else { trimmed };
-            let form = if (bare || quoting == Quoting::All) && self.means_null(text) {
+            let syntax = if (bare || quoting == Quoting::All) && self.means_null(text) {
                 if !bare && !text.is_empty() {
                     self.seen[slot].quoted_null.get_or_insert(line);
                 }
-                Form::Null
+                Syntax::Null
             } else if !bare && quoting == Quoting::Minimal && text.is_empty() {
-                Form::Quoted
+                Syntax::Quoted
             } else {
                 if text == "NULL" && (bare || self.is_export()) {
                     self.seen[slot].kept_null.get_or_insert(line);
                 }
-                Form::Plain
+                Syntax::Plain
             };
-            record.push(slot, form, &unescape(text, dialect))?;
+            record.push(slot, syntax, &unescape(text, dialect))?;
         }
         Ok(())
     }
@@ -245,11 +249,8 @@ impl<'a> Delimited<'a> {
     pub fn notes<'c>(&self, text_column: impl Fn(usize) -> Option<&'c str>) -> Vec<String> {
         let first = |line_of: fn(&Seen) -> Option<u64>| {
             self.seen.iter().enumerate().find_map(|(slot, seen)| {
-                Some(format!(
-                    "as on line {} in column {}",
-                    line_of(seen)?,
-                    excerpt(text_column(slot)?)
-                ))
+                let (line, column) = (line_of(seen)?, excerpt(text_column(slot)?));
+                Some(format!("as on line {line} in column {column}"))
             })
         };
         let mut notes = Vec::new();
@@ -275,14 +276,12 @@ impl<'a> Delimited<'a> {
     }
 }
 
-/// Refuses a header that holds what no name does.
+/// Refuses a header that has a NUL character or a `\N`, as no real header does.
 fn check_header(header: &Record, options: &Options) -> Result<()> {
     let holds = |what: fn(&str) -> bool| header.fields().any(|field| what(field.text));
     if holds(|name| name.contains('\0')) {
-        return Err(Error::at(
-            header.line,
-            format!("the header holds a NUL character; {NOT_TEXT}"),
-        ));
+        let message = format!("the header holds a NUL character; {NOT_TEXT}");
+        return Err(Error::at(header.line, message));
     }
     if holds(|name| name == backslash::NULL) && options.backslashes != Some(Backslashes::Text) {
         let message = "this line holds \\N, so it is a row and not a header; pass --no-header, with \
@@ -296,7 +295,7 @@ fn named(names: &[String]) -> usize {
     names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
 }
 
-fn refuse_twins(names: &[String]) -> Result<()> {
+fn refuse_duplicates(names: &[String]) -> Result<()> {
     let mut seen = std::collections::HashMap::new();
     for (slot, name) in names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
         if let Some(first) = seen.insert(name, slot) {

@@ -1,7 +1,8 @@
-//! The rows of a JSON file: objects one after another, or inside one array.
+//! Reads the rows of a JSON file: objects one after another, or inside one array.
 //!
-//! Objects are cut out one at a time, so an array of any size takes no more memory than its largest
-//! row. A number stays the text that it was written as. Keys become slots as they first appear.
+//! Objects are cut out of the text and parsed one at a time, so an array of any size takes no more
+//! memory than its largest row. A number keeps the text that it was written as. Each key is given a
+//! slot when it first appears.
 
 use std::{collections::HashMap, fmt};
 
@@ -10,7 +11,7 @@ use serde_json::value::RawValue;
 use sillage_proto::{excerpt, limits, name};
 
 use super::{
-    record::{Form, Record},
+    record::{Record, Syntax},
     text::{Text, ends_line, piece},
 };
 use crate::{Error, Options, Result};
@@ -62,11 +63,11 @@ impl<'a> Json<'a> {
                 Some(b'"') => {
                     let text: String = serde_json::from_str(raw).map_err(|e| fault(cause(&e)))?;
                     let null = self.options.nulls.contains(&text);
-                    record.push(slot, if null { Form::Null } else { Form::String }, &text)?;
+                    record.push(slot, if null { Syntax::Null } else { Syntax::String }, &text)?;
                 }
-                Some(b'n') => record.push(slot, Form::Null, raw)?,
-                Some(b'{' | b'[') => record.push(slot, Form::Document, raw)?,
-                _ => record.push(slot, Form::Literal, raw)?,
+                Some(b'n') => record.push(slot, Syntax::Null, raw)?,
+                Some(b'{' | b'[') => record.push(slot, Syntax::Document, raw)?,
+                _ => record.push(slot, Syntax::Literal, raw)?,
             }
         }
         Ok(true)
@@ -107,8 +108,8 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// Takes the text up to the matching `}`. Broken JSON is cut short at a point past its fault,
-    /// for the parser to name.
+    /// Moves the text up to the matching `}` into `self.object`. Malformed JSON is cut somewhere
+    /// past its fault, so that the parser can report the fault.
     fn cut_object(&mut self) -> Result<()> {
         let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
         self.object.clear();
@@ -133,7 +134,8 @@ impl<'a> Json<'a> {
 }
 
 impl Keys {
-    /// A key in another case is the same column, unless one row has both.
+    /// The slot of `key`, which is added if it is new. Keys that differ only in case are the same
+    /// column, unless one row has both.
     fn slot(&mut self, key: &str, row: u64) -> std::result::Result<usize, String> {
         let key = key.trim();
         let known = self.slots.get(key).copied().or_else(|| {
@@ -178,13 +180,14 @@ fn malformed(object: &str, line: u64, error: &serde_json::Error) -> Error {
     Error::at(line, format!("the row is not valid JSON: {} at {place}{advice}", cause(error)))
 }
 
-/// The parser's message, without a place that counts from the start of the object.
+/// The parser's message without its line and column, which count from the start of the object.
 fn cause(error: &serde_json::Error) -> String {
     let message = error.to_string();
     message.split(" at line ").next().unwrap_or_default().to_owned()
 }
 
-/// Reads the members of an object in order, twins included, and leaves their values unparsed.
+/// Reads the members of an object in order, duplicate keys included, and leaves their values
+/// unparsed.
 struct Members;
 
 impl<'de> Visitor<'de> for Members {
@@ -199,10 +202,8 @@ impl<'de> Visitor<'de> for Members {
         mut map: A,
     ) -> std::result::Result<Self::Value, A::Error> {
         // One member past the limit is enough for the caller to refuse the row.
-        let members = std::iter::from_fn(|| map.next_entry().transpose());
         let mut kept = Vec::new();
-        for member in members {
-            let member = member?;
+        while let Some(member) = map.next_entry()? {
             if kept.len() <= limits::COLUMNS {
                 kept.push(member);
             }

@@ -1,60 +1,45 @@
-//! From bytes to records: rows of named fields that have no types yet. Every pass over an input
-//! gives the same records, with the same line numbers.
+//! Turns bytes into records: rows of named fields that have no types yet. Every pass over an input
+//! yields the same records, with the same line numbers.
+//!
+//! `text` decodes the bytes, and `split` cuts delimited text into fields. `sniff` determines the
+//! file's layout once, with `sample` and `backslash`. `delimited` and `json` then read the records
+//! of each pass. A column of the file is identified by its index, which is called its *slot*.
 
 mod backslash;
 mod delimited;
 mod json;
 mod record;
 mod sample;
+mod shape;
 mod sniff;
 mod split;
 mod text;
 
-use std::{
-    io::{self, Read},
-    path::Path,
-};
+use std::path::Path;
 
-pub(crate) use record::{Field, Form, Record};
+pub(crate) use record::{Field, Record, Syntax};
 use sillage_proto::v1::Table;
-pub use text::read_text;
 pub(crate) use text::too_long;
+pub use text::{Rereadable, read_text};
 
-use self::{
-    delimited::Delimited,
-    json::Json,
-    sniff::{File, Layout},
-    text::Text,
-};
+use self::{delimited::Delimited, json::Json, shape::TextFile, sniff::Layout, text::Text};
 use crate::{Error, Options, Result};
-
-/// Bytes that can be read more than once.
-pub trait Source: Send + Sync {
-    /// A reader at the first byte. Several may be open at a time.
-    fn open(&self) -> io::Result<Box<dyn Read + Send>>;
-}
-
-impl Source for Vec<u8> {
-    fn open(&self) -> io::Result<Box<dyn Read + Send>> {
-        Ok(Box::new(io::Cursor::new(self.clone())))
-    }
-}
 
 /// A file whose layout is known.
 pub struct Input {
-    source: Box<dyn Source>,
+    source: Box<dyn Rereadable>,
     layout: Layout,
     pub(crate) options: Options,
-    /// What the user may not expect of its layout.
+    /// Notes for the user on how the layout was determined.
     pub(crate) notes: Vec<String>,
 }
 
 impl Input {
-    /// Works out the layout of `source`, which is bound for `table` if that exists. Only the
-    /// extension of `name` counts.
+    /// Determines the layout of `source`. `table` is the table to load into, if it exists already.
+    /// Only the extension of `name` is used.
     pub fn new(
         name: &Path,
-        source: impl Source + 'static,
+        source: impl Rereadable + 'static,
         mut options: Options,
         table: Option<&Table>,
     ) -> Result<Input> {
@@ -63,12 +48,13 @@ impl Input {
                 .ok_or_else(|| Error::new("a new table needs names; give them with --columns"))?;
             options.columns.extend(table.columns.iter().map(|column| column.name.clone()));
         }
-        let file = File { source: &source, options: &options, skip: options.skip.unwrap_or(0) };
+        let file = TextFile { source: &source, options: &options, skip: options.skip.unwrap_or(0) };
         let mut notes = Vec::new();
         let layout = sniff::layout(name, file, table, &mut notes)?;
         Ok(Input { source: Box::new(source), layout, options, notes })
     }
 
+    /// Starts a pass over the records.
     pub(crate) fn reader(&self) -> Result<Reader<'_>> {
         let (source, options) = (&*self.source, &self.options);
         Ok(match self.layout {
@@ -77,13 +63,14 @@ impl Input {
                 Reader::Json(Box::new(Json::new(text, options)?))
             }
             Layout::Delimited(shape) => {
-                let splitter = File { source, options, skip: shape.skip }.split(shape.dialect)?;
+                let splitter =
+                    TextFile { source, options, skip: shape.skip }.split(shape.dialect)?;
                 Reader::Delimited(Box::new(Delimited::new(splitter, shape, options)?))
             }
         })
     }
 
-    /// What separates its fields, which in JSON is a comma.
+    /// The field separator. For JSON it is a comma.
     pub(crate) fn delimiter(&self) -> u8 {
         match self.layout {
             Layout::Json => b',',
@@ -122,8 +109,8 @@ impl Reader<'_> {
         }
     }
 
-    /// What the user may not expect of the rows so far. `text_column` gives the name of a slot's
-    /// column, if that holds text.
+    /// Notes for the user on how the rows so far were read. `text_column` gives the name of a
+    /// slot's column, if that column holds text.
     pub fn notes<'c>(&self, text_column: impl Fn(usize) -> Option<&'c str>) -> Vec<String> {
         match self {
             Reader::Delimited(reader) => reader.notes(text_column),

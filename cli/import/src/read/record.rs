@@ -1,4 +1,5 @@
-//! One row of a file, before it has types. Its fields share one buffer, which the next row reuses.
+//! One row of a file, before it has types. Its fields share one buffer, which is reused for the
+//! next row.
 
 use std::ops::Range;
 
@@ -7,11 +8,12 @@ use crate::Result;
 
 /// What the syntax of a field says about its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum Syntax {
     Null,
-    /// Delimited text whose syntax says nothing.
+    /// Delimited text whose syntax says nothing about its type.
     Plain,
-    /// Delimited text in quotes. Of a finished row, only a `""` that is surely empty text.
+    /// Delimited text in quotes. Once a row has been fully read, this marks only a `""` that is
+    /// certain to be empty text and not NULL.
     Quoted,
     /// A JSON string, without its quotes and escapes.
     String,
@@ -23,19 +25,19 @@ pub enum Form {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Field<'a> {
-    /// The place of its column among the file's.
+    /// The index of the field's column among the columns of the file.
     pub slot: usize,
-    pub form: Form,
+    pub syntax: Syntax,
     pub text: &'a str,
 }
 
 #[derive(Debug, Default)]
 pub struct Record {
     pub line: u64,
-    /// Whether it is only separators, which may be a row of NULLs or no row at all.
+    /// Whether the row has only separators, so that it may be a row of NULLs or no row at all.
     pub empty: bool,
     text: String,
-    fields: Vec<(usize, Form, Range<usize>)>,
+    fields: Vec<(usize, Syntax, Range<usize>)>,
 }
 
 impl Record {
@@ -46,13 +48,13 @@ impl Record {
         self.fields.clear();
     }
 
-    pub fn push(&mut self, slot: usize, form: Form, text: &str) -> Result<()> {
+    pub fn push(&mut self, slot: usize, syntax: Syntax, text: &str) -> Result<()> {
         let start = self.text.len();
         if start + text.len() > RECORD_BYTES {
             return Err(too_long(self.line));
         }
         self.text.push_str(text);
-        self.fields.push((slot, form, start..self.text.len()));
+        self.fields.push((slot, syntax, start..self.text.len()));
         Ok(())
     }
 
@@ -61,9 +63,9 @@ impl Record {
     }
 
     pub fn fields(&self) -> impl Iterator<Item = Field<'_>> {
-        (self.fields.iter()).map(|(slot, form, range)| Field {
+        (self.fields.iter()).map(|(slot, syntax, range)| Field {
             slot: *slot,
-            form: *form,
+            syntax: *syntax,
             text: &self.text[range.clone()],
         })
     }

@@ -1,22 +1,28 @@
-//! Finds the separator and the header from the first rows.
+//! Finds the separator and the header of delimited text, from a sample of its first rows.
 //!
-//! Lines above the header are passed over only on proof that they are a title: the header names the
-//! table's columns, or it is all words and either stands over numbers or dates or is set apart.
+//! Each candidate separator is scored by how many rows it splits to the width of the header. Lines
+//! above the header are skipped only with proof that they are a title: the header names the table's
+//! columns, or it is all words and either stands over numbers or dates or is set apart from the
+//! title.
 
 use std::cmp::Reverse;
 
 use sillage_csv::Dialect;
 use sillage_proto::{excerpt, v1::Table};
 
-use super::{backslash, record::Record, sniff::File};
+use super::{
+    backslash,
+    record::Record,
+    shape::{DELIMITERS, TextFile},
+};
 use crate::{Error, Result, advice, bind, notation};
 
-pub const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const SAMPLE_ROWS: usize = 50;
 
 /// Lines above the header.
 pub struct Title {
     line: u64,
+    /// An excerpt of the first text of the title.
     start: String,
     pub header_line: u64,
 }
@@ -38,9 +44,9 @@ impl Title {
     }
 }
 
-/// The separator, unless it is `given`, and the title if there is one.
+/// Returns the separator, which is detected unless it is `given`, and the title if there is one.
 pub fn find_table(
-    file: File,
+    file: TextFile,
     given: Option<u8>,
     named_tsv: bool,
     may_escape: bool,
@@ -87,7 +93,7 @@ pub fn find_table(
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Cell {
+enum CellKind {
     Empty,
     /// A word such as NULL or n/a.
     Missing,
@@ -96,49 +102,51 @@ enum Cell {
     Word,
 }
 
-struct Row {
+struct SampleRow {
     line: u64,
-    /// Whether a blank row is above it.
+    /// Whether a blank line precedes the row.
     set_apart: bool,
     start: String,
-    cells: Vec<Cell>,
-    /// How many of the table's columns it names, if it names nothing else.
+    cells: Vec<CellKind>,
+    /// How many of the table's columns the row names, or 0 if it has any other text.
     columns_named: usize,
 }
 
-impl Row {
+impl SampleRow {
     fn filled(&self) -> usize {
-        self.cells.iter().filter(|&&cell| cell != Cell::Empty).count()
+        self.cells.iter().filter(|&&cell| cell != CellKind::Empty).count()
     }
 
-    /// The fields up to the last with any text.
+    /// The number of fields up to and including the last that has text.
     fn extent(&self) -> usize {
-        self.cells.iter().rposition(|&cell| cell != Cell::Empty).map_or(0, |last| last + 1)
+        self.cells.iter().rposition(|&cell| cell != CellKind::Empty).map_or(0, |last| last + 1)
     }
 
-    fn spans(&self, header: &Row) -> bool {
+    /// Whether the row has a field for each name of `header`, and no text past the last name.
+    fn spans(&self, header: &SampleRow) -> bool {
         (self.extent()..=self.cells.len()).contains(&header.extent())
     }
 
     /// Whether it has a field for each name of `header`, and a name for each of its values.
-    fn fits(&self, header: &Row) -> bool {
+    fn fits(&self, header: &SampleRow) -> bool {
         let mut pairs = self.cells.iter().zip(&header.cells);
-        self.spans(header) && pairs.all(|(&cell, &name)| cell == Cell::Empty || name != Cell::Empty)
+        self.spans(header)
+            && pairs.all(|(&cell, &name)| cell == CellKind::Empty || name != CellKind::Empty)
     }
 }
 
 /// The first rows with any text, as one dialect splits them.
 struct Sample {
     delimiter: u8,
-    rows: Vec<Row>,
-    /// Whether they end at one that does not split.
+    rows: Vec<SampleRow>,
+    /// Whether the sample ends at a row that does not split.
     broken: bool,
-    /// The place of the header among them.
+    /// The index of the header in `rows`.
     header: usize,
 }
 
 impl Sample {
-    fn take(file: File, dialect: Dialect, table: Option<&Table>) -> Result<Sample> {
+    fn take(file: TextFile, dialect: Dialect, table: Option<&Table>) -> Result<Sample> {
         let options = file.options;
         let (mut splitter, mut record) = (file.split(dialect)?, Record::default());
         let mut sample =
@@ -159,7 +167,7 @@ impl Sample {
                     (plausible && bind::find(columns.clone(), name).is_some()).then_some(count + 1)
                 })
             });
-            sample.rows.push(Row {
+            sample.rows.push(SampleRow {
                 line: record.line,
                 set_apart: record.line > next_line,
                 start: excerpt(texts().find(|text| !text.is_empty()).unwrap_or_default()),
@@ -173,7 +181,8 @@ impl Sample {
         Ok(sample)
     }
 
-    /// How many rows the header spans, itself included, if it has several fields.
+    /// How many rows, the header included, span the header. It is 0 unless the header has several
+    /// fields.
     fn fit(&self) -> usize {
         let Some(header) = self.rows.get(self.header).filter(|row| row.cells.len() > 1) else {
             return 0;
@@ -181,83 +190,86 @@ impl Sample {
         self.rows[self.header..].iter().filter(|row| row.spans(header)).count()
     }
 
-    /// A table with no odd row beats a longer one.
+    /// Ranks the samples. A sample in which every row fits beats one with more rows that fit.
     fn score(&self) -> (bool, usize) {
         let fit = self.fit();
         (fit > 1 && self.header + fit == self.rows.len() && !self.broken, fit)
     }
 
-    /// The first row with several names that half of the rows below it fit, and how many do not.
+    /// Finds the first row with several names that at least half of the rows below it fit. Returns
+    /// its index, and how many rows do not fit.
     fn first_table(&self) -> Option<(usize, usize)> {
-        self.rows.iter().enumerate().find_map(|(place, header)| {
-            let below = &self.rows[place + 1..];
+        self.rows.iter().enumerate().find_map(|(index, header)| {
+            let below = &self.rows[index + 1..];
             let odd = below.iter().filter(|row| !row.fits(header)).count();
             (header.filled() > 1 && (self.broken || !below.is_empty()) && 2 * odd <= below.len())
-                .then_some((place, odd))
+                .then_some((index, odd))
         })
     }
 
     /// Whether `row` has a word where the rows below `header` have only numbers or dates.
-    fn has_word_over_values(&self, row: &Row, header: usize) -> bool {
+    fn has_word_over_values(&self, row: &SampleRow, header: usize) -> bool {
         row.cells.iter().enumerate().any(|(slot, &cell)| {
             let below = |wanted| {
                 self.rows[header + 1..].iter().any(|row| row.cells.get(slot) == Some(&wanted))
             };
-            cell == Cell::Word && below(Cell::Value) && !below(Cell::Word)
+            cell == CellKind::Word && below(CellKind::Value) && !below(CellKind::Word)
         })
     }
 
+    /// The index of the header, if there is proof that all the rows above it are a title.
     fn proved_header(&self) -> Option<usize> {
         let most = self.rows.iter().map(|row| row.columns_named).max()?;
-        let place = match most {
+        let index = match most {
             0 => self.first_table()?.0,
             _ => self.rows.iter().position(|row| row.columns_named == most)?,
         };
-        let (above, header) = (&self.rows[..place], &self.rows[place]);
+        let (above, header) = (&self.rows[..index], &self.rows[index]);
         // Without the table's names, a row with gaps may be a header that lacks some names.
-        let is_title = |row: &Row| {
+        let is_title = |row: &SampleRow| {
             let sparse = row.filled() < header.filled();
             !row.spans(header)
-                || row.cells[0] == Cell::Word
+                || row.cells[0] == CellKind::Word
                     && match most {
                         0 => sparse && (row.filled() == 1 || header.set_apart),
                         _ => {
                             sparse
-                                || self.has_word_over_values(row, place)
-                                || (place == 1 && header.set_apart)
+                                || self.has_word_over_values(row, index)
+                                || (index == 1 && header.set_apart)
                         }
                     }
         };
         let is_header = most > 0
-            || header.cells.iter().all(|cell| matches!(cell, Cell::Word | Cell::Empty))
-                && (self.has_word_over_values(header, place)
+            || header.cells.iter().all(|cell| matches!(cell, CellKind::Word | CellKind::Empty))
+                && (self.has_word_over_values(header, index)
                     || header.set_apart
                     || above.iter().all(|row| row.start.starts_with("\"# ")));
-        (is_header && above.iter().all(is_title)).then_some(place)
+        (is_header && above.iter().all(is_title)).then_some(index)
     }
 
-    /// A first row of one field above a wider table. It may also head a file of one column.
+    /// A first row of one field above a wider table. That may be a title, or the header of a file
+    /// with one column.
     fn unproved_title(&self) -> Option<Title> {
-        let (place, odd) = self.first_table()?;
+        let (index, odd) = self.first_table()?;
         let first = &self.rows[0];
         (first.cells.len() == 1 && first.columns_named == 0 && odd <= 1)
-            .then(|| self.title_above(place))
+            .then(|| self.title_above(index))
     }
 
     fn title_above(&self, header: usize) -> Title {
-        let Row { line, start, .. } = &self.rows[0];
+        let SampleRow { line, start, .. } = &self.rows[0];
         Title { line: *line, start: start.clone(), header_line: self.rows[header].line }
     }
 }
 
-fn cell(text: &str) -> Cell {
+fn cell(text: &str) -> CellKind {
     if text.is_empty() {
-        Cell::Empty
+        CellKind::Empty
     } else if advice::is_missing(text) {
-        Cell::Missing
+        CellKind::Missing
     } else if notation::is_value(text) {
-        Cell::Value
+        CellKind::Value
     } else {
-        Cell::Word
+        CellKind::Word
     }
 }

@@ -1,15 +1,17 @@
-//! The records of delimited text, each with its line, as `sillage_csv` splits them.
+//! Splits delimited text into records with `sillage_csv`, and adds line numbers, size limits and
+//! advice on errors.
 
 use sillage_csv::{Dialect, Escape, Fault};
 use sillage_proto::limits;
 
 use super::{
-    record::{Form, Record},
+    record::{Record, Syntax},
     text::{RECORD_BYTES, Text, piece, too_long},
 };
 use crate::{Error, Options, Result};
 
-/// A spreadsheet can pad a row with separators up to its own width.
+/// The most fields in a row. It is above the limit on columns, because a spreadsheet can pad a row
+/// with separators up to its own width.
 const FIELDS: usize = 16 * limits::COLUMNS;
 
 pub struct Splitter {
@@ -31,13 +33,13 @@ impl Splitter {
         self.text.line()
     }
 
-    /// What ended the latest row.
+    /// The line ending of the latest row.
     pub fn line_end(&self) -> &'static str {
         self.reader.line_end()
     }
 
     /// Reads the next row, with each field `Plain` or `Quoted` and its backslashes as written. A
-    /// blank line is one empty field.
+    /// blank line is one empty field. Returns false at the end.
     pub fn next(&mut self, record: &mut Record) -> Result<bool> {
         let line = self.text.line();
         if line > self.last_line || !self.split(line)? {
@@ -49,8 +51,8 @@ impl Splitter {
         }
         record.start(line);
         for (slot, field) in self.reader.fields().enumerate() {
-            let form = if field.quoted { Form::Quoted } else { Form::Plain };
-            record.push(slot, form, piece(field.bytes, line)?)?;
+            let syntax = if field.quoted { Syntax::Quoted } else { Syntax::Plain };
+            record.push(slot, syntax, piece(field.bytes, line)?)?;
         }
         Ok(true)
     }

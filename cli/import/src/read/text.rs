@@ -1,9 +1,9 @@
-//! A file as text, with the number of the line that has been reached.
+//! Decodes a file into text, and tracks the current line.
 //!
-//! One decoder turns bytes into text: by their byte-order mark, or else as the encoding that the
-//! user names, or as UTF-8. It yields valid UTF-8 or an error, never a replacement character.
-//! Callers cut the text only at ASCII bytes, so every piece is valid too. LF, CRLF and a lone CR
-//! each end one line.
+//! The encoding is that of the byte-order mark, or else the one that the user names, or else UTF-8.
+//! The decoder yields valid UTF-8 or an error, never a replacement character. Callers cut the text
+//! only at ASCII bytes, so every piece is valid UTF-8 too. LF, CRLF and a lone CR each end one
+//! line.
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -11,15 +11,22 @@ use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_rw::{DecodingReader, MalformedError};
 use sillage_proto::limits;
 
-use crate::{Error, Result, Source};
+use crate::{Error, Result};
 
-/// The text of the largest row: bytes take two hex digits each.
+/// The most text that one row may have. It is over twice the limit of a row, as a byte takes two
+/// hex digits.
 pub const RECORD_BYTES: usize = 2 * limits::ROW_BYTES + (1 << 20);
-/// What to do about a file that is not the text that it was taken for.
+/// Advice for a file that is not text in the assumed encoding.
 pub const NOT_TEXT: &str = "name the file's encoding with --encoding, such as windows-1252 (Excel in \
                             Western Europe and the Americas) or utf-16le; unpack a compressed file \
                             first, and save a workbook or another binary file as text";
 const BUFFER_BYTES: usize = 64 << 10;
+
+/// Bytes that can be read more than once.
+pub trait Rereadable: Send + Sync {
+    /// A reader at the first byte. Several may be open at a time.
+    fn open(&self) -> io::Result<Box<dyn Read + Send>>;
+}
 
 pub struct Text {
     decoded: BufReader<DecodingReader<BufReader<Box<dyn Read + Send>>>>,
@@ -39,7 +46,7 @@ impl Text {
 
     /// Opens `source` after its first `skip` lines.
     pub fn open(
-        source: &dyn Source,
+        source: &dyn Rereadable,
         encoding: Option<&'static Encoding>,
         skip: u64,
     ) -> Result<Text> {
@@ -54,7 +61,8 @@ impl Text {
         self.line
     }
 
-    /// The next bytes. There are none only at the end.
+    /// Returns the next decoded bytes without consuming them. The slice is empty only at the end of
+    /// the file.
     pub fn ahead(&mut self) -> Result<&[u8]> {
         self.decoded.fill_buf().map_err(|error| match MalformedError::wrapped_in(&error) {
             Some(_) => Error::at(
@@ -69,7 +77,7 @@ impl Text {
         Ok(self.ahead()?.first().copied())
     }
 
-    /// Passes `count` bytes that have been seen ahead.
+    /// Consumes `count` bytes that [`Text::ahead`] has returned, and counts their lines.
     pub fn advance(&mut self, count: usize) {
         for &byte in self.decoded.buffer().iter().take(count) {
             self.line += u64::from(byte == b'\r' || (byte == b'\n' && !self.after_cr));
@@ -78,7 +86,7 @@ impl Text {
         self.decoded.consume(count);
     }
 
-    /// Passes the next byte if it is `wanted`.
+    /// Consumes the next byte if it is `wanted`, and returns whether it was.
     pub fn eat(&mut self, wanted: u8) -> Result<bool> {
         let found = self.peek()? == Some(wanted);
         self.advance(usize::from(found));
@@ -90,7 +98,7 @@ impl Text {
         self.eat(b'\n').map(drop)
     }
 
-    /// Passes the bytes that `passes` holds for, and gives the one after them.
+    /// Consumes bytes while `passes` holds, and returns the first byte for which it does not.
     pub fn skip_while(&mut self, passes: impl Fn(u8) -> bool) -> Result<Option<u8>> {
         loop {
             match self.peek()? {
@@ -100,8 +108,9 @@ impl Text {
         }
     }
 
-    /// Moves text to `out` up to the byte that `stops` at, and gives that byte. Gives `None` at the
-    /// end of the file, and once `out` is longer than any row.
+    /// Moves text to `out` up to the first byte for which `stops` holds, and returns that byte
+    /// without consuming it. Returns `None` at the end of the file, or once `out` is longer than
+    /// any row may be.
     pub fn take_until(
         &mut self,
         out: &mut Vec<u8>,
@@ -121,8 +130,8 @@ impl Text {
     }
 }
 
-/// A whole file as text, decoded as an import is. Line ends stay as they are. Gives `None` once the
-/// text is longer than `most_bytes`.
+/// Reads a whole file as text, decoded in the same way as an import. Line ends are kept as they
+/// are. Returns `None` if the text is longer than `most_bytes`.
 pub fn read_text(
     bytes: impl Read + Send + 'static,
     encoding: Option<&'static Encoding>,
@@ -145,7 +154,7 @@ pub fn ends_line(byte: u8) -> bool {
     matches!(byte, b'\r' | b'\n')
 }
 
-/// A piece that was taken for the row on `line`, as a string.
+/// Checks the size and the UTF-8 of bytes that were cut from the row on `line`.
 pub fn piece(bytes: &[u8], line: u64) -> Result<&str> {
     if bytes.len() > RECORD_BYTES {
         return Err(too_long(line));

@@ -1,4 +1,4 @@
-//! Backslashes are escapes where the file shows that a database wrote it, and text where it does not.
+//! Backslashes are escapes where the file shows that a database wrote it, and otherwise text.
 
 use super::*;
 

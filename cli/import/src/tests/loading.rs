@@ -1,4 +1,4 @@
-//! Columns find their places, and rows their lines.
+//! A file's columns are bound to the table's, and a refused row is traced back to its line.
 
 use std::io::{self, Read};
 
@@ -72,7 +72,7 @@ fn an_upsert_sets_only_the_keys_that_an_object_has() {
 /// A JSON array on one line, with no end.
 struct Endless;
 
-impl Source for Endless {
+impl Rereadable for Endless {
     fn open(&self) -> io::Result<Box<dyn Read + Send>> {
         struct Cycle(io::Cursor<String>);
         impl Read for Cycle {

@@ -8,12 +8,21 @@ mod seeded;
 mod types;
 mod writers;
 
-use std::path::Path;
+use std::{
+    io::{self, Read},
+    path::Path,
+};
 
 use clap::Parser;
 use sillage_proto::v1::{Column, Row, Table, operation::Kind};
 
 use crate::*;
+
+impl Rereadable for Vec<u8> {
+    fn open(&self) -> io::Result<Box<dyn Read + Send>> {
+        Ok(Box::new(io::Cursor::new(self.clone())))
+    }
+}
 
 #[derive(Parser)]
 struct Flags {

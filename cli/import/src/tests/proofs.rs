@@ -1,4 +1,4 @@
-//! What one row proves of numbers and dates holds for all, and what none proves is told.
+//! A notation that one row proves holds for all rows, and the user is told if no row proves one.
 
 use super::*;
 

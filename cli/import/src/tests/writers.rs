@@ -1,5 +1,6 @@
-//! A seeded table, written as one of many programs would in one of many locales. It loads as it was
-//! with no option, or the user is told of one; and if the file holds proofs, it always loads.
+//! A seeded table, written as one of many programs would write it in one of many locales. Either
+//! the file loads unchanged with no option, or the user is told of an option. A file that proves
+//! its notation always loads.
 
 use fastrand::Rng;
 
@@ -109,7 +110,8 @@ fn a_table_comes_back_from_any_writer_or_the_user_is_told() {
                 Ok((_, notes)) => notes.clone(),
                 Err(error) => error.to_string(),
             };
-            // With no backslash, an export is also a TSV file, whose words for NULL and quotes differ.
+            // With no backslash, an export is also a TSV file, whose words for NULL and quotes
+            // differ.
             let also_tsv = !file.contains('\\') && loaded.is_ok();
             let names_an_option = told.contains("line ") && told.contains("--");
             assert!(!settled && (names_an_option || also_tsv), "seed {seed}: {file:?}\n{loaded:?}");

@@ -1,8 +1,10 @@
-//! What `sillage source` and `sillage sync` share: finding a job, its check, its first copy, and the
-//! commands that are the same for both.
+//! `sillage source` and `sillage sync`. A source and a sync are both jobs, and have the same
+//! subcommands. [`Command`] defines those once, and is generic over the [`NewJob`] that supplies
+//! the options and help text of each kind.
 
-pub mod source;
-pub mod sync;
+mod options;
+mod source;
+mod sync;
 pub mod verify;
 
 use std::time::Duration;
@@ -11,43 +13,44 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use sillage_client::{
     Client,
-    v1::{
-        Connection, Job, JobAction, JobReport, JobState, JobStatus, connection::Password, job::Kind,
-    },
+    v1::{AlterJobRequest, Job, JobAction, JobReport, JobState, JobStatus, job::Kind},
 };
 use sillage_proto::{excerpt, name};
 
-use crate::output::{self, Format};
+use self::options::{NewJob, PasswordOptions};
+pub use self::{source::NewSource, sync::NewSync};
+use crate::{
+    amount,
+    output::{self, Format, count},
+};
 
-const LOOK_EVERY: Duration = Duration::from_millis(100);
-
-#[derive(clap::Args)]
-pub struct Secret {
-    /// A file on every node that holds the password, which is then not stored
-    #[arg(long, value_name = "PATH")]
-    password_file: Option<std::path::PathBuf>,
-    /// An environment variable of every node that holds it
-    #[arg(long, value_name = "NAME", conflicts_with = "password_file")]
-    password_env: Option<String>,
-}
-
-impl Secret {
-    fn connection(self, url: String) -> Result<Connection> {
-        let file = self.password_file.map(std::path::absolute).transpose()?;
-        let file = file.map(|path| Password::PasswordFile(path.to_string_lossy().into()));
-        Ok(Connection { url, password: file.or(self.password_env.map(Password::PasswordEnv)) })
-    }
-
-    fn new_connection(self, url: Option<String>) -> Result<Option<Connection>> {
-        if url.is_none() && (self.password_file.is_some() || self.password_env.is_some()) {
-            bail!("a password goes with its URL; add --url");
-        }
-        url.map(|url| self.connection(url)).transpose()
-    }
-}
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Subcommand)]
-pub enum Manage {
+pub enum Command<J: NewJob> {
+    #[command(about = J::HELP.add)]
+    Add {
+        #[command(flatten)]
+        new: J,
+        /// Return at once, and not when the first copy is done
+        #[arg(long)]
+        no_wait: bool,
+    },
+    #[command(about = J::HELP.check)]
+    Check(J),
+    #[command(about = J::HELP.alter)]
+    Alter {
+        name: String,
+        #[arg(long, help = J::HELP.url)]
+        url: Option<String>,
+        #[command(flatten)]
+        password: PasswordOptions,
+        #[command(flatten)]
+        tables: J::Tables,
+        /// Return at once, and not when the new tables are copied
+        #[arg(long)]
+        no_wait: bool,
+    },
     /// List them, with state, lag, rate and last error
     List,
     /// Stop one where it is
@@ -70,11 +73,53 @@ pub enum Manage {
     },
 }
 
+pub async fn run<J: NewJob>(command: Command<J>, client: &Client, format: Format) -> Result<()> {
+    let locate = async |name: &str| locate(client, Some(J::NOUN), name).await;
+    match command {
+        Command::Add { new, no_wait } => {
+            let job = new.job(client)?;
+            let (name, client) = (job.name.clone(), client.with_database(&job.database));
+            print_report(&client.add_job(job).await?)?;
+            follow_copy(&client, &name, no_wait).await?;
+        }
+        Command::Check(new) => print_report(&client.check_job(new.job(client)?).await?)?,
+        Command::Alter { name, url, password, tables, no_wait } => {
+            let (client, connection) = (locate(&name).await?, password.new_connection(url)?);
+            let change =
+                AlterJobRequest { name: name.clone(), connection, ..J::alteration(tables)? };
+            print_report(&client.alter_job(change).await?)?;
+            follow_copy(&client, &name, no_wait).await?;
+        }
+        Command::List => list(J::NOUN, client, format).await?,
+        Command::Pause { name } => {
+            locate(&name).await?.control_job(&name, JobAction::Pause).await?;
+            output::note(format_args!("Paused {name}"));
+        }
+        Command::Resume { name } => {
+            locate(&name).await?.control_job(&name, JobAction::Resume).await?;
+            output::note(format_args!("Resumed {name}"));
+        }
+        Command::Recopy { name, no_wait } => {
+            let client = locate(&name).await?;
+            client.control_job(&name, JobAction::Recopy).await?;
+            follow_copy(&client, &name, no_wait).await?;
+        }
+        Command::Drop { name, force } => {
+            let left = locate(&name).await?.drop_job(&name, force).await?;
+            output::note(format_args!("Dropped {name}"));
+            if !left.is_empty() {
+                output::note(format_args!("Left behind: {left}"));
+            }
+        }
+    }
+    Ok(())
+}
+
 fn noun(job: &Job) -> &'static str {
     if matches!(job.kind, Some(Kind::Source(_))) { "source" } else { "sync" }
 }
 
-/// The jobs that are a `kind`, or all.
+/// The jobs of all databases with their status. `kind` keeps only sources or only syncs.
 async fn jobs(client: &Client, kind: Option<&str>) -> Result<Vec<(Job, JobStatus)>> {
     let entries = client.list_jobs().await?.into_iter();
     let jobs =
@@ -82,7 +127,8 @@ async fn jobs(client: &Client, kind: Option<&str>) -> Result<Vec<(Job, JobStatus
     Ok(jobs.filter(|(job, _)| kind.is_none_or(|kind| kind == noun(job))).collect())
 }
 
-/// A client of the database that has this job: the one that was named, or else the only one.
+/// Returns a client for the database that has the job `wanted`. That is the client's own database,
+/// or, if the client is in the default database, the only database with such a job.
 async fn locate(client: &Client, kind: Option<&str>, wanted: &str) -> Result<Client> {
     let jobs = jobs(client, kind).await?;
     let databases: Vec<_> = jobs
@@ -104,73 +150,34 @@ async fn locate(client: &Client, kind: Option<&str>, wanted: &str) -> Result<Cli
     }
 }
 
-async fn manage(command: Manage, kind: &str, client: &Client, format: Format) -> Result<()> {
-    let control = async |name: &str, action| {
-        let client = locate(client, Some(kind), name).await?;
-        client.control_job(name, action).await.map(|()| client).map_err(anyhow::Error::from)
-    };
-    match command {
-        Manage::List => list(kind, client, format).await?,
-        Manage::Pause { name } => control(&name, JobAction::Pause)
-            .await
-            .map(|_| output::note(format_args!("Paused {name}")))?,
-        Manage::Resume { name } => control(&name, JobAction::Resume)
-            .await
-            .map(|_| output::note(format_args!("Resumed {name}")))?,
-        Manage::Recopy { name, no_wait } => {
-            follow_copy(&control(&name, JobAction::Recopy).await?, &name, no_wait).await?
-        }
-        Manage::Drop { name, force } => {
-            let left = locate(client, Some(kind), &name).await?.drop_job(&name, force).await?;
-            output::note(format_args!("Dropped {name}"));
-            output::unless_empty(&left)
-                .inspect(|left| output::note(format_args!("Left behind: {left}")));
-        }
-    }
-    Ok(())
-}
-
 async fn list(kind: &str, client: &Client, format: Format) -> Result<()> {
     let lag = if kind == "source" { "lag_bytes" } else { "lag_changes" };
-    let names = [
-        "database",
-        "name",
-        "url",
-        "state",
-        "position",
-        lag,
-        "lag_seconds",
-        "rows_per_second",
-        "out_of_step",
-        "last_error",
-    ];
-    let shown = |place: usize| kind == "sync" || names[place] != "out_of_step";
-    let records = jobs(client, Some(kind)).await?.into_iter().map(|(job, status)| {
-        let state = status.state().as_str_name().trim_start_matches("JOB_STATE_").to_lowercase();
+    let mut names =
+        vec!["database", "name", "url", "state", "position", lag, "lag_seconds", "rows_per_second"];
+    names.extend((kind == "sync").then_some("out_of_step"));
+    names.push("last_error");
+    let objects = jobs(client, Some(kind)).await?.into_iter().map(|(job, status)| {
         let seconds = status
             .lag_time
             .map(|time| (time.seconds * 1000 + i64::from(time.nanos) / 1_000_000) as f64 / 1000.0);
-        let record = json!([
-            job.database,
-            job.name,
-            job.connection.unwrap_or_default().url,
-            state,
-            output::unless_empty(&status.position),
-            status.lag_bytes.or(status.lag_changes),
-            seconds,
-            status.rows_per_second.round() as u64,
-            output::unless_empty(&status.out_of_step),
-            output::unless_empty(&status.last_error),
-        ]);
-        (0..names.len()).filter(|&place| shown(place)).map(|place| record[place].clone()).collect()
+        json!({
+            "database": job.database,
+            "name": job.name,
+            "url": job.connection.unwrap_or_default().url,
+            "state": output::label(status.state().as_str_name()),
+            "position": output::unless_empty(&status.position),
+            lag: status.lag_bytes.or(status.lag_changes),
+            "lag_seconds": seconds,
+            "rows_per_second": status.rows_per_second.round() as u64,
+            "out_of_step": output::unless_empty(&status.out_of_step),
+            "last_error": output::unless_empty(&status.last_error),
+        })
     });
-    let names: Vec<_> =
-        (0..names.len()).filter(|&place| shown(place)).map(|place| names[place]).collect();
-    Ok(output::records(format, &names, records)?)
+    Ok(output::objects(format, &names, objects)?)
 }
 
-/// Tells what a check found, and fails if that is a problem.
-fn tell(report: &JobReport) -> Result<()> {
+/// Prints the warnings and estimates of a job's check. Fails if the check found problems.
+fn print_report(report: &JobReport) -> Result<()> {
     for warning in &report.warnings {
         output::note(format_args!("warning: {}\n  {}", warning.cause, warning.fix));
     }
@@ -182,38 +189,31 @@ fn tell(report: &JobReport) -> Result<()> {
             .collect();
         bail!(
             "the check found {}, so nothing was changed{problems}",
-            output::count(report.problems.len() as u64, "problem")
+            count(report.problems.len() as u64, "problem")
         );
     }
-    let rows = report
-        .rows
-        .map(|rows| format!(", about {}", output::count(rows, "row")))
-        .unwrap_or_default();
+    let rows =
+        report.rows.map(|rows| format!(", about {}", count(rows, "row"))).unwrap_or_default();
     let disk = report
         .bytes
-        .map(|bytes| format!(" and {} of disk on each node", bytesize::ByteSize(bytes)))
+        .map(|bytes| format!(" and {} of disk on each node", amount::size_text(bytes)))
         .unwrap_or_default();
     if !report.tables.is_empty() {
         output::note(format_args!(
             "Checked {}{rows}{disk}",
-            output::count(report.tables.len() as u64, "table")
+            count(report.tables.len() as u64, "table")
         ));
     }
     Ok(())
 }
 
-async fn add(client: &Client, job: Job, no_wait: bool) -> Result<()> {
-    let (name, client) = (job.name.clone(), client.with_database(&job.database));
-    tell(&client.add_job(job).await?)?;
-    follow_copy(&client, &name, no_wait).await
-}
-
-/// Shows a job's copy until it follows. Ending this does not end the job.
+/// Shows the progress of a job's copy, until the job follows changes. Interrupting this does not
+/// stop the job.
 async fn follow_copy(client: &Client, wanted: &str, no_wait: bool) -> Result<()> {
     if no_wait {
         return Ok(());
     }
-    let (bar, mut told) =
+    let (bar, mut reported) =
         (output::spinner("{spinner} {human_pos} rows {elapsed} {msg}"), String::new());
     loop {
         let is_it = |job: &Job| {
@@ -242,43 +242,12 @@ async fn follow_copy(client: &Client, wanted: &str, no_wait: bool) -> Result<()>
             JobState::Paused => {
                 bail!("{wanted} is paused; go on with `sillage {} resume {wanted}`", noun(&job))
             }
-            _ if status.last_error != told && !status.last_error.is_empty() => {
+            _ if status.last_error != reported && !status.last_error.is_empty() => {
                 bar.suspend(|| output::note(format_args!("Trying again: {}", status.last_error)));
-                told = status.last_error;
+                reported = status.last_error;
             }
             _ => {}
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
-}
-
-/// Splits `schema.table.column`.
-fn split_column(text: &str) -> Result<(&str, &str)> {
-    let split =
-        text.rsplit_once('.').filter(|(table, column)| !table.is_empty() && !column.is_empty());
-    split.ok_or_else(|| anyhow::anyhow!("{} names no column; write table.column", excerpt(text)))
-}
-
-/// The settings of a table. With `--all`, they are made if no `--table` names it.
-fn settings<'a, T>(
-    tables: &'a mut Vec<(String, T)>,
-    all: bool,
-    table: &str,
-    schema: &str,
-) -> Result<&'a mut T>
-where
-    T: Default,
-{
-    let full =
-        |name: &str| if name.contains('.') { name.to_owned() } else { format!("{schema}.{name}") };
-    let place = match tables.iter().position(|(known, _)| name::matches(&full(known), &full(table)))
-    {
-        Some(place) => place,
-        None if all => {
-            tables.push((table.into(), T::default()));
-            tables.len() - 1
-        }
-        None => bail!("an option is for {}, which no --table names; add that", excerpt(table)),
-    };
-    Ok(&mut tables[place].1)
 }

@@ -1,4 +1,4 @@
-//! `sillage sync`: tables of another database that are kept in step with ours.
+//! The options of `sillage sync`, which keeps tables of another database in step with Sillage's.
 
 use anyhow::Result;
 use sillage_client::{
@@ -7,41 +7,10 @@ use sillage_client::{
 };
 use sillage_proto::name::DEFAULT_SCHEMA;
 
-use super::{Manage, Secret, follow_copy, locate, settings, split_column, tell};
-use crate::output::Format;
-
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Check a target, load the database's tables into it, and keep them in step
-    Add {
-        #[command(flatten)]
-        new: New,
-        /// Return at once, and not when the first copy is done
-        #[arg(long)]
-        no_wait: bool,
-    },
-    /// Only say what `add` would find wrong
-    Check(New),
-    /// Give a sync more tables, another URL of the same target, or another setting
-    Alter {
-        name: String,
-        /// Where the target now is
-        #[arg(long)]
-        url: Option<String>,
-        #[command(flatten)]
-        secret: Secret,
-        #[command(flatten)]
-        tables: Tables,
-        /// Return at once, and not when the new tables are copied
-        #[arg(long)]
-        no_wait: bool,
-    },
-    #[command(flatten)]
-    Manage(Manage),
-}
+use super::options::{Help, NewJob, PasswordOptions, split_column, table_settings};
 
 #[derive(clap::Args)]
-pub struct New {
+pub struct NewSync {
     /// Names the sync
     name: String,
     /// postgres://user@host/name, mysql://user@host/name, sqlite:///path or sillage://host:port/name
@@ -55,7 +24,7 @@ pub struct New {
     #[arg(long, value_name = "SCHEMA=NAME", value_parser = pair)]
     rename_schema: Vec<(String, String)>,
     #[command(flatten)]
-    secret: Secret,
+    password: PasswordOptions,
 }
 
 #[derive(clap::Args)]
@@ -101,10 +70,12 @@ impl Tables {
             self.table.into_iter().map(|table| (table, SyncTable::default())).collect();
         for excluded in &self.exclude {
             let (table, column) = split_column(excluded)?;
-            settings(&mut tables, all, table, DEFAULT_SCHEMA)?.excluded_columns.push(column.into());
+            table_settings(&mut tables, all, table, DEFAULT_SCHEMA)?
+                .excluded_columns
+                .push(column.into());
         }
         for (table, condition) in self.condition {
-            let known = &mut settings(&mut tables, all, &table, DEFAULT_SCHEMA)?.condition;
+            let known = &mut table_settings(&mut tables, all, &table, DEFAULT_SCHEMA)?.condition;
             *known = if known.is_empty() {
                 condition
             } else {
@@ -112,11 +83,11 @@ impl Tables {
             };
         }
         for (table, name) in self.rename_table {
-            settings(&mut tables, all, &table, DEFAULT_SCHEMA)?.target = name;
+            table_settings(&mut tables, all, &table, DEFAULT_SCHEMA)?.target = name;
         }
         for (column, name) in self.rename_column {
             let (table, column) = split_column(&column)?;
-            settings(&mut tables, all, table, DEFAULT_SCHEMA)?
+            table_settings(&mut tables, all, table, DEFAULT_SCHEMA)?
                 .column_names
                 .insert(column.into(), name);
         }
@@ -124,45 +95,34 @@ impl Tables {
     }
 }
 
-impl New {
+impl NewJob for NewSync {
+    const NOUN: &str = "sync";
+    const HELP: Help = Help {
+        add: "Check a target, load the database's tables into it, and keep them in step",
+        check: "Only say what `add` would find wrong",
+        alter: "Give a sync more tables, another URL of the same target, or another setting",
+        url: "Where the target now is",
+    };
+    type Tables = Tables;
+
     fn job(self, client: &Client) -> Result<Job> {
-        let (on_destructive, schemas) = (
-            self.tables.on_destructive.map_or(0, |choice| choice as i32),
-            self.rename_schema.into_iter().collect(),
-        );
-        let kind = Some(Kind::Sync(SyncSettings {
+        let settings = SyncSettings {
+            on_destructive: self.tables.on_destructive.map_or(0, |choice| choice as i32),
             tables: self.tables.list(self.all)?,
             all: self.all,
-            schemas,
-            on_destructive,
-        }));
-        Ok(Job {
-            database: client.database().into(),
-            name: self.name,
-            connection: Some(self.secret.connection(self.url)?),
-            kind,
-        })
+            schemas: self.rename_schema.into_iter().collect(),
+        };
+        let connection = Some(self.password.connection(self.url)?);
+        let kind = Some(Kind::Sync(settings));
+        Ok(Job { database: client.database().into(), name: self.name, connection, kind })
     }
-}
 
-pub async fn run(command: Command, client: &Client, format: Format) -> Result<()> {
-    match command {
-        Command::Add { new, no_wait } => super::add(client, new.job(client)?, no_wait).await,
-        Command::Check(new) => tell(&client.check_job(new.job(client)?).await?),
-        Command::Alter { name, url, secret, tables, no_wait } => {
-            let (client, connection) =
-                (locate(client, Some("sync"), &name).await?, secret.new_connection(url)?);
-            let on_destructive = tables.on_destructive.map(|choice| choice as i32);
-            let change = AlterJobRequest {
-                name: name.clone(),
-                connection,
-                sync_tables: tables.list(false)?,
-                on_destructive,
-                ..Default::default()
-            };
-            tell(&client.alter_job(change).await?)?;
-            follow_copy(&client, &name, no_wait).await
-        }
-        Command::Manage(command) => super::manage(command, "sync", client, format).await,
+    fn alteration(tables: Tables) -> Result<AlterJobRequest> {
+        let on_destructive = tables.on_destructive.map(|choice| choice as i32);
+        Ok(AlterJobRequest {
+            sync_tables: tables.list(false)?,
+            on_destructive,
+            ..Default::default()
+        })
     }
 }

@@ -1,10 +1,11 @@
-//! `sillage verify`: compares a sync's target with our tables, or a source's mirrors with its own.
+//! `sillage verify`: compares the two ends of a job: a sync's target with Sillage's tables, or a
+//! source's tables with their mirrors.
 
 use anyhow::{Result, bail};
 use serde_json::json;
 use sillage_client::Client;
 
-use crate::output::{self, Format};
+use crate::output::{self, Format, count};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,13 +22,12 @@ pub async fn run(Args { job, repair }: Args, client: &Client, format: Format) ->
     let found = client.verify_job(&job, repair).await?;
     drop(waiting);
 
-    let (rows, differing) = found.tables.iter().fold((0, 0), |(rows, differing), table| {
-        (rows + table.rows, differing + table.differences)
-    });
+    let rows: u64 = found.tables.iter().map(|table| table.rows).sum();
+    let differing: u64 = found.tables.iter().map(|table| table.differences).sum();
     let compared = format!(
         "{} of {} at {}",
-        output::count(rows, "row"),
-        output::count(found.tables.len() as u64, "table"),
+        count(rows, "row"),
+        count(found.tables.len() as u64, "table"),
         found.lsn
     );
     if differing == 0 {
@@ -36,17 +36,9 @@ pub async fn run(Args { job, repair }: Args, client: &Client, format: Format) ->
     }
     let records = found.tables.iter().flat_map(|table| {
         table.first.iter().map(|difference| {
-            let kind = difference
-                .kind()
-                .as_str_name()
-                .trim_start_matches("DIFFERENCE_KIND_")
-                .to_lowercase();
-            let key: Vec<_> = difference
-                .key
-                .iter()
-                .flat_map(|key| &key.values)
-                .map(ToString::to_string)
-                .collect();
+            let kind = output::label(difference.kind().as_str_name());
+            let key = difference.key.iter().flat_map(|key| &key.values);
+            let key = Vec::from_iter(key.map(ToString::to_string));
             json!([table.table, kind, key.join(", ")])
         })
     });
@@ -57,16 +49,13 @@ pub async fn run(Args { job, repair }: Args, client: &Client, format: Format) ->
     } else {
         ""
     };
-    // The verdict comes first, as a closed pipe would count as success.
+    // Report differences before any error of printing, as a closed pipe counts as success.
     if !found.repaired {
         bail!(
             "found {} in {compared}{cut}; add --repair to mend that",
-            output::count(differing, "difference")
+            count(differing, "difference")
         );
     }
-    output::note(format_args!(
-        "Mended {} in {compared}{cut}",
-        output::count(differing, "difference")
-    ));
+    output::note(format_args!("Mended {} in {compared}{cut}", count(differing, "difference")));
     Ok(printed?)
 }

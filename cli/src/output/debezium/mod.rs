@@ -1,7 +1,8 @@
-//! Changes in Debezium's envelope, one to a line, as its JSON converter writes them with no schema.
+//! Prints changes in Debezium's envelope, one to a line, as its JSON converter writes them with
+//! schemas disabled.
 //!
-//! Each value is in its [`Form`]. The first value of a column that suffers a [`Loss`] there is told
-//! on stderr. Schema events have no envelope, and are left out.
+//! Each value is converted to its column's [`Form`]. Each kind of [`Loss`] is reported on stderr
+//! once for each column. Schema events have no envelope, and are left out.
 
 mod form;
 
@@ -23,14 +24,14 @@ use super::note;
 pub struct DebeziumPrinter<W: Write> {
     out: W,
     database: String,
-    /// By instance and column id.
-    told: HashSet<(String, u32, Loss)>,
+    /// The losses that have been reported, by instance and column id.
+    reported: HashSet<(String, u32, Loss)>,
 }
 
 impl<W: Write> DebeziumPrinter<W> {
     /// Starts a list of changes.
     pub fn new(out: W, database: &str) -> Self {
-        DebeziumPrinter { out, database: database.into(), told: HashSet::new() }
+        DebeziumPrinter { out, database: database.into(), reported: HashSet::new() }
     }
 
     /// Prints a page, and flushes.
@@ -81,12 +82,12 @@ impl<W: Write> DebeziumPrinter<W> {
     fn image(&mut self, row: &Row, schema: &ChangeSchema, forms: &[Form]) -> Map<String, Json> {
         let mut image = Map::new();
         for ((column, form), value) in schema.columns.iter().zip(forms).zip(&row.values) {
-            // The NULLs of such an instance are not the row's values.
+            // A keys-only instance has NULLs in place of the other values, so omit them.
             if schema.keys_only && !schema.key.contains(&column.name) {
                 continue;
             }
             let json = form.convert(value, &mut |loss| {
-                if self.told.insert((schema.instance.clone(), column.id, loss)) {
+                if self.reported.insert((schema.instance.clone(), column.id, loss)) {
                     let (column, instance) = (excerpt(&column.name), &schema.instance);
                     note(format_args!("In the column {column} of {instance}, {loss}."));
                 }

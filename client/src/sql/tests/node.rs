@@ -1,8 +1,9 @@
-//! A node that obeys words instead of SQL, so that a test picks the moment of a failure.
+//! A mock node that obeys words instead of SQL, so that a test can pick the moment of a failure.
 //!
-//! A text is words, done in order: `echo` gives the parameters as a row, `begin` opens a
-//! transaction, `fail` is refused, `wait` prints and then waits for a cancel, `die` breaks the
-//! stream, and `flake` does that only if this node is flaky. `new` gives a part of an unknown kind.
+//! The words of a text run in order: `echo` returns the parameters as a row, `begin` opens a
+//! transaction, `fail` is refused, `wait` prints a notice and then waits for a cancel, `die` breaks
+//! the stream, and `flake` breaks it only if this node is flaky. `new` yields a part of an unknown
+//! kind.
 
 use std::{convert::Infallible, future::ready};
 

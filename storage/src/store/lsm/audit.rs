@@ -1,12 +1,13 @@
-//! Checks the bytes that lsm-tree trusts without a checksum, before it opens a tree.
+//! Validates, before a tree is opened, the bytes that lsm-tree trusts without a checksum.
 //!
 //! ```text
 //! current = version:u64  xxh3:u128  0                  (of the file v<version>; little-endian)
 //! table   = blocks  "TOC!"  sections:u32  ...  "SFA!"  [18]  toc_offset:u64  [8]
 //! ```
 //!
-//! It never checks a version file, and it allocates for a table's sections before it checks them.
-//! Without `current` it would start an empty tree, and then delete the tables.
+//! lsm-tree never verifies a version file, and allocates memory for a table's sections before it
+//! verifies their count. And if `current` were missing, lsm-tree would start an empty tree and then
+//! delete the existing tables.
 
 use std::{fs, io::ErrorKind, path::Path, sync::Arc};
 
@@ -46,7 +47,8 @@ fn check_version(path: &Path, has_tables: bool) -> Result<()> {
     Err(Error::damaged(path, "its list of tables fails its checksum"))
 }
 
-/// A crash can leave a table half written and unlisted, so all else is left for the tree to judge.
+/// Checks only a table's count of sections. A crash can leave a table half written and unlisted, so
+/// any other defect is left for lsm-tree to find.
 fn check_table(tables: &Dir, name: &str) -> Result<()> {
     let file = tables.open(name)?;
     let Some(end) = file.size()?.checked_sub(38) else { return Ok(()) };

@@ -1,5 +1,7 @@
-//! The files of a store at one moment. They stay on disk for as long as a reader holds them, so a
-//! merge keeps no old values.
+//! An immutable set of a store's sorted files, and lookups and scans across them.
+//!
+//! A file stays on disk for as long as a reader holds a set that includes it. Snapshots rely on
+//! that, so compaction never has to keep old versions of a key.
 
 use std::{
     fs,
@@ -19,18 +21,18 @@ use parking_lot::RwLock;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
-    Pairs,
+    item::{Pairs, fault, value_of},
     layout::{self, StoredSpan},
-    tree::fault,
 };
 use crate::{Error, Result, store::Span};
 
 pub struct Files {
-    /// Newest first. The files of a run ascend.
+    /// The sorted runs, newest first. Within a run, files are in the order of their keys.
     pub runs: Vec<Vec<Arc<File>>>,
     pub path: Arc<PathBuf>,
 }
 
+/// One sorted file, which lsm-tree calls a table.
 pub struct File {
     keys: KeyRange,
     opened: RwLock<Opened>,
@@ -38,42 +40,38 @@ pub struct File {
 
 struct Opened {
     table: Table,
-    is_light: bool,
-}
-
-pub fn value_of(item: InternalValue) -> Option<Slice> {
-    (item.key.value_type == ValueType::Value).then_some(item.value)
+    is_unpinned: bool,
 }
 
 impl File {
     pub fn new(table: Table) -> File {
         let keys = table.metadata.key_range.clone();
-        File { keys, opened: RwLock::new(Opened { table, is_light: false }) }
+        File { keys, opened: RwLock::new(Opened { table, is_unpinned: false }) }
     }
 
     pub fn table(&self) -> Table {
         self.opened.read().table.clone()
     }
 
-    /// Reads from now on through `light`: the same table, with no filter or index in memory. That
-    /// takes over the duty to delete the file.
-    pub fn lighten(&self, light: Table) {
+    /// Switches reads to `unpinned`: the same table, opened with no filter or index pinned in
+    /// memory. The new handle takes over the duty to delete the file.
+    pub fn unpin(&self, unpinned: Table) {
         let mut opened = self.opened.write();
         let is_deleted = opened.table.is_deleted.swap(false, Ordering::AcqRel);
-        light.is_deleted.store(is_deleted, Ordering::Release);
-        *opened = Opened { table: light, is_light: true };
+        unpinned.is_deleted.store(is_deleted, Ordering::Release);
+        *opened = Opened { table: unpinned, is_unpinned: true };
     }
 
     fn get(&self, key: &[u8], hash: u64) -> lsm_tree::Result<Option<InternalValue>> {
         let opened = self.opened.read();
-        if opened.is_light {
-            // Its filter would cost more to load than it saves.
+        if opened.is_unpinned {
+            // Loading the Bloom filter would cost more than the filter saves.
             return opened.table.range(Slice::from(key)..=Slice::from(key)).next().transpose();
         }
         opened.table.get(key, SeqNo::MAX, hash)
     }
 
-    /// Reads all of it, to see that it is as it was written.
+    /// Reads the whole file, and checks its checksum.
     fn verify(&self) -> Result<()> {
         let (table, mut hasher) = (self.table(), Xxh3::new());
         let mut read = || {
@@ -111,12 +109,13 @@ impl Files {
         head.map(|head| layout::join(key, &head, &self.path, |key| self.stored(key))).transpose()
     }
 
-    /// The keys of `span`, each with its value or the head of that.
+    /// The keys of `span`, each with its value or, for a large value, its head.
     pub fn range(&self, span: Span<'_>) -> Pairs<'_> {
         let pairs = self.stored_range(layout::stored_span(span));
         Box::new(pairs.map_ok(|(key, value)| (layout::plain_key(key), Some(value))))
     }
 
+    /// The newest value of a stored key.
     fn stored(&self, key: &[u8]) -> Result<Option<Slice>> {
         let hash = standard_bloom::Builder::get_hash(key);
         for run in &self.runs {
@@ -130,6 +129,7 @@ impl Files {
         Ok(None)
     }
 
+    /// The live pairs in `span`, merged from all runs, with keys and values in their stored form.
     pub fn stored_range(
         &self,
         span: StoredSpan,

@@ -1,24 +1,25 @@
-//! How keys and values lie in a store's files. It is a stored format.
+//! How keys and values are laid out in a store's files. This is a stored format.
 //!
-//! A block is read, checked and cached whole, so a large value in one would tax each of its
-//! neighbours. Such a value is cut into pieces. The first, its head, stays under its key, and the
-//! others lie behind all keys, where only a reader of that value goes.
+//! A block is read, checksummed and cached whole, so a large value would slow down reads of every
+//! other key in its block. A large value is therefore split into pieces. The first piece, the
+//! *head*, stays under the value's key. The other pieces sort after all ordinary keys, where only a
+//! read of that value goes.
 //!
 //! ```text
-//! key                             the value, or its head; a key that starts with FF has FF 00 for that
-//! FF 01 key                       the length of a large value:u32                       (big-endian)
+//! key                             the value, or its head; a leading FF of the key becomes FF 00
+//! FF 01 key                       the length of a large value:u32                 (big-endian)
 //! FF 02 key_length:u16 key n:u32  its piece n, from 1
 //! ```
 //!
-//! All of one value is in one run, and the run that replaces it also removes its pieces.
+//! All pieces of one value are in one run, and the run that replaces the value also removes its
+//! pieces.
 
-use std::{borrow::Cow, collections::BTreeMap, ops::Bound, path::Path};
+use std::{borrow::Cow, ops::Bound, path::Path};
 
 use bytes::{Buf, Bytes};
-use itertools::Itertools;
 use lsm_tree::Slice;
 
-use super::{Pair, buffer::Contents, files::Files};
+use super::item::Pair;
 use crate::{
     Error, Result,
     store::{Span, batch::Write},
@@ -27,10 +28,8 @@ use crate::{
 pub const PIECE_BYTES: usize = 32 << 10;
 
 const ESCAPE: &[u8] = &[0xFF, 0];
-const LENGTHS: &[u8] = &[0xFF, 1];
-const PIECES: &[u8] = &[0xFF, 2];
-/// A seek costs about as much as this many steps.
-const STEPS_PER_SEEK: usize = 32;
+pub const LENGTHS: &[u8] = &[0xFF, 1];
+pub const PIECES: &[u8] = &[0xFF, 2];
 
 pub type StoredSpan = (Bound<Slice>, Bound<Slice>);
 
@@ -57,7 +56,8 @@ pub fn stored_span(span: Span<'_>) -> StoredSpan {
     (span.0.map(stored), end)
 }
 
-/// Whether a value has a head and a length. Of what lies under a key, whether it may be a head.
+/// For a whole value, whether it is stored as a head and a length. For the bytes stored under a
+/// key, whether they may be a head.
 pub fn is_large(value: &[u8]) -> bool {
     value.len() >= PIECE_BYTES
 }
@@ -66,12 +66,12 @@ pub fn head(value: &[u8]) -> Slice {
     value[..value.len().min(PIECE_BYTES)].into()
 }
 
-/// The pair that lies under the key of `write`.
+/// The pair that is stored under the key of `write`.
 pub fn stored_head(write: Write<'_>) -> Pair {
     (Slice::from(&*stored_key(write.key)), write.value.map(head))
 }
 
-fn length_key(key: &[u8]) -> Slice {
+pub fn length_key(key: &[u8]) -> Slice {
     [LENGTHS, key].concat().into()
 }
 
@@ -79,24 +79,25 @@ fn piece_key(key: &[u8], number: usize) -> Slice {
     [PIECES, &(key.len() as u16).to_be_bytes(), key, &(number as u32).to_be_bytes()].concat().into()
 }
 
-/// The pair that records the length of a large value, or that there is none.
+/// The pair that records the length of a large value, or a tombstone for that length.
 pub fn length(key: &[u8], value: Option<&[u8]>) -> Pair {
     (length_key(key), value.map(|value| (value.len() as u32).to_be_bytes()[..].into()))
 }
 
-/// The pieces of `value` after its head, and then the removal of those beyond them that a value of
-/// `old_length` had.
+/// The pieces of `value` after its head, and then tombstones for any further pieces that an old
+/// value of `old_length` had.
 pub fn pieces(key: Slice, value: &[u8], old_length: usize) -> impl Iterator<Item = Pair> + use<'_> {
     (1..value.len().max(old_length).div_ceil(PIECE_BYTES)).map(move |number| {
         (piece_key(&key, number), value.chunks(PIECE_BYTES).nth(number).map(Slice::from))
     })
 }
 
-fn parse_length(mut bytes: &[u8], path: &Path) -> Result<usize> {
+pub fn parse_length(mut bytes: &[u8], path: &Path) -> Result<usize> {
     Ok(bytes.try_get_u32().map_err(|error| Error::damaged(path, error))? as usize)
 }
 
-/// The whole value of `key`, from what lies under it. `find` reads a stored key at `path`.
+/// Reassembles the value of `key` from `head`, the bytes stored under the key. `find` looks up a
+/// stored key, and `path` is for errors.
 pub fn join(
     key: &[u8],
     head: &[u8],
@@ -104,7 +105,7 @@ pub fn join(
     find: impl Fn(&[u8]) -> Result<Option<Slice>>,
 ) -> Result<Bytes> {
     let length = if is_large(head) { find(&length_key(key))? } else { None };
-    // A copy, as the value would keep its whole block in memory.
+    // Copy, as a shared slice would keep its whole block in memory.
     let Some(length) = length else { return Ok(Bytes::copy_from_slice(head)) };
     let length = parse_length(&length, path)?;
     let mut value = Vec::with_capacity(length);
@@ -116,49 +117,4 @@ pub fn join(
         return Err(Error::damaged(path, "a piece of a large value is missing"));
     }
     Ok(value.into())
-}
-
-/// What a run does to a key that has or gets a large value.
-#[derive(Clone, Copy, Default)]
-struct Change<'a> {
-    old_length: usize,
-    new: Option<&'a [u8]>,
-}
-
-/// The large values in `files` that `buffer` writes over. Each side skips what the other lacks.
-fn replaced<'a>(buffer: &Contents, files: &Files) -> Result<BTreeMap<Slice, Change<'a>>> {
-    let from = |key: &[u8]| {
-        files.stored_range((Bound::Included(length_key(key)), Bound::Excluded(PIECES.into())))
-    };
-    let (mut changes, mut lengths, mut misses) = (BTreeMap::new(), from(&[]), 0);
-    while let Some((stored, length)) = lengths.next().transpose()? {
-        let key = &stored[LENGTHS.len()..];
-        let Some(written) = buffer.first_key_from(key) else { break };
-        if written == key {
-            let old_length = parse_length(&length, files.path())?;
-            changes.insert(key.into(), Change { old_length, new: None });
-        } else {
-            misses += 1;
-            if misses % STEPS_PER_SEEK == 0 {
-                lengths = from(written);
-            }
-        }
-    }
-    Ok(changes)
-}
-
-/// The run that puts `buffer` on top of `files`.
-pub fn run<'a>(
-    buffer: &'a Contents,
-    files: &Files,
-) -> Result<impl Iterator<Item = Pair> + use<'a>> {
-    let mut changes = replaced(buffer, files)?;
-    for write in buffer.latest_large() {
-        changes.entry(write.key.into()).or_default().new = write.value;
-    }
-    let heads = buffer.latest().map(stored_head);
-    let lengths = changes.iter().map(|(key, change)| length(key, change.new)).collect_vec();
-    let pieces = (changes.into_iter().sorted_by_key(|(key, _)| key.len()))
-        .flat_map(|(key, change)| pieces(key, change.new.unwrap_or_default(), change.old_length));
-    Ok(heads.chain(lengths).chain(pieces))
 }

@@ -1,23 +1,29 @@
-//! The real [`Store`]: buffers in memory, on top of a tree of sorted files.
+//! The real [`Store`]: an LSM tree of our own memtables over the sorted files of lsm-tree.
 //!
-//! It has no journal, as the Raft log is one. A batch goes into the last buffer. A full buffer is
-//! sealed, and one thread writes the sealed ones, oldest first, as runs of the tree, which another
-//! thread merges. So the files always hold a prefix of the batches. Memory and the number of runs
-//! are bounded: a writer waits for the first thread, and that for the second.
+//! The store has no write-ahead log, as the Raft log serves as one. A batch goes into the active
+//! memtable, and a full memtable is sealed. The thread `store-flush` writes sealed memtables to the
+//! tree as runs, oldest first, so the files always hold a prefix of the batches. The thread
+//! `store-merge` compacts the runs.
 //!
-//! A snapshot holds its buffers and files. Past the next flush its buffers are spilled, and past the
-//! next merge its files drop their filters, so however old it gets, it costs disk and not memory.
+//! Backpressure bounds both memory and the number of runs: a writer waits for the flush thread, and
+//! the flush thread waits for compaction.
+//!
+//! A snapshot holds its memtables and files. After one more flush, a flushed memtable that a
+//! snapshot still holds is spilled to disk. After one more compaction, a replaced file drops its
+//! Bloom filter from memory. So however old a snapshot gets, it costs disk and not memory.
 
 mod audit;
-mod buffer;
 mod files;
+mod flush;
+mod item;
 mod layout;
+mod memtable;
+mod snapshot;
 mod spill;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod upgrade;
-mod view;
 
 use std::{
     any::Any,
@@ -29,82 +35,80 @@ use std::{
 };
 
 use bytes::Bytes;
-use lsm_tree::{Cache, Slice};
+use lsm_tree::Cache;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::{
-    buffer::{Buffer, Source},
     files::Files,
-    tree::{RUNS_PER_MERGE, Tree},
-    view::View,
+    memtable::{Memtable, MemtablePool},
+    snapshot::Snapshot,
+    tree::{RUNS_PER_COMPACTION, Tree},
 };
 use super::{Batch, Read, Span, Store, Visitor};
 use crate::{Error, Result};
 
-/// The open one, and a sealed one that is being written.
-const MOST_BUFFERS: usize = 2;
-const MOST_UNMERGED_RUNS: usize = 2 * RUNS_PER_MERGE;
-
-/// A key, and its value or that it is removed.
-type Pair = (Slice, Option<Slice>);
-type Pairs<'a> = Box<dyn Iterator<Item = Result<Pair>> + 'a>;
+/// The active memtable, and one sealed memtable that is being flushed.
+const MOST_MEMTABLES: usize = 2;
+/// With this many runs in level 0, a flush waits for compaction.
+const MOST_L0_RUNS: usize = 2 * RUNS_PER_COMPACTION;
 
 pub struct Lsm {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
-    buffers: Arc<Source>,
+    pool: Arc<MemtablePool>,
     is_scratch: bool,
 }
 
+/// What the store shares with its two threads.
 struct Shared {
     tree: Tree,
     state: Mutex<State>,
     changed: Condvar,
-    /// Keeps older files from being shown after newer ones.
+    /// Serializes [`Shared::publish`], so that an older set of files never replaces a newer set.
     publishing: Mutex<()>,
 }
 
 struct State {
     files: Arc<Files>,
-    /// Oldest first. Only the last can still grow.
-    buffers: Vec<Arc<Buffer>>,
-    /// Whether the files have changed since the last look for a merge.
-    may_merge: bool,
-    is_merging: bool,
-    unmerged_runs: usize,
-    /// Whether the threads are to end: it is being dropped, or one has failed.
-    is_over: bool,
-    /// That failure, until a caller has been told.
+    /// Oldest first. The last is the active memtable, and any other is sealed.
+    memtables: Vec<Arc<Memtable>>,
+    /// Whether the files have changed since the last check for a compaction.
+    may_compact: bool,
+    is_compacting: bool,
+    l0_runs: usize,
+    /// Whether the threads must exit, because the store is being dropped or a thread has failed.
+    is_stopped: bool,
+    /// The failed thread's error, until a caller has been given it.
     fault: Option<Error>,
 }
 
 impl Lsm {
-    pub fn open(path: PathBuf, buffer_bytes: usize, cache: Arc<Cache>) -> Result<Lsm> {
-        let (tree, buffers) = (Tree::open(path, cache)?, Source::new(buffer_bytes));
-        upgrade::upgrade(&tree, &buffers)?;
-        Lsm::start(tree, buffers, false)
+    pub fn open(path: PathBuf, memtable_bytes: usize, cache: Arc<Cache>) -> Result<Lsm> {
+        let (tree, pool) = (Tree::open(path, cache)?, MemtablePool::new(memtable_bytes));
+        upgrade::upgrade(&tree, &pool)?;
+        Lsm::start(tree, pool, false)
     }
 
     /// An empty store that is removed when it is dropped.
-    pub fn scratch(path: PathBuf, buffer_bytes: usize, cache: Arc<Cache>) -> Result<Lsm> {
-        Lsm::start(Tree::open(path, cache)?, Source::new(buffer_bytes), true)
+    pub fn scratch(path: PathBuf, memtable_bytes: usize, cache: Arc<Cache>) -> Result<Lsm> {
+        Lsm::start(Tree::open(path, cache)?, MemtablePool::new(memtable_bytes), true)
     }
 
-    fn start(tree: Tree, buffers: Arc<Source>, is_scratch: bool) -> Result<Lsm> {
+    fn start(tree: Tree, pool: Arc<MemtablePool>, is_scratch: bool) -> Result<Lsm> {
         let state = Mutex::new(State {
             files: tree.files()?,
-            buffers: vec![buffers.buffer()],
-            may_merge: true,
-            is_merging: false,
-            unmerged_runs: tree.unmerged_runs(),
-            is_over: false,
+            memtables: vec![pool.create()],
+            may_compact: true,
+            is_compacting: false,
+            l0_runs: tree.l0_runs(),
+            is_stopped: false,
             fault: None,
         });
         let shared =
             Arc::new(Shared { tree, state, changed: Condvar::new(), publishing: Mutex::new(()) });
-        let mut store = Lsm { shared, threads: Vec::new(), buffers, is_scratch };
+        let mut store = Lsm { shared, threads: Vec::new(), pool, is_scratch };
         store.spawn("store-flush", Shared::flush)?;
-        store.spawn("store-merge", Shared::merge)?;
+        store.spawn("store-merge", Shared::compact)?;
         Ok(store)
     }
 
@@ -120,10 +124,11 @@ impl Lsm {
         thread.map(|thread| self.threads.push(thread)).map_err(Error::io(self.shared.tree.path()))
     }
 
-    /// Locks the state once it has at most so many buffers.
-    fn with_buffers(&self, most: usize) -> Result<MutexGuard<'_, State>> {
-        let mut state = self.shared.wait(|state| state.buffers.len() <= most);
-        if !state.is_over {
+    /// Waits until there are at most `most` memtables, and returns the locked state. Fails if a
+    /// background thread has failed.
+    fn with_memtables(&self, most: usize) -> Result<MutexGuard<'_, State>> {
+        let mut state = self.shared.wait(|state| state.memtables.len() <= most);
+        if !state.is_stopped {
             return Ok(state);
         }
         let earlier = || Error::io(self.shared.tree.path())(io::Error::other("a write has failed"));
@@ -131,22 +136,23 @@ impl Lsm {
     }
 
     fn seal(&self, state: &mut State) {
-        if state.buffers.last().is_some_and(|open| open.length() > 0) {
-            state.buffers.push(self.buffers.buffer());
+        if state.memtables.last().is_some_and(|open| open.length() > 0) {
+            state.memtables.push(self.pool.create());
             self.shared.changed.notify_all();
         }
     }
 }
 
 impl Shared {
-    /// Locks the state once `is_ready`, or once all is over.
+    /// Waits until `is_ready` holds or the store has stopped, and returns the locked state.
     fn wait(&self, is_ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
-        self.changed.wait_while(&mut state, |state| !state.is_over && !is_ready(state));
+        self.changed.wait_while(&mut state, |state| !state.is_stopped && !is_ready(state));
         state
     }
 
-    /// lsm-tree can panic at damage, but only a file that fails its checksum proves that.
+    /// Turns a thread's panic into an error. lsm-tree can panic on a damaged file, but the panic is
+    /// reported as damage only if a file fails its checksum.
     fn explain(&self, panic: &(dyn Any + Send)) -> Error {
         let files = self.state.lock().files.clone();
         files.verify().err().unwrap_or_else(|| {
@@ -158,40 +164,43 @@ impl Shared {
 
     fn end(&self, fault: Option<Error>) {
         let mut state = self.state.lock();
-        (state.is_over, state.fault) = (true, state.fault.take().or(fault));
+        (state.is_stopped, state.fault) = (true, state.fault.take().or(fault));
         self.changed.notify_all();
     }
 
-    /// Shows readers the files as they are now, in place of the oldest `written` buffers. Files may
-    /// show a run before its buffer goes, which does no harm, as that holds the same.
+    /// Gives readers the tree's current files, and drops the `written` oldest memtables. A run may
+    /// be published before its memtable is dropped, which is harmless, as both hold the same data.
     fn publish(&self, written: usize) -> Result<()> {
         let _publishing = self.publishing.lock();
-        // These wait for the other thread's syncs, so they come before the lock that readers take.
-        let (files, unmerged_runs) = (self.tree.files()?, self.tree.unmerged_runs());
+        // These calls wait for the other thread's syncs, so make them before taking the lock that
+        // readers need.
+        let (files, l0_runs) = (self.tree.files()?, self.tree.l0_runs());
         let mut state = self.state.lock();
-        // Letting go of these can delete files, which no writer should wait for.
+        // Dropping these can delete files, which must not happen under the lock.
         let _files = std::mem::replace(&mut state.files, files);
-        let _buffers = Vec::from_iter(state.buffers.drain(..written));
-        (state.may_merge, state.unmerged_runs) = (true, unmerged_runs);
+        let _memtables = Vec::from_iter(state.memtables.drain(..written));
+        (state.may_compact, state.l0_runs) = (true, l0_runs);
         self.changed.notify_all();
         drop(state);
         Ok(())
     }
 
+    /// The loop of the thread `store-flush`.
     fn flush(&self) -> Result<()> {
-        // Most snapshots are brief, so the last flushed buffer is given until the next flush.
-        let mut flushed = Weak::<Buffer>::new();
+        // Most snapshots are brief, so a flushed memtable is not spilled until the next flush.
+        let mut flushed = Weak::<Memtable>::new();
         loop {
             let state = self.wait(|state| {
-                let is_behind = state.unmerged_runs >= MOST_UNMERGED_RUNS;
-                state.buffers.len() > 1 && !((state.may_merge || state.is_merging) && is_behind)
+                let is_behind = state.l0_runs >= MOST_L0_RUNS;
+                state.memtables.len() > 1
+                    && !((state.may_compact || state.is_compacting) && is_behind)
             });
-            if state.is_over {
+            if state.is_stopped {
                 return Ok(());
             }
-            let (oldest, files) = (state.buffers[0].clone(), state.files.clone());
+            let (oldest, files) = (state.memtables[0].clone(), state.files.clone());
             drop(state);
-            self.tree.add_run(layout::run(&oldest.contents(), &files)?)?;
+            self.tree.add_run(flush::run(&oldest.contents(), &files)?)?;
             if let Some(held) = std::mem::replace(&mut flushed, Arc::downgrade(&oldest)).upgrade() {
                 held.spill(&self.tree)?;
             }
@@ -199,18 +208,19 @@ impl Shared {
         }
     }
 
-    fn merge(&self) -> Result<()> {
+    /// The loop of the thread `store-merge`.
+    fn compact(&self) -> Result<()> {
         loop {
-            let mut state = self.wait(|state| state.may_merge);
-            if state.is_over {
+            let mut state = self.wait(|state| state.may_compact);
+            if state.is_stopped {
                 return Ok(());
             }
-            (state.may_merge, state.is_merging) = (false, true);
+            (state.may_compact, state.is_compacting) = (false, true);
             drop(state);
-            if self.tree.merge()? {
+            if self.tree.compact()? {
                 self.publish(0)?;
             }
-            self.state.lock().is_merging = false;
+            self.state.lock().is_compacting = false;
             self.changed.notify_all();
         }
     }
@@ -221,7 +231,7 @@ impl Drop for Lsm {
         self.shared.end(None);
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
         if self.is_scratch {
-            // What stays is removed at the next start.
+            // Whatever is left is removed at the node's next start.
             let _ = std::fs::remove_dir_all(self.shared.tree.path());
         }
     }
@@ -229,10 +239,10 @@ impl Drop for Lsm {
 
 impl Read for Lsm {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        // Under the lock, no buffer can be spilled.
+        // While the lock is held, none of these memtables can be spilled.
         let state = self.shared.state.lock();
-        for buffer in state.buffers.iter().rev() {
-            if let Some(value) = buffer.get(key, usize::MAX)? {
+        for memtable in state.memtables.iter().rev() {
+            if let Some(value) = memtable.get(key, usize::MAX)? {
                 return Ok(value);
             }
         }
@@ -248,29 +258,29 @@ impl Read for Lsm {
 
 impl Store for Lsm {
     fn write(&self, batch: &Batch) -> Result<()> {
-        let state = self.with_buffers(usize::MAX)?;
-        let is_full = state.buffers.last().is_some_and(|open| open.append(batch));
+        let state = self.with_memtables(usize::MAX)?;
+        let is_full = state.memtables.last().is_some_and(|open| open.append(batch));
         drop(state);
         if is_full { self.start_sync() } else { Ok(()) }
     }
 
     fn start_sync(&self) -> Result<()> {
-        self.with_buffers(MOST_BUFFERS - 1).map(|mut state| self.seal(&mut state))
+        self.with_memtables(MOST_MEMTABLES - 1).map(|mut state| self.seal(&mut state))
     }
 
     fn sync(&self) -> Result<()> {
         self.start_sync()?;
-        self.with_buffers(1).map(drop)
+        self.with_memtables(1).map(drop)
     }
 
     fn snapshot(&self) -> Arc<dyn Read> {
         let state = self.shared.state.lock();
-        let buffers = state.buffers.iter().map(Buffer::prefix).collect();
-        Arc::new(View { files: state.files.clone(), buffers })
+        let memtables = state.memtables.iter().map(Memtable::snapshot).collect();
+        Arc::new(Snapshot { files: state.files.clone(), memtables })
     }
 
     fn get_synced(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        let files = self.with_buffers(usize::MAX)?.files.clone();
+        let files = self.with_memtables(usize::MAX)?.files.clone();
         files.get(key)
     }
 }

@@ -1,7 +1,8 @@
-//! What snapshots still need of a flushed buffer, in a file, so that its memory can go.
+//! A spilled memtable: the writes that snapshots still need, moved to a file to free their memory.
 //!
-//! The file is a table outside the tree. Each write has its place in the buffer as its number, so
-//! a snapshot's length selects the same writes as before. No later process reads it.
+//! The file is an lsm-tree table outside the tree. Each write's sequence number is its offset in
+//! the memtable, so a snapshot's length selects the same writes as it did in memory. No later
+//! process reads the file.
 
 use std::{cmp::Reverse, sync::atomic::Ordering};
 
@@ -12,10 +13,9 @@ use lsm_tree::{
 };
 
 use super::{
-    Pair,
-    files::value_of,
+    item::{Pair, fault, item, value_of},
     layout,
-    tree::{Tree, fault, item},
+    tree::Tree,
 };
 use crate::{
     Result,
@@ -25,12 +25,14 @@ use crate::{
 pub struct Spill(Table);
 
 impl Spill {
-    /// Takes writes and their places, by key and then latest first. With none it makes no file.
+    /// Spills `writes` with their offsets, which must be ordered by key and then latest first.
+    /// Returns `None` if there are no writes.
     pub fn write<'a>(
         tree: &Tree,
         writes: impl Iterator<Item = (u32, Write<'a>)>,
     ) -> Result<Option<Spill>> {
-        // It shares the cache with the tree's tables, whose ids count up from 0.
+        // The id must differ from those of the tree's tables, which share the cache and count up
+        // from 0.
         let id = fastrand::u64(1 << 63..);
         let path = tree.spills()?.join(format!("{id:016x}"));
         let write = || {
@@ -52,12 +54,13 @@ impl Spill {
             writer.finish()
         };
         let Some((_, checksum)) = write().map_err(fault(&path))? else { return Ok(None) };
-        let table = tree.open_light(&path, checksum)?;
+        let table = tree.open_unpinned(&path, checksum)?;
         table.is_deleted.store(true, Ordering::Release);
         Ok(Some(Spill(table)))
     }
 
-    /// What the writes before `length` have made of `key`, or `None` if they have not written it.
+    /// Looks `key` up in the writes before `length`. `None` means that they do not write the key,
+    /// and `Some(None)` that they remove it.
     pub fn get(&self, key: &[u8], length: usize) -> Result<Option<Option<Bytes>>> {
         let path = &self.0.path;
         let find = |stored: &[u8]| self.0.get(stored, length as SeqNo, 0).map_err(fault(path));

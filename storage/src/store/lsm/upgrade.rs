@@ -1,36 +1,39 @@
-//! Brings a store's files to the present [`layout`](super::layout), which the file `layout` then
-//! records. A store without it may hold large values whole, among their neighbours.
+//! Migrates a store's files to the current [`layout`], and records that in the file `layout`. A
+//! store without that file may hold large values unsplit, in the same blocks as other keys.
 
 use std::{ops::Bound::Unbounded, sync::Arc};
 
-use super::{buffer::Source, files::Files, layout, tree::Tree, tree::fault};
+use super::{files::Files, flush, item::fault, layout, memtable::MemtablePool, tree::Tree};
 use crate::{Dir, Result, disk::OsDisk, segment::Format, store::Batch, whole};
 
 const FORMAT: Format = Format { kind: b"ROWS", version: 1 };
 const NAME: &str = "layout";
-/// A whole value up to this size is not worth rewriting the store for, as its block can be cached.
-const BEARABLE_BYTES: usize = 8 * layout::PIECE_BYTES;
+/// An unsplit value up to this size is not worth rewriting the store for, as its block can be
+/// cached.
+const OVERSIZED_BYTES: usize = 8 * layout::PIECE_BYTES;
 
-/// No step changes what the store holds, so after a crash it starts again.
-pub fn upgrade(tree: &Tree, buffers: &Arc<Source>) -> Result<()> {
+/// Migrates the store if needed. No step changes the store's logical contents, so after a crash the
+/// migration simply starts again.
+pub fn upgrade(tree: &Tree, pool: &Arc<MemtablePool>) -> Result<()> {
     let dir = Dir::new(Arc::new(OsDisk), tree.path());
     if whole::read::<()>(&dir, NAME, FORMAT)?.is_some() {
         return Ok(());
     }
     let files = tree.files()?;
-    if has_unbearable(&files)? {
-        cut_values(tree, &files, buffers)?;
+    if has_oversized_value(&files)? {
+        cut_values(tree, &files, pool)?;
         drop(files);
-        tree.merge_all()?;
+        tree.compact_all()?;
     }
     whole::write(&dir, NAME, FORMAT, &())
 }
 
-/// A value that was replaced counts too, as it still lies in its block.
-fn has_unbearable(files: &Files) -> Result<bool> {
+/// Whether any file holds an oversized value. An overwritten value counts, as it is still in its
+/// block.
+fn has_oversized_value(files: &Files) -> Result<bool> {
     for file in files.iter() {
         for item in file.table().iter() {
-            if item.map_err(fault(files.path()))?.value.len() > BEARABLE_BYTES {
+            if item.map_err(fault(files.path()))?.value.len() > OVERSIZED_BYTES {
                 return Ok(true);
             }
         }
@@ -38,22 +41,22 @@ fn has_unbearable(files: &Files) -> Result<bool> {
     Ok(false)
 }
 
-fn cut_values(tree: &Tree, files: &Files, buffers: &Arc<Source>) -> Result<()> {
+fn cut_values(tree: &Tree, files: &Files, pool: &Arc<MemtablePool>) -> Result<()> {
     let mut pairs = files.range((Unbounded, Unbounded));
     loop {
-        let buffer = buffers.buffer();
+        let memtable = pool.create();
         for pair in pairs.by_ref() {
             if let (key, Some(value)) = pair?
                 && value.len() > layout::PIECE_BYTES
-                && buffer.append(&Batch::from_iter([(key, Some(value))]))
+                && memtable.append(&Batch::from_iter([(key, Some(value))]))
             {
                 break;
             }
         }
-        if buffer.length() == 0 {
+        if memtable.length() == 0 {
             return Ok(());
         }
-        tree.add_run(layout::run(&buffer.contents(), &*tree.files()?)?)?;
-        while tree.merge()? {}
+        tree.add_run(flush::run(&memtable.contents(), &*tree.files()?)?)?;
+        while tree.compact()? {}
     }
 }

@@ -1,29 +1,32 @@
-//! Checks of cleanup: what it may remove, and what a reader is told then.
+//! Checks of cleanup: which changes it may remove, and what a reader of removed changes is told.
 
 use sillage_log::{Mark, time::Micros};
 use sillage_proto::{Error, Lsn, Reason};
 
-use super::{Ask, Checker::*, Verdict};
-use crate::model::{Change, Ledger};
+use super::PageRead;
+use crate::{
+    ledger::Ledger,
+    model::Change,
+    verdict::{Checker::*, Verdict},
+};
 
 /// Why a cleanup was asked for.
 #[derive(Clone, Copy, Debug)]
 pub enum Cause {
-    /// Age, by this time.
+    /// The maximum age, as measured at this time.
     Age(Micros),
     /// A size limit, which outranks ages and holds.
     Size,
-    Demand {
-        before: Lsn,
-        force: bool,
-    },
+    /// A request to remove changes before an LSN. With `force` it overrides holds.
+    Demand { before: Lsn, force: bool },
 }
 
-/// Checks a refusal by a node that has read the log up to `at`, and gives the lowest valid LSN.
+/// Checks a read that was refused by a node whose log reader is at `at`. The read must have
+/// expired, and only because a change that it needs was removed. Returns the lowest valid LSN.
 pub fn resumable_unless_removed(
     ledger: &Ledger,
     at: Lsn,
-    ask: &Ask,
+    ask: &PageRead,
     error: &Error,
 ) -> Verdict<Lsn> {
     Gapless.requires(error.reason == Reason::LsnExpired, || format!("a read failed: {error}"))?;
@@ -36,7 +39,7 @@ pub fn resumable_unless_removed(
     Gapless.expects("min_lsn", error.fact("min_lsn"), Some(min_lsn)).map(|()| min_lsn)
 }
 
-/// Checks all that the cleanup which committed at `lsn` has removed.
+/// Checks that the cleanup which committed at `lsn` removed only what was due, and heeded holds.
 pub fn retention(ledger: &Ledger, lsn: Lsn, cause: Cause) -> Verdict {
     let (before, after) = (ledger.at(lsn.previous()), ledger.at(lsn));
     let mut holders = Vec::new();
@@ -52,7 +55,7 @@ pub fn retention(ledger: &Ledger, lsn: Lsn, cause: Cause) -> Verdict {
     };
     for change in ledger.changes(&after.instances, Mark::default(), Mark::end_of(lsn)) {
         let (at, instance) = (change.origin.lsn, &change.instance);
-        if !after.has_removed(change) {
+        if !change.is_removed_in(&after) {
             let has_time = at > after.timeline_cut;
             Times
                 .requires(has_time, || format!("{lsn} removed the time of {at}, which is kept"))?;
@@ -60,7 +63,7 @@ pub fn retention(ledger: &Ledger, lsn: Lsn, cause: Cause) -> Verdict {
         }
         let (max_age, max_hold) = before.retention(instance);
         let (is_due, outranks_holds) = match cause {
-            _ if before.has_removed(change) => continue,
+            _ if change.is_removed_in(&before) => continue,
             Cause::Age(now) => {
                 let age = now - change.origin.time;
                 (age > max_age, age > max_age + max_hold)

@@ -1,4 +1,4 @@
-//! Checks of pages of changes.
+//! Reads pages of changes, and checks them against the changes that the model expects.
 
 use std::{collections::BTreeSet, rc::Rc};
 
@@ -6,18 +6,22 @@ use prost::Message;
 use sillage_capture::{Changes, Limits, Position, Query, Selection, token::Token};
 use sillage_log::Mark;
 use sillage_proto::{
-    Lsn,
-    v1::{self, ChangeKind, End, PageLimits, ReadMode, Start},
+    Lsn, v1,
+    v1::{ChangeKind, End, PageLimits, ReadMode, Start},
 };
 
-use super::{Checker::*, Verdict};
-use crate::model::{Change, Field, Instance, Ledger, Row, net_of, pick, reshape};
+use crate::{
+    ledger::Ledger,
+    model::{Change, Field, Instance, Row, net_of, pick, reshape},
+    verdict::{Checker::*, Verdict},
+};
 
-/// A read, with what its start means.
+/// A request for a page of changes.
 #[derive(Clone)]
-pub struct Ask {
+pub struct PageRead {
     pub instances: Vec<Rc<Instance>>,
     pub from: Start,
+    /// The position that `from` stands for, which the checks go by.
     pub after: Mark,
     pub to: Option<Lsn>,
     pub mode: ReadMode,
@@ -31,11 +35,18 @@ pub struct Page {
     pub position: Position,
 }
 
-impl Ask {
-    /// All changes after `lsn`.
-    pub fn after(instances: Vec<Rc<Instance>>, lsn: Lsn) -> Ask {
+impl PageRead {
+    /// A read of all changes after `lsn`.
+    pub fn after(instances: Vec<Rc<Instance>>, lsn: Lsn) -> PageRead {
         let (from, after) = (Start::after_lsn(lsn), Mark::end_of(lsn));
-        Ask { instances, from, after, to: None, mode: ReadMode::All, limits: PageLimits::default() }
+        PageRead {
+            instances,
+            from,
+            after,
+            to: None,
+            mode: ReadMode::All,
+            limits: PageLimits::default(),
+        }
     }
 
     pub fn start_at(&mut self, lsn: Lsn) {
@@ -53,25 +64,16 @@ impl Ask {
 
     pub fn read(&self, changes: &Changes) -> sillage_storage::fault::Result<Page> {
         let (from, to, limits) = (self.from.clone(), self.to.map(End::lsn), Some(self.limits));
-        let query = Query {
-            filters: None,
-            selection: self.selection(),
-            from,
-            to,
-            mode: self.mode,
-            limits: Limits::new(limits)?,
-        };
+        let (selection, mode, limits) = (self.selection(), self.mode, Limits::new(limits)?);
+        let query = Query { filters: None, selection, from, to, mode, limits };
         let wire = v1::Page::decode(&changes.read(&query, 0)?.bytes[..]).expect("a page decodes");
-        Ok(Page {
-            changes: Change::all_of(&wire),
-            position: Position::from_token(&wire.position)?,
-            wire,
-        })
+        let position = Position::from_token(&wire.position)?;
+        Ok(Page { changes: Change::all_of(&wire), position, wire })
     }
 }
 
 /// Checks a page of all changes.
-pub fn page(ledger: &Ledger, ask: &Ask, page: &Page) -> Verdict {
+pub fn page(ledger: &Ledger, ask: &PageRead, page: &Page) -> Verdict {
     let end = Mark::end_of(ask.to.unwrap_or(Lsn::MAX));
     let due: Vec<_> =
         ledger.changes(&ask.instances, ask.after, end).take(page.changes.len() + 1).collect();
@@ -98,8 +100,8 @@ fn exact(got: &[Change], due: &[&Change]) -> Verdict {
     Exact.expects_all("a change", got, due.iter().copied())
 }
 
-/// `next` is the first change of the range that the page lacks.
-fn resumable(ledger: &Ledger, ask: &Ask, page: &Page, next: Option<&Change>) -> Verdict {
+/// Checks the page's position. `next` is the first change of the range that the page lacks.
+fn resumable(ledger: &Ledger, ask: &PageRead, page: &Page, next: Option<&Change>) -> Verdict {
     let (reached, last) =
         (page.position.after, page.changes.last().map_or(ask.after, Change::mark));
     Resumable.requires(reached >= last, || format!("{reached:?} lies before {last:?}"))?;
@@ -117,6 +119,7 @@ fn resumable(ledger: &Ledger, ask: &Ask, page: &Page, next: Option<&Change>) -> 
     Gapless.requires(!ends_early, || format!("the range up to {:?} ends at {through}", ask.to))
 }
 
+/// Checks that a page keeps to its limits, and ends inside a transaction only if it must.
 fn whole(limits: PageLimits, page: &Page, next: Option<&Change>) -> Verdict {
     let (rows, most_rows) = (page.changes.len(), limits.max_rows.unwrap_or(u32::MAX) as usize);
     let most_bytes = limits.max_bytes.unwrap_or(1 << 20) as usize;
@@ -134,8 +137,8 @@ fn whole(limits: PageLimits, page: &Page, next: Option<&Change>) -> Verdict {
     })
 }
 
-/// Checks the pages of one net range, which ends with the last of them.
-pub fn net(ledger: &Ledger, ask: &Ask, pages: &[(PageLimits, Page)]) -> Verdict {
+/// Checks all the pages of one range of net changes.
+pub fn net(ledger: &Ledger, ask: &PageRead, pages: &[(PageLimits, Page)]) -> Verdict {
     let Some((_, last)) = pages.last() else { return Ok(()) };
     let end = last.position.after;
     let got: Vec<_> = pages.iter().flat_map(|(_, page)| page.changes.iter().cloned()).collect();
@@ -162,7 +165,7 @@ pub fn net(ledger: &Ledger, ask: &Ask, pages: &[(PageLimits, Page)]) -> Verdict 
 
 fn net_of_instance(
     ledger: &Ledger,
-    ask: &Ask,
+    ask: &PageRead,
     instance: &Rc<Instance>,
     end: Mark,
     got: Vec<&Change>,
@@ -193,6 +196,7 @@ fn net_of_instance(
     }
 }
 
+/// Checks that a page of a closed range reads the same a second time.
 pub fn repeatable(first: &Page, again: &Page) -> Verdict {
     let bytes =
         |page: &Page| v1::Page { capture_stopped: false, ..page.wire.clone() }.encode_to_vec();
@@ -201,8 +205,8 @@ pub fn repeatable(first: &Page, again: &Page) -> Verdict {
     })
 }
 
-/// `rows` are those of a snapshot, which has `fields`. `changes` are those after it, and `table` is a
-/// later read of the table.
+/// Checks that a table snapshot plus the changes after it equals `table`, a later read. The
+/// snapshot has `rows`, with the columns `fields`.
 pub fn seamless(
     instance: &Instance,
     (rows, mut fields): (&[Row], Rc<[Field]>),

@@ -1,4 +1,5 @@
-//! Checks of all that one node holds. Nodes that equal the model at an LSN equal one another.
+//! Checks of a node's whole state: rows, users, consumers and change tables. Nodes that equal the
+//! model at an LSN also equal one another, so each node is compared only with the model.
 
 use sillage_capture::Changes;
 use sillage_core::state::View;
@@ -7,23 +8,22 @@ use sillage_proto::{
     v1::{Privilege, ScanRequest, Start},
 };
 
-use super::{Ask, Checker::*, Verdict, page, times_map_to_lsns};
+use super::{PageRead, page, stored_source, times_map_to_lsns};
 use crate::{
-    cluster::Process,
-    model::{Caller, Consumer, Database, Ledger, Row, row_of},
-    workload::{PASSING_INSTANCE, source, sql},
+    ledger::Ledger,
+    model::{Caller, Consumer, Database, PASSING_INSTANCE, Row, USERS, login_of, row_of},
+    verdict::{Checker::*, Verdict},
 };
 
-/// A node that has just started holds all that it says it has applied and captured.
-pub fn durable_recovery(ledger: &Ledger, process: &Process) -> Verdict {
-    let held =
-        tables(ledger, process.view()).and_then(|()| newest_changes(ledger, process.changes()));
+/// Checks that a node that has just started holds all that it says it has applied and captured.
+pub fn durable_recovery(ledger: &Ledger, view: &View, changes: &Changes) -> Verdict {
+    let held = tables(ledger, view).and_then(|()| newest_changes(ledger, changes));
     held.map_err(|violation| violation.blaming(Durable))
 }
 
-pub fn equal_replicas(ledger: &Ledger, process: &Process) -> Verdict {
-    tables(ledger, process.view())?;
-    let changes = process.changes();
+/// Checks all of a node's tables and change tables.
+pub fn equal_replicas(ledger: &Ledger, view: &View, changes: &Changes) -> Verdict {
+    tables(ledger, view)?;
     let (database, captured) = (ledger.at(changes.frontier()), changes.captured("")?);
     let mut instances = ledger.at(captured).instances.clone();
     instances.sort_by_key(|instance| instance.name.clone());
@@ -31,7 +31,10 @@ pub fn equal_replicas(ledger: &Ledger, process: &Process) -> Verdict {
     for instance in instances.chunks(1) {
         let removed = ledger.last_removed(&database, instance).map(|last| last.lsn().next());
         let min_lsn = removed.unwrap_or(instance[0].start);
-        let ask = Ask { from: Start::oldest(), ..Ask::after(instance.into(), min_lsn.previous()) };
+        let ask = PageRead {
+            from: Start::oldest(),
+            ..PageRead::after(instance.into(), min_lsn.previous())
+        };
         let read = ask.read(changes)?;
         page(ledger, &ask, &read)?;
         EqualReplicas.expects("the end of a full read", read.position.after.lsn(), captured)?;
@@ -44,18 +47,18 @@ pub fn equal_replicas(ledger: &Ledger, process: &Process) -> Verdict {
     times_map_to_lsns(ledger, changes, ledger.timeline.len() / 2)
 }
 
-/// Reads the last few commits that are captured. The log reader may be in the middle of a step.
+/// Reads and checks the last few captured commits. The log reader may be in the middle of a step.
 pub fn newest_changes(ledger: &Ledger, changes: &Changes) -> Verdict {
     let (captured, mut instances) = (changes.captured("")?, ledger.latest().instances.clone());
     instances.retain(|one| *one.name != *PASSING_INSTANCE && one.start.index() < captured.index());
     let Some(start) = instances.first().map(|instance| instance.start) else { return Ok(()) };
     let removed = ledger.latest().cuts.values().fold(start, |last, cut| last.max(*cut));
     let recent = ledger.timeline.iter().rev().filter(|(lsn, _)| *lsn <= captured).nth(2);
-    let ask = Ask::after(instances, recent.map_or(removed, |(lsn, _)| removed.max(*lsn)));
+    let ask = PageRead::after(instances, recent.map_or(removed, |(lsn, _)| removed.max(*lsn)));
     if removed < captured { page(ledger, &ask, &ask.read(changes)?) } else { Ok(()) }
 }
 
-/// All rows of a table, in the order of the model's `sorted`.
+/// All rows of a table with their LSNs, in the order of the model's `Table::sorted`.
 pub fn rows_of(view: &View, table: &str, has_key: bool) -> Verdict<Vec<(Row, Lsn)>> {
     let scanned = view.scan(ScanRequest { table: table.into(), ..ScanRequest::default() })?;
     let mut rows = Vec::new();
@@ -77,9 +80,9 @@ fn tables(ledger: &Ledger, view: &View) -> Verdict {
         let what = format!("a row of {name} at {}", view.lsn);
         EqualReplicas.expects_all(&what, got.into_iter().map(told), due.into_iter().map(told))?;
     }
-    let position = source::stored(view)?.map_or(0, |(_, position)| position);
+    let position = stored_source(view)?.map_or(0, |(_, position)| position);
     Mirrored.expects("the source's position", position, database.source.position)?;
-    sql::USERS.into_iter().try_for_each(|name| authorized_login(ledger, view, name).map(drop))?;
+    USERS.into_iter().try_for_each(|name| authorized_login(ledger, view, name).map(drop))?;
     independent(ledger, view)
 }
 
@@ -96,10 +99,12 @@ pub fn authorized_login(
     let Some((stored, user)) = stored.zip(user) else { return Ok(None) };
     let password = Some(user.password.clone());
     let caller = Caller { name, since: user.since, password, id: stored.id };
+    let rights = view.catalog.principals.rights(login_of(Some(&caller)))?;
     for table in Database::LINKED.into_iter().chain(["mirror"]) {
+        let stored = view.catalog.database("")?.table(table)?;
         for right in [Privilege::Select, Privilege::Insert, Privilege::Update, Privilege::Delete] {
             let due = database.may(Some(name), right, table);
-            Authorized.requires(sql::may(view, &caller, right, table)? == due, || {
+            Authorized.requires(rights.on_table(right, stored).is_ok() == due, || {
                 format!("{name}'s {right:?} on {table} at {} should be {due}", view.lsn)
             })?;
         }
@@ -107,7 +112,7 @@ pub fn authorized_login(
     Ok(Some(caller))
 }
 
-/// Each consumer is where its own commands have put it.
+/// Checks that each consumer is where its own commands have put it.
 pub fn independent(ledger: &Ledger, view: &View) -> Verdict {
     let got = view.consumers("")?.into_iter().map(|stored| {
         let lease = stored.lease.map(|lease| lease.lsn());

@@ -1,24 +1,27 @@
-//! Checks of a source's commits. They look at no sequence number: a commit's position is the number
-//! of the upstream transaction that it holds.
+//! Checks of what a source is told and what it has stored. They ignore the core's sequence numbers:
+//! a commit's position is simply the number of the upstream transaction that it holds.
 
-use sillage_core::{Outcome, Stamp};
-use sillage_proto::Lsn;
+use sillage_core::{Outcome, state::View};
+use sillage_log::Id;
 
-use super::{Checker::*, Verdict};
-use crate::model::{Ledger, Source, position_of};
+use crate::{
+    ledger::Ledger,
+    model::{SOURCE, position_of},
+    verdict::{Checker::*, Verdict},
+};
 
-/// Checks a commit that has taken effect on top of `source`.
-pub fn mirrored_commit(source: Source, stamp: &Stamp, lsn: Lsn) -> Verdict {
-    Mirrored.expects(&format!("the run that commits at {lsn}"), stamp.run.lsn(), source.run)?;
-    let what = format!("the upstream transaction at {lsn}");
-    Mirrored.expects(&what, position_of(&stamp.position), source.position + 1)
+/// The source's id and its stored position, if the view has the source.
+pub fn stored_source(view: &View) -> Verdict<Option<(Id, u64)>> {
+    let Some(def) = view.catalog.database("")?.jobs.get(SOURCE) else { return Ok(None) };
+    Ok(Some((def.id, position_of(&view.source_progress(def.id)?.0))))
 }
 
-/// Says whether the commit `token` took effect. It may fail only in a way that a new run mends.
+/// Checks the answer to a source's commit, and returns whether the commit took effect. It may fail
+/// only with a retryable error, which a new run mends.
 pub fn mirrored_answer(ledger: &Ledger, token: &str, outcome: Outcome) -> Verdict<bool> {
     match outcome.into_result() {
         Ok(done) => {
-            let due = ledger.fates.get(token).map(|fate| fate.lsn);
+            let due = ledger.expected.get(token).map(|expected| expected.lsn);
             let what = format!("the commit of {token}");
             Durable.expects(&what, done.commit.map(|commit| commit.lsn()), due).map(|()| true)
         }

@@ -1,27 +1,22 @@
-//! Checks of commit times.
+//! Checks of the mapping between commit times and LSNs.
 
 use sillage_capture::Changes;
-use sillage_log::time::{Micros, to_timestamp};
-use sillage_proto::{Lsn, v1::TimeRelation::*};
+use sillage_log::time::to_timestamp;
+use sillage_proto::v1::TimeRelation::*;
 
-use super::{Checker::Times, Verdict};
-use crate::model::Ledger;
+use crate::{
+    ledger::Ledger,
+    verdict::{Checker::Times, Verdict},
+};
 
-pub fn times_never_decrease(lsn: Lsn, earlier: Micros, time: Micros) -> Verdict {
-    Times.requires(time >= earlier, || format!("{lsn} has the time {time}, after {earlier}"))
-}
-
-/// Maps the times at and beside that of one captured commit, which `choice` picks.
+/// Checks the mapping at and around the time of one captured commit, which `choice` picks.
 pub fn times_map_to_lsns(ledger: &Ledger, changes: &Changes, choice: usize) -> Verdict {
     let (cut, captured) = (ledger.at(changes.frontier()).timeline_cut, changes.captured("")?);
     let place = |end| ledger.timeline.partition_point(|(lsn, _)| *lsn <= end);
     let timeline = &ledger.timeline[place(cut)..place(captured)];
     let Some(&(lsn, time)) = timeline.get(choice % timeline.len().max(1)) else { return Ok(()) };
-    Times.expects(
-        "the time of a commit",
-        changes.lsn_to_time("", lsn)?,
-        Some(to_timestamp(time)),
-    )?;
+    let mapped = changes.lsn_to_time("", lsn)?;
+    Times.expects("the time of a commit", mapped, Some(to_timestamp(time)))?;
     for at in time - 1..=time + 1 {
         let mut commits = timeline.iter();
         for (relation, due) in [

@@ -1,4 +1,5 @@
-//! A disk in memory that counts the files which the core makes without saying so.
+//! An in-memory disk that counts the spill files and change segments that are created on it. The
+//! core does not report those, and a run must know whether it has reached them.
 
 use std::{
     io,

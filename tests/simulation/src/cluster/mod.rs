@@ -1,7 +1,7 @@
-//! The nodes and the network between them.
+//! The nodes, the network between them, and the scheduling of their threads.
 //!
 //! A node is named by its place in [`Cluster::nodes`], and its id is that place plus one. A step
-//! that fails is a crash if the disk was told to fail, and otherwise a violation.
+//! that fails counts as a crash if the node's disk was told to fail, and otherwise as a violation.
 
 mod disk;
 mod network;
@@ -9,36 +9,30 @@ mod node;
 mod process;
 
 pub use network::{Echoes, Network, Weather};
-pub use node::{FILEGROUP, Life, Node, Thread, tiny_settings};
-use process::Turn;
-pub use process::{MachineInput, Process, ReplicaInput, Slot, TICK};
+pub use node::{FILEGROUP, Lifecycle, Node, tiny_settings};
+use process::StepContext;
+pub use process::{MachineInput, Process, ReplicaInput, TICK};
 use sillage_core::{
-    Folder, Outcome, Request,
+    Folder,
     replication::{Members, Message, NodeId, Seat},
 };
 use sillage_log::time::Micros;
 
 use crate::{
-    check::{self, Checker, Verdict, Violation},
-    model::Ledger,
+    check,
+    env::{Env, MILLI, SECOND},
+    event::{Event, Thread},
+    ledger::Ledger,
     paths::Path,
-    sim::{Env, MILLI, SECOND},
+    verdict::{Checker, Verdict, Violation},
 };
-
-pub enum Event {
-    Wake(usize),
-    Start(usize),
-    Step(usize, Thread),
-    Deliver { from: usize, to: usize, message: Message },
-    Submit { to: usize, request: Box<Request>, caller: Slot<Outcome> },
-}
 
 /// How a process ends.
 #[derive(Clone, Copy, Debug)]
 pub enum Crash {
-    /// What was not synced is lost or torn.
+    /// The machine loses power, so what was not synced is lost or torn.
     PowerCut,
-    /// What was not synced stays, until a later power cut.
+    /// Only the process dies, so what was not synced survives until a later power cut.
     Kill,
 }
 
@@ -47,7 +41,7 @@ pub struct Cluster {
     pub ledger: Ledger,
     pub network: Network,
     pub nodes: Vec<Node>,
-    /// Whether faults are still being made.
+    /// Whether faults are being injected.
     pub stormy: bool,
 }
 
@@ -56,7 +50,7 @@ pub fn place_of(id: NodeId) -> usize {
 }
 
 impl Cluster {
-    /// `size` founders, about to start.
+    /// A cluster of `size` founders, which are about to start.
     pub fn new(seed: u64, size: usize) -> Cluster {
         let (ledger, network, nodes) = Default::default();
         let mut cluster = Cluster { env: Env::new(seed), ledger, network, nodes, stormy: false };
@@ -65,7 +59,7 @@ impl Cluster {
         let members = Members { cluster: 1, index: 0, list };
         for (n, node) in cluster.nodes.iter_mut().enumerate() {
             node.format(members.clone()).expect("a new disk works");
-            cluster.env.plan(0, Event::Start(n));
+            cluster.env.schedule(0, Event::Start(n));
         }
         cluster
     }
@@ -74,16 +68,18 @@ impl Cluster {
     pub fn add_node(&mut self, name: Option<String>) -> usize {
         let id = self.nodes.len() as NodeId + 1;
         let name = name.unwrap_or_else(|| format!("n{id}"));
-        self.nodes.push(Node::new(id, name, tiny_settings(&mut self.env.random)));
+        let settings = tiny_settings(&mut self.env.random);
+        self.nodes.push(Node { id, name, settings, ..Node::default() });
         place_of(id)
     }
 
+    /// The process of node `n`, unless it is down or paused.
     pub fn serving(&self, n: usize) -> Option<&Process> {
         self.nodes[n].serving(self.env.now)
     }
 
     pub fn members(&self) -> Vec<usize> {
-        (0..self.nodes.len()).filter(|&n| self.nodes[n].life == Life::Member).collect()
+        (0..self.nodes.len()).filter(|&n| self.nodes[n].lifecycle == Lifecycle::Member).collect()
     }
 
     pub fn any_member(&mut self) -> usize {
@@ -94,8 +90,8 @@ impl Cluster {
     /// The node that leads in the highest term.
     pub fn leader(&self) -> Option<usize> {
         let term = |n: usize| {
-            let progress = &self.nodes[n].process.as_ref()?.progress;
-            progress.reign.map(|_| (progress.term, n))
+            let status = &self.nodes[n].process.as_ref()?.status;
+            status.reign.map(|_| (status.term, n))
         };
         (0..self.nodes.len()).filter_map(term).max().map(|(_, n)| n)
     }
@@ -125,6 +121,7 @@ impl Cluster {
         }
     }
 
+    /// Schedules a step of one thread, after a short random delay.
     pub fn wake(&mut self, n: usize, thread: Thread) {
         let most = if self.env.one_in(20) { 30 * MILLI } else { MILLI };
         let at = self.env.now + self.env.random.i64(1..most);
@@ -136,7 +133,7 @@ impl Cluster {
         let at = at.max(node.stalled_until[thread as usize]);
         if node.due[thread as usize].is_none_or(|due| at < due) {
             node.due[thread as usize] = Some(at);
-            self.env.plan(at, Event::Step(n, thread));
+            self.env.schedule(at, Event::Step(n, thread));
         }
     }
 
@@ -152,19 +149,19 @@ impl Cluster {
         }
         let now = node.clocks(env);
         let Some(process) = &mut node.process else { return Ok(()) };
-        let mut turn = Turn { env, ledger, now, sent: Vec::new() };
-        let committed = process.progress.committed;
+        let mut context = StepContext { env, ledger, now, sent: Vec::new() };
+        let committed = process.status.committed;
         let stepped = match thread {
-            Thread::Replica => process.step_replica(&mut turn),
-            Thread::Machine => process.step_machine(&mut turn),
-            Thread::Reader => process.step_reader(&mut turn),
+            Thread::Replica => process.step_replica(&mut context),
+            Thread::Machine => process.step_machine(&mut context),
+            Thread::Reader => process.step_reader(&mut context),
         };
         let has_input = [
             !process.inputs.is_empty(),
             !process.applier.inputs.is_empty(),
-            process.progress.committed > committed,
+            process.status.committed > committed,
         ];
-        let Turn { sent, .. } = turn;
+        let StepContext { sent, .. } = context;
         env.reach_if(node.disk.spilled(), Path::StreamSpilled);
         env.reach_if(node.disk.began_segment(), Path::ChangeSegment);
         sent.into_iter().for_each(|(to, message)| self.send(n, place_of(to), message));
@@ -189,11 +186,12 @@ impl Cluster {
             echoes.heard.push((from, message.clone()));
         }
         for at in self.network.arrivals(&mut self.env) {
-            self.env.plan(at, Event::Deliver { from, to, message: message.clone() });
+            self.env.schedule(at, Event::Deliver { from, to, message: message.clone() });
         }
     }
 
-    /// Crashes a node whose disk was told to fail. Any other failure is passed on.
+    /// Handles an error on node `n`. If its disk was told to fail, the node crashes and `path` is
+    /// counted. Any other error is a violation.
     pub fn failed(&mut self, n: usize, mut violation: Violation, path: Path) -> Verdict {
         if !violation.is_outage() {
             violation.detail = format!("on node {}, {}", self.nodes[n].id, violation.detail);
@@ -216,18 +214,21 @@ impl Cluster {
             Crash::Kill => node.disk.memory.fail_after(u32::MAX),
         }
         env.reach(if matches!(crash, Crash::Kill) { Path::ProcessKilled } else { Path::PowerCut });
-        env.plan(node.down_until, Event::Start(n));
+        env.schedule(node.down_until, Event::Start(n));
     }
 
     /// Stops a node for good.
     pub fn retire(&mut self, n: usize) {
         self.env.tell(format!("{} is gone", self.nodes[n].id));
-        (self.nodes[n].process, self.nodes[n].life) = (None, Life::Gone);
+        (self.nodes[n].process, self.nodes[n].lifecycle) = (None, Lifecycle::Gone);
     }
 
     fn start(&mut self, n: usize) -> Verdict {
         let (node, env) = (&mut self.nodes[n], &mut self.env);
-        if node.process.is_some() || node.life != Life::Member || node.down_until > env.now {
+        if node.process.is_some()
+            || node.lifecycle != Lifecycle::Member
+            || node.down_until > env.now
+        {
             return Ok(());
         }
         if self.stormy && env.one_in(8) {
@@ -241,7 +242,7 @@ impl Cluster {
                 let (applied, captured) = (process.view().lsn, process.changes().frontier());
                 env.tell(format!("{} starts: applied {applied}, captured {captured}", node.id));
                 node.starts += 1;
-                check::durable_recovery(&self.ledger, process)?;
+                check::durable_recovery(&self.ledger, process.view(), process.changes())?;
                 Thread::ALL.into_iter().for_each(|thread| self.wake(n, thread));
                 Ok(())
             }

@@ -1,4 +1,4 @@
-//! The links between nodes. Each message takes its own time, so they overtake one another.
+//! The links between nodes. Each message gets its own random delay, so messages are reordered.
 
 use std::collections::BTreeSet;
 
@@ -6,14 +6,14 @@ use sillage_core::replication::Message;
 use sillage_log::time::Micros;
 
 use crate::{
+    env::{Env, MILLI, SECOND},
     paths::Path,
-    sim::{Env, MILLI, SECOND},
 };
 
-/// The default loses nothing.
+/// The faults of the network. The default loses nothing.
 #[derive(Default)]
 pub struct Network {
-    /// From which node to which nothing passes.
+    /// The directed links, as sender and receiver, over which nothing passes.
     pub cut: BTreeSet<(usize, usize)>,
     pub weather: Weather,
     pub echoes: Option<Echoes>,
@@ -25,7 +25,7 @@ pub struct Echoes {
     pub heard: Vec<(usize, Message)>,
 }
 
-/// How many messages in a thousand meet each fate.
+/// How many messages in a thousand are lost, duplicated and delayed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Weather {
     pub lost: u32,
@@ -38,13 +38,10 @@ impl Network {
         !self.cut.contains(&(from, to))
     }
 
-    pub fn loses(&self, env: &mut Env) -> bool {
-        env.random.u32(..1000) < self.weather.lost
-    }
-
-    /// When the copies of a message that is sent now arrive.
+    /// The arrival times of a message that is sent now: none if it is lost, and two if it is
+    /// duplicated.
     pub fn arrivals(&self, env: &mut Env) -> Vec<Micros> {
-        if self.loses(env) {
+        if env.random.u32(..1000) < self.weather.lost {
             env.reach(Path::MessageLost);
             return Vec::new();
         }

@@ -1,4 +1,4 @@
-//! One computer: its disk, its clock, and the process that may be running on it.
+//! One simulated computer: its disk, its clock, and the process that may be running on it.
 
 use std::sync::Arc;
 
@@ -12,68 +12,44 @@ use sillage_log::time::Micros;
 use sillage_storage::{Dir, Result, store::MemoryEngines};
 
 use super::{Process, disk::WatchedDisk};
-use crate::sim::Env;
+use crate::env::Env;
 
-/// The history of every simulated cluster.
+/// The history id of every simulated cluster.
 const HISTORY: u64 = 7;
 pub const FILEGROUP: &str = "cold";
 
-#[derive(Clone, Copy, Debug)]
-pub enum Thread {
-    Replica,
-    Machine,
-    Reader,
-}
-
-impl Thread {
-    pub const ALL: [Thread; 3] = [Thread::Replica, Thread::Machine, Thread::Reader];
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Life {
-    /// It has no data yet.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Lifecycle {
+    /// The node has no data yet.
+    #[default]
     Joining,
-    /// It runs, or is started again soon.
+    /// The node runs, or is started again soon.
     Member,
-    /// It was removed, or its disk was emptied.
+    /// The node was removed, or its disk was emptied.
     Gone,
 }
 
+#[derive(Default)]
 pub struct Node {
     pub id: NodeId,
     pub name: String,
-    pub life: Life,
+    pub lifecycle: Lifecycle,
     pub disk: Arc<WatchedDisk>,
     pub settings: Settings,
     pub process: Option<Process>,
-    /// Counts its starts, so that a call knows when its process has died.
+    /// Counts its starts, so that a client can tell that the process it called has died.
     pub starts: u32,
-    /// It stays down until then.
+    /// After a crash, the node is not started before this time.
     pub down_until: Micros,
-    /// How far its clock is ahead.
+    /// How far its wall clock is ahead of the true time.
     pub skew: Micros,
     /// When each thread next runs.
     pub due: [Option<Micros>; 3],
+    /// No step of each thread runs before this time.
     pub stalled_until: [Micros; 3],
 }
 
 impl Node {
-    pub fn new(id: NodeId, name: String, settings: Settings) -> Node {
-        Node {
-            id,
-            name,
-            life: Life::Joining,
-            disk: Arc::default(),
-            settings,
-            process: None,
-            starts: 0,
-            down_until: 0,
-            skew: 0,
-            due: [None; 3],
-            stalled_until: [0; 3],
-        }
-    }
-
     pub fn as_member(&self, seat: Seat) -> Member {
         let (name, address) = (self.name.clone(), self.name.clone());
         Member { id: self.id, name, address, seat: seat.into() }
@@ -85,7 +61,8 @@ impl Node {
 
     pub fn folder(&self) -> Result<Folder> {
         let mut folder = Folder::open(self.dir(), Arc::new(MemoryEngines), self.id, &self.name)?;
-        // The founders have it, so that the first leader accepts it. Some later nodes lack it.
+        // The founders have the filegroup, so that the first leader accepts it. Some later nodes
+        // lack it.
         if self.id <= 5 || self.id.is_multiple_of(2) {
             folder.add_filegroup(FILEGROUP, &self.dir().create_child(FILEGROUP)?)?;
         }
@@ -93,7 +70,7 @@ impl Node {
     }
 
     pub fn format(&mut self, members: Members) -> Result<()> {
-        self.life = Life::Member;
+        self.lifecycle = Lifecycle::Member;
         self.folder()?.format(members, HISTORY)
     }
 
@@ -101,7 +78,7 @@ impl Node {
         Now { wall: env.wall() + self.skew, steady: env.now }
     }
 
-    /// Whether the process of this start still runs.
+    /// Whether the process of the start numbered `start` still runs.
     pub fn lives_since(&self, start: u32) -> bool {
         self.process.is_some() && self.starts == start
     }

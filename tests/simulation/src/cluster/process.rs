@@ -1,10 +1,10 @@
 //! A running node: the production replica, machine and log reader, wired as the server wires them.
 //!
-//! Each is stepped alone, and they meet only through queues and published values. Two hooks let one
-//! thread act inside another's step: the machine can run as soon as the replica publishes progress,
-//! and pages can be read whenever the log reader fetches an entry.
+//! Each of the three is stepped on its own, and they communicate only through queues and published
+//! values. Two hooks interleave threads inside a step: the machine can run as soon as the replica
+//! publishes its status, and pages can be read whenever the log reader fetches an entry.
 
-use std::{cell::RefCell, rc::Rc, sync::Arc};
+use std::{cell::RefCell, sync::Arc};
 
 use bytes::Bytes;
 use sillage_capture::{Changes, LogReader};
@@ -12,23 +12,23 @@ use sillage_core::{
     Folder, Machine, MachineOutput, Now, Outcome, Parts, Request,
     raft_snapshot::RaftSnapshotSource,
     replication::{Message, NodeId, Proposal, RaftStatus, Replica, ReplicaOutput, Wal},
-    state::{CleanupClock, View},
+    state::{CleanupClock, Pins, View},
 };
 use sillage_log::{Index, Log, time::Micros};
 
 use crate::{
-    check::{self, Verdict},
-    model::Ledger,
+    check,
+    env::{Env, MILLI, SECOND},
+    event::Slot,
+    ledger::Ledger,
     paths::Path,
-    sim::{Env, MILLI, SECOND},
+    verdict::Verdict,
 };
 
 pub const TICK: Micros = 100 * MILLI;
-/// How often an idle thread looks at the time.
+/// How often an idle thread takes a step, to notice timeouts.
 const IDLE: Micros = 500 * MILLI;
 
-/// Where an answer is left for a task.
-pub type Slot<T> = Rc<RefCell<Option<T>>>;
 pub type Barrier = Slot<Option<Index>>;
 
 pub enum ReplicaInput {
@@ -49,10 +49,10 @@ pub struct Process {
     pub applier: Applier,
     pub reader: LogReader,
     /// What the replica last published.
-    pub progress: RaftStatus,
+    pub status: RaftStatus,
     pub folder: Folder,
     pub raft_snapshot_source: RaftSnapshotSource,
-    /// The node to fetch one from.
+    /// The node to fetch a Raft snapshot from, if the replica has asked for one.
     pub needs_raft_snapshot: Option<usize>,
     pub cleanup_clock: CleanupClock,
     next_tick: Micros,
@@ -67,13 +67,14 @@ pub struct Applier {
     wal: Arc<Wal>,
 }
 
+/// What the machine's steps have put out.
 pub struct Published {
     pub view: Arc<View>,
     proposals: Vec<Proposal>,
 }
 
-/// What a step works with.
-pub struct Turn<'a> {
+/// What one step of a thread is given, and the messages that it sends.
+pub struct StepContext<'a> {
     pub env: &'a mut Env,
     pub ledger: &'a mut Ledger,
     pub now: Now,
@@ -84,13 +85,10 @@ impl Process {
     pub fn new(folder: Folder, parts: Parts<Barrier, Slot<Outcome>>) -> Process {
         let (raft_snapshot_source, Parts { replica, machine, reader }) =
             (parts.raft_snapshot_source(), parts);
-        let captured = reader.changes().frontier().index();
-        assert!(
-            machine.state().applied() >= captured,
-            "a node starts with rights as new as its changes"
-        );
+        let (applied, captured) = (machine.state().applied(), reader.changes().frontier().index());
+        assert!(applied >= captured, "a node starts with rights as new as its changes");
         let published = Published { view: machine.state().view().clone(), proposals: Vec::new() };
-        let (wal, progress) = (replica.wal().clone(), replica.progress().clone());
+        let (wal, status) = (replica.wal().clone(), replica.status().clone());
         let applier = Applier { machine, inputs: Vec::new(), published, wal };
         let (inputs, needs_raft_snapshot, cleanup_clock, next_tick, next_checkpoint) =
             Default::default();
@@ -99,7 +97,7 @@ impl Process {
             inputs,
             applier,
             reader,
-            progress,
+            status,
             folder,
             raft_snapshot_source,
             needs_raft_snapshot,
@@ -109,7 +107,7 @@ impl Process {
         }
     }
 
-    /// Ends in good order.
+    /// Shuts down cleanly, with the state and the change tables synced.
     pub fn stop(mut self) -> sillage_storage::Result<Folder> {
         self.applier.machine.sync()?;
         self.reader.checkpoint().map(|()| self.folder)
@@ -119,12 +117,17 @@ impl Process {
         &self.applier.published.view
     }
 
+    pub fn pins(&self) -> &Pins {
+        self.applier.machine.state().pins()
+    }
+
     pub fn changes(&self) -> &Arc<Changes> {
         self.reader.changes()
     }
 
-    /// Each step gives the time at which its thread goes on if nothing wakes it.
-    pub fn step_replica(&mut self, turn: &mut Turn<'_>) -> Verdict<Micros> {
+    /// Like the other two steps, returns the time at which the thread runs next if nothing wakes
+    /// it.
+    pub fn step_replica(&mut self, context: &mut StepContext<'_>) -> Verdict<Micros> {
         let wal = self.replica.wal().clone();
         let (first, last) = (wal.first(), wal.last());
         let last_term = wal.term(last);
@@ -136,61 +139,64 @@ impl Process {
                 ReplicaInput::LostContact(peer) => self.replica.lost_contact(peer),
             }
         }
-        if turn.env.now >= self.next_tick {
-            self.next_tick = turn.env.now + TICK;
+        if context.env.now >= self.next_tick {
+            self.next_tick = context.env.now + TICK;
             self.replica.tick()?;
-            if turn.env.one_in(3) {
+            if context.env.one_in(3) {
                 let machine = self.applier.machine.state().needs_from();
                 self.replica.trim(machine.min(self.reader.needs_from()))?;
             }
         }
-        let Process { replica, applier, progress, needs_raft_snapshot, .. } = self;
-        let mut output = Output { turn, applier, progress, needs_raft_snapshot, verdict: Ok(()) };
+        let Process { replica, applier, status, needs_raft_snapshot, .. } = self;
+        let mut output =
+            ReplicaEffects { context, applier, status, needs_raft_snapshot, verdict: Ok(()) };
         let flushed = replica.flush(&mut output);
         output.verdict?;
         flushed?;
-        turn.env.reach_if(wal.first() > first, Path::LogTrimmed);
-        turn.env.reach_if(last >= wal.first() && wal.term(last) != last_term, Path::TailReplaced);
+        context.env.reach_if(wal.first() > first, Path::LogTrimmed);
+        context
+            .env
+            .reach_if(last >= wal.first() && wal.term(last) != last_term, Path::TailReplaced);
         self.pass_proposals();
         Ok(self.next_tick)
     }
 
-    pub fn step_machine(&mut self, turn: &mut Turn<'_>) -> Verdict<Micros> {
-        let busy = self.applier.step(turn)?;
+    pub fn step_machine(&mut self, context: &mut StepContext<'_>) -> Verdict<Micros> {
+        let busy = self.applier.step(context)?;
         self.pass_proposals();
-        Ok(turn.env.now + if busy { turn.env.random.i64(1..MILLI) } else { IDLE })
+        Ok(context.env.now + if busy { context.env.random.i64(1..MILLI) } else { IDLE })
     }
 
     fn pass_proposals(&mut self) {
         self.inputs.extend(self.applier.published.proposals.drain(..).map(ReplicaInput::Propose));
     }
 
-    pub fn step_reader(&mut self, turn: &mut Turn<'_>) -> Verdict<Micros> {
+    pub fn step_reader(&mut self, context: &mut StepContext<'_>) -> Verdict<Micros> {
         let (needed, changes) = (self.reader.needs_from(), self.changes().clone());
-        let now = turn.env.now;
-        let (ledger, state) = (&*turn.ledger, RefCell::new((&mut *turn.env, Ok(()))));
+        let now = context.env.now;
+        let (ledger, state) = (&*context.ledger, RefCell::new((&mut *context.env, Ok(()))));
         let log = Interrupted { wal: self.replica.wal(), changes: &changes, ledger, state };
-        let stepped = self.reader.step(&log, self.progress.committed, now);
+        let stepped = self.reader.step(&log, self.status.committed, now);
         log.state.into_inner().1?;
         stepped?;
-        if turn.env.now >= self.next_checkpoint {
-            self.next_checkpoint = turn.env.now + turn.env.random.i64(0..8 * SECOND);
+        if context.env.now >= self.next_checkpoint {
+            self.next_checkpoint = context.env.now + context.env.random.i64(0..8 * SECOND);
             self.reader.checkpoint()?;
         }
-        turn.env.reach_if(self.reader.needs_from() > needed, Path::Checkpoint);
-        Ok(turn.env.now + if self.reader.has_lanes() { IDLE / 2 } else { 2 * IDLE })
+        context.env.reach_if(self.reader.needs_from() > needed, Path::Checkpoint);
+        Ok(context.env.now + if self.reader.has_lanes() { IDLE / 2 } else { 2 * IDLE })
     }
 }
 
 impl Applier {
-    fn step(&mut self, turn: &mut Turn<'_>) -> Verdict<bool> {
+    fn step(&mut self, context: &mut StepContext<'_>) -> Verdict<bool> {
         for input in self.inputs.drain(..) {
             match input {
                 MachineInput::Request(request, caller) => self.machine.submit(*request, caller),
-                MachineInput::RaftStatus(progress) => self.machine.observe(&progress),
+                MachineInput::RaftStatus(status) => self.machine.observe(&status),
             }
         }
-        Ok(self.machine.step(&self.wal, turn.now, &mut self.published)?)
+        Ok(self.machine.step(&self.wal, context.now, &mut self.published)?)
     }
 }
 
@@ -208,53 +214,55 @@ impl MachineOutput<Slot<Outcome>> for Published {
     }
 }
 
-struct Output<'a, 'b> {
-    turn: &'a mut Turn<'b>,
+/// Receives the replica's output during a flush, and shows each committed entry to the ledger.
+struct ReplicaEffects<'a, 'b> {
+    context: &'a mut StepContext<'b>,
     applier: &'a mut Applier,
-    progress: &'a mut RaftStatus,
+    status: &'a mut RaftStatus,
     needs_raft_snapshot: &'a mut Option<usize>,
     verdict: Verdict,
 }
 
-impl Output<'_, '_> {
-    fn publish(&mut self, progress: &RaftStatus) -> Verdict {
-        let Turn { env, ledger, .. } = &mut *self.turn;
-        if let Some(reign) = progress.reign {
+impl ReplicaEffects<'_, '_> {
+    fn publish(&mut self, status: &RaftStatus) -> Verdict {
+        let StepContext { env, ledger, .. } = &mut *self.context;
+        if let Some(reign) = status.reign {
             ledger.reign_began = ledger.reign_began.max(reign.after);
         }
-        for index in self.progress.committed + 1..=progress.committed {
+        for index in self.status.committed + 1..=status.committed {
             ledger.observe(&self.applier.wal, index, env)?;
         }
         if let Some(leader) =
-            progress.leader.filter(|_| progress.reign.is_some() && self.progress.reign.is_none())
+            status.leader.filter(|_| status.reign.is_some() && self.status.reign.is_none())
         {
             env.reach(Path::Election);
-            env.tell(format!("{leader} leads in term {} at {}", progress.term, progress.committed));
+            env.tell(format!("{leader} leads in term {} at {}", status.term, status.committed));
         }
-        *self.progress = progress.clone();
-        self.applier.inputs.push(MachineInput::RaftStatus(progress.clone()));
+        *self.status = status.clone();
+        self.applier.inputs.push(MachineInput::RaftStatus(status.clone()));
         if env.one_in(8) {
-            self.applier.step(self.turn)?;
-            // It may have more to do, and a step with no input does no harm.
-            self.applier.inputs.push(MachineInput::RaftStatus(progress.clone()));
+            self.applier.step(self.context)?;
+            // The machine may have more to do, and a repeated status schedules a step and does no
+            // harm.
+            self.applier.inputs.push(MachineInput::RaftStatus(status.clone()));
         }
         Ok(())
     }
 }
 
-impl ReplicaOutput<Barrier> for Output<'_, '_> {
+impl ReplicaOutput<Barrier> for ReplicaEffects<'_, '_> {
     fn send(&mut self, to: NodeId, message: Message) {
-        self.turn.sent.push((to, message));
+        self.context.sent.push((to, message));
     }
 
-    fn progress(&mut self, progress: &RaftStatus) {
+    fn status(&mut self, status: &RaftStatus) {
         if self.verdict.is_ok() {
-            self.verdict = self.publish(progress);
+            self.verdict = self.publish(status);
         }
     }
 
     fn barrier(&mut self, caller: Barrier, index: Option<Index>) {
-        self.turn.env.reach_if(index.is_none(), Path::BarrierFailed);
+        self.context.env.reach_if(index.is_none(), Path::BarrierFailed);
         caller.replace(Some(index));
     }
 
@@ -263,7 +271,7 @@ impl ReplicaOutput<Barrier> for Output<'_, '_> {
     }
 }
 
-/// The log, with a reader of pages who cuts in whenever an entry is fetched.
+/// The log as the log reader sees it. Now and then a fetch first reads and checks a page.
 struct Interrupted<'a> {
     wal: &'a Wal,
     changes: &'a Changes,

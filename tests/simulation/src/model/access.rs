@@ -1,41 +1,16 @@
-//! Users, roles and grants, by `docs/access.md`.
+//! Authorization, and the operations on users and roles, as `docs/access.md` specifies them.
 
 use std::{collections::BTreeSet, rc::Rc};
 
-use sillage_log::Id;
 use sillage_proto::{
     Lsn, Reason,
     v1::{Privilege, operation::Kind, set_privileges::On},
 };
 
-use super::{
-    Database,
-    execute::{Done, Execution, require},
-    sql::Statement,
-};
-
-#[derive(Clone, Default)]
-pub struct Principal {
-    /// The commit that made it, which tells it from an earlier one of its name.
-    pub since: Lsn,
-    pub password: String,
-    pub roles: BTreeSet<String>,
-    /// By table. Those on the database have no name.
-    pub grants: BTreeSet<(String, Privilege)>,
-}
-
-/// A user who has logged in, perhaps long ago.
-#[derive(Clone, Debug)]
-pub struct Caller {
-    pub name: &'static str,
-    pub since: Lsn,
-    /// `None` in a SQL session, which outlasts a change of password.
-    pub password: Option<String>,
-    /// The cluster's own number for it. The model does not look at it.
-    pub id: Id,
-}
+use super::{Caller, Database, Done, Principal, require, sql::Statement};
 
 impl Database {
+    /// Checks that a caller's login is still valid. `None` is the administrator.
     pub fn knows(&self, caller: Option<&Caller>) -> Done {
         let Some(caller) = caller else { return Ok(()) };
         let user = self.principals.get(caller.name).filter(|user| user.since == caller.since);
@@ -43,7 +18,7 @@ impl Database {
         require(user.is_some_and(is_own), Reason::Unauthenticated)
     }
 
-    /// `None` is the administrator.
+    /// Whether a user has a privilege on a table. `None` is the administrator.
     pub fn may(&self, user: Option<&str>, privilege: Privilege, table: &str) -> bool {
         let is_granted = |name: &str| {
             let mut grants = self.principals[name].grants.iter();
@@ -55,6 +30,7 @@ impl Database {
         (privilege == Privilege::Select || !self.tables[table].is_mirror) && user.is_none_or(holds)
     }
 
+    /// Checks that a caller may run a statement.
     pub fn allows(&self, caller: Option<&Caller>, statement: &Statement) -> Done {
         self.knows(caller)?;
         let user = caller.map(|caller| caller.name);
@@ -68,29 +44,23 @@ impl Database {
         };
         require(is_allowed, Reason::PermissionDenied)
     }
-}
 
-fn switch<T: Ord>(set: &mut BTreeSet<T>, item: T, off: bool) {
-    _ = if off { set.remove(&item) } else { set.insert(item) };
-}
-
-impl Execution<'_> {
     fn principal(&mut self, name: &str) -> Result<&mut Principal, Reason> {
-        Rc::make_mut(&mut self.database.principals).get_mut(name).ok_or(Reason::UnknownObject)
+        Rc::make_mut(&mut self.principals).get_mut(name).ok_or(Reason::UnknownObject)
     }
 
-    /// Runs an operation on users, and passes over any other.
-    pub(super) fn administer(&mut self, operation: &Kind) -> Done {
+    /// Runs an operation on users or roles that commits at `lsn`, and ignores any other operation.
+    pub(super) fn administer(&mut self, operation: &Kind, lsn: Lsn) -> Done {
         match operation {
             Kind::CreatePrincipal(create) => {
                 require(self.principal(&create.name).is_err(), Reason::AlreadyExists)?;
                 let password = create.credentials.clone().unwrap_or_default().password;
-                let (since, password) = (self.origin.lsn, password.unwrap_or_default());
+                let (since, password) = (lsn, password.unwrap_or_default());
                 let new = Principal { since, password, ..Principal::default() };
-                Rc::make_mut(&mut self.database.principals).insert(create.name.clone(), new);
+                Rc::make_mut(&mut self.principals).insert(create.name.clone(), new);
             }
             Kind::DropPrincipal(drop) => {
-                let all = Rc::make_mut(&mut self.database.principals);
+                let all = Rc::make_mut(&mut self.principals);
                 all.remove(&drop.name).ok_or(Reason::UnknownObject)?;
             }
             Kind::SetCredentials(set) => {
@@ -109,4 +79,8 @@ impl Execution<'_> {
         }
         Ok(())
     }
+}
+
+fn switch<T: Ord>(set: &mut BTreeSet<T>, item: T, off: bool) {
+    _ = if off { set.remove(&item) } else { set.insert(item) };
 }

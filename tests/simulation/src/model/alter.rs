@@ -1,4 +1,4 @@
-//! Changes of a table's definition. The model has no versions: it rewrites every row at once.
+//! Changes of a table's definition. The model has no table versions: it rewrites every row at once.
 
 use std::rc::Rc;
 
@@ -7,22 +7,8 @@ use sillage_proto::{
     v1::{AlterTable, ChangeKind, alter_table::Action},
 };
 
-use super::{
-    Change, Field, Table,
-    execute::{Done, Execution, require},
-    reshape,
-    tables::default_of,
-};
+use super::{Change, Done, Execution, Field, require, tables::default_of};
 use crate::paths::Path;
-
-impl Table {
-    fn reshape(&mut self, change: impl FnOnce(&mut Vec<Field>)) {
-        let mut fields = self.fields.to_vec();
-        change(&mut fields);
-        self.rows.iter_mut().for_each(|(row, _)| *row = reshape(row, &self.fields, &fields));
-        self.fields = fields.into();
-    }
-}
 
 impl Execution<'_> {
     pub(super) fn alter(&mut self, alter: &AlterTable) -> Done {
@@ -66,19 +52,10 @@ impl Execution<'_> {
             action => unreachable!("no client asks for {action:?}"),
         };
         self.reached.push(path);
-        let table = &self.database.tables[alter.table.as_str()];
+
         for instance in self.database.instances.iter().filter(|one| *one.table == *alter.table) {
-            self.changes.push(Change {
-                origin: self.origin.clone(),
-                seqval: self.changes.len() as u64 + 1,
-                instance: instance.name.clone(),
-                fields: instance.project(&table.fields),
-                kind: ChangeKind::Schema,
-                before: None,
-                after: None,
-                mask: Vec::new(),
-                statement: alter.statement.clone(),
-            });
+            let event = self.next_change(instance, ChangeKind::Schema, None, None);
+            self.changes.push(Change { statement: alter.statement.clone(), ..event });
         }
         Ok(())
     }

@@ -1,32 +1,30 @@
-//! Changes as the model expects them, and as pages give them.
+//! One form for the changes that the model expects and the changes that pages deliver, so that the
+//! two can be compared.
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use sillage_log::{
-    Mark,
-    time::{self, Micros},
-};
+use sillage_log::{Mark, time, time::Micros};
 use sillage_proto::{
     Lsn,
     v1::{ChangeKind, ChangeSchema, Column, Page, ReadMode},
 };
 
-use super::{Field, Instance, Row, Value, pick, row_of};
+use super::{Database, Field, Instance, Row, Value, pick, row_of};
 
 /// What all changes of a commit share.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Origin {
+pub struct CommitInfo {
     pub lsn: Lsn,
     pub time: Micros,
     pub user: String,
     pub context: String,
-    /// Its position at the source that made it.
+    /// The commit's position at the source that made it, if a source did.
     pub upstream: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
-    pub origin: Rc<Origin>,
+    pub origin: Rc<CommitInfo>,
     pub seqval: u64,
     pub instance: Rc<str>,
     /// The columns of its schema.
@@ -35,11 +33,11 @@ pub struct Change {
     pub before: Option<Row>,
     pub after: Option<Row>,
     pub mask: Vec<u8>,
-    /// That of a schema event.
+    /// For a schema event, the text of the statement.
     pub statement: String,
 }
 
-/// The update mask between two images. One that is missing differs in every column.
+/// The update mask between a before and an after image. A missing image differs in every column.
 pub fn mask(before: Option<&Row>, after: Option<&Row>) -> Vec<u8> {
     let columns = before.or(after).map_or(0, |row| row.len());
     let differs = |&n: &usize| before.map(|row| &row[n]) != after.map(|row| &row[n]);
@@ -56,12 +54,13 @@ fn fields_of(schema: &ChangeSchema) -> Rc<[Field]> {
 }
 
 impl Change {
+    /// Decodes the changes of a page.
     pub fn all_of(page: &Page) -> Vec<Change> {
         let schemas = Vec::from_iter(page.schemas.iter().map(|schema| (schema, fields_of(schema))));
         let changes = page.changes.iter().map(|change| {
             let schema = schemas.iter().find(|(schema, _)| schema.id == change.schema_id);
             Change {
-                origin: Rc::new(Origin {
+                origin: Rc::new(CommitInfo {
                     lsn: change.lsn.parse().unwrap_or_default(),
                     time: change.time.map_or(0, time::floor),
                     user: change.user.clone(),
@@ -85,12 +84,17 @@ impl Change {
         Mark::new(self.origin.lsn, self.seqval)
     }
 
+    /// Whether cleanup has removed the change from `database`.
+    pub fn is_removed_in(&self, database: &Database) -> bool {
+        database.cuts.get(&self.instance).is_some_and(|cut| self.origin.lsn <= *cut)
+    }
+
     pub fn key(&self, instance: &Instance) -> Row {
         let row = self.after.as_ref().or(self.before.as_ref());
         row.map(|row| pick(row, &instance.key)).unwrap_or_default()
     }
 
-    /// No less than it takes in a page.
+    /// An upper bound on the change's size in a page.
     pub fn most_bytes(&self) -> usize {
         let size = |value: &Value| match value {
             Value::Text(text) => 6 + text.len(),
@@ -98,13 +102,10 @@ impl Change {
             _ => 13,
         };
         let values = self.before.iter().chain(&self.after).flat_map(|row| row.iter());
-        let Origin { user, context, upstream, .. } = &*self.origin;
+        let CommitInfo { user, context, upstream, .. } = &*self.origin;
         let upstream = upstream.as_ref().map_or(0, |position| 6 + position.len());
-        72 + user.len()
-            + context.len()
-            + upstream
-            + self.statement.len()
-            + values.map(size).sum::<usize>()
+        let texts = user.len() + context.len() + self.statement.len();
+        72 + texts + upstream + values.map(size).sum::<usize>()
     }
 }
 

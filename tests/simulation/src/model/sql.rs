@@ -1,11 +1,18 @@
-//! The SQL that clients send. The cluster gets a statement's text, and the model its tree.
+//! The SQL that clients send, as a small syntax tree. The model runs the tree, and the cluster gets
+//! the text that the tree prints as.
 //!
 //! Every table starts with the integer columns `id`, `parent` and `n`. A statement that writes
 //! finds its rows in the order of `id` under any plan, so the order of its changes is known.
 
-use std::fmt::{self, Display, Formatter};
+use std::{
+    fmt,
+    fmt::{Display, Formatter},
+};
 
-use sillage_proto::{Lsn, Reason, v1::Operation};
+use sillage_proto::{
+    Lsn, Reason,
+    v1::{Operation, Privilege},
+};
 
 use super::{Caller, Row, Value};
 
@@ -32,11 +39,12 @@ pub struct Rows {
     pub within: Option<(usize, i64, i64)>,
 }
 
+/// What a SELECT returns of the rows that it finds.
 #[derive(Clone, Copy, Debug)]
 pub enum Shape {
     All,
     Count,
-    /// So many, by `id`.
+    /// The first so many rows, in order of `id`.
     First(usize),
 }
 
@@ -46,7 +54,7 @@ pub enum Assign {
     Add(i64),
 }
 
-/// The rows that a statement gives, sorted. An INSERT gives its count.
+/// The rows that a statement returns, sorted. An INSERT returns its count.
 pub type Answer = Result<Vec<Row>, Reason>;
 
 /// The statements of one transaction.
@@ -54,17 +62,17 @@ pub struct Script {
     /// `None` is the administrator.
     pub caller: Option<Caller>,
     pub statements: Vec<Statement>,
-    /// `None` if it runs on the leader.
+    /// `None` if the transaction runs on the leader.
     pub snapshot: Option<Snapshot>,
 }
 
-/// Where a transaction ran, and what its client was told there.
+/// The snapshot that a transaction ran on, and the answers that its client got there.
 pub struct Snapshot {
     pub lsn: Lsn,
     pub answers: Vec<Answer>,
 }
 
-/// A trigger. No two of them fire on the same write of the same table.
+/// A trigger of the workload. No two triggers fire on the same kind of write to the same table.
 pub struct Trigger {
     pub name: &'static str,
     pub table: &'static str,
@@ -128,6 +136,17 @@ impl Rows {
 }
 
 impl Statement {
+    /// The privileges that the statement needs on its table. Cascades and triggers need none.
+    pub fn privileges(&self) -> &'static [Privilege] {
+        match self {
+            Statement::Select(..) => &[Privilege::Select],
+            Statement::Insert(..) => &[Privilege::Insert],
+            Statement::Update(..) => &[Privilege::Update, Privilege::Select],
+            Statement::Delete(_) => &[Privilege::Delete, Privilege::Select],
+            Statement::Define(_) => &[],
+        }
+    }
+
     /// The table whose rows it reads or writes.
     pub fn table(&self) -> Option<&'static str> {
         match self {

@@ -1,22 +1,19 @@
-//! What a SQL statement does, by `docs/sql.md`: it writes its rows, runs its cascades, checks
-//! foreign keys and then fires triggers. At most one foreign key refers to a table.
+//! What a SQL statement does, as `docs/sql.md` specifies it: it writes its rows, runs its cascades,
+//! checks foreign keys and then fires triggers. The model assumes that at most one foreign key
+//! refers to any table.
 
-use sillage_proto::{
-    Reason,
-    v1::{Privilege, ReferentialAction},
-};
+use sillage_proto::{Reason, v1::ReferentialAction};
 
 use super::{
-    Database, Row, Value,
-    execute::{Done, Execution, require},
+    Done, Execution, Row, Value, require,
     sql::{
         Answer, Assign, COLUMNS, ID, N, PARENT, Script, Shape, Statement, TRIGGERS, Write, count,
     },
 };
 use crate::paths::Path;
 
-/// What one statement, or one of its cascades, has done to a table.
-struct Written {
+/// The rows that one statement, or one of its cascades, has removed from a table and added to it.
+struct Transition {
     table: String,
     kind: Write,
     deleted: Vec<Row>,
@@ -33,28 +30,8 @@ impl Assign {
     }
 }
 
-impl Database {
-    pub fn has_orphans(&self) -> bool {
-        self.tables.values().any(|child| {
-            child.def.foreign_keys.iter().any(|key| {
-                let parents = &self.tables[key.parent_table.as_str()];
-                let mut wanted = child.rows.iter().map(|(row, _)| &row[PARENT..=PARENT]);
-                wanted.any(|id| id != [Value::Null] && parents.find("", id).is_none())
-            })
-        })
-    }
-
-    /// The rows that pass `test`, sorted, each with its place.
-    fn found(&self, table: &str, test: impl Fn(&Row) -> bool) -> Vec<(Row, usize)> {
-        let rows = self.tables[table].rows.iter().map(|(row, _)| row.clone()).zip(0..);
-        let mut found = Vec::from_iter(rows.filter(|(row, _)| test(row)));
-        found.sort();
-        found
-    }
-}
-
 impl Execution<'_> {
-    /// The answers, up to the first refusal.
+    /// Runs a script's statements, and returns their answers up to and including the first refusal.
     pub fn script(&mut self, script: &Script) -> Vec<Answer> {
         let mut answers = Vec::new();
         for statement in &script.statements {
@@ -70,7 +47,7 @@ impl Execution<'_> {
     }
 
     fn statement(&mut self, statement: &Statement) -> Answer {
-        let written = match statement {
+        let transition = match statement {
             Statement::Select(rows, shape) => {
                 let found = self.database.found(rows.table, |row| rows.has(row));
                 let found = found.into_iter().map(|(row, _)| row);
@@ -93,19 +70,19 @@ impl Execution<'_> {
                 self.remove(rows.table, self.database.found(rows.table, |row| rows.has(row)))
             }
         };
-        let answer = match written.kind {
-            Write::Insert => count(written.inserted.len()),
-            Write::Update => written.inserted.clone(),
-            Write::Delete => written.deleted.clone(),
+        let answer = match transition.kind {
+            Write::Insert => count(transition.inserted.len()),
+            Write::Update => transition.inserted.clone(),
+            Write::Delete => transition.deleted.clone(),
         };
-        self.finish(written, None).map(|()| answer)
+        self.finish(transition, None).map(|()| answer)
     }
 
-    fn add(&mut self, table: &str, rows: &[Row]) -> Result<Written, Reason> {
+    fn add(&mut self, table: &str, rows: &[Row]) -> Result<Transition, Reason> {
         let columns = COLUMNS.map(String::from);
         rows.iter().try_for_each(|row| self.insert(table, &columns, &row[..=N]))?;
         let (table, inserted) = (table.into(), rows.to_vec());
-        Ok(Written { table, kind: Write::Insert, deleted: Vec::new(), inserted })
+        Ok(Transition { table, kind: Write::Insert, deleted: Vec::new(), inserted })
     }
 
     fn set(
@@ -114,7 +91,7 @@ impl Execution<'_> {
         found: Vec<(Row, usize)>,
         column: &str,
         new: impl Fn(&Value) -> Value,
-    ) -> Result<Written, Reason> {
+    ) -> Result<Transition, Reason> {
         let place = self.database.tables[table].place(column)?;
         let (mut values, mut deleted, mut inserted) = (Vec::new(), Vec::new(), Vec::new());
         for (old, at) in found {
@@ -125,34 +102,35 @@ impl Execution<'_> {
             inserted.push(row.into());
         }
         self.rewrite(table, &[column.into()], values)?;
-        Ok(Written { table: table.into(), kind: Write::Update, deleted, inserted })
+        Ok(Transition { table: table.into(), kind: Write::Update, deleted, inserted })
     }
 
-    fn remove(&mut self, table: &str, found: Vec<(Row, usize)>) -> Written {
+    fn remove(&mut self, table: &str, found: Vec<(Row, usize)>) -> Transition {
         let deleted = Vec::from_iter(found.into_iter().map(|(row, _)| row));
         for old in &deleted {
             let at = self.database.tables[table].rows.iter().position(|(row, _)| row == old);
             self.delete(table, at.expect("it was found"));
         }
-        Written { table: table.into(), kind: Write::Delete, deleted, inserted: Vec::new() }
+        Transition { table: table.into(), kind: Write::Delete, deleted, inserted: Vec::new() }
     }
 
-    /// `inside` is the trigger whose statement it is.
-    fn finish(&mut self, written: Written, inside: Option<&str>) -> Done {
-        let mut all = vec![written];
+    /// Runs the cascades, foreign key checks and triggers that follow a write. `inside` names the
+    /// trigger that made the write, if one did.
+    fn finish(&mut self, transition: Transition, inside: Option<&str>) -> Done {
+        let mut all = vec![transition];
         while let Some(next) = self.cascade(&all[all.len() - 1])? {
             all.push(next);
         }
         self.reached.extend((all.len() > 2).then_some(Path::CascadeOfCascade));
         require(!self.database.has_orphans(), Reason::ConstraintViolated)?;
-        for (depth, written) in all.iter().enumerate() {
-            let fired = self.fire(written, inside)?;
+        for (depth, transition) in all.iter().enumerate() {
+            let fired = self.fire(transition, inside)?;
             self.reached.extend((fired && depth > 0).then_some(Path::TriggerOfCascade));
         }
         Ok(())
     }
 
-    fn cascade(&mut self, parents: &Written) -> Result<Option<Written>, Reason> {
+    fn cascade(&mut self, parents: &Transition) -> Result<Option<Transition>, Reason> {
         let link = self.database.tables.values().find_map(|child| {
             let key =
                 child.def.foreign_keys.iter().find(|key| key.parent_table == parents.table)?;
@@ -169,7 +147,7 @@ impl Execution<'_> {
         let lost = lost.filter(|&id| new_id(id).as_ref() != Some(id));
         let children = lost.flat_map(|id| self.database.found(&child, |row| row[PARENT] == *id));
         let children = Vec::from_iter(children);
-        let (path, written) = match action {
+        let (path, transition) = match action {
             _ if children.is_empty() => return Ok(None),
             ReferentialAction::Unspecified => return Ok(None),
             ReferentialAction::Restrict => return Err(Reason::ConstraintViolated),
@@ -185,12 +163,12 @@ impl Execution<'_> {
             }
         };
         self.reached.push(path);
-        Ok(Some(written))
+        Ok(Some(transition))
     }
 
     /// Does what the body of a trigger in [`TRIGGERS`] says, if one fires.
-    fn fire(&mut self, written: &Written, inside: Option<&str>) -> Result<bool, Reason> {
-        let Written { table, kind, deleted, inserted } = written;
+    fn fire(&mut self, transition: &Transition, inside: Option<&str>) -> Result<bool, Reason> {
+        let Transition { table, kind, deleted, inserted } = transition;
         let exists = &self.database.tables[table.as_str()].triggers;
         let fired = TRIGGERS.iter().find(|trigger| {
             exists.contains(trigger.name)
@@ -199,7 +177,7 @@ impl Execution<'_> {
         });
         let Some(name) = fired.map(|trigger| trigger.name) else { return Ok(false) };
         self.reached.push(if inside.is_some() { Path::TriggerNested } else { Path::TriggerFired });
-        let written = match name {
+        let transition = match name {
             "tally" => {
                 let more = Assign::Add(inserted.len() as i64 - deleted.len() as i64);
                 let found = self.database.found("shifts", |row| row[ID] <= Value::Integer(1));
@@ -216,19 +194,6 @@ impl Execution<'_> {
                 return require(is_allowed, Reason::Raised).map(|()| true);
             }
         };
-        self.finish(written, Some(name)).map(|()| true)
-    }
-}
-
-impl Statement {
-    /// What it needs on its table. The writes of cascades and triggers need nothing.
-    pub fn privileges(&self) -> &'static [Privilege] {
-        match self {
-            Statement::Select(..) => &[Privilege::Select],
-            Statement::Insert(..) => &[Privilege::Insert],
-            Statement::Update(..) => &[Privilege::Update, Privilege::Select],
-            Statement::Delete(_) => &[Privilege::Delete, Privilege::Select],
-            Statement::Define(_) => &[],
-        }
+        self.finish(transition, Some(name)).map(|()| true)
     }
 }

@@ -1,4 +1,5 @@
-//! The model's database: lists of rows, searched one by one, and cheap to copy whole.
+//! The model's database. A table is a plain list of rows that is searched linearly, and all parts
+//! are shared by `Rc`, so the ledger can keep a copy of the database for every commit.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,9 +13,12 @@ use sillage_proto::{
     v1::{Column, CreateTable},
 };
 
-use super::{Change, Field, Principal, Row, Value, pick};
+use super::{Field, Principal, Row, Value, pick, reshape, sql::PARENT};
 
-const DAY: Micros = 24 * 60 * crate::sim::MINUTE;
+const DAY: Micros = 24 * 60 * crate::env::MINUTE;
+
+/// An instance that is enabled and disabled while the others are read.
+pub const PASSING_INSTANCE: &str = "passing";
 
 #[derive(Clone, Default)]
 pub struct Database {
@@ -22,31 +26,37 @@ pub struct Database {
     /// Oldest first.
     pub instances: Vec<Rc<Instance>>,
     pub consumers: BTreeMap<Rc<str>, Rc<Consumer>>,
-    /// The age and the hold, by instance. Those of the database have no name.
+    /// The maximum age and the maximum hold, by instance. The database's own have an empty name.
     pub retentions: BTreeMap<Rc<str>, (Micros, Micros)>,
-    /// Cleanup has removed each instance's changes up to here.
+    /// For each instance, the LSN up to which cleanup has removed its changes.
     pub cuts: BTreeMap<Rc<str>, Lsn>,
+    /// The LSN up to which cleanup has removed commit times.
     pub timeline_cut: Lsn,
-    /// The commit that stopped the capture job.
+    /// The commit that stopped the capture job, while it is stopped.
     pub stopped_at: Option<Lsn>,
     /// Users and roles, but for the administrator.
     pub principals: Rc<BTreeMap<String, Principal>>,
-    pub source: Source,
+    pub source: SourceState,
 }
 
+/// What the cluster should have stored of the source.
 #[derive(Clone, Copy, Default)]
-pub struct Source {
-    /// The commit that last claimed it.
+pub struct SourceState {
+    /// The commit that last claimed the source.
     pub run: Lsn,
     /// The last upstream transaction that the mirror holds.
     pub position: u64,
 }
 
+/// The name of the workload's only source.
+pub const SOURCE: &str = "upstream";
+
+/// Decodes a source's position, which is the number of an upstream transaction.
 pub fn position_of(stored: &[u8]) -> u64 {
     stored.try_into().map_or(0, u64::from_be_bytes)
 }
 
-/// Every default of the workload is an integer.
+/// A column's default. Every default of the workload is an integer.
 pub fn default_of(column: &Column) -> Value {
     column.default_expression.parse().map_or(Value::Null, Value::Integer)
 }
@@ -54,10 +64,10 @@ pub fn default_of(column: &Column) -> Value {
 #[derive(Clone)]
 pub struct Table {
     pub def: Rc<CreateTable>,
-    /// Each with the commit that last changed it.
+    /// Each row, with the commit that last changed it.
     pub rows: Vec<(Row, Lsn)>,
     pub fields: Rc<[Field]>,
-    /// The id of the last column that it got.
+    /// The id of the last column that was added.
     pub last_column: u32,
     pub triggers: BTreeSet<String>,
     pub is_mirror: bool,
@@ -66,9 +76,10 @@ pub struct Table {
 pub struct Instance {
     pub name: Rc<str>,
     pub table: Rc<str>,
-    /// Places in the table's rows, which no change of the table moves. `None` means all.
+    /// The places of the captured columns in the table's rows, which no change of the table moves.
+    /// `None` means all columns.
     pub columns: Option<Vec<usize>>,
-    /// Places in the captured rows.
+    /// The places of the key's columns in the captured rows.
     pub key: Vec<usize>,
     pub start: Lsn,
 }
@@ -80,7 +91,7 @@ pub struct Consumer {
 }
 
 impl Instance {
-    /// What it captures of a row, or of a table's fields.
+    /// The captured part of a row, or of a table's fields.
     pub fn project<T: Clone>(&self, all: &Rc<[T]>) -> Rc<[T]> {
         self.columns.as_ref().map_or_else(|| all.clone(), |places| pick(all, places))
     }
@@ -99,8 +110,22 @@ impl Database {
         set.copied().unwrap_or((3 * DAY, 4 * DAY))
     }
 
-    pub fn has_removed(&self, change: &Change) -> bool {
-        self.cuts.get(&change.instance).is_some_and(|cut| change.origin.lsn <= *cut)
+    pub fn has_orphans(&self) -> bool {
+        self.tables.values().any(|child| {
+            child.def.foreign_keys.iter().any(|key| {
+                let parents = &self.tables[key.parent_table.as_str()];
+                let mut wanted = child.rows.iter().map(|(row, _)| &row[PARENT..=PARENT]);
+                wanted.any(|id| id != [Value::Null] && parents.find("", id).is_none())
+            })
+        })
+    }
+
+    /// The rows that pass `test`, sorted, each with its place.
+    pub fn found(&self, table: &str, test: impl Fn(&Row) -> bool) -> Vec<(Row, usize)> {
+        let rows = self.tables[table].rows.iter().map(|(row, _)| row.clone()).zip(0..);
+        let mut found = Vec::from_iter(rows.filter(|(row, _)| test(row)));
+        found.sort();
+        found
     }
 
     pub fn fields(&self, instance: &Instance) -> Rc<[Field]> {
@@ -119,22 +144,27 @@ impl Database {
 
 impl Table {
     pub fn new(def: &CreateTable, is_mirror: bool) -> Table {
-        let field = |(id, column): (u32, &Column)| Field {
-            id,
-            name: column.name.clone(),
-            fill: Value::Null,
-        };
-        let (fields, last_column) =
-            ((1..).zip(&def.columns).map(field).collect(), def.columns.len() as u32);
+        let names = def.columns.iter().map(|column| column.name.clone());
+        let fields =
+            (1..).zip(names).map(|(id, name)| Field { id, name, fill: Value::Null }).collect();
+        let last_column = def.columns.len() as u32;
         let (rows, triggers) = Default::default();
         Table { def: Rc::new(def.clone()), rows, fields, last_column, triggers, is_mirror }
+    }
+
+    /// Edits the columns, and rewrites every row to match.
+    pub fn reshape(&mut self, change: impl FnOnce(&mut Vec<Field>)) {
+        let mut fields = self.fields.to_vec();
+        change(&mut fields);
+        self.rows.iter_mut().for_each(|(row, _)| *row = reshape(row, &self.fields, &fields));
+        self.fields = fields.into();
     }
 
     pub fn place(&self, name: &str) -> Result<usize, Reason> {
         self.def.columns.iter().position(|column| column.name == name).ok_or(Reason::UnknownColumn)
     }
 
-    /// No names mean all columns.
+    /// The places of the named columns, or of all columns if none is named.
     pub fn places(&self, names: &[String]) -> Vec<usize> {
         match names {
             [] => (0..self.def.columns.len()).collect(),

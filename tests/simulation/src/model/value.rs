@@ -1,10 +1,11 @@
-//! Values as the model keeps them: equal only if they are the same bit for bit.
+//! Values and rows as the model keeps them. Two values are equal only if they are the same bit for
+//! bit.
 
 use std::rc::Rc;
 
-use sillage_proto::v1::{self, value::Kind};
+use sillage_proto::{v1, v1::value::Kind};
 
-/// The order is that of keys, for the types that the workload puts in keys.
+/// The derived order matches the order of keys, for the types that the workload puts in keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value {
     Null,
@@ -22,11 +23,11 @@ pub type Row = Rc<[Value]>;
 pub struct Field {
     pub id: u32,
     pub name: String,
-    /// What the rows got that were there when it was added.
+    /// The value that existing rows got when the column was added.
     pub fill: Value,
 }
 
-/// A row of the columns `from`, as it reads once the table has the columns `to`.
+/// Converts a row that has the columns `from` into one that has the columns `to`.
 pub fn reshape(row: &[Value], from: &[Field], to: &[Field]) -> Row {
     let place = |field: &Field| from.iter().position(|old| old.id == field.id);
     to.iter().map(|field| place(field).map_or(&field.fill, |at| &row[at]).clone()).collect()

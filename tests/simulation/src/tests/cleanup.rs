@@ -9,13 +9,18 @@ use sillage_proto::{
 use super::script::{event, insert, play};
 use crate::{
     all_nodes_catch_up,
-    check::{Ask, Cause, Verdict},
+    check::{Cause, PageRead},
     cluster::Crash,
+    env::{MILLI, SECOND},
     paths::Path,
-    sim::{MILLI, SECOND, Sim},
+    sim::Sim,
+    verdict::Verdict,
     workload::{
-        Side, clean_up, clean_up_by, clean_up_what_is_due, create_consumer, operation,
-        set_retention, write,
+        Side,
+        changes::create_consumer,
+        policies::{clean_up, clean_up_by, clean_up_what_is_due, set_retention},
+        schema::operation,
+        write,
     },
 };
 
@@ -121,7 +126,7 @@ fn a_stalled_consumer_holds_changes_up_to_its_cap_and_then_expires_alone() {
         let min_lsn = sim.page(&stalled, Freshness::Latest).await?.err().expect("it has expired");
 
         // It holds nothing any more, so only the last two seconds are kept.
-        let rest = Ask::after(stalled.instances, min_lsn.previous());
+        let rest = PageRead::after(stalled.instances, min_lsn.previous());
         assert!(sim.kept_page(&rest).await?.changes.len() <= 4);
         Ok(())
     });
@@ -134,7 +139,7 @@ fn a_cleanup_with_an_old_view_does_not_take_a_live_consumer_for_an_expired_one()
         let mut ask = sim.ask_for("events");
         create_consumer(sim, "live", &ask).await?;
         let n = sim.fresh_node(Side::Tables).await?;
-        let old_view = sim.on(n, |_, process| process.view().clone());
+        let old_view = sim.view_on(n);
 
         sim.commit(event()).await?;
         let named = ConsumerCommand { name: "live".into(), ..ConsumerCommand::default() };
@@ -170,7 +175,7 @@ fn an_expired_consumer_that_commits_what_it_read_in_time_holds_changes_again() {
         sim.sleep(2 * SECOND).await;
 
         let n = sim.fresh_node(Side::Tables).await?;
-        let old_view = sim.on(n, |_, process| process.view().clone());
+        let old_view = sim.view_on(n);
         let command = ConsumerCommand { position: Some(reached), lease, ..named };
         sim.commit(Command::CommitPosition(command)).await?;
         let now = sim.with(|cluster| cluster.env.wall());

@@ -10,15 +10,17 @@ use sillage_proto::{
 
 use super::script::{event, insert, others, play};
 use crate::{
-    check::Ask,
-    cluster::{Crash, Event, Life},
+    check::PageRead,
+    cluster::{Crash, Lifecycle},
+    env::{MILLI, SECOND},
+    event::Event,
     paths::Path,
     raft_snapshots,
-    sim::{MILLI, SECOND, Sim},
-    workload::{Side, create_consumer, operation, write},
+    sim::Sim,
+    workload::{Side, changes::create_consumer, schema::operation, write},
 };
 
-fn refusal_on(sim: &Sim, n: usize, ask: &Ask) -> Option<Reason> {
+fn refusal_on(sim: &Sim, n: usize, ask: &PageRead) -> Option<Reason> {
     let read = sim.on(n, |_, process| ask.read(process.changes()));
     read.err().map(|fault| sillage_proto::Error::from(fault).reason)
 }
@@ -27,7 +29,7 @@ fn refusal_on(sim: &Sim, n: usize, ask: &Ask) -> Option<Reason> {
 fn a_consumer_made_from_now_keeps_its_start_through_a_power_cut() {
     play(async |sim| {
         sim.commit(event()).await?;
-        let mut ask = Ask { from: Start::now(), ..sim.ask_for("events") };
+        let mut ask = PageRead { from: Start::now(), ..sim.ask_for("events") };
         create_consumer(sim, "new", &ask).await?;
         let written = sim.commit(event()).await?.commit.map(|commit| commit.lsn());
         sim.with(|cluster| (0..3).for_each(|n| cluster.crash(n, Crash::PowerCut, SECOND)));
@@ -44,13 +46,13 @@ fn a_consumer_made_from_now_keeps_its_start_through_a_power_cut() {
 }
 
 #[test]
-fn a_node_that_is_cut_off_never_takes_a_reader_back_and_returns_by_an_image() {
+fn a_node_that_is_cut_off_never_takes_a_reader_back_and_returns_by_a_raft_snapshot() {
     play(async |sim| {
         let [lagging, _] = others(sim.leader().await);
         let links = others(lagging).into_iter().flat_map(|n| [(n, lagging), (lagging, n)]);
         sim.with(|cluster| cluster.network.cut.extend(links));
         sim.sleep(2 * SECOND).await;
-        assert_eq!(sim.on(lagging, |_, process| process.progress.leader), None);
+        assert_eq!(sim.on(lagging, |_, process| process.status.leader), None);
         assert!(!sim.catch_up(lagging, Side::Changes).await?);
 
         let end = sim.on(lagging, |_, process| process.replica.wal().last());
@@ -95,7 +97,7 @@ fn a_restore_keeps_positions_in_the_backup_and_openly_breaks_later_ones() {
             incoming.push(&backup)?;
             assert_eq!(folder.restore(incoming.finish()?, 2, "", wall, &node.settings)?, end);
             cluster.ledger.restore(end, folder.members()?.unwrap_or_default().index);
-            node.life = Life::Member;
+            node.lifecycle = Lifecycle::Member;
             cluster.handle(Event::Start(n)).map(|()| n)
         })?;
         let new = sim.lsn_of(event()).await?;

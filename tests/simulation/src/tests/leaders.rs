@@ -5,15 +5,16 @@ use sillage_proto::{Reason, v1::TimeRelation};
 
 use super::script::{event, others, play};
 use crate::{
-    check::{self, Verdict},
+    check,
     cluster::Crash,
-    sim::{MINUTE, SECOND, Sim},
-    workload::{Side, refusal},
+    env::{MINUTE, SECOND},
+    sim::Sim,
+    verdict::Verdict,
+    workload::requests::refusal,
 };
 
 async fn count_events(sim: &Sim) -> Verdict<usize> {
-    let n = sim.fresh_node(Side::Tables).await?;
-    Ok(sim.on(n, |_, process| check::rows_of(process.view(), "events", false))?.len())
+    Ok(check::rows_of(&*sim.fresh_view().await?, "events", false)?.len())
 }
 
 #[test]
@@ -65,8 +66,7 @@ fn a_write_that_a_deposed_leader_gave_up_on_can_commit_and_is_not_doubled() {
     play(async |sim| {
         let (request, leader) = (sim.request(event()), sim.leader().await);
         sim.with(|cluster| cluster.network.cut.extend(others(leader).map(|n| (n, leader))));
-        let reply = sim.send(leader, &request);
-        let reply = sim.until(MINUTE, |_| reply.take()).await.expect("the leader steps down");
+        let reply = sim.call(leader, &request).await;
         assert_eq!(refusal(&reply), Some(Reason::Unavailable));
         assert_eq!(count_events(sim).await?, 1);
         assert_eq!(sim.retry(&request).await?.inserted, 1);

@@ -1,4 +1,4 @@
-//! The quick set of seeds, and scripts for faults that users of other systems have met.
+//! The quick set of seeds, and scripted runs of faults that users of other systems have met.
 
 mod cleanup;
 mod consumers;
@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use crate::{Path, run};
 
 const QUICK_SEEDS: u64 = 40;
-/// Any change of the core deals the seeds anew, so a few more may be needed to reach every path.
+/// Any change of the core changes what each seed does, so more may be needed to reach every path.
 const MOST_SEEDS: u64 = 200;
 
 #[test]

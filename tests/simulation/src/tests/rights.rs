@@ -9,10 +9,10 @@ use crate::{
         Value,
         sql::{Script, Snapshot, Statement},
     },
-    sim::MINUTE,
     workload::{
-        Side, operation, refusal,
-        sql::{Session, log_in, membership},
+        requests::refusal,
+        schema::operation,
+        sql::{Session, definitions::membership, log_in, request_for},
         write,
     },
 };
@@ -21,7 +21,7 @@ use crate::{
 fn a_revoke_between_the_parts_of_a_commit_refuses_it() {
     play_with_sql(async |sim| {
         let caller = log_in(sim, "kim").await?;
-        let view = sim.on(sim.fresh_node(Side::Tables).await?, |_, process| process.view().clone());
+        let view = sim.fresh_view().await?;
         let row = [Value::Integer(9), Value::Null, Value::Null].into();
         let statements = vec![Statement::Insert("teams", vec![row])];
         let mut session = Session::begin(view.clone(), caller.as_ref(), 0, Vec::new())?;
@@ -30,13 +30,12 @@ fn a_revoke_between_the_parts_of_a_commit_refuses_it() {
         let script =
             Script { caller, statements, snapshot: Some(Snapshot { lsn: view.lsn, answers }) };
         let (whole, leader) =
-            (sim.request_for(script, Command::Prepared(first.clone())), sim.leader().await);
+            (request_for(sim, script, Command::Prepared(first.clone())), sim.leader().await);
         let send = async |ordinal, prepared| {
             let part =
                 Part { ordinal, commit: ordinal == 1, prepared: Some(prepared), ..Part::default() };
-            let reply =
-                sim.send(leader, &Request { command: Some(Command::Part(part)), ..whole.clone() });
-            refusal(&sim.until(MINUTE, |_| reply.take()).await.expect("the leader answers"))
+            let request = Request { command: Some(Command::Part(part)), ..whole.clone() };
+            refusal(&sim.call(leader, &request).await)
         };
 
         assert_eq!(send(0, first).await, None);

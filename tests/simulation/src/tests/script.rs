@@ -1,6 +1,6 @@
-//! What scripted runs share. Every checker stays on while a script runs.
+//! Helpers for scripted runs, each of which plays one scenario. Every checker stays on meanwhile.
 
-use sillage_core::{Command, Outcome};
+use sillage_core::{Command, Outcome, Request};
 use sillage_proto::{
     Lsn, row,
     v1::{Freshness, Insert, Row, operation::Kind},
@@ -8,10 +8,12 @@ use sillage_proto::{
 
 use crate::{
     all_nodes_catch_up,
-    check::{Ask, Page, Verdict},
+    check::{Page, PageRead},
     cluster::Cluster,
-    sim::{MINUTE, Sim},
-    workload::{create_tables, operation, write},
+    env::MINUTE,
+    sim::Sim,
+    verdict::Verdict,
+    workload::{create_tables, schema::operation, write},
 };
 
 /// Runs `script` for a few seeds, on three nodes that have the workload's tables.
@@ -19,7 +21,7 @@ pub fn play(script: impl AsyncFn(&Sim) -> Verdict + Copy + 'static) {
     play_on(false, script);
 }
 
-/// Likewise, with the tables and users of SQL too.
+/// Like [`play`], with the tables and users of the SQL workload too.
 pub fn play_with_sql(script: impl AsyncFn(&Sim) -> Verdict + Copy + 'static) {
     play_on(true, script);
 }
@@ -27,7 +29,7 @@ pub fn play_with_sql(script: impl AsyncFn(&Sim) -> Verdict + Copy + 'static) {
 fn play_on(with_sql: bool, script: impl AsyncFn(&Sim) -> Verdict + Copy + 'static) {
     for seed in 0..4 {
         let report = Sim::run(Cluster::new(seed, 3), async move |sim| {
-            sim.spawn(crate::raft_snapshots::carry);
+            sim.spawn(crate::raft_snapshots::transfer);
             create_tables(&sim, with_sql).await?;
             all_nodes_catch_up(&sim).await?;
             script(&sim).await?;
@@ -45,7 +47,7 @@ pub fn insert(table: &str, row: Row) -> Command {
     write(vec![operation(Kind::Insert(insert))])
 }
 
-/// Its table has no key, so each time that it takes effect it adds a row.
+/// An insert into a table with no key, which adds a row each time that it takes effect.
 pub fn event() -> Command {
     insert("events", row!["a", 1])
 }
@@ -53,6 +55,12 @@ pub fn event() -> Command {
 impl Sim {
     pub async fn commit(&self, command: Command) -> Verdict<Outcome> {
         Ok(self.retry(&self.request(command)).await?.into_result()?)
+    }
+
+    /// Sends a request to node `n` once, and waits for the answer.
+    pub async fn call(&self, n: usize, request: &Request) -> Outcome {
+        let reply = self.send(n, request);
+        self.until(MINUTE, |_| reply.take()).await.expect("the leader answers")
     }
 
     pub async fn leader(&self) -> usize {
@@ -63,19 +71,19 @@ impl Sim {
         Ok(self.commit(command).await?.commit.unwrap_or_default().lsn())
     }
 
-    /// All changes of one instance.
-    pub fn ask_for(&self, name: &str) -> Ask {
-        let database = self.with(|cluster| cluster.ledger.latest());
+    /// A read of all changes of one instance.
+    pub fn ask_for(&self, name: &str) -> PageRead {
+        let database = self.latest();
         let instance = database.instance(name).expect("the instance exists");
-        Ask::after(vec![instance.clone()], instance.start)
+        PageRead::after(vec![instance.clone()], instance.start)
     }
 
-    pub async fn kept_page(&self, ask: &Ask) -> Verdict<Page> {
+    pub async fn kept_page(&self, ask: &PageRead) -> Verdict<Page> {
         Ok(self.page(ask, Freshness::Latest).await?.expect("the range has not expired"))
     }
 }
 
-/// The two nodes beside `n`.
+/// The two nodes other than `n`.
 pub fn others(n: usize) -> [usize; 2] {
     [(n + 1) % 3, (n + 2) % 3]
 }

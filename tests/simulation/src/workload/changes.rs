@@ -1,4 +1,5 @@
-//! Clients of the change tables. Each page may come from another node, with other limits.
+//! Clients that read changes, by themselves or as named consumers. Each page may come from another
+//! node, and with other limits.
 
 use fastrand::Rng;
 use sillage_capture::Position;
@@ -10,10 +11,12 @@ use sillage_proto::{
 
 use super::{Side, limits, some_instances};
 use crate::{
-    check::{self, Ask, Checker, Verdict},
+    check::{self, PageRead},
     cluster::Cluster,
+    env::{MILLI, SECOND},
     paths::Path,
-    sim::{MILLI, SECOND, Sim},
+    sim::Sim,
+    verdict::{Checker, Verdict},
 };
 
 const NET_MODES: [ReadMode; 3] = [ReadMode::Net, ReadMode::NetWithMask, ReadMode::NetWithMerge];
@@ -22,17 +25,17 @@ fn freshness(random: &mut Rng) -> Freshness {
     if random.u32(..3) == 0 { Freshness::Latest } else { Freshness::Local }
 }
 
-/// A reader of some instances, from their start.
-pub fn follower(sim: &Sim, net: bool, random: &mut Rng) -> Ask {
+/// A read of some instances from their start, of net changes if `net` is set.
+pub fn follower(sim: &Sim, net: bool, random: &mut Rng) -> PageRead {
     let instances = some_instances(sim, net, random);
     let mode = if net { NET_MODES[random.usize(..3)] } else { ReadMode::All };
     let start = instances[0].start;
-    Ask { mode, ..Ask::after(instances, start) }
+    PageRead { mode, ..PageRead::after(instances, start) }
 }
 
-/// Reads to the end of the range or of what a node has, and gives the position of each page.
-/// If the range expires it gives none, and moves `ask` to the lowest valid LSN.
-pub async fn read_on(sim: &Sim, ask: &mut Ask, random: &mut Rng) -> Verdict<Vec<Position>> {
+/// Reads to the end of the range, or of what a node has captured, and returns each page's position.
+/// If the range has expired, returns no positions and moves `ask` to the lowest valid LSN.
+pub async fn read_on(sim: &Sim, ask: &mut PageRead, random: &mut Rng) -> Verdict<Vec<Position>> {
     let (start, mut pages) = (ask.clone(), Vec::new());
     loop {
         ask.limits = limits(random);
@@ -89,7 +92,7 @@ pub async fn map_times(sim: &Sim, random: &mut Rng) -> Verdict {
 }
 
 /// Creates a consumer that reads what `ask` reads, from the same place.
-pub async fn create_consumer(sim: &Sim, name: &str, ask: &Ask) -> Verdict {
+pub async fn create_consumer(sim: &Sim, name: &str, ask: &PageRead) -> Verdict {
     let n = sim.fresh_node(Side::Changes).await?;
     let position =
         sim.on(n, |_, process| process.changes().resolve(&ask.selection(), &ask.from, 0))?;
@@ -98,8 +101,9 @@ pub async fn create_consumer(sim: &Sim, name: &str, ask: &Ask) -> Verdict {
     sim.submit(Command::CreateConsumer(command)).await.map(drop)
 }
 
-/// Moves a consumer to the oldest change, or to the present. Cleanup must not slip in between.
-async fn seek(sim: &Sim, name: &str, ask: &Ask, random: &mut Rng) -> Verdict {
+/// Moves a consumer to the oldest change, or to the present. Checks that no cleanup has removed the
+/// new position between its lookup and its commit.
+async fn seek(sim: &Sim, name: &str, ask: &PageRead, random: &mut Rng) -> Verdict {
     let to = if random.u32(..4) > 0 { Start::oldest() } else { Start::now() };
     let (position, resolved_at) = sim.on(sim.fresh_node(Side::Changes).await?, |_, process| {
         let changes = process.changes();
@@ -108,8 +112,7 @@ async fn seek(sim: &Sim, name: &str, ask: &Ask, random: &mut Rng) -> Verdict {
     let (after, position) = (position.after, Some(position));
     let command =
         ConsumerCommand { name: name.into(), position, resolved_at, ..Default::default() };
-    let Some(at) = sim.submit(Command::SeekConsumer(command)).await?.and_then(|done| done.commit)
-    else {
+    let Some(at) = sim.submit_for_mark(Command::SeekConsumer(command)).await? else {
         return Ok(());
     };
     let removed = sim
@@ -118,8 +121,8 @@ async fn seek(sim: &Sim, name: &str, ask: &Ask, random: &mut Rng) -> Verdict {
         .requires(removed <= Some(after), || format!("a seek to {after:?} had expired"))
 }
 
-/// Takes a consumer over, and reads and commits for a while or until another takes it.
-pub async fn consume(sim: &Sim, name: &str, mut ask: Ask, random: &mut Rng) -> Verdict {
+/// Acquires a consumer, and reads and commits for a while, or until another client fences it off.
+pub async fn consume(sim: &Sim, name: &str, mut ask: PageRead, random: &mut Rng) -> Verdict {
     let named = ConsumerCommand { name: name.into(), ..ConsumerCommand::default() };
     let Some(acquired) = sim.submit(Command::AcquireConsumer(named.clone())).await? else {
         return Ok(());

@@ -1,11 +1,11 @@
-//! The clients. Each repeats its round while faults go on, and then once more, so a run that ends
-//! has shown that every kind of client makes progress.
+//! The simulated clients. Each client repeats its round while faults are injected, and then runs
+//! one more round. So a run that ends has shown that every kind of client makes progress.
 
-mod changes;
-mod policies;
+pub mod changes;
+pub mod policies;
 mod reads;
-mod requests;
-mod schema;
+pub mod requests;
+pub mod schema;
 pub mod source;
 pub mod sql;
 mod tables;
@@ -13,38 +13,24 @@ mod transactions;
 
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
-#[cfg(test)]
-pub use changes::create_consumer;
 use fastrand::Rng;
-#[cfg(test)]
-pub use policies::clean_up;
-#[cfg(test)]
-pub use policies::clean_up_by;
-#[cfg(test)]
-pub use policies::clean_up_what_is_due;
-#[cfg(test)]
-pub use policies::set_retention;
 pub use reads::Side;
-#[cfg(test)]
-pub use requests::refusal;
 pub use requests::write;
-pub use schema::PASSING_INSTANCE;
-#[cfg(test)]
-pub use schema::operation;
 use sillage_log::time::Micros;
 use sillage_proto::v1::PageLimits;
 
 use crate::{
-    check::Verdict,
-    model::Instance,
-    sim::{MILLI, SECOND, Sim},
+    env::{MILLI, SECOND},
+    model::{Instance, PASSING_INSTANCE},
+    sim::Sim,
+    verdict::Verdict,
 };
 
-/// The names of the clients that have not ended.
+/// The names of the clients that have not finished.
 #[derive(Clone, Default)]
-pub struct Crowd(Rc<RefCell<BTreeSet<String>>>);
+pub struct Clients(Rc<RefCell<BTreeSet<String>>>);
 
-impl Crowd {
+impl Clients {
     pub fn busy(&self) -> Vec<String> {
         self.0.borrow().iter().cloned().collect()
     }
@@ -57,22 +43,22 @@ impl Crowd {
         rest: Micros,
         mut round: impl AsyncFnMut(&Sim, &mut Rng) -> Verdict + 'static,
     ) {
-        let (crowd, name) = (self.clone(), format!("{name} {}", self.0.borrow().len()));
+        let (clients, name) = (self.clone(), format!("{name} {}", self.0.borrow().len()));
         self.0.borrow_mut().insert(name.clone());
         sim.spawn(async move |sim| {
             let (mut random, mut stormy) = (sim.random(), true);
             while stormy {
                 sim.sleep(random.i64(1..rest)).await;
-                stormy = sim.with(|cluster| cluster.stormy);
+                stormy = sim.is_stormy();
                 round(&sim, &mut random).await?;
             }
-            crowd.0.borrow_mut().remove(&name);
+            clients.0.borrow_mut().remove(&name);
             Ok(())
         });
     }
 }
 
-/// In one commit, so that all instances have one start.
+/// Creates the workload's tables and instances in one commit, so that all instances have one start.
 pub async fn create_tables(sim: &Sim, with_sql: bool) -> Verdict {
     let mut definitions = schema::create_all();
     if with_sql {
@@ -83,9 +69,9 @@ pub async fn create_tables(sim: &Sim, with_sql: bool) -> Verdict {
     Ok(())
 }
 
-/// Creates the tables and the consumers, before any fault, and starts every client. `with_sql` puts
-/// clients of SQL and a source in the place of most clients of the API's tables.
-pub async fn start(sim: &Sim, crowd: &Crowd, with_sql: bool) -> Verdict {
+/// Creates the tables and the consumers, before any fault, and starts every client. With
+/// `with_sql`, SQL clients and a source replace most clients of the table API.
+pub async fn start(sim: &Sim, clients: &Clients, with_sql: bool) -> Verdict {
     create_tables(sim, with_sql).await?;
     let mut random = sim.random();
     let consumers = [("all", false), ("net", true), ("stalled", false)]
@@ -97,43 +83,43 @@ pub async fn start(sim: &Sim, crowd: &Crowd, with_sql: bool) -> Verdict {
         let round = async move |sim: &Sim, random: &mut Rng| {
             changes::consume(sim, name, ask.clone(), random).await
         };
-        crowd.add(sim, "consumer", 4 * SECOND, round);
+        clients.add(sim, "consumer", 4 * SECOND, round);
     }
     for net in [false, true] {
         let mut ask = changes::follower(sim, net, &mut random);
         let round = async move |sim: &Sim, random: &mut Rng| {
             changes::read_on(sim, &mut ask, random).await.map(drop)
         };
-        crowd.add(sim, "follower", (100 * MILLI) << random.u32(1..6), round);
+        clients.add(sim, "follower", (100 * MILLI) << random.u32(1..6), round);
     }
     for _ in 0..if with_sql { 1 } else { 3 } {
-        crowd.add(sim, "writer", 700 * MILLI, tables::write_once);
-        crowd.add(sim, "getter", 400 * MILLI, tables::get);
+        clients.add(sim, "writer", 700 * MILLI, tables::write_once);
+        clients.add(sim, "getter", 400 * MILLI, tables::get);
     }
     for _ in 0..if with_sql { 2 } else { 0 } {
         let mut caller = None;
         let visit =
             async move |sim: &Sim, random: &mut Rng| sql::visit(sim, &mut caller, random).await;
-        crowd.add(sim, "user", 500 * MILLI, visit);
-        crowd.add(sim, "administrator", 500 * MILLI, sql::work);
-        crowd.add(sim, "definer", 1500 * MILLI, sql::define);
-        crowd.add(sim, "source", 3 * SECOND, source::follow);
+        clients.add(sim, "user", 500 * MILLI, visit);
+        clients.add(sim, "administrator", 500 * MILLI, sql::work);
+        clients.add(sim, "definer", 1500 * MILLI, sql::define);
+        clients.add(sim, "source", 3 * SECOND, source::follow);
     }
-    crowd.add(sim, "scanner", 2 * SECOND, tables::scan);
-    crowd.add(sim, "copier", 3 * SECOND, tables::copy);
-    crowd.add(sim, "rereader", 2 * SECOND, changes::reread);
-    crowd.add(sim, "time mapper", 3 * SECOND, changes::map_times);
-    crowd.add(sim, "comparer", 8 * SECOND, policies::compare_replicas);
+    clients.add(sim, "scanner", 2 * SECOND, tables::scan);
+    clients.add(sim, "copier", 3 * SECOND, tables::copy);
+    clients.add(sim, "rereader", 2 * SECOND, changes::reread);
+    clients.add(sim, "time mapper", 3 * SECOND, changes::map_times);
+    clients.add(sim, "comparer", 8 * SECOND, policies::compare_replicas);
     if random.u32(..3) > 0 {
         policies::change_retention(sim, &mut random).await?;
-        crowd.add(sim, "retention setter", 10 * SECOND, policies::change_retention);
-        crowd.add(sim, "janitor", SECOND, policies::clean_up_what_is_due);
+        clients.add(sim, "retention setter", 10 * SECOND, policies::change_retention);
+        clients.add(sim, "janitor", SECOND, policies::clean_up_what_is_due);
     }
     if random.bool() {
-        crowd.add(sim, "cleaner", 4 * SECOND, policies::clean_up_on_demand);
+        clients.add(sim, "cleaner", 4 * SECOND, policies::clean_up_on_demand);
     }
     if random.u32(..3) == 0 {
-        crowd.add(sim, "job setter", 6 * SECOND, policies::pause_job);
+        clients.add(sim, "job setter", 6 * SECOND, policies::pause_capture_job);
     }
     Ok(())
 }
@@ -143,9 +129,9 @@ fn limits(random: &mut Rng) -> PageLimits {
     PageLimits { max_rows, max_bytes: (random.u32(..3) == 0).then(|| random.u32(1..2000)) }
 }
 
-/// At least one of the instances that last, in any order.
+/// A random, non-empty choice among the instances that are never disabled.
 fn some_instances(sim: &Sim, need_keys: bool, random: &mut Rng) -> Vec<Rc<Instance>> {
-    let mut instances = sim.with(|cluster| cluster.ledger.latest().instances.clone());
+    let mut instances = sim.latest().instances.clone();
     instances.retain(|one| *one.name != *PASSING_INSTANCE && !(need_keys && one.key.is_empty()));
     random.shuffle(&mut instances);
     instances.truncate(random.usize(1..=instances.len()));

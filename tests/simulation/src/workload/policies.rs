@@ -1,4 +1,5 @@
-//! Those who look after the cluster: cleanup, retention, the capture job, and replica hashes.
+//! Clients that administer the cluster: they run cleanups, set retentions, stop and pace the
+//! capture job, and compare the hashes of replicas.
 
 use std::collections::BTreeMap;
 
@@ -13,10 +14,12 @@ use sillage_storage::fault::Fault;
 
 use super::{Side, schema::operation, some_instances, write};
 use crate::{
-    check::{self, Cause, Checker::EqualReplicas, Verdict},
+    check::{self, Cause},
     cluster::Cluster,
+    env::{MINUTE, SECOND},
     paths::Path,
-    sim::{MINUTE, SECOND, Sim},
+    sim::Sim,
+    verdict::{Checker::EqualReplicas, Verdict},
 };
 
 pub fn set_retention(instance: &str, max_age: i64, max_hold: i64) -> Operation {
@@ -32,16 +35,18 @@ pub async fn change_retention(sim: &Sim, random: &mut Rng) -> Verdict {
     sim.submit(write(vec![set])).await.map(drop)
 }
 
-/// Works a cleanup out on node `n`, from what that node has, and gives its commit.
+/// Plans a cleanup on node `n` from that node's own state, submits it, and returns its LSN if it
+/// commits.
 pub async fn clean_up(sim: &Sim, n: usize, cause: Cause, of: Vec<String>) -> Verdict<Option<Lsn>> {
-    let view = sim.on(n, |_, process| process.view().clone());
+    let view = sim.view_on(n);
     // The server takes the view on one thread, and reads the change tables on another.
-    if sim.with(|cluster| cluster.stormy && cluster.env.one_in(3)) {
+    if sim.in_storm_one_in(3) {
         sim.sleep(sim.random().i64(1..2 * SECOND)).await;
     }
     clean_up_by(sim, n, &view, cause, of).await
 }
 
+/// Like [`clean_up`], but takes the holds and retentions from `view`, which may be stale.
 pub async fn clean_up_by(
     sim: &Sim,
     n: usize,
@@ -53,7 +58,7 @@ pub async fn clean_up_by(
         let Some(process) = nodes[n].serving(env.now) else { return Ok(None) };
         let changes = process.changes();
         ledger.learn_ids(changes)?;
-        let mut rules = view.rules("", process.applier.machine.state().pins())?;
+        let mut rules = view.rules("", process.pins())?;
         let cleanup: Option<Cleanup> = match cause {
             Cause::Age(now) => changes.cleanup_due(&rules, now)?,
             Cause::Size => {
@@ -75,19 +80,17 @@ pub async fn clean_up_by(
         // The node may know too little yet, or the job may be stopped.
         Ok(None) | Err(Fault::Refused(_)) => return Ok(None),
     };
-    let Some(lsn) = sim.submit(command).await?.and_then(|done| done.commit).map(|at| at.lsn())
-    else {
-        return Ok(None);
-    };
+    let Some(at) = sim.submit_for_mark(command).await? else { return Ok(None) };
     sim.reach(match cause {
         Cause::Age(_) => Path::CleanupByAge,
         Cause::Size => Path::CleanupBySize,
         Cause::Demand { .. } => Path::CleanupOnDemand,
     });
-    sim.with(|cluster| check::retention(&cluster.ledger, lsn, cause)).map(|()| Some(lsn))
+    sim.with(|cluster| check::retention(&cluster.ledger, at.lsn(), cause))?;
+    Ok(Some(at.lsn()))
 }
 
-/// What a node that believes it leads does now and then.
+/// The periodic cleanup by age, as a node that believes it leads runs it.
 pub async fn clean_up_what_is_due(sim: &Sim, _: &mut Rng) -> Verdict {
     let leader = sim.with(|cluster| {
         let n = cluster.leader()?;
@@ -109,7 +112,7 @@ pub async fn clean_up_on_demand(sim: &Sim, random: &mut Rng) -> Verdict {
 }
 
 /// Stops or paces the capture job for a while, perhaps twice, and then lets it run.
-pub async fn pause_job(sim: &Sim, random: &mut Rng) -> Verdict {
+pub async fn pause_capture_job(sim: &Sim, random: &mut Rng) -> Verdict {
     let set = |job| write(vec![operation(Kind::SetCaptureJob(SetCaptureJob { job, scan: true }))]);
     for _ in 0..random.u32(1..3) {
         let paced = random.bool();
@@ -126,18 +129,15 @@ pub async fn pause_job(sim: &Sim, random: &mut Rng) -> Verdict {
     Ok(())
 }
 
-/// The cluster's own comparison of replicas must never raise a false alarm.
+/// Runs the cluster's own comparison of replicas, which must never raise a false alarm.
 pub async fn compare_replicas(sim: &Sim, _: &mut Rng) -> Verdict {
-    let Some(at) = sim.submit(Command::HoldState(MINUTE)).await?.and_then(|done| done.commit)
-    else {
-        return Ok(());
-    };
+    let Some(at) = sim.submit_for_mark(Command::HoldState(MINUTE)).await? else { return Ok(()) };
     let mut hashes = BTreeMap::new();
     for n in sim.with(|cluster| cluster.members()) {
         sim.sleep(SECOND / 10).await;
         let fingerprint = sim.with(|cluster| {
             let process = cluster.serving(n)?;
-            let view = process.applier.machine.state().pins().view(at.lsn())?;
+            let view = process.pins().view(at.lsn())?;
             let is_ready = process.changes().has_captured("", at.lsn().index());
             is_ready.then(|| view.fingerprint(process.changes()))
         });

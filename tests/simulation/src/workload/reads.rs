@@ -1,9 +1,12 @@
-//! How a client reads: on any node, and on another if that one gives no answer.
+//! How a client reads: on any node, and on another node if the first gives no answer.
 //!
-//! As in the server, a `latest` read is a barrier and then a wait for the node to come that far,
-//! and a local read that is refused is tried again as `latest`.
+//! As in the server, a `latest` read asks for a read barrier and then waits until the node has come
+//! that far, and a local read that is refused is retried as `latest`.
+
+use std::sync::Arc;
 
 use prost::Message;
+use sillage_core::state::View;
 use sillage_log::{Index, time::Micros};
 use sillage_proto::{
     Lsn, Reason,
@@ -12,16 +15,19 @@ use sillage_proto::{
 use sillage_storage::fault::Fault;
 
 use crate::{
-    check::{self, Ask, Page, Verdict},
-    cluster::{Cluster, Process, ReplicaInput, Slot},
-    model::Ledger,
+    check::{self, Page, PageRead},
+    cluster::{Cluster, Process, ReplicaInput},
+    env::{MILLI, SECOND},
+    event::Slot,
+    ledger::Ledger,
     paths::Path,
-    sim::{MILLI, SECOND, Sim},
+    sim::Sim,
+    verdict::Verdict,
 };
 
 const PATIENCE: Micros = 5 * SECOND;
 
-/// What a read looks at.
+/// Which part of a node a read needs to be up to date.
 #[derive(Clone, Copy)]
 pub enum Side {
     Tables,
@@ -38,7 +44,8 @@ impl Side {
 }
 
 impl Sim {
-    /// Says whether node `n` has come to hold all that was committed when the call began.
+    /// Waits until node `n` holds all that was committed when the call began, and returns whether
+    /// it got there in time.
     pub async fn catch_up(&self, n: usize, side: Side) -> Verdict<bool> {
         let caller = Slot::default();
         let (committed, starts) = self.with(|cluster| {
@@ -49,11 +56,9 @@ impl Sim {
         let answer = |cluster: &mut Cluster| caller.take().or(has_died(cluster).then_some(None));
         let Some(Some(index)) = self.until(PATIENCE, answer).await else { return Ok(false) };
         check::linearizable_barrier(index, committed)?;
-        let reached = |cluster: &mut Cluster| match cluster.serving(n) {
-            _ if has_died(cluster) => Some(false),
-            process => {
-                process.is_some_and(|process| side.has_reached(process, index)).then_some(true)
-            }
+        let reached = |cluster: &mut Cluster| match has_died(cluster) {
+            true => Some(false),
+            false => side.has_reached(cluster.serving(n)?, index).then_some(true),
         };
         let has_reached = self.until(PATIENCE / 4, reached).await == Some(true);
         if has_reached && matches!(side, Side::Changes) {
@@ -75,6 +80,15 @@ impl Sim {
         }
     }
 
+    /// The view of a node that has applied all that was committed when the call began.
+    pub async fn fresh_view(&self) -> Verdict<Arc<View>> {
+        Ok(self.view_on(self.fresh_node(Side::Tables).await?))
+    }
+
+    pub fn view_on(&self, n: usize) -> Arc<View> {
+        self.on(n, |_, process| process.view().clone())
+    }
+
     /// Looks at a node that is running.
     pub fn on<T>(&self, n: usize, look: impl FnOnce(&Ledger, &Process) -> T) -> T {
         self.with(|cluster| {
@@ -83,7 +97,11 @@ impl Sim {
     }
 
     /// Reads and checks a page on node `n`. `None` if the node cannot give it yet.
-    pub fn page_on(&self, n: usize, ask: &Ask) -> Verdict<Option<sillage_proto::Result<Page>>> {
+    pub fn page_on(
+        &self,
+        n: usize,
+        ask: &PageRead,
+    ) -> Verdict<Option<sillage_proto::Result<Page>>> {
         self.with(|Cluster { env, ledger, nodes, .. }| {
             let Some(process) = nodes[n].serving(env.now) else { return Ok(None) };
             let read = ask.read(process.changes());
@@ -95,7 +113,7 @@ impl Sim {
                 Err(Fault::Storage(_)) if nodes[n].disk.memory.is_out() => return Ok(None),
                 Err(fault) => return Err(fault.into()),
             };
-            env.witness((page.wire.encoded_len(), &page.wire.position));
+            env.add_to_digest((page.wire.encoded_len(), &page.wire.position));
             env.reach(if page.changes.is_empty() { Path::EmptyPage } else { Path::Page });
             env.reach_if(page.wire.partial_transaction, Path::PartialPage);
             if page.changes.iter().any(|change| change.kind == ChangeKind::Schema) {
@@ -106,14 +124,14 @@ impl Sim {
             let captured = process.changes().captured("")?;
             let to = ask.to.filter(|to| to.index() <= captured.index());
             if ask.mode == ReadMode::All {
-                check::page(ledger, &Ask { to, ..ask.clone() }, &page)?;
+                check::page(ledger, &PageRead { to, ..ask.clone() }, &page)?;
             }
             Ok((to == ask.to).then_some(Ok(page)))
         })
     }
 
     /// Reads and checks a page on any node. If the range has expired, gives the lowest valid LSN.
-    pub async fn page(&self, ask: &Ask, freshness: Freshness) -> Verdict<Result<Page, Lsn>> {
+    pub async fn page(&self, ask: &PageRead, freshness: Freshness) -> Verdict<Result<Page, Lsn>> {
         if freshness == Freshness::Local {
             match self.page_on(self.with(Cluster::any_member), ask)? {
                 Some(Ok(page)) => return Ok(Ok(page)),

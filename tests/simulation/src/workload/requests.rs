@@ -1,19 +1,26 @@
-//! How a client gets a request to the leader, and again until it has an answer.
+//! How a client sends a request to the leader, retries it until it has a final answer, and checks
+//! that answer.
 
 use std::rc::Rc;
 
 use sillage_core::{Command, Outcome, Part, Request, Write};
-use sillage_log::time::{Micros, to_timestamp};
+use sillage_log::{
+    Mark,
+    time::{Micros, to_timestamp},
+};
 use sillage_proto::{
     Reason,
     v1::{Operation, RequestId},
 };
 
 use crate::{
-    check::{self, Verdict},
-    cluster::{Event, Slot, place_of},
+    check,
+    cluster::place_of,
+    env::{MILLI, SECOND},
+    event::{Event, Slot},
     paths::Path,
-    sim::{MILLI, SECOND, Sim},
+    sim::Sim,
+    verdict::Verdict,
 };
 
 const PATIENCE: Micros = SECOND;
@@ -26,32 +33,31 @@ pub fn refusal(outcome: &Outcome) -> Option<Reason> {
     outcome.clone().into_result().err().map(|error| error.reason)
 }
 
+/// Whether an answer ends the retries.
 fn is_final(outcome: &Outcome) -> bool {
     use Reason::*;
     !matches!(refusal(outcome), Some(Unavailable | Locked | Overloaded | TransactionAborted))
 }
 
 impl Sim {
-    /// A request with a new id, which the ledger is told of.
+    /// Makes a request with a new id, and registers it with the ledger.
     pub fn request(&self, command: Command) -> Request {
         self.request_with(command, |request| request)
     }
 
+    /// Like [`Sim::request`], with `edit` applied before the request is registered.
     pub fn request_with(&self, command: Command, edit: impl FnOnce(Request) -> Request) -> Request {
         self.with(|cluster| {
             let number = cluster.ledger.requests.len();
             let (token, first_sent) =
                 (format!("r{number}"), Some(to_timestamp(cluster.env.wall())));
+            let context = number.is_multiple_of(4).then(|| format!("ticket {number}"));
             let request = edit(Request {
                 login: Some(sillage_core::state::Login::CLUSTER),
                 user: ["", "ana", "zoë"][number % 3].into(),
                 id: Some(RequestId { token: token.clone(), first_sent }),
                 database: String::new(),
-                context: if number.is_multiple_of(4) {
-                    format!("ticket {number}")
-                } else {
-                    String::new()
-                },
+                context: context.unwrap_or_default(),
                 command: Some(command),
             });
             cluster.ledger.requests.insert(token, Rc::new(request.clone()));
@@ -59,12 +65,12 @@ impl Sim {
         })
     }
 
-    /// The leader, as some node that can reach it sees it. That may be a deposed one.
+    /// The leader according to a random node that can reach it. It may be a deposed leader.
     pub async fn find_leader(&self) -> usize {
         loop {
             let found = self.with(|cluster| {
                 let via = cluster.any_member();
-                let leader = place_of(cluster.serving(via)?.progress.leader?);
+                let leader = place_of(cluster.serving(via)?.status.leader?);
                 cluster.network.passes(via, leader).then_some(leader)
             });
             match found {
@@ -80,29 +86,27 @@ impl Sim {
         self.with(|cluster| {
             for at in cluster.network.arrivals(&mut cluster.env) {
                 let (request, caller) = (Box::new(request.clone()), caller.clone());
-                cluster.env.plan(at, Event::Submit { to, request, caller });
+                cluster.env.schedule(at, Event::Submit { to, request, caller });
             }
         });
         caller
     }
 
-    /// One try. `None` if it must be tried again.
+    /// Sends a request once. `None` if it must be retried.
     async fn attempt(&self, to: usize, request: &Request) -> Option<Outcome> {
         let caller = self.send(to, request);
         let outcome = self.until(PATIENCE, |_| caller.take()).await?;
-        self.with(|cluster| {
-            let reason = refusal(&outcome);
-            cluster.env.reach_if(reason == Some(Reason::Locked), Path::Locked);
-            cluster.env.reach_if(reason == Some(Reason::TransactionAborted), Path::StreamAborted);
-            let lost = cluster.stormy && cluster.env.one_in(12);
-            cluster.env.reach_if(lost, Path::ReplyLost);
-            let is_stale = reason == Some(Reason::Locked)
-                && request.command.as_ref().is_some_and(Command::is_precomputed);
-            Some(outcome).filter(|outcome| (is_final(outcome) || is_stale) && !lost)
-        })
+        let reason = refusal(&outcome);
+        self.reach_if(reason == Some(Reason::Locked), Path::Locked);
+        self.reach_if(reason == Some(Reason::TransactionAborted), Path::StreamAborted);
+        let lost = self.in_storm_one_in(12);
+        self.reach_if(lost, Path::ReplyLost);
+        let is_stale = reason == Some(Reason::Locked)
+            && request.command.as_ref().is_some_and(Command::is_precomputed);
+        Some(outcome).filter(|outcome| (is_final(outcome) || is_stale) && !lost)
     }
 
-    /// Tries until there is an answer, and checks it.
+    /// Repeats `attempt`, with backoff, until there is a final answer, and checks that answer.
     async fn settle(
         &self,
         request: &Request,
@@ -112,7 +116,7 @@ impl Sim {
         let mut pause = 10 * MILLI;
         loop {
             let leader = self.find_leader().await;
-            let has_committed = self.with(|cluster| cluster.ledger.fates.contains_key(&token));
+            let has_committed = self.with(|cluster| cluster.ledger.expected.contains_key(&token));
             if let Some(outcome) = attempt(leader).await {
                 if refusal(&outcome) == Some(Reason::Locked) {
                     self.reach(Path::GuardCrossed);
@@ -133,9 +137,14 @@ impl Sim {
         self.settle(request, async |leader| self.attempt(leader, request).await).await
     }
 
-    /// Gives the answer, or `None` if the request was refused or has grown too old to tell.
+    /// Makes a request and retries it. `None` if it was refused, or has grown too old to tell.
     pub async fn submit(&self, command: Command) -> Verdict<Option<Outcome>> {
         Ok(self.retry(&self.request(command)).await?.into_result().ok())
+    }
+
+    /// Like [`Sim::submit`], but returns only the end of the request's commit.
+    pub async fn submit_for_mark(&self, command: Command) -> Verdict<Option<Mark>> {
+        Ok(self.submit(command).await?.and_then(|done| done.commit))
     }
 
     /// Runs a transaction as a stream, one operation to a part.

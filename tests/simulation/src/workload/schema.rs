@@ -1,4 +1,5 @@
-//! The tables, and values for them. Keys come from small sets, so that transactions collide.
+//! The tables of the table API's clients, and random values for them. Keys come from small sets, so
+//! that transactions collide.
 
 use fastrand::Rng;
 use sillage_proto::v1::{
@@ -6,10 +7,7 @@ use sillage_proto::v1::{
     UniqueIndex, Value, disable_capture::Target, operation::Kind,
 };
 
-use crate::cluster::FILEGROUP;
-
-/// An instance that is enabled and disabled while the others are read.
-pub const PASSING_INSTANCE: &str = "passing";
+use crate::{cluster::FILEGROUP, model::PASSING_INSTANCE};
 
 pub fn operation(kind: Kind) -> Operation {
     Operation { kind: Some(kind) }
@@ -21,28 +19,18 @@ pub fn names(names: &[&str]) -> Vec<String> {
 
 fn table(name: &str, columns: Vec<Column>, key: &[&str], unique: Option<&str>) -> Kind {
     let index = |column| UniqueIndex { name: format!("by_{column}"), columns: names(&[column]) };
-    Kind::CreateTable(CreateTable {
-        table: name.into(),
-        columns,
-        primary_key: names(key),
-        unique_indexes: unique.map(index).into_iter().collect(),
-        if_not_exists: false,
-        ..Default::default()
-    })
+    let (table, primary_key) = (name.into(), names(key));
+    let unique_indexes = Vec::from_iter(unique.map(index));
+    let create = CreateTable { table, columns, primary_key, unique_indexes, ..Default::default() };
+    Kind::CreateTable(create)
 }
 
 pub fn capture(table: &str, instance: &str, columns: &[&str], index: &str) -> Kind {
     let (table, instance, index) = (table.into(), instance.to_owned(), index.into());
     let columns = names(columns);
     let filegroup = if instance == "lines" { FILEGROUP.into() } else { String::new() };
-    Kind::EnableCapture(EnableCapture {
-        table,
-        instance,
-        columns,
-        index,
-        filegroup,
-        ..Default::default()
-    })
+    let enable = EnableCapture { table, instance, columns, index, filegroup, ..Default::default() };
+    Kind::EnableCapture(enable)
 }
 
 pub fn create_all() -> Vec<Operation> {
@@ -101,7 +89,8 @@ pub fn switch_passing_instance(on: bool) -> Operation {
     })
 }
 
-/// A value in the form that its column stores, with those that a detour would damage.
+/// A random value in the form that its column stores. Many are edge cases, which any conversion on
+/// the way would damage.
 pub fn value(column: &Column, random: &mut Rng) -> Value {
     use TypeKind::*;
     fn any<T: Into<Value> + Copy>(random: &mut Rng, values: &[T]) -> Value {

@@ -1,11 +1,13 @@
-//! A source, wired as `broker/src/jobs/mirror.rs` wires it: a run claims the source, reads its
-//! position, and hands commits with no request id to the leader without waiting for any.
+//! A simulated source, wired as the server wires a real one. A *run* claims the source, reads its
+//! stored position, and then pipelines commits to the leader, with no request ids and without
+//! waiting for each answer.
 //!
-//! Two clients run it at once, as an old leader and a new one can. Harsher than in the server, a
-//! deposed run goes on at the new leader, and some commits are lost, late or repeated.
+//! Two clients run the source at once, as an old leader and a new one can. The conditions are
+//! harsher than in the server: a deposed run keeps sending to the new leader, and some commits are
+//! lost, late or duplicated.
 
 use fastrand::Rng;
-use sillage_core::{Command, JobEdit, Outcome, Part, Request, Stamp, Write, state::View};
+use sillage_core::{Command, JobEdit, Outcome, Part, Request, Stamp, Write};
 use sillage_log::{Id, JobDef, Mark};
 use sillage_proto::{
     row,
@@ -13,22 +15,24 @@ use sillage_proto::{
 };
 
 use super::{
-    Side,
     schema::{names, operation},
     sql::columns,
 };
 use crate::{
-    check::{self, Checker::Mirrored, Verdict},
-    cluster::{Event, Slot},
-    model::{position_of, token_of},
+    check,
+    env::{MILLI, SECOND},
+    event::{Event, Slot},
+    ledger::token_of,
+    model::SOURCE,
     paths::Path,
-    sim::{MILLI, SECOND, Sim},
+    sim::Sim,
+    verdict::{Checker::Mirrored, Verdict},
 };
 
-const NAME: &str = "upstream";
 const TABLE: &str = "mirror";
 
-/// The upstream's transaction `number`, from 1. It keeps the rows of the last four.
+/// The upstream transaction `number`, from 1. The table keeps the rows of the last four
+/// transactions.
 fn upstream(number: u64) -> Vec<Operation> {
     let (id, table, index) = (number as i64, || TABLE.to_owned(), String::new);
     let (primary_key, columns) = (names(&["id"]), columns());
@@ -46,24 +50,18 @@ fn upstream(number: u64) -> Vec<Operation> {
     kinds.into_iter().flatten().map(operation).collect()
 }
 
-/// The source and its stored position, if a node has it.
-pub fn stored(view: &View) -> Verdict<Option<(Id, u64)>> {
-    let Some(def) = view.catalog.database("")?.jobs.get(NAME) else { return Ok(None) };
-    Ok(Some((def.id, position_of(&view.source_progress(def.id)?.0))))
-}
-
 /// Adds the source, and has it create its mirror.
 pub async fn create(sim: &Sim) -> Verdict {
-    let def = JobDef { job: Job { name: NAME.into(), ..Job::default() }, ..JobDef::default() };
+    let def = JobDef { job: Job { name: SOURCE.into(), ..Job::default() }, ..JobDef::default() };
     sim.submit(Command::EditJob(Box::new(JobEdit { def, remove: false }))).await?;
-    let (mut run, mut random) = (Run::claim(sim).await?.expect("it is new"), sim.random());
+    let (mut run, mut random) = (SourceRun::claim(sim).await?.expect("it is new"), sim.random());
     Mirrored.expects("a first commit's success", run.chain(sim, 1, &mut random).await?, true)
 }
 
-/// One run. Once faults have stopped, it tries until a run commits.
+/// Makes one run. Once faults have stopped, starts new runs until one commits.
 pub async fn follow(sim: &Sim, random: &mut Rng) -> Verdict {
     loop {
-        let Some(mut run) = Run::claim(sim).await? else { continue };
+        let Some(mut run) = SourceRun::claim(sim).await? else { continue };
         let mut has_committed = false;
         for _ in 0..random.u32(1..4) {
             sim.sleep(random.i64(1..700 * MILLI)).await;
@@ -76,14 +74,15 @@ pub async fn follow(sim: &Sim, random: &mut Rng) -> Verdict {
             }
             has_committed = true;
         }
-        if has_committed || sim.with(|cluster| cluster.stormy) {
+        if has_committed || sim.is_stormy() {
             return Ok(());
         }
     }
 }
 
-struct Run {
+struct SourceRun {
     source: Id,
+    /// The commit by which this run claimed the source.
     claim: Mark,
     /// How many commits it has sent.
     sequence: u64,
@@ -91,16 +90,17 @@ struct Run {
     position: u64,
 }
 
-impl Run {
-    async fn claim(sim: &Sim) -> Verdict<Option<Run>> {
+impl SourceRun {
+    async fn claim(sim: &Sim) -> Verdict<Option<SourceRun>> {
         let read = async || {
-            let n = sim.fresh_node(Side::Tables).await?;
-            sim.on(n, |_, process| stored(process.view())).map(|found| found.expect("it exists"))
+            let view = sim.fresh_view().await?;
+            check::stored_source(&view).map(|found| found.expect("it exists"))
         };
         let (source, _) = read().await?;
-        let claimed = sim.submit(Command::ClaimSource(source)).await?;
-        let Some(claim) = claimed.and_then(|done| done.commit) else { return Ok(None) };
-        Ok(Some(Run { source, claim, sequence: 0, position: read().await?.1 }))
+        let Some(claim) = sim.submit_for_mark(Command::ClaimSource(source)).await? else {
+            return Ok(None);
+        };
+        Ok(Some(SourceRun { source, claim, sequence: 0, position: read().await?.1 }))
     }
 
     fn next(&mut self, sim: &Sim) -> (Request, Write) {
@@ -116,7 +116,7 @@ impl Run {
         };
         let write = Write { stamp: Some(stamp.into()), ..Write::new(upstream(self.position)) };
         let request = sim.request_with(Command::Write(write.clone()), |request| {
-            let (user, context) = (format!("source:{NAME}"), token_of(&request).into());
+            let (user, context) = (format!("source:{SOURCE}"), token_of(&request).into());
             Request { user, context, id: None, ..request }
         });
         (request, write)
@@ -127,18 +127,18 @@ impl Run {
         let (leader, mut sent) = (sim.find_leader().await, Vec::new());
         for _ in 0..count {
             let (request, _) = self.next(sim);
-            let strays = sim.with(|cluster| cluster.stormy) && random.u32(..12) == 0;
-            let slot =
-                if strays { sim.send(leader, &request) } else { hand(sim, leader, &request) };
+            let strays = sim.is_stormy() && random.u32(..12) == 0;
+            let send = if strays { Sim::send } else { enqueue };
+            let slot = send(sim, leader, &request);
             sent.push((request, slot));
-            self.tempt_rival(sim, leader, 24, random);
+            self.maybe_let_rival_claim(sim, leader, 24, random);
         }
         let mut is_whole = true;
         for (request, slot) in sent {
             let outcome = sim.until(SECOND, |_| slot.take()).await;
             is_whole &= self.settle(sim, leader, &request, outcome)?;
         }
-        sim.with(|cluster| cluster.env.reach_if(is_whole && count > 1, Path::SourceChained));
+        sim.reach_if(is_whole && count > 1, Path::SourceChained);
         Ok(is_whole)
     }
 
@@ -147,20 +147,20 @@ impl Run {
         let (leader, stream) = (sim.find_leader().await, random.u64(..));
         let (whole, Write { operations, stamp }) = self.next(sim);
         let send =
-            |command| hand(sim, leader, &Request { command: Some(command), ..whole.clone() });
+            |command| enqueue(sim, leader, &Request { command: Some(command), ..whole.clone() });
         for (ordinal, operation) in (0..).zip(&operations) {
             let commit = ordinal + 1 == operations.len() as u64;
             let (operations, stamp) = (vec![operation.clone()], stamp.clone());
             let part = Part { stream, ordinal, operations, commit, stamp, prepared: None };
             let slot = send(Command::Part(part));
-            self.tempt_rival(sim, leader, if commit { 3 } else { 12 }, random);
+            self.maybe_let_rival_claim(sim, leader, if commit { 3 } else { 12 }, random);
             let outcome = sim.until(SECOND, |_| slot.take()).await;
             let refusal = outcome.as_ref().map(super::requests::refusal);
             if commit || refusal != Some(None) {
                 send(Command::Abort(stream));
                 let is_aborted = refusal == Some(Some(sillage_proto::Reason::TransactionAborted));
                 let is_done = self.settle(sim, leader, &whole, outcome.filter(|_| !is_aborted))?;
-                sim.with(|cluster| cluster.env.reach_if(is_done, Path::SourceStreamed));
+                sim.reach_if(is_done, Path::SourceStreamed);
                 return Ok(is_done);
             }
             sim.sleep(random.i64(1..200 * MILLI)).await;
@@ -168,14 +168,14 @@ impl Run {
         unreachable!("the last part commits")
     }
 
-    /// One time in `n`, another run claims the source while this one's request is in flight.
-    fn tempt_rival(&self, sim: &Sim, leader: usize, n: u32, random: &mut Rng) {
-        if sim.with(|cluster| cluster.stormy) && random.u32(..n) == 0 {
-            hand(sim, leader, &sim.request(Command::ClaimSource(self.source)));
+    /// One time in `n`, makes another run claim the source while this run's request is in flight.
+    fn maybe_let_rival_claim(&self, sim: &Sim, leader: usize, n: u32, random: &mut Rng) {
+        if sim.is_stormy() && random.u32(..n) == 0 {
+            enqueue(sim, leader, &sim.request(Command::ClaimSource(self.source)));
         }
     }
 
-    /// Says whether a commit is known to have taken effect.
+    /// Checks an answer, and returns whether the commit is known to have taken effect.
     fn settle(&self, sim: &Sim, n: usize, sent: &Request, got: Option<Outcome>) -> Verdict<bool> {
         let Some(outcome) = got else { return Ok(false) };
         sim.with(|cluster| {
@@ -189,10 +189,10 @@ impl Run {
     }
 }
 
-/// Puts a request in a node's queue, as one of its own threads does.
-fn hand(sim: &Sim, to: usize, request: &Request) -> Slot<Outcome> {
+/// Puts a request straight into a node's queue, past the network, as the node's own threads do.
+fn enqueue(sim: &Sim, to: usize, request: &Request) -> Slot<Outcome> {
     let slot = Slot::default();
     let event = Event::Submit { to, request: Box::new(request.clone()), caller: slot.clone() };
-    sim.with(|cluster| cluster.env.plan(cluster.env.now, event));
+    sim.with(|cluster| cluster.env.schedule(cluster.env.now, event));
     slot
 }

@@ -1,7 +1,10 @@
-//! Clients of the hosted tables: writers, readers of rows, and those who copy a snapshot.
+//! Clients of the table API: they write, get and scan rows, and copy table snapshots.
 
 use fastrand::Rng;
-use sillage_core::{Command, CreateSnapshot};
+use sillage_core::{
+    Command, CreateSnapshot,
+    state::{ADMIN, Principals},
+};
 use sillage_proto::{
     Lsn,
     v1::{Freshness, GetRequest, ReadSnapshotRequest, ScanRequest, StoredRow},
@@ -12,22 +15,24 @@ use super::{
     Side, limits, schema::switch_passing_instance, some_instances, transactions::transaction, write,
 };
 use crate::{
-    check::{self, Ask, Checker::*, Verdict},
-    model::{Row, pick, row_of, to_wire},
+    check::{self, PageRead},
+    env::{MILLI, SECOND},
+    model::{PASSING_INSTANCE, Row, pick, row_of, to_wire},
     paths::Path,
-    sim::{MILLI, SECOND, Sim},
+    sim::Sim,
+    verdict::{Checker::*, Verdict},
 };
 
 pub async fn write_once(sim: &Sim, random: &mut Rng) -> Verdict {
-    let database = sim.with(|cluster| cluster.ledger.latest());
+    let database = sim.latest();
     let size = random.usize(1..4);
-    match random.u32(..24) {
-        0..3 => sim.stream(transaction(&database, 2 + size, random)).await,
+    let operations = match random.u32(..24) {
+        0..3 => return sim.stream(transaction(&database, 2 + size, random)).await,
         3 => {
             let mut operations = transaction(&database, size, random);
-            let on = database.instance(super::PASSING_INSTANCE).is_none();
+            let on = database.instance(PASSING_INSTANCE).is_none();
             operations.insert(random.usize(..=size), switch_passing_instance(on));
-            sim.submit(write(operations)).await.map(drop)
+            operations
         }
         // A burst, so that commits share entries and read one another's unapplied writes.
         4..7 => {
@@ -35,10 +40,11 @@ pub async fn write_once(sim: &Sim, random: &mut Rng) -> Verdict {
                 let command = write(transaction(&database, 1, random));
                 sim.spawn(async |sim| sim.submit(command).await.map(drop));
             }
-            sim.submit(write(transaction(&database, size, random))).await.map(drop)
+            transaction(&database, size, random)
         }
-        _ => sim.submit(write(transaction(&database, size, random))).await.map(drop),
-    }
+        _ => transaction(&database, size, random),
+    };
+    sim.submit(write(operations)).await.map(drop)
 }
 
 fn decode(stored: StoredRow) -> (Row, Lsn) {
@@ -49,50 +55,37 @@ pub async fn get(sim: &Sim, random: &mut Rng) -> Verdict {
     let (name, index) =
         [("accounts", ""), ("accounts", "by_code"), ("lines", ""), ("lines", "by_tag")]
             [random.usize(..4)];
-    let known = sim.with(|cluster| cluster.ledger.latest().tables[name].clone());
+    let known = sim.latest().tables[name].clone();
     let n = sim.fresh_node(Side::Tables).await?;
     let Some((row, _)) = random.choice(&known.rows) else { return Ok(()) };
     let key = pick(row, &known.key(index));
+    let (table, database) = (name.to_owned(), String::new());
+    let request = GetRequest { table, key: Some(to_wire(&key)), index: index.into(), database };
     sim.on(n, |ledger, process| {
-        let (table, index) = (name.to_owned(), index.to_owned());
-        let request = GetRequest {
-            table,
-            key: Some(to_wire(&key)),
-            index: index.clone(),
-            database: String::new(),
-        };
         let got = process.view().get(request)?;
         let table = &ledger.at(got.lsn.parse()?).tables[name];
-        let due = table.find(&index, &key).map(|at| table.rows[at].clone());
+        let due = table.find(index, &key).map(|at| table.rows[at].clone());
         Linearizable.expects("a row", got.row.map(decode), due)?;
         check::independent(ledger, process.view())
     })
 }
 
-/// Each page comes from any node, and is as of its own LSN.
+/// Scans a table. Each page comes from any node, and is checked as of its own LSN.
 pub async fn scan(sim: &Sim, random: &mut Rng) -> Verdict {
     let name = ["accounts", "lines", "samples"][random.usize(..3)];
     let (mut page_token, mut from) = (String::new(), Row::default());
     loop {
-        let n = sim.fresh_node(Side::Tables).await?;
-        let request = ScanRequest {
-            table: name.into(),
-            limits: Some(limits(random)),
-            page_token,
-            ..Default::default()
-        };
-        let got = sim.on(n, |_, process| process.view().scan(request))?;
+        let view = sim.fresh_view().await?;
+        let (table, limits) = (name.into(), Some(limits(random)));
+        let got = view.scan(ScanRequest { table, limits, page_token, ..Default::default() })?;
         let lsn = got.lsn.parse()?;
         let table = sim.with(|cluster| cluster.ledger.at(lsn).tables[name].clone());
         let (key, mut due) = (table.key(""), table.sorted());
         due.retain(|(row, _)| pick(row, &key) >= from);
         let rest = due.split_off(got.rows.len().min(due.len()));
         Linearizable.expects_all("a scanned row", got.rows.into_iter().map(decode), due)?;
-        Linearizable.expects(
-            "the end of a scan",
-            got.next_page_token.is_empty(),
-            rest.is_empty(),
-        )?;
+        let has_ended = got.next_page_token.is_empty();
+        Linearizable.expects("the end of a scan", has_ended, rest.is_empty())?;
         let Some((next, _)) = rest.first() else { return Ok(()) };
         (page_token, from) = (got.next_page_token, pick(next, &key));
         sim.reach(Path::ScanPaged);
@@ -103,8 +96,7 @@ pub async fn scan(sim: &Sim, random: &mut Rng) -> Verdict {
 pub async fn copy(sim: &Sim, random: &mut Rng) -> Verdict {
     let instance = some_instances(sim, false, random).remove(0);
     let create = CreateSnapshot { tables: vec![instance.table.to_string()], keep_for: 5 * SECOND };
-    let Some(at) = sim.submit(Command::CreateSnapshot(create)).await?.and_then(|done| done.commit)
-    else {
+    let Some(at) = sim.submit_for_mark(Command::CreateSnapshot(create)).await? else {
         return Ok(());
     };
     let Some(rows) = load(sim, at.lsn(), &instance.table, random).await? else {
@@ -115,10 +107,11 @@ pub async fn copy(sim: &Sim, random: &mut Rng) -> Verdict {
         sim.submit(Command::ReleaseSnapshot(at)).await?;
     }
     sim.sleep(random.i64(1..800 * MILLI)).await;
-    let view = sim.on(sim.fresh_node(Side::Tables).await?, |_, process| process.view().clone());
+    let view = sim.fresh_view().await?;
     let table: Vec<_> =
         check::rows_of(&view, &instance.table, true)?.into_iter().map(|(row, _)| row).collect();
-    let mut ask = Ask { to: Some(view.lsn), ..Ask::after(vec![instance.clone()], at.lsn()) };
+    let mut ask =
+        PageRead { to: Some(view.lsn), ..PageRead::after(vec![instance.clone()], at.lsn()) };
     let mut changes = Vec::new();
     loop {
         ask.limits = limits(random);
@@ -133,10 +126,11 @@ pub async fn copy(sim: &Sim, random: &mut Rng) -> Verdict {
     }
 }
 
-/// Each page comes from any node that holds the snapshot. `None` if none does.
+/// Reads a table snapshot, each page from any node that holds it. `None` if no node does.
 async fn load(sim: &Sim, lsn: Lsn, table: &str, random: &mut Rng) -> Verdict<Option<Vec<Row>>> {
     let (mut rows, mut request) =
         (Vec::new(), ReadSnapshotRequest { table: table.into(), ..Default::default() });
+    let admin = Principals::default().rights_of(ADMIN);
     sim.fresh_node(Side::Tables).await?;
     loop {
         sim.sleep(random.i64(1..200 * MILLI)).await;
@@ -144,18 +138,8 @@ async fn load(sim: &Sim, lsn: Lsn, table: &str, random: &mut Rng) -> Verdict<Opt
         let page = sim.with(|cluster| {
             let mut nodes = cluster.members();
             random.shuffle(&mut nodes);
-            let pins = nodes
-                .iter()
-                .filter_map(|&n| Some(cluster.serving(n)?.applier.machine.state().pins()));
-            let mut pages = pins.map(|pins| {
-                pins.read(
-                    lsn,
-                    &request,
-                    &sillage_core::state::Principals::default()
-                        .rights_of(sillage_core::state::ADMIN),
-                    cluster.env.now,
-                )
-            });
+            let pins = nodes.iter().filter_map(|&n| Some(cluster.serving(n)?.pins()));
+            let mut pages = pins.map(|pins| pins.read(lsn, &request, &admin, cluster.env.now));
             pages.find_map(Result::<_, Fault>::transpose)
         });
         let Some(page) = page.transpose()? else { return Ok(None) };

@@ -1,10 +1,13 @@
-//! Makes up transactions. They are aimed at the rows that the model has now, so most of them take
-//! effect, and some lose a race or are refused.
+//! Generates random transactions for the table API. They are aimed at the rows that the model has
+//! now, so most take effect, and some lose a race or are refused.
 
 use fastrand::Rng;
-use sillage_proto::v1::{
-    self, Check, Comparison, Delete, Insert, Operation, RowUpdate, Update, Upsert,
-    check::Condition, operation::Kind,
+use sillage_proto::{
+    v1,
+    v1::{
+        Check, Comparison, Delete, Insert, Operation, RowUpdate, Update, Upsert, check::Condition,
+        operation::Kind,
+    },
 };
 
 use super::schema::{operation, value};
@@ -21,20 +24,20 @@ pub fn transaction(database: &Database, operations: usize, random: &mut Rng) -> 
         let table = &*database.tables[name];
         let index = table.def.unique_indexes.first().filter(|_| random.u32(..4) == 0);
         let index = index.map(|index| index.name.clone()).unwrap_or_default();
-        operation(Author { table, name: name.into(), index, random }.operation())
+        operation(Generator { table, name: name.into(), index, random }.operation())
     };
     (0..operations).map(operation).collect()
 }
 
-/// Writes one operation.
-struct Author<'a> {
+/// Generates one operation on one table.
+struct Generator<'a> {
     table: &'a Table,
     name: String,
     index: String,
     random: &'a mut Rng,
 }
 
-impl Author<'_> {
+impl Generator<'_> {
     fn operation(mut self) -> Kind {
         let count = if self.random.u32(..6) == 0 { 6 } else { self.random.usize(1..3) };
         let (table, index) = (self.name.clone(), self.index.clone());
@@ -65,14 +68,11 @@ impl Author<'_> {
                 table.rows.push((row, Default::default()));
             }
         }
-        table.rows[self.table.rows.len()..]
-            .iter()
-            .take(count)
-            .map(|(row, _)| to_wire(row))
-            .collect()
+        let added = &table.rows[self.table.rows.len()..];
+        added.iter().take(count).map(|(row, _)| to_wire(row)).collect()
     }
 
-    /// Rows that differ, and now and then one that the table may lack.
+    /// Distinct rows of the table, and now and then a row that the table may lack.
     fn some_rows(&mut self, count: usize) -> Vec<Row> {
         let mut rows: Vec<_> = self.table.rows.iter().map(|(row, _)| row.clone()).collect();
         rows.sort();

@@ -1,13 +1,14 @@
-//! Reads what PostgreSQL prints for a type's name, an array and an hstore. That is one spelling of
-//! each, which is less than it accepts. Any other text gives `None`.
+//! Parses PostgreSQL's output syntax for type names, arrays and hstores. PostgreSQL prints one
+//! spelling of each, though it accepts more; an array or an hstore in any other spelling gives
+//! `None`.
 
 use serde_json::{Map, Value as Json};
 
-/// PostgreSQL's limit, which bounds the recursion here.
+/// PostgreSQL's limit on the dimensions of an array, which bounds the recursion here.
 const DIMENSIONS: usize = 6;
 
-/// Takes the modifier out of a name such as `time(3) with time zone`, and gives it if it is one
-/// number.
+/// Splits a type name such as `time(3) with time zone` into the name without its modifier, and the
+/// modifier if that is a single number.
 pub fn type_name(text: &str) -> (String, Option<u32>) {
     let parts = || {
         let (head, rest) = text.rsplit_once('(')?;
@@ -17,21 +18,22 @@ pub fn type_name(text: &str) -> (String, Option<u32>) {
     parts().unwrap_or_else(|| (text.into(), None))
 }
 
-/// Whether an array starts with bounds, as `[0:1]={1,2}` does, and the rest of it.
+/// Strips the explicit bounds from an array such as `[0:1]={1,2}`. Returns whether it had any, and
+/// the rest.
 pub fn without_bounds(text: &str) -> (bool, &str) {
     let elements = text.strip_prefix('[').and_then(|rest| rest.split_once('='));
     elements.map_or((false, text), |(_, elements)| (true, elements))
 }
 
-/// An array as nested lists of what `element` makes of each text.
+/// Parses an array into nested lists. `element` converts the text of each element that is not NULL.
 pub fn array(text: &str, delimiter: char, element: &mut dyn FnMut(&str) -> Json) -> Option<Json> {
-    let mut rest = Rest(text);
+    let mut rest = Scanner(text);
     rest.list(delimiter, DIMENSIONS, element).filter(|_| rest.0.is_empty())
 }
 
 /// An hstore as an object.
 pub fn hstore(text: &str) -> Option<Json> {
-    let (mut rest, mut pairs) = (Rest(text), Map::new());
+    let (mut rest, mut pairs) = (Scanner(text), Map::new());
     while !rest.0.is_empty() {
         if !pairs.is_empty() {
             rest.skip(", ")?;
@@ -45,9 +47,9 @@ pub fn hstore(text: &str) -> Option<Json> {
 }
 
 /// The text that is yet to be read.
-struct Rest<'a>(&'a str);
+struct Scanner<'a>(&'a str);
 
-impl Rest<'_> {
+impl Scanner<'_> {
     fn skip(&mut self, prefix: &str) -> Option<()> {
         self.0 = self.0.strip_prefix(prefix)?;
         Some(())

@@ -1,10 +1,10 @@
-//! Values as Debezium's PostgreSQL connector gives them, with `decimal.handling.mode=string` and
-//! otherwise its defaults. Nothing here knows of the envelope.
+//! Converts values to the JSON that Debezium's PostgreSQL connector emits, with
+//! `decimal.handling.mode=string` and its defaults otherwise. The envelope is the parent module's.
 //!
-//! A column has one [`Form`], and an array's elements have that of their type. Where Debezium has no
-//! form for a type, or its form has no room for a value, the value stays as its text. Debezium's
-//! slips are not copied: no value is rounded, shifted or made NULL. What a form leaves out by design
-//! is reported as a [`Loss`].
+//! Each column has one [`Form`], and the elements of an array have the form of their own type.
+//! Where Debezium has no form for a type, or its form cannot hold a value, the value stays as its
+//! text. Debezium's bugs are not copied: no value is rounded, shifted or made NULL. What a form
+//! drops by design is reported as a [`Loss`].
 
 mod literal;
 mod temporal;
@@ -15,18 +15,18 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value as Json, json};
 use sillage_proto::v1::{Column, ColumnType, TypeKind, Value, value::Kind};
 
-/// The digits of a second in a time or timestamp that names no precision.
+/// The precision, in fractional digits of a second, of a time or timestamp that declares none.
 const MICROSECONDS: u32 = 6;
 
-/// How the values of a column are given.
+/// How Debezium represents the values of a column.
 #[derive(Clone, Copy, Debug)]
 pub struct Form {
     element: Element,
-    /// For an array, what stands between its elements.
+    /// The separator of the elements if the column is an array, and otherwise `None`.
     delimiter: Option<char>,
 }
 
-/// The form of a type that is no array. A number is a precision, as digits of a second.
+/// The form of a scalar type. A `u32` is the precision, in fractional digits of a second.
 #[derive(Clone, Copy, Debug)]
 enum Element {
     Text,
@@ -48,14 +48,18 @@ enum Element {
     Hstore,
 }
 
-/// How what was given falls short of a value, or of Debezium's form.
+/// How a converted value falls short of the stored value, or of Debezium's form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Loss {
-    /// The value is whole, but it is text.
+    /// Nothing of the value is lost, but it is given as text and not in Debezium's form.
     Form,
+    /// An interval's months were converted to a fixed number of days.
     Months,
+    /// A time was converted to UTC, which drops its offset.
     Offset,
+    /// A bit string of varying length lost its leading zeros.
     LeadingZeros,
+    /// An array lost its explicit bounds.
     Bounds,
 }
 
@@ -77,7 +81,8 @@ impl fmt::Display for Loss {
 type Report<'a> = &'a mut dyn FnMut(Loss);
 
 impl Form {
-    /// Our own type decides, and the source's adds what that lacks.
+    /// The form of a column. Its Sillage type decides, and its source type supplies what the
+    /// Sillage type lacks, such as a precision or an array's element type.
     pub fn of(column: &Column) -> Form {
         let theirs = source_name(column);
         let of_array = theirs.strip_suffix("[]");
@@ -100,7 +105,7 @@ impl Form {
         Form { element, delimiter: of_array.map(|_| delimiter) }
     }
 
-    /// A stored value in this form.
+    /// Converts a stored value to this form, and passes each loss to `report`.
     pub fn convert(self, value: &Value, report: Report) -> Json {
         match (&value.kind, self.delimiter) {
             (None, _) => Json::Null,
@@ -152,7 +157,8 @@ impl Element {
         self.read(text, report).unwrap_or_else(|| as_text(text, report))
     }
 
-    /// Takes our stored text, or what PostgreSQL prints in an array.
+    /// Parses Sillage's stored text, or an array element as PostgreSQL prints it. Returns `None` if
+    /// this form cannot hold the value.
     fn read(self, text: &str, report: Report) -> Option<Json> {
         Some(match self {
             Element::Text => json!(text),
@@ -195,8 +201,8 @@ impl Element {
     }
 }
 
-/// The name in a `source_type`, which is PostgreSQL's or was declared in SQL, without the note that
-/// says how its text compares.
+/// The type name in a column's `source_type`, if it came from PostgreSQL or from SQL. The suffix
+/// that says how the type's text compares, as in `;collated`, is removed.
 fn source_name(column: &Column) -> &str {
     let Some(("postgres" | "sql", name)) = column.source_type.split_once(':') else { return "" };
     // A quoted name can hold a semicolon too.
@@ -204,7 +210,7 @@ fn source_name(column: &Column) -> &str {
     noted.map_or(name, |(name, _)| name)
 }
 
-/// An extension's type can be in any schema.
+/// Whether `name` is the extension type `of`, which can be in any schema.
 fn is_extension(name: &str, of: &str) -> bool {
     name.rsplit('.').next() == Some(of)
 }
@@ -232,7 +238,7 @@ fn base64(bytes: &[u8]) -> Json {
 }
 
 fn point(text: &str) -> Option<Json> {
-    /// In well-known binary: little-endian, and a point.
+    /// The start of a point in well-known binary: the byte order (little-endian), and the type.
     const HEADER: [u8; 5] = [1, 1, 0, 0, 0];
     let (x, y) = text.strip_prefix('(')?.strip_suffix(')')?.split_once(',')?;
     let (x, y): (f64, f64) = (x.parse().ok()?, y.parse().ok()?);

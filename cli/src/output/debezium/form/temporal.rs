@@ -1,8 +1,8 @@
-//! Dates, times and intervals in Debezium's forms, from our stored text or from PostgreSQL's.
+//! Converts dates, times and intervals to Debezium's forms, from Sillage's stored text or from
+//! PostgreSQL's output. `None` means that the form cannot hold the value.
 //!
-//! PostgreSQL's years reach far past those of `jiff`, so a date is moved by whole cycles of the
-//! Gregorian calendar to near 1970. All sums are exact, in nanoseconds. `None` means that the form
-//! has no room for the value.
+//! PostgreSQL's years reach far beyond those of `jiff`, so a date is first shifted into range by
+//! whole 400-year cycles of the Gregorian calendar. All arithmetic is exact, in nanoseconds.
 
 use jiff::{SignedDuration, civil::Date};
 
@@ -10,7 +10,7 @@ use super::{Loss, Report};
 
 const SECOND: i128 = 1_000_000_000;
 const DAY: i128 = 86_400 * SECOND;
-/// Debezium's: a twelfth of 365.25 days.
+/// Debezium's length of a month: a twelfth of 365.25 days.
 const MONTH: i128 = DAY * 1461 / 48;
 const EPOCH: Date = Date::constant(1970, 1, 1);
 const CYCLE_YEARS: i128 = 400;
@@ -43,7 +43,7 @@ pub fn timestamp(text: &str, precision: u32) -> Option<i64> {
     count(nanos, precision)
 }
 
-/// In UTC, with the fewest digits.
+/// A time of day in UTC, with the fewest fractional digits that are exact.
 pub fn time_tz(text: &str, report: Report) -> Option<String> {
     let (local, offset) = zoned_clock(text)?;
     let utc = (local - offset).rem_euclid(DAY);
@@ -53,7 +53,7 @@ pub fn time_tz(text: &str, report: Report) -> Option<String> {
     Some(format_utc(utc, 0))
 }
 
-/// In UTC, with at least `precision` digits of a second.
+/// An ISO 8601 timestamp in UTC, with at least `precision` fractional digits.
 pub fn timestamp_tz(text: &str, precision: u32, report: Report) -> Option<String> {
     if infinity(text).is_some() {
         return Some(text.into());
@@ -97,17 +97,19 @@ pub fn interval(text: &str, report: Report) -> Option<i64> {
     Some(micros)
 }
 
+/// For an infinity, its index in [`INFINITE_DAYS`] and [`INFINITE_MICROSECONDS`].
 fn infinity(text: &str) -> Option<usize> {
     ["infinity", "-infinity"].iter().position(|name| *name == text)
 }
 
-/// In the unit that Debezium picks for a precision, if that is exact.
+/// Converts nanoseconds to the unit that Debezium uses for `precision`, if the result is exact.
 fn count(nanos: i128, precision: u32) -> Option<i64> {
     let unit = if precision <= 3 { 1_000_000 } else { 1000 };
     (nanos / unit).try_into().ok().filter(|_| nanos % unit == 0)
 }
 
-/// The time since 1970 in UTC, and the offset, of a date that a time, an offset and `BC` can follow.
+/// Parses a date with an optional time, offset and `BC`. Returns the nanoseconds since 1970 in UTC,
+/// and the offset.
 fn instant(text: &str) -> Option<(i128, i128)> {
     let before_christ = text.strip_suffix(" BC");
     let text = before_christ.unwrap_or(text);
@@ -132,7 +134,7 @@ fn signed_clock(text: &str) -> Option<i128> {
     text.strip_prefix('-').map_or_else(|| clock(text), |rest| Some(-clock(rest)?))
 }
 
-/// Any number of hours, which minutes, seconds and a fraction can follow.
+/// Parses `H[:MM[:SS[.fraction]]]`, with any number of hours, into nanoseconds.
 fn clock(text: &str) -> Option<i128> {
     let number = |digits: &str| digits.parse::<u64>().ok().map(i128::from);
     let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));

@@ -1,5 +1,5 @@
-//! A large value costs only those who read it. Work is counted as the bytes that a read allocates,
-//! which each block that it loads, and each value that it copies, adds to.
+//! A large value slows down only its own readers. The cost of a read is measured as the bytes that
+//! it allocates, which covers each block that it loads and each value that it copies.
 
 use std::ops::Bound::{Excluded, Included};
 
@@ -20,13 +20,13 @@ fn put(store: &Lsm, key: &[u8], value: Option<&[u8]>) {
     store.write(&Batch::from_iter([(key, value)])).unwrap();
 }
 
-/// Flushes until the runs have been merged.
-fn merge(store: &Lsm) {
-    for _ in 0..=RUNS_PER_MERGE {
+/// Flushes until the runs have been compacted.
+fn compact(store: &Lsm) {
+    for _ in 0..=RUNS_PER_COMPACTION {
         store.write(&Batch::from_iter([([0], Some("first")), ([9], Some("last"))])).unwrap();
         store.sync().unwrap();
     }
-    drop(store.shared.wait(|state| !state.may_merge && !state.is_merging));
+    drop(store.shared.wait(|state| !state.may_compact && !state.is_compacting));
 }
 
 /// The most that any read beside the large value costs.
@@ -67,7 +67,7 @@ fn no_neighbour_pays_for_a_large_value_wherever_it_lies() {
     check_cheap(&store, large);
     store.sync().unwrap();
     check_cheap(&store, large);
-    merge(&store);
+    compact(&store);
     check_cheap(&store, large);
     check_cheap(&*buffered, large);
     drop((store, buffered));
@@ -93,7 +93,7 @@ fn values_that_an_earlier_release_stored_whole_are_cut_when_it_opens() {
             tree.add_run([(LARGE_KEY[..].into(), None)].into_iter()).unwrap();
             model.remove(&LARGE_KEY[..]);
         }
-        let old = View { files: tree.files().unwrap(), buffers: Vec::new() };
+        let old = Snapshot { files: tree.files().unwrap(), memtables: Vec::new() };
         assert!(worst_cost(&old) > LARGE_BYTES as u64);
         drop((old, tree));
 

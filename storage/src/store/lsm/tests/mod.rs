@@ -1,3 +1,5 @@
+//! Tests the LSM store against a map as its model, through flushes, compactions and failures.
+
 mod large;
 mod memory;
 mod power;
@@ -16,7 +18,7 @@ fn cache() -> Arc<Cache> {
     Arc::new(Cache::with_capacity_bytes(1 << 16))
 }
 
-/// With buffers so small that a few batches fill one.
+/// Opens a store whose memtables are so small that a few batches fill one.
 fn try_open_small(path: &Path) -> Result<Lsm> {
     Lsm::open(path.into(), 16 << 10, cache())
 }
@@ -45,8 +47,8 @@ fn noise(length: usize, random: &mut fastrand::Rng) -> Vec<u8> {
     bytes
 }
 
-/// A random batch, with its number under the key 00. A few keys often get values around the sizes
-/// at which those are cut.
+/// A random batch, with its number under the key 00. A few keys often get values near the sizes at
+/// which values are split.
 fn batch(model: &mut Model, number: usize, random: &mut fastrand::Rng) -> Batch {
     let mut writes = Vec::new();
     for _ in 0..random.u8(..60) {
@@ -108,12 +110,12 @@ fn snapshots_keep_their_moment_through_flushes_and_merges() {
         }
         let (snapshot, then) = random.choice(&moments).unwrap();
         check(&**snapshot, then, random);
-        assert!(store.shared.state.lock().buffers.len() <= MOST_BUFFERS);
+        assert!(store.shared.state.lock().memtables.len() <= MOST_MEMTABLES);
     }
     let tables = || std::fs::read_dir(folder.path().join("tables")).unwrap().count();
     let held = tables();
     drop((moments, store));
-    assert!(tables() < held && tables() <= MOST_UNMERGED_RUNS + 2, "{} of {held}", tables());
+    assert!(tables() < held && tables() <= MOST_L0_RUNS + 2, "{} of {held}", tables());
 }
 
 #[test]

@@ -1,14 +1,14 @@
-//! The tables and users of SQL, and changes of them.
+//! The tables and users of the SQL workload, and random changes of them.
 //!
-//! `shirts` refer to `players`, and those to `teams`. Triggers write `shifts`, which has an index,
-//! and `history`, which has no key. A source fills `mirror`.
+//! `shirts` has a foreign key to `players`, and `players` to `teams`. Triggers write `shifts`,
+//! which has an index, and `history`, which has no key. A source fills `mirror`.
 
 use fastrand::Rng;
 use sillage_proto::{
-    row,
+    row, v1,
     v1::{
-        self, AlterColumn, AlterTable, Column, CreatePrincipal, CreateTable, CreateTrigger,
-        Credentials, DropPrincipal, DropTrigger, ForeignKey, Index, Insert, Operation, Privilege,
+        AlterColumn, AlterTable, Column, CreatePrincipal, CreateTable, CreateTrigger, Credentials,
+        DropPrincipal, DropTrigger, ForeignKey, Index, Insert, Operation, Privilege,
         ReferentialAction, RenameColumn, SetCredentials, SetMembership, SetPrivileges, TypeKind,
         alter_table::Action, operation::Kind, set_privileges::On,
     },
@@ -16,17 +16,16 @@ use sillage_proto::{
 
 use crate::{
     model::{
-        Database, Value,
+        Database, USERS, Value,
         sql::{Assign, COLUMNS, PARENT, Rows, Statement, TRIGGERS, Trigger, Write},
     },
     workload::schema::{capture, names, operation},
 };
 
-pub const USERS: [&str; 2] = ["kim", "lee"];
 const ROLE: &str = "staff";
 const PRIVILEGES: [Privilege; 4] =
     [Privilege::Select, Privilege::Insert, Privilege::Update, Privilege::Delete];
-/// Each child with its parent.
+/// Each child table with its parent table.
 const LINKS: [(&str, &str); 2] = [("players", "teams"), ("shirts", "players")];
 
 pub fn columns() -> Vec<Column> {
@@ -34,7 +33,7 @@ pub fn columns() -> Vec<Column> {
     vec![id.required(), parent, n]
 }
 
-/// The mirror must exist.
+/// The operations that set up all tables, triggers and users. The mirror must exist already.
 pub fn create_all(random: &mut Rng) -> Vec<Operation> {
     let mut kinds = Vec::new();
     for name in Database::LINKED {
@@ -61,7 +60,7 @@ pub fn create_all(random: &mut Rng) -> Vec<Operation> {
     kinds.into_iter().map(operation).collect()
 }
 
-/// A change that fits `database`, which may have moved on when it arrives.
+/// A random change that is valid for `database`, which may have changed by the time it arrives.
 pub fn any(database: &Database, random: &mut Rng) -> Vec<Statement> {
     match random.u32(..12) {
         0..4 => vec![define(of_columns(database, random))],
@@ -129,7 +128,7 @@ fn add_foreign_key((child, parent): (&str, &str), random: &mut Rng) -> Kind {
     alter(child, Action::AddForeignKey(key), String::new())
 }
 
-/// Drops or replaces one, or adds it to rows that may have lost their parents.
+/// Drops or replaces a foreign key, or adds one to rows that may have lost their parents.
 fn of_foreign_keys(database: &Database, random: &mut Rng) -> Vec<Statement> {
     let lacks_key = |(child, _): &(&str, &str)| database.tables[*child].def.foreign_keys.is_empty();
     let link = LINKS.into_iter().find(lacks_key).unwrap_or(LINKS[random.usize(..2)]);
@@ -150,10 +149,8 @@ fn password(random: &mut Rng) -> Option<Credentials> {
 }
 
 pub fn set_password(user: &str, random: &mut Rng) -> Statement {
-    define(Kind::SetCredentials(SetCredentials {
-        user: user.into(),
-        credentials: password(random),
-    }))
+    let (user, credentials) = (user.into(), password(random));
+    define(Kind::SetCredentials(SetCredentials { user, credentials }))
 }
 
 pub fn membership(user: &str, revoke: bool) -> Kind {
@@ -172,7 +169,8 @@ fn grant(to: &str, privileges: &[Privilege], table: Option<&str>, revoke: bool) 
     Kind::SetPrivileges(SetPrivileges { principal: to.into(), privileges, on, revoke })
 }
 
-/// What was taken away is mostly given back soon, so that users get work done.
+/// A random change of a user or of the role. What was revoked is mostly granted again soon, so that
+/// users get work done.
 pub fn of_users(database: &Database, random: &mut Rng) -> Vec<Statement> {
     let name = USERS[random.usize(..USERS.len())];
     let Some(user) = database.principals.get(name) else {

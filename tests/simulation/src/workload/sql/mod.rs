@@ -1,39 +1,41 @@
-//! Clients of SQL: transactions on any node, statements on the leader, and changes of tables and
-//! users. A user stays logged in for a while, so its login and its rights go out of date.
+//! SQL clients. They run transactions on any node's snapshot, single statements on the leader, and
+//! changes of tables and users. A user stays logged in for a while, so its login and its rights can
+//! go out of date.
 
-mod definitions;
+pub mod definitions;
 mod session;
 mod statements;
 
-#[cfg(test)]
-pub use definitions::membership;
-pub use definitions::{USERS, columns, create_all};
+pub use definitions::{columns, create_all};
 use fastrand::Rng;
-pub use session::{Session, may};
+pub use session::Session;
 use sillage_core::{Command, Outcome, Part, Request};
 use sillage_proto::Reason;
 use sillage_storage::fault::Fault;
 
 use super::Side;
 use crate::{
-    check::{self, Verdict},
+    check,
+    env::MILLI,
+    ledger,
     model::{
-        Caller,
+        Caller, USERS, login_of,
         sql::{Answer, Script, Snapshot, Statement},
     },
     paths::Path,
-    sim::{MILLI, Sim},
+    sim::Sim,
+    verdict::Verdict,
 };
 
 /// Runs one transaction of the administrator.
 pub async fn work(sim: &Sim, random: &mut Rng) -> Verdict {
-    let database = sim.with(|cluster| cluster.ledger.latest());
+    let database = sim.latest();
     run(sim, None, statements::transaction(&database, true, random), random).await
 }
 
 /// Changes a table or a user, now and then between other statements.
 pub async fn define(sim: &Sim, random: &mut Rng) -> Verdict {
-    let database = sim.with(|cluster| cluster.ledger.latest());
+    let database = sim.latest();
     let mut statements = definitions::any(&database, random);
     if random.u32(..4) == 0 {
         let mut before = statements::transaction(&database, true, random);
@@ -49,7 +51,7 @@ pub async fn visit(sim: &Sim, caller: &mut Option<Caller>, random: &mut Rng) -> 
         *caller = log_in(sim, USERS[random.usize(..USERS.len())]).await?;
     }
     let Some(caller) = caller.clone() else { return Ok(()) };
-    let database = sim.with(|cluster| cluster.ledger.latest());
+    let database = sim.latest();
     let statements = match random.u32(..16) {
         0 => vec![definitions::set_password(caller.name, random)],
         1 => definitions::of_users(&database, random),
@@ -81,28 +83,26 @@ async fn run(
     }
 }
 
-impl Sim {
-    /// A request that the ledger takes for `script`.
-    pub fn request_for(&self, script: Script, command: Command) -> Request {
-        let caller = script.caller.as_ref();
-        let user = caller.map_or("admin", |caller| caller.name).into();
-        let login = Some(session::login_of(caller));
-        let request = self.request_with(command, |request| Request { user, login, ..request });
-        let token = crate::model::token_of(&request).to_owned();
-        self.with(|cluster| cluster.ledger.scripts.insert(token, script.into()));
-        request
-    }
+/// Makes a request that runs `command`, and tells the ledger that it stands for `script`.
+pub fn request_for(sim: &Sim, script: Script, command: Command) -> Request {
+    let caller = script.caller.as_ref();
+    let user = caller.map_or("admin", |caller| caller.name).into();
+    let login = Some(login_of(caller));
+    let request = sim.request_with(command, |request| Request { user, login, ..request });
+    let token = ledger::token_of(&request).to_owned();
+    sim.with(|cluster| cluster.ledger.scripts.insert(token, script.into()));
+    request
 }
 
 async fn on_leader(sim: &Sim, script: Script, command: Command) -> Verdict {
-    let request = sim.request_for(script, command);
+    let request = request_for(sim, script, command);
     let Outcome { written: Some(written), .. } = sim.retry(&request).await? else { return Ok(()) };
     sim.reach(Path::StatementOnLeader);
     sim.with(|cluster| {
-        let token = crate::model::token_of(&request);
-        let (script, fate) = (&cluster.ledger.scripts[token], &cluster.ledger.fates[token]);
-        let at = format!("on the leader at {}", fate.lsn);
-        check::serializable(script, &at, &[Ok(session::rows_of(&written))], &fate.answers)
+        let token = ledger::token_of(&request);
+        let (script, expected) = (&cluster.ledger.scripts[token], &cluster.ledger.expected[token]);
+        let at = format!("on the leader at {}", expected.lsn);
+        ledger::serializable(script, &at, &[Ok(session::rows_of(&written))], &expected.answers)
     })
 }
 
@@ -116,7 +116,7 @@ fn answer<T>(result: sillage_storage::fault::Result<T>) -> Verdict<Result<T, Rea
 
 async fn on_snapshot(sim: &Sim, mut script: Script, random: &mut Rng) -> Verdict {
     let n = sim.fresh_node(Side::Tables).await?;
-    let view = sim.on(n, |_, process| process.view().clone());
+    let view = sim.view_on(n);
     let (start, now) =
         sim.with(|cluster| (cluster.nodes[n].starts, cluster.nodes[n].clocks(&cluster.env)));
     let (mut reserved, thought) = (Vec::new(), (10 * MILLI) << random.u32(..5));
@@ -152,17 +152,17 @@ async fn on_snapshot(sim: &Sim, mut script: Script, random: &mut Rng) -> Verdict
         let is_behind = cluster.ledger.committed() > view.lsn.index();
         cluster.env.reach_if(is_behind && !is_refused && prepared.is_none(), Path::ReadOnlyBehind);
         cluster.env.reach_if(is_refused, Path::RefusedOnSnapshot);
-        check::serializable_at_snapshot(&cluster.ledger, &script, is_refused || prepared.is_some())
+        ledger::serializable_at_snapshot(&cluster.ledger, &script, is_refused || prepared.is_some())
     })?;
     let Some(prepared) = prepared else { return Ok(()) };
-    let request = sim.request_for(script, Command::Prepared(prepared.clone()));
+    let request = request_for(sim, script, Command::Prepared(prepared.clone()));
     if random.u32(..4) > 0 {
         return sim.retry(&request).await.map(drop);
     }
-    // As a large one goes: it is validated with its first part, and commits with its last.
+    // As a large transaction is sent: validated with its first part, and committed with its last.
     let parts =
         [prepared, Box::default()].map(|one| Part { prepared: Some(one), ..Part::default() });
     let outcome = sim.stream_parts(&request, &parts, thought).await?;
-    sim.with(|cluster| cluster.env.reach_if(outcome.into_result().is_ok(), Path::CommittedInParts));
+    sim.reach_if(outcome.into_result().is_ok(), Path::CommittedInParts);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! All that SQL clients call of the core and the parser, as `broker/session` calls it.
+//! A minimal SQL session, which calls the core and the parser as `broker/session` does.
 
 use std::{
     cell::{Cell, RefCell},
@@ -6,12 +6,9 @@ use std::{
     sync::Arc,
 };
 
-use sillage_core::{
-    Command, Driver, Prepared, Reserve, System, Transaction, Written,
-    state::{ADMIN, Login, View, secret_mark},
-};
+use sillage_core::{Command, Driver, Prepared, Reserve, System, Transaction, Written, state::View};
 use sillage_log::time::Micros;
-use sillage_proto::{Error, Reason, v1::Privilege};
+use sillage_proto::{Error, Reason};
 use sillage_sql::{
     Binder, Datum, Executor, Variables,
     syntax::{Kind, Script},
@@ -20,25 +17,14 @@ use sillage_storage::fault::{Fault, Result};
 
 use crate::{
     model::{
-        Caller, Row, row_of,
+        Caller, Row, login_of, row_of,
         sql::{Statement, count},
     },
     workload::write,
 };
 
-/// `None` is the administrator.
-pub fn login_of(caller: Option<&Caller>) -> Login {
-    let secret = caller.and_then(|caller| caller.password.as_deref()).map(secret_mark);
-    Login { user: caller.map_or(ADMIN, |caller| caller.id), secret }
-}
-
-/// Whether a node lets a caller do this to a table.
-pub fn may(view: &View, caller: &Caller, privilege: Privilege, table: &str) -> Result<bool> {
-    let rights = view.catalog.principals.rights(login_of(Some(caller)))?;
-    Ok(rights.on_table(privilege, view.catalog.database("")?.table(table)?).is_ok())
-}
-
-/// The command by which the leader runs one write, or any number of definitions.
+/// The command by which the leader runs a single write, or any number of definitions. `None` for
+/// other statements, which need a snapshot.
 pub fn on_leader(statements: &[Statement]) -> Option<Command> {
     let definition = |statement: &Statement| match statement {
         Statement::Define(operation) => Some((**operation).clone()),
@@ -68,8 +54,9 @@ pub struct Session {
     numbers: Numbers,
 }
 
-/// A task cannot wait inside a call. So a statement that needs the leader to reserve a number
-/// fails, and its client gets the number and runs the transaction again on the same snapshot.
+/// Supplies the numbers that the leader has reserved. A task cannot wait inside a call, so a
+/// statement that needs another number fails. Its client then reserves the number, and runs the
+/// transaction again on the same snapshot.
 struct Numbers {
     reserved: RefCell<std::vec::IntoIter<i64>>,
     wanted: Cell<Option<Reserve>>,
@@ -108,12 +95,12 @@ impl Session {
         Ok(Session { work, numbers })
     }
 
-    /// What the last statement has failed for want of.
+    /// The reservation that the last statement failed for lack of, if any.
     pub fn wants(&self) -> Option<Command> {
         self.numbers.wanted.take().map(Command::Reserve)
     }
 
-    /// Gives the rows sorted.
+    /// Runs a statement, and returns its rows sorted.
     pub fn run(&mut self, statement: &Statement) -> Result<Vec<Row>> {
         let (Session { work, numbers }, variables) = (self, &Variables::default());
         if let Statement::Define(operation) = statement {
@@ -134,7 +121,7 @@ impl Session {
         }
     }
 
-    /// What to send to the leader, if it has written anything. That is always one part.
+    /// What to send to the leader, if the transaction has written anything. It is always one part.
     pub fn prepare(self) -> Result<Option<Box<Prepared>>> {
         let (mut parts, _) = self.work.prepare(&self.numbers, false)?;
         assert!(parts.len() <= 1, "no transaction writes a megabyte");

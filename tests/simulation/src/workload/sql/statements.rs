@@ -1,4 +1,5 @@
-//! Makes up SQL transactions. Tables have about ten keys, so what one reads another often writes.
+//! Generates random SQL transactions. Tables have about ten keys, so one transaction often writes
+//! what another reads.
 
 use fastrand::Rng;
 
@@ -9,7 +10,8 @@ use crate::model::{
 
 const KEYS: i64 = 10;
 
-/// One that is not `by_admin` names only columns that stay, so it has one reason to be refused.
+/// Unless it is `by_admin`, a transaction names only columns that are never dropped, so that it
+/// cannot be refused both for a column and for a privilege.
 pub fn transaction(database: &Database, by_admin: bool, random: &mut Rng) -> Vec<Statement> {
     let (reads, writes) = match random.u32(..8) {
         0 => (random.usize(2..4), 0),
@@ -27,8 +29,9 @@ pub fn transaction(database: &Database, by_admin: bool, random: &mut Rng) -> Vec
             15..19 => "shirts",
             _ => "shifts",
         };
-        let mut author = Author { database, name, table: &database.tables[name], by_admin, random };
-        if is_read { author.read() } else { author.write() }
+        let mut generator =
+            Generator { database, name, table: &database.tables[name], by_admin, random };
+        if is_read { generator.read() } else { generator.write() }
     };
     let mut statements = Vec::from_iter((0..reads + writes).map(statement));
     // Some read their own writes.
@@ -38,8 +41,8 @@ pub fn transaction(database: &Database, by_admin: bool, random: &mut Rng) -> Vec
     statements
 }
 
-/// Writes one statement.
-struct Author<'a> {
+/// Generates one statement on one table.
+struct Generator<'a> {
     database: &'a Database,
     name: &'static str,
     table: &'a Table,
@@ -47,7 +50,7 @@ struct Author<'a> {
     random: &'a mut Rng,
 }
 
-impl Author<'_> {
+impl Generator<'_> {
     fn read(&mut self) -> Statement {
         let shape = match self.random.u32(..4) {
             0 => Shape::Count,
@@ -100,14 +103,14 @@ impl Author<'_> {
         Statement::Insert(table, (0..count).map(row).collect())
     }
 
-    /// Most likely free.
+    /// An id that most likely no row has.
     fn free_id(&mut self) -> Value {
         let ids = [(); 4].map(|()| Value::Integer(self.random.i64(0..KEYS)));
         let is_free = |id: &&Value| self.table.rows.iter().all(|(row, _)| row[ID] != **id);
         ids.iter().find(is_free).unwrap_or(&ids[0]).clone()
     }
 
-    /// Most likely one that exists.
+    /// A value for `parent` that most likely names an existing row.
     fn parent(&mut self) -> Value {
         let key = self.table.def.foreign_keys.first().filter(|_| self.random.u32(..8) > 0);
         let parents = key.map(|key| &self.database.tables[key.parent_table.as_str()].rows);

@@ -1,7 +1,7 @@
-//! A file system that promises no more than POSIX does, fed with recorded calls.
+//! A model of a file system that promises no more than POSIX does, driven by recorded calls.
 //!
-//! A write is safe once its file is synced, and a name once its folder is. A cut may keep any of the
-//! other changes, in any mix, and tear a write. Only a rename is all or nothing.
+//! A write is durable once its file is synced, and a name once its folder is synced. A power cut
+//! may keep any subset of the other changes, and may tear a write. Only a rename is atomic.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -15,7 +15,7 @@ use super::trace::Call;
 const SECTOR_BYTES: usize = 512;
 
 /// Each path, and its bytes if it is a file.
-pub type Image = BTreeMap<PathBuf, Option<Vec<u8>>>;
+pub type Listing = BTreeMap<PathBuf, Option<Vec<u8>>>;
 
 /// What a cut does with the changes that were not synced.
 #[derive(Clone, Copy, Debug)]
@@ -107,10 +107,10 @@ impl Disk {
     }
 
     /// What is there after a cut now.
-    pub fn cut(&self, loss: Loss) -> Image {
+    pub fn cut(&self, loss: Loss) -> Listing {
         let random =
             &mut fastrand::Rng::with_seed(if let Loss::Random(seed) = loss { seed } else { 0 });
-        let (mut image, mut unread) = (Image::new(), vec![(PathBuf::new(), 0)]);
+        let (mut listing, mut unread) = (Listing::new(), vec![(PathBuf::new(), 0)]);
         while let Some((path, inode)) = unread.pop() {
             let Inode { is_folder, changes, synced, .. } = &self.inodes[inode];
             let (mut bytes, mut names) = (Vec::new(), BTreeMap::new());
@@ -135,9 +135,9 @@ impl Disk {
                 }
             }
             unread.extend(names.iter().filter_map(|(name, to)| Some((path.join(name), (*to)?))));
-            image.insert(path, (!is_folder).then_some(bytes));
+            listing.insert(path, (!is_folder).then_some(bytes));
         }
-        image
+        listing
     }
 }
 
@@ -152,8 +152,8 @@ fn tear(data: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
     data
 }
 
-pub fn write_image(image: &Image, root: &Path) {
-    for (path, bytes) in image {
+pub fn write_listing(listing: &Listing, root: &Path) {
+    for (path, bytes) in listing {
         match bytes {
             Some(bytes) => fs::write(root.join(path), bytes).unwrap(),
             None => fs::create_dir_all(root.join(path)).unwrap(),
@@ -161,14 +161,14 @@ pub fn write_image(image: &Image, root: &Path) {
     }
 }
 
-pub fn read_image(root: &Path) -> Image {
-    let (mut image, mut unread) = (Image::new(), vec![root.to_owned()]);
+pub fn read_listing(root: &Path) -> Listing {
+    let (mut listing, mut unread) = (Listing::new(), vec![root.to_owned()]);
     while let Some(path) = unread.pop() {
         if path.is_dir() {
             unread.extend(fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path()));
         }
         let bytes = path.is_file().then(|| fs::read(&path).unwrap());
-        image.insert(path.strip_prefix(root).unwrap().into(), bytes);
+        listing.insert(path.strip_prefix(root).unwrap().into(), bytes);
     }
-    image
+    listing
 }

@@ -1,6 +1,8 @@
-//! Cuts the power under the real store. A seeded run is recorded, and after each of its calls the
-//! folder is rebuilt as a cut may leave it. There the store must open, hold exactly the batches up
-//! to one that is no earlier than the last that it called durable, and take another.
+//! Simulates power cuts under the real store.
+//!
+//! The system calls of a seeded run are recorded. After each call, the folder is rebuilt as a power
+//! cut might leave it. The store must then open, hold an exact prefix of the batches that includes
+//! every batch reported as durable, and accept another batch.
 
 mod disk;
 mod trace;
@@ -13,12 +15,13 @@ use std::{
 };
 
 use self::{
-    disk::{Disk, Image, Loss},
+    disk::{Disk, Listing, Loss},
     trace::Call,
 };
 use super::*;
 
-/// How many runs to make. With more than one, they are longer, and each cut is torn in more ways.
+/// The variable that sets the number of runs. With more than one, runs are longer, and each cut is
+/// torn in more ways.
 const RUNS: &str = "SILLAGE_TEST_POWER_CUTS";
 const SEED: &str = "SILLAGE_TRACED_SEED";
 const STORE: &str = "state";
@@ -31,7 +34,7 @@ fn is_full() -> bool {
     setting(RUNS).is_some_and(|runs| runs > 1)
 }
 
-/// The batches of a run, and what the store holds after none of them and after each.
+/// The batches of a run, and the store's contents at the start and after each batch.
 fn script(seed: u64) -> (Vec<Batch>, Vec<Model>) {
     let (random, mut model) = (&mut fastrand::Rng::with_seed(seed), Model::new());
     let (mut batches, mut models) = (Vec::new(), vec![Model::new()]);
@@ -65,7 +68,7 @@ fn run(folder: &Path, seed: u64) {
         }
         store.sync().unwrap();
         promise();
-        drop(store.shared.wait(|state| !state.may_merge && !state.is_merging));
+        drop(store.shared.wait(|state| !state.may_compact && !state.is_compacting));
     }
 }
 
@@ -79,7 +82,7 @@ fn record(seed: u64) -> Option<Vec<Call>> {
     let folder = &folder.path().canonicalize().unwrap();
     let (calls, mut disk) = (trace::record(folder, (SEED, seed.to_string())), Disk::new());
     calls.iter().enumerate().for_each(|(number, call)| disk.apply(number, call));
-    let real = disk::read_image(&folder.join(trace::ROOT));
+    let real = disk::read_listing(&folder.join(trace::ROOT));
     assert!(disk.cut(Loss::None) == real, "the store makes a call that is not recorded");
 
     let removes = |folder: &str| {
@@ -92,11 +95,11 @@ fn record(seed: u64) -> Option<Vec<Call>> {
     Some(calls)
 }
 
-/// Opens the store in `image`, and gives how many batches it has.
-fn recover(image: &Image, models: &[Model]) -> Result<u64, Box<dyn std::error::Error>> {
+/// Opens the store in `listing`, and returns how many batches it holds.
+fn recover(listing: &Listing, models: &[Model]) -> Result<u64, Box<dyn std::error::Error>> {
     // Syncs cost nothing in memory.
     let folder = tempfile::tempdir_in("/dev/shm")?;
-    disk::write_image(image, folder.path());
+    disk::write_listing(listing, folder.path());
     let store = try_open_small(&folder.path().join(STORE))?;
     let (kept, mut found) = (number(store.get(&[0])?), Model::new());
     store.scan((Unbounded, Unbounded), &mut |key, value| {
@@ -127,11 +130,11 @@ fn cut_everywhere(
         }
         let mixes = (0..if is_full() { 8 } else { 2 }).map(|_| Loss::Random(random.u64(..)));
         for loss in [Loss::None, Loss::All, Loss::Names, Loss::Data].into_iter().chain(mixes) {
-            let image = disk.cut(loss);
+            let listing = disk.cut(loss);
             let digest = |bytes: &Vec<u8>| xxhash_rust::xxh3::xxh3_64(bytes);
-            let digests = image.iter().map(|(path, bytes)| (path, bytes.as_ref().map(digest)));
+            let digests = listing.iter().map(|(path, bytes)| (path, bytes.as_ref().map(digest)));
             let kept = (opened.entry(hasher.hash_one(Vec::from_iter(digests))))
-                .or_insert_with(|| recover(&image, &models).map_err(|error| error.to_string()));
+                .or_insert_with(|| recover(&listing, &models).map_err(|error| error.to_string()));
             let fault = match kept {
                 Ok(kept) if *kept >= promised => continue,
                 Ok(kept) => &format!("it has {kept} batches of {promised} that were durable"),

@@ -1,4 +1,4 @@
-//! Records what a test does to a folder, with strace.
+//! Uses strace to record the system calls that a test makes on a folder.
 
 use std::{
     collections::HashMap,
@@ -32,7 +32,7 @@ pub enum Call {
         offset: Option<usize>,
         data: Vec<u8>,
     },
-    /// It covers only the first `began` calls, as another thread may have made the rest meanwhile.
+    /// A sync covers only the first `began` calls, as another thread may have made the rest since.
     Sync {
         fd: u64,
         path: PathBuf,

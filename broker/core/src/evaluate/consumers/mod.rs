@@ -1,0 +1,143 @@
+//! Named consumers: creating them, leasing them, and moving their positions.
+//!
+//! A consumer's lease is a fencing token. Acquiring the consumer replaces it, and only its holder
+//! can commit a position. The leader's evaluation cannot read change tables, so the node that took
+//! the call has already resolved a start, such as a time, into a position.
+
+mod guards;
+pub mod retention;
+pub mod snapshots;
+
+use prost::Message;
+use sillage_capture::Position;
+use sillage_log::{Index, Mark};
+use sillage_proto::{Error, Reason, excerpt};
+use sillage_storage::fault::Result;
+
+use super::{
+    access::authorize::instance_names,
+    checks::{check_name, taken},
+    txn::Txn,
+};
+use crate::{
+    ConsumerCommand,
+    state::{
+        ConsumerState,
+        keys::{
+            Guard, {self},
+        },
+    },
+};
+
+fn given(position: Option<Position>) -> Result<Position, Error> {
+    position.ok_or_else(|| Error::invalid("no position is given; give that of a page"))
+}
+
+fn find(txn: &mut Txn, name: &str) -> Result<ConsumerState> {
+    let database = txn.database()?;
+    ConsumerState::get(txn, &database, name)
+}
+
+fn place_hold(txn: &mut Txn, resolved_at: Option<Index>) -> Result<()> {
+    let database = txn.database()?.id;
+    guards::check(txn, database, Guard::Cleanup, resolved_at.unwrap_or(Index::MAX))?;
+    guards::pass(txn, database, Guard::Holds);
+    Ok(())
+}
+
+fn save(txn: &mut Txn, consumer: ConsumerState) -> Result<()> {
+    let consumer = ConsumerState { update_time: txn.time, ..consumer };
+    let key = keys::consumer(txn.database()?.id, &consumer.name);
+    txn.draft.set_cell(key, Some(consumer.encode_to_vec().into()));
+    txn.draft.outcome.consumer = Some(Box::new(consumer));
+    Ok(())
+}
+
+pub fn create(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
+    check_name("consumer", &command.name)?;
+    let (database, position) = (txn.database()?, given(command.position)?);
+    let instances = instance_names(&database, &position, None)?;
+    let Some(known) = ConsumerState::find(txn, database.id, &command.name)? else {
+        place_hold(txn, command.resolved_at)?;
+        return save(
+            txn,
+            ConsumerState {
+                name: command.name,
+                instances,
+                position,
+                filters: command.filters,
+                owner: txn.rights.user().id,
+                ..Default::default()
+            },
+        );
+    };
+    if !command.lenient {
+        return Err(taken("consumer", &command.name).into());
+    }
+    if !command.filters.is_empty() && command.filters != known.filters {
+        let message = format!(
+            "consumer {} has other filters; leave them out to use those, or name another consumer",
+            excerpt(&known.name)
+        );
+        return Err(Error::new(Reason::AlreadyExists, message).into());
+    }
+    if !known.is_as_asked(&instances, &[]) {
+        let (name, theirs) = (excerpt(&known.name), excerpt(&known.instances.join(", ")));
+        let message =
+            format!("consumer {name} reads {theirs}; name those instances, or another consumer");
+        return Err(Error::new(Reason::AlreadyExists, message).into());
+    }
+    txn.draft.outcome.consumer = Some(Box::new(known));
+    Ok(())
+}
+
+pub fn acquire(txn: &mut Txn, command: &ConsumerCommand) -> Result<()> {
+    let consumer = find(txn, &command.name)?;
+    save(txn, ConsumerState { lease: Some(Mark::end_of(txn.lsn)), ..consumer })
+}
+
+pub fn commit_position(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
+    let (consumer, position) = (find(txn, &command.name)?, given(command.position)?);
+    consumer.check_lease(command.lease)?;
+    let is_its_own = (position.history, &position.instances)
+        == (consumer.position.history, &consumer.position.instances);
+    if !is_its_own || position.after.lsn() >= txn.lsn {
+        let message = format!(
+            "the position is not one of consumer {}; commit that of a page that it pulled",
+            excerpt(&consumer.name)
+        );
+        return Err(Error::new(Reason::PositionDiverged, message).into());
+    }
+    if position.is_past(&consumer.position) {
+        save(txn, ConsumerState { position, ..consumer })?;
+        txn.draft.outcome.consumer = None;
+    }
+    Ok(())
+}
+
+pub fn seek(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
+    let (consumer, position) = (find(txn, &command.name)?, given(command.position)?);
+    let database = txn.database()?;
+    let instances = instance_names(&database, &position, Some(&consumer))?;
+    place_hold(txn, command.resolved_at)?;
+    save(txn, ConsumerState { instances, position, lease: None, ..consumer })
+}
+
+pub fn pause(txn: &mut Txn, command: &ConsumerCommand) -> Result<()> {
+    let (consumer, database) = (find(txn, &command.name)?, txn.database()?);
+    let name = sillage_proto::name::fold(&consumer.name);
+    if name.strip_prefix("sync.").is_some_and(|job| database.jobs.contains_key(job)) {
+        let message = "the consumer belongs to a sync; pause or resume that instead";
+        return Err(Error::new(Reason::InUse, message).into());
+    }
+    save(txn, ConsumerState { paused: command.paused, ..consumer })
+}
+
+pub fn remove(txn: &mut Txn, command: &ConsumerCommand) -> Result<()> {
+    let database = txn.database()?.id;
+    if !command.lenient || ConsumerState::find(txn, database, &command.name)?.is_some() {
+        let name = find(txn, &command.name)?.name;
+        txn.draft.set_cell(keys::consumer(database, &name), None);
+    }
+    Ok(())
+}

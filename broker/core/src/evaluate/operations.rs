@@ -1,0 +1,105 @@
+//! Runs the operations of a write, in order. Each operation sees the effects of those before it.
+//!
+//! An operation is authorized first, then takes its locks, and then goes to the module of its kind.
+
+use sillage_proto::{
+    Error,
+    v1::{Operation, disable_capture::Target, operation::Kind},
+};
+use sillage_storage::fault::{Fault, Result};
+
+use super::{
+    access::{
+        authorize::{self, Verdict},
+        principals,
+    },
+    checks::with_fact,
+    consumers::retention,
+    ddl::{alter, capture, schemas, tables, triggers, views},
+    rows::{api, check, filters, sweep},
+    txn::{Lock, Sweep, Txn},
+};
+
+/// Decodes and runs operations. With `may_pause` it returns after each slice of a [`sweep`], and
+/// leaves the operations that follow in the draft's backlog.
+pub fn run_encoded(txn: &mut Txn, operations: Vec<bytes::Bytes>, may_pause: bool) -> Result<()> {
+    txn.database()?;
+    let mut rest = operations.into_iter();
+    while sweep::run(txn, may_pause).map_err(|fault| of_operation(txn, fault))? {
+        let Some(encoded) = rest.next() else { return Ok(()) };
+        txn.draft.operations += 1;
+        let done = txn.draft.make_room(crate::operations::decoded_bytes(&encoded));
+        let decoded = done.and_then(|()| crate::operations::decode(&encoded));
+        let done = decoded.map_err(Fault::from).and_then(|decoded| run_one(txn, decoded));
+        done.map_err(|fault| of_operation(txn, fault))?;
+    }
+    txn.draft.backlog = rest.collect();
+    Ok(())
+}
+
+/// Runs operations to their end.
+pub fn run(txn: &mut Txn, operations: Vec<Operation>) -> Result<()> {
+    run_encoded(txn, crate::operations::encode(operations), false)
+}
+
+fn of_operation(txn: &Txn, fault: Fault) -> Fault {
+    with_fact(fault, "operation", txn.draft.operations - 1)
+}
+
+fn run_one(txn: &mut Txn, operation: Operation) -> Result<()> {
+    let unknown = || Error::invalid("an operation has no kind that this release knows; set one");
+    let (kind, database) = (operation.kind.ok_or_else(unknown)?, txn.database()?);
+    let Verdict::Run(subject) = authorize::operation(&txn.rights, &database, &kind)? else {
+        return Ok(());
+    };
+    if !matches!(kind, Kind::Check(_) | Kind::SetCredentials(_)) {
+        txn.share(Lock::Database(database.id))?;
+        subject.iter().try_for_each(|table| txn.lock(Lock::Table(table.def.id)))?;
+    }
+    let table = || subject.as_ref().expect("the verdict on this kind names its table");
+    match kind {
+        Kind::Insert(_)
+        | Kind::Update(_)
+        | Kind::Upsert(_)
+        | Kind::Delete(_)
+        | Kind::Truncate(_) => txn.check_disk()?,
+        Kind::Check(_) => {}
+        // Rows meet the filters that there were when they were written.
+        _ => filters::apply(txn)?,
+    }
+    match kind {
+        Kind::Insert(insert) => api::insert(txn, table(), insert)?,
+        Kind::Update(update) => api::update(txn, table(), update)?,
+        Kind::Upsert(upsert) => api::upsert(txn, table(), upsert)?,
+        Kind::Delete(delete) => api::delete(txn, table(), delete)?,
+        Kind::Check(check) => check::run(txn, table(), check)?,
+        Kind::CreateSchema(create) => schemas::create(txn, &create)?,
+        Kind::DropSchema(drop) => schemas::remove(txn, &drop)?,
+        Kind::CreateTable(create) => tables::create(txn, create)?,
+        Kind::DropTable(_) => tables::remove(txn, table())?,
+        Kind::EnableDatabaseCapture(_) => capture::enable_database(txn)?,
+        Kind::DisableDatabaseCapture(_) => capture::disable_database(txn)?,
+        Kind::EnableCapture(enable) => capture::enable(txn, table(), &enable)?,
+        Kind::DisableCapture(disable) => match disable.target {
+            Some(Target::Instance(name)) => capture::disable_instance(txn, &name)?,
+            _ => capture::disable_table(txn, table())?,
+        },
+        Kind::SetRetention(set) => retention::set(txn, &set)?,
+        Kind::Truncate(_) => txn.draft.sweeps.push_back(Sweep::emptying(table().clone())),
+        Kind::AlterTable(alter) => alter::run(txn, table(), alter)?,
+        Kind::DropIndex(drop) => alter::drop_part(txn, table(), &drop.name)?,
+        Kind::CreateTrigger(create) => triggers::create(txn, table(), create)?,
+        Kind::DropTrigger(drop) => triggers::remove(txn, table(), &drop)?,
+        Kind::CreateView(create) => views::create(txn, create)?,
+        Kind::DropView(drop) => views::remove(txn, &drop)?,
+        Kind::CreatePrincipal(create) => principals::create(txn, create)?,
+        Kind::SetCredentials(set) => principals::set_credentials(txn, set)?,
+        Kind::DropPrincipal(drop) => principals::remove(txn, &drop)?,
+        Kind::SetMembership(set) => principals::set_membership(txn, &set)?,
+        Kind::SetPrivileges(set) => principals::set_privileges(txn, &set)?,
+        Kind::SetCaptureJob(set) => {
+            capture::set_capture_job(txn, set.job.unwrap_or_default(), set.scan)?
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,352 @@
+//! A transaction's work so far: its effects, which go to the log, and its writes, which its own
+//! reads see.
+//!
+//! A streamed transaction keeps its draft between requests. Full [`Chunk`]s of effects go to the
+//! log as fragments and old writes spill to a scratch store, so the draft's memory stays bounded
+//! however large the transaction grows.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Range,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use prost::Message;
+use sillage_log::{Action, Cell, Cells, Effect, Id, RowChange, Rows};
+use sillage_memory::{Lease, Memory};
+use sillage_proto::Lsn;
+use sillage_storage::{
+    Result,
+    store::{
+        Key, Store, {self},
+    },
+};
+
+use super::{locks::Locks, reads::Unlocked};
+use crate::{
+    Outcome,
+    state::{
+        Catalog, Table,
+        cells::{
+            Batch, {self},
+        },
+        keys::{
+            Part, Stored, {self},
+        },
+    },
+};
+
+/// Work on a whole table that is under way; see [`sweep`](crate::evaluate::rows::sweep).
+pub struct Sweep {
+    pub table: Arc<Table>,
+    /// The index to fill. With none, the rows are removed.
+    pub index: Option<Id>,
+    /// The first key that is not done.
+    pub from: Bytes,
+}
+
+impl Sweep {
+    pub fn emptying(table: Arc<Table>) -> Sweep {
+        Sweep { from: keys::table_part(table.def.id, Part::Rows).into(), table, index: None }
+    }
+
+    pub fn filling(table: Arc<Table>, index: Id) -> Sweep {
+        Sweep { index: Some(index), ..Sweep::emptying(table) }
+    }
+
+    pub fn is_of(&self, table: &Table) -> bool {
+        self.table.def.id == table.def.id
+    }
+}
+
+/// What a write costs beside its bytes, in the log or in memory.
+const WRITE_OVERHEAD_BYTES: usize = 16;
+
+/// How many times its size a change takes in memory, on its way to the log.
+pub const COPIES: usize = 3;
+
+/// The most memory of the store that a draft spills into. A small node gives it less.
+const SPILL_BYTES: usize = 40 << 20;
+
+pub struct Draft {
+    /// The catalog at the head of the log, with this transaction's changes.
+    pub catalog: Arc<Catalog>,
+    /// This transaction's changes of the catalog.
+    pub catalog_changes: Vec<Action>,
+    pub database: Option<Id>,
+    /// The keys that it has written. `None` is a removal.
+    pub writes: BTreeMap<Key, Option<Stored>>,
+    /// The tables that it has written under.
+    pub tables: BTreeSet<Id>,
+    pub write_bytes: usize,
+    /// The earlier writes of a large transaction. A value is as in the store, or empty if removed.
+    spilled: Option<Arc<dyn Store>>,
+    /// The effects that are not yet in the log, in chunks of about `chunk_bytes`. Each is applied alone.
+    chunks: Vec<Chunk>,
+    pub chunk_bytes: usize,
+    /// Kept only for a streamed transaction.
+    pub locks: Option<Locks>,
+    /// What a streamed transaction has read without a lock. Kept only on the leader.
+    pub unlocked: Option<RefCell<Unlocked>>,
+    /// The work on whole tables that its last operation has yet to do.
+    pub sweeps: VecDeque<Sweep>,
+    /// The operations of the request that wait for the sweeps.
+    pub backlog: Vec<Bytes>,
+    /// Its share of the node's memory.
+    pub lease: Lease,
+    /// What it keeps in memory from earlier requests.
+    kept_bytes: usize,
+    pub operations: u64,
+    /// The memory that the request, or the part, being evaluated has taken.
+    pub request_bytes: usize,
+    pub outcome: Outcome,
+    /// Whether its commit must be the last of its entry.
+    pub ends_entry: bool,
+    /// How many of its last row changes have yet to meet the capture filters.
+    pub unfiltered: usize,
+    /// On a snapshot: the row numbers that it has reserved and not used, by table.
+    pub row_numbers: BTreeMap<Id, Range<i64>>,
+    /// On a snapshot: the farthest value that it has given each table's identity.
+    pub passed: BTreeMap<Id, i64>,
+    /// What triggers have printed.
+    pub notices: Vec<String>,
+    /// Whether a conflict leaves the request id unused, as the caller will retry under it.
+    pub keeps_id: bool,
+    /// Where its commit came from, if a source makes it.
+    pub origin: Option<sillage_proto::v1::Origin>,
+    /// The sweep by which a source is emptying a mirror, one slice in each part.
+    pub draining: Option<Sweep>,
+    /// How many rows its last part has drained.
+    pub drained: u64,
+}
+
+/// Effects that fill about one log entry. Rows and cells share no keys, so a chunk's cells can all
+/// follow its other effects.
+#[derive(Default)]
+pub struct Chunk {
+    effects: Vec<Effect>,
+    cells: Vec<Cell>,
+    pub bytes: usize,
+}
+
+impl Chunk {
+    pub fn into_effects(mut self) -> Vec<Effect> {
+        self.close_cells();
+        self.effects
+    }
+
+    fn close_cells(&mut self) {
+        if !self.cells.is_empty() {
+            let cells = std::mem::take(&mut self.cells);
+            self.effects.push(Action::Cells(Cells { cells }).into());
+        }
+    }
+}
+
+fn unspill(value: Bytes) -> Option<Stored> {
+    (!value.is_empty()).then(|| Stored::decode(value))
+}
+
+impl Draft {
+    pub fn new(catalog: Arc<Catalog>, chunk_bytes: usize, memory: &Memory) -> Draft {
+        Draft {
+            catalog,
+            catalog_changes: Vec::new(),
+            database: None,
+            writes: BTreeMap::new(),
+            write_bytes: 0,
+            spilled: None,
+            chunks: Vec::new(),
+            chunk_bytes,
+            locks: None,
+            unlocked: None,
+            sweeps: VecDeque::new(),
+            backlog: Vec::new(),
+            lease: memory.lease("the transaction"),
+            kept_bytes: 0,
+            operations: 0,
+            request_bytes: 0,
+            outcome: Outcome::default(),
+            ends_entry: false,
+            tables: BTreeSet::new(),
+            unfiltered: 0,
+            row_numbers: BTreeMap::new(),
+            passed: BTreeMap::new(),
+            notices: Vec::new(),
+            keeps_id: false,
+            origin: None,
+            draining: None,
+            drained: 0,
+        }
+    }
+
+    /// Has it keep what it needs to go on in a later request: its locks, and what it reads without.
+    pub fn may_stream(&mut self) {
+        (self.locks, self.unlocked) = (Some(Locks::default()), Some(RefCell::default()));
+    }
+
+    /// Whether its request has stopped inside a sweep.
+    pub fn is_paused(&self) -> bool {
+        !self.sweeps.is_empty()
+    }
+
+    /// Draws on the node's memory for all that it holds, and `more_bytes`. That includes the store
+    /// that its writes may soon spill into, as spilling cannot be refused.
+    pub fn make_room(&self, more_bytes: usize) -> Result<(), sillage_proto::Error> {
+        let may_spill = self.unlocked.is_some() && self.write_bytes >= SPILL_BYTES / 8;
+        let store = if may_spill || self.spilled.is_some() { self.spill_bytes() } else { 0 };
+        self.lease.cover(self.kept_bytes + store + COPIES * self.request_bytes + more_bytes)
+    }
+
+    fn spill_bytes(&self) -> usize {
+        SPILL_BYTES.min(self.lease.memory().bytes() / 3)
+    }
+
+    /// Gives back the memory of the effects that have gone to the log.
+    pub fn end_request(&mut self) {
+        let reads = self.unlocked.as_ref().map_or(0, |unlocked| unlocked.borrow().bytes());
+        let backlog = self.backlog.iter().map(Bytes::len).sum::<usize>();
+        let chunks = self.chunks.iter().map(|chunk| COPIES * chunk.bytes).sum::<usize>();
+        (self.request_bytes, self.kept_bytes) = (0, self.write_bytes + reads + backlog + chunks);
+        let store = if self.spilled.is_some() { self.spill_bytes() } else { 0 };
+        // If it cannot grow to this now, its next request is refused.
+        let _ = self.lease.resize(self.kept_bytes + store);
+    }
+
+    /// Puts its changes of the catalog on top of a later one. Its locks have kept them valid.
+    pub fn rebase(&mut self, head: &Arc<Catalog>) {
+        self.catalog = head.clone();
+        self.catalog_changes
+            .iter()
+            .for_each(|action| Arc::make_mut(&mut self.catalog).apply(action));
+    }
+
+    /// What it has made of `key`, or `None` if it has not written it.
+    pub fn written(&self, key: &[u8]) -> Result<Option<Option<Stored>>> {
+        Ok(match (self.writes.get(&key.into()), &self.spilled) {
+            (Some(stored), _) => Some(stored.clone()),
+            (None, Some(store)) => store.get(key)?.map(unspill),
+            (None, None) => None,
+        })
+    }
+
+    /// Puts its writes on top of a batch that starts at `from`.
+    pub fn over(
+        &self,
+        mut batch: Batch<Stored>,
+        span: (&[u8], &[u8]),
+        most: usize,
+    ) -> Result<Batch<Stored>> {
+        if let Some(store) = &self.spilled {
+            batch = batch.under(cells::read_batch(&**store, span, most, unspill)?);
+        }
+        Ok(batch.under_map(&self.writes, span, most, Option::clone))
+    }
+
+    /// The row changes that have yet to meet the capture filters, with their tables, the last first.
+    pub fn unfiltered_rows(&mut self) -> impl Iterator<Item = (Id, bool, &mut RowChange)> {
+        let effects = self.chunks.iter_mut().rev().flat_map(|chunk| chunk.effects.iter_mut().rev());
+        let rows = effects.filter_map(|effect| match &mut effect.action {
+            Some(Action::Rows(rows)) => Some(rows),
+            _ => None,
+        });
+        let changes = rows.flat_map(|Rows { table, hidden, changes, .. }| {
+            changes.iter_mut().rev().map(|change| (*table, *hidden, change))
+        });
+        changes.take(self.unfiltered)
+    }
+
+    /// Moves its writes out of memory, into a store that `open` makes the first time.
+    pub fn spill(&mut self, open: impl FnOnce() -> Result<Arc<dyn Store>>) -> Result<()> {
+        let store = self.spilled.take().map_or_else(open, Ok)?;
+        let mut batch = store::Batch::default();
+        for (key, stored) in std::mem::take(&mut self.writes) {
+            match stored {
+                Some(Stored { lsn, version, body }) => {
+                    batch.put(&key.to_bytes(), &[&Stored::head(lsn, version), &body]);
+                }
+                None => batch.put(&key.to_bytes(), &[]),
+            }
+        }
+        self.write_bytes = 0;
+        self.spilled.insert(store).write(&batch)
+    }
+
+    pub fn take_chunks(&mut self) -> Vec<Chunk> {
+        std::mem::take(&mut self.chunks)
+    }
+
+    /// Takes the chunks that can grow no more.
+    pub fn take_full_chunks(&mut self) -> Vec<Chunk> {
+        let open = self.chunks.pop_if(|chunk| chunk.bytes < self.chunk_bytes);
+        std::mem::replace(&mut self.chunks, open.into_iter().collect())
+    }
+
+    fn chunk(&mut self, bytes: usize) -> &mut Chunk {
+        self.request_bytes += bytes + 8 * WRITE_OVERHEAD_BYTES;
+        if self.chunks.last().is_none_or(|chunk| chunk.bytes >= self.chunk_bytes) {
+            self.chunks.push(Chunk::default());
+        }
+        let chunk = self.chunks.last_mut().expect("one was just pushed");
+        chunk.bytes += bytes + WRITE_OVERHEAD_BYTES;
+        chunk
+    }
+
+    fn write(&mut self, key: &Bytes, version: u32, body: Option<&Bytes>) {
+        self.tables.extend(keys::table_of(key));
+        self.write_bytes += 8 * WRITE_OVERHEAD_BYTES + key.len() + body.map_or(0, Bytes::len);
+        // It has no LSN yet, and no commit will ever have this one.
+        self.writes.insert(
+            key[..].into(),
+            body.map(|body| Stored { lsn: Lsn::MAX, version, body: body.clone() }),
+        );
+    }
+
+    /// Adds an effect that is neither a row nor a cell.
+    pub fn effect(&mut self, action: Action) {
+        if !matches!(
+            action,
+            Action::HoldSnapshot(_)
+                | Action::ReleaseSnapshot(_)
+                | Action::CleanUp(_)
+                | Action::RewindTime(())
+        ) {
+            Arc::make_mut(&mut self.catalog).apply(&action);
+            self.catalog_changes.push(action.clone());
+        }
+        self.ends_entry |= matches!(action, Action::SetCaptureJob(_));
+        let effect = Effect::from(action);
+        let chunk = self.chunk(effect.encoded_len());
+        // Nothing is written under a table once it is dropped.
+        chunk.close_cells();
+        chunk.effects.push(effect);
+    }
+
+    pub fn set_cell(&mut self, key: Bytes, value: Option<Bytes>) {
+        self.write(&key, 0, value.as_ref());
+        self.chunk(key.len() + value.as_ref().map_or(0, Bytes::len))
+            .cells
+            .push(Cell { key, value });
+    }
+
+    /// `hidden` keeps it from being captured.
+    pub fn change_row(&mut self, table: Id, version: u32, hidden: bool, change: RowChange) {
+        self.unfiltered += 1;
+        self.write(&change.key, version, change.after.as_ref().filter(|_| !change.leaving));
+        let images = [&change.before, &change.after].into_iter().flatten().map(Bytes::len);
+        let chunk = self.chunk(change.key.len() + images.sum::<usize>());
+        match chunk.effects.last_mut() {
+            Some(Effect { action: Some(Action::Rows(rows)) })
+                if (rows.table, rows.version, rows.hidden) == (table, version, hidden) =>
+            {
+                rows.changes.push(change)
+            }
+            _ => {
+                let rows = Rows { table, version, hidden, changes: vec![change] };
+                chunk.effects.push(Action::Rows(rows).into());
+            }
+        }
+    }
+}
