@@ -7,12 +7,11 @@ use std::{sync::Arc, time::Duration};
 
 use sillage_capture::{Changes, EncodedPage, Query, token::Token};
 use sillage_core::{Command, Request};
-use sillage_log::time::{
-    Micros, {self},
-};
+use sillage_log::time::{self, Micros};
 use sillage_memory::Lease;
 use sillage_proto::{
     Error, Result,
+    name::matches,
     v1::{End, Freshness, ReadMode, Start, end, start},
 };
 use sillage_storage::fault::Fault;
@@ -110,11 +109,8 @@ impl Follow {
                 return Ok((page, lease));
             }
             drop(lease);
-            let until = if ends_at_a_time(&self.query) {
-                deadline.min(Instant::now() + CLOCK_POLL)
-            } else {
-                deadline
-            };
+            let is_timed = ends_at_a_time(&self.query);
+            let until = if is_timed { deadline.min(Instant::now() + CLOCK_POLL) } else { deadline };
             let node = &self.node;
             let _awake = node.reads.reader_linger.watch(&node.reads.frontier);
             let news = async {
@@ -155,39 +151,28 @@ impl Follow {
         };
         rights.on_instances(database, &selection.instances)?;
         let ids = page.iter().flat_map(|page| &page.position.instances);
-        let dropped = Vec::from_iter(
-            ids.filter_map(|&id| node.reads.changes.dropped_def(&database.name, id)),
-        );
+        let changes = &node.reads.changes;
+        let dropped = Vec::from_iter(ids.filter_map(|&id| changes.dropped_def(&database.name, id)));
         dropped.iter().try_for_each(|def| rights.on_dropped(database, def))?;
         // A stopped job keeps an instance that the catalog has dropped.
         let is_current = |name: &&String| {
             let is_read = |id| page.is_none_or(|page| page.position.instances.contains(id));
             database.instance(name).is_ok_and(|def| is_read(&def.id))
-                || dropped
-                    .iter()
-                    .any(|def| sillage_proto::name::matches(&def.schema.instance, name))
+                || dropped.iter().any(|def| matches(&def.schema.instance, name))
         };
-        match selection
-            .instances
-            .iter()
-            .find(|name| !is_current(name))
-            .filter(|_| page.is_some() && !rights.is_admin())
-        {
-            Some(gone) => Err(node
-                .reads
-                .changes
-                .missing_instance(&database.name, gone)
-                .unwrap_or_else(|| Error::unknown_instance(gone, &database.name))),
-            None => Ok(()),
-        }
+        let gone = selection.instances.iter().find(|name| !is_current(name));
+        let Some(gone) = gone.filter(|_| page.is_some() && !rights.is_admin()) else {
+            return Ok(());
+        };
+        let missing = changes.missing_instance(&database.name, gone);
+        Err(missing.unwrap_or_else(|| Error::unknown_instance(gone, &database.name)))
     }
 
     /// Heartbeats must not tell a reader that all is well while its node is cut off.
     fn check_node(&mut self) -> Result<()> {
         if *self.node.raft.retiring.borrow() {
-            return Err(unavailable(
-                "the node is stopping; go on from the last position on another",
-            ));
+            let message = "the node is stopping; go on from the last position on another";
+            return Err(unavailable(message));
         }
         if self.node.raft.leader.borrow().is_some() {
             self.leaderless_since = None;

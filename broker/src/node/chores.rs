@@ -67,18 +67,11 @@ async fn watch_own_seat(node: &Node, config: &Config) {
         return;
     }
     // A leader tells a removed node nothing, so a node that hears from none asks around.
-    let listed = status
-        .members
-        .list
-        .iter()
-        .filter(|member| member.id != own.id)
-        .map(|member| &member.address);
-    let addresses: Vec<_> =
-        listed.chain(config.initial_cluster.iter().map(|founder| &founder.address)).collect();
-    for (address, greeting) in addresses
-        .iter()
-        .zip(join_all(addresses.iter().map(|address| node.raft.peers.hello(address))).await)
-    {
+    let others = status.members.list.iter().filter(|member| member.id != own.id);
+    let founders = config.initial_cluster.iter().map(|founder| &founder.address);
+    let addresses: Vec<_> = others.map(|member| &member.address).chain(founders).collect();
+    let greetings = join_all(addresses.iter().map(|address| node.raft.peers.hello(address))).await;
+    for (address, greeting) in addresses.iter().zip(greetings) {
         let Ok((id, Some(theirs))) = greeting.map(|greeting| (greeting.id, greeting.members))
         else {
             continue;

@@ -6,9 +6,11 @@
 
 use std::sync::Arc;
 
+use sillage_capture::Changes;
 use sillage_core::{CleanUp, Command, Request, state::View};
 use sillage_log::{Cleanup, time::Micros};
 use sillage_proto::{Lsn, Reason, Result};
+use sillage_storage::fault::Fault;
 use tokio::time::Instant;
 
 use super::{Node, PATIENCE, now};
@@ -22,37 +24,28 @@ async fn submit(node: &Node, view: &View, database: &str, cleanup: Cleanup) -> R
 /// What is due at `time` in each database.
 async fn due(node: &Node, view: &Arc<View>, time: Micros) -> Result<Vec<(String, Cleanup)>> {
     let (view, pins) = (view.clone(), node.reads.pins.clone());
-    node.reads
-        .read_changes(move |changes| {
-            let mut due = Vec::new();
-            for database in view.catalog.databases().filter(|database| database.capture_enabled) {
+    let find = move |changes: &Changes| {
+        let mut due = Vec::new();
+        for database in view.catalog.databases().filter(|database| database.capture_enabled) {
+            let rules = view.rules(&database.name, &pins);
+            match rules.and_then(|rules| changes.cleanup_due(&rules, time)) {
+                Ok(cleanup) => due.extend(cleanup.map(|cleanup| (database.name.clone(), cleanup))),
                 // The log reader may not know the database yet.
-                match view
-                    .rules(&database.name, &pins)
-                    .and_then(|rules| changes.cleanup_due(&rules, time))
-                {
-                    Ok(cleanup) => {
-                        due.extend(cleanup.map(|cleanup| (database.name.clone(), cleanup)))
-                    }
-                    Err(sillage_storage::fault::Fault::Refused(_)) => {}
-                    Err(fault) => return Err(fault),
-                }
+                Err(Fault::Refused(_)) => {}
+                Err(fault) => return Err(fault),
             }
-            Ok(due)
-        })
-        .await
+        }
+        Ok(due)
+    };
+    node.reads.read_changes(find).await
 }
 
 /// The time that at least half of the members who answer have reached. So one clock that is
 /// ahead removes nothing early, and one that is behind holds nothing up.
 async fn agreed_time(node: &Node, own: Micros) -> Micros {
-    let mut clocks: Vec<_> = node
-        .membership
-        .survey()
-        .await
-        .into_iter()
-        .filter_map(|(_, greeting)| greeting?.clock)
-        .collect();
+    let members = node.membership.survey().await;
+    let mut clocks: Vec<_> =
+        members.into_iter().filter_map(|(_, greeting)| greeting?.clock).collect();
     clocks.sort_unstable();
     clocks.get(clocks.len().saturating_sub(1) / 2).map_or(own, |&middle| middle.min(own))
 }

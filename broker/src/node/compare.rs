@@ -15,10 +15,7 @@ use sillage_proto::{
 };
 
 use super::{Node, now};
-use crate::peer::{
-    wire::Ask,
-    {self},
-};
+use crate::peer::{self, wire::Ask};
 
 /// How long a node holds its state for a comparison that never reaches it.
 const HOLD: Duration = Duration::from_secs(600);
@@ -36,12 +33,8 @@ pub async fn fingerprint(node: &Node, lsn: Lsn) -> Result<Fingerprint> {
 
 pub async fn replicas(node: &Node) -> Result<ReplicaComparison> {
     let request = |command| Request::of_cluster("", command);
-    let at = node
-        .writes
-        .submit(request(Command::HoldState(time::span(HOLD))))
-        .await?
-        .commit
-        .unwrap_or_default();
+    let held = node.writes.submit(request(Command::HoldState(time::span(HOLD)))).await?;
+    let at = held.commit.unwrap_or_default();
     let ask = async |member: Member| {
         let fingerprint = match member.id == node.raft.profile.id {
             true => fingerprint(node, at.lsn()).await,

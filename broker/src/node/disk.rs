@@ -19,10 +19,9 @@ const MEMORY: Duration = Duration::from_secs(3);
 
 pub fn note(node: &Node, peer: NodeId, is_full: bool) {
     let mut peers = node.membership.disks.peers.lock();
-    if is_full {
-        peers.insert(peer, Instant::now())
-    } else {
-        peers.remove(&peer)
+    match is_full {
+        true => peers.insert(peer, Instant::now()),
+        false => peers.remove(&peer),
     };
 }
 

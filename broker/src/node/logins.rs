@@ -59,10 +59,8 @@ fn read(header: Option<&[u8]>) -> Option<Proof> {
     if scheme.eq_ignore_ascii_case("bearer") {
         return Some(Proof::Token(secrets::token_hash(value.trim())));
     }
-    let pair = BASE64_STANDARD
-        .decode(value.trim())
-        .ok()
-        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let is_basic = scheme.eq_ignore_ascii_case("basic");
+    let pair = BASE64_STANDARD.decode(value.trim()).ok().filter(|_| is_basic)?;
     let (user, password) = std::str::from_utf8(&pair).ok()?.split_once(':')?;
     Some(Proof::Password(user.into(), password.into()))
 }
@@ -162,10 +160,8 @@ impl Logins {
                 }
             },
         };
-        Some(Caller {
-            name: user.name.clone(),
-            login: Login { user: user.id, secret: Some(secret_mark(secret)) },
-        })
+        let login = Login { user: user.id, secret: Some(secret_mark(secret)) };
+        Some(Caller { name: user.name.clone(), login })
     }
 
     /// It takes as long for a user who has no password, or does not exist.
@@ -174,13 +170,10 @@ impl Logins {
         if self.checked.lock().contains(&pair) {
             return true;
         }
-        let (verifier, password) = (
-            secrets::parse_verifier(stored).unwrap_or_else(|| secrets::decoy(user, "")),
-            password.to_owned(),
-        );
-        let is_right = tokio::task::spawn_blocking(move || secrets::matches(&password, &verifier))
-            .await
-            .unwrap_or(false);
+        let verifier = secrets::parse_verifier(stored).unwrap_or_else(|| secrets::decoy(user, ""));
+        let password = password.to_owned();
+        let check = tokio::task::spawn_blocking(move || secrets::matches(&password, &verifier));
+        let is_right = check.await.unwrap_or(false);
         if is_right {
             let mut checked = self.checked.lock();
             if checked.len() >= REMEMBERED {

@@ -77,20 +77,17 @@ impl Membership {
 
     /// Returns once the leader has made the change.
     pub async fn change(&self, change: MemberChange) -> Result<()> {
-        let edit = change
-            .edit
-            .clone()
-            .ok_or_else(|| Error::invalid("no change of the members is named"))?;
+        let unnamed = || Error::invalid("no change of the members is named");
+        let edit = change.edit.clone().ok_or_else(unnamed)?;
         let deadline = Instant::now() + 2 * PATIENCE;
         while Instant::now() < deadline {
             let (leader, step) = (self.raft.find_leader(deadline).await?, edit.clone());
             let made = match leader == self.raft.profile.id {
                 true => self.raft.on_replica(move |replica| replica.change_members(&step)).await?,
-                false => self
-                    .raft
-                    .call_peer(leader, Ask::ChangeMembers(change.clone()))
-                    .await
-                    .map(|_| true),
+                false => {
+                    let ask = Ask::ChangeMembers(change.clone());
+                    self.raft.call_peer(leader, ask).await.map(|_| true)
+                }
             };
             match made {
                 Ok(true) => return Ok(()),
@@ -117,10 +114,8 @@ impl Membership {
 
     pub fn named(&self, name: &str) -> Result<Member> {
         self.raft.status().members.named(name).cloned().ok_or_else(|| {
-            Error::new(
-                Reason::UnknownMember,
-                format!("the cluster has no member {}; list the members", excerpt(name)),
-            )
+            let message = format!("the cluster has no member {}; list the members", excerpt(name));
+            Error::new(Reason::UnknownMember, message)
         })
     }
 

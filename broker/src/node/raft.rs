@@ -89,9 +89,8 @@ impl Raft {
         call: impl FnOnce(&mut Replica<Barrier>) -> T + Send + 'static,
     ) -> Result<T> {
         let (done, result) = oneshot::channel();
-        let _ = self
-            .replica
-            .send(ReplicaInput::Call(Box::new(|replica| drop(done.send(call(replica))))));
+        let call: Call = Box::new(|replica| drop(done.send(call(replica))));
+        let _ = self.replica.send(ReplicaInput::Call(call));
         result.await.map_err(|_| unavailable("the node is stopping; try another"))
     }
 
@@ -188,12 +187,8 @@ impl Profile {
     }
 
     pub fn as_member(&self, seat: Seat) -> Member {
-        Member {
-            id: self.id,
-            name: self.name.clone(),
-            address: self.peer_address.clone(),
-            seat: seat.into(),
-        }
+        let (name, address) = (self.name.clone(), self.peer_address.clone());
+        Member { id: self.id, name, address, seat: seat.into() }
     }
 }
 

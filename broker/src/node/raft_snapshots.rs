@@ -43,12 +43,8 @@ pub fn export(
     node: &Arc<Node>,
     purpose: Purpose,
 ) -> Result<impl Stream<Item = Result<(Bytes, Option<Lsn>)>> + use<>> {
-    let busy = |_| {
-        Error::new(
-            Reason::Overloaded,
-            "this node is sending four copies of its data; try again, or another node",
-        )
-    };
+    let message = "this node is sending four copies of its data; try again, or another node";
+    let busy = |_| Error::new(Reason::Overloaded, message);
     let turn = node.exports.clone().try_acquire_owned().map_err(busy)?;
     let ((parts, stream), node) = (mpsc::channel(3), node.clone());
     // The end must get through even after a stall, or the stream would seem to be whole.
@@ -65,10 +61,8 @@ pub fn export(
                         part = unsent
                     }
                     Err(_) => {
-                        return Err(unavailable(
-                            "the copy was not read for a minute; start it again",
-                        )
-                        .into());
+                        let message = "the copy was not read for a minute; start it again";
+                        return Err(unavailable(message).into());
                     }
                 }
                 std::thread::sleep(Duration::from_millis(2));
@@ -119,19 +113,11 @@ async fn receive(
     folder: Folder,
     settings: Settings,
 ) -> Result<Received, Fault> {
-    let address = node
-        .raft
-        .address_of(from)
-        .ok_or_else(|| unavailable("the leader's address is not known"))?;
+    let unknown = || unavailable("the leader's address is not known");
+    let address = node.raft.address_of(from).ok_or_else(unknown)?;
     let call = Call { cluster: node.raft.cluster, to: from, ask: None, from: node.raft.profile.id };
-    let mut parts = node
-        .raft
-        .peers
-        .client(&address)?
-        .raft_snapshot(call)
-        .await
-        .map_err(Error::from)?
-        .into_inner();
+    let response = node.raft.peers.client(&address)?.raft_snapshot(call).await;
+    let mut parts = response.map_err(Error::from)?.into_inner();
     let (chunks, mut to_write) = mpsc::channel::<Bytes>(2);
     let writer = spawn_blocking(move || {
         let mut incoming = folder.receive(&settings)?;
@@ -141,10 +127,8 @@ async fn receive(
         incoming.finish()
     });
     let download = async move {
-        while let Some(part) = timeout(STALL, parts.message())
-            .await
-            .map_err(|_| unavailable("the leader stalled"))??
-        {
+        let stalled = |_| unavailable("the leader stalled");
+        while let Some(part) = timeout(STALL, parts.message()).await.map_err(stalled)?? {
             if chunks.send(part.answer).await.is_err() {
                 break;
             }

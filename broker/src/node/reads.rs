@@ -76,9 +76,8 @@ impl Reads {
         let mut part = linger.watch(part);
         while timeout(PATIENCE, part.wait_for(&has_reached)).await.is_err() {
             if self.raft.status.borrow().committed < index || *self.raft.retiring.borrow() {
-                return Err(unavailable(
-                    "this node is still catching up with the cluster; try another",
-                ));
+                let message = "this node is still catching up with the cluster; try another";
+                return Err(unavailable(message));
             }
         }
         Ok(())
@@ -108,10 +107,8 @@ impl Reads {
 
     /// Waits until the log reader has come to the entry `index`, whatever a job has put off.
     pub async fn read_log_through(&self, index: Index) -> Result<()> {
-        self.reach((&self.frontier, &self.reader_linger), index, |frontier| {
-            frontier.index() >= index
-        })
-        .await
+        let is_read = |frontier: &Lsn| frontier.index() >= index;
+        self.reach((&self.frontier, &self.reader_linger), index, is_read).await
     }
 
     /// Waits until the node has dealt with all that is committed.

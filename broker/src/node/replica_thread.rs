@@ -10,7 +10,7 @@ use std::{
 };
 
 use crossbeam_channel::Receiver;
-use sillage_core::replication::{Message, NodeId, RaftStatus, Replica, ReplicaOutput};
+use sillage_core::replication::{Member, Message, NodeId, RaftStatus, Replica, ReplicaOutput};
 use sillage_log::Index;
 use sillage_storage::Result;
 use tokio::runtime::Handle;
@@ -44,13 +44,8 @@ pub struct ReplicaThread {
 
 impl ReplicaThread {
     pub fn new(node: Arc<Node>, tick: Duration) -> ReplicaThread {
-        ReplicaThread {
-            node,
-            runtime: Handle::current(),
-            links: BTreeMap::new(),
-            lost: Vec::new(),
-            tick,
-        }
+        let runtime = Handle::current();
+        ReplicaThread { node, runtime, links: BTreeMap::new(), lost: Vec::new(), tick }
     }
 
     pub fn run(
@@ -111,12 +106,8 @@ impl ReplicaThread {
                 from_address: profile.peer_address.clone(),
                 level: sillage_log::LEVEL,
             };
-            let link = Link::open(
-                &self.runtime,
-                self.node.raft.address_of(to)?,
-                self.node.tls.clone(),
-                opening,
-            );
+            let address = self.node.raft.address_of(to)?;
+            let link = Link::open(&self.runtime, address, self.node.tls.clone(), opening);
             self.lost.extend(self.links.insert(to, link).map(|_| to));
         }
         self.links.get(&to)
@@ -150,12 +141,8 @@ impl ReplicaOutput<Barrier> for ReplicaThread {
             self.node.raft.peers.heard_at.lock().retain(|id, _| {
                 before.members.get(*id).is_none() || status.members.get(*id).is_some()
             });
-            let names: Vec<_> = status
-                .members
-                .list
-                .iter()
-                .map(|member| format!("{} ({:?})", member.name, member.seat()))
-                .collect();
+            let describe = |member: &Member| format!("{} ({:?})", member.name, member.seat());
+            let names: Vec<_> = status.members.list.iter().map(describe).collect();
             tracing::info!("the members are {}", names.join(", "));
         }
     }

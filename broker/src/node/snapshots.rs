@@ -15,8 +15,8 @@ use super::{
     pages::{Page, Rows},
 };
 use crate::peer::{
+    self,
     wire::{Ask, SnapshotRead},
-    {self},
 };
 
 /// Reads a page of a snapshot that this node holds.
@@ -51,20 +51,14 @@ pub async fn read(node: &Node, request: SnapshotRead) -> Result<(ReadSnapshotRes
         Err(error) if error.reason == Reason::SnapshotExpired => error,
         result => return result,
     };
-    for member in
-        node.raft.status().members.list.iter().filter(|member| member.id != node.raft.profile.id)
-    {
+    let members = node.raft.status().members;
+    for member in members.list.iter().filter(|member| member.id != node.raft.profile.id) {
         match node.raft.call_peer(member.id, Ask::ReadSnapshot(request.clone())).await {
             Err(error) if error.reason == Reason::SnapshotExpired => {}
             // A peer that is down has lost its snapshots, but one that is only busy has not.
             Err(error) if error.is_retryable() => {
-                if node
-                    .raft
-                    .peers
-                    .hello(&node.raft.address_of(member.id).unwrap_or_default())
-                    .await
-                    .is_ok()
-                {
+                let address = node.raft.address_of(member.id).unwrap_or_default();
+                if node.raft.peers.hello(&address).await.is_ok() {
                     failure = error;
                 }
             }

@@ -55,10 +55,10 @@ pub fn start(
     tls: Arc<Tls>,
     parts: Parts<Barrier, Ticket>,
 ) -> Result<(Arc<Node>, Threads, mpsc::UnboundedReceiver<Failure>), Failure> {
-    let ((to_replica, replica_inputs), (to_machine, machine_inputs)) =
-        (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
-    let (raft_snapshot_source, Parts { replica, mut machine, reader }) =
-        (parts.raft_snapshot_source(), parts);
+    let (to_replica, replica_inputs) = crossbeam_channel::unbounded();
+    let (to_machine, machine_inputs) = crossbeam_channel::unbounded();
+    let raft_snapshot_source = parts.raft_snapshot_source();
+    let Parts { replica, mut machine, reader } = parts;
     let (wake_reader, reader_wakes) = crossbeam_channel::bounded(1);
     let (failures, failed) = mpsc::unbounded_channel();
     let memory = crate::memory::budget(config.memory);
@@ -120,10 +120,8 @@ impl Threads {
         let _ = self.node.reads.wake_reader.try_send(());
         let _ = self.node.raft.replica.send(ReplicaInput::Stop);
         let _ = self.node.writes.machine.send(MachineInput::Stop);
-        self.handles
-            .into_iter()
-            .try_for_each(JoinHandle::join)
-            .map_err(|_| Failure::internal("a thread failed"))
+        let joined = self.handles.into_iter().try_for_each(JoinHandle::join);
+        joined.map_err(|_| Failure::internal("a thread failed"))
     }
 }
 
@@ -167,8 +165,7 @@ fn run_machine(
         busy = machine.step(&node.raft.wal, now(), &mut Output { node })?;
 
         node.raft.needs.machine.store(machine.state().needs_from(), Ordering::Release);
-        let follows = *node.raft.leader.borrow() != Some(node.raft.profile.id);
-        if follows && !busy && machine.state().applied() > before {
+        if !node.raft.leads() && !busy && machine.state().applied() > before {
             node.reads.machine_linger.wait_unless_watched(&node.reads.view);
         }
     }

@@ -27,10 +27,7 @@ use super::{
 };
 use crate::{
     meters::METERS,
-    peer::{
-        wire::Ask,
-        {self},
-    },
+    peer::{self, wire::Ask},
 };
 
 /// The size of the requests that the machine has yet to answer.
@@ -161,10 +158,9 @@ impl Writes {
                 || Instant::now() >= deadline
                 || *self.raft.retiring.borrow()
             {
-                // This one says that nothing was written, without having looked for the id.
-                return Err(in_doubt
-                    .filter(|_| error.reason == Reason::Overloaded)
-                    .unwrap_or(error));
+                // OVERLOADED says that nothing was written, without having looked for the id.
+                let earlier = in_doubt.filter(|_| error.reason == Reason::Overloaded);
+                return Err(earlier.unwrap_or(error));
             }
             in_doubt = in_doubt.or(Some(error).filter(|error| error.reason == Reason::Unavailable));
             tokio::select! {
@@ -203,10 +199,9 @@ impl Writes {
         request.validate()?;
         if request.id.is_none() && !request.command.as_ref().is_some_and(Command::is_idempotent) {
             let token = uuid::Uuid::now_v7().simple().to_string();
-            request.id = Some(RequestId {
-                token,
-                first_sent: Some(time::to_timestamp(now().wall.max(self.reads.view.borrow().time))),
-            });
+            let first_sent =
+                Some(time::to_timestamp(now().wall.max(self.reads.view.borrow().time)));
+            request.id = Some(RequestId { token, first_sent });
         }
         Ok(self.submit_anywhere(request, on_lock).await?.0)
     }
@@ -233,25 +228,20 @@ impl WriteStream {
         let command =
             Some(Command::Part(Part { stream: self.number, ordinal: self.parts, ..part }));
         self.parts += 1;
+        let writes = &self.node.writes;
         let outcome = match self.leader {
-            None if commit => self.node.writes.submit(Request { command, ..header }).await?,
+            None if commit => writes.submit(Request { command, ..header }).await?,
             None => {
                 self.leader = *self.node.raft.leader.borrow();
-                let (outcome, leader) = self
-                    .node
-                    .writes
-                    .submit_anywhere(Request { command, ..header }, OnLock::Wait)
-                    .await?;
+                let request = Request { command, ..header };
+                let (outcome, leader) = writes.submit_anywhere(request, OnLock::Wait).await?;
                 self.leader = Some(leader);
                 outcome
             }
             Some(leader) => {
                 let request = Request { command, ..Request::default() };
-                let outcome = self
-                    .node
-                    .writes
-                    .submit_to(leader, &request.encode_to_vec().into(), Some(request))
-                    .await;
+                let encoded = request.encode_to_vec().into();
+                let outcome = writes.submit_to(leader, &encoded, Some(request)).await;
                 outcome.map_err(|error| match error.reason {
                     Reason::Unavailable if !commit => {
                         let message = "the leader changed, and nothing was written; send the transaction again from its start";
@@ -273,10 +263,8 @@ impl Drop for WriteStream {
         else {
             return;
         };
-        let (node, abort) = (
-            self.node.clone(),
-            Request { command: Some(Command::Abort(self.number)), ..Request::default() },
-        );
+        let node = self.node.clone();
+        let abort = Request { command: Some(Command::Abort(self.number)), ..Request::default() };
         runtime.spawn(async move {
             node.writes.submit_to(leader, &abort.encode_to_vec().into(), None).await
         });

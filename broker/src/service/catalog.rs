@@ -14,11 +14,8 @@ impl CatalogService for Api {
     ) -> Answer<CreateDatabaseResponse> {
         let (caller, CreateDatabaseRequest { name, if_not_exists, request_id }) =
             self.caller(call)?;
-        let outcome = self
-            .node
-            .writes
-            .submit(caller.request(name, request_id, Command::CreateDatabase(if_not_exists)))
-            .await?;
+        let request = caller.request(name, request_id, Command::CreateDatabase(if_not_exists));
+        let outcome = self.node.writes.submit(request).await?;
         Ok(Response::new(CreateDatabaseResponse { lsn: outcome.to_commit().lsn }))
     }
 
@@ -30,11 +27,8 @@ impl CatalogService for Api {
         if name.is_empty() {
             return Err(Error::invalid("no database is named; name the one to drop").into());
         }
-        let outcome = self
-            .node
-            .writes
-            .submit(caller.request(name, request_id, Command::DropDatabase(if_exists)))
-            .await?;
+        let request = caller.request(name, request_id, Command::DropDatabase(if_exists));
+        let outcome = self.node.writes.submit(request).await?;
         Ok(Response::new(DropDatabaseResponse { lsn: outcome.to_commit().lsn }))
     }
 
@@ -51,9 +45,8 @@ impl CatalogService for Api {
         let (view, rights, call) = self.latest(call).await?;
         let database = view.catalog.database(&call.database)?;
         let tables = database.tables().filter(|table| rights.sees(table).is_ok());
-        Ok(Response::new(ListTablesResponse {
-            tables: tables.map(|table| table.describe(database)).collect(),
-        }))
+        let tables = tables.map(|table| table.describe(database)).collect();
+        Ok(Response::new(ListTablesResponse { tables }))
     }
 
     async fn get_table(&self, call: Request<GetTableRequest>) -> Answer<GetTableResponse> {

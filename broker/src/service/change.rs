@@ -77,22 +77,14 @@ impl ChangeService for Api {
 
     async fn subscribe(&self, call: Request<SubscribeRequest>) -> Answer<Self::SubscribeStream> {
         let (caller, call) = self.caller(call)?;
-        let heartbeat = duration(
-            "heartbeat",
-            call.heartbeat,
-            DEFAULT_HEARTBEAT,
-            (LEAST_HEARTBEAT, limits::WAIT),
-        )?;
+        let range = (LEAST_HEARTBEAT, limits::WAIT);
+        let heartbeat = duration("heartbeat", call.heartbeat, DEFAULT_HEARTBEAT, range)?;
         let selection = Selection { database: call.database, instances: call.instances };
         let query = query(selection, call.from, call.to, call.mode, call.limits, call.filters)?;
         let freshness = known("freshness", call.freshness)?;
         let mut follow = Follow::new(self.node.clone(), caller, query, Changes::read, freshness);
-        let busy = |_| {
-            Error::new(
-                ErrorReason::Overloaded,
-                "this node serves 10,000 subscriptions; try another, or add a replica",
-            )
-        };
+        let message = "this node serves 10,000 subscriptions; try another, or add a replica";
+        let busy = |_| Error::new(ErrorReason::Overloaded, message);
         let seat = self.node.subscriptions.clone().try_acquire_owned().map_err(busy)?;
         let first = follow.next(Duration::ZERO).await?;
         let rest = stream::try_unfold(
@@ -116,10 +108,8 @@ impl ChangeService for Api {
         let (view, rights, ListInstancesRequest { database: name }) = self.latest(call).await?;
         let database = view.catalog.database(&name)?;
         let is_readable = |(id, instance): &(u32, Instance)| {
-            let def = instance
-                .schema
-                .as_ref()
-                .and_then(|schema| database.instance(&schema.instance).ok());
+            let schema = instance.schema.as_ref();
+            let def = schema.and_then(|schema| database.instance(&schema.instance).ok());
             rights.is_admin()
                 || def.is_some_and(|def| def.id == *id && rights.on_changes(database, def).is_ok())
         };
@@ -136,12 +126,9 @@ impl ChangeService for Api {
     async fn get_bounds(&self, call: Request<GetBoundsRequest>) -> Answer<GetBoundsResponse> {
         let (view, rights, GetBoundsRequest { database, instances }) = self.latest(call).await?;
         rights.on_instances(view.catalog.database(&database)?, &instances)?;
-        Ok(Response::new(
-            self.captured(&view, database, |changes, database| {
-                changes.bounds(&Selection { database, instances })
-            })
-            .await?,
-        ))
+        let bounds =
+            |changes: &Changes, database| changes.bounds(&Selection { database, instances });
+        Ok(Response::new(self.captured(&view, database, bounds).await?))
     }
 
     async fn map_time_to_lsn(
@@ -151,11 +138,8 @@ impl ChangeService for Api {
         let (view, _, MapTimeToLsnRequest { database, relation, time }) = self.latest(call).await?;
         let time = time.ok_or_else(|| Error::invalid("`time` is not set; set it"))?;
         let relation = known("relation", relation)?;
-        let lsn = self
-            .captured(&view, database, move |changes, database| {
-                changes.time_to_lsn(&database, relation, time)
-            })
-            .await?;
+        let map = move |changes: &Changes, name: String| changes.time_to_lsn(&name, relation, time);
+        let lsn = self.captured(&view, database, map).await?;
         Ok(Response::new(MapTimeToLsnResponse { lsn: lsn.map(|lsn| lsn.to_string()) }))
     }
 
@@ -165,9 +149,8 @@ impl ChangeService for Api {
     ) -> Answer<MapLsnToTimeResponse> {
         let (view, _, call) = self.latest(call).await?;
         let (lsn, database) = (call.lsn.parse::<Lsn>()?, call.database);
-        let time = self
-            .captured(&view, database, move |changes, database| changes.lsn_to_time(&database, lsn))
-            .await?;
+        let map = move |changes: &Changes, name: String| changes.lsn_to_time(&name, lsn);
+        let time = self.captured(&view, database, map).await?;
         Ok(Response::new(MapLsnToTimeResponse { time }))
     }
 

@@ -18,9 +18,8 @@ impl ClusterService for Api {
     async fn add_member(&self, call: Request<AddMemberRequest>) -> Answer<AddMemberResponse> {
         let AddMemberRequest { peer_address, replica } = self.of_admin(call).await?;
         let seat = if replica { replication::Seat::Replica } else { replication::Seat::Learner };
-        Ok(Response::new(AddMemberResponse {
-            name: self.node.membership.add(peer_address, seat).await?,
-        }))
+        let name = self.node.membership.add(peer_address, seat).await?;
+        Ok(Response::new(AddMemberResponse { name }))
     }
 
     async fn remove_member(
@@ -49,9 +48,8 @@ impl ClusterService for Api {
         call: Request<CompareReplicasRequest>,
     ) -> Answer<CompareReplicasResponse> {
         self.of_admin(call).await?;
-        Ok(Response::new(CompareReplicasResponse {
-            comparison: Some(compare::replicas(&self.node).await?),
-        }))
+        let comparison = Some(compare::replicas(&self.node).await?);
+        Ok(Response::new(CompareReplicasResponse { comparison }))
     }
 
     type BackupStream = BoxStream<'static, Result<BackupResponse, Status>>;
@@ -65,10 +63,8 @@ impl ClusterService for Api {
         caller.rights(&view)?.require_admin()?;
         let parts = raft_snapshots::export(&self.node, purpose)?.map(|part| {
             let (data, lsn) = part?;
-            Ok(BackupResponse {
-                data: data.into(),
-                lsn: lsn.map(|lsn| lsn.to_string()).unwrap_or_default(),
-            })
+            let lsn = lsn.map(|lsn| lsn.to_string()).unwrap_or_default();
+            Ok(BackupResponse { data: data.into(), lsn })
         });
         Ok(Response::new(parts.boxed()))
     }

@@ -106,10 +106,8 @@ impl Api {
 
     async fn describe(&self, database: String, consumer: ConsumerState) -> Result<Consumer> {
         let view = self.node.reads.own_view();
-        self.node
-            .reads
-            .read_changes(move |changes| describe(changes, &view, &database, consumer))
-            .await
+        let read = move |changes: &Changes| describe(changes, &view, &database, consumer);
+        self.node.reads.read_changes(read).await
     }
 
     /// Checks a lease as of the entry `index`, or later.
@@ -149,54 +147,34 @@ impl ConsumerService for Api {
         &self,
         call: Request<CreateConsumerRequest>,
     ) -> Answer<CreateConsumerResponse> {
-        let (
-            caller,
-            CreateConsumerRequest {
-                database,
-                name,
-                instances,
-                start,
-                if_not_exists,
-                request_id,
-                filters,
-            },
-        ) = self.caller(call)?;
+        let (caller, call) = self.caller(call)?;
+        let CreateConsumerRequest { database, name, instances, if_not_exists, filters, .. } = call;
+        let resolve = |start| self.resolve(&caller, &database, &instances, None, start);
         let compute = || async {
-            let placed =
-                match self.resolve(&caller, &database, &instances, None, start.clone()).await {
-                    // Where an existing consumer was first to start may have expired long since.
-                    Err(error)
-                        if if_not_exists
-                            && error.reason == ErrorReason::LsnExpired
-                            && self.consumer(&caller, &database, &name).await.is_ok() =>
-                    {
-                        self.resolve(&caller, &database, &instances, None, Some(Start::now()))
-                            .await?
-                    }
-                    placed => placed?,
-                };
+            let placed = match resolve(call.start.clone()).await {
+                // Where an existing consumer was first to start may have expired long since.
+                Err(error)
+                    if if_not_exists
+                        && error.reason == ErrorReason::LsnExpired
+                        && self.consumer(&caller, &database, &name).await.is_ok() =>
+                {
+                    resolve(Some(Start::now())).await?
+                }
+                placed => placed?,
+            };
             if let Some(filters) = sillage_core::read_filters(filters.clone()) {
                 let selection =
                     Selection { database: database.clone(), instances: instances.clone() };
-                self.node
-                    .reads
-                    .read_changes(move |changes| changes.check_filters(&selection, &filters))
-                    .await?;
+                let check = move |changes: &Changes| changes.check_filters(&selection, &filters);
+                self.node.reads.read_changes(check).await?;
             }
-            let command = ConsumerCommand {
-                name: name.clone(),
-                lenient: if_not_exists,
-                filters: filters.clone(),
-                ..placed
-            };
-            Ok(caller.request(
-                database.clone(),
-                request_id.clone(),
-                Command::CreateConsumer(command),
-            ))
+            let (name, filters) = (name.clone(), filters.clone());
+            let command = ConsumerCommand { name, lenient: if_not_exists, filters, ..placed };
+            let command = Command::CreateConsumer(command);
+            Ok(caller.request(database.clone(), call.request_id.clone(), command))
         };
         let consumer = match self.node.writes.submit_computed(compute).await {
-            // One that exists can have the last changes of a dropped instance to read.
+            // An existing consumer can have the last changes of a dropped instance to read.
             Err(error) if if_not_exists && error.reason == ErrorReason::UnknownInstance => {
                 let known = self.consumer(&caller, &database, &name).await.ok();
                 let known = known.filter(|known| known.is_as_asked(&instances, &filters));
@@ -247,10 +225,8 @@ impl ConsumerService for Api {
             call.limits,
             consumer.filters.clone(),
         )?;
-        self.node
-            .reads
-            .capture_through(&call.database, self.node.reads.changes.frontier().index())
-            .await?;
+        let frontier = self.node.reads.changes.frontier().index();
+        self.node.reads.capture_through(&call.database, frontier).await?;
         let mut follow =
             Follow::new(self.node.clone(), caller.clone(), query, Changes::pull, Freshness::Local);
         let fenced = async {
@@ -285,10 +261,8 @@ impl ConsumerService for Api {
         self.node.reads.changes.check_not_lost(&position)?;
         let position = Some(position);
         let command = ConsumerCommand { name: call.name, position, lease, ..Default::default() };
-        self.node
-            .writes
-            .submit(caller.request(call.database, None, Command::CommitPosition(command)))
-            .await?;
+        let request = caller.request(call.database, None, Command::CommitPosition(command));
+        self.node.writes.submit(request).await?;
         Ok(Response::new(CommitPositionResponse {}))
     }
 
@@ -300,12 +274,9 @@ impl ConsumerService for Api {
         let ConsumerState { instances, position, .. } =
             self.consumer(&caller, &database, &name).await?;
         let compute = || async {
-            let command = ConsumerCommand {
-                name: name.clone(),
-                ..self
-                    .resolve(&caller, &database, &instances, Some(position.clone()), to.clone())
-                    .await?
-            };
+            let current = Some(position.clone());
+            let placed = self.resolve(&caller, &database, &instances, current, to.clone()).await?;
+            let command = ConsumerCommand { name: name.clone(), ..placed };
             Ok(caller.request(database.clone(), request_id.clone(), Command::SeekConsumer(command)))
         };
         let outcome = self.node.writes.submit_computed(compute).await?;
@@ -321,9 +292,8 @@ impl ConsumerService for Api {
             Command::PauseConsumer(ConsumerCommand { name, paused, ..Default::default() });
         let outcome =
             self.node.writes.submit(caller.request(database.clone(), None, command)).await?;
-        Ok(Response::new(PauseConsumerResponse {
-            consumer: self.given(database, outcome).await?.0,
-        }))
+        let (consumer, _) = self.given(database, outcome).await?;
+        Ok(Response::new(PauseConsumerResponse { consumer }))
     }
 
     async fn get_consumer(&self, call: Request<GetConsumerRequest>) -> Answer<GetConsumerResponse> {
@@ -347,9 +317,8 @@ impl ConsumerService for Api {
                 .map(|consumer| describe(changes, &view, &database, consumer))
                 .collect()
         };
-        Ok(Response::new(ListConsumersResponse {
-            consumers: self.node.reads.read_changes(list).await?,
-        }))
+        let consumers = self.node.reads.read_changes(list).await?;
+        Ok(Response::new(ListConsumersResponse { consumers }))
     }
 
     async fn drop_consumer(
@@ -359,10 +328,8 @@ impl ConsumerService for Api {
         let (caller, DropConsumerRequest { database, name, if_exists, request_id }) =
             self.caller(call)?;
         let command = ConsumerCommand { name, lenient: if_exists, ..Default::default() };
-        self.node
-            .writes
-            .submit(caller.request(database, request_id, Command::DropConsumer(command)))
-            .await?;
+        let request = caller.request(database, request_id, Command::DropConsumer(command));
+        self.node.writes.submit(request).await?;
         Ok(Response::new(DropConsumerResponse {}))
     }
 }

@@ -13,7 +13,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use http_body::Frame;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use parking_lot::Mutex;
 use sillage_memory::{Lease, Memory};
 use sillage_proto::{Error, Reason, limits};
@@ -54,27 +54,19 @@ impl Gate {
 
     /// Gives a body that takes room for each message, and what holds that room.
     fn admit(&self, body: Body) -> Result<(Body, Arc<Mutex<Meter>>), Error> {
-        let joining = || {
-            Error::new(
-                Reason::Unavailable,
-                "this node has not joined its cluster yet; start its peers, or try another node",
-            )
-        };
+        let message =
+            "this node has not joined its cluster yet; start its peers, or try another node";
+        let joining = || Error::new(Reason::Unavailable, message);
         let room = self.room.clone().ok_or_else(joining)?;
-        let meter = Arc::new(Mutex::new(Meter {
-            held: Some(take(&room, 0)?),
-            room,
-            prefix: Vec::new(),
-            body_left: 0,
-        }));
+        let held = Some(take(&room, 0)?);
+        let meter = Arc::new(Mutex::new(Meter { room, held, prefix: Vec::new(), body_left: 0 }));
         let shared = meter.clone();
-        let frames =
-            futures_util::StreamExt::map(http_body_util::BodyStream::new(body), move |frame| {
-                let frame = frame?;
-                frame.data_ref().map_or(Ok(()), |data| shared.lock().see(data))?;
-                Ok::<_, Status>(frame)
-            });
-        Ok((Body::new(http_body_util::StreamBody::new(frames).boxed_unsync()), meter))
+        let frames = futures_util::StreamExt::map(BodyStream::new(body), move |frame| {
+            let frame = frame?;
+            frame.data_ref().map_or(Ok(()), |data| shared.lock().see(data))?;
+            Ok::<_, Status>(frame)
+        });
+        Ok((Body::new(StreamBody::new(frames).boxed_unsync()), meter))
     }
 }
 

@@ -51,11 +51,8 @@ async fn report(node: Arc<Node>, reporter: HealthReporter) {
             node.is_ready.store(is_ready, Relaxed);
             if is_ready != std::mem::replace(&mut was_ready, is_ready) {
                 reporter.set_service_status("", if is_ready { Serving } else { NotServing }).await;
-                tracing::info!(
-                    "{} for calls at {}",
-                    if is_ready { "ready" } else { "not ready" },
-                    node.raft.profile.api_address
-                );
+                let state = if is_ready { "ready" } else { "not ready" };
+                tracing::info!("{state} for calls at {}", node.raft.profile.api_address);
             }
             sleep(if is_ready { READY_CHECK } else { UNREADY_CHECK }).await;
         }

@@ -139,13 +139,10 @@ pub async fn services(api: Option<Api>) -> Result<Services, Failure> {
     let routes = health::routes(api.as_ref().map(|api| api.node.clone())).await?;
     let Some(api) = api else { return Ok(gate::Gate::closed().layer(routes.prepare())) };
     let gate = gate::Gate::open(&api.node.memory);
+    let most = limits::REQUEST_BYTES;
     let routes = routes
-        .add_service(
-            TableServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
-        )
-        .add_service(
-            SqlServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES),
-        )
+        .add_service(TableServiceServer::new(api.clone()).max_decoding_message_size(most))
+        .add_service(SqlServiceServer::new(api.clone()).max_decoding_message_size(most))
         .add_service(JobServiceServer::new(api.clone()))
         .add_service(CatalogServiceServer::new(api.clone()))
         .add_service(ChangeServiceServer::new(api.clone()))

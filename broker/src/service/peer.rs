@@ -10,11 +10,11 @@ use sillage_proto::{Error, Reason};
 use tokio::runtime::Handle;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::Answer;
 use crate::{
     Failure,
     jobs::Jobs,
-    net,
-    net::Incoming,
+    net::{self, Incoming},
     node::{Node, Purpose, compare, disk, raft_snapshots, snapshots},
     peer,
     peer::wire::{
@@ -39,28 +39,20 @@ struct Service {
 }
 
 async fn answer(node: Arc<Node>, jobs: Arc<Jobs>, ask: Option<Ask>) -> Result<Vec<u8>, Error> {
-    Ok(
-        match ask
-            .ok_or_else(|| Error::invalid("a peer runs an older release; upgrade every node"))?
-        {
-            Ask::Submit(request) => {
-                node.writes.submit_here(request.len(), peer::decode(request)?).await.encode_to_vec()
-            }
-            Ask::ReadSnapshot(request) => {
-                snapshots::read_own(&node, request).await?.0.encode_to_vec()
-            }
-            Ask::ChangeMembers(change) => {
-                node.membership.change(change).await.map(|()| Vec::new())?
-            }
-            Ask::HandOver(to) => node
-                .membership
-                .hand_over_here(Some(to).filter(|&to| to != 0))
-                .await
-                .map(|()| Vec::new())?,
-            Ask::Job(call) => jobs.answer(*call).await?,
-            Ask::Fingerprint(at) => compare::fingerprint(&node, at.lsn()).await?.encode_to_vec(),
-        },
-    )
+    let unknown = || Error::invalid("a peer runs an older release; upgrade every node");
+    Ok(match ask.ok_or_else(unknown)? {
+        Ask::Submit(request) => {
+            node.writes.submit_here(request.len(), peer::decode(request)?).await.encode_to_vec()
+        }
+        Ask::ReadSnapshot(request) => snapshots::read_own(&node, request).await?.0.encode_to_vec(),
+        Ask::ChangeMembers(change) => node.membership.change(change).await.map(|()| Vec::new())?,
+        Ask::HandOver(to) => {
+            let to = Some(to).filter(|&to| to != 0);
+            node.membership.hand_over_here(to).await.map(|()| Vec::new())?
+        }
+        Ask::Job(call) => jobs.answer(*call).await?,
+        Ask::Fingerprint(at) => compare::fingerprint(&node, at.lsn()).await?.encode_to_vec(),
+    })
 }
 
 impl Service {
@@ -77,14 +69,11 @@ impl Service {
 
 #[tonic::async_trait]
 impl Peer for Service {
-    async fn hello(&self, _: Request<Nothing>) -> Result<Response<Greeting>, Status> {
+    async fn hello(&self, _: Request<Nothing>) -> Answer<Greeting> {
         Ok(Response::new(self.node.membership.greeting()))
     }
 
-    async fn raft(
-        &self,
-        request: Request<Streaming<Envelope>>,
-    ) -> Result<Response<Nothing>, Status> {
+    async fn raft(&self, request: Request<Streaming<Envelope>>) -> Answer<Nothing> {
         let mut envelopes = request.into_inner();
         let opening =
             envelopes.message().await?.and_then(|envelope| envelope.opening).unwrap_or_default();
@@ -100,7 +89,7 @@ impl Peer for Service {
         Ok(Response::new(Nothing {}))
     }
 
-    async fn call(&self, request: Request<Call>) -> Result<Response<Reply>, Status> {
+    async fn call(&self, request: Request<Call>) -> Answer<Reply> {
         let Call { cluster, to, ask, .. } = request.into_inner();
         self.check_addressee(cluster, to)?;
         let answer = self.calls.spawn(answer(self.node.clone(), self.jobs.clone(), ask)).await;
@@ -111,10 +100,7 @@ impl Peer for Service {
 
     type ImageStream = BoxStream<'static, Result<Reply, Status>>;
 
-    async fn raft_snapshot(
-        &self,
-        request: Request<Call>,
-    ) -> Result<Response<Self::ImageStream>, Status> {
+    async fn raft_snapshot(&self, request: Request<Call>) -> Answer<Self::ImageStream> {
         self.check_addressee(request.get_ref().cluster, request.get_ref().to)?;
         let _inside = self.calls.enter();
         let parts = raft_snapshots::export(&self.node, Purpose::Peer(request.get_ref().from))?

@@ -35,9 +35,8 @@ impl SqlService for Api {
             Event::Ready(ready) if ready.transaction() != TransactionState::Unspecified => {
                 let message =
                     "the text left a transaction open, so that was rolled back; end it with COMMIT";
-                Err(Error::new(Reason::TransactionAborted, message)
-                    .with("sqlstate", "25000")
-                    .into())
+                let error = Error::new(Reason::TransactionAborted, message);
+                Err(error.with("sqlstate", "25000").into())
             }
             Event::Ready(_) | Event::CopyIn(_) => Ok(None),
         });
@@ -56,20 +55,13 @@ impl SqlService for Api {
         // A client may wait for the headers before it sends its first request.
         let serve = async move {
             let Some(first) = requests.message().await? else { return Ok(()) };
-            let session = match SqlSession::open(
-                node.clone(),
-                caller.login,
-                first.database.clone(),
-                String::new(),
-                false,
-            )
-            .await
-            {
+            let database = first.database.clone();
+            let opening =
+                SqlSession::open(node.clone(), caller.login, database, String::new(), false);
+            let session = match opening.await {
                 Err(error) if error.reason == Reason::UnknownDatabase => {
-                    let kind = Some(session_response::Kind::Ready(Ready {
-                        failure: Some(error.into()),
-                        ..Ready::default()
-                    }));
+                    let ready = Ready { failure: Some(error.into()), ..Ready::default() };
+                    let kind = Some(session_response::Kind::Ready(ready));
                     return answers.send(SessionResponse { kind }).await.or(Ok(()));
                 }
                 opened => opened?,

@@ -14,22 +14,26 @@ pub fn with_fact(fault: Fault, name: &str, value: impl std::fmt::Display) -> Fau
     }
 }
 
+/// Starts the message of a refusal with what it is about.
+pub fn about(subject: &str, mut fault: Fault) -> Fault {
+    if let Fault::Refused(error) = &mut fault {
+        error.message = format!("{subject}: {}", error.message);
+    }
+    fault
+}
+
 /// Checks the size of SQL that is to be stored.
 pub fn check_stored(what: &str, sql: &str) -> Result<(), Error> {
-    match sql.len() {
-        ..=limits::STORED_SQL_BYTES => Ok(()),
-        _ => Err(Error::limit(
-            limits::STORED_SQL_BYTES,
-            format!("the {what} is over 64 KiB; shorten it"),
-        )),
+    if sql.len() > limits::STORED_SQL_BYTES {
+        let message = format!("the {what} is over 64 KiB; shorten it");
+        return Err(Error::limit(limits::STORED_SQL_BYTES, message));
     }
+    Ok(())
 }
 
 pub fn unknown_object(what: &str, name: &str) -> Error {
-    Error::new(
-        Reason::UnknownObject,
-        format!("there is no {what} {}; check the name", excerpt(name)),
-    )
+    let message = format!("there is no {what} {}; check the name", excerpt(name));
+    Error::new(Reason::UnknownObject, message)
 }
 
 /// Checks the name of a new object, which is a `what`.

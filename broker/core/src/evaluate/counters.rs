@@ -16,9 +16,7 @@ use crate::{
     state::{
         PUBLIC, Table,
         cells::Cells,
-        keys::{
-            Part, {self},
-        },
+        keys::{self, Part},
     },
 };
 
@@ -36,14 +34,15 @@ pub fn farther(identity: Identity, a: Option<i64>, b: Option<i64>) -> Option<i64
     if identity.step.unwrap_or(1) > 0 { both.max() } else { both.min() }
 }
 
+/// Creates the counters that a table needs.
 pub fn start(txn: &mut Txn, table: &Table) {
+    let mut create =
+        |part| txn.draft.set_cell(keys::table_part(table.def.id, part).into(), Some(Bytes::new()));
     if table.identity().is_some() {
-        txn.draft
-            .set_cell(keys::table_part(table.def.id, Part::Identity).into(), Some(Bytes::new()));
+        create(Part::Identity);
     }
     if table.def.version == 1 && table.def.primary_key.is_empty() {
-        txn.draft
-            .set_cell(keys::table_part(table.def.id, Part::Counter).into(), Some(Bytes::new()));
+        create(Part::Counter);
     }
 }
 
@@ -75,10 +74,8 @@ pub fn take_identities(
         txn.draft.passed.extend(past.map(|past| (id, past)));
         return Ok(0);
     }
-    reserve(
-        txn,
-        Reserve { counter: Counter::Identity.into(), table: id, count: count as u64, past },
-    )
+    let counter = Counter::Identity.into();
+    reserve(txn, Reserve { counter, table: id, count: count as u64, past })
 }
 
 fn counts_here(txn: &Txn, key: &[u8]) -> Result<bool> {
@@ -99,12 +96,8 @@ pub fn reserve(txn: &mut Txn, reserve: Reserve) -> Result<i64> {
         *txn.last_id = next.ok_or_else(|| Error::limit(PUBLIC, message))?;
         return Ok((*txn.last_id).into());
     }
-    let gone = || {
-        Error::new(
-            Reason::Conflict,
-            "the table has just been altered or dropped; run the transaction again",
-        )
-    };
+    let message = "the table has just been altered or dropped; run the transaction again";
+    let gone = || Error::new(Reason::Conflict, message);
     let table = txn.database()?.table_by_id(reserve.table).cloned().ok_or_else(gone)?;
     txn.lock(Lock::Table(reserve.table))?;
     let identity = match reserve.counter() {
@@ -112,10 +105,8 @@ pub fn reserve(txn: &mut Txn, reserve: Reserve) -> Result<i64> {
         _ => Identity::default(),
     };
     let (start, step) = (identity.start.unwrap_or(1), identity.step.unwrap_or(1));
-    let stored = txn
-        .cell(&key)?
-        .and_then(|stored| stored.body.first_chunk().copied())
-        .map(i64::from_be_bytes);
+    let stored = txn.cell(&key)?.and_then(|stored| stored.body.first_chunk().copied());
+    let stored = stored.map(i64::from_be_bytes);
     let past =
         reserve.past.filter(|&past| farther(identity, Some(start), Some(past)) == Some(past));
     let last = farther(identity, stored, past);

@@ -48,6 +48,10 @@ impl<'a> Surroundings<'a> {
     pub fn of(variables: &'a Variables) -> Surroundings<'a> {
         Surroundings { variables: Some(variables), ..Surroundings::STORED }
     }
+
+    pub fn in_trigger(variables: &'a Variables, transition: &'a [Arc<Transition>; 2]) -> Self {
+        Surroundings { transition: Some(transition), ..Surroundings::of(variables) }
+    }
 }
 
 /// Rows that a statement has added to a table, or taken from it.
@@ -74,12 +78,8 @@ pub fn relation(table: &Arc<Table>) -> Arc<Relation> {
     let indexes =
         table.def.indexes.iter().map(|index| key(&index.columns, !index.shared, !index.shared));
     let keys = [primary].into_iter().chain(indexes).collect();
-    Arc::new(Relation {
-        columns: table.def.columns.clone(),
-        keys,
-        parameters: None,
-        handle: table.clone(),
-    })
+    let columns = table.def.columns.clone();
+    Arc::new(Relation { columns, keys, parameters: None, handle: table.clone() })
 }
 
 impl<'a> SqlHost<'a> {
@@ -101,12 +101,8 @@ impl<'a> SqlHost<'a> {
     /// leader, which has none, so it is refused them everywhere.
     fn system(&self, name: &Name) -> Result<&dyn System> {
         let is_stored = self.around.variables.is_none() || self.around.transition.is_some();
-        let absent = || {
-            instead(
-                format!("{name} in a trigger, a filter or a constraint"),
-                "use it in a statement",
-            )
-        };
+        let what = || format!("{name} in a trigger, a filter or a constraint");
+        let absent = || instead(what(), "use it in a statement");
         match self.txn.driver.system() {
             _ if is_stored => Err(absent().into()),
             system => Ok(system.ok_or_else(|| deferred(absent()))?),
@@ -138,13 +134,8 @@ impl<'a> SqlHost<'a> {
             return found.map_or(Ok(ControlFlow::Continue(())), visit);
         }
         let edge = |bound: Bound<&Datum>, is_high: bool| match bound {
-            Bound::Unbounded => {
-                if is_high {
-                    cells::after(&prefix)
-                } else {
-                    prefix.clone()
-                }
-            }
+            Bound::Unbounded if is_high => cells::after(&prefix),
+            Bound::Unbounded => prefix.clone(),
             Bound::Included(value) | Bound::Excluded(value) => {
                 let (entry, is_whole) = entry(Some(value));
                 let takes_it = !is_whole || matches!(bound, Bound::Included(_));
@@ -164,25 +155,18 @@ impl Host for SqlHost<'_> {
         if let Some((side, sides)) = side.zip(self.around.transition).filter(|_| definer.is_none())
         {
             let (columns, handle) = (sides[side].table.def.columns.clone(), sides[side].clone());
-            return Ok(FromItem::Relation(Arc::new(Relation {
-                columns,
-                keys: Vec::new(),
-                parameters: None,
-                handle,
-            })));
+            let relation = Relation { columns, keys: Vec::new(), parameters: None, handle };
+            return Ok(FromItem::Relation(Arc::new(relation)));
         }
         let wanted = name.table();
-        if ["cdc", "sys", "information_schema", "pg_catalog", CHANGETABLE]
-            .iter()
-            .any(|own| matches(own, &wanted.schema))
-        {
+        let system_schemas = ["cdc", "sys", "information_schema", "pg_catalog", CHANGETABLE];
+        if system_schemas.iter().any(|own| matches(own, &wanted.schema)) {
             let message = format!(
                 "there is no {name}; see the SQL reference for the system views that there are"
             );
             let found = self.system(name)?.relation(name, &rights)?;
-            return Ok(FromItem::Relation(Arc::new(
-                found.ok_or_else(|| Error::new(Reason::UnknownTable, message))?,
-            )));
+            let found = found.ok_or_else(|| Error::new(Reason::UnknownTable, message))?;
+            return Ok(FromItem::Relation(Arc::new(found)));
         }
         if let Some(def) = database.find_view(&wanted) {
             if self.around.named.is_some() {
@@ -224,12 +208,8 @@ impl Host for SqlHost<'_> {
             }
             _ => return self.system(name)?.function(name, &self.rights(definer)),
         };
-        Ok(Some(Function {
-            parameters: Vec::new(),
-            last_optional: false,
-            result,
-            handle: Arc::new(value),
-        }))
+        let handle = Arc::new(value);
+        Ok(Some(Function { parameters: Vec::new(), last_optional: false, result, handle }))
     }
 
     fn variable(&self, name: &str) -> Option<(Datum, ColumnType)> {

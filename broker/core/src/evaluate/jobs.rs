@@ -42,13 +42,8 @@ pub fn edit(txn: &mut Txn, JobEdit { def, remove }: JobEdit) -> Result<()> {
         return delete(txn, def.id);
     }
     let id = if known.is_some() { def.id } else { counters::new_id(txn)? };
-    let def = JobDef {
-        id,
-        database: database.id,
-        revision: def.revision + 1,
-        since: txn.lsn.index(),
-        ..def
-    };
+    let (revision, since) = (def.revision + 1, txn.lsn.index());
+    let def = JobDef { id, database: database.id, revision, since, ..def };
     txn.draft.effect(Action::DefineJob(Box::new(def)));
     Ok(())
 }
@@ -69,9 +64,8 @@ fn delete(txn: &mut Txn, id: Id) -> Result<()> {
 
 fn checkpoint(txn: &mut Txn, source: Id) -> Result<SourceCheckpoint> {
     txn.database()?.job(source).filter(|def| !def.paused).ok_or_else(superseded)?;
-    Ok(keys::decode(
-        &txn.cell(&keys::source(source)[0])?.map(|stored| stored.body).unwrap_or_default(),
-    )?)
+    let stored = txn.cell(&keys::source(source)[0])?;
+    Ok(keys::decode(&stored.map(|stored| stored.body).unwrap_or_default())?)
 }
 
 fn save_checkpoint(txn: &mut Txn, source: Id, checkpoint: &SourceCheckpoint) {
@@ -111,11 +105,8 @@ pub fn commit_source(
         txn.lock(Lock::Table(table.def.id))?;
         define::table(txn, TableDef { hidden: false, ..table.next_version() })?;
     }
-    save_checkpoint(
-        txn,
-        stamp.source,
-        &SourceCheckpoint { run: stamp.run, sequence: stamp.sequence, position: stamp.position },
-    );
+    let Stamp { run, sequence, position, .. } = stamp;
+    save_checkpoint(txn, stamp.source, &SourceCheckpoint { run, sequence, position });
     if stamp.state.is_some() {
         let [_, key] = keys::source(stamp.source);
         txn.draft.set_cell(key, stamp.state);

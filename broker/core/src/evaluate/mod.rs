@@ -39,13 +39,13 @@ use sillage_log::Action;
 use sillage_storage::fault::{Fault, Result};
 pub use txn::{AtLeader, Budget, Draft, Driver, Locks, ReadSet, Recency, System, Txn, conflict};
 
-use crate::{Command, state::cells::Cells};
+use crate::{Command, Part, Write, state::cells::Cells};
 
 /// Evaluates a command, and leaves its effects and its outcome in the draft.
 pub fn run(txn: &mut Txn, command: Command) -> Result<()> {
     let state = (&*txn.draft.catalog, &*txn as &dyn Cells);
     authorize::command(&txn.rights, state, txn.database, &command)?;
-    let commits = matches!(command, Command::Part(crate::Part { commit: true, .. }));
+    let commits = matches!(command, Command::Part(Part { commit: true, .. }));
     let done = dispatch(txn, command).and_then(|()| filters::apply(txn));
     // A refusal can follow from a stale read, as a commit can.
     let is_settled = match &done {
@@ -59,18 +59,17 @@ pub fn run(txn: &mut Txn, command: Command) -> Result<()> {
 fn dispatch(txn: &mut Txn, command: Command) -> Result<()> {
     match command {
         Command::Statement(statement) => rows::run_statement(txn, statement),
-        Command::Prepared(prepared)
-        | Command::Part(crate::Part { prepared: Some(prepared), .. }) => {
+        Command::Prepared(prepared) | Command::Part(Part { prepared: Some(prepared), .. }) => {
             prepared::commit(txn, *prepared)
         }
         Command::Reserve(reserve) => {
             txn.draft.outcome.reserved = counters::reserve(txn, reserve)?;
             Ok(())
         }
-        Command::Write(crate::Write { operations, stamp: Some(stamp) }) => {
+        Command::Write(Write { operations, stamp: Some(stamp) }) => {
             jobs::commit_source(txn, *stamp, operations, true)
         }
-        Command::Part(crate::Part { operations, commit, stamp: Some(stamp), .. }) => {
+        Command::Part(Part { operations, commit, stamp: Some(stamp), .. }) => {
             jobs::commit_source(txn, *stamp, operations, commit)
         }
         Command::EditJob(edit) => jobs::edit(txn, *edit),

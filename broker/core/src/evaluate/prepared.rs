@@ -30,31 +30,25 @@ pub fn commit(txn: &mut Txn, Prepared { basis, effects }: Prepared) -> Result<()
         check_basis(txn, &basis)?;
         // A commit of many parts checks again at its end what it has not locked.
         basis.whole.iter().for_each(|&table| txn.note_whole_read(table));
-        basis
-            .reads
-            .iter()
-            .for_each(|read| txn.note_read(&read.from, &read.to, read.count as usize));
+        for read in &basis.reads {
+            txn.note_read(&read.from, &read.to, read.count as usize);
+        }
         for passed in basis.passed {
             // The transaction can have dropped the identity since.
-            if txn
-                .database()?
-                .table_by_id(passed.table)
-                .is_some_and(|table| table.identity().is_some())
-            {
+            let database = txn.database()?;
+            if database.table_by_id(passed.table).is_some_and(|table| table.identity().is_some()) {
                 counters::reserve(txn, passed)?;
             }
         }
     }
+    let unknown = || Error::invalid("the leader runs an older release; upgrade every node");
     for effect in effects {
-        match effect
-            .action
-            .ok_or_else(|| Error::invalid("the leader runs an older release; upgrade every node"))?
-        {
+        match effect.action.ok_or_else(unknown)? {
             Action::Rows(Rows { table, version, changes, hidden }) => {
                 txn.check_disk()?;
-                changes
-                    .into_iter()
-                    .for_each(|change| txn.draft.change_row(table, version, hidden, change));
+                for change in changes {
+                    txn.draft.change_row(table, version, hidden, change);
+                }
             }
             Action::Cells(cells) => {
                 cells.cells.into_iter().for_each(|cell| txn.draft.set_cell(cell.key, cell.value))

@@ -9,21 +9,21 @@ use std::sync::Arc;
 
 use sillage_capture::Position;
 use sillage_proto::{
-    Error, Reason, excerpt, name,
-    name::{TableName, matches},
+    Error, Reason, excerpt,
+    name::{self, TableName, matches},
     v1::{
-        DropIndex, ForeignKey, Privilege,
-        Privilege::{Control, Create, Delete, Insert, Select, Update},
+        DropIndex, ForeignKey,
+        Privilege::{self, Control, Create, Delete, Insert, Select, Update},
         alter_table,
         disable_capture::Target,
         operation::Kind,
         set_privileges::On,
     },
 };
-use sillage_storage::fault::Result;
+use sillage_storage::fault::{Fault, Result};
 
 use crate::{
-    Command,
+    Command, Part, Write,
     evaluate::checks::{unknown_object, unknown_schema, unknown_view},
     state::{Catalog, ConsumerState, Database, Rights, Table, cells::Cells},
 };
@@ -49,12 +49,12 @@ pub fn table_with_index<'a>(
     match tables[..] {
         [table] => Ok(Some(table)),
         [] if *if_exists => Ok(None),
-        [] => Err(Error::new(
-            Reason::UnknownIndex,
-            format!(
+        [] => {
+            let message = format!(
                 "there is no index {name}; name its schema, or describe the table to see its indexes"
-            ),
-        )),
+            );
+            Err(Error::new(Reason::UnknownIndex, message))
+        }
         _ => Err(Error::invalid(format!(
             "many tables have an index {name}; name the table, with ON"
         ))),
@@ -80,11 +80,11 @@ pub fn command(
     let owned = |name: &str| {
         let consumer = ConsumerState::find(cells, database()?.id, name)?;
         consumer.iter().try_for_each(|consumer| rights.on_consumer(database()?, consumer))?;
-        Ok::<_, sillage_storage::fault::Fault>(consumer)
+        Ok::<_, Fault>(consumer)
     };
     match command {
-        Command::Write(crate::Write { stamp: Some(_), .. })
-        | Command::Part(crate::Part { stamp: Some(_), .. })
+        Command::Write(Write { stamp: Some(_), .. })
+        | Command::Part(Part { stamp: Some(_), .. })
         | Command::CreateDatabase(_)
         | Command::DropDatabase(_)
         | Command::EditJob(_)

@@ -42,12 +42,8 @@ fn new_principal(txn: &mut Txn, name: &str, is_user: bool) -> Result<PrincipalDe
         let message = format!("{} has a colon, or is reserved; choose another name", excerpt(name));
         return Err(Error::invalid(message));
     }
-    Ok(PrincipalDef {
-        id: counters::new_id(txn)?,
-        name: name.into(),
-        is_user,
-        ..PrincipalDef::default()
-    })
+    let id = counters::new_id(txn)?;
+    Ok(PrincipalDef { id, name: name.into(), is_user, ..PrincipalDef::default() })
 }
 
 /// Makes the role that gates an instance, unless it exists.
@@ -68,25 +64,18 @@ fn save_credentials(txn: &mut Txn, mut user: PrincipalDef, given: Credentials) -
     }
     user.verifier = given.password.unwrap_or(user.verifier);
     user.token_hash = given.token.unwrap_or(user.token_hash);
-    if txn
-        .draft
-        .catalog
-        .principals
-        .with_token(&user.token_hash)
-        .is_some_and(|other| other.id != user.id)
-    {
+    let holder = txn.draft.catalog.principals.with_token(&user.token_hash);
+    if holder.is_some_and(|other| other.id != user.id) {
         return Err(Error::invalid("the token cannot be used; make a new random one"));
     }
     save(txn, user)
 }
 
 pub fn create(txn: &mut Txn, create: CreatePrincipal) -> Result<()> {
-    if find(txn, &create.name).is_ok() {
-        return if create.if_not_exists {
-            Ok(())
-        } else {
-            Err(taken("user or role", &create.name))
-        };
+    match find(txn, &create.name) {
+        Ok(_) if create.if_not_exists => return Ok(()),
+        Ok(_) => return Err(taken("user or role", &create.name)),
+        Err(_) => {}
     }
     let def = new_principal(txn, &create.name, create.is_user)?;
     save_credentials(txn, def, create.credentials.unwrap_or_default())
@@ -101,20 +90,15 @@ pub fn remove(txn: &mut Txn, drop: &DropPrincipal) -> Result<()> {
         Err(_) if drop.if_exists => return Ok(()),
         found => found?,
     };
-    let mut needs = [ADMIN, SYSADMIN, PUBLIC]
-        .contains(&def.id)
-        .then(|| "always exists; drop another".to_owned());
+    let is_fixed = [ADMIN, SYSADMIN, PUBLIC].contains(&def.id);
+    let mut needs = is_fixed.then(|| "always exists; drop another".to_owned());
     for database in txn.draft.catalog.databases() {
-        let views = database
-            .views()
-            .filter(|view| view.owner == def.id)
-            .map(|def| ("view", &def.view.name));
-        let triggers = database
-            .tables()
-            .flat_map(|table| &table.def.triggers)
-            .filter(|trigger| trigger.owner == def.id);
+        let views = database.views().filter(|view| view.owner == def.id);
+        let triggers = database.tables().flat_map(|table| &table.def.triggers);
+        let triggers = triggers.filter(|trigger| trigger.owner == def.id);
         let filters = database.filtered().iter().filter(|instance| instance.owner == def.id);
         let mut parts = views
+            .map(|def| ("view", &def.view.name))
             .chain(triggers.map(|def| ("trigger", &def.trigger.name)))
             .chain(filters.map(|def| ("the filter of instance", &def.schema.instance)));
         needs = needs.or(parts.next().map(|(what, name)| {
@@ -174,14 +158,10 @@ pub fn set_privileges(txn: &mut Txn, set: &SetPrivileges) -> Result<()> {
     if set.privileges.is_empty() || !set.privileges.iter().all(known) {
         return Err(Error::invalid("no privilege is named, or an unknown one; name at least one"));
     }
-    let (mut def, bits) = (
-        find(txn, &set.principal)?,
-        set.privileges.iter().fold(0, |bits, number| bits | 1 << number),
-    );
-    let had = def
-        .grants
-        .extract_if(.., |grant| Grant { privileges: 0, ..grant.clone() } == on)
-        .fold(0, |_, grant| grant.privileges);
+    let mut def = find(txn, &set.principal)?;
+    let bits = set.privileges.iter().fold(0, |bits, number| bits | 1 << number);
+    let is_on_it = |grant: &mut Grant| Grant { privileges: 0, ..grant.clone() } == on;
+    let had = def.grants.extract_if(.., is_on_it).fold(0, |_, grant| grant.privileges);
     on.privileges = if set.revoke { had & !bits } else { had | bits };
     def.grants.extend(Some(on).filter(|grant| grant.privileges != 0));
     save(txn, def)
@@ -190,9 +170,8 @@ pub fn set_privileges(txn: &mut Txn, set: &SetPrivileges) -> Result<()> {
 /// A schema that is made again under the same name starts with no grants.
 pub fn forget_schema_grants(txn: &mut Txn, database: Id, folded: &str) -> Result<()> {
     let is_on_it = |grant: &Grant| grant.database == database && grant.schema == folded;
-    for def in
-        txn.draft.catalog.principals.clone().all().filter(|def| def.grants.iter().any(is_on_it))
-    {
+    let principals = txn.draft.catalog.principals.clone();
+    for def in principals.all().filter(|def| def.grants.iter().any(is_on_it)) {
         let grants = def.grants.iter().filter(|grant| !is_on_it(grant)).cloned().collect();
         save(txn, PrincipalDef { grants, ..(**def).clone() })?;
     }

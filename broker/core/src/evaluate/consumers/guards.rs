@@ -14,9 +14,7 @@ use crate::{
     evaluate::txn::Txn,
     state::{
         cells::Cells,
-        keys::{
-            Guard, {self},
-        },
+        keys::{self, Guard},
     },
 };
 

@@ -1,7 +1,7 @@
 //! Named consumers: creating them, leasing them, and moving their positions.
 //!
 //! A consumer's lease is a fencing token. Acquiring the consumer replaces it, and only its holder
-//! can commit a position. The leader's evaluation cannot read change tables, so the node that took
+//! can commit a position. The leader cannot read change tables, so the node that took
 //! the call has already resolved a start, such as a time, into a position.
 
 mod guards;
@@ -23,9 +23,7 @@ use crate::{
     ConsumerCommand,
     state::{
         ConsumerState,
-        keys::{
-            Guard, {self},
-        },
+        keys::{self, Guard},
     },
 };
 
@@ -59,17 +57,10 @@ pub fn create(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
     let instances = instance_names(&database, &position, None)?;
     let Some(known) = ConsumerState::find(txn, database.id, &command.name)? else {
         place_hold(txn, command.resolved_at)?;
-        return save(
-            txn,
-            ConsumerState {
-                name: command.name,
-                instances,
-                position,
-                filters: command.filters,
-                owner: txn.rights.user().id,
-                ..Default::default()
-            },
-        );
+        let ConsumerCommand { name, filters, .. } = command;
+        let owner = txn.rights.user().id;
+        let new = ConsumerState { name, instances, position, filters, owner, ..Default::default() };
+        return save(txn, new);
     };
     if !command.lenient {
         return Err(taken("consumer", &command.name).into());

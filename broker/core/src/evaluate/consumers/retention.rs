@@ -14,25 +14,14 @@ use crate::{
         checks::check_duration,
         txn::{Lock, Txn},
     },
-    state::{keys, keys::Guard},
+    state::keys::{self, Guard},
 };
 
 pub fn set(txn: &mut Txn, set: &SetRetention) -> Result<(), Error> {
     let (database, retention) = (txn.database()?, set.retention.unwrap_or_default());
-    check_duration(
-        "max_age",
-        retention.max_age,
-        Duration::from_secs(1),
-        limits::RETENTION,
-        "from 1 second to 100 years",
-    )?;
-    check_duration(
-        "max_hold",
-        retention.max_hold,
-        Duration::ZERO,
-        limits::RETENTION,
-        "from 0 to 100 years",
-    )?;
+    let (second, most) = (Duration::from_secs(1), limits::RETENTION);
+    check_duration("max_age", retention.max_age, second, most, "from 1 second to 100 years")?;
+    check_duration("max_hold", retention.max_hold, Duration::ZERO, most, "from 0 to 100 years")?;
     if retention.max_bytes.is_some_and(|bytes| bytes < limits::LEAST_RETAINED_BYTES) {
         return Err(Error::invalid(
             "`max_bytes` is under 1 MiB; raise it, or leave it out to set no limit",
@@ -44,11 +33,8 @@ pub fn set(txn: &mut Txn, set: &SetRetention) -> Result<(), Error> {
         txn.share(Lock::InstanceName(database.id, sillage_proto::name::fold(&set.instance)))?;
         object = instance.id;
     }
-    txn.draft.effect(Action::SetRetention(RetentionDef {
-        database: database.id,
-        object,
-        retention,
-    }));
+    let def = RetentionDef { database: database.id, object, retention };
+    txn.draft.effect(Action::SetRetention(def));
     guards::pass(txn, database.id, Guard::Holds);
     Ok(())
 }
@@ -61,7 +47,7 @@ pub fn clean_up(txn: &mut Txn, CleanUp { mut cleanup, rules_at }: CleanUp) -> Re
     guards::check(txn, database, Guard::Holds, rules_at)?;
     // Beside a later cleanup, a consumer that has moved on since would seem to have expired.
     guards::check(txn, database, Guard::Cleanup, rules_at)?;
-    // One that had expired holds again once it commits pages that it read in time.
+    // A consumer that had expired holds again once it commits pages that it read in time.
     for name in std::mem::take(&mut cleanup.expired) {
         guards::check_unwritten(txn, &keys::consumer(database, &name), rules_at)?;
     }

@@ -13,7 +13,11 @@ use sillage_proto::{
 };
 use sillage_storage::fault::{Fault, Result};
 
-use super::{capture, columns, constraints, constraints::has_part, define};
+use super::{
+    capture, columns,
+    constraints::{self, has_part},
+    define,
+};
 use crate::{
     evaluate::{
         checks::{check_name, unknown_object},
@@ -25,7 +29,7 @@ use crate::{
 
 const STATEMENT_BYTES: usize = 4096;
 
-/// The change in SQL, for one that has an event.
+/// The action as SQL, for the actions that readers are told of by an event.
 fn describe(table: &Table, action: &Action) -> String {
     let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
     let change = match action {
@@ -41,17 +45,14 @@ fn describe(table: &Table, action: &Action) -> String {
             let default = |sql: &str| {
                 if sql.is_empty() { "DROP DEFAULT".into() } else { format!("SET DEFAULT {sql}") }
             };
-            let changes = (alter.r#type.map(|of| format!("TYPE {}", of.sql_name())).into_iter())
-                .chain(
-                    alter
-                        .not_null
-                        .map(|set| if set { "SET NOT NULL" } else { "DROP NOT NULL" }.into()),
-                )
-                .chain(alter.default_expression.as_deref().map(default));
-            Vec::from_iter(
-                changes.map(|change| format!("ALTER COLUMN {} {change}", quoted(&alter.column))),
-            )
-            .join(", ")
+            let not_null = |set| if set { "SET NOT NULL" } else { "DROP NOT NULL" }.into();
+            let changes = [
+                alter.r#type.map(|of| format!("TYPE {}", of.sql_name())),
+                alter.not_null.map(not_null),
+                alter.default_expression.as_deref().map(default),
+            ];
+            let clause = |change| format!("ALTER COLUMN {} {change}", quoted(&alter.column));
+            Vec::from_iter(changes.into_iter().flatten().map(clause)).join(", ")
         }
         _ => String::new(),
     };
@@ -100,12 +101,8 @@ pub fn run(txn: &mut Txn, old: &Arc<Table>, alter: AlterTable) -> Result<()> {
             define::rebuild(txn, old, def)?;
         }
         Action::AddUniqueIndex(index) => {
-            let def = constraints::with_index(
-                txn,
-                def,
-                Index { name: index.name, columns: index.columns },
-                false,
-            )?;
+            let index = Index { name: index.name, columns: index.columns };
+            let def = constraints::with_index(txn, def, index, false)?;
             define::fill_index(txn, def)?;
         }
         Action::AddIndex(index) => {
@@ -160,11 +157,8 @@ fn rename_table(txn: &mut Txn, old: &Table, name: String, statement: &str) -> Re
 
 pub fn drop_part(txn: &mut Txn, old: &Arc<Table>, name: &str) -> Result<()> {
     if !has_part(&old.def, name) {
-        return Err(unknown_object(
-            &format!("constraint or index of {} named", old.quoted()),
-            name,
-        )
-        .into());
+        let what = format!("constraint or index of {} named", old.quoted());
+        return Err(unknown_object(&what, name).into());
     }
     let (database, mut def) = (txn.database()?, old.next_version());
     let is_primary = matches(name, &def.primary_key_name);
@@ -198,13 +192,9 @@ pub fn drop_part(txn: &mut Txn, old: &Arc<Table>, name: &str) -> Result<()> {
         let message = format!("{} cannot be dropped, as {needs} first", excerpt(name));
         return Err(Error::new(Reason::InUse, message).into());
     }
-    match is_primary {
-        true => define::rebuild(
-            txn,
-            old,
-            TableDef { primary_key: Vec::new(), primary_key_name: String::new(), ..def },
-        ),
-        false => define::table(txn, def),
+    if !is_primary {
+        return define::table(txn, def).map(drop);
     }
-    .map(drop)
+    let def = TableDef { primary_key: Vec::new(), primary_key_name: String::new(), ..def };
+    define::rebuild(txn, old, def).map(drop)
 }

@@ -11,6 +11,7 @@ use sillage_proto::{
     Error, Reason, Result, excerpt, limits, name,
     v1::{CaptureJob, ChangeSchema, EnableCapture},
 };
+use sillage_storage::fault::Fault;
 
 use crate::{
     evaluate::{
@@ -71,11 +72,7 @@ pub fn check_filegroup(txn: &Txn, wanted: &str) -> Result<()> {
     Err(Error::new(Reason::UnknownFilegroup, message))
 }
 
-pub fn enable(
-    txn: &mut Txn,
-    table: &Table,
-    enable: &EnableCapture,
-) -> sillage_storage::fault::Result<()> {
+pub fn enable(txn: &mut Txn, table: &Table, enable: &EnableCapture) -> Result<(), Fault> {
     let database = captured_database(txn)?;
     check_filegroup(txn, &enable.filegroup)?;
     let instance = match enable.instance.as_str() {
@@ -87,28 +84,23 @@ pub fn enable(
             "the instance name {} is over 100 characters; give a shorter one",
             excerpt(&instance)
         );
-        return Err(Error::limit(limits::INSTANCE_NAME_CHARS, message)
-            .with("number", 22927)
-            .into());
+        let error = Error::limit(limits::INSTANCE_NAME_CHARS, message);
+        return Err(error.with("number", 22927).into());
     }
     check_name("capture instance", &instance).map_err(|error| error.with("number", 22932))?;
     txn.lock(Lock::InstanceName(database.id, name::fold(&instance)))?;
     if let Ok(known) = database.instance(&instance) {
-        let is_wanted = enable.if_not_exists && known.table == table.def.id;
-        return if is_wanted {
-            Ok(())
-        } else {
-            Err(taken("capture instance", &instance).with("number", 22926).into())
-        };
+        if enable.if_not_exists && known.table == table.def.id {
+            return Ok(());
+        }
+        return Err(taken("capture instance", &instance).with("number", 22926).into());
     }
-    if database.instances().filter(|other| other.table == table.def.id).count()
-        >= limits::INSTANCES_PER_TABLE
-    {
+    let others = database.instances().filter(|other| other.table == table.def.id);
+    if others.count() >= limits::INSTANCES_PER_TABLE {
         let message =
             format!("table {} has two capture instances; disable one first", table.quoted());
-        return Err(Error::limit(limits::INSTANCES_PER_TABLE, message)
-            .with("number", 22962)
-            .into());
+        let error = Error::limit(limits::INSTANCES_PER_TABLE, message);
+        return Err(error.with("number", 22962).into());
     }
 
     let mut projection =
@@ -125,14 +117,14 @@ pub fn enable(
             "table {} has no key for net changes, or to keep; give it a primary key, or name a unique index",
             table.quoted()
         );
-        return Err(Error::new(Reason::NetUnsupported, message)
-            .with("instance", &instance)
-            .with("number", 22939)
-            .into());
+        let error = Error::new(Reason::NetUnsupported, message).with("instance", &instance);
+        return Err(error.with("number", 22939).into());
     }
     if !enable.role.is_empty() {
         principals::gating_role(txn, &enable.role).map_err(|error| error.with("number", 22938))?;
     }
+    let columns = captured.iter().map(|&place| table.def.columns[place as usize].clone());
+    let key_among_captured = key.iter().filter_map(|place| captured.binary_search(place).ok());
     let mut def = InstanceDef {
         role: enable.role.clone(),
         filter: enable.filter.trim().to_owned(),
@@ -147,19 +139,12 @@ pub fn enable(
             instance,
             table_schema: table.def.schema.clone(),
             table_name: table.def.name.clone(),
-            columns: captured
-                .iter()
-                .map(|&place| table.def.columns[place as usize].clone())
-                .collect(),
+            columns: columns.collect(),
             key: table.names(key),
             keys_only: enable.keys_only,
             ..Default::default()
         },
-        key: key
-            .iter()
-            .filter_map(|place| captured.binary_search(place).ok())
-            .map(|n| n as u32)
-            .collect(),
+        key: key_among_captured.map(|n| n as u32).collect(),
         index: index.map(|index| index.name.clone()).unwrap_or_default(),
         projection,
         filegroup: enable.filegroup.clone(),
@@ -215,11 +200,8 @@ pub fn announce(
             columns,
             ..old.schema.clone()
         };
-        let added = schema
-            .columns
-            .last()
-            .map(|last| last.id)
-            .filter(|&id| !was_captured(id) && !schema.keys_only);
+        let last = schema.columns.last().map(|last| last.id);
+        let added = last.filter(|&id| !was_captured(id) && !schema.keys_only);
         let fill = def.shifts.last().map(|shift| shift.fill.clone()).filter(|fill| !fill.is_null());
         schema.fills.extend(added.zip(fill));
         schema.fills.retain(|id, _| def.columns.iter().any(|column| column.id == *id));
@@ -230,10 +212,8 @@ pub fn announce(
             filter: refilter(&old.filter)?,
             ..(**old).clone()
         };
-        txn.draft.effect(Action::AlterInstance(Box::new(Alteration {
-            instance,
-            statement: statement.into(),
-        })));
+        let alteration = Alteration { instance, statement: statement.into() };
+        txn.draft.effect(Action::AlterInstance(Box::new(alteration)));
     }
     Ok(())
 }
@@ -262,15 +242,10 @@ fn choose_key<'a>(
     if !index.is_empty() && name::matches(index, &table.def.primary_key_name) {
         keys.push((None, &table.def.primary_key[..]));
     } else if index.is_empty() {
-        keys.extend(
-            Some((None, &table.def.primary_key[..])).filter(|(_, places)| !places.is_empty()),
-        );
-        keys.extend(
-            table
-                .unique_indexes()
-                .filter(is_not_null)
-                .map(|index| (Some(index), &index.columns[..])),
-        );
+        let primary = &table.def.primary_key[..];
+        keys.extend((!primary.is_empty()).then_some((None, primary)));
+        let unique = table.unique_indexes().filter(is_not_null);
+        keys.extend(unique.map(|index| (Some(index), &index.columns[..])));
     } else {
         let is_shared = table.def.indexes.iter().any(|other| name::matches(&other.name, index));
         let unfit = |error: Error| error.with("number", if is_shared { 22929 } else { 22928 });
@@ -296,13 +271,8 @@ fn choose_key<'a>(
 
 pub fn set_capture_job(txn: &mut Txn, mut job: CaptureJob, scan: bool) -> Result<(), Error> {
     let database = captured_database(txn)?.id;
-    check_duration(
-        "polling_interval",
-        job.polling_interval,
-        Duration::ZERO,
-        limits::POLLING_INTERVAL,
-        "from 0 to a day",
-    )?;
+    let (interval, most) = (job.polling_interval, limits::POLLING_INTERVAL);
+    check_duration("polling_interval", interval, Duration::ZERO, most, "from 0 to a day")?;
     job.polling_interval.take_if(|pause| *pause == Default::default());
     if job.max_transactions == Some(0) {
         return Err(Error::invalid("`max_transactions` must be from 1; raise it, or leave it out"));

@@ -16,7 +16,7 @@ use sillage_sql::{
     syntax::Script,
     value::{Casting, can_cast, cast},
 };
-use sillage_storage::fault::Result;
+use sillage_storage::fault::{Fault, Result};
 
 use super::{capture, define};
 use crate::{
@@ -27,7 +27,7 @@ use crate::{
         rows::{defaults, filters, writes},
         txn::Txn,
     },
-    state::{Table, keys},
+    state::{Table, keys, rows::Found},
 };
 
 const RESERVED_PREFIX: &str = "__$";
@@ -84,16 +84,12 @@ pub fn append(def: &mut TableDef, columns: Vec<Column>) -> Result<(), Error> {
                 "column {}: another has this name, apart from case; rename it",
                 excerpt(&column.name)
             );
-            return Err(Error::invalid(message)
-                .with("column", &column.name)
-                .with("sqlstate", "42701"));
+            let error = Error::invalid(message).with("column", &column.name);
+            return Err(error.with("sqlstate", "42701"));
         }
         def.last_column += 1;
-        def.columns.push(Column {
-            id: def.last_column,
-            not_null: column.not_null || column.identity.is_some(),
-            ..column
-        });
+        let not_null = column.not_null || column.identity.is_some();
+        def.columns.push(Column { id: def.last_column, not_null, ..column });
     }
     match def.columns.iter().filter(|column| column.identity.is_some()).count() {
         _ if def.columns.is_empty() => {
@@ -115,13 +111,10 @@ fn shift(def: &mut TableDef, dropped: Option<u32>, fill: Value) -> Result<(), Er
     Ok(())
 }
 
-fn in_use(table: &Table, place: usize, by: &str, advice: &str) -> sillage_storage::fault::Fault {
+fn in_use(table: &Table, place: usize, by: &str, advice: &str) -> Fault {
     let column = excerpt(&table.def.columns[place].name);
-    Error::new(
-        Reason::InUse,
-        format!("column {column} of {} is part of {by}; {advice}", table.quoted()),
-    )
-    .into()
+    let message = format!("column {column} of {} is part of {by}; {advice}", table.quoted());
+    Error::new(Reason::InUse, message).into()
 }
 
 /// The first key or index that has this column. With `keys_only`, a plain index does not count.
@@ -166,10 +159,8 @@ pub fn add(txn: &mut Txn, old: &Arc<Table>, column: Column, statement: &str) -> 
             counters::start(txn, &table);
         }
         let found = writes::all_rows(txn, &table, 2)?;
-        let mut rows = found
-            .iter()
-            .map(|found| keys::decode(&found.stored.body))
-            .collect::<Result<Vec<Row>, _>>()?;
+        let rows = found.iter().map(|found| keys::decode(&found.stored.body));
+        let mut rows = rows.collect::<Result<Vec<Row>, _>>()?;
         defaults::fill(txn, &table, &mut rows, |_, other| other == place)?;
         let mut batch = writes::open(txn, &table, [false; 3])?;
         return writes::rewrite_all(txn, &mut batch, found.into_iter().zip(rows));
@@ -259,28 +250,18 @@ pub fn alter(txn: &mut Txn, old: &Table, alter: AlterColumn, statement: &str) ->
         return Err(in_use(old, place, &by, "drop that first, or keep the kind of its type"));
     }
     if !def.columns[place].not_null && (is_primary || keys_instance || was.identity.is_some()) {
-        return Err(in_use(
-            old,
-            place,
-            "a key or an identity, which takes no NULL",
-            "leave it NOT NULL",
-        ));
+        let by = "a key or an identity, which takes no NULL";
+        return Err(in_use(old, place, by, "leave it NOT NULL"));
     }
     for instance in database.filtered().iter().filter(|_| is_reordered) {
         let is_read = instance.lookups.contains(&def.id)
             || (instance.table == def.id
                 && filters::bind(txn, old, instance)?.0.columns().contains(&place));
         if is_read {
-            let by = format!(
-                "what the capture filter of instance {} reads",
-                excerpt(&instance.schema.instance)
-            );
-            return Err(in_use(
-                old,
-                place,
-                &by,
-                "disable that first, or keep the kind of its type",
-            ));
+            let name = excerpt(&instance.schema.instance);
+            let by = format!("what the capture filter of instance {name} reads");
+            let advice = "disable that first, or keep the kind of its type";
+            return Err(in_use(old, place, &by, advice));
         }
     }
     let table = define::table(txn, def)?;
@@ -319,22 +300,14 @@ fn convert(
             .map_or_else(|| cast(old, to, Casting::Assignment), Ok)
             .and_then(|new| new.to_stored(column))
             .map_err(|mut error| {
-                error.message = format!(
-                    "column {} of {}: {}",
-                    excerpt(&column.name),
-                    table.quoted(),
-                    error.message
-                );
+                let (name, table) = (excerpt(&column.name), table.quoted());
+                error.message = format!("column {name} of {table}: {}", error.message);
                 error.with("column", &column.name)
             })?;
         if std::mem::replace(&mut row.values[place], new) != row.values[place] {
             if let Some(by) = indexed_by(table, place, true) {
-                return Err(in_use(
-                    table,
-                    place,
-                    &by,
-                    "its values would change, so drop that first",
-                ));
+                let advice = "its values would change, so drop that first";
+                return Err(in_use(table, place, &by, advice));
             }
             bytes += 128 + 2 * found.stored.body.len();
             changed.push((found, row));
@@ -348,8 +321,7 @@ fn convert(
 /// Checks that every row meets its table's definition.
 pub fn verify_all(txn: &Txn, table: &Table) -> Result<()> {
     let checks = defaults::checks_of(txn, table)?;
-    let verify = |found: crate::state::rows::Found| {
-        defaults::verify(txn, table, &checks, &keys::decode(&found.stored.body)?)
-    };
+    let verify =
+        |found: Found| defaults::verify(txn, table, &checks, &keys::decode(&found.stored.body)?);
     table.each_row(txn, |found| verify(found).map(ControlFlow::Continue)).map(drop)
 }

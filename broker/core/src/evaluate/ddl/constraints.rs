@@ -10,7 +10,7 @@ use sillage_log::{IndexDef, Reference, TableDef};
 use sillage_proto::{
     Error, Result, excerpt, limits,
     name::{TableName, matches},
-    v1::{CheckConstraint, ColumnType, ForeignKey, Index, ReferentialAction, TypeKind},
+    v1::{CheckConstraint, ForeignKey, Index, ReferentialAction, TypeKind},
 };
 use sillage_sql::error::misuse;
 
@@ -26,11 +26,8 @@ use crate::{
 
 /// Whether a key, an index or a constraint has this name.
 pub fn has_part(def: &TableDef, name: &str) -> bool {
-    let names = def
-        .indexes
-        .iter()
-        .map(|index| &index.name)
-        .chain(def.checks.iter().map(|check| &check.name));
+    let names = def.indexes.iter().map(|index| &index.name);
+    let names = names.chain(def.checks.iter().map(|check| &check.name));
     let names = names.chain(def.columns.iter().map(|column| &column.default_name));
     !name.is_empty() && names.chain([&def.primary_key_name]).any(|other| matches(other, name))
 }
@@ -90,12 +87,8 @@ fn push_index(txn: &mut Txn, mut def: TableDef, index: IndexDef) -> Result<Table
 pub fn with_index(txn: &mut Txn, def: TableDef, index: Index, shared: bool) -> Result<TableDef> {
     let table = Table::new(def);
     let columns = key_places(&table, &index.columns)?;
-    let name = name_part(
-        &table.def,
-        index.name,
-        &table.names(&columns),
-        if shared { "idx" } else { "key" },
-    )?;
+    let ending = if shared { "idx" } else { "key" };
+    let name = name_part(&table.def, index.name, &table.names(&columns), ending)?;
     push_index(txn, table.def, IndexDef { name, columns, shared, ..IndexDef::default() })
 }
 
@@ -132,10 +125,8 @@ pub fn with_reference(txn: &mut Txn, def: TableDef, key: ForeignKey) -> Result<T
     let mut columns = Vec::new();
     for place in parent.key_places(index) {
         let mine = own[theirs.iter().position(|other| other == place).unwrap_or_default()];
-        let [a, b]: [ColumnType; 2] = [
-            table.def.columns[mine as usize].column_type(),
-            parent.def.columns[*place as usize].column_type(),
-        ];
+        let a = table.def.columns[mine as usize].column_type();
+        let b = parent.def.columns[*place as usize].column_type();
         if !sort_alike(a.kind(), b.kind()) {
             let message =
                 format!("a foreign key of {a} refers to a key of {b}; give them one type");
@@ -143,10 +134,8 @@ pub fn with_reference(txn: &mut Txn, def: TableDef, key: ForeignKey) -> Result<T
         }
         columns.push(mine);
     }
-    if [key.on_delete, key.on_update]
-        .into_iter()
-        .any(|action| ReferentialAction::try_from(action).is_err())
-    {
+    let is_unknown = |action: i32| ReferentialAction::try_from(action).is_err();
+    if is_unknown(key.on_delete) || is_unknown(key.on_update) {
         return Err(Error::invalid(
             "a foreign key has an action that this release does not know; choose another",
         ));
@@ -158,9 +147,6 @@ pub fn with_reference(txn: &mut Txn, def: TableDef, key: ForeignKey) -> Result<T
         on_update: key.on_update,
     };
     let name = name_part(&table.def, key.name, &table.names(&own), "fkey")?;
-    push_index(
-        txn,
-        table.def,
-        IndexDef { id: 0, name, columns, shared: true, reference: Some(reference) },
-    )
+    let index = IndexDef { id: 0, name, columns, shared: true, reference: Some(reference) };
+    push_index(txn, table.def, index)
 }

@@ -4,13 +4,19 @@
 use std::sync::Arc;
 
 use sillage_log::{Action, TableDef};
-use sillage_proto::{Error, name, name::TableName};
+use sillage_proto::{
+    Error,
+    name::{self, TableName},
+};
 use sillage_storage::fault::Result;
 
 use crate::{
     evaluate::{
         checks::{check_name, taken, unknown_schema},
-        rows::{defaults, writes, writes::TableWrites},
+        rows::{
+            defaults,
+            writes::{self, TableWrites},
+        },
         txn::{Lock, Sweep, Txn},
     },
     state::{Database, Table, keys},

@@ -3,9 +3,7 @@
 use sillage_log::{Action, SchemaDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
-    name::{
-        TableName, {self},
-    },
+    name::{self, TableName},
     v1::{CreateSchema, DropSchema},
 };
 
@@ -35,10 +33,8 @@ pub fn create(txn: &mut Txn, create: &CreateSchema) -> Result<()> {
         (false, true) => return Err(taken("schema", &create.name)),
     }
     if !exists {
-        txn.draft.effect(Action::CreateSchema(SchemaDef {
-            database: database.id,
-            name: create.name.clone(),
-        }));
+        let def = SchemaDef { database: database.id, name: create.name.clone() };
+        txn.draft.effect(Action::CreateSchema(def));
     }
     Ok(())
 }
@@ -54,12 +50,8 @@ pub fn remove(txn: &mut Txn, drop: &DropSchema) -> Result<()> {
         return Err(Error::new(Reason::InUse, message));
     }
     let views = database.views().map(|def| TableName::new(&def.view.schema, &def.view.name));
-    if let Some(held) = database
-        .tables()
-        .map(|table| table.name())
-        .chain(views)
-        .find(|held| name::matches(&held.schema, &folded))
-    {
+    let mut names = database.tables().map(|table| table.name()).chain(views);
+    if let Some(held) = names.find(|held| name::matches(&held.schema, &folded)) {
         let message = format!(
             "the schema still holds {}; drop its tables and views first",
             excerpt(&held.to_string())

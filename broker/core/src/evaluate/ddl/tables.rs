@@ -32,28 +32,20 @@ pub fn create(txn: &mut Txn, create: CreateTable) -> sillage_storage::fault::Res
     columns::append(&mut def, create.columns)?;
     def.id = counters::new_id(txn)?;
     if !create.primary_key.is_empty() {
-        def = constraints::with_primary_key(
-            def,
-            Index { name: create.primary_key_name, columns: create.primary_key },
-        )?;
+        let key = Index { name: create.primary_key_name, columns: create.primary_key };
+        def = constraints::with_primary_key(def, key)?;
     }
     for index in create.unique_indexes {
-        def = constraints::with_index(
-            txn,
-            def,
-            Index { name: index.name, columns: index.columns },
-            false,
-        )?;
+        let index = Index { name: index.name, columns: index.columns };
+        def = constraints::with_index(txn, def, index, false)?;
     }
-    def = create
-        .indexes
-        .into_iter()
-        .try_fold(def, |def, index| constraints::with_index(txn, def, index, true))?;
+    for index in create.indexes {
+        def = constraints::with_index(txn, def, index, true)?;
+    }
     def = create.checks.into_iter().try_fold(def, constraints::with_check)?;
-    def = create
-        .foreign_keys
-        .into_iter()
-        .try_fold(def, |def, key| constraints::with_reference(txn, def, key))?;
+    for key in create.foreign_keys {
+        def = constraints::with_reference(txn, def, key)?;
+    }
     txn.lock(Lock::Table(def.id))?;
     let table = define::table(txn, def)?;
     counters::start(txn, &table);

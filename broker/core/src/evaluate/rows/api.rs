@@ -4,10 +4,10 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use sillage_proto::{
-    Error, excerpt,
+    Error, Reason, excerpt,
     v1::{Delete, Insert, Row, Update, Upsert, Value},
 };
-use sillage_storage::fault::Result;
+use sillage_storage::fault::{Fault, Result};
 
 use super::{defaults, triggers, writes};
 use crate::{
@@ -33,19 +33,20 @@ impl<'a> Given<'a> {
         self.places.as_ref().map_or(n, |places| places[n] as usize)
     }
 
+    fn count(&self) -> usize {
+        self.places.as_ref().map_or(self.table.def.columns.len(), Vec::len)
+    }
+
     fn admit(&self, row: &mut Row) -> Result<(), Error> {
-        let (given, expected) =
-            (row.values.len(), self.places.as_ref().map_or(self.table.def.columns.len(), Vec::len));
+        let (given, expected) = (row.values.len(), self.count());
         if given != expected {
             let table = self.table.quoted();
             return Err(Error::invalid(format!(
                 "a row for {table} has {given} values for {expected} columns; give one for each"
             )));
         }
-        row.values
-            .iter_mut()
-            .enumerate()
-            .try_for_each(|(n, value)| self.table.admit(self.place(n), value))
+        let mut values = row.values.iter_mut().enumerate();
+        values.try_for_each(|(n, value)| self.table.admit(self.place(n), value))
     }
 
     fn lacks(&self, place: usize) -> bool {
@@ -54,9 +55,7 @@ impl<'a> Given<'a> {
 
     /// The places of the columns.
     fn all(&self) -> Vec<usize> {
-        (0..self.places.as_ref().map_or(self.table.def.columns.len(), Vec::len))
-            .map(|n| self.place(n))
-            .collect()
+        (0..self.count()).map(|n| self.place(n)).collect()
     }
 
     /// The whole row that has the given values, and elsewhere those of the image `old`, or NULL.
@@ -64,10 +63,9 @@ impl<'a> Given<'a> {
         let Some(places) = &self.places else { return Ok(given) };
         let nulls = || Ok(Row { values: vec![Value::NULL; self.table.def.columns.len()] });
         let mut row = old.map_or_else(nulls, keys::decode)?;
-        places
-            .iter()
-            .zip(given.values)
-            .for_each(|(&place, value)| row.values[place as usize] = value);
+        for (&place, value) in places.iter().zip(given.values) {
+            row.values[place as usize] = value;
+        }
         Ok(row)
     }
 }
@@ -90,11 +88,8 @@ pub fn insert(txn: &mut Txn, table: &Arc<Table>, insert: Insert) -> Result<()> {
     while rest.peek().is_some() {
         let at = |n: usize| move |fault| with_fact(fault, "row", done + n);
         let whole = |(n, mut row)| {
-            given
-                .admit(&mut row)
-                .map_err(Into::into)
-                .and_then(|()| given.fill(row, None))
-                .map_err(at(n))
+            given.admit(&mut row).map_err(Fault::from).map_err(at(n))?;
+            given.fill(row, None).map_err(at(n))
         };
         let mut rows =
             rest.by_ref().take(4096).enumerate().map(whole).collect::<Result<Vec<_>>>()?;
@@ -109,15 +104,14 @@ pub fn insert(txn: &mut Txn, table: &Arc<Table>, insert: Insert) -> Result<()> {
 
 /// A key that matches no row is passed over, but a mirror that lacks one has gone wrong.
 fn pass_over(txn: &Txn, table: &Table) -> Result<()> {
-    let message = || {
-        format!(
-            "the mirror {} lacks a row that its source has changed; recopy the source",
-            table.quoted()
-        )
-    };
-    txn.rights
-        .source
-        .map_or(Ok(()), |_| Err(Error::new(sillage_proto::Reason::CheckFailed, message()).into()))
+    if txn.rights.source.is_none() {
+        return Ok(());
+    }
+    let message = format!(
+        "the mirror {} lacks a row that its source has changed; recopy the source",
+        table.quoted()
+    );
+    Err(Error::new(Reason::CheckFailed, message).into())
 }
 
 pub fn update(txn: &mut Txn, table: &Arc<Table>, update: Update) -> Result<()> {

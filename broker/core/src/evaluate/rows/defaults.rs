@@ -3,16 +3,15 @@
 
 use sillage_proto::{
     Error, Reason, excerpt,
-    v1::{Row, Value},
+    v1::{CheckConstraint, Column, Row, Value},
 };
 use sillage_sql::{Binder, Datum, Executor, error::instead, plan::Expression};
-use sillage_storage::fault::{Fault, Result};
+use sillage_storage::fault::Result;
 
 use crate::{
     evaluate::{
-        checks::with_fact,
-        counters,
-        counters::farther,
+        checks::{about, with_fact},
+        counters::{self, farther},
         host::{SqlHost, Surroundings},
         txn::Txn,
     },
@@ -20,16 +19,11 @@ use crate::{
 };
 
 fn plain(what: &str, bound: Result<Expression>) -> Result<Expression> {
-    match bound {
-        Ok(value) if value.has_subquery() => {
-            Err(instead(format!("a subquery in {what}"), "use a trigger").into())
-        }
-        Err(Fault::Refused(mut error)) => {
-            error.message = format!("{what}: {}", error.message);
-            Err(error.into())
-        }
-        other => other,
+    let value = bound.map_err(|fault| about(what, fault))?;
+    if value.has_subquery() {
+        return Err(instead(format!("a subquery in {what}"), "use a trigger").into());
     }
+    Ok(value)
 }
 
 pub fn default_of(txn: &Txn, table: &Table, place: usize) -> Result<Option<Expression>> {
@@ -41,7 +35,7 @@ pub fn default_of(txn: &Txn, table: &Table, place: usize) -> Result<Option<Expre
 
 pub fn checks_of(txn: &Txn, table: &Table) -> Result<Vec<Expression>> {
     let (def, host) = (&table.def, SqlHost::new(txn, Surroundings::STORED));
-    let bind = |(expr, check): (_, &sillage_proto::v1::CheckConstraint)| {
+    let bind = |(expr, check): (_, &CheckConstraint)| {
         let bound = Binder::new(&host).condition(expr, &def.name, &def.columns);
         plain(&format!("check constraint {}", excerpt(&check.name)), bound)
     };
@@ -94,15 +88,12 @@ pub fn fill(
 /// Checks that a row has no NULL where none can be, and meets `checks`.
 pub fn verify(txn: &Txn, table: &Table, checks: &[Expression], row: &Row) -> Result<()> {
     let def = &table.def;
-    let is_missing =
-        |(column, value): &(&sillage_proto::v1::Column, &Value)| column.not_null && value.is_null();
+    let is_missing = |(column, value): &(&Column, &Value)| column.not_null && value.is_null();
     if let Some((column, _)) = def.columns.iter().zip(&row.values).find(is_missing) {
         let (name, table) = (excerpt(&column.name), table.quoted());
         let message = format!("column {name} of {table} takes no NULL; give it a value");
-        return Err(Error::new(Reason::InvalidValue, message)
-            .with("column", &column.name)
-            .with("sqlstate", "23502")
-            .into());
+        let error = Error::new(Reason::InvalidValue, message).with("column", &column.name);
+        return Err(error.with("sqlstate", "23502").into());
     }
     if checks.is_empty() {
         return Ok(());
@@ -116,9 +107,8 @@ pub fn verify(txn: &Txn, table: &Table, checks: &[Expression], row: &Row) -> Res
                 "a row of {} breaks check constraint {name}, which is {condition}; change the row",
                 table.quoted()
             );
-            return Err(Error::new(Reason::ConstraintViolated, message)
-                .with("constraint", &check.name)
-                .into());
+            let error = Error::new(Reason::ConstraintViolated, message);
+            return Err(error.with("constraint", &check.name).into());
         }
     }
     Ok(())

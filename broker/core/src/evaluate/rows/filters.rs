@@ -18,7 +18,7 @@ use sillage_storage::fault::{Fault, Result};
 
 use crate::{
     evaluate::{
-        checks::check_stored,
+        checks::{about, check_stored},
         host::{SqlHost, Surroundings},
         txn::{Draft, Txn},
     },
@@ -27,13 +27,7 @@ use crate::{
 
 fn of_instance(instance: &InstanceDef) -> impl Fn(Fault) -> Fault {
     let name = excerpt(&instance.schema.instance);
-    move |fault| match fault {
-        Fault::Refused(mut error) => {
-            error.message = format!("the capture filter of instance {name}: {}", error.message);
-            error.into()
-        }
-        other => other,
-    }
+    move |fault| about(&format!("the capture filter of instance {name}"), fault)
 }
 
 pub fn bind(txn: &Txn, table: &Table, instance: &InstanceDef) -> Result<(Expression, Vec<Id>)> {
@@ -53,7 +47,7 @@ pub fn check(txn: &Txn, table: &Table, instance: &InstanceDef) -> Result<Vec<Id>
     Ok(bind(txn, table, instance).map_err(of_instance(instance))?.1)
 }
 
-/// Says of each image that there is whether it fails an instance's filter.
+/// Whether each image fails an instance's filter. An absent image does not.
 fn failures(
     txn: &Txn,
     table: &Table,
@@ -94,10 +88,8 @@ pub fn apply(txn: &mut Txn) -> Result<()> {
         let lost: Vec<_> = (0..images.len()).step_by(2).filter(is_lost).collect();
         if !lost.is_empty() {
             let deleted: Vec<_> = lost.iter().map(|&n| images[n].clone()).collect();
-            let (draft, rights) = (
-                &mut Draft::new(txn.draft.catalog.clone(), 0, txn.draft.lease.memory()),
-                txn.rights.clone(),
-            );
+            let draft = &mut Draft::new(txn.draft.catalog.clone(), 0, txn.draft.lease.memory());
+            let rights = txn.rights.clone();
             draft.unlocked = txn.draft.unlocked.take();
             let earlier = Txn { draft, rights, last_id: &mut 0, firing: Vec::new(), ..*txn };
             lost.into_iter()

@@ -34,11 +34,8 @@ pub fn run_statement(txn: &mut Txn, statement: Statement) -> Result<()> {
     let mut variables = Variables::default();
     for given in statement.variables {
         let kind = given.r#type();
-        variables.declare(
-            &given.name,
-            Datum::from_stored(given.value.unwrap_or_default(), kind),
-            kind.into(),
-        )?;
+        let value = Datum::from_stored(given.value.unwrap_or_default(), kind);
+        variables.declare(&given.name, value, kind.into())?;
     }
     let Some(Kind::Write(write)) =
         Script::new(&statement.sql).next_statement()?.map(|first| first.kind)
@@ -49,11 +46,8 @@ pub fn run_statement(txn: &mut Txn, statement: Statement) -> Result<()> {
         triggers::write(txn, &write, Surroundings::of(&variables), statement.overriding)?;
     written.notices = std::mem::take(&mut txn.draft.notices);
     if written.encoded_len() > RESULT_BYTES {
-        return Err(deferred(Error::limit(
-            RESULT_BYTES,
-            "the statement gives back over 64 KiB; return less",
-        ))
-        .into());
+        let message = "the statement gives back over 64 KiB; return less";
+        return Err(deferred(Error::limit(RESULT_BYTES, message)).into());
     }
     txn.draft.outcome.written = Some(Box::new(written));
     Ok(())

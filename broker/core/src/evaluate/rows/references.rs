@@ -17,13 +17,20 @@ use sillage_proto::{
 };
 use sillage_storage::fault::Result;
 
-use super::{defaults, writes, writes::TableWrites};
+use super::{
+    defaults,
+    writes::{self, TableWrites},
+};
 use crate::{
     evaluate::{
         counters,
         txn::{Lock, Txn},
     },
-    state::{Database, Table, cells, cells::Cells, keys},
+    state::{
+        Database, Table,
+        cells::{self, Cells},
+        keys,
+    },
 };
 
 /// One foreign key, with the tables at its ends.
@@ -127,11 +134,8 @@ fn cascade(txn: &mut Txn, link: &Link<'_>, parents: &TableWrites) -> Result<Opti
             match (action, &new) {
                 (ReferentialAction::Restrict, _) => return Err(link.broken(&old).into()),
                 (ReferentialAction::Cascade, None) => doomed.push(found),
-                _ => changed.push((
-                    found,
-                    action,
-                    new.clone().filter(|_| action == ReferentialAction::Cascade),
-                )),
+                (ReferentialAction::Cascade, _) => changed.push((found, action, new.clone())),
+                _ => changed.push((found, action, None)),
             }
             Ok(ControlFlow::Continue(()))
         })?;
@@ -164,11 +168,8 @@ fn check_references(txn: &Txn, database: &Database, batch: &TableWrites) -> Resu
     for link in Link::from(database, &batch.table) {
         let key = |row: &Bytes| image::project(row, &link.index.columns);
         let changed = batch.updated.iter().filter(|(before, after)| key(before) != key(after));
-        check_link(
-            txn,
-            &link,
-            batch.inserted.iter().chain(changed.map(|(_, after)| after)).map(key).collect(),
-        )?;
+        let gained = batch.inserted.iter().chain(changed.map(|(_, after)| after));
+        check_link(txn, &link, gained.map(key).collect())?;
     }
     Link::to(database, &batch.table).try_for_each(|link| check_lost(txn, &link, batch))
 }

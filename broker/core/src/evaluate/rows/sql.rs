@@ -18,7 +18,10 @@ use sillage_sql::{
 };
 use sillage_storage::fault::Result;
 
-use super::{defaults, writes, writes::TableWrites};
+use super::{
+    defaults,
+    writes::{self, TableWrites},
+};
 use crate::{
     Written,
     evaluate::{
@@ -195,12 +198,8 @@ fn upsert_rows(
         let both = [Datum::from_row(new.clone(), columns), Datum::from_row(row, columns)].concat();
         let host = SqlHost::new(txn, around);
         let run = Executor::new(&host);
-        if plan
-            .condition
-            .as_ref()
-            .map(|test| run.value(test, &both))
-            .transpose()?
-            .is_some_and(|holds| !holds.is_true())
+        if let Some(test) = &plan.condition
+            && !run.value(test, &both)?.is_true()
         {
             continue;
         }

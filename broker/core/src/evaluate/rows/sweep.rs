@@ -12,14 +12,15 @@ use sillage_log::{Id, image};
 use sillage_proto::{Reason, cause_of};
 use sillage_storage::fault::{Fault, Result};
 
-use super::{references, references::Link, writes};
+use super::{
+    references::{self, Link},
+    writes,
+};
 use crate::{
     evaluate::txn::{Sweep, Txn},
     state::{
         Table, cells,
-        keys::{
-            Part, {self},
-        },
+        keys::{self, Part},
         rows::Found,
     },
 };

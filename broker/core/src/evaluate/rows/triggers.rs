@@ -49,26 +49,17 @@ impl<'a, 'e> Body<'a, 'e> {
         variables.count_rows(rows[0].len().max(rows[1].len()) as u64);
         variables.declare("@@identity", Datum::Null, TypeKind::Int64.into())?;
         for (place, column) in table.def.columns.iter().enumerate() {
-            variables.declare(
-                &format!("UPDATE({})", column.name),
-                sets(place).into(),
-                TypeKind::Bool.into(),
-            )?;
+            let name = format!("UPDATE({})", column.name);
+            variables.declare(&name, sets(place).into(), TypeKind::Bool.into())?;
         }
-        Ok(Body {
-            txn,
-            variables,
-            transition: rows.map(|rows| Arc::new(Transition { table: table.clone(), rows })),
-        })
+        let transition = rows.map(|rows| Arc::new(Transition { table: table.clone(), rows }));
+        Ok(Body { txn, variables, transition })
     }
 
     /// An unknown table is no error here, as it can still be created before the trigger runs.
     fn check(&mut self, statement: &Statement) -> Result<()> {
-        let around = Surroundings {
-            transition: Some(&self.transition),
-            ..Surroundings::of(&self.variables)
-        };
-        let host = SqlHost::new(self.txn, around);
+        let host =
+            SqlHost::new(self.txn, Surroundings::in_trigger(&self.variables, &self.transition));
         let mut binder = Binder::new(&host);
         let checked = match &statement.kind {
             Kind::Write(write) => sql::bind_write(self.txn, &mut binder, write, false).map(drop),
@@ -102,47 +93,33 @@ impl Stage for Body<'_, '_> {
     }
 
     fn read<T>(&mut self, read: impl FnOnce(&dyn Host) -> Result<T>) -> Result<T> {
-        read(&SqlHost::new(
-            self.txn,
-            Surroundings {
-                transition: Some(&self.transition),
-                ..Surroundings::of(&self.variables)
-            },
-        ))
+        read(&SqlHost::new(self.txn, Surroundings::in_trigger(&self.variables, &self.transition)))
     }
 
     fn print(&mut self, text: String) -> Result<()> {
         let notices = &mut self.txn.draft.notices;
-        notices.extend(
-            (notices.len() < NOTICES.0)
-                .then(|| text[..text.floor_char_boundary(NOTICES.1)].to_owned()),
-        );
+        if notices.len() < NOTICES.0 {
+            notices.push(text[..text.floor_char_boundary(NOTICES.1)].to_owned());
+        }
         Ok(())
     }
 
     fn perform(&mut self, statement: &Statement) -> Result<()> {
         match &statement.kind {
             Kind::Write(statement) => {
-                let around = Surroundings {
-                    transition: Some(&self.transition),
-                    ..Surroundings::of(&self.variables)
-                };
+                let around = Surroundings::in_trigger(&self.variables, &self.transition);
                 let written = write(self.txn, statement, around, false)?;
                 self.variables.count_rows(written.count);
                 if written.identity.is_some() {
-                    self.variables.declare(
-                        "@@identity",
-                        written.identity.into(),
-                        TypeKind::Int64.into(),
-                    )?;
+                    let identity = written.identity.into();
+                    self.variables.declare("@@identity", identity, TypeKind::Int64.into())?;
                 }
                 Ok(())
             }
-            Kind::Rollback => Err(Error::new(
-                Reason::Raised,
-                "the trigger rolled the transaction back; see its conditions",
-            )
-            .into()),
+            Kind::Rollback => {
+                let message = "the trigger rolled the transaction back; see its conditions";
+                Err(Error::new(Reason::Raised, message).into())
+            }
             _ => Ok(()),
         }
     }
@@ -184,22 +161,21 @@ fn fire(txn: &mut Txn, batch: &TableWrites) -> Result<()> {
             }
             let rows = match event {
                 0 => [batch.inserted.clone(), Vec::new()],
-                1 => batch
-                    .updated
-                    .iter()
-                    .map(|(before, after)| (after.clone(), before.clone()))
-                    .unzip::<_, _, _, _>()
-                    .into(),
+                1 => {
+                    let (before, after) = batch.updated.iter().cloned().unzip();
+                    [after, before]
+                }
                 _ => [Vec::new(), batch.deleted.clone()],
             };
             let sets = |place| event == 0 || (event == 1 && batch.set.contains(&place));
             run_trigger(txn, table, def, |txn| {
                 let mut body = Body::new(txn, table, rows, sets)?;
-                let mut flows = statements.iter().map(|statement| interpret(&mut body, statement));
-                flows
-                    .find(|flow| !matches!(flow, Ok(flow) if flow.is_continue()))
-                    .transpose()
-                    .map(drop)
+                for statement in statements {
+                    if interpret(&mut body, statement)?.is_break() {
+                        break;
+                    }
+                }
+                Ok(())
             })?;
         }
     }
@@ -218,15 +194,11 @@ fn run_trigger(
             "triggers nest over 32 deep at {}; have one of them write only when it has rows to",
             excerpt(name)
         );
-        return Err(Error::limit(limits::TRIGGER_NESTING, message)
-            .with("sqlstate", "54001")
-            .into());
+        let error = Error::limit(limits::TRIGGER_NESTING, message);
+        return Err(error.with("sqlstate", "54001").into());
     }
-    txn.firing.push(Firing {
-        table: table.def.id,
-        name: name.clone(),
-        caller: txn.rights.user().name.clone(),
-    });
+    let caller = txn.rights.user().name.clone();
+    txn.firing.push(Firing { table: table.def.id, name: name.clone(), caller });
     let caller =
         std::mem::replace(&mut txn.rights, txn.draft.catalog.principals.rights_of(def.owner));
     let ran = run(txn);
@@ -234,7 +206,7 @@ fn run_trigger(
     txn.firing.pop();
     ran.map_err(|fault| match fault {
         Fault::Refused(mut error) => {
-            // Those are of the trigger's own text and rows.
+            // These facts are about the trigger's own text and rows.
             error.facts.retain(|fact, _| !["line", "row"].contains(&fact.as_str()));
             if error.reason != Reason::Raised && !error.facts.contains_key("trigger") {
                 error.message = format!("trigger {}: {}", excerpt(name), error.message);

@@ -17,16 +17,13 @@ use super::defaults;
 use crate::{
     evaluate::{
         checks::with_fact,
-        counters,
-        counters::farther,
+        counters::{self, farther},
         txn::{Lock, Txn},
     },
     state::{
         Table,
         cells::Cells,
-        keys::{
-            Part, {self},
-        },
+        keys::{self, Part},
         rows::Found,
     },
 };
@@ -86,12 +83,9 @@ impl Rewrite {
 
     /// The indexes in which its entry changes.
     fn reindexed<'t>(&self, table: &'t Table) -> Vec<&'t IndexDef> {
-        table
-            .def
-            .indexes
-            .iter()
-            .filter(|index| self.moves || (index.shared && self.changes(&index.columns)))
-            .collect()
+        let is_changed =
+            |index: &&IndexDef| self.moves || (index.shared && self.changes(&index.columns));
+        table.def.indexes.iter().filter(is_changed).collect()
     }
 }
 
@@ -168,7 +162,7 @@ fn log(txn: &mut Txn, batch: &TableWrites, change: RowChange) -> Result<()> {
     txn.check_size(0)
 }
 
-/// Gives where the row lies.
+/// Inserts a row, and gives its key.
 pub fn add_row(txn: &mut Txn, batch: &mut TableWrites, row: &Row) -> Result<Bytes> {
     let (image, table) = (encode(txn, batch, row)?, &batch.table);
     let key = match free_primary_key(txn, table, row)? {
@@ -223,11 +217,8 @@ pub fn plan_rewrite(
     batch.updated.extend(batch.keeps.then(|| (before.clone(), after.clone())));
     txn.draft.outcome.updated += 1;
     let mut rewrite = Rewrite { row, key: found.key, before, after, moves: false };
-    let mut keys = batch
-        .table
-        .unique_indexes()
-        .map(|index| &index.columns)
-        .chain([&batch.table.def.primary_key]);
+    let unique = batch.table.unique_indexes().map(|index| &index.columns);
+    let mut keys = unique.chain([&batch.table.def.primary_key]);
     rewrite.moves = keys.any(|places| rewrite.changes(places));
     Ok(Some(rewrite).filter(|rewrite| rewrite.before != rewrite.after))
 }
@@ -276,17 +267,8 @@ fn arrive(txn: &mut Txn, batch: &TableWrites, rewrite: Rewrite) -> Result<()> {
         indexes.into_iter().try_for_each(|index| enter_index(txn, table, index, &key, &new))?;
     }
     enter_hashes(txn, table, &key, &after)?;
-    log(
-        txn,
-        batch,
-        RowChange {
-            key,
-            before: Some(before),
-            after: Some(after),
-            arriving: moves,
-            ..RowChange::default()
-        },
-    )
+    let (before, after) = (Some(before), Some(after));
+    log(txn, batch, RowChange { key, before, after, arriving: moves, ..RowChange::default() })
 }
 
 /// The row's key, which no other row has. `None` if the table has no primary key.

@@ -19,9 +19,7 @@ use sillage_memory::{Lease, Memory};
 use sillage_proto::Lsn;
 use sillage_storage::{
     Result,
-    store::{
-        Key, Store, {self},
-    },
+    store::{self, Key, Store},
 };
 
 use super::{locks::Locks, reads::Unlocked};
@@ -29,12 +27,8 @@ use crate::{
     Outcome,
     state::{
         Catalog, Table,
-        cells::{
-            Batch, {self},
-        },
-        keys::{
-            Part, Stored, {self},
-        },
+        cells::{self, Batch},
+        keys::{self, Part, Stored},
     },
 };
 
@@ -76,9 +70,9 @@ pub struct Draft {
     /// This transaction's changes of the catalog.
     pub catalog_changes: Vec<Action>,
     pub database: Option<Id>,
-    /// The keys that it has written. `None` is a removal.
+    /// The keys that the transaction has written. `None` is a removal.
     pub writes: BTreeMap<Key, Option<Stored>>,
-    /// The tables that it has written under.
+    /// The tables under which the transaction has written keys.
     pub tables: BTreeSet<Id>,
     pub write_bytes: usize,
     /// The earlier writes of a large transaction. A value is as in the store, or empty if removed.
@@ -90,35 +84,35 @@ pub struct Draft {
     pub locks: Option<Locks>,
     /// What a streamed transaction has read without a lock. Kept only on the leader.
     pub unlocked: Option<RefCell<Unlocked>>,
-    /// The work on whole tables that its last operation has yet to do.
+    /// The work on whole tables that the last operation has yet to do.
     pub sweeps: VecDeque<Sweep>,
     /// The operations of the request that wait for the sweeps.
     pub backlog: Vec<Bytes>,
-    /// Its share of the node's memory.
+    /// The transaction's share of the node's memory.
     pub lease: Lease,
-    /// What it keeps in memory from earlier requests.
+    /// The memory that is still held for earlier requests.
     kept_bytes: usize,
     pub operations: u64,
     /// The memory that the request, or the part, being evaluated has taken.
     pub request_bytes: usize,
     pub outcome: Outcome,
-    /// Whether its commit must be the last of its entry.
+    /// Whether the commit must be the last in its log entry.
     pub ends_entry: bool,
-    /// How many of its last row changes have yet to meet the capture filters.
+    /// How many of the latest row changes have yet to meet the capture filters.
     pub unfiltered: usize,
-    /// On a snapshot: the row numbers that it has reserved and not used, by table.
+    /// On a snapshot: the row numbers that are reserved and not yet used, by table.
     pub row_numbers: BTreeMap<Id, Range<i64>>,
-    /// On a snapshot: the farthest value that it has given each table's identity.
+    /// On a snapshot: the farthest value that has been given to each table's identity.
     pub passed: BTreeMap<Id, i64>,
     /// What triggers have printed.
     pub notices: Vec<String>,
     /// Whether a conflict leaves the request id unused, as the caller will retry under it.
     pub keeps_id: bool,
-    /// Where its commit came from, if a source makes it.
+    /// Where the commit came from, if a source makes it.
     pub origin: Option<sillage_proto::v1::Origin>,
     /// The sweep by which a source is emptying a mirror, one slice in each part.
     pub draining: Option<Sweep>,
-    /// How many rows its last part has drained.
+    /// How many rows the last part has drained.
     pub drained: u64,
 }
 
@@ -182,12 +176,12 @@ impl Draft {
         }
     }
 
-    /// Has it keep what it needs to go on in a later request: its locks, and what it reads without.
+    /// Starts recording locks and unlocked reads, so the transaction can go on in a later request.
     pub fn may_stream(&mut self) {
         (self.locks, self.unlocked) = (Some(Locks::default()), Some(RefCell::default()));
     }
 
-    /// Whether its request has stopped inside a sweep.
+    /// Whether the current request has stopped inside a sweep.
     pub fn is_paused(&self) -> bool {
         !self.sweeps.is_empty()
     }
@@ -215,7 +209,7 @@ impl Draft {
         let _ = self.lease.resize(self.kept_bytes + store);
     }
 
-    /// Puts its changes of the catalog on top of a later one. Its locks have kept them valid.
+    /// Replays the draft's catalog changes on a later catalog. Its locks have kept them valid.
     pub fn rebase(&mut self, head: &Arc<Catalog>) {
         self.catalog = head.clone();
         self.catalog_changes
@@ -223,7 +217,7 @@ impl Draft {
             .for_each(|action| Arc::make_mut(&mut self.catalog).apply(action));
     }
 
-    /// What it has made of `key`, or `None` if it has not written it.
+    /// The transaction's own write of `key`, if any. `Some(None)` is a removal.
     pub fn written(&self, key: &[u8]) -> Result<Option<Option<Stored>>> {
         Ok(match (self.writes.get(&key.into()), &self.spilled) {
             (Some(stored), _) => Some(stored.clone()),
@@ -232,7 +226,7 @@ impl Draft {
         })
     }
 
-    /// Puts its writes on top of a batch that starts at `from`.
+    /// Puts the transaction's writes on top of a batch that was read from `span`.
     pub fn over(
         &self,
         mut batch: Batch<Stored>,
@@ -258,7 +252,7 @@ impl Draft {
         changes.take(self.unfiltered)
     }
 
-    /// Moves its writes out of memory, into a store that `open` makes the first time.
+    /// Moves the transaction's writes out of memory, into a store that `open` makes the first time.
     pub fn spill(&mut self, open: impl FnOnce() -> Result<Arc<dyn Store>>) -> Result<()> {
         let store = self.spilled.take().map_or_else(open, Ok)?;
         let mut batch = store::Batch::default();
@@ -298,10 +292,8 @@ impl Draft {
         self.tables.extend(keys::table_of(key));
         self.write_bytes += 8 * WRITE_OVERHEAD_BYTES + key.len() + body.map_or(0, Bytes::len);
         // It has no LSN yet, and no commit will ever have this one.
-        self.writes.insert(
-            key[..].into(),
-            body.map(|body| Stored { lsn: Lsn::MAX, version, body: body.clone() }),
-        );
+        let stored = body.map(|body| Stored { lsn: Lsn::MAX, version, body: body.clone() });
+        self.writes.insert(key[..].into(), stored);
     }
 
     /// Adds an effect that is neither a row nor a cell.
@@ -326,12 +318,11 @@ impl Draft {
 
     pub fn set_cell(&mut self, key: Bytes, value: Option<Bytes>) {
         self.write(&key, 0, value.as_ref());
-        self.chunk(key.len() + value.as_ref().map_or(0, Bytes::len))
-            .cells
-            .push(Cell { key, value });
+        let chunk = self.chunk(key.len() + value.as_ref().map_or(0, Bytes::len));
+        chunk.cells.push(Cell { key, value });
     }
 
-    /// `hidden` keeps it from being captured.
+    /// Adds a change of a row. A `hidden` change is not captured.
     pub fn change_row(&mut self, table: Id, version: u32, hidden: bool, change: RowChange) {
         self.unfiltered += 1;
         self.write(&change.key, version, change.after.as_ref().filter(|_| !change.leaving));

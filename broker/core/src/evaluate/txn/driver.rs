@@ -7,7 +7,7 @@ use sillage_proto::Error;
 use sillage_sql::{Datum, Flow, Function, Handle, Relation, Scan, Sink, syntax::Name};
 use sillage_storage::fault::Result;
 
-use crate::{Reserve, request::sql::deferred, state::Rights};
+use crate::{Command, Reserve, request::sql::deferred, state::Rights};
 
 /// Runs an evaluation.
 pub trait Driver {
@@ -50,15 +50,15 @@ pub struct Budget {
 impl Budget {
     /// For a SQL statement at first: about a millisecond.
     const SHORT: u64 = 20_000;
-    /// For one that has kept losing to other writers.
+    /// For a statement that has kept losing to other writers.
     const INSISTING: u64 = 1_000_000;
     /// For a write of the API, which has nowhere else to run: some seconds.
     const LONG: u64 = 50_000_000;
 
-    pub fn new(command: &crate::Command, random: fastrand::Rng) -> Budget {
+    pub fn new(command: &Command, random: fastrand::Rng) -> Budget {
         let steps = match command {
-            crate::Command::Statement(statement) if statement.insists => Budget::INSISTING,
-            crate::Command::Statement(_) => Budget::SHORT,
+            Command::Statement(statement) if statement.insists => Budget::INSISTING,
+            Command::Statement(_) => Budget::SHORT,
             _ => Budget::LONG,
         };
         Budget { steps: steps.into(), defers: steps < Budget::LONG, random: random.into() }

@@ -112,7 +112,7 @@ impl Txn<'_> {
         self.draft.locks.as_ref().is_some_and(|locks| locks.holds_table(table))
     }
 
-    /// Is told of each read of the head.
+    /// Records a read of the head, if it is of a table that is read without a lock.
     pub fn note_read(&self, from: &[u8], to: &[u8], count: usize) {
         let Some(unlocked) = &self.draft.unlocked else { return };
         let Unlocked { since, reads } = &mut *unlocked.borrow_mut();

@@ -44,12 +44,11 @@ impl Recency {
         self.rows.extend(draft.tables.iter().map(|&table| (table, lsn)));
         for action in &draft.catalog_changes {
             let changed = match action {
-                Action::DefineTable(def) => def
-                    .indexes
-                    .iter()
-                    .filter_map(|index| Some(index.reference?.table))
-                    .chain([def.id])
-                    .collect(),
+                Action::DefineTable(def) => {
+                    let parents =
+                        def.indexes.iter().filter_map(|index| Some(index.reference?.table));
+                    parents.chain([def.id]).collect()
+                }
                 Action::DropTable(id) => vec![*id],
                 Action::CreateInstance(def) => vec![def.table],
                 Action::DropInstance(id) => {
