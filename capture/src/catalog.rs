@@ -190,9 +190,8 @@ impl Database {
             let mut error = Error::unknown_instance(wanted, &self.name);
             if let Some(gone) = self.tombstone(wanted) {
                 error.message = format!("{}; stop reading it", gone.cause());
-                error
-                    .facts
-                    .extend(gone.last.map(|last| ("last_lsn".into(), last.lsn().to_string())));
+                let last_lsn = gone.last.map(|last| ("last_lsn".into(), last.lsn().to_string()));
+                error.facts.extend(last_lsn);
             }
             if self.is_stopped() {
                 error.message +=

@@ -56,8 +56,8 @@ impl TablesCopy {
         for (id, state) in self.checkpoint.tables() {
             let dir = self.places.dir(&state.filegroup)?.child(&table::dir_name(id));
             for segment in &state.segments {
-                let (file, mut offset) =
-                    (dir.open(&table::segment_name(segment.number))?, segment::START);
+                let file = dir.open(&table::segment_name(segment.number))?;
+                let mut offset = segment::START;
                 while offset < segment.size {
                     let body;
                     (body, offset) = segment::read(&file, offset)?;
@@ -100,10 +100,8 @@ impl Paste {
             Some((open, writer)) if open == place => writer,
             other => {
                 other.map_or(Ok(()), |(_, mut full)| full.sync())?;
-                let dir = self
-                    .dirs
-                    .get(&block.table)
-                    .ok_or_else(|| Error::damaged(self.home.path(), "a block is of no table"))?;
+                let unknown = || Error::damaged(self.home.path(), "a block is of no table");
+                let dir = self.dirs.get(&block.table).ok_or_else(unknown)?;
                 Writer::create(dir.create(&table::segment_name(block.segment))?, FORMAT)
             }
         };

@@ -23,10 +23,9 @@ pub fn settings(parameters: &BTreeMap<String, String>) -> Result<Vec<(String, St
         match name.to_ascii_lowercase().as_str() {
             "client_encoding" if is_utf8_name(&value) => {}
             "client_encoding" => {
-                let value = excerpt(&value);
-                return Err(unsupported(format!(
-                    "client_encoding {value} is not served; use UTF8"
-                )));
+                let message =
+                    format!("client_encoding {} is not served; use UTF8", excerpt(&value));
+                return Err(unsupported(message));
             }
             "replication" if is_off => {}
             "replication" => {
@@ -46,13 +45,11 @@ fn options(text: &str) -> Result<Vec<(String, String)>> {
             "-c" => words.next(),
             _ => word.strip_prefix("--").or(word.strip_prefix("-c")).map(String::from),
         };
-        let (name, value) =
-            setting.as_deref().and_then(|it| it.split_once('=')).ok_or_else(|| {
-                unsupported(format!(
-                    "the option {} is not served; write -c name=value",
-                    excerpt(&word)
-                ))
-            })?;
+        let Some((name, value)) = setting.as_deref().and_then(|it| it.split_once('=')) else {
+            let message =
+                format!("the option {} is not served; write -c name=value", excerpt(&word));
+            return Err(unsupported(message));
+        };
         settings.push((name.to_lowercase().replace('-', "_"), value.to_owned()));
     }
     Ok(settings)

@@ -87,22 +87,17 @@ pub fn run(
         if !commit && bytes < PART_BYTES {
             continue;
         }
-        let (count, names) =
-            (rows.len() as u64, columns.iter().map(|column| column.name.clone()).collect());
+        let count = rows.len() as u64;
+        let names = columns.iter().map(|column| column.name.clone()).collect();
         let insert =
             Insert { table: table.clone(), columns: names, rows: std::mem::take(&mut rows) };
         let operations = vec![Operation { kind: Some(Kind::Insert(insert)) }];
         let lsn = match &mut stream {
             Some(stream) => {
-                let part = Part {
-                    operations: sillage_core::operations::encode(operations),
-                    commit,
-                    ..Part::default()
-                };
-                stream
-                    .send(cx.session.request(None), part)
-                    .map(|outcome| lsn_of(&outcome))
-                    .map_err(Fault::from)
+                let operations = sillage_core::operations::encode(operations);
+                let part = Part { operations, commit, ..Part::default() };
+                let outcome = stream.send(cx.session.request(None), part);
+                outcome.map(|outcome| lsn_of(&outcome)).map_err(Fault::from)
             }
             None => write::operations(cx, operations),
         };

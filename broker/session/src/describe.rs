@@ -102,9 +102,8 @@ fn describe_one(
             }
             let plan = query.map(|query| binder.query(query)).transpose()?;
             *parameters = binder.into_parameters();
-            Ok(columns.or(plan
-                .filter(|_| matches!(statement.kind, Kind::Query(_)))
-                .map(|plan| plan.columns)))
+            let plan = plan.filter(|_| matches!(statement.kind, Kind::Query(_)));
+            Ok(columns.or(plan.map(|plan| plan.columns)))
         })
     })
 }

@@ -114,12 +114,10 @@ impl<'a> Outbox<'a> {
         }
         if held.produced != held.sent {
             held.produced.add(&result);
-            return match held.produced.count < held.sent.count || held.produced == held.sent {
-                true => Ok(()),
-                false => {
-                    Err(Error::new(Reason::Conflict, "the results have changed; run it again"))
-                }
-            };
+            if held.produced.count < held.sent.count || held.produced == held.sent {
+                return Ok(());
+            }
+            return Err(Error::new(Reason::Conflict, "the results have changed; run it again"));
         }
         held.bytes += size_of::<Kind>() + result.encoded_len();
         held.results.push(result);

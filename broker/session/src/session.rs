@@ -221,13 +221,10 @@ impl Session {
     /// Refuses `what`, a statement that cannot run inside a transaction, unless the session is
     /// idle.
     pub(crate) fn check_outside(&self, what: &str) -> Result<(), Error> {
-        match self.status {
-            Status::Idle => Ok(()),
-            _ => Err(misuse(
-                "25001",
-                format!("{what} cannot be part of a transaction; run it by itself"),
-            )),
+        if matches!(self.status, Status::Idle) {
+            return Ok(());
         }
+        Err(misuse("25001", format!("{what} cannot be part of a transaction; run it by itself")))
     }
 
     pub(crate) fn check_writable(&self) -> Result<(), Error> {
@@ -287,9 +284,8 @@ impl Session {
             _ => None,
         };
         let mut current = started.map_or_else(|| self.take_snapshot().map(Box::new), Ok)?;
-        let result = self
-            .driver(outbox, &current)
-            .and_then(|driver| step(&mut current, &driver, &self.variables));
+        let driver = self.driver(outbox, &current);
+        let result = driver.and_then(|driver| step(&mut current, &driver, &self.variables));
         if let Status::Open { transaction, .. } = &mut self.status {
             *transaction = Some(current);
         }
@@ -299,13 +295,7 @@ impl Session {
     fn take_snapshot(&self) -> Result<Transaction> {
         let (cluster, may_write) = (&self.cluster, self.is_in_transaction());
         let view = cluster.latest()?;
-        Transaction::begin(
-            view,
-            &self.database,
-            self.login,
-            cluster.now(),
-            may_write,
-            cluster.memory(),
-        )
+        let (now, memory) = (cluster.now(), cluster.memory());
+        Transaction::begin(view, &self.database, self.login, now, may_write, memory)
     }
 }

@@ -176,9 +176,7 @@ impl Scalar {
 
     /// Whether the result can differ from one evaluation to the next, as that of `random()` does.
     pub fn is_volatile(&self) -> bool {
-        self.has(
-            &|action| matches!(action, Action::Builtin(builtin, _) if builtin.value.is_volatile),
-        )
+        self.has(&|action| matches!(action, Action::Builtin(call, _) if call.value.is_volatile))
     }
 
     #[recursive::recursive]

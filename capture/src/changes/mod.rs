@@ -91,11 +91,10 @@ impl Changes {
     /// waiting. Returns whether that gives the log reader new work.
     pub fn hurry(&self, database: &str, index: Index) -> bool {
         let catalog = self.catalog.read();
-        let paced = catalog
-            .database(database)
-            .ok()
-            .filter(|(_, database)| database.lane.is_some() && !database.is_stopped());
-        let Some((id, _)) = paced else { return false };
+        let Ok((id, database)) = catalog.database(database) else { return false };
+        if database.lane.is_none() || database.is_stopped() {
+            return false;
+        }
         let mut awaited = self.awaited.lock();
         let awaited = awaited.entry(id).or_default();
         index > std::mem::replace(awaited, index.max(*awaited))

@@ -121,15 +121,13 @@ impl Changes {
     /// Every dropped instance that is still kept.
     pub fn dropped(&self) -> Vec<DroppedInstance> {
         let catalog = self.catalog.read();
-        let all = catalog.databases.values().flat_map(|database| {
-            database.dropped.iter().map(|(&id, &Dropped { at, time, .. })| DroppedInstance {
-                database: database.name.clone(),
-                id,
-                at,
-                time,
-            })
-        });
-        all.collect()
+        let mut all = Vec::new();
+        for database in catalog.databases.values() {
+            for (&id, &Dropped { at, time, .. }) in &database.dropped {
+                all.push(DroppedInstance { database: database.name.clone(), id, at, time });
+            }
+        }
+        all
     }
 
     /// The definition of a dropped instance that is still kept.

@@ -30,9 +30,8 @@ pub fn read(scope: &Scope, range: &Range, query: &Query) -> Result<EncodedPage> 
         } else if transform.is_plain() {
             page.push(record.mark, record.schema, record.payload)
         } else {
-            let change = transform
-                .apply(cursor.change()?)?
-                .filter(|change| transform.keeps_kind(change.kind()));
+            let change = transform.apply(cursor.change()?)?;
+            let change = change.filter(|change| transform.keeps_kind(change.kind()));
             skipped += if change.is_none() { record.payload.len() } else { 0 };
             change.and_then(|change| {
                 change.write_payload(&mut payload);

@@ -59,11 +59,8 @@ pub fn read(plans: &PlanCache, scope: &Scope, range: &Range, query: &Query) -> R
 }
 
 fn check_keys(scope: &Scope) -> Result<(), Error> {
-    let Some(keyless) =
-        scope.instances.iter().find(|instance| !instance.def.supports_net_changes())
-    else {
-        return Ok(());
-    };
+    let keyless = scope.instances.iter().find(|instance| !instance.def.supports_net_changes());
+    let Some(keyless) = keyless else { return Ok(()) };
     let name = &keyless.def.schema.instance;
     let (cause, advice) = match keyless.def.key[..] {
         [] => ("has no key", "give the table a primary key"),

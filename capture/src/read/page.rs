@@ -158,14 +158,7 @@ impl Builder {
         };
         // Protobuf decodes concatenated messages as one.
         self.bytes.extend(rest.encode_to_vec());
-        let last = range.closed && !more;
-        EncodedPage {
-            partial: self.partial,
-            bytes: self.bytes,
-            changes: self.now.rows,
-            position,
-            more,
-            last,
-        }
+        let (last, partial) = (range.closed && !more, self.partial);
+        EncodedPage { bytes: self.bytes, changes: self.now.rows, position, more, last, partial }
     }
 }

@@ -232,13 +232,8 @@ struct CacheEntry {
 
 impl PlanCache {
     pub fn new(spill: Dir, tuning: Tuning) -> PlanCache {
-        PlanCache {
-            spill,
-            tuning,
-            kept: Mutex::default(),
-            builders: Default::default(),
-            may_spill: true.into(),
-        }
+        let (kept, builders) = Default::default();
+        PlanCache { spill, tuning, kept, builders, may_spill: true.into() }
     }
 
     /// The plan for the changes of `scope` after `after`, up to `end`.
@@ -264,9 +259,8 @@ impl PlanCache {
             if kept.len() > CACHED_PLANS {
                 // Evict the oldest plan that is cheap to rebuild, or else the oldest of all.
                 let cheap = |kept: &CacheEntry| {
-                    kept.plan
-                        .try_lock()
-                        .is_some_and(|plan| plan.as_ref().is_some_and(|plan| plan.file.is_none()))
+                    let slot = kept.plan.try_lock();
+                    slot.is_some_and(|plan| plan.as_ref().is_some_and(|plan| plan.file.is_none()))
                 };
                 let evicted = kept.iter().position(cheap).unwrap_or(0);
                 kept.remove(evicted);

@@ -69,9 +69,8 @@ impl Scope {
         })?;
         // An end that is not captured yet leaves the range open, unless the reader is already past
         // that end.
-        let end = end.filter(|&end| {
-            end.index() <= self.frontier.index() || Mark::end_of(end) <= start.after
-        });
+        let is_reached = |end: Lsn| end.index() <= self.frontier.index();
+        let end = end.filter(|&end| is_reached(end) || Mark::end_of(end) <= start.after);
         Ok(Range { start, end: Mark::end_of(end.unwrap_or(self.frontier)), closed: end.is_some() })
     }
 
@@ -138,11 +137,8 @@ impl Scope {
     /// Fails with `LsnExpired` if `lacks` says that an instance is missing part of the range.
     fn check_kept(&self, lacks: impl Fn(&Instance, &Summary) -> bool) -> Result<(), Error> {
         let mut instances = self.instances.iter().zip(&self.removed);
-        let Some((instance, removed)) =
-            instances.find(|(instance, removed)| lacks(instance, removed))
-        else {
-            return Ok(());
-        };
+        let lacking = instances.find(|(instance, removed)| lacks(instance, removed));
+        let Some((instance, removed)) = lacking else { return Ok(()) };
         let name = &instance.def.schema.instance;
         let what = format!(
             "instance {} keeps no changes from before {}; load a snapshot and start after that, or \
@@ -156,10 +152,8 @@ impl Scope {
 
 /// Checks that `lsn` does not lie in the history that a restore lost.
 pub fn check_not_lost(gaps: &[Gap], lsn: Lsn) -> Result<(), Error> {
-    let Some(gap) = gaps.iter().find(|gap| gap.after < lsn.index() && lsn.index() < gap.before)
-    else {
-        return Ok(());
-    };
+    let gap = gaps.iter().find(|gap| gap.after < lsn.index() && lsn.index() < gap.before);
+    let Some(gap) = gap else { return Ok(()) };
     let message = format!(
         "the cluster was restored from a backup that ends before {}, so it never had {lsn}; load a \
          snapshot and start after that",

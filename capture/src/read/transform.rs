@@ -124,9 +124,8 @@ impl<'a> Transform<'a> {
             (filters.bind)(filter, latest)?;
         }
         self.columns = &filter.columns;
-        if let Some(unknown) =
-            self.columns.iter().find(|name| self.find_column(latest, name).is_none())
-        {
+        let unknown = self.columns.iter().find(|name| self.find_column(latest, name).is_none());
+        if let Some(unknown) = unknown {
             let (instance, unknown) = (excerpt(&latest.instance), excerpt(unknown));
             let message =
                 format!("instance {instance} captures no column {unknown}; list the instances");
@@ -151,10 +150,8 @@ impl<'a> Transform<'a> {
     fn nearest(&self, schema: &ChangeSchema) -> impl Iterator<Item = (&'a ChangeSchema, &Binding)> {
         let versions = &self.instance.versions;
         let own = versions.iter().rposition(|version| version.schema.id == schema.id).unwrap_or(0);
-        (0..=own)
-            .rev()
-            .chain(own + 1..versions.len())
-            .filter_map(|n| Some((&versions[n].schema, self.bindings.get(n)?)))
+        let places = (0..=own).rev().chain(own + 1..versions.len());
+        places.filter_map(|n| Some((&versions[n].schema, self.bindings.get(n)?)))
     }
 
     /// The condition for a change of `schema`, and the schema that it is bound to.

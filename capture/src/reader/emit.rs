@@ -100,15 +100,14 @@ impl Emitter {
         after: Option<Bytes>,
         changed: Vec<u8>,
     ) -> Result<()> {
-        let keep = |row: Bytes| match instance.def.schema.keys_only {
-            false => row,
-            true => {
-                let is_key = |place| instance.def.key.contains(&place);
-                let values = (0..).zip(image::values(&row));
-                Vec::from_iter(values.map(|(n, value)| if is_key(n) { value } else { image::NULL }))
-                    .concat()
-                    .into()
+        let keep = |row: Bytes| {
+            if !instance.def.schema.keys_only {
+                return row;
             }
+            let is_key = |place| instance.def.key.contains(&place);
+            let values = (0..).zip(image::values(&row));
+            let kept = values.map(|(n, value)| if is_key(n) { value } else { image::NULL });
+            Vec::from_iter(kept).concat().into()
         };
         let (before, after) = (before.map(keep), after.map(keep));
         let change = &mut self.change;

@@ -52,12 +52,8 @@ impl Summary {
     }
 
     pub fn take(bytes: &mut impl Buf) -> Summary {
-        Summary {
-            mark: Mark::take(bytes),
-            time: bytes.get_i64(),
-            count: bytes.get_u64(),
-            hash: bytes.get_u64(),
-        }
+        let (mark, time) = (Mark::take(bytes), bytes.get_i64());
+        Summary { mark, time, count: bytes.get_u64(), hash: bytes.get_u64() }
     }
 }
 

@@ -29,11 +29,8 @@ pub struct Location {
 impl Location {
     fn read(bytes: Option<Vec<u8>>) -> Option<Location> {
         let mut bytes = bytes.as_deref().filter(|bytes| bytes.len() == 16 + Summary::BYTES)?;
-        Some(Location {
-            segment: bytes.get_u64(),
-            offset: bytes.get_u64(),
-            end: Summary::take(&mut bytes),
-        })
+        let (segment, offset) = (bytes.get_u64(), bytes.get_u64());
+        Some(Location { segment, offset, end: Summary::take(&mut bytes) })
     }
 }
 

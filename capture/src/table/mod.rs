@@ -164,9 +164,8 @@ impl ChangeTable {
         }
         let last = self.index.through(stored.sealed.mark)?;
         let first = stored.segments.first().map_or(u64::MAX, |first| first.number);
-        if let Some(gone) =
-            self.index.through(stored.removed.mark)?.filter(|block| block.segment < first)
-        {
+        let removed = self.index.through(stored.removed.mark)?;
+        if let Some(gone) = removed.filter(|block| block.segment < first) {
             self.index.clear_through(gone.end)?;
         }
         let trusted = last.filter(|last| self.read_stored(*last).is_ok());

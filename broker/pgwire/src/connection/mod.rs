@@ -33,7 +33,8 @@ use self::{portal::Portal, registry::Registry, statement::Statement};
 use crate::{
     Session,
     error::{coded, violation},
-    limits, reply,
+    limits::{PORTALS, STATEMENTS},
+    reply,
     value::not_utf8,
     wire::{Disconnect, Incoming, Wire},
 };
@@ -80,6 +81,7 @@ pub struct Connection<'a> {
 impl<'a> Connection<'a> {
     pub fn new(wire: &'a mut Wire, session: Box<dyn Session>) -> Connection<'a> {
         let memory = wire.lease.memory().clone();
+        let (statements, portals) = (memory.lease("the statement"), memory.lease("the portal"));
         Connection {
             wire,
             session,
@@ -89,18 +91,12 @@ impl<'a> Connection<'a> {
             has_written: false,
             statements: Registry::new(
                 "prepared statement",
-                limits::STATEMENTS,
+                STATEMENTS,
                 "26000",
                 "42P05",
-                memory.lease("the statement"),
+                statements,
             ),
-            portals: Registry::new(
-                "portal",
-                limits::PORTALS,
-                "34000",
-                "42P03",
-                memory.lease("the portal"),
-            ),
+            portals: Registry::new("portal", PORTALS, "34000", "42P03", portals),
             unread: memory.lease("the unread rows of a portal"),
             suspended: None,
         }

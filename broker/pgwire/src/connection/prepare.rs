@@ -47,12 +47,8 @@ impl Connection<'_> {
             declared.get(index).cloned().flatten().unwrap_or_else(|| types::of_kind(found))
         });
         let parameters = parameters.collect();
-        let statement = Statement {
-            sql: parse.query,
-            parameters,
-            columns: described.columns,
-            stale: OnceLock::new(),
-        };
+        let (sql, columns) = (parse.query, described.columns);
+        let statement = Statement { sql, parameters, columns, stale: OnceLock::new() };
         let bytes = statement.bytes();
         self.statements.add(name, Arc::new(statement), bytes)?;
         Ok(self.wire.send(ParseComplete::new())?)

@@ -32,15 +32,8 @@ impl<T> Registry<T> {
         duplicate_sqlstate: &'static str,
         lease: Lease,
     ) -> Registry<T> {
-        Registry {
-            noun,
-            most,
-            unknown_sqlstate,
-            duplicate_sqlstate,
-            items: HashMap::new(),
-            bytes: 0,
-            lease,
-        }
+        let items = HashMap::new();
+        Registry { noun, most, unknown_sqlstate, duplicate_sqlstate, items, bytes: 0, lease }
     }
 
     pub fn add(&mut self, name: String, item: T, bytes: usize) -> Result<()> {

@@ -34,16 +34,12 @@ pub fn source_table(call: &mut Call<'_, '_>) -> Result<String> {
     let [schema, table] =
         ["source_schema", "source_name"].map(|name| call.text(name).unwrap_or_default());
     if schema.is_empty() || table.is_empty() {
-        return Err(refusal(
-            22963,
-            "@source_schema or @source_name is NULL or empty; name the table",
-        ));
+        let message = "@source_schema or @source_name is NULL or empty; name the table";
+        return Err(refusal(22963, message));
     }
     if matches(schema, "cdc") {
-        return Err(refusal(
-            22974,
-            "the tables of the schema cdc cannot be captured; name one of your own",
-        ));
+        let message = "the tables of the schema cdc cannot be captured; name one of your own";
+        return Err(refusal(22974, message));
     }
     let name = TableName::new(schema, table).to_string();
     call.read(|sys, _| {
@@ -61,10 +57,9 @@ pub fn enable_table(call: &mut Call<'_, '_>) -> Result<Rows> {
     let columns = call.text("captured_column_list").map(Script::parse_names).transpose();
     let columns = columns.map_err(|_| refusal(22965, "@captured_column_list is no list of names; part them with commas, and close each [ or \""))?;
     if let Some(reserved) = columns.iter().flatten().find(|name| name.starts_with("__$")) {
-        return Err(refusal(
-            22975,
-            format!("{} is a column of every change table; leave it out", excerpt(reserved)),
-        ));
+        let message =
+            format!("{} is a column of every change table; leave it out", excerpt(reserved));
+        return Err(refusal(22975, message));
     }
     let enable = EnableCapture {
         table,
@@ -94,17 +89,12 @@ pub fn disable_table(call: &mut Call<'_, '_>) -> Result<Rows> {
         if own.peek().is_none() || matches(&instance, "all") {
             return Ok(Target::Table(table.clone()));
         }
-        match own.any(|def| matches(&def.schema.instance, &instance)) {
-            true => Ok(Target::Instance(instance.clone())),
-            false => Err(refusal(
-                22960,
-                format!(
-                    "table {} has no instance {}; name one of its own, or 'all'",
-                    found.quoted(),
-                    excerpt(&instance)
-                ),
-            )),
+        if own.any(|def| matches(&def.schema.instance, &instance)) {
+            return Ok(Target::Instance(instance.clone()));
         }
+        let (table, instance) = (found.quoted(), excerpt(&instance));
+        let advice = "name one of its own, or 'all'";
+        Err(refusal(22960, format!("table {table} has no instance {instance}; {advice}")))
     })?;
     call.apply(Kind::DisableCapture(DisableCapture { target: Some(target) }))
 }

@@ -37,28 +37,24 @@ fn current(call: &mut Call<'_, '_>) -> Result<(CaptureJob, Retention)> {
     let found = call.read(|sys, rights| {
         rights.on_database(Privilege::Control, &sys.database)?;
         sys.check_enabled()?;
-        Ok((
-            sys.database.capture_job,
-            sys.database.retentions.get(&sys.database.id).copied().unwrap_or_default(),
-        ))
+        let retention = sys.database.retentions.get(&sys.database.id).copied().unwrap_or_default();
+        Ok((sys.database.capture_job, retention))
     })?;
     check_ranges(call).map(|()| found)
 }
 
 fn check_ranges(call: &Call<'_, '_>) -> Result<()> {
-    match RANGES
-        .iter()
-        .find(|(name, range, _)| call.int(name).is_some_and(|value| !range.contains(&value)))
-    {
-        Some((name, range, number)) => Err(refusal(
-            *number,
-            format!("@{name} is out of range; give {} to {}", range.start(), range.end()),
-        )),
-        None if call.int("continuous") == Some(0) && call.int("pollinginterval") > Some(0) => {
-            Err(refusal(22999, "@pollinginterval needs a continuous job; leave it out"))
+    for (name, range, number) in &RANGES {
+        if call.int(name).is_some_and(|value| !range.contains(&value)) {
+            let message =
+                format!("@{name} is out of range; give {} to {}", range.start(), range.end());
+            return Err(refusal(*number, message));
         }
-        None => Ok(()),
     }
+    if call.int("continuous") == Some(0) && call.int("pollinginterval") > Some(0) {
+        return Err(refusal(22999, "@pollinginterval needs a continuous job; leave it out"));
+    }
+    Ok(())
 }
 
 /// Whether `@job_type` names the capture job rather than the cleanup job.
@@ -66,10 +62,11 @@ fn is_capture(call: &Call<'_, '_>) -> Result<bool> {
     match &*call.text("job_type").unwrap_or("capture").trim().to_lowercase() {
         "capture" => Ok(true),
         "cleanup" => Ok(false),
-        other => Err(refusal(
-            22992,
-            format!("there is no job {}; write 'capture' or 'cleanup'", excerpt(other)),
-        )),
+        other => {
+            let message =
+                format!("there is no job {}; write 'capture' or 'cleanup'", excerpt(other));
+            Err(refusal(22992, message))
+        }
     }
 }
 
@@ -79,14 +76,9 @@ fn set_job(call: &mut Call<'_, '_>, job: CaptureJob, scan: bool) -> Result<Rows>
 
 /// Sets the database's retention period. `None` restores the default.
 fn keep_for(call: &mut Call<'_, '_>, own: Retention, minutes: Option<i64>) -> Result<Rows> {
-    let retention = Retention {
-        max_age: minutes.map(|minutes| Duration { seconds: 60 * minutes, nanos: 0 }),
-        ..own
-    };
-    call.apply(Kind::SetRetention(SetRetention {
-        instance: String::new(),
-        retention: Some(retention),
-    }))
+    let max_age = minutes.map(|minutes| Duration { seconds: 60 * minutes, nanos: 0 });
+    let retention = Some(Retention { max_age, ..own });
+    call.apply(Kind::SetRetention(SetRetention { instance: String::new(), retention }))
 }
 
 fn configure(call: &mut Call<'_, '_>, mut job: CaptureJob, retention: Retention) -> Result<Rows> {
@@ -94,10 +86,8 @@ fn configure(call: &mut Call<'_, '_>, mut job: CaptureJob, retention: Retention)
     let (others, number) =
         if is_capture(call)? { (of_cleanup, 22996) } else { (of_capture, 22995) };
     if let Some((name, ..)) = others.iter().find(|(name, ..)| call.int(name).is_some()) {
-        return Err(refusal(
-            number,
-            format!("@{name} is a setting of the other job; name that in @job_type"),
-        ));
+        let message = format!("@{name} is a setting of the other job; name that in @job_type");
+        return Err(refusal(number, message));
     }
     if call.int("maxscans").or(call.int("threshold")).is_some() {
         call.cx.notice(
@@ -105,18 +95,12 @@ fn configure(call: &mut Call<'_, '_>, mut job: CaptureJob, retention: Retention)
         )?;
     }
     if !is_capture(call)? {
-        let minutes = call.int("retention");
-        return if minutes.is_some() {
-            keep_for(call, retention, minutes)
-        } else {
-            Ok(Rows::new())
-        };
+        let Some(minutes) = call.int("retention") else { return Ok(Rows::new()) };
+        return keep_for(call, retention, Some(minutes));
     }
     job.max_transactions = call.int("maxtrans").map(|most| most as u32).or(job.max_transactions);
-    job.polling_interval = call
-        .int("pollinginterval")
-        .map(|seconds| Duration { seconds, nanos: 0 })
-        .or(job.polling_interval);
+    let interval = call.int("pollinginterval").map(|seconds| Duration { seconds, nanos: 0 });
+    job.polling_interval = interval.or(job.polling_interval);
     // A job that is not continuous scans once, and stops.
     let scans_once = call.int("continuous") == Some(0);
     if scans_once {
@@ -135,11 +119,8 @@ pub fn add(call: &mut Call<'_, '_>) -> Result<Rows> {
     let (_, retention) = current(call)?;
     let job = CaptureJob { stopped: call.int("start_job") == Some(0), ..CaptureJob::default() };
     let rows = configure(call, job, retention)?;
-    if is_capture(call)? || call.int("retention").is_some() {
-        Ok(rows)
-    } else {
-        keep_for(call, retention, None)
-    }
+    let is_complete = is_capture(call)? || call.int("retention").is_some();
+    if is_complete { Ok(rows) } else { keep_for(call, retention, None) }
 }
 
 /// Neither job can be removed, so this stops the capture job, or makes retention as long as it can

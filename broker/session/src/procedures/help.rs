@@ -26,17 +26,14 @@ pub fn column_names() -> String {
 /// A row that starts with an instance's source schema, source table and name.
 fn named(instance: &InstanceHistory, rest: impl IntoIterator<Item = Vec<Datum>>) -> Vec<Datum> {
     let schema = instance.schema();
-    datums![&*schema.table_schema, &*schema.table_name, &*schema.instance]
-        .into_iter()
-        .chain(rest.into_iter().flatten())
-        .collect()
+    let names = datums![&*schema.table_schema, &*schema.table_name, &*schema.instance];
+    names.into_iter().chain(rest.into_iter().flatten()).collect()
 }
 
 /// Formats names as `[a], [b]`, or as NULL if there are none.
 fn list<'a>(names: impl Iterator<Item = &'a String>) -> Option<String> {
-    names
-        .map(|name| format!("[{}]", name.replace(']', "]]")))
-        .reduce(|all, name| all + ", " + &name)
+    let quoted = names.map(|name| format!("[{}]", name.replace(']', "]]")));
+    quoted.reduce(|all, name| all + ", " + &name)
 }
 
 pub fn instances(call: &mut Call<'_, '_>) -> Result<Rows> {
@@ -44,33 +41,22 @@ pub fn instances(call: &mut Call<'_, '_>) -> Result<Rows> {
         (None, None) => None,
         (Some(_), Some(_)) => Some(capture::source_table(call)?),
         _ => {
-            return Err(refusal(
-                22972,
-                "only one of @source_schema and @source_name is given; give both, or neither",
-            ));
+            let message =
+                "only one of @source_schema and @source_name is given; give both, or neither";
+            return Err(refusal(22972, message));
         }
     };
     call.read(|sys, rights| {
         let table =
             table.map(|name| sys.database.table(&name).map(|table| table.def.id)).transpose()?;
-        let wanted = sys
-            .readable(rights)?
-            .into_iter()
-            .filter(|instance| table.is_none_or(|id| id == instance.def.table));
+        let readable = sys.readable(rights)?.into_iter();
+        let wanted = readable.filter(|instance| table.is_none_or(|id| id == instance.def.table));
         let row = |instance: &InstanceHistory| {
             let schema = instance.schema();
-            let lists = datums![
-                list(schema.key.iter()),
-                list(schema.columns.iter().map(|column| &column.name))
-            ];
-            named(
-                instance,
-                [
-                    datums![instance.def.id, instance.def.table],
-                    instance_facts(sys, instance),
-                    lists,
-                ],
-            )
+            let ids = datums![instance.def.id, instance.def.table];
+            let columns = list(schema.columns.iter().map(|column| &column.name));
+            let lists = datums![list(schema.key.iter()), columns];
+            named(instance, [ids, instance_facts(sys, instance), lists])
         };
         Ok(wanted.map(row).collect())
     })
@@ -84,12 +70,10 @@ fn of_instance(call: &mut Call<'_, '_>, rows: fn(&InstanceHistory) -> Rows) -> R
 
 pub fn captured_columns(call: &mut Call<'_, '_>) -> Result<Rows> {
     of_instance(call, |instance| {
-        let columns = (1..).zip(all_columns(instance));
-        columns
-            .map(|(n, (column, _))| {
-                named(instance, [datums![&*column.name, column.id, n], column_types(&column)])
-            })
-            .collect()
+        let rows = (1..).zip(all_columns(instance)).map(|(n, (column, _))| {
+            named(instance, [datums![&*column.name, column.id, n], column_types(&column)])
+        });
+        rows.collect()
     })
 }
 

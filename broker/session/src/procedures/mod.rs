@@ -48,10 +48,8 @@ pub struct Procedure {
 impl Procedure {
     pub fn find(name: &Name) -> Result<Procedure, Error> {
         let word = name.name.to_lowercase();
-        let short = word
-            .strip_suffix("_change_data_capture")
-            .filter(|short| short.contains("able_"))
-            .unwrap_or(&word);
+        let stem = word.strip_suffix("_change_data_capture");
+        let short = stem.filter(|stem| stem.contains("able_")).unwrap_or(&word);
         if !matches!(&*name.schema.as_deref().unwrap_or("sys").to_lowercase(), "sys" | "dbo") {
             return Err(unknown(name));
         }
@@ -120,9 +118,8 @@ impl Procedure {
                     .position(|known| known == name)
                     .ok_or_else(|| wrong(format!("has no parameter {}", excerpt(name))))?,
                 None if is_named || n >= names.len() => {
-                    return Err(wrong(
-                        "has too many arguments, or one by place after one by name".into(),
-                    ));
+                    let problem = "has too many arguments, or one by place after one by name";
+                    return Err(wrong(problem.into()));
                 }
                 None => n,
             };

@@ -2,7 +2,7 @@
 
 use sillage_proto::{
     Error,
-    name::TableName,
+    name::{DEFAULT_SCHEMA, TableName},
     v1::{AlterTable, RenameColumn, alter_table::Action, operation::Kind},
 };
 use sillage_sql::{
@@ -20,10 +20,8 @@ pub fn rename(call: &mut Call<'_, '_>) -> Result<Rows> {
     let old = Script::parse_name(&old)?;
     let (table, action) = match (&*kind.to_uppercase(), &old.schema) {
         ("COLUMN", Some(table)) => {
-            let table = TableName::new(
-                old.database.as_deref().unwrap_or(sillage_proto::name::DEFAULT_SCHEMA),
-                table,
-            );
+            let schema = old.database.as_deref().unwrap_or(DEFAULT_SCHEMA);
+            let table = TableName::new(schema, table);
             (table, Action::RenameColumn(RenameColumn { column: old.name, name }))
         }
         ("COLUMN", None) => {
@@ -35,11 +33,8 @@ pub fn rename(call: &mut Call<'_, '_>) -> Result<Rows> {
         }
         (other, _) => return Err(unsupported(format!("sp_rename of the kind {other}")).into()),
     };
-    call.apply(Kind::AlterTable(AlterTable {
-        table: table.to_string(),
-        action: Some(action),
-        ..AlterTable::default()
-    }))
+    let (table, action) = (table.to_string(), Some(action));
+    call.apply(Kind::AlterTable(AlterTable { table, action, ..AlterTable::default() }))
 }
 
 pub fn membership(call: &mut Call<'_, '_>, revoke: bool) -> Result<Rows> {

@@ -56,10 +56,9 @@ impl<'a> Builtins<'a> {
         if self.database.capture_enabled {
             return Ok(());
         }
-        let message = format!(
-            "capture is not enabled for database {}; EXEC sys.sp_cdc_enable_db",
-            excerpt(&self.database.name)
-        );
+        let name = excerpt(&self.database.name);
+        let message =
+            format!("capture is not enabled for database {name}; EXEC sys.sp_cdc_enable_db");
         Err(Error::new(Reason::CaptureDisabled, message).with("number", 22901))
     }
 
@@ -74,19 +73,16 @@ impl<'a> Builtins<'a> {
         let changes = self.cluster.changes(name, self.snapshot.index())?;
         let (max_lsn, mut instances) = changes.histories(name, self.snapshot)?;
         instances.retain(|found| {
-            self.database
-                .instance(&found.def.schema.instance)
-                .is_ok_and(|def| def.id == found.def.id)
+            let current = self.database.instance(&found.def.schema.instance);
+            current.is_ok_and(|def| def.id == found.def.id)
         });
         Ok(self.captured.get_or_init(|| Captured { changes, max_lsn, instances }))
     }
 
     /// The capture instances that the user may read.
     pub fn readable(&self, rights: &Rights) -> Result<Vec<&InstanceHistory>> {
-        let instances = self.captured()?.instances.iter();
-        Ok(instances
-            .filter(|instance| rights.on_changes(&self.database, &instance.def).is_ok())
-            .collect())
+        let may_read = |it: &&InstanceHistory| rights.on_changes(&self.database, &it.def).is_ok();
+        Ok(self.captured()?.instances.iter().filter(may_read).collect())
     }
 
     /// Finds a capture instance by name, and checks that the user may read it.
@@ -94,13 +90,10 @@ impl<'a> Builtins<'a> {
         let (captured, database) = (self.captured()?, &self.database.name);
         let found =
             captured.instances.iter().find(|instance| matches(&instance.def.schema.instance, name));
-        let missing = || {
-            captured
-                .changes
-                .missing_instance(database, name)
-                .unwrap_or_else(|| Error::unknown_instance(name, database))
-        };
-        let found = found.ok_or_else(missing)?;
+        let found = found.ok_or_else(|| {
+            let explained = captured.changes.missing_instance(database, name);
+            explained.unwrap_or_else(|| Error::unknown_instance(name, database))
+        })?;
         rights.on_changes(&self.database, &found.def).map_err(|error| error.with("number", 229))?;
         Ok(found)
     }
@@ -127,10 +120,8 @@ impl<'a> Builtins<'a> {
             table.quoted()
         );
         self.check_running()?;
-        self.instance(
-            &found.ok_or_else(|| Error::new(Reason::UnknownInstance, message))?.schema.instance,
-            rights,
-        )
+        let def = found.ok_or_else(|| Error::new(Reason::UnknownInstance, message))?;
+        self.instance(&def.schema.instance, rights)
     }
 
     /// Refuses to read changes after an uncommitted write of an implicit transaction: the client

@@ -51,11 +51,8 @@ pub fn all_columns(instance: &InstanceHistory) -> Vec<(Column, bool)> {
     }
     let current = &instance.schema().columns;
     let mut names: BTreeSet<_> = current.iter().map(|column| name::fold(&column.name)).collect();
-    for (column, _) in columns
-        .values_mut()
-        .rev()
-        .filter(|(column, _)| current.iter().all(|kept| kept.id != column.id))
-    {
+    let is_dropped = |column: &Column| current.iter().all(|kept| kept.id != column.id);
+    for (column, _) in columns.values_mut().rev().filter(|(column, _)| is_dropped(column)) {
         while !names.insert(name::fold(&column.name)) {
             column.name += &format!("_{}", column.id);
         }
@@ -85,34 +82,21 @@ pub fn column_types(column: &Column) -> Vec<Datum> {
 }
 
 fn is_retyped(old: &ChangeSchema, new: &ChangeSchema) -> bool {
-    old.columns
-        .iter()
-        .zip(&new.columns)
-        .any(|(old, new)| old.id == new.id && old.r#type != new.r#type)
+    let mut pairs = old.columns.iter().zip(&new.columns);
+    pairs.any(|(old, new)| old.id == new.id && old.r#type != new.r#type)
 }
 
 /// An instance's values from `start_lsn` to `create_date`, which `cdc.change_tables` and
 /// `sp_cdc_help_change_data_capture` share.
 pub fn instance_facts(sys: &Builtins<'_>, instance: &InstanceHistory) -> Vec<Datum> {
     let def = &instance.def;
-    let primary = sys
-        .database
-        .table_by_id(def.table)
-        .filter(|_| !def.key.is_empty())
-        .map(|table| &*table.def.primary_key_name);
+    let table = sys.database.table_by_id(def.table).filter(|_| !def.key.is_empty());
+    let primary = table.map(|table| &*table.def.primary_key_name);
     let (role, index, group) =
         (optional(&def.role), optional(&def.index).or(primary), optional(&def.filegroup));
     let created = Datum::from_micros(instance.versions[0].time);
-    datums![
-        instance.min_lsn,
-        NULL,
-        flag(def.supports_net_changes()),
-        NULL,
-        role,
-        index,
-        group,
-        created
-    ]
+    let supports_net = flag(def.supports_net_changes());
+    datums![instance.min_lsn, NULL, supports_net, NULL, role, index, group, created]
 }
 
 /// A row for each schema change of an instance: `required_column_update`, `ddl_command`,
@@ -142,12 +126,10 @@ pub fn view(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Result<Option<Re
         "captured_columns" => listing(
             "object_id:long column_name column_id:int column_type column_ordinal:int is_computed:flag",
             each(&|it| {
-                (1..)
-                    .zip(all_columns(it))
-                    .map(|(n, (column, _))| {
-                        datums![it.def.id, &*column.name, column.id, type_name(&column), n, 0]
-                    })
-                    .collect()
+                let rows = (1..).zip(all_columns(it)).map(|(n, (column, _))| {
+                    datums![it.def.id, &*column.name, column.id, type_name(&column), n, 0]
+                });
+                rows.collect()
             })?,
         ),
         "index_columns" => listing(
@@ -156,18 +138,16 @@ pub fn view(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Result<Option<Re
                 let key = it.schema().key.iter().filter_map(|name| {
                     it.schema().columns.iter().find(|column| column.name == *name)
                 });
-                (1..)
-                    .zip(key)
-                    .map(|(n, column)| datums![it.def.id, &*column.name, n, column.id])
-                    .collect()
+                let row =
+                    |(n, column): (i32, &Column)| datums![it.def.id, &*column.name, n, column.id];
+                (1..).zip(key).map(row).collect()
             })?,
         ),
         "ddl_history" => listing(
             "source_object_id:long object_id:long required_column_update:flag ddl_command ddl_lsn:lsn ddl_time:time",
             each(&|it| {
-                alterations(it)
-                    .map(|row| [datums![it.def.table, it.def.id], row].concat())
-                    .collect()
+                let ids = || datums![it.def.table, it.def.id];
+                alterations(it).map(|row| [ids(), row].concat()).collect()
             })?,
         ),
         _ => return Ok(None),

@@ -1,6 +1,8 @@
 //! The catalog views of `sys` and `information_schema`. Each lists only the tables and views on
 //! which the user has a privilege.
 
+use std::collections::BTreeSet;
+
 use sillage_core::state::Rights;
 use sillage_proto::v1::{Column, Privilege};
 use sillage_sql::Relation;
@@ -29,10 +31,8 @@ pub fn view(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Option<Relation>
     };
     Some(match name {
         "sys.databases" => {
-            let rows = sys
-                .catalog
-                .databases()
-                .map(|each| datums![&*each.name, each.id, flag(each.capture_enabled)]);
+            let all = sys.catalog.databases();
+            let rows = all.map(|each| datums![&*each.name, each.id, flag(each.capture_enabled)]);
             listing("name database_id:long is_cdc_enabled:flag", rows.collect())
         }
         "sys.schemas" => listing(
@@ -40,22 +40,13 @@ pub fn view(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Option<Relation>
             database.schemas.values().map(|name| datums![&**name, schema_id(name)]).collect(),
         ),
         "sys.tables" => {
-            let captured = std::collections::BTreeSet::from_iter(
-                database.instances().map(|instance| instance.table),
-            );
+            let captured = BTreeSet::from_iter(database.instances().map(|instance| instance.table));
             let rows = tables().map(|def| {
-                datums![
-                    &*def.name,
-                    def.id,
-                    schema_id(&def.schema),
-                    &*def.schema,
-                    flag(captured.contains(&def.id))
-                ]
+                let is_tracked = flag(captured.contains(&def.id));
+                datums![&*def.name, def.id, schema_id(&def.schema), &*def.schema, is_tracked]
             });
-            listing(
-                "name object_id:long schema_id:long schema_name is_tracked_by_cdc:flag",
-                rows.collect(),
-            )
+            let names = "name object_id:long schema_id:long schema_name is_tracked_by_cdc:flag";
+            listing(names, rows.collect())
         }
         "sys.views" => {
             let rows = views()
@@ -65,25 +56,16 @@ pub fn view(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Option<Relation>
         "sys.triggers" => {
             let triggers =
                 tables().flat_map(|def| def.triggers.iter().map(|each| (def.id, &each.trigger)));
-            listing(
-                "name parent_id:long definition",
-                triggers.map(|(id, each)| datums![&*each.name, id, &*each.body]).collect(),
-            )
+            let rows = triggers.map(|(id, each)| datums![&*each.name, id, &*each.body]);
+            listing("name parent_id:long definition", rows.collect())
         }
         "sys.columns" => {
             let rows = columns().map(|(def, _, column)| {
-                datums![
-                    def.id,
-                    &*column.name,
-                    column.id,
-                    flag(!column.not_null),
-                    flag(column.identity.is_some())
-                ]
+                let is_identity = flag(column.identity.is_some());
+                datums![def.id, &*column.name, column.id, flag(!column.not_null), is_identity]
             });
-            listing(
-                "object_id:long name column_id:int is_nullable:flag is_identity:flag",
-                rows.collect(),
-            )
+            let names = "object_id:long name column_id:int is_nullable:flag is_identity:flag";
+            listing(names, rows.collect())
         }
         "information_schema.tables" => {
             let own = tables()
@@ -94,10 +76,8 @@ pub fn view(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Option<Relation>
         }
         "information_schema.columns" => {
             let rows = columns().map(|(def, n, column)| {
-                let (default, nullable) = (
-                    optional(&column.default_expression),
-                    if column.not_null { "NO" } else { "YES" },
-                );
+                let default = optional(&column.default_expression);
+                let nullable = if column.not_null { "NO" } else { "YES" };
                 let table = datums![&*database.name, &*def.schema, &*def.name];
                 [table, datums![&*column.name, n, default, nullable], column_types(column)].concat()
             });

@@ -63,12 +63,9 @@ fn ordered(
     selection: ChangeRelation,
 ) -> Relation {
     orders.iter().copied().flatten().for_each(|&place| columns[place].not_null = true);
-    let keys = orders.iter().map(|order| Key {
-        columns: order.to_vec(),
-        unique: false,
-        skips_nulls: false,
-    });
-    Relation { columns, keys: keys.collect(), parameters, handle: Arc::new(selection) }
+    let key = |order: &&[usize]| Key { columns: order.to_vec(), unique: false, skips_nulls: false };
+    let keys = orders.iter().map(key).collect();
+    Relation { columns, keys, parameters, handle: Arc::new(selection) }
 }
 
 fn relation(instance: &InstanceHistory, form: Form) -> Relation {
@@ -89,12 +86,8 @@ fn relation(instance: &InstanceHistory, form: Form) -> Relation {
             "",
         ),
     };
-    let all = [
-        columns(before),
-        captured.iter().map(|(column, _)| column.clone()).collect(),
-        columns(after),
-    ]
-    .concat();
+    let own = captured.iter().map(|(column, _)| column.clone()).collect();
+    let all = [columns(before), own, columns(after)].concat();
     let (range, last) = (Some(vec![T::Bytes, T::Bytes, T::Text]), all.len() - 1);
     let selection = ChangeRelation::Instance(InstanceRows {
         form,
@@ -122,10 +115,8 @@ fn narrow(scan: &Scan<'_>, (from, to): (Lsn, Lsn)) -> (Lsn, Lsn) {
         let bytes = given?.as_bytes()?;
         Some(Lsn::from_bytes(std::array::from_fn(|n| bytes.get(n).copied().unwrap_or(0))))
     };
-    (
-        edge(seek.low).map_or(from, |low| low.max(from)),
-        edge(seek.high).map_or(to, |high| high.min(to)),
-    )
+    let from = edge(seek.low).map_or(from, |low| low.max(from));
+    (from, edge(seek.high).map_or(to, |high| high.min(to)))
 }
 
 impl InstanceRows {
@@ -135,10 +126,8 @@ impl InstanceRows {
         let mut value = |(column, retyped): &(Column, bool)| {
             while given.next_if(|(id, _)| *id < column.id).is_some() {}
             let (_, value) = given.next_if(|(id, _)| *id == column.id)?;
-            Some(if *retyped { Datum::from_any } else { Datum::from_stored }(
-                value,
-                column.column_type(),
-            ))
+            let read = if *retyped { Datum::from_any } else { Datum::from_stored };
+            Some(read(value, column.column_type()))
         };
         self.columns.iter().map(|column| value(column).into()).collect()
     }
@@ -164,9 +153,8 @@ impl InstanceRows {
     ) -> Result<Flow> {
         let (lsn, kind) = (change.lsn.parse::<Lsn>()?, change.kind());
         let seqval = [&[0, 0][..], &change.seqval.to_be_bytes()].concat();
-        let mask = Datum::from(
-            (!change.update_mask.is_empty()).then(|| self.mask(&change.update_mask, schema)),
-        );
+        let mask = (!change.update_mask.is_empty()).then(|| self.mask(&change.update_mask, schema));
+        let mask = Datum::from(mask);
         let images = match kind {
             ChangeKind::Delete => [None, change.before.map(|row| (1, row))],
             ChangeKind::Update => [
@@ -180,12 +168,10 @@ impl InstanceRows {
                 Form::Table => datums![lsn, NULL, &seqval[..], operation, mask.clone()],
                 Form::All => datums![lsn, &seqval[..], operation, mask.clone()],
                 Form::Net => datums![lsn, operation, mask.clone()],
-                Form::Tracked => datums![
-                    lsn,
-                    &kind.as_str_name()["CHANGE_KIND_".len()..][..1],
-                    mask.clone(),
-                    optional(&change.context)
-                ],
+                Form::Tracked => {
+                    let letter = &kind.as_str_name()["CHANGE_KIND_".len()..][..1];
+                    datums![lsn, letter, mask.clone(), optional(&change.context)]
+                }
             };
             row.extend(self.values(image, schema));
             row.extend((self.form == Form::Table).then_some(Datum::Int(change.seqval as i64)));
@@ -205,27 +191,17 @@ impl InstanceRows {
     ) -> Result<((Lsn, Lsn), ReadMode, bool), Error> {
         let (min, name) = (self.min_lsn, excerpt(&self.name));
         let bad = |reason, what: &str| {
-            let error = Error::new(
-                reason,
-                format!("{what} (the valid range of instance {name} is {min} to {max})"),
-            );
-            error
-                .with("min_lsn", min)
-                .with("max_lsn", max)
-                .with("instance", &self.name)
-                .with("number", 313)
+            let message = format!("{what} (the valid range of instance {name} is {min} to {max})");
+            let error = Error::new(reason, message).with("min_lsn", min).with("max_lsn", max);
+            error.with("instance", &self.name).with("number", 313)
         };
         let expired = || {
-            bad(
-                Reason::LsnExpired,
-                "the range starts before the oldest change that is kept; load the table anew, or start later",
-            )
+            let what = "the range starts before the oldest change that is kept; load the table anew, or start later";
+            bad(Reason::LsnExpired, what)
         };
         let future = || {
-            bad(
-                Reason::LsnInFuture,
-                "the range ends after the last captured commit; end it earlier",
-            )
+            let what = "the range ends after the last captured commit; end it earlier";
+            bad(Reason::LsnInFuture, what)
         };
         let (from, to, option) = match arguments {
             [from, to, option] => {
@@ -246,18 +222,13 @@ impl InstanceRows {
             (Form::Net, "all with mask") => ReadMode::NetWithMask,
             (Form::Net, "all with merge") => ReadMode::NetWithMerge,
             (form, _) => {
-                let known = if form == Form::All {
-                    "'all update old'"
-                } else {
-                    "'all with mask' or 'all with merge'"
+                let known = match form {
+                    Form::All => "'all update old'",
+                    _ => "'all with mask' or 'all with merge'",
                 };
-                return Err(bad(
-                    Reason::InvalidRequest,
-                    &format!(
-                        "{} is no row filter option; write 'all', or {known}",
-                        excerpt(&option)
-                    ),
-                ));
+                let option = excerpt(&option);
+                let what = format!("{option} is no row filter option; write 'all', or {known}");
+                return Err(bad(Reason::InvalidRequest, &what));
             }
         };
         match from.zip(to) {
@@ -336,16 +307,12 @@ pub fn scan(
 
 fn scan_times(sys: &Builtins<'_>, (mut from, to): (Lsn, Lsn), sink: &mut Sink<'_>) -> Result<Flow> {
     while from <= to {
-        let commits = sys.captured()?.changes.commits(
-            &sys.database.name,
-            from,
-            if from == to { 1 } else { 1024 },
-        )?;
+        let most = if from == to { 1 } else { 1024 };
+        let commits = sys.captured()?.changes.commits(&sys.database.name, from, most)?;
         from = commits.last().map_or(Lsn::MAX, |(last, _)| last.next());
         for (lsn, time) in commits.into_iter().take_while(|(lsn, _)| *lsn <= to) {
-            if sink(datums![lsn, Datum::from_micros(time), Datum::from_micros(time), lsn, lsn])?
-                .is_break()
-            {
+            let time = Datum::from_micros(time);
+            if sink(datums![lsn, time.clone(), time, lsn, lsn])?.is_break() {
                 return Ok(Flow::Break(()));
             }
         }

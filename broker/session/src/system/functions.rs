@@ -39,10 +39,9 @@ pub fn find(name: &Name, rights: &Rights) -> Option<Function> {
                 (&[T::Text, T::TimestampTz], T::Bytes, time_to_lsn)
             }
             ("sys", "fn_cdc_map_lsn_to_time") => (&[T::Bytes], T::Timestamp, |sys, _, given| {
-                let at = sys
-                    .captured()?
-                    .changes
-                    .lsn_to_time(&sys.database.name, lsn(&given[0])?.unwrap_or_default())?;
+                let changes = sys.captured()?.changes;
+                let at =
+                    changes.lsn_to_time(&sys.database.name, lsn(&given[0])?.unwrap_or_default())?;
                 Ok(at.map(|at| Datum::from_micros(time::floor(at))).into())
             }),
             ("sys", "fn_cdc_get_column_ordinal") => (&[T::Text, T::Text], T::Int32, ordinal),
@@ -60,9 +59,8 @@ pub fn find(name: &Name, rights: &Rights) -> Option<Function> {
             }),
             ("sys", "change_tracking_min_valid_version") => {
                 (&[T::Int64], T::Bytes, |sys, rights, given| {
-                    let tracking = table(sys, rights, &given[0])
-                        .map(|table| sys.tracking(table, rights))
-                        .transpose()?;
+                    let table = table(sys, rights, &given[0]);
+                    let tracking = table.map(|table| sys.tracking(table, rights)).transpose()?;
                     Ok(tracking.map(|instance| instance.min_lsn.previous()).into())
                 })
             }
@@ -92,12 +90,8 @@ pub fn find(name: &Name, rights: &Rights) -> Option<Function> {
         };
     let last_optional =
         ["schema_name", "object_id", "db_id"].iter().any(|known| name::matches(known, &name.name));
-    Some(Function {
-        parameters: parameters.to_vec(),
-        last_optional,
-        result,
-        handle: Arc::new((body, rights.clone())),
-    })
+    let handle = Arc::new((body, rights.clone()));
+    Some(Function { parameters: parameters.to_vec(), last_optional, result, handle })
 }
 
 pub fn call(builtins: &Builtins<'_>, function: &Handle, arguments: &[Datum]) -> Result<Datum> {
@@ -112,23 +106,17 @@ fn text(value: &Datum) -> &str {
 
 /// The table with this object id, if the user may see it.
 fn table<'a>(sys: &'a Builtins<'_>, rights: &Rights, id: &Datum) -> Option<&'a Arc<Table>> {
-    sys.database
-        .table_by_id(id.as_int()?.try_into().ok()?)
-        .filter(|table| rights.sees(table).is_ok())
+    let table = sys.database.table_by_id(id.as_int()?.try_into().ok()?);
+    table.filter(|table| rights.sees(table).is_ok())
 }
 
 fn object_id(sys: &Builtins<'_>, rights: &Rights, given: &[Datum]) -> Result<Datum> {
     let Ok(name) = text(&given[0]).parse() else { return Ok(Datum::Null) };
-    let table = sys
-        .database
-        .find_table(&name)
-        .filter(|table| rights.sees(table).is_ok())
-        .map(|table| table.def.id);
-    let view = sys
-        .database
-        .find_view(&name)
-        .filter(|view| rights.on_view(Privilege::Select, view).is_ok())
-        .map(|view| view.id);
+    let table = sys.database.find_table(&name);
+    let table = table.filter(|table| rights.sees(table).is_ok()).map(|table| table.def.id);
+    let view = sys.database.find_view(&name);
+    let view =
+        view.filter(|view| rights.on_view(Privilege::Select, view).is_ok()).map(|view| view.id);
     // The second argument is SQL Server's letter for the kind of object.
     Ok(match given.get(1).map(|kind| text(kind).trim().to_uppercase()).as_deref() {
         None => table.or(view),
@@ -169,8 +157,6 @@ fn time_to_lsn(sys: &Builtins<'_>, _: &Rights, given: &[Datum]) -> Result<Datum>
     let (captured, looks_back) = (sys.captured()?, name.contains("LARGEST"));
     let found = captured.changes.time_to_lsn(&sys.database.name, relation, at)?;
     // Commits after the snapshot must not be visible.
-    Ok(found
-        .filter(|&lsn| looks_back || lsn <= captured.max_lsn)
-        .map(|lsn| lsn.min(captured.max_lsn))
-        .into())
+    let visible = found.filter(|&lsn| looks_back || lsn <= captured.max_lsn);
+    Ok(visible.map(|lsn| lsn.min(captured.max_lsn)).into())
 }

@@ -52,11 +52,7 @@ pub fn listing(list: &str, rows: Rows) -> Relation {
 
 /// Reads an LSN from its 10 bytes. Returns `None` for NULL.
 pub fn lsn(value: &Datum) -> Result<Option<Lsn>, Error> {
-    let read = |bytes: &[u8]| {
-        let advice = || {
-            Error::invalid(format!("{} is not an LSN; give 10 bytes", excerpt(&value.to_string())))
-        };
-        bytes.try_into().map(Lsn::from_bytes).map_err(|_| advice())
-    };
-    value.as_bytes().map(read).transpose()
+    let Some(bytes) = value.as_bytes() else { return Ok(None) };
+    let message = || format!("{} is not an LSN; give 10 bytes", excerpt(&value.to_string()));
+    Ok(Some(Lsn::from_bytes(bytes.try_into().map_err(|_| Error::invalid(message()))?)))
 }

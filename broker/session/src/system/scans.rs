@@ -41,11 +41,8 @@ fn session_row(sys: &Builtins<'_>, report: &ScanReport, latest: i64) -> Vec<Datu
     let (now, is_sum) = (sys.cluster.now(), report.number == 0);
     let [start, end] = [report.steady, if is_sum { latest } else { report.steady }]
         .map(|steady| steady + now.wall - now.steady);
-    let (first, last, time) = (
-        &*report.first.to_string(),
-        &*report.last.to_string(),
-        Datum::from_micros(report.last_time),
-    );
+    let (first, last) = (&*report.first.to_string(), &*report.last.to_string());
+    let time = Datum::from_micros(report.last_time);
     let (seconds, count) = (|micros: i64| micros.max(0) / 1_000_000, |count: u64| count as i64);
     datums![
         count(report.number),

@@ -63,15 +63,13 @@ impl Binder<'_> {
             name.schema.as_deref().is_none_or(|s| s.eq_ignore_ascii_case("pg_catalog"));
         let word = if is_builtin { name.name.to_lowercase() } else { String::new() };
         let is_aggregate = AGGREGATES.contains(&word.as_str());
+        let needs_aggregate = distinct || filter.is_some();
         refuse_any(&[
             (over.is_some(), "a window function (OVER)"),
             (!within_group.is_empty(), "WITHIN GROUP"),
             (null_treatment.is_some(), "IGNORE NULLS"),
             (*parameters != FunctionArguments::None, "a second list of arguments"),
-            (
-                !is_aggregate && (distinct || filter.is_some()),
-                "DISTINCT or FILTER with no aggregate",
-            ),
+            (needs_aggregate && !is_aggregate, "DISTINCT or FILTER with no aggregate"),
         ])?;
         let one = Expr::value(Value::Boolean(true));
         let arguments = match list {

@@ -11,6 +11,7 @@ use sillage_proto::{
     types::{Foreign, Variant},
     v1::{ColumnType, TypeKind as T},
 };
+use sillage_storage::fault::Fault;
 use sqlparser::ast::{
     BinaryOperator as B, CaseWhen, CastKind, DataType, Expr, Ident, InTarget, Interval, Query,
     UnaryOperator, Value,
@@ -294,9 +295,8 @@ impl Binder<'_> {
     ) -> Result<Expression> {
         let (left, right) = (parts(left), parts(right));
         if left.len() != right.len() {
-            return Err(
-                syntax("the rows that are compared differ in length; make them alike").into()
-            );
+            let message = "the rows that are compared differ in length; make them alike";
+            return Err(syntax(message).into());
         }
         let pair = |this: &mut Self, n: usize, how| {
             let sides = [this.operand(&left[n])?, this.operand(&right[n])?];
@@ -434,7 +434,7 @@ fn parts(expr: &Expr) -> &[Expr] {
     if let Expr::Tuple(parts) = expr { parts } else { std::slice::from_ref(expr) }
 }
 
-fn wrong_width(given: usize, wanted: usize) -> sillage_storage::fault::Fault {
+fn wrong_width(given: usize, wanted: usize) -> Fault {
     syntax(format!("a subquery gives {given} columns here; make it {wanted}")).into()
 }
 

@@ -5,6 +5,7 @@
 use std::{mem::take, sync::Arc};
 
 use sillage_proto::{
+    excerpt,
     name::matches,
     v1::{Column, TypeKind as T},
 };
@@ -22,7 +23,7 @@ use super::{
     types::{is_integer, settle},
 };
 use crate::{
-    FromItem, Relation, Result,
+    CHANGETABLE, FromItem, Relation, Result,
     error::{instead, refuse_any, syntax, unsupported},
     plan::{Action, Input, Scalar},
     syntax::{Name, Script},
@@ -203,25 +204,20 @@ impl Binder<'_> {
             Some(arguments) if is("changetable") && !arguments.is_empty() => {
                 // SQL Server's versions are numbers, where 0 means from the start, as NULL does
                 // here.
-                arguments
-                    .iter_mut()
-                    .filter(|seen| matches!(seen, Expr::Value(zero) if zero.to_string() == "0"))
-                    .for_each(|seen| *seen = &null);
+                let is_zero =
+                    |seen: &Expr| matches!(seen, Expr::Value(zero) if zero.to_string() == "0");
+                arguments.iter_mut().filter(|seen| is_zero(seen)).for_each(|seen| *seen = &null);
                 let table = match arguments.remove(0) {
                     Expr::Identifier(name) => Name::new(&[name])?,
                     Expr::CompoundIdentifier(parts) => Name::new(&Vec::from_iter(parts))?,
                     _ => return Err(syntax("write CHANGETABLE(CHANGES table, lsn)").into()),
                 };
-                name = Name {
-                    schema: Some(crate::CHANGETABLE.into()),
-                    name: table.table().to_string(),
-                    ..table
-                };
+                let schema = Some(CHANGETABLE.into());
+                name = Name { schema, name: table.table().to_string(), ..table };
             }
             Some(_) => {}
         }
-        let misnamed =
-            |what: &str| syntax(format!("{} {what}", sillage_proto::excerpt(&name.name))).into();
+        let misnamed = |what: &str| syntax(format!("{} {what}", excerpt(&name.name))).into();
         match (self.cx.host.resolve(&name, self.cx.definer)?, arguments) {
             (FromItem::View { query, columns: names, given, owner }, None) => {
                 self.cx.spend(query.len())?;

@@ -128,9 +128,8 @@ impl<'a> Planner<'a> {
         for &place in &key.columns {
             let column = Scalar::column(self.tables[item].slots.start + place);
             let terms = || {
-                self.usable(item, placed)
-                    .filter(|term| *term.own == column)
-                    .map(|term| &term.relates)
+                let own = self.usable(item, placed).filter(|term| *term.own == column);
+                own.map(|term| &term.relates)
             };
             let one = terms().find_map(|relates| match relates {
                 Relates::To(Comparison::Equal, value) => Some(Candidates::One((*value).clone())),

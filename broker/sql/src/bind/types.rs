@@ -9,6 +9,7 @@ use sillage_proto::{
     types::{Foreign, Variant},
     v1::{Column, ColumnType, TypeKind as T},
 };
+use sillage_storage::fault::Fault;
 
 use crate::{
     Datum, Result,
@@ -101,7 +102,7 @@ pub fn check_comparable(of: ColumnType, how: Comparison) -> Result<()> {
     }?)
 }
 
-pub fn mismatch(sqlstate: &str, what: &str, a: T, b: T) -> sillage_storage::fault::Fault {
+pub fn mismatch(sqlstate: &str, what: &str, a: T, b: T) -> Fault {
     let (a, b) = (ColumnType::from(a), ColumnType::from(b));
     misuse(sqlstate, format!("{what} cannot take {a} with {b}; CAST one of them")).into()
 }

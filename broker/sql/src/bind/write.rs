@@ -172,9 +172,9 @@ fn bind_insert(
         None => Plan::new(targets, Body::Values(rows)),
         Some(plan) => {
             for (given, column) in plan.columns.iter().zip(&targets) {
-                let (null, what) =
-                    (constant(Datum::Null, given.column_type().kind()), excerpt(&column.name));
-                assign(&mut binder.cx, null, column.column_type(), &format!("column {what}"))?;
+                let null = constant(Datum::Null, given.column_type().kind());
+                let what = format!("column {}", excerpt(&column.name));
+                assign(&mut binder.cx, null, column.column_type(), &what)?;
                 if !overriding {
                     check_writable(column)?;
                 }

@@ -97,11 +97,8 @@ impl Executor<'_> {
             };
             for (aggregate, accumulator) in group.aggregates.iter().zip(&mut groups[place].1) {
                 if self.holds(aggregate.filter.as_slice(), frame)? {
-                    accumulator.add(
-                        aggregate,
-                        self.scalars(&aggregate.operands, frame)?,
-                        &mut held,
-                    )?;
+                    let operands = self.scalars(&aggregate.operands, frame)?;
+                    accumulator.add(aggregate, operands, &mut held)?;
                 }
             }
             MORE
@@ -113,10 +110,8 @@ impl Executor<'_> {
             for (aggregate, accumulator) in group.aggregates.iter().zip(accumulator) {
                 row.push(accumulator.finish(aggregate.fold)?);
             }
-            match self.holds(group.having.as_slice(), &Frame { row: &row, outer })? {
-                true => emit(&row),
-                false => MORE,
-            }
+            let is_kept = self.holds(group.having.as_slice(), &Frame { row: &row, outer })?;
+            if is_kept { emit(&row) } else { MORE }
         })
     }
 }

@@ -84,10 +84,8 @@ pub fn next(text: &str, start: usize) -> Chunk {
             _ => {
                 let word = &rest[..rest.iter().take_while(|&&byte| is_word(byte)).count()];
                 // A character outside ASCII that is no letter is a token of its own.
-                tokens += text[at..at + word.len()]
-                    .chars()
-                    .filter(|c| !c.is_ascii() && !c.is_alphabetic())
-                    .count();
+                let characters = text[at..at + word.len()].chars();
+                tokens += characters.filter(|c| !c.is_ascii() && !c.is_alphabetic()).count();
                 word.len().max(1)
             }
         };

@@ -155,6 +155,11 @@ impl<'a> Cursor<'a> {
         if self.take(words) { Ok(()) } else { Err(self.expected(words)) }
     }
 
+    /// Takes the first of `choices` that comes next, or fails as `what` was expected.
+    pub fn expect_any<'w>(&mut self, choices: &[&'w str], what: &str) -> Result<&'w str> {
+        self.take_any(choices).ok_or_else(|| self.expected(what))
+    }
+
     /// Fails as unsupported if any of `clauses` comes next.
     pub fn refuse(&mut self, clauses: &[&str]) -> Result<()> {
         self.take_any(clauses).map_or(Ok(()), |clause| Err(unsupported(clause)))

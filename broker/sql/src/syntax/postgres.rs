@@ -198,17 +198,15 @@ impl VisitorMut for PostgresVisitor<'_, '_> {
         };
         // ORDER BY prefers a result to a column, so a term must not match an alias here that it
         // would not match in PostgreSQL.
-        let renamed = select.projection.iter().filter_map(|item| match item {
-            SelectItem::ExprWithAlias { expr, alias } => {
-                let column = match expr {
-                    Expr::Identifier(column) => Some(column),
-                    Expr::CompoundIdentifier(parts) => parts.last(),
-                    _ => None,
-                };
-                let is_own = column.is_some_and(|own| name::matches(&own.value, &alias.value));
-                (!is_own).then(|| (name::fold(&alias.value), folded(alias)))
-            }
-            _ => None,
+        let renamed = select.projection.iter().filter_map(|item| {
+            let SelectItem::ExprWithAlias { expr, alias } = item else { return None };
+            let column = match expr {
+                Expr::Identifier(column) => Some(column),
+                Expr::CompoundIdentifier(parts) => parts.last(),
+                _ => None,
+            };
+            let is_own = column.is_some_and(|own| name::matches(&own.value, &alias.value));
+            (!is_own).then(|| (name::fold(&alias.value), folded(alias)))
         });
         let renamed = BTreeMap::from_iter(renamed);
         for term in terms {

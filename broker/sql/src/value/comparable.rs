@@ -47,10 +47,10 @@ pub fn check_equality(of: ColumnType) -> Result<()> {
         Variant::Foreign(foreign @ (Interval | Jsonb | Citext | Array | Range | Other)) => {
             Err(refusal("comparing", foreign))
         }
-        _ if of.collation == Collation::Nondeterministic => Err(instead(
-            "comparing text under its source's nondeterministic collation",
-            BY_CODE_POINT,
-        )),
+        _ if of.collation == Collation::Nondeterministic => {
+            let what = "comparing text under its source's nondeterministic collation";
+            Err(instead(what, BY_CODE_POINT))
+        }
         _ => Ok(()),
     }
 }

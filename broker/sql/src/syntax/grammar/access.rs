@@ -73,11 +73,10 @@ fn login_options(cursor: &mut Cursor) -> Result<(Credentials, bool)> {
         }
         cursor.take_token(Token::Comma);
     }
-    if cursor.is_at_end() {
-        Ok((credentials, logs_in))
-    } else {
-        Err(cursor.unsupported_word("the option"))
+    if !cursor.is_at_end() {
+        return Err(cursor.unsupported_word("the option"));
     }
+    Ok((credentials, logs_in))
 }
 
 pub fn alter_principal(cursor: &mut Cursor, object: &str) -> Result<Kind> {
@@ -120,9 +119,7 @@ pub fn grant(cursor: &mut Cursor, command: &str) -> Result<Kind> {
         cursor.note_divergence(start, "ALL on a schema or a database", "name the privileges");
     }
     let objects = if cursor.take("ON") { granted_objects(cursor)? } else { vec![None] };
-    cursor
-        .take_any(&["TO", "FROM"])
-        .ok_or_else(|| cursor.expected(if revoke { "FROM" } else { "TO" }))?;
+    cursor.expect_any(&["TO", "FROM"], if revoke { "FROM" } else { "TO" })?;
     let mut grants = Vec::new();
     for principal in cursor.list(Cursor::identifier)? {
         grants.extend(roles.iter().map(|role| membership(role, &principal, revoke)));

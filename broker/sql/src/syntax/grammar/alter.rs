@@ -92,7 +92,7 @@ fn tracking(cursor: &mut Cursor, table: String, is_on: bool) -> Result<Kind> {
         cursor.enclosed(|cursor| {
             cursor.expect("TRACK_COLUMNS_UPDATED")?;
             cursor.expect_token(Token::Eq)?;
-            cursor.take_any(&["ON", "OFF"]).ok_or_else(|| cursor.expected("ON or OFF"))
+            cursor.expect_any(&["ON", "OFF"], "ON or OFF")
         })?;
     }
     let name: TableName = table.parse()?;
@@ -114,12 +114,9 @@ fn add(cursor: &mut Cursor, changes: &mut Changes) -> Result<()> {
         if cursor.take("DEFAULT") {
             let default_expression = Some(table::default_expression(cursor)?);
             let column = cursor.expect("FOR").and_then(|()| cursor.identifier())?;
-            let alter = AlterColumn {
-                column,
-                default_expression,
-                default_name: name,
-                ..Default::default()
-            };
+            let default_name = name;
+            let alter =
+                AlterColumn { column, default_expression, default_name, ..Default::default() };
             changes.push((Action::AlterColumn(alter), false));
         } else if !table::add_constraint(cursor, &mut added, name, None)? {
             return Err(cursor.expected("a constraint"));

@@ -111,10 +111,8 @@ pub fn fetch_or_query(mut query: Box<Query>) -> Result<Kind> {
             .then(|| (name.value.clone(), &mut **right))
     }
     let SetExpr::Select(select) = &mut *query.body else { return Ok(Kind::Query(query)) };
-    let Some(pairs) = select.projection.iter_mut().map(assignment).collect::<Option<Vec<_>>>()
-    else {
-        return Ok(Kind::Query(query));
-    };
+    let pairs: Option<Vec<_>> = select.projection.iter_mut().map(assignment).collect();
+    let Some(pairs) = pairs else { return Ok(Kind::Query(query)) };
     let take = |value| SelectItem::UnnamedExpr(std::mem::replace(value, Expr::value(Value::Null)));
     let (variables, values): (Vec<String>, _) =
         pairs.into_iter().map(|(name, value)| (name, take(value))).unzip();

@@ -86,14 +86,13 @@ pub fn trigger_head(cursor: &mut Cursor) -> Result<(String, v1::Trigger)> {
     cursor.refuse(&["DATABASE", "ALL SERVER"])?;
     let table = table_name(cursor)?;
     cursor.refuse(&["BEFORE", "INSTEAD OF", "WITH"])?;
-    cursor.take_any(&["AFTER", "FOR"]).ok_or_else(|| cursor.expected("AFTER"))?;
+    cursor.expect_any(&["AFTER", "FOR"], "AFTER")?;
     loop {
-        *match cursor.take_any(&["INSERT", "UPDATE", "DELETE"]) {
-            Some("INSERT") => &mut trigger.after_insert,
-            Some("UPDATE") => &mut trigger.after_update,
-            Some(_) => &mut trigger.after_delete,
-            None => return Err(cursor.expected("INSERT, UPDATE or DELETE")),
-        } = true;
+        match cursor.expect_any(&["INSERT", "UPDATE", "DELETE"], "INSERT, UPDATE or DELETE")? {
+            "INSERT" => trigger.after_insert = true,
+            "UPDATE" => trigger.after_update = true,
+            _ => trigger.after_delete = true,
+        }
         if !cursor.take_token(Token::Comma) && !cursor.take("OR") {
             break;
         }

@@ -18,7 +18,7 @@ pub fn set(cursor: &mut Cursor) -> Result<Kind> {
     }
     if cursor.take("IDENTITY_INSERT") {
         let table = parse::name(cursor)?;
-        let state = cursor.take_any(&["ON", "OFF"]).ok_or_else(|| cursor.expected("ON or OFF"))?;
+        let state = cursor.expect_any(&["ON", "OFF"], "ON or OFF")?;
         return Ok(Kind::IdentityInsert(Some(table).filter(|_| state == "ON")));
     }
     cursor.refuse(&["SESSION AUTHORIZATION"])?;
@@ -85,9 +85,7 @@ fn transaction_modes(cursor: &mut Cursor) -> Result<Option<bool>> {
     let mut read_only = None;
     while let Some(mode) = cursor.take_any(MODES) {
         match mode {
-            "ISOLATION LEVEL" => {
-                _ = cursor.take_any(LEVELS).ok_or_else(|| cursor.expected("a level"))?
-            }
+            "ISOLATION LEVEL" => _ = cursor.expect_any(LEVELS, "a level")?,
             "READ ONLY" | "READ WRITE" => read_only = Some(mode == "READ ONLY"),
             _ => {}
         }

@@ -92,8 +92,8 @@ fn column_definition(cursor: &mut Cursor, table: &mut CreateTable) -> Result<()>
         let constraint = constraint_name(cursor)?;
         match cursor.take_any(&["NOT NULL", "NULL", "DEFAULT", "IDENTITY", "GENERATED"]) {
             Some("DEFAULT") => {
-                (column.default_expression, column.default_name) =
-                    (default_expression(cursor)?, constraint)
+                column.default_expression = default_expression(cursor)?;
+                column.default_name = constraint;
             }
             Some("IDENTITY") => column.identity = Some(identity(cursor)?),
             Some("GENERATED") => column.identity = Some(generated(cursor)?),
@@ -181,11 +181,8 @@ pub fn add_constraint(
         }
         _ => return Err(misuse("42P16", "the table has two primary keys; make one UNIQUE")),
     }
-    cursor.take_any(&[
-        "NOT DEFERRABLE INITIALLY IMMEDIATE",
-        "NOT DEFERRABLE",
-        "INITIALLY IMMEDIATE",
-    ]);
+    let immediate = ["NOT DEFERRABLE INITIALLY IMMEDIATE", "NOT DEFERRABLE", "INITIALLY IMMEDIATE"];
+    cursor.take_any(&immediate);
     cursor.refuse(&["DEFERRABLE", "INITIALLY DEFERRED", "NOT VALID", "INCLUDE"]).map(|()| true)
 }
 
@@ -198,7 +195,7 @@ fn reference(cursor: &mut Cursor, name: String, columns: Vec<String>) -> Result<
     cursor.refuse(&["MATCH FULL", "MATCH PARTIAL"])?;
     while let Some(event) = cursor.take_any(&["ON DELETE", "ON UPDATE"]) {
         let actions = ["NO ACTION", "RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT"];
-        let action = match cursor.take_any(&actions).ok_or_else(|| cursor.expected("an action"))? {
+        let action = match cursor.expect_any(&actions, "an action")? {
             "RESTRICT" => ReferentialAction::Restrict,
             "CASCADE" => ReferentialAction::Cascade,
             "SET NULL" => ReferentialAction::SetNull,

@@ -28,12 +28,8 @@ pub fn insert(cursor: &mut Cursor) -> Result<Kind> {
     cursor.refuse(&["OVERRIDING USER VALUE", "EXEC", "EXECUTE"])?;
     let rows = (!cursor.take("DEFAULT VALUES")).then(|| parse::query(cursor)).transpose()?;
     let conflict = cursor.take("ON CONFLICT").then(|| on_conflict(cursor)).transpose()?;
-    finish_write(
-        cursor,
-        table,
-        alias,
-        WriteKind::Insert(Insert { columns, rows, overriding, conflict }),
-    )
+    let insert = Insert { columns, rows, overriding, conflict };
+    finish_write(cursor, table, alias, WriteKind::Insert(insert))
 }
 
 fn on_conflict(cursor: &mut Cursor) -> Result<Conflict> {
