@@ -12,6 +12,9 @@ use crate::output::Format;
 const DURATIONS: &str = "write a duration such as 3d, 90m, \"1 day 12 hours\" or 500ms";
 const SIZES: &str = "write a size such as 500MB or 2GiB, or none";
 
+/// An option's value, or advice on how to write it.
+type Parsed<T> = Result<T, String>;
+
 /// The value of an option that sets a limit, or lifts it with `none`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit<T> {
@@ -20,7 +23,7 @@ pub struct Limit<T> {
 }
 
 /// Reads a duration. A day is 24 hours.
-pub fn parse_duration(text: &str) -> Result<sillage_proto::Duration, String> {
+pub fn parse_duration(text: &str) -> Parsed<sillage_proto::Duration> {
     let text = text.trim();
     match text.parse::<f64>() {
         Ok(0.0) => return Ok(Default::default()),
@@ -40,7 +43,7 @@ pub fn parse_duration(text: &str) -> Result<sillage_proto::Duration, String> {
 }
 
 /// Reads a size in bytes, or `none`.
-pub fn parse_size(text: &str) -> Result<Limit<u64>, String> {
+pub fn parse_size(text: &str) -> Parsed<Limit<u64>> {
     parse_limit(text, |text| match text.parse::<f64>() {
         Ok(_) => Err(format!("a bare number has no unit; {SIZES}")),
         Err(_) => Ok(text.parse::<ByteSize>().or(Err(SIZES))?.as_u64()),
@@ -48,17 +51,14 @@ pub fn parse_size(text: &str) -> Result<Limit<u64>, String> {
 }
 
 /// Reads a count from 1, or `none`.
-pub fn parse_count(text: &str) -> Result<Limit<u32>, String> {
+pub fn parse_count(text: &str) -> Parsed<Limit<u32>> {
     parse_limit(text, |text| {
         let count = text.parse().ok().filter(|&count| count > 0);
         count.ok_or_else(|| format!("write a whole number from 1 to {}, or none", u32::MAX))
     })
 }
 
-fn parse_limit<T>(
-    text: &str,
-    parse: impl Fn(&str) -> Result<T, String>,
-) -> Result<Limit<T>, String> {
+fn parse_limit<T>(text: &str, parse: impl Fn(&str) -> Parsed<T>) -> Parsed<Limit<T>> {
     let text = text.trim();
     (!text.eq_ignore_ascii_case("none")).then(|| parse(text)).transpose().map(|max| Limit { max })
 }

@@ -87,8 +87,8 @@ fn hosts_of(path: &Path) -> Result<Vec<String>> {
     let text = |name| match name {
         GeneralName::DnsName(name) => Some(name.to_string()),
         GeneralName::IpAddress(address) => {
-            let (four, sixteen) =
-                (<[u8; 4]>::try_from(address.as_bytes()), <[u8; 16]>::try_from(address.as_bytes()));
+            let bytes = address.as_bytes();
+            let (four, sixteen) = (<[u8; 4]>::try_from(bytes), <[u8; 16]>::try_from(bytes));
             four.map(IpAddr::from).or(sixteen.map(IpAddr::from)).ok().map(|ip| ip.to_string())
         }
         _ => None,
@@ -100,14 +100,11 @@ fn hosts_of(path: &Path) -> Result<Vec<String>> {
 fn authority(folder: &Path) -> Result<Issuer<'static, KeyPair>> {
     let (cert_path, key_path) = (folder.join("ca.crt"), folder.join("ca.key"));
     let is_new = !cert_path.exists() && !key_path.exists();
+    let shown = key_path.display();
+    let unread = || format!("cannot read {shown}; put the CA's key there, or name an empty folder");
     let key = match is_new {
         true => KeyPair::generate()?,
-        false => KeyPair::from_pem(&fs::read_to_string(&key_path).with_context(|| {
-            format!(
-                "cannot read {}; put the CA's key there, or name an empty folder",
-                key_path.display()
-            )
-        })?)?,
+        false => KeyPair::from_pem(&fs::read_to_string(&key_path).with_context(unread)?)?,
     };
     // The name is derived from the key, so two CAs differ in name and it need not be read back.
     let mark = key.public_key_raw().iter().rev().take(6).map(|byte| format!("{byte:02x}"));
@@ -133,10 +130,9 @@ pub fn run(Args { folder, host, client, days }: Args) -> Result<()> {
     let (stem, mut params) = match &client {
         Some(name) => {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+            let is_reserved = ["ca", "tls"].contains(&&*name.to_lowercase());
             ensure!(
-                !name.is_empty()
-                    && name.chars().all(is_plain)
-                    && !["ca", "tls"].contains(&&*name.to_lowercase()),
+                !name.is_empty() && name.chars().all(is_plain) && !is_reserved,
                 "{} cannot be the name; use letters, digits, - and _, and neither ca nor tls",
                 excerpt(name)
             );

@@ -157,10 +157,8 @@ pub fn main() -> ExitCode {
             if let Some(advice) = error.downcast_ref().and_then(login::advice) {
                 output::note(advice);
             }
-            match error.downcast_ref::<signals::Interrupted>() {
-                Some(interrupted) => ExitCode::from(interrupted.exit_code),
-                None => ExitCode::FAILURE,
-            }
+            let interrupted = error.downcast_ref::<signals::Interrupted>();
+            interrupted.map_or(ExitCode::FAILURE, |signal| signal.exit_code.into())
         }
     }
 }

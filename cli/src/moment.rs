@@ -2,10 +2,7 @@
 //! zone is local. Ambiguous text is refused, with a message that shows how to write each meaning.
 
 use jiff::{
-    Span, Timestamp, ZonedDateTime,
-    civil::{DateTime, Time},
-    fmt::temporal::Pieces,
-    tz::AmbiguousOffset,
+    Span, Timestamp, ZonedDateTime, civil::DateTime, fmt::temporal::Pieces, tz::AmbiguousOffset,
 };
 use sillage_client::{Lsn, v1::Start};
 use sillage_proto::types::parse_time;
@@ -94,9 +91,7 @@ fn parse(text: &str, side: Side, now: &ZonedDateTime) -> Result<Moment, String> 
         _ => match (parse_time(text), Pieces::parse(&iso(text))) {
             (Ok(time), _) => local(now.date().to_datetime(time)),
             (_, Ok(pieces)) => match (pieces.time(), pieces.offset()) {
-                (time, _) if pieces.time_zone_annotation().is_some() => {
-                    in_named_zone(&pieces, time)
-                }
+                _ if pieces.time_zone_annotation().is_some() => in_named_zone(&pieces),
                 (Some(time), Some(offset)) => (offset.to_numeric_offset())
                     .to_timestamp(pieces.date().to_datetime(time))
                     .map_err(|error| error.to_string()),
@@ -132,8 +127,8 @@ fn is_day_and_month(text: &str) -> bool {
     parts.len() == 3 && parts[..2].iter().all(short_number)
 }
 
-fn in_named_zone(pieces: &Pieces<'_>, time: Option<Time>) -> Result<Timestamp, String> {
-    time.ok_or(FORMS)?;
+fn in_named_zone(pieces: &Pieces<'_>) -> Result<Timestamp, String> {
+    pieces.time().ok_or(FORMS)?;
     let parser = jiff::fmt::temporal::DateTimeParser::new();
     let parser = parser.disambiguation(jiff::tz::Disambiguation::Reject);
     let zoned =

@@ -4,6 +4,7 @@
 use std::{fs, io::IsTerminal, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
 use sillage_broker::{Config, Filegroup, Founder, TlsFiles};
 use tokio::sync::watch;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
@@ -138,10 +139,9 @@ impl Security {
         };
         // The password is set only once, so an invisible character would lock everyone out.
         let password = password.trim_end_matches(['\r', '\n']);
+        let is_trimmed = password == password.trim();
         ensure!(
-            !password.is_empty()
-                && password == password.trim()
-                && !password.contains(char::is_control),
+            !password.is_empty() && is_trimmed && !password.contains(char::is_control),
             "the password for admin is empty, has a space at either end, or has a second line or a \
              control character; give it as one line of UTF-8"
         );
@@ -186,13 +186,9 @@ fn start_log(filter: &str, format: LogFormat) -> Result<()> {
         bare.all(|word| word.parse::<LevelFilter>().is_ok()),
         "--log has a word that is no level; use error, warn, info, debug, or MODULE=LEVEL"
     );
-    let log = tracing_subscriber::fmt()
-        .with_env_filter(
-            EnvFilter::try_new(filter).context("--log is no filter; try info or debug")?,
-        )
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
+    let filter = EnvFilter::try_new(filter).context("--log is no filter; try info or debug")?;
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    let log = log.with_target(false).log_internal_errors(false);
     match format {
         LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
@@ -207,9 +203,7 @@ pub fn run(args: Args, login: Login, tls: &Tls) -> Result<ExitCode> {
         (Err(error), LogFormat::Json) => {
             // Bypass the log filter, which could hide the error.
             let (timestamp, message) = (jiff::Timestamp::now().to_string(), format!("{error:#}"));
-            output::note(
-                serde_json::json!({"timestamp": timestamp, "level": "ERROR", "message": message}),
-            );
+            output::note(json!({"timestamp": timestamp, "level": "ERROR", "message": message}));
             Ok(ExitCode::FAILURE)
         }
         (result, _) => result.map(|()| ExitCode::SUCCESS),

@@ -47,11 +47,8 @@ pub fn matches(command: Command) -> Result<ArgMatches> {
     // The precedence of a setting's origin: 0 for the file, 1 for a variable, 2 for a flag.
     let rank = |name: &str| {
         let source = args.get(name).and_then(|arg| typed.value_source(arg.get_id().as_str()));
-        let ways = [
-            keys.contains(name),
-            variable(name).1.is_some(),
-            source == Some(ValueSource::CommandLine),
-        ];
+        let is_typed = source == Some(ValueSource::CommandLine);
+        let ways = [keys.contains(name), variable(name).1.is_some(), is_typed];
         ways.iter().rposition(|is_given| *is_given)
     };
     for (&name, arg) in &args {

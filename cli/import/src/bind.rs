@@ -24,10 +24,8 @@ pub fn is_ignored(name: &str, options: &Options) -> bool {
 /// loaded.
 pub fn check_ignored(names: &[String], options: &Options) -> Result<()> {
     let known = |ignored: &&String| names.iter().any(|name| name::matches(name, ignored.trim()));
-    match options.ignore.iter().find(|ignored| !known(ignored)) {
-        Some(ignored) => Err(unknown("--ignore", ignored, names.iter().map(String::as_str))),
-        None => Ok(()),
-    }
+    let Some(ignored) = options.ignore.iter().find(|one| !known(one)) else { return Ok(()) };
+    Err(unknown("--ignore", ignored, names.iter().map(String::as_str)))
 }
 
 /// The error for an option that names a column which the file does not have.
@@ -64,10 +62,9 @@ impl Binding {
                 return Err(Error::new(message).in_column(name));
             };
             if let Some(twin) = self.columns.iter().position(|&bound| bound == Some(index)) {
-                let message = format!(
-                    "it names the same column as {}; rename one with --columns",
-                    excerpt(&names[twin])
-                );
+                let twin = excerpt(&names[twin]);
+                let message =
+                    format!("it names the same column as {twin}; rename one with --columns");
                 return Err(Error::new(message).in_column(name));
             }
             self.columns.push(Some(index));

@@ -4,7 +4,7 @@
 use sillage_proto::{
     excerpt,
     types::Decimal,
-    v1::{ColumnType, TypeKind, Value},
+    v1::{ColumnType, TypeKind as T, Value},
 };
 
 use crate::{
@@ -16,7 +16,6 @@ use crate::{
 /// Converts `field`, which is on `line` and in the notation `written`, to the type `to`. The error
 /// is a message with advice.
 pub fn value(field: Field, to: ColumnType, written: Notation, line: u64) -> Result<Value, String> {
-    use TypeKind as T;
     let kind = to.kind();
     let text = if matches!(kind, T::Text | T::Json) { field.text } else { field.text.trim() };
     if field.syntax == Syntax::Null || (text.is_empty() && kind != T::Text) {
@@ -46,16 +45,11 @@ pub fn value(field: Field, to: ColumnType, written: Notation, line: u64) -> Resu
 }
 
 /// Respells a number in the way that `kind` parses. Returns `None` to use the field as it is.
-fn number(
-    field: Field,
-    kind: TypeKind,
-    mark: Option<DecimalMark>,
-) -> Result<Option<String>, String> {
+fn number(field: Field, kind: T, mark: Option<DecimalMark>) -> Result<Option<String>, String> {
     let text = field.text;
-    let fractional = matches!(kind, TypeKind::Decimal | TypeKind::Float64);
-    if notation::digits(text)
-        || (fractional && mark != Some(DecimalMark::Comma) && notation::is_plain_number(text))
-    {
+    let fractional = matches!(kind, T::Decimal | T::Float64);
+    let takes_point = fractional && mark != Some(DecimalMark::Comma);
+    if notation::digits(text) || (takes_point && notation::is_plain_number(text)) {
         return Ok(None);
     }
     // A JSON number always has a decimal point, whatever the notation of the strings beside it.

@@ -61,14 +61,10 @@ impl Load {
         load.parts()?;
         let Load { input, table, .. } = load;
         let kind = |column: &Column| column.column_type().kind();
-        let findings = match table.columns.iter().map(kind).any(has_notations) {
-            true => proof::find(&input, |name| {
-                let index =
-                    bind::find(table.columns.iter().map(|column| column.name.as_str()), name);
-                index.map(|index| kind(&table.columns[index]))
-            })?,
-            false => Vec::new(),
-        };
+        let names = table.columns.iter().map(|column| column.name.as_str());
+        let kind_of = |name: &str| Some(kind(&table.columns[bind::find(names.clone(), name)?]));
+        let needs_proofs = table.columns.iter().map(kind).any(has_notations);
+        let findings = if needs_proofs { proof::find(&input, kind_of)? } else { Vec::new() };
         Ok(Load::assemble(input, table, mode, findings, Vec::new()))
     }
 
@@ -143,6 +139,7 @@ pub struct Parts<'a> {
 }
 
 /// Consecutive rows that give the same columns, and so become one operation.
+#[derive(Default)]
 struct RowGroup {
     /// The indexes of those columns in the table.
     indexes: Vec<usize>,
@@ -187,11 +184,7 @@ impl Parts<'_> {
             if !groups.last().is_some_and(|group| indexes().eq(group.indexes.iter().copied())) {
                 self.check_given(indexes())?;
                 bytes += indexes().map(|index| columns[index].name.len() + 2).sum::<usize>();
-                groups.push(RowGroup {
-                    indexes: indexes().collect(),
-                    rows: Vec::new(),
-                    lines: Vec::new(),
-                });
+                groups.push(RowGroup { indexes: indexes().collect(), ..RowGroup::default() });
             }
             let row: Row = cells.drain(..).map(|(_, value)| value).collect();
             let row_bytes = row.encoded_len();
@@ -258,10 +251,8 @@ impl Parts<'_> {
             let plain = table.columns.iter().enumerate().filter(|(_, c)| !fills_itself(c));
             cells.extend(plain.map(|(index, _)| (index, Value::NULL)));
             if cells.is_empty() {
-                return Err(Error::at(
-                    line,
-                    "the row gives no column; give one, or remove the row",
-                ));
+                let message = "the row gives no column; give one, or remove the row";
+                return Err(Error::at(line, message));
             }
         }
         cells.sort_by_key(|&(index, _)| index);
@@ -279,17 +270,12 @@ impl Parts<'_> {
             };
             required && !given.clone().any(|given| given == *index)
         });
-        missing.map_or(Ok(()), |(_, column)| {
-            let message = match mode {
-                Mode::Insert => {
-                    "the row lacks this column, which cannot be NULL and has no default"
-                }
-                Mode::Upsert => {
-                    "the row lacks this column of the key, by which --upsert finds rows"
-                }
-            };
-            Err(Error::at(self.record.line, message).in_column(&column.name))
-        })
+        let Some((_, column)) = missing else { return Ok(()) };
+        let message = match mode {
+            Mode::Insert => "the row lacks this column, which cannot be NULL and has no default",
+            Mode::Upsert => "the row lacks this column of the key, by which --upsert finds rows",
+        };
+        Err(Error::at(self.record.line, message).in_column(&column.name))
     }
 }
 

@@ -50,9 +50,8 @@ pub fn digits(text: &str) -> bool {
 /// Whether `text` is digits with at most a minus sign and one point, as most numbers are.
 pub fn is_plain_number(text: &str) -> bool {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
-    unsigned
-        .split_once('.')
-        .map_or(digits(unsigned), |(whole, fraction)| digits(whole) && digits(fraction))
+    let parts = unsigned.split_once('.');
+    parts.map_or(digits(unsigned), |(whole, fraction)| digits(whole) && digits(fraction))
 }
 
 /// Whether `text` is a number, a date or a time in any notation.
@@ -79,11 +78,8 @@ pub fn number(text: &str, mark: DecimalMark) -> Option<String> {
     };
     let (mantissa, exponent) = text.split_at(text.find(['e', 'E']).unwrap_or(text.len()));
     let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
-    let (whole, fraction) = match unsigned.split_once(point) {
-        Some((whole, fraction)) => (whole, Some(fraction)),
-        None => (unsigned, None),
-    };
-    let mut groups = whole.split([group, ' ', '\u{A0}', '\u{202F}', '\'', '’']);
+    let (whole, fraction) = unsigned.split_once(point).unzip();
+    let mut groups = whole.unwrap_or(unsigned).split([group, ' ', '\u{A0}', '\u{202F}', '\'', '’']);
     let first = groups.next()?;
     let mut plain = format!("{}{first}", &mantissa[..mantissa.len() - unsigned.len()]);
     for group in groups {
@@ -144,11 +140,8 @@ pub fn clock(text: &str) -> Option<String> {
     let (hour, _) = text.split_once(':').filter(|(hour, _)| hour.len() <= 2 && digits(hour))?;
     if text.ends_with(['M', 'm']) && !text.contains(":60") {
         let read = |format| strtime::parse(format, text).and_then(|parts| parts.to_time()).ok();
-        return ["%I:%M:%S%.f %p", "%I:%M %p"]
-            .into_iter()
-            .find_map(read)
-            .as_ref()
-            .map(Time::to_string);
+        let time: Time = ["%I:%M:%S%.f %p", "%I:%M %p"].into_iter().find_map(read)?;
+        return Some(time.to_string());
     }
     let zero = if hour.len() == 1 { "0" } else { "" };
     Some(format!("{zero}{}", text.replace(" +", "+").replace(" -", "-").replace(" UTC", "Z")))

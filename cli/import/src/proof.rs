@@ -11,7 +11,7 @@ use sillage_proto::{excerpt, v1::TypeKind};
 use crate::{
     DateOrder, DecimalMark, Error, Input, Result, advice, bind,
     notation::{self, Notation, is_date_type, is_number_type},
-    read::{Record, Syntax},
+    read::{Field, Record, Syntax},
 };
 
 /// The two readings of a number. A reading is an index into this array or [`ORDERS`], and into
@@ -54,9 +54,8 @@ pub fn find(input: &Input, kind_of: impl Fn(&str) -> Option<TypeKind>) -> Result
             });
         }
         // JSON's own numbers have one notation, and say nothing of the strings beside them.
-        for field in
-            record.fields().filter(|field| matches!(field.syntax, Syntax::Plain | Syntax::String))
-        {
+        let is_written = |field: &Field| matches!(field.syntax, Syntax::Plain | Syntax::String);
+        for field in record.fields().filter(is_written) {
             slots[field.slot].see(field.text.trim(), record.line);
         }
     }
@@ -121,11 +120,8 @@ impl Clues {
             [false, true] => &mut self.proofs[1],
             [true, true] => &mut self.open,
         };
-        first.get_or_insert_with(|| Clue {
-            line,
-            shown: excerpt(text),
-            mark: text.chars().find(|c| !c.is_ascii_digit()),
-        });
+        let mark = || text.chars().find(|c| !c.is_ascii_digit());
+        first.get_or_insert_with(|| Clue { line, shown: excerpt(text), mark: mark() });
         true
     }
 
@@ -244,14 +240,13 @@ impl FileColumn {
             return Ok(reading.map(|reading| MARKS[reading]));
         };
         let others = || witnesses(all, |slot| &slot.numbers);
+        let can_lead = |w: &Witness| w.reading == POINT || w.slot.typed || delimiter != b',';
         match agreed(others()) {
             // A point is the default, and needs no note where it is read as one.
             Some(Witness { reading: POINT, .. }) if !open.shown.contains(',') => {
                 Ok(Some(DecimalMark::Point))
             }
-            Some(witness)
-                if witness.reading == POINT || witness.slot.typed || delimiter != b',' =>
-            {
+            Some(witness) if can_lead(&witness) => {
                 Ok(Some(MARKS[self.follow(&witness, MARK_WORDS, finding)]))
             }
             // Semicolons separate fields where the comma is the decimal mark.

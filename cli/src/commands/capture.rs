@@ -117,25 +117,22 @@ async fn disable(client: &Client, table: Option<String>, instance: Option<String
             }
         },
     };
+    let empty = Transaction::new();
     let (transaction, what) = match (table, instance) {
         (table, Some(instance)) => {
             let owner = find(&instances, &instance).and_then(|one| one.schema.as_ref());
             if let Some((table, owner)) = table.zip(owner.map(table_of)) {
-                let instance = excerpt(&instance);
-                ensure!(
-                    table == owner,
-                    "{instance} captures {owner}, not {table}; check the names"
-                );
+                let name = excerpt(&instance);
+                ensure!(table == owner, "{name} captures {owner}, not {table}; check the names");
             }
-            (Transaction::new().disable_capture(&instance), format!("instance {instance}"))
+            (empty.disable_capture(&instance), format!("instance {instance}"))
         }
         (Some(table), None) => {
-            (Transaction::new().disable_table_capture(&table.to_string()), format!("table {table}"))
+            (empty.disable_table_capture(&table.to_string()), format!("table {table}"))
         }
-        (None, None) => (
-            Transaction::new().disable_database_capture(),
-            format!("database {}", client.database()),
-        ),
+        (None, None) => {
+            (empty.disable_database_capture(), format!("database {}", client.database()))
+        }
     };
     client.write(transaction).await?;
     output::note(format_args!("Disabled capture for {what}"));

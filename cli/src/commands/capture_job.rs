@@ -41,12 +41,10 @@ impl Command {
             Command::Show => old,
             Command::Stop => CaptureJob { stopped: true, ..old },
             Command::Start => CaptureJob { stopped: false, ..old },
-            Command::Tune(tuning) => CaptureJob {
+            Command::Tune(Tuning { polling_interval, max_transactions }) => CaptureJob {
                 stopped: old.stopped,
-                polling_interval: tuning.polling_interval.or(old.polling_interval),
-                max_transactions: tuning
-                    .max_transactions
-                    .map_or(old.max_transactions, |limit| limit.max),
+                polling_interval: polling_interval.or(old.polling_interval),
+                max_transactions: max_transactions.map_or(old.max_transactions, |limit| limit.max),
             },
         }
     }
@@ -77,12 +75,10 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
 
 /// The state of a capture job as it is shown: `stopped`, `paced` or `running`.
 pub fn state(job: &CaptureJob) -> &'static str {
-    if job.stopped {
-        "stopped"
-    } else if pause(job).is_some() {
-        "paced"
-    } else {
-        "running"
+    match (job.stopped, pause(job)) {
+        (true, _) => "stopped",
+        (false, Some(_)) => "paced",
+        (false, None) => "running",
     }
 }
 

@@ -115,10 +115,10 @@ impl Args {
 }
 
 pub async fn run(args: Args, client: &Client, format: FormatName) -> Result<()> {
-    let Err(error) = print(&args, client, format).await else { return Ok(()) };
+    let printed = print(&args, client, format).await;
     let reader =
         args.consumer.as_deref().map_or(LostReader::Range(&args.filter), LostReader::Consumer);
-    Err(recovery::explain(error, client, reader, &args.instances).await)
+    recovery::explain(printed, client, reader, &args.instances).await
 }
 
 async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
@@ -237,7 +237,7 @@ enum Stop {
 }
 
 impl PageReader {
-    async fn open(args: &Args, client: &Client) -> Result<PageReader> {
+    async fn open(args: &Args, client: &Client) -> Result<Self> {
         let held = match &args.consumer {
             Some(name) => Some(acquire(args, name, client).await?),
             None => None,
@@ -260,12 +260,7 @@ impl PageReader {
         Ok(PageReader::Consumer { held: Box::new(held), pull: Box::new(pull), stop })
     }
 
-    async fn range(
-        args: &Args,
-        client: &Client,
-        committed: Lsn,
-        end: Option<End>,
-    ) -> Result<PageReader> {
+    async fn range(args: &Args, client: &Client, committed: Lsn, end: Option<End>) -> Result<Self> {
         let rows = page_rows(args.limit.unwrap_or(u64::MAX));
         let open = Read::new(&args.instances, args.start(committed)).max_rows(rows);
         let open = args.filter.wire().into_iter().fold(open, Read::filter);

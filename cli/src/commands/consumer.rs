@@ -96,13 +96,9 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
             let new = NewConsumer::new(&name, &instances, start);
             let new = filter.wire().into_iter().fold(new, NewConsumer::filter);
             let new = if if_not_exists { new.if_not_exists() } else { new };
-            match client.create_consumer_with(new).await {
-                Ok(consumer) => vec![consumer],
-                Err(error) => {
-                    let reader = LostReader::NewConsumer(&name, &filter);
-                    return Err(recovery::explain(error.into(), client, reader, &instances).await);
-                }
-            }
+            let created = client.create_consumer_with(new).await;
+            let reader = LostReader::NewConsumer(&name, &filter);
+            vec![recovery::explain(created, client, reader, &instances).await?]
         }
         Command::Pause { name } => vec![client.pause_consumer(&name, true).await?],
         Command::Resume { name } => vec![client.pause_consumer(&name, false).await?],
@@ -112,13 +108,8 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
                 "say where to move it, with --to oldest|now|LSN|TIME, --after or --snapshot";
             let start = start.wire().context(advice)?;
             let instances = client.get_consumer(&name).await?.instances;
-            match client.seek_consumer(&name, start).await {
-                Ok(consumer) => vec![consumer],
-                Err(error) => {
-                    let reader = LostReader::Consumer(&name);
-                    return Err(recovery::explain(error.into(), client, reader, &instances).await);
-                }
-            }
+            let moved = client.seek_consumer(&name, start).await;
+            vec![recovery::explain(moved, client, LostReader::Consumer(&name), &instances).await?]
         }
         Command::Drop { name, if_exists } => {
             if if_exists {
@@ -174,9 +165,8 @@ async fn advise(client: &Client, consumers: &[Consumer]) {
                 ));
                 continue;
             }
-            let steps =
-                recovery::steps(client.database(), &known, LostReader::Consumer(name), instances);
-            if let Some(steps) = steps {
+            let reader = LostReader::Consumer(name);
+            if let Some(steps) = recovery::steps(client.database(), &known, reader, instances) {
                 output::note(format_args!("Consumer {name} has lost its place. {steps}"));
             }
         }

@@ -78,10 +78,8 @@ async fn print(
 }
 
 async fn release(client: &Client, id: &str) {
-    if !matches!(
-        tokio::time::timeout(RELEASE_TIMEOUT, client.release_snapshot(id)).await,
-        Ok(Ok(()))
-    ) {
+    let released = tokio::time::timeout(RELEASE_TIMEOUT, client.release_snapshot(id)).await;
+    if !matches!(released, Ok(Ok(()))) {
         output::note("The snapshot could not be released. It expires by itself in an hour.");
     }
 }

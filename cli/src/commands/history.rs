@@ -38,17 +38,13 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     let table = client.get_table(&args.table).await?;
     let instances = client.list_instances().await?;
     let is_its = |instance: &&Instance| {
-        instance
-            .schema
-            .as_ref()
-            .is_some_and(|of| (&of.table_schema, &of.table_name) == (&table.schema, &table.name))
+        let schema = instance.schema.as_ref();
+        schema.is_some_and(|of| (&of.table_schema, &of.table_name) == (&table.schema, &table.name))
     };
+    let rank = |one: &Instance| (!one.filter.is_empty(), omission(one).is_some());
     let instance = match &args.instance {
         Some(name) => instances::find(&instances, name).filter(is_its),
-        None => instances
-            .iter()
-            .filter(is_its)
-            .min_by_key(|one| (!one.filter.is_empty(), omission(one).is_some(), &one.min_lsn)),
+        None => instances.iter().filter(is_its).min_by_key(|one| (rank(one), &one.min_lsn)),
     };
     let schema = instance.and_then(|instance| instance.schema.clone()).context(
         "the table has no such capture instance that you may read; see `sillage capture list`, or \
@@ -59,9 +55,9 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     }
     let names = [&schema.instance];
     let key = args.key.into_iter().map(Into::into).collect();
-    let read = (Read::new(names, Start::oldest())
-        .to(End::lsn(client.bounds(names).await?.frontier_lsn)))
-    .filter(ChangeFilter { key, ..ChangeFilter::default() });
+    let end = End::lsn(client.bounds(names).await?.frontier_lsn);
+    let filter = ChangeFilter { key, ..ChangeFilter::default() };
+    let read = Read::new(names, Start::oldest()).to(end).filter(filter);
     let mut pages = client.subscribe(read).await?;
     let mut printer = ChangePrinter::new(output::stdout(), format, args.csv.check(format)?, true);
     printer.expect(std::slice::from_ref(&schema), true);

@@ -2,7 +2,7 @@
 //! export the tables, and then resume after the export. The node's error can only say "load a
 //! snapshot", as it is written for any client.
 
-use anyhow::anyhow;
+use anyhow::{Result, bail};
 use sillage_client::{Client, Error, Reason, v1::Instance};
 use sillage_proto::name::{DEFAULT_DATABASE, shell_word as word};
 
@@ -19,21 +19,23 @@ pub enum LostReader<'a> {
     Range(&'a Filter),
 }
 
-/// Appends the recovery steps to an error about a lost position. Any other error is returned as it
-/// is.
-pub async fn explain(
-    error: anyhow::Error,
+/// Appends the recovery steps to an error about a lost position. Any other result is returned as
+/// it is.
+pub async fn explain<T>(
+    result: Result<T, impl Into<anyhow::Error>>,
     client: &Client,
     reader: LostReader<'_>,
     instances: &[String],
-) -> anyhow::Error {
-    if error.downcast_ref().is_some_and(is_lost)
+) -> Result<T> {
+    let result = result.map_err(Into::<anyhow::Error>::into);
+    if let Err(error) = &result
+        && error.downcast_ref().is_some_and(is_lost)
         && let Ok(known) = client.list_instances().await
         && let Some(steps) = steps(client.database(), &known, reader, instances)
     {
-        return anyhow!("{error}\n{steps}");
+        bail!("{error}\n{steps}");
     }
-    error
+    result
 }
 
 fn is_lost(error: &Error) -> bool {

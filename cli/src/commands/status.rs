@@ -117,9 +117,8 @@ fn remarks(status: &GetStatusResponse) -> Vec<String> {
     for CaptureProgress { database, job, captured_lsn, backlog_bytes } in &status.captures {
         let (job, backlog) = (job.unwrap_or_default(), amount::size_text(*backlog_bytes));
         let place = format!("at {captured_lsn}, with a backlog of {backlog}");
-        if let Some(pause) =
-            capture_job::pause(&job).filter(|_| !job.stopped).map(amount::duration_text)
-        {
+        if let Some(pause) = capture_job::pause(&job).filter(|_| !job.stopped) {
+            let pause = amount::duration_text(pause);
             remarks
                 .push(format!("The capture job of {database} scans every {pause}. It is {place}."));
         }

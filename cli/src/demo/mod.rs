@@ -187,9 +187,8 @@ impl Demo {
         let commits = count(audit.commits.len() as u64, "acknowledged transaction");
         say!("   ok  audit got each of the {commits} once, whole and in order.");
 
-        for (name, copy, noun) in
-            [("audit", audit, "change"), ("warehouse", warehouse, "net change")]
-        {
+        let copies = [("audit", audit, "change"), ("warehouse", warehouse, "net change")];
+        for (name, copy, noun) in copies {
             ensure!(copy.rows == tables, "{name}'s changes do not rebuild the tables");
             say!("   ok  {name} rebuilt both tables from {}.", count(copy.changes(), noun));
         }

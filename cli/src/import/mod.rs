@@ -48,11 +48,8 @@ pub struct Args {
 
 pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     let existing = find_table(&args, client).await?;
-    let name = if args.file.as_os_str() == "-" {
-        "standard input".to_owned()
-    } else {
-        args.file.display().to_string()
-    };
+    let is_stdin = args.file.as_os_str() == "-";
+    let name = if is_stdin { "standard input".into() } else { args.file.display().to_string() };
     let source = file::open(&args.file).context(name.clone())?;
     let progress = source.progress.clone();
     let result = import(args, existing, source, client, format).await;
@@ -132,12 +129,8 @@ fn setup(table: &Table, create: bool, capture: bool) -> Vec<Kind> {
     let mut setup = Vec::new();
     if create {
         let schema = CreateSchema { name: table.schema.clone(), if_not_exists: true };
-        let table = CreateTable {
-            table: name.clone(),
-            columns: table.columns.clone(),
-            primary_key: table.primary_key.clone(),
-            ..Default::default()
-        };
+        let (columns, primary_key) = (table.columns.clone(), table.primary_key.clone());
+        let table = CreateTable { table: name.clone(), columns, primary_key, ..Default::default() };
         setup.extend([Kind::CreateSchema(schema), Kind::CreateTable(table)]);
     }
     if capture {

@@ -76,9 +76,8 @@ impl<'a> Uploader<'a> {
                 _ if is_transient(&error) => {
                     if attempts == 1 {
                         let cause = error.message.split(';').next().unwrap_or_default();
-                        self.progress.suspend(|| {
-                            output::note(format_args!("note: {cause}; starting again"))
-                        });
+                        let note = format!("note: {cause}; starting again");
+                        self.progress.suspend(|| output::note(note));
                     }
                     tokio::time::sleep(PAUSE).await;
                     continue;

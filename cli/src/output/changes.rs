@@ -64,10 +64,8 @@ impl<W: Write> ChangePrinter<W> {
         }
         let indexes = Vec::from_iter(page.schemas.iter().map(|schema| self.indexes(schema)));
         for change in &page.changes {
-            let (schema, indexes) = (page.schemas.iter().zip(&indexes))
-                .find(|(schema, _)| schema.id == change.schema_id)
-                .context("the node sent a change without its schema; see the node's log")?;
-            self.change(change, schema, indexes)?;
+            let at = schema_index(page, change)?;
+            self.change(change, &page.schemas[at], &indexes[at])?;
         }
         self.flush()
     }
@@ -177,6 +175,12 @@ impl<W: Write> ChangePrinter<W> {
         }
         Ok(())
     }
+}
+
+/// The index of a change's schema among the schemas of its page.
+pub(super) fn schema_index(page: &Page, change: &Change) -> Result<usize> {
+    let index = page.schemas.iter().position(|schema| schema.id == change.schema_id);
+    index.context("the node sent a change without its schema; see the node's log")
 }
 
 fn op(kind: ChangeKind) -> &'static str {

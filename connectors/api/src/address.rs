@@ -22,6 +22,10 @@ pub struct Address {
     password: Option<String>,
 }
 
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
 impl Address {
     /// Parses a URL, and moves its password or token out of it.
     pub fn parse(text: &str) -> Result<Address> {
@@ -36,8 +40,7 @@ impl Address {
         if url.fragment().is_some() || (url.scheme() != "sqlite" && rest[0].contains('@')) {
             return Err(malformed(&"it has a # or an @ after its host"));
         }
-        let mut password =
-            url.password().map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
+        let mut password = url.password().map(decoded);
         if password.is_some() {
             url.set_password(None).map_err(|()| malformed(&"it has no host"))?;
         }
@@ -73,12 +76,9 @@ impl Address {
                 "the node that leads cannot read the password from {what}; give every node that"
             ))
         };
-        address.password = Some(
-            read.map_err(missing)?
-                .trim_start_matches('\u{feff}')
-                .trim_end_matches(['\r', '\n'])
-                .to_owned(),
-        );
+        let text = read.map_err(missing)?;
+        let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        address.password = Some(password.to_owned());
         Ok(address)
     }
 
@@ -89,13 +89,12 @@ impl Address {
 
     /// The user in the URL, percent-decoded.
     pub fn user(&self) -> Option<String> {
-        Some(percent_decode_str(self.url.username()).decode_utf8_lossy().into_owned())
-            .filter(|user| !user.is_empty())
+        Some(decoded(self.url.username())).filter(|user| !user.is_empty())
     }
 
     /// The path of the URL, percent-decoded, such as "/shop".
     pub fn path(&self) -> String {
-        percent_decode_str(self.url.path()).decode_utf8_lossy().into_owned()
+        decoded(self.url.path())
     }
 
     /// The host and the database of a server's URL. If one is missing, the error shows `example`.

@@ -66,10 +66,9 @@ fn failed(cause: impl std::fmt::Display) -> Error {
 /// The values of `row` at the indexes `key`, or the whole row if `key` is empty.
 pub fn key_of(key: &[usize], row: &Row) -> Row {
     if key.is_empty() {
-        row.clone()
-    } else {
-        key.iter().filter_map(|&place| row.values.get(place).cloned()).collect()
+        return row.clone();
     }
+    key.iter().filter_map(|&place| row.values.get(place).cloned()).collect()
 }
 
 /// Gives equal numbers one spelling.

@@ -1,6 +1,6 @@
 //! The life of a job: it is checked, run by one leader after another, and finally removed.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{convert::Infallible, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use sillage_client::Client;
@@ -33,11 +33,7 @@ pub trait Driver: Send + Sync {
 
     /// Runs the job until it fails. The future can be dropped at any moment, and an earlier leader
     /// can briefly still be running the same job. No task that it spawns may outlive it.
-    async fn run(
-        &self,
-        context: &JobContext,
-        run: &mut RunContext,
-    ) -> Result<std::convert::Infallible>;
+    async fn run(&self, context: &JobContext, run: &mut RunContext) -> Result<Infallible>;
 
     /// Removes what the job has created for its own use, in this cluster and in the remote
     /// database. The job is paused by then, and may never have run. Must be idempotent.

@@ -102,13 +102,11 @@ impl Connection {
 
     pub async fn table_def(&mut self, name: &TableRef) -> Result<Option<TableDef>> {
         let Some(engine) = self.engine(&name.table).await? else { return Ok(None) };
-        let (quoted, table, mut def) =
-            (quote(&name.table), string(&name.table), TableDef::default());
+        let (quoted, table) = (quote(&name.table), string(&name.table));
+        let mut def = TableDef::default();
         if engine != "InnoDB" {
-            def.problems.push(problem(
-                format!("{name} is no InnoDB table, so its writes cannot be rolled back"),
-                format!("ALTER TABLE {quoted} ENGINE = InnoDB;"),
-            ));
+            let cause = format!("{name} is no InnoDB table, so its writes cannot be rolled back");
+            def.problems.push(problem(cause, format!("ALTER TABLE {quoted} ENGINE = InnoDB;")));
         }
         let own = format!("table_schema = DATABASE() AND table_name = {table}");
         let columns = format!(

@@ -57,6 +57,12 @@ fn equal((column, value): (&&ColumnDef, &Value)) -> String {
     format!("{} = {}", quote(&column.name), literal(column, value))
 }
 
+fn read_value((column, value): (&ColumnDef, mysql_async::Value)) -> Value {
+    let mysql_async::Value::Bytes(bytes) = value else { return Value::NULL };
+    let is_binary = matches!(column.data_type, DataType::Bytes { .. });
+    if is_binary { bytes.into() } else { String::from_utf8_lossy(&bytes)[..].into() }
+}
+
 pub async fn connect(context: &JobContext) -> Result<Box<dyn Target>> {
     let db = Connection::open(&context.address).await?;
     let (identity, problems) = (db.identity.clone(), Vec::new());
@@ -243,15 +249,9 @@ impl Target for Mysql {
         let names = join(&layout.columns, ", ", |column| quote(&column.name));
         let sql = format!("SELECT {names} FROM {}", quote(&layout.name.table));
         let mut found = self.db.raw.query_iter(sql).await.map_err(error)?;
-        let value =
-            |(column, value): (&ColumnDef, mysql_async::Value)| match (value, &column.data_type) {
-                (mysql_async::Value::Bytes(bytes), DataType::Bytes { .. }) => bytes.into(),
-                (mysql_async::Value::Bytes(bytes), _) => String::from_utf8_lossy(&bytes)[..].into(),
-                _ => Value::NULL,
-            };
         let mut batcher = RowBatcher::default();
         while let Some(row) = found.next().await.map_err(error)? {
-            let row = layout.columns.iter().zip(row.unwrap()).map(value).collect();
+            let row = layout.columns.iter().zip(row.unwrap()).map(read_value).collect();
             if let Some(batch) = batcher.push(row) {
                 rows.send(batch).await.map_err(receiver_gone)?;
             }

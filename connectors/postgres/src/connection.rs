@@ -96,9 +96,8 @@ pub fn error(error: tokio_postgres::Error) -> Error {
 
 /// Converts the fields of an ErrorResponse, as [`error`] does.
 pub fn refusal(code: &str, message: &str, detail: Option<&str>, hint: Option<&str>) -> Error {
-    let passes = ["08", "40", "53", "57", "58", "55P03", "55006", "25006"]
-        .iter()
-        .any(|start| code.starts_with(start));
+    let transient = ["08", "40", "53", "57", "58", "55P03", "55006", "25006"];
+    let passes = transient.iter().any(|start| code.starts_with(start));
     let more: String = detail.into_iter().chain(hint).map(|text| format!(" ({text})")).collect();
     let reason = if passes { Reason::Unavailable } else { Reason::JobFailed };
     Error::new(reason, format!("PostgreSQL says: {message}{more}")).with("sqlstate", code)
@@ -165,13 +164,10 @@ impl Server {
             Tls::Prefer => SslMode::Prefer,
             _ => SslMode::Require,
         });
-        let connecting =
-            config.connect(tokio_postgres_rustls::MakeRustlsConnect::new(self.tls_config()?));
+        let tls = tokio_postgres_rustls::MakeRustlsConnect::new(self.tls_config()?);
         let silent = |_| retry("PostgreSQL does not answer; check that it runs, and the URL");
-        let (client, connection) = tokio::time::timeout(Duration::from_secs(20), connecting)
-            .await
-            .map_err(silent)?
-            .map_err(error)?;
+        let answer = tokio::time::timeout(Duration::from_secs(20), config.connect(tls)).await;
+        let (client, connection) = answer.map_err(silent)?.map_err(error)?;
         Ok(Connection { client, task: tokio::spawn(connection).abort_handle() })
     }
 
@@ -184,28 +180,20 @@ impl Server {
         match &self.root {
             None => roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned()),
             Some(path) => {
-                _ = roots.add_parsable_certificates(
-                    CertificateDer::pem_file_iter(path).map_err(|e| unusable(&e))?.flatten(),
-                )
+                let certificates = CertificateDer::pem_file_iter(path).map_err(|e| unusable(&e))?;
+                roots.add_parsable_certificates(certificates.flatten());
             }
         }
         #[expect(deprecated, reason = "the other provider needs cmake to build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let full = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
-            .build()
-            .map_err(|e| unusable(&e))?;
-        let builder = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(|e| unusable(&e))?;
-        let verifier = Verifier {
-            full,
-            checks_authority: self.tls >= Tls::VerifyCa,
-            checks_name: self.tls == Tls::VerifyFull,
-        };
-        Ok(builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth())
+        let full = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
+        let full = full.build().map_err(|e| unusable(&e))?;
+        let builder = rustls::ClientConfig::builder_with_provider(provider);
+        let builder = builder.with_safe_default_protocol_versions().map_err(|e| unusable(&e))?;
+        let checks_authority = self.tls >= Tls::VerifyCa;
+        let checks_name = self.tls == Tls::VerifyFull;
+        let verifier = Arc::new(Verifier { full, checks_authority, checks_name });
+        Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
     }
 }
 

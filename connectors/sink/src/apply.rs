@@ -133,11 +133,10 @@ impl Pending {
         let Some((_, waiting)) = &mut self.resync else {
             return self.batch.push(table, before, after);
         };
-        let difference = match (before, after.map(|row| table.fit(row)).transpose()?) {
-            (Some(row), Some(origin)) => {
-                Difference::Changed { copy: table.fit_lenient(row), origin }
-            }
-            (Some(row), None) => Difference::Extra(table.fit_lenient(row)),
+        let after = after.map(|row| table.fit(row)).transpose()?;
+        let difference = match (before.map(|row| table.fit_lenient(row)), after) {
+            (Some(copy), Some(origin)) => Difference::Changed { copy, origin },
+            (Some(row), None) => Difference::Extra(row),
             (None, Some(row)) => Difference::Missing(row),
             (None, None) => return Ok(()),
         };
@@ -162,8 +161,8 @@ impl Pending {
         if new == old {
             return Ok(());
         }
-        let (is_atomic, earlier) =
-            (session.target.info().dialect.atomic_ddl, event.lsn.parse::<Lsn>()?.previous());
+        let is_atomic = session.target.info().dialect.atomic_ddl;
+        let earlier = event.lsn.parse::<Lsn>()?.previous();
         if !is_atomic {
             session.state.inside = Some((event.lsn.clone(), event.seqval.saturating_sub(1)));
             session.status.send_modify(|status| status.out_of_step = OUT_OF_STEP.into());
@@ -194,9 +193,9 @@ fn find<'a>(
     let index = |schema: &ChangeSchema| {
         state.tables.iter().position(|synced| synced.instance == schema.instance)
     };
-    (schema.and_then(index).zip(schema)).ok_or_else(|| {
-        fatal("a page has a change of no table of the sync; run `sillage sync recopy`")
-    })
+    let unknown =
+        || fatal("a page has a change of no table of the sync; run `sillage sync recopy`");
+    schema.and_then(index).zip(schema).ok_or_else(unknown)
 }
 
 fn is_resync(change: &Change) -> bool {
@@ -225,10 +224,8 @@ pub async fn transact(session: &mut Session<'_>, mut page: Page, more: &Pull) ->
         session.status.send_modify(|status| status.rows += changes.len() as u64);
         let needs_target =
             |change: &Change| change.kind() == ChangeKind::Schema || is_resync(change);
-        if pending.resync.is_some()
-            || session.state.inside.is_some()
-            || changes.iter().any(needs_target)
-        {
+        let is_midway = pending.resync.is_some() || session.state.inside.is_some();
+        if is_midway || changes.iter().any(needs_target) {
             for change in take(&mut changes) {
                 pending.push(session, &page.schemas, change).await?;
             }

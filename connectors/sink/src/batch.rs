@@ -102,8 +102,8 @@ impl Batch {
     pub async fn finish(&mut self, tables: &[Mapping]) -> Result<Vec<Write>> {
         let (Batch { nets, writes, .. }, mut all) = (take(self), Vec::new());
         for (index, NetChanges { list, .. }) in nets {
-            let (table, [mut deletes, mut updates, mut inserts]) =
-                (&tables[index], [const { Vec::new() }; 3]);
+            let table = &tables[index];
+            let [mut deletes, mut updates, mut inserts] = [const { Vec::new() }; 3];
             for NetChange { before, after, count } in list {
                 consume_budget().await;
                 match (before, after) {
@@ -123,10 +123,8 @@ impl Batch {
                     }
                 }
             }
-            for (op, rows) in [(Op::Delete, deletes), (Op::Update, updates), (Op::Insert, inserts)]
-            {
-                all.push(Write { table: index, op, rows });
-            }
+            let steps = [(Op::Delete, deletes), (Op::Update, updates), (Op::Insert, inserts)];
+            all.extend(steps.map(|(op, rows)| Write { table: index, op, rows }));
         }
         all.extend(writes);
         Ok(all)

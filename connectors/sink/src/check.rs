@@ -5,7 +5,7 @@ use sillage_client::{Client, SnapshotRead};
 use sillage_connector::{CheckOutcome, JobContext, OtherJob, fatal, problem, problem_from};
 use sillage_proto::{
     Error, Result, name,
-    v1::{self, Instance, JobReport, SyncTable, Table, job::Kind, job_report::Problem},
+    v1::{Instance, JobReport, SyncSettings, SyncTable, Table, job::Kind, job_report::Problem},
 };
 
 use crate::{
@@ -99,12 +99,7 @@ pub async fn missing_table(context: &JobContext, connect: Connect) -> Option<Err
 }
 
 /// Gives each table in the settings its full name, and replaces `all` with the tables that exist.
-fn list_tables(
-    sync: &mut v1::SyncSettings,
-    state: &SyncState,
-    ours: &[Table],
-    report: &mut JobReport,
-) {
+fn list_tables(sync: &mut SyncSettings, state: &SyncState, ours: &[Table], report: &mut JobReport) {
     let mut ids = Vec::new();
     for rules in sync.tables.iter_mut().filter(|rules| !state.dropped.contains(&rules.table)) {
         let id = match (state.synced(&rules.table), plan::find(ours, &rules.table)) {
@@ -137,9 +132,8 @@ fn list_tables(
         sync.tables.extend(others.into_iter().map(rules));
     }
     if sync.tables.is_empty() {
-        report
-            .problems
-            .push(problem("the sync has no table", "name one, or a database that has some"));
+        let fix = "name one, or a database that has some";
+        report.problems.push(problem("the sync has no table", fix));
     }
 }
 
@@ -149,9 +143,7 @@ fn key<'a>(instances: &'a [Instance], table: &'a Table) -> Result<&'a [String]> 
         return Ok(&instance.key);
     }
     let schemas = instances.iter().filter_map(|instance| instance.schema.as_ref());
-    let own =
-        schemas.filter(|own| own.table_schema == table.schema && own.table_name == table.name);
-    match own.count() {
+    match schemas.filter(|own| plan::captures(own, table)).count() {
         ..INSTANCES => Ok(plan::default_key(table)),
         _ => Err(fatal(format!(
             "{} has two capture instances, and neither has all of its rows and columns; \
@@ -188,25 +180,21 @@ async fn check_target(
     report.problems.extend(problems);
     report.warnings.extend(warnings);
     for child in def.unguarded_children.iter().filter(|&c| all.iter().all(|own| own.target != *c)) {
-        report.warnings.push(problem(
-            format!("the foreign key from {child} to {name} will neither check nor cascade"),
-            "sync that table too, or clear out its orphans yourself",
-        ));
+        let cause =
+            format!("the foreign key from {child} to {name} will neither check nor cascade");
+        let fix = "sync that table too, or clear out its orphans yourself";
+        report.warnings.push(problem(cause, fix));
     }
     let grant = target.info().dialect.foreign_key_grant;
     if let Some(grant) = grant.filter(|_| !def.references.is_empty()) {
-        report.warnings.push(problem(
-            format!(
-                "the foreign keys of {name} make its changes go one after another, which is slow"
-            ),
-            format!("{grant} to the user"),
-        ));
+        let cause = format!(
+            "the foreign keys of {name} make its changes go one after another, which is slow"
+        );
+        report.warnings.push(problem(cause, format!("{grant} to the user")));
     }
     if target.has_rows(name).await? {
-        report.warnings.push(problem(
-            format!("{name} has rows, which will be overwritten where ours differ"),
-            "if they are to stay, use --rename-table",
-        ));
+        let cause = format!("{name} has rows, which will be overwritten where ours differ");
+        report.warnings.push(problem(cause, "if they are to stay, use --rename-table"));
     }
     Ok(())
 }
@@ -228,10 +216,10 @@ fn check_other_jobs(
         report.problems.push(problem(cause, fix));
     }
     let is_sync = |other: &&OtherJob| matches!(other.job.kind, Some(Kind::Sync(_)));
-    for other in others.iter().filter(is_sync).filter(|own| own.remote.identity == remote.identity)
-    {
-        if let Some(table) = remote.tables.iter().find(|table| other.remote.tables.contains(table))
-        {
+    let syncs = others.iter().filter(is_sync);
+    for other in syncs.filter(|own| own.remote.identity == remote.identity) {
+        let written = &other.remote.tables;
+        if let Some(table) = remote.tables.iter().find(|table| written.contains(table)) {
             let cause = format!("the sync {} writes {table} already", other.job.name);
             report.problems.push(problem(cause, fix));
         }

@@ -56,13 +56,11 @@ impl Evolution<'_> {
         for column in self.columns {
             let is_left_out = old.excluded.contains(&column.id);
             let was = old.columns.iter().find(|was| was.id == column.id);
+            let is_namesake = |own: &String| name::matches(own, &column.name);
             let target = match was {
                 Some(was) if was.target != was.name => Some(&*was.target),
                 Some(_) => Some(&*column.name),
-                None if is_left_out => None,
-                None if old.excluded_names.values().any(|own| name::matches(own, &column.name)) => {
-                    None
-                }
+                None if is_left_out || old.excluded_names.values().any(is_namesake) => None,
                 None => plan::column_name(self.rules, self.columns, column),
             };
             let Some(target) = target else {
@@ -85,10 +83,8 @@ impl Evolution<'_> {
                 && !widens(from, to)
                 && is_stop(self.on_destructive)
             {
-                let table = &old.listed;
-                return Err(destructive(format!(
-                    "column {name} of {table} went from {from} to {to}"
-                )));
+                let what = format!("column {name} of {} went from {from} to {to}", old.listed);
+                return Err(destructive(what));
             }
             new.columns.push(SyncedColumn::new(column, target));
         }
@@ -116,9 +112,8 @@ impl Evolution<'_> {
     ) -> Result<()> {
         let altered = async {
             let (name, def) = (&old.target, mapping::describe(target, &old.target).await?);
-            for theirs in
-                Vec::from_iter(self.dropped(old).filter_map(|gone| def.column(&gone.target)))
-            {
+            let dropped = self.dropped(old).filter_map(|gone| def.column(&gone.target));
+            for theirs in Vec::from_iter(dropped) {
                 match self.on_destructive {
                     OnDestructive::Apply => target.alter(name, Alter::Drop(theirs)).await?,
                     _ if theirs.not_null => target.alter(name, Alter::AllowNull(theirs)).await?,
@@ -156,11 +151,8 @@ impl Evolution<'_> {
             target.alter(name, Alter::Add(&column, fill)).await?;
         }
         let def = mapping::describe(target, name).await?;
-        let Some(theirs) =
-            def.column(&new.target).filter(|theirs| !theirs.is_generated && !fill.is_null())
-        else {
-            return Ok(());
-        };
+        let theirs = def.column(&new.target).filter(|own| !own.is_generated && !fill.is_null());
+        let Some(theirs) = theirs else { return Ok(()) };
         let mut fill = fill.clone();
         theirs.data_type.fit(target.info().dialect, &column, &mut fill).map_err(|why| {
             fatal(format!("column {} cannot hold its default, as {why}", excerpt(&new.target)))
@@ -178,8 +170,9 @@ impl Evolution<'_> {
     ) -> Result<()> {
         let (name, from, to) = (&table.target, was.column(), new.column());
         let mut def = mapping::describe(target, name).await?;
+        let is_renamed = was.target != new.target;
         if let Some(theirs) =
-            def.column(&was.target).filter(|s| was.target != new.target && s.name != new.target)
+            def.column(&was.target).filter(|own| is_renamed && own.name != new.target)
         {
             if table.kept.contains(&new.target) && def.column(&new.target).is_some() {
                 return Err(kept(&new.target));

@@ -24,16 +24,10 @@ fn overlap(a: &TableSet, b: &TableSet) -> bool {
 
 /// What a job reads, and what it writes.
 fn flow(cluster: &str, job: &Job, remote: &RemoteTables) -> (TableSet, TableSet) {
-    let (here, there) = (
-        cluster_identity(cluster, &job.database),
-        (remote.identity.clone(), Some(remote.tables.clone())),
-    );
-    match &job.kind {
-        Some(Kind::Sync(sync)) => {
-            ((here, Some(sync.tables.iter().map(|rules| rules.table.clone()).collect())), there)
-        }
-        _ => (there, (here, None)),
-    }
+    let here = cluster_identity(cluster, &job.database);
+    let there = (remote.identity.clone(), Some(remote.tables.clone()));
+    let Some(Kind::Sync(sync)) = &job.kind else { return (there, (here, None)) };
+    ((here, Some(sync.tables.iter().map(|rules| rules.table.clone()).collect())), there)
 }
 
 /// The job through which the writes of `job` would return to the tables that it reads. `relatives`

@@ -116,11 +116,7 @@ pub async fn describe(target: &mut dyn Target, name: &TableRef) -> Result<TableD
 
 impl Mapping {
     /// Reads the table's definition from the target. Fails at the first problem in it.
-    pub async fn new(
-        target: &mut dyn Target,
-        synced: &SyncedTable,
-        index: usize,
-    ) -> Result<Mapping> {
+    pub async fn new(target: &mut dyn Target, synced: &SyncedTable, index: usize) -> Result<Self> {
         let def = describe(target, &synced.target).await?;
         if let Some(Problem { cause, fix }) = findings(synced, &def).0.first() {
             return Err(fatal(format!("{cause}; mend that ({fix}), and resume the sync")));
@@ -192,6 +188,10 @@ impl Mapping {
             self.fit_value(&mut row, at)?;
         }
         Ok(row)
+    }
+
+    pub fn fit_all(&self, rows: Vec<Row>) -> Result<Vec<Row>> {
+        rows.into_iter().map(|row| self.fit(row)).collect()
     }
 
     /// As [`Mapping::fit`], but returns only what a delete needs: the key, or else the whole row.

@@ -52,15 +52,18 @@ pub fn is_state(table: &str) -> bool {
     name::fold(table).starts_with(STATE_TABLE)
 }
 
+/// Whether the instance with this schema captures `table`.
+pub fn captures(schema: &v1::ChangeSchema, table: &Table) -> bool {
+    schema.table_schema == table.schema && schema.table_name == table.name
+}
+
 /// A capture instance with all rows and columns of a table. An instance keyed by the primary key is
 /// preferred.
 pub fn instance_of<'a>(instances: &'a [Instance], table: &Table) -> Option<&'a v1::ChangeSchema> {
     let whole = instances.iter().filter(|own| own.all_columns && own.filter.is_empty());
     let schemas = whole.filter_map(|instance| instance.schema.as_ref());
     schemas
-        .filter(|own| {
-            !own.keys_only && own.table_schema == table.schema && own.table_name == table.name
-        })
+        .filter(|own| !own.keys_only && captures(own, table))
         .min_by_key(|own| own.key != table.primary_key)
 }
 
@@ -175,10 +178,10 @@ pub fn new_table(
     for column in &table.columns {
         match column_name(rules, &table.columns, column) {
             Some(target) if columns.iter().any(|own| name::matches(&own.target, target)) => {
-                return Err(fatal(format!(
-                    "two columns of {ours} would be called {}; use --rename-column",
-                    excerpt(target)
-                )));
+                let name = excerpt(target);
+                let why =
+                    format!("two columns of {ours} would be called {name}; use --rename-column");
+                return Err(fatal(why));
             }
             Some(target) => {
                 check_name(info, target, "--rename-column")?;
@@ -188,9 +191,8 @@ pub fn new_table(
         }
     }
     if columns.is_empty() {
-        return Err(fatal(format!(
-            "all columns of {ours} are left out; leave the table out instead"
-        )));
+        let cause = format!("all columns of {ours} are left out; leave the table out instead");
+        return Err(fatal(cause));
     }
     Ok(SyncedTable {
         listed: rules.table.clone(),
@@ -208,9 +210,9 @@ pub fn new_table(
 /// The ids of the key's columns. Fails if one of those columns is excluded.
 pub fn key_ids(table: &str, columns: &[SyncedColumn], key: &[String]) -> Result<Vec<u32>> {
     let id = |name: &String| {
-        columns.iter().find(|column| column.name == *name).map(|column| column.id).ok_or_else(
-            || fatal(format!("{} is in the key of {table}; do not leave it out", excerpt(name))),
-        )
+        let column = columns.iter().find(|column| column.name == *name);
+        let why = || format!("{} is in the key of {table}; do not leave it out", excerpt(name));
+        column.map(|column| column.id).ok_or_else(|| fatal(why()))
     };
     key.iter().map(id).collect()
 }

@@ -9,7 +9,7 @@ use sillage_client::SnapshotRead;
 use sillage_connector::{Comparison, Difference, Side, fatal, retry};
 use sillage_proto::{
     Reason, Result,
-    v1::{JobStatus, Row, Snapshot, Table, TableComparison, VerifyJobResponse},
+    v1::{Row, Snapshot, Table, TableComparison, VerifyJobResponse},
 };
 use tokio::{sync::mpsc, try_join};
 
@@ -60,8 +60,7 @@ async fn compare(
     let (name, key) = (table.full_name().to_string(), mapping.layout.key.clone());
     let mut comparison = Comparison::new(&name, key, &session.context.temp);
     while let Some(rows) = pages.try_next().await? {
-        let rows = rows.into_iter().map(|row| mapping.fit(row)).collect::<Result<_>>()?;
-        comparison.push(Side::Origin, rows).await?;
+        comparison.push(Side::Origin, mapping.fit_all(rows)?).await?;
     }
     let (sender, mut receiver) = mpsc::channel::<Vec<Row>>(1);
     let take = async {
@@ -92,6 +91,13 @@ async fn compare(
     Ok(try_join!(comparison.finish(Some(sender)), take)?.0)
 }
 
+fn count_copied(session: &Session<'_>, rows: u64) {
+    session.status.send_modify(|status| {
+        status.copied_rows += rows;
+        status.rows += rows;
+    });
+}
+
 /// Makes the target equal to the snapshot's tables, in the open transaction. An empty table is
 /// filled straight from the snapshot, with no comparison.
 pub async fn copy(session: &mut Session<'_>, snapshot: &Snapshot, deletes: bool) -> Result<()> {
@@ -100,26 +106,19 @@ pub async fn copy(session: &mut Session<'_>, snapshot: &Snapshot, deletes: bool)
     for index in waiting.order.clone() {
         let Some(table) = table_at(session, snapshot, index) else { continue };
         session.status.send_modify(|status| status.copy_table = table.full_name().to_string());
-        let count = |rows: u64| {
-            move |status: &mut JobStatus| {
-                status.copied_rows += rows;
-                status.rows += rows;
-            }
-        };
         if session.target.has_rows(&session.tables[index].layout.name).await? {
             let mode = RepairMode { waiting: &mut waiting, deletes };
             let compared = compare(session, snapshot, index, table, Some(mode)).await?;
             waiting.write(&mut *session.target, &session.tables[index]).await?;
-            session.status.send_modify(count(compared.rows));
+            count_copied(session, compared.rows);
             continue;
         }
-        let (mut pages, mapping) =
-            (pages(session, snapshot, index, table)?, &session.tables[index]);
+        let mut pages = pages(session, snapshot, index, table)?;
+        let mapping = &session.tables[index];
         let mut next = pages.try_next().await?;
         while let Some(rows) = next {
-            let rows: Vec<_> =
-                rows.into_iter().map(|row| mapping.fit(row)).collect::<Result<_>>()?;
-            session.status.send_modify(count(rows.len() as u64));
+            let rows = mapping.fit_all(rows)?;
+            count_copied(session, rows.len() as u64);
             let insert = waiting.insert(&mut *session.target, mapping, rows);
             next = try_join!(pages.try_next(), insert)?.0;
         }
@@ -147,8 +146,8 @@ async fn verify_at(
     follow::catch_up(session, snapshot.lsn.parse()?).await?;
     // The target's tables can have been altered by hand.
     session.map_tables().await?;
-    let (mut waiting, mut tables) =
-        (Repair::new(&session.tables, &session.context.temp), Vec::new());
+    let mut waiting = Repair::new(&session.tables, &session.context.temp);
+    let mut tables = Vec::new();
     for index in 0..session.tables.len() {
         let Some(table) = table_at(session, snapshot, index) else { continue };
         let mode = repair.then_some(RepairMode { waiting: &mut waiting, deletes: true });

@@ -52,11 +52,8 @@ impl Repair {
             exchange: Exchange::default(),
             forward: Vec::new(),
         };
-        let mut all = Repair {
-            order: Vec::new(),
-            waiting: tables.iter().map(waiting).collect(),
-            room: exchange::ROOM_BYTES,
-        };
+        let waiting = tables.iter().map(waiting).collect();
+        let mut all = Repair { order: Vec::new(), waiting, room: exchange::ROOM_BYTES };
         let mut left = Vec::from_iter(0..tables.len());
         while !left.is_empty() {
             let unmet = |index: usize, counts_itself: bool| {
@@ -97,7 +94,7 @@ impl Repair {
         }
     }
 
-    /// Steps 1 and 2 for one table. Tables must come in [`Unordered::order`].
+    /// Steps 1 and 2 for one table. Tables must come in [`Repair::order`].
     pub async fn write(&mut self, target: &mut dyn Target, table: &Mapping) -> Result<()> {
         let own = &mut self.waiting[table.index];
         let mut exchange = std::mem::take(&mut own.exchange);
@@ -120,7 +117,7 @@ impl Repair {
         Ok(())
     }
 
-    /// Inserts rows at once, after [`Unordered::write`] of their table and before that of the next.
+    /// Inserts rows at once, after [`Repair::write`] of their table and before that of the next.
     pub async fn insert(
         &mut self,
         target: &mut dyn Target,

@@ -71,11 +71,7 @@ pub fn show_lag(status: &watch::Sender<JobStatus>, consumer: &v1::Consumer) {
 
 impl<'a> Session<'a> {
     /// Connects to the target, and reads the sync's state. It does not claim the target yet.
-    pub async fn open(
-        context: &'a JobContext,
-        connect: Connect,
-        run: &RunContext,
-    ) -> Result<Session<'a>> {
+    pub async fn open(context: &'a JobContext, connect: Connect, run: &RunContext) -> Result<Self> {
         let (client, status) = (&context.client, run.status.clone());
         // So the lag shows while the target is down, too.
         if let Ok(consumer) = client.get_consumer(&consumer_name(context)).await {
@@ -138,13 +134,12 @@ impl<'a> Session<'a> {
         let (client, name) = (self.client(), consumer_name(self.context));
         let (mut instances, mut filters) = (Vec::new(), Vec::new());
         for synced in tables {
-            let (instance, condition) =
-                (synced.instance.clone(), &self.rules(&synced.listed)?.condition);
+            let condition = &self.rules(&synced.listed)?.condition;
             if !condition.is_empty() {
-                let (instance, condition) = (instance.clone(), condition.clone());
+                let (instance, condition) = (synced.instance.clone(), condition.clone());
                 filters.push(ChangeFilter { instance, condition, ..Default::default() });
             }
-            instances.push(instance);
+            instances.push(synced.instance.clone());
         }
         let is_same = |own: &v1::Consumer| {
             own.filters == filters

@@ -188,17 +188,16 @@ pub struct ColumnDef {
 impl ColumnDef {
     /// An ordinary column with no default.
     pub fn new(name: String, data_type: DataType, declared: String, not_null: bool) -> ColumnDef {
-        let (cast, has_default, is_generated, is_fixed, collation_fix) = Default::default();
         ColumnDef {
             name,
             data_type,
             declared,
-            cast,
+            cast: String::new(),
             not_null,
-            has_default,
-            is_generated,
-            is_fixed,
-            collation_fix,
+            has_default: false,
+            is_generated: false,
+            is_fixed: false,
+            collation_fix: None,
         }
     }
 }
@@ -217,12 +216,10 @@ pub struct Layout {
 impl Layout {
     /// The columns that the rows of `op` have: only the key for a delete by key, and otherwise all.
     pub fn columns_of(&self, op: Op) -> Vec<&ColumnDef> {
-        match op {
-            Op::Delete if !self.key.is_empty() => {
-                self.key.iter().map(|&at| &self.columns[at]).collect()
-            }
-            _ => self.columns.iter().collect(),
+        if op == Op::Delete && !self.key.is_empty() {
+            return self.key.iter().map(|&at| &self.columns[at]).collect();
         }
+        self.columns.iter().collect()
     }
 
     /// The columns that an update sets, with their indexes.

@@ -220,12 +220,9 @@ impl DataType {
                 if !matches!(kind, Kind::TextValue(_)) {
                     admitted(of, number(value))?
                 } else {
-                    return admit(of, value).or_else(|why| {
-                        match value.as_text().and_then(Decimal::parse) {
-                            Some(_) => Err(why),
-                            None => own("it holds only numbers"),
-                        }
-                    });
+                    let Err(why) = admit(of, value) else { return Ok(()) };
+                    let is_number = value.as_text().and_then(Decimal::parse).is_some();
+                    return if is_number { Err(why) } else { own("it holds only numbers") };
                 }
             }
             DataType::Text { chars, bytes, padded } => {
@@ -324,8 +321,8 @@ pub fn whole(text: &str) -> Option<i64> {
 }
 
 fn float(dialect: &Dialect, single: bool, value: &Value) -> Fitted {
-    let Some(Kind::DoubleValue(mut double)) = admitted(T::Float64.into(), value.clone())?.kind
-    else {
+    let value = admitted(T::Float64.into(), value.clone())?;
+    let Some(Kind::DoubleValue(mut double)) = value.kind else {
         return Err("it holds only floats".into());
     };
     if single && double.is_finite() {

@@ -63,11 +63,7 @@ impl CustomType for Affinity {
             Some(Kind::DoubleValue(double)) if double.is_nan() => "NaN".into(),
             _ => number(value),
         };
-        if *self == Affinity::Blob {
-            Ok(value)
-        } else {
-            coerce(*self == Affinity::Real, ours, value)
-        }
+        if *self == Affinity::Blob { Ok(value) } else { coerce(*self, ours, value) }
     }
 
     fn depends_on_kind(&self) -> bool {
@@ -76,11 +72,12 @@ impl CustomType for Affinity {
 }
 
 /// What a column with numeric affinity makes of a value, if that is still the same value.
-fn coerce(real: bool, ours: &Column, mut number: Value) -> Fitted {
+fn coerce(affinity: Affinity, ours: &Column, mut number: Value) -> Fitted {
     const EXACT: i64 = 1 << 53;
+    let real = affinity == Affinity::Real;
     let inexact = || format!("its affinity keeps {DOUBLE_DIGITS} digits");
-    if let Some((text, decimal)) =
-        number.as_text().and_then(|text| Some((text, Decimal::parse(text.trim())?)))
+    if let Some(text) = number.as_text()
+        && let Some(decimal) = Decimal::parse(text.trim())
     {
         if ours.column_type().kind() != T::Decimal {
             return Err("its affinity turns this text into a number".into());

@@ -152,9 +152,8 @@ pub async fn connect(context: &JobContext, access: Access) -> Result<Box<dyn Tar
     let (address, uid) = (&context.address, context.uid.clone());
     let (url, given) = (address.url(), PathBuf::from(address.path()));
     let is_plain = url.host_str().is_none_or(str::is_empty) && url.query().is_none();
-    let (Some(folder), Some(file), true) =
-        (given.parent(), given.file_name(), is_plain && given.is_absolute())
-    else {
+    let parts = given.parent().zip(given.file_name());
+    let Some((folder, file)) = parts.filter(|_| is_plain && given.is_absolute()) else {
         let message = "the URL is not the absolute path of a file; write sqlite:///data/shop.db";
         return Err(Error::invalid(message));
     };
@@ -163,12 +162,8 @@ pub async fn connect(context: &JobContext, access: Access) -> Result<Box<dyn Tar
         let folder = folder.display();
         retry(format!("the node that leads has no folder {folder} ({cause}); create it"))
     })?;
-    let info = TargetInfo {
-        dialect: &DIALECT,
-        identity: format!("sqlite:{}", path.display()),
-        default_schema: None,
-        problems: Vec::new(),
-    };
+    let (identity, problems) = (format!("sqlite:{}", path.display()), Vec::new());
+    let info = TargetInfo { dialect: &DIALECT, identity, default_schema: None, problems };
     let own = path.clone();
     let connection = Arc::new(Mutex::new(blocking(move || open(&own, access)).await?));
     Ok(Box::new(Sqlite { connection, info, path, uid, lease: String::new(), reported_bytes: 0 }))
@@ -264,10 +259,9 @@ impl Target for Sqlite {
     async fn commit(&mut self, position: &str, state: Option<&str>) -> Result<()> {
         let (uid, position) = (self.uid.clone(), position.to_owned());
         let state = state.map(str::to_owned);
+        let sql =
+            format!("UPDATE {STATE_TABLE} SET lsn = ?2, state = ifnull(?3, state) WHERE job = ?1");
         self.with(move |db| {
-            let sql = format!(
-                "UPDATE {STATE_TABLE} SET lsn = ?2, state = ifnull(?3, state) WHERE job = ?1"
-            );
             db.prepare_cached(&sql)?.execute(params![uid, position, state])?;
             db.execute_batch("COMMIT")
         })

@@ -13,7 +13,10 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use sillage_client::{
     Client,
-    v1::{AlterJobRequest, Job, JobAction, JobReport, JobState, JobStatus, job::Kind},
+    v1::{
+        AlterJobRequest, Job, JobAction, JobReport, JobState, JobStatus, job::Kind,
+        job_report::Problem,
+    },
 };
 use sillage_proto::{excerpt, name};
 
@@ -131,11 +134,8 @@ async fn jobs(client: &Client, kind: Option<&str>) -> Result<Vec<(Job, JobStatus
 /// or, if the client is in the default database, the only database with such a job.
 async fn locate(client: &Client, kind: Option<&str>, wanted: &str) -> Result<Client> {
     let jobs = jobs(client, kind).await?;
-    let databases: Vec<_> = jobs
-        .iter()
-        .filter(|(job, _)| name::matches(&job.name, wanted))
-        .map(|(job, _)| &job.database)
-        .collect();
+    let named = jobs.iter().filter(|(job, _)| name::matches(&job.name, wanted));
+    let databases = Vec::from_iter(named.map(|(job, _)| &job.database));
     let own = name::database_or_default(client.database());
     let (what, wanted) = (kind.unwrap_or("source or sync"), excerpt(wanted));
     match &databases[..] {
@@ -157,9 +157,8 @@ async fn list(kind: &str, client: &Client, format: Format) -> Result<()> {
     names.extend((kind == "sync").then_some("out_of_step"));
     names.push("last_error");
     let objects = jobs(client, Some(kind)).await?.into_iter().map(|(job, status)| {
-        let seconds = status
-            .lag_time
-            .map(|time| (time.seconds * 1000 + i64::from(time.nanos) / 1_000_000) as f64 / 1000.0);
+        let millis =
+            status.lag_time.map(|lag| lag.seconds * 1000 + i64::from(lag.nanos) / 1_000_000);
         json!({
             "database": job.database,
             "name": job.name,
@@ -167,7 +166,7 @@ async fn list(kind: &str, client: &Client, format: Format) -> Result<()> {
             "state": output::label(status.state().as_str_name()),
             "position": output::unless_empty(&status.position),
             lag: status.lag_bytes.or(status.lag_changes),
-            "lag_seconds": seconds,
+            "lag_seconds": millis.map(|millis| millis as f64 / 1000.0),
             "rows_per_second": status.rows_per_second.round() as u64,
             "out_of_step": output::unless_empty(&status.out_of_step),
             "last_error": output::unless_empty(&status.last_error),
@@ -182,27 +181,18 @@ fn print_report(report: &JobReport) -> Result<()> {
         output::note(format_args!("warning: {}\n  {}", warning.cause, warning.fix));
     }
     if !report.problems.is_empty() {
-        let problems: String = report
-            .problems
-            .iter()
-            .map(|problem| format!("\n\n{}\n  Fix: {}", problem.cause, problem.fix))
-            .collect();
-        bail!(
-            "the check found {}, so nothing was changed{problems}",
-            count(report.problems.len() as u64, "problem")
-        );
+        let show = |one: &Problem| format!("\n\n{}\n  Fix: {}", one.cause, one.fix);
+        let problems = String::from_iter(report.problems.iter().map(show));
+        let found = count(report.problems.len() as u64, "problem");
+        bail!("the check found {found}, so nothing was changed{problems}");
     }
     let rows =
         report.rows.map(|rows| format!(", about {}", count(rows, "row"))).unwrap_or_default();
-    let disk = report
-        .bytes
-        .map(|bytes| format!(" and {} of disk on each node", amount::size_text(bytes)))
-        .unwrap_or_default();
+    let size = report.bytes.map(amount::size_text);
+    let disk = size.map(|size| format!(" and {size} of disk on each node")).unwrap_or_default();
     if !report.tables.is_empty() {
-        output::note(format_args!(
-            "Checked {}{rows}{disk}",
-            count(report.tables.len() as u64, "table")
-        ));
+        let tables = count(report.tables.len() as u64, "table");
+        output::note(format_args!("Checked {tables}{rows}{disk}"));
     }
     Ok(())
 }
@@ -213,17 +203,14 @@ async fn follow_copy(client: &Client, wanted: &str, no_wait: bool) -> Result<()>
     if no_wait {
         return Ok(());
     }
-    let (bar, mut reported) =
-        (output::spinner("{spinner} {human_pos} rows {elapsed} {msg}"), String::new());
+    let bar = output::spinner("{spinner} {human_pos} rows {elapsed} {msg}");
+    let mut reported = String::new();
     loop {
-        let is_it = |job: &Job| {
-            name::matches(&job.name, wanted)
-                && name::matches(&job.database, name::database_or_default(client.database()))
-        };
-        let Some((job, status)) = jobs(client, None).await?.into_iter().find(|(job, _)| is_it(job))
-        else {
-            bail!("{wanted} was dropped meanwhile");
-        };
+        let database = name::database_or_default(client.database());
+        let is_it =
+            |job: &Job| name::matches(&job.name, wanted) && name::matches(&job.database, database);
+        let found = jobs(client, None).await?.into_iter().find(|(job, _)| is_it(job));
+        let Some((job, status)) = found else { bail!("{wanted} was dropped meanwhile") };
         let total =
             status.copy_total.map(|total| format!("of about {total}, ")).unwrap_or_default();
         bar.set_position(status.copied_rows);

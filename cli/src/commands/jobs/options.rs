@@ -1,6 +1,6 @@
 //! The options that sources and syncs share, and the trait for those that differ.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use sillage_client::{
     Client,
     v1::{AlterJobRequest, Connection, Job, connection::Password},
@@ -49,9 +49,8 @@ impl PasswordOptions {
 
     /// The connection for `alter`, or `None` if the job keeps its connection.
     pub fn new_connection(self, url: Option<String>) -> Result<Option<Connection>> {
-        if url.is_none() && (self.password_file.is_some() || self.password_env.is_some()) {
-            bail!("a password goes with its URL; add --url");
-        }
+        let has_password = self.password_file.is_some() || self.password_env.is_some();
+        ensure!(url.is_some() || !has_password, "a password goes with its URL; add --url");
         url.map(|url| self.connection(url)).transpose()
     }
 }
@@ -73,8 +72,8 @@ pub fn table_settings<'a, T: Default>(
 ) -> Result<&'a mut T> {
     let full =
         |name: &str| if name.contains('.') { name.to_owned() } else { format!("{schema}.{name}") };
-    let index = match tables.iter().position(|(known, _)| name::matches(&full(known), &full(table)))
-    {
+    let wanted = full(table);
+    let index = match tables.iter().position(|(known, _)| name::matches(&full(known), &wanted)) {
         Some(index) => index,
         None if all => {
             tables.push((table.into(), T::default()));

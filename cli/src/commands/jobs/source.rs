@@ -40,10 +40,8 @@ impl Tables {
             let (table, column) = split_column(excluded)?;
             table_settings(&mut tables, all, table, "public")?.push(column.to_owned());
         }
-        Ok(tables
-            .into_iter()
-            .map(|(table, excluded_columns)| SourceTable { table, excluded_columns })
-            .collect())
+        let table = |(table, excluded_columns)| SourceTable { table, excluded_columns };
+        Ok(tables.into_iter().map(table).collect())
     }
 }
 

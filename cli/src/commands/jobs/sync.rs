@@ -70,26 +70,21 @@ impl Tables {
             self.table.into_iter().map(|table| (table, SyncTable::default())).collect();
         for excluded in &self.exclude {
             let (table, column) = split_column(excluded)?;
-            table_settings(&mut tables, all, table, DEFAULT_SCHEMA)?
-                .excluded_columns
-                .push(column.into());
+            let settings = table_settings(&mut tables, all, table, DEFAULT_SCHEMA)?;
+            settings.excluded_columns.push(column.into());
         }
         for (table, condition) in self.condition {
             let known = &mut table_settings(&mut tables, all, &table, DEFAULT_SCHEMA)?.condition;
-            *known = if known.is_empty() {
-                condition
-            } else {
-                format!("({known}\n) AND ({condition}\n)")
-            };
+            let is_first = known.is_empty();
+            *known = if is_first { condition } else { format!("({known}\n) AND ({condition}\n)") };
         }
         for (table, name) in self.rename_table {
             table_settings(&mut tables, all, &table, DEFAULT_SCHEMA)?.target = name;
         }
         for (column, name) in self.rename_column {
             let (table, column) = split_column(&column)?;
-            table_settings(&mut tables, all, table, DEFAULT_SCHEMA)?
-                .column_names
-                .insert(column.into(), name);
+            let settings = table_settings(&mut tables, all, table, DEFAULT_SCHEMA)?;
+            settings.column_names.insert(column.into(), name);
         }
         Ok(tables.into_iter().map(|(table, rest)| SyncTable { table, ..rest }).collect())
     }
@@ -119,10 +114,7 @@ impl NewJob for NewSync {
 
     fn alteration(tables: Tables) -> Result<AlterJobRequest> {
         let on_destructive = tables.on_destructive.map(|choice| choice as i32);
-        Ok(AlterJobRequest {
-            sync_tables: tables.list(false)?,
-            on_destructive,
-            ..Default::default()
-        })
+        let sync_tables = tables.list(false)?;
+        Ok(AlterJobRequest { sync_tables, on_destructive, ..Default::default() })
     }
 }

@@ -1,7 +1,7 @@
 //! `sillage verify`: compares the two ends of a job: a sync's target with Sillage's tables, or a
 //! source's tables with their mirrors.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use serde_json::json;
 use sillage_client::Client;
 
@@ -24,12 +24,8 @@ pub async fn run(Args { job, repair }: Args, client: &Client, format: Format) ->
 
     let rows: u64 = found.tables.iter().map(|table| table.rows).sum();
     let differing: u64 = found.tables.iter().map(|table| table.differences).sum();
-    let compared = format!(
-        "{} of {} at {}",
-        count(rows, "row"),
-        count(found.tables.len() as u64, "table"),
-        found.lsn
-    );
+    let tables = count(found.tables.len() as u64, "table");
+    let compared = format!("{} of {tables} at {}", count(rows, "row"), found.lsn);
     if differing == 0 {
         output::note(format_args!("Equal: {compared}"));
         return Ok(());
@@ -44,18 +40,11 @@ pub async fn run(Args { job, repair }: Args, client: &Client, format: Format) ->
     });
     let printed = output::records(format, &["table", "difference", "key"], records);
     let listed: usize = found.tables.iter().map(|table| table.first.len()).sum();
-    let cut = if (listed as u64) < differing {
-        ", of which the first 1,000 of each table are listed"
-    } else {
-        ""
-    };
+    let is_cut = (listed as u64) < differing;
+    let cut = if is_cut { ", of which the first 1,000 of each table are listed" } else { "" };
+    let differences = count(differing, "difference");
     // Report differences before any error of printing, as a closed pipe counts as success.
-    if !found.repaired {
-        bail!(
-            "found {} in {compared}{cut}; add --repair to mend that",
-            count(differing, "difference")
-        );
-    }
-    output::note(format_args!("Mended {} in {compared}{cut}", count(differing, "difference")));
+    ensure!(found.repaired, "found {differences} in {compared}{cut}; add --repair to mend that");
+    output::note(format_args!("Mended {differences} in {compared}{cut}"));
     Ok(printed?)
 }

@@ -11,14 +11,14 @@ use std::{
     io::{self, Write},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Map, Value as Json, json};
 use sillage_client::v1::{ChangeKind, ChangeSchema, Page, Row};
 use sillage_proto::excerpt;
 
 use self::form::{Form, Loss};
-use super::note;
+use super::{changes::schema_index, note};
 
 /// Prints pages of the changes of a database.
 pub struct DebeziumPrinter<W: Write> {
@@ -46,9 +46,8 @@ impl<W: Write> DebeziumPrinter<W> {
                 ChangeKind::Delete => "d",
                 _ => continue,
             };
-            let (schema, forms) = (page.schemas.iter().zip(&forms))
-                .find(|(schema, _)| schema.id == change.schema_id)
-                .context("the node sent a change without its schema; see the node's log")?;
+            let at = schema_index(page, change)?;
+            let (schema, forms) = (&page.schemas[at], &forms[at]);
             let time = change.origin.as_ref().and_then(|origin| origin.time).or(change.time);
             let time = time.unwrap_or_default();
             let time = Timestamp::new(time.seconds, time.nanos)?;

@@ -119,9 +119,8 @@ impl Postgres {
     /// The type for one of our columns: the type that it was mirrored from if the target has that
     /// type, and otherwise the closest to ours.
     pub(super) async fn type_for(&self, column: &Column) -> Result<String> {
-        if let Some(own) =
-            column.source_name().strip_prefix("postgres:").filter(|t| is_type_name(t))
-        {
+        let original = column.source_name().strip_prefix("postgres:");
+        if let Some(own) = original.filter(|name| is_type_name(name)) {
             let sql = "SELECT 1 WHERE to_regtype($1) IS NOT NULL";
             if !self.query(sql, &[Some(own)]).await?.is_empty() {
                 return Ok(own.into());
@@ -156,8 +155,8 @@ impl Postgres {
         if !self.exists(&quoted).await? {
             return Ok(None);
         }
-        let (of, mut def) =
-            ([Some(&*quoted)], TableDef { allows_exchange: true, ..TableDef::default() });
+        let of = [Some(&*quoted)];
+        let mut def = TableDef { allows_exchange: true, ..TableDef::default() };
         for row in &self.query(COLUMNS, &of).await? {
             let (own, declared, cast): (String, String, String) =
                 (get(row, 0)?, get(row, 1)?, get(row, 2)?);
@@ -198,10 +197,8 @@ impl Postgres {
             def.triggers.push(get(row, 0)?);
         }
         for row in &self.query(DENIED, &of).await? {
-            def.problems.push(problem(
-                format!("the user cannot read and write {name}"),
-                format!("GRANT ALL ON {quoted} TO {};", get::<&str>(row, 0)?),
-            ));
+            let fix = format!("GRANT ALL ON {quoted} TO {};", get::<&str>(row, 0)?);
+            def.problems.push(problem(format!("the user cannot read and write {name}"), fix));
         }
         Ok(Some(def))
     }

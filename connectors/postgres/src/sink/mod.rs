@@ -106,10 +106,8 @@ pub async fn connect(context: &JobContext) -> Result<Box<dyn Target>> {
         problems.push(problem("the target is a standby", "give the URL of its primary"));
     }
     if !get::<bool>(&found, 3)? {
-        problems.push(problem(
-            format!("the user cannot create the table {STATE_TABLE}"),
-            format!("GRANT USAGE, CREATE ON SCHEMA {} TO {user};", quote(&schema)),
-        ));
+        let fix = format!("GRANT USAGE, CREATE ON SCHEMA {} TO {user};", quote(&schema));
+        problems.push(problem(format!("the user cannot create the table {STATE_TABLE}"), fix));
     }
     let state = table(&TableRef { schema: schema.clone(), table: STATE_TABLE.into() });
     let info = TargetInfo { dialect: &DIALECT, identity, default_schema: Some(schema), problems };
@@ -233,10 +231,9 @@ impl Target for Postgres {
     }
 
     async fn commit(&mut self, position: &str, state: Option<&str>) -> Result<()> {
-        let sql = format!(
-            "UPDATE {} SET lsn = $2, state = coalesce($3, state) WHERE job = $1",
-            self.state
-        );
+        let table = &self.state;
+        let sql =
+            format!("UPDATE {table} SET lsn = $2, state = coalesce($3, state) WHERE job = $1");
         self.query(&sql, &[Some(&self.uid), Some(position), state]).await?;
         self.run("COMMIT").await
     }
@@ -282,14 +279,13 @@ impl Target for Postgres {
             Alter::Retype(column, ours, _) => {
                 let (own, to) = (quote(&column.name), self.type_for(ours).await?);
                 // Any type is read from text, but text would lose a rounding or the padding.
+                let numbers = [T::Int16, T::Int32, T::Int64, T::Decimal, T::Float64];
+                let is_number = numbers.contains(&ours.column_type().kind());
                 let is_direct = match column.data_type {
                     DataType::Decimal { .. }
                     | DataType::Float32(_)
                     | DataType::Float64
-                    | DataType::Bool => matches!(
-                        ours.column_type().kind(),
-                        T::Int16 | T::Int32 | T::Int64 | T::Decimal | T::Float64
-                    ),
+                    | DataType::Bool => is_number,
                     DataType::Text { padded, .. } => padded && to == "bpchar",
                     _ => false,
                 };

@@ -62,12 +62,11 @@ pub fn attnums(
     let is_named = |own: &Candidate, name: &str| {
         [own.was, own.is].contains(&Some(name)) || (own.was.is_none() && own.is.is_none())
     };
-    let by_name = read(&candidates, names, is_named);
-    match if let Readings::None = by_name { read(&candidates, names, |_, _| true) } else { by_name }
-    {
-        Readings::One(attnums) => Some(attnums),
-        _ => None,
+    let mut readings = read(&candidates, names, is_named);
+    if let Readings::None = readings {
+        readings = read(&candidates, names, |_, _| true);
     }
+    if let Readings::One(attnums) = readings { Some(attnums) } else { None }
 }
 
 /// Counts, by dynamic programming, the ways to match `names` to `candidates` in order.

@@ -7,7 +7,7 @@ use sillage_connector::{JobContext, quote};
 use sillage_proto::{Result, name::TableName, types::Collation, v1::TypeKind};
 use tokio_postgres::{
     Row,
-    types::{FromSql, PgLsn, ToSql},
+    types::{FromSqlOwned, PgLsn, ToSql},
 };
 
 use super::{
@@ -87,6 +87,10 @@ FROM pg_collation c, pg_database d, LATERAL (
         CASE collprovider WHEN 'd' THEN datcollate::text ELSE collcollate::text END
     ) own(provider, locale)
 WHERE c.oid = $1 AND datname = current_database()";
+
+/// Tables by OID.
+pub type Entries = HashMap<u32, CatalogEntry>;
+type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 /// A table as the catalog describes it.
 #[derive(Clone, Default)]
@@ -212,19 +216,15 @@ impl Catalog {
         self.sql.batch_execute(statements).await.map_err(error)
     }
 
-    pub async fn rows(&self, query: &str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
+    pub async fn rows(&self, query: &str, values: Params<'_>) -> Result<Vec<Row>> {
         self.sql.query(query, values).await.map_err(error)
     }
 
-    pub async fn row(&self, query: &str, values: &[&(dyn ToSql + Sync)]) -> Result<Row> {
+    pub async fn row(&self, query: &str, values: Params<'_>) -> Result<Row> {
         self.sql.query_one(query, values).await.map_err(error)
     }
 
-    pub async fn value<T: for<'a> FromSql<'a>>(
-        &self,
-        query: &str,
-        values: &[&(dyn ToSql + Sync)],
-    ) -> Result<T> {
+    pub async fn value<T: FromSqlOwned>(&self, query: &str, values: Params<'_>) -> Result<T> {
         get(&self.row(query, values).await?, 0)
     }
 
@@ -267,17 +267,14 @@ impl Catalog {
     }
 
     /// The entries of those `oids` that exist, all read in one snapshot.
-    pub async fn entries(&mut self, oids: &[u32]) -> Result<HashMap<u32, CatalogEntry>> {
+    pub async fn entries(&mut self, oids: &[u32]) -> Result<Entries> {
         self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
         let entries = self.entries_in_transaction(oids).await;
         self.execute("ROLLBACK").await.and(entries)
     }
 
-    pub async fn entries_in_transaction(
-        &mut self,
-        oids: &[u32],
-    ) -> Result<HashMap<u32, CatalogEntry>> {
-        let (mut entries, mut keys) = (HashMap::<u32, CatalogEntry>::new(), HashMap::new());
+    pub async fn entries_in_transaction(&mut self, oids: &[u32]) -> Result<Entries> {
+        let (mut entries, mut keys) = (Entries::new(), HashMap::new());
         let (mut roots, mut partitions) = (Vec::new(), Vec::new());
         for row in self.rows(TREES, &[&oids, &self.own_name]).await? {
             let (root, oid, kind): (u32, u32, &str) = (get(&row, 0)?, get(&row, 1)?, get(&row, 4)?);

@@ -57,22 +57,19 @@ pub fn unpublishable(entry: &CatalogEntry, version: i32) -> Vec<Problem> {
     let (mut problems, table) = (Vec::new(), &entry.name);
     for leaf in entry.leaves_without(&entry.key) {
         let name = &leaf.name;
-        problems.push(match (leaf.is_foreign, entry.key.is_empty()) {
-            (true, _) => problem(
-                format!("{name} is a foreign table, whose changes are not logged"),
-                format!("ALTER TABLE {table} DETACH PARTITION {name};"),
+        if leaf.is_foreign {
+            let cause = format!("{name} is a foreign table, whose changes are not logged");
+            problems.push(problem(cause, format!("ALTER TABLE {table} DETACH PARTITION {name};")));
+            continue;
+        }
+        let cause = match entry.key.is_empty() {
+            true => format!(
+                "{name} has no key, or only a deferrable one, so its updates and deletes \
+                 fail while it is published"
             ),
-            (false, is_keyless) => problem(
-                match is_keyless {
-                    true => format!(
-                        "{name} has no key, or only a deferrable one, so its updates and deletes \
-                         fail while it is published"
-                    ),
-                    false => format!("the replica identity of {name} lacks the key of {table}"),
-                },
-                format!("ALTER TABLE {name} REPLICA IDENTITY FULL;"),
-            ),
-        });
+            false => format!("the replica identity of {name} lacks the key of {table}"),
+        };
+        problems.push(problem(cause, format!("ALTER TABLE {name} REPLICA IDENTITY FULL;")));
     }
     let needs_all = version >= STREAMS_GENERATED
         && (entry.key.is_empty() || entry.leaves.iter().any(|leaf| leaf.is_full));
@@ -103,8 +100,8 @@ pub fn unpublishable(entry: &CatalogEntry, version: i32) -> Vec<Problem> {
 
 /// The problems of [`unpublishable`], and those that keep the table's columns from being mirrored.
 pub fn unfit(entry: &CatalogEntry, excluded: &[String], version: i32) -> Vec<Problem> {
-    let (mut problems, table, mut names) =
-        (unpublishable(entry, version), &entry.name, HashSet::new());
+    let mut problems = unpublishable(entry, version);
+    let (table, mut names) = (&entry.name, HashSet::new());
     for field in entry.sent().into_iter().map(|own| own.field) {
         let column = quote(&field.name);
         if excluded.contains(&field.name) {
@@ -295,27 +292,21 @@ impl Check<'_> {
                 self.report.problems.extend(self.in_the_way(&table));
             }
             if RESERVED_SCHEMAS.contains(&&*fold(&wanted.name.schema)) {
-                self.refuse(
-                    format!("the schema of {table} has a name that is reserved here"),
-                    "leave it out",
-                );
+                let cause = format!("the schema of {table} has a name that is reserved here");
+                self.refuse(cause, "leave it out");
             }
             match oid.and_then(|oid| entries.get(&oid)) {
                 Some(entry) => {
+                    let first = entry.leaves.first();
                     let has_it = |other: &&CatalogEntry| {
                         other.oid != entry.oid
                             && other.leaves.len() >= entry.leaves.len()
                             && other.is_partitioned
-                            && entry
-                                .leaves
-                                .first()
-                                .is_some_and(|leaf| other.files().contains(&leaf.file))
+                            && first.is_some_and(|leaf| other.files().contains(&leaf.file))
                     };
                     if let Some(root) = entries.values().find(has_it) {
-                        self.refuse(
-                            format!("{table} is a partition of {}", root.name),
-                            "name only one of them",
-                        );
+                        let cause = format!("{table} is a partition of {}", root.name);
+                        self.refuse(cause, "name only one of them");
                     }
                     self.columns(&mut wanted, entry);
                     self.rights(&wanted.name, entry).await?;
@@ -340,8 +331,8 @@ impl Check<'_> {
     }
 
     fn columns(&mut self, wanted: &mut JobTable, entry: &CatalogEntry) {
-        let (table, columns) =
-            (&wanted.name, entry.attributes.iter().filter(|own| !own.is_dropped));
+        let table = &wanted.name;
+        let columns = entry.attributes.iter().filter(|own| !own.is_dropped);
         let names = Vec::from_iter(columns.clone().map(|own| &*own.field.name));
         for excluded in &mut wanted.excluded {
             match name::position(names.iter().copied(), excluded) {
@@ -385,20 +376,16 @@ impl Check<'_> {
             self.refuse(format!("only the owner of {table} can publish it"), fix);
         }
         if !get::<bool>(&row, 2)? {
-            self.refuse(
-                format!("{user} cannot read {table}"),
-                format!("GRANT SELECT ON {table} TO {user};"),
-            );
+            let fix = format!("GRANT SELECT ON {table} TO {user};");
+            self.refuse(format!("{user} cannot read {table}"), fix);
         }
         if !get::<bool>(&row, 3)? {
             let fix = format!("GRANT USAGE ON SCHEMA {} TO {user};", quote(&name.schema));
             self.refuse(format!("{user} cannot use the schema of {table}"), fix);
         }
         if get(&row, 4)? {
-            self.refuse(
-                format!("row security hides rows of {table}"),
-                format!("ALTER ROLE {user} BYPASSRLS;"),
-            );
+            let fix = format!("ALTER ROLE {user} BYPASSRLS;");
+            self.refuse(format!("row security hides rows of {table}"), fix);
         }
         if !get::<bool>(&row, 5)? {
             self.refuse(format!("{table} is unlogged"), format!("ALTER TABLE {table} SET LOGGED;"));

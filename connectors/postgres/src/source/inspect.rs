@@ -1,12 +1,10 @@
 //! Checks in the catalog that the stream still carries every change of the mirrored tables. A run
 //! does this when it starts, at each poll, and before a comparison.
 
-use std::collections::HashMap;
-
 use sillage_proto::{Error, Result, name::TableName};
 
 use super::{
-    catalog::CatalogEntry, check, error::needs_recopy, run::SourceRun, slot, stored::TrackedTable,
+    catalog::Entries, check, error::needs_recopy, run::SourceRun, slot, stored::TrackedTable,
 };
 
 pub fn dropped(tracked: &TrackedTable) -> Error {
@@ -15,13 +13,11 @@ pub fn dropped(tracked: &TrackedTable) -> Error {
 
 /// Returns the tables' catalog entries. Fails if the publication was altered, or if a table was
 /// dropped, replaced, unpublished, made unfit for publishing, or given another key.
-pub async fn inspect(source: &mut SourceRun) -> Result<HashMap<u32, CatalogEntry>> {
+pub async fn inspect(source: &mut SourceRun) -> Result<Entries> {
     let (catalog, tables) = (&mut source.catalog, &source.state.tables);
     if slot::publication(catalog).await? != source.state.publication {
-        return Err(needs_recopy(format!(
-            "the publication {} has been dropped or altered",
-            catalog.own_name
-        )));
+        let name = &catalog.own_name;
+        return Err(needs_recopy(format!("the publication {name} has been dropped or altered")));
     }
     let names =
         tables.iter().map(|tracked| tracked.mirror.parse()).collect::<Result<Vec<TableName>>>()?;
@@ -31,18 +27,16 @@ pub async fn inspect(source: &mut SourceRun) -> Result<HashMap<u32, CatalogEntry
     for (tracked, named) in tables.iter().zip(named) {
         let table = &tracked.mirror;
         if named.is_some_and(|oid| oid != tracked.oid) {
-            return Err(needs_recopy(format!(
-                "the table {table} has been replaced by another of that name"
-            )));
+            let cause = format!("the table {table} has been replaced by another of that name");
+            return Err(needs_recopy(cause));
         }
         if tracked.is_gone() {
             continue;
         }
         let entry = entries.get(&tracked.oid).ok_or_else(|| dropped(tracked))?;
         if entry.membership != tracked.membership {
-            return Err(needs_recopy(format!(
-                "the table {table} has been taken out of the publication"
-            )));
+            let cause = format!("the table {table} has been taken out of the publication");
+            return Err(needs_recopy(cause));
         }
         check::stop_at_first(&check::unpublishable(entry, catalog.version))?;
         if !tracked.keeps_key(entry) {

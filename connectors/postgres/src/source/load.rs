@@ -56,10 +56,8 @@ fn tracked_index(source: &SourceRun, wanted: &JobTable) -> Option<usize> {
 }
 
 fn missing(wanted: &JobTable) -> sillage_proto::Error {
-    fatal(format!(
-        "PostgreSQL has no table {}; create it and resume, or drop the source",
-        wanted.name
-    ))
+    let name = &wanted.name;
+    fatal(format!("PostgreSQL has no table {name}; create it and resume, or drop the source"))
 }
 
 /// Publishes tables, unless that would make the application's updates fail, and takes their
@@ -165,10 +163,8 @@ async fn locate(source: &mut SourceRun, is_same_system: bool) -> Result<Vec<(Job
         match (oid.or(tracked.as_ref().map(|tracked| tracked.oid).filter(is_renamed)), tracked) {
             (Some(oid), _) => tables.push((wanted, oid)),
             (None, Some(tracked)) => {
-                tracing::warn!(
-                    table = tracked.mirror,
-                    "the table is gone, and its mirror stays as it is"
-                );
+                let table = &tracked.mirror;
+                tracing::warn!(table, "the table is gone, and its mirror stays as it is");
                 (tracked.oid, tracked.is_suspect) = (0, false);
             }
             (None, None) => return Err(missing(&wanted)),
@@ -186,11 +182,10 @@ fn install(source: &mut SourceRun, tracked: TrackedTable, wanted: &JobTable) -> 
             "the table has another key, so its mirror and instances are made anew"
         );
         source.writer.batch.push(Kind::DropTable(DropTable { table, if_exists: true }));
-        source.writer.batch.push(Kind::AlterTable(AlterTable {
-            table: stand_in(wanted, tracked.oid).to_string(),
-            action: Some(Action::RenameTo(wanted.name.table.clone())),
-            ..Default::default()
-        }));
+        let table = stand_in(wanted, tracked.oid).to_string();
+        let action = Some(Action::RenameTo(wanted.name.table.clone()));
+        let rename = AlterTable { table, action, ..Default::default() };
+        source.writer.batch.push(Kind::AlterTable(rename));
     }
     source.state.tables.push(tracked);
     source.reveal(source.state.tables.len() - 1)
@@ -200,8 +195,8 @@ fn install(source: &mut SourceRun, tracked: TrackedTable, wanted: &JobTable) -> 
 /// is replaced.
 async fn start_over(source: &mut SourceRun, recopies: u64) -> Result<()> {
     let system = Walsender::connect(&source.server).await?.system().await?;
-    let (is_first, is_same_system) =
-        (source.state.system.is_empty(), source.state.system == system.id);
+    let is_first = source.state.system.is_empty();
+    let is_same_system = source.state.system == system.id;
     let tables = locate(source, is_same_system).await?;
     let snapshot = prepare(source, SlotKind::Permanent, &tables).await?;
     let publication = slot::publication(&source.catalog).await?;

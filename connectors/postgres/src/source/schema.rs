@@ -12,7 +12,7 @@ use sillage_proto::{
 use super::{
     catalog::{Attribute, CatalogEntry},
     error::needs_recopy,
-    stored::{Attnum, MirrorColumn, TrackedTable},
+    stored::{Attnum, File, MirrorColumn, TrackedTable},
     types::{self, is_integer, widens},
 };
 
@@ -54,19 +54,12 @@ pub fn create(
     entry: &CatalogEntry,
     excluded: &[String],
 ) -> (TrackedTable, Vec<Operation>) {
-    let mut tracked = TrackedTable {
-        mirror: name.to_string(),
-        key: entry.key.clone(),
-        ..TrackedTable::default()
-    };
+    let (mirror, key) = (name.to_string(), entry.key.clone());
+    let mut tracked = TrackedTable { mirror, key, ..TrackedTable::default() };
     for attribute in entry.sent() {
         if !excluded.contains(&attribute.field.name) {
-            let column = column_for(&tracked, &attribute);
-            tracked.columns.push(MirrorColumn {
-                attnum: attribute.field.attnum,
-                column,
-                widest: 0,
-            });
+            let (attnum, column) = (attribute.field.attnum, column_for(&tracked, &attribute));
+            tracked.columns.push(MirrorColumn { attnum, column, widest: 0 });
         }
         tracked.fields.push(attribute.field);
     }
@@ -94,10 +87,8 @@ impl TrackedTable {
     /// Whether the table has been rewritten or truncated since the last [`TrackedTable::record`].
     pub fn is_rewritten(&self, entry: &CatalogEntry) -> bool {
         let node = |table| self.files.iter().find(|file| file.table == table).map(|file| file.node);
-        entry
-            .leaves
-            .iter()
-            .any(|leaf| node(leaf.file.table).is_some_and(|old| old != leaf.file.node))
+        let is_new = |file: &File| node(file.table).is_some_and(|old| old != file.node);
+        entry.leaves.iter().any(|leaf| is_new(&leaf.file))
     }
 
     /// Whether the table still has the mirror's key. Rows can always be found by all their values.
@@ -235,9 +226,8 @@ fn retype(
     let is_key = tracked.key.contains(&new.field.attnum);
     if !widens(from, to) || (is_key && !holds_key(from, to)) {
         if next == Next::Stream {
-            let (column, table, of) =
-                (excerpt(&wanted.name), &tracked.mirror, wanted.source_name());
-            let of = of.trim_start_matches("postgres:");
+            let (column, table) = (excerpt(&wanted.name), &tracked.mirror);
+            let of = wanted.source_name().trim_start_matches("postgres:");
             return Err(needs_recopy(format!(
                 "the column {column} of {table} has become {of}, and the stream does not \
                  carry its new values"

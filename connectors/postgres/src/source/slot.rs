@@ -2,14 +2,14 @@
 //! replication slot. The publication must be older than the slot, as decoding reads it from the
 //! catalog as of each change.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use sillage_connector::{JobContext, retry};
 use sillage_proto::Result;
 use tokio_postgres::types::PgLsn;
 
 use super::{
-    catalog::{Catalog, CatalogEntry, STREAMS_GENERATED, own_name},
+    catalog::{Catalog, CatalogEntry, Entries, STREAMS_GENERATED, own_name},
     error::needs_recopy,
     replication::SystemIdentity,
     stored::{SourceState, WalLsn, show},
@@ -32,18 +32,15 @@ pub async fn publication(catalog: &Catalog) -> Result<String> {
 /// Makes the publication anew, with no tables.
 pub async fn reset_publication(catalog: &Catalog) -> Result<()> {
     let name = &catalog.own_name;
-    let more = if catalog.version >= STREAMS_GENERATED {
-        ", publish_generated_columns = stored"
-    } else {
-        ""
-    };
+    let has_generated = catalog.version >= STREAMS_GENERATED;
+    let more = if has_generated { ", publish_generated_columns = stored" } else { "" };
     let create =
         format!("CREATE PUBLICATION {name} WITH (publish_via_partition_root = true{more})");
     catalog.execute(&format!("{LOCK_TIMEOUT}; DROP PUBLICATION IF EXISTS {name}; {create}")).await
 }
 
 /// Adds to the publication those of `entries` that it lacks.
-pub async fn publish(catalog: &Catalog, entries: &HashMap<u32, CatalogEntry>) -> Result<()> {
+pub async fn publish(catalog: &Catalog, entries: &Entries) -> Result<()> {
     let new = entries.values().filter(|entry| entry.membership == 0);
     let tables = Vec::from_iter(new.map(CatalogEntry::only)).join(", ");
     if tables.is_empty() {
@@ -113,9 +110,8 @@ pub async fn claim(
 ) -> Result<WalLsn> {
     let (name, ours) = (&catalog.own_name, show(position));
     if system.id != state.system {
-        return Err(needs_recopy(
-            "the URL leads to another PostgreSQL cluster than the one that was copied",
-        ));
+        let cause = "the URL leads to another PostgreSQL cluster than the one that was copied";
+        return Err(needs_recopy(cause));
     }
     if system.timeline != state.timeline {
         return Err(needs_recopy(format!(
@@ -134,9 +130,8 @@ pub async fn claim(
         SELECT confirmed_flush_lsn, wal_status IS NOT DISTINCT FROM 'lost' OR restart_lsn IS NULL
         FROM pg_replication_slots WHERE slot_name::text = $1 AND database = current_database()";
     let Some(slot) = catalog.rows(query, &[name]).await?.pop() else {
-        return Err(needs_recopy(format!(
-            "the slot {name} is gone, and with it the changes after {ours}"
-        )));
+        let cause = format!("the slot {name} is gone, and with it the changes after {ours}");
+        return Err(needs_recopy(cause));
     };
     if get(&slot, 1)? {
         return Err(needs_recopy(format!(

@@ -1,7 +1,7 @@
 //! Reads tables as of an exact WAL LSN. The snapshot is the one that a new slot exports, so it
 //! agrees with the stream even about a commit that is logged and not yet visible.
 
-use std::{collections::HashMap, pin::Pin};
+use std::pin::Pin;
 
 use futures_util::TryStreamExt;
 use sillage_connector::{join, quote, retry};
@@ -12,7 +12,7 @@ use sillage_proto::{
 use tokio_postgres::CopyOutStream;
 
 use super::{
-    catalog::{Catalog, CatalogEntry},
+    catalog::{Catalog, CatalogEntry, Entries},
     error::malformed,
     replication::Walsender,
     run::SourceRun,
@@ -43,7 +43,7 @@ pub enum SlotKind {
 pub struct Snapshot {
     pub position: WalLsn,
     /// The definition of every requested table, as of the snapshot.
-    pub entries: HashMap<u32, CatalogEntry>,
+    pub entries: Entries,
     catalog: Catalog,
 }
 
@@ -57,16 +57,15 @@ impl Snapshot {
             name += &format!("_look_{}", pid.parse::<u32>().unwrap_or_default());
         }
         let [] = walsender.run(LOCK_TIMEOUT).await?;
-        let (position, exported) =
-            match walsender.create_slot(&name, slot == SlotKind::Temporary).await {
-                Err(error) if error.sqlstate() == "55P03" => return Err(blocked(&catalog).await?),
-                created => created?,
-            };
+        let created = walsender.create_slot(&name, slot == SlotKind::Temporary).await;
+        let (position, exported) = match created {
+            Err(error) if error.sqlstate() == "55P03" => return Err(blocked(&catalog).await?),
+            created => created?,
+        };
         let import = format!("SET TRANSACTION SNAPSHOT '{}'", exported.replace('\'', "''"));
         catalog.execute(LOCK_TIMEOUT).await?;
-        catalog
-            .execute(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {import}"))
-            .await?;
+        let begin = format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {import}");
+        catalog.execute(&begin).await?;
         drop(walsender);
 
         // A rewrite or a TRUNCATE empties a table even for older snapshots. The lock keeps those
@@ -84,11 +83,10 @@ impl Snapshot {
                 was.name == is.name && was.attributes == is.attributes && was.files() == is.files()
             })
         };
-        if oids.iter().all(is_same) {
-            Ok(Snapshot { position, entries, catalog })
-        } else {
-            Err(altered())
+        if !oids.iter().all(is_same) {
+            return Err(altered());
         }
+        Ok(Snapshot { position, entries, catalog })
     }
 
     pub fn entry(&self, oid: u32) -> Result<&CatalogEntry> {

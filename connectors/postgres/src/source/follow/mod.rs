@@ -166,9 +166,8 @@ impl Follower {
         self.source.writer.check()?;
         if Instant::now() >= self.next_poll {
             let start = Instant::now();
-            timeout(POLL_PATIENCE, self.poll())
-                .await
-                .map_err(|_| broken("it does not answer"))??;
+            let polled = timeout(POLL_PATIENCE, self.poll()).await;
+            polled.map_err(|_| broken("it does not answer"))??;
             self.next_poll = Instant::now() + POLL.max(start.elapsed() * POLL_SHARE);
             // An idle slot frees its WAL only for a position that is stored.
             if self.source.position > self.source.writer.durable.borrow().position {
@@ -184,8 +183,7 @@ impl Follower {
     }
 
     fn report(&mut self) {
-        let (durable, rows) =
-            (self.source.writer.durable.borrow().clone(), std::mem::take(&mut self.rows));
+        let durable = self.source.writer.durable.borrow().clone();
         let is_behind = self.end > self.source.position || self.source.writer.is_busy();
         let time =
             durable.time.filter(|_| is_behind).and_then(|time| SystemTime::try_from(time).ok());
@@ -195,7 +193,7 @@ impl Follower {
             status.position = show(durable.position);
             status.lag_bytes = Some(self.end.saturating_sub(durable.position));
             status.lag_time = lag.try_into().ok();
-            status.rows += rows;
+            status.rows += std::mem::take(&mut self.rows);
             status.copy_table.clear();
         });
     }

@@ -33,9 +33,8 @@ pub struct CellMap {
 impl CellMap {
     pub fn new(tracked: &TrackedTable) -> CellMap {
         let cell = |attnum| tracked.fields.iter().position(|field| field.attnum == attnum);
-        let cells = Vec::from_iter(
-            tracked.columns.iter().map(|own| cell(own.attnum).unwrap_or(usize::MAX)),
-        );
+        let cells = tracked.columns.iter().map(|own| cell(own.attnum).unwrap_or(usize::MAX));
+        let cells = Vec::from_iter(cells);
         let key =
             if tracked.key.is_empty() { (0..cells.len()).collect() } else { tracked.key_indexes() };
         CellMap { cells, key }
@@ -51,17 +50,17 @@ impl CellMap {
         cells: &[Cell],
         indexes: impl Iterator<Item = usize>,
     ) -> Result<Row> {
-        let value =
-            |index| match self.cell(cells, index).filter(|_| cells.len() == tracked.fields.len()) {
-                Some(Cell::Null) => Ok(Value::NULL),
-                Some(Cell::Text(text)) => types::value(&tracked.columns[index].column, text),
-                _ => {
-                    let (column, table) = (&tracked.columns[index].column.name, &tracked.mirror);
-                    Err(needs_recopy(format!(
-                        "the stream has a row of {table} without its column {column:?}"
-                    )))
-                }
-            };
+        let is_whole = cells.len() == tracked.fields.len();
+        let value = |index| match self.cell(cells, index).filter(|_| is_whole) {
+            Some(Cell::Null) => Ok(Value::NULL),
+            Some(Cell::Text(text)) => types::value(&tracked.columns[index].column, text),
+            _ => {
+                let (column, table) = (&tracked.columns[index].column.name, &tracked.mirror);
+                Err(needs_recopy(format!(
+                    "the stream has a row of {table} without its column {column:?}"
+                )))
+            }
+        };
         let mut values = Vec::with_capacity(indexes.size_hint().1.unwrap_or_default());
         indexes.map(value).try_for_each(|value| value.map(|value| values.push(value)))?;
         Ok(Row { values })
@@ -79,9 +78,8 @@ impl CellMap {
             // The stream says nothing of NOT NULL, which may have been dropped and set again by
             // now.
             for index in all.clone().filter(|&index| self.cell(new, index) == Some(&Cell::Null)) {
-                if tracked.columns[index].column.not_null
-                    && !tracked.key.contains(&tracked.columns[index].attnum)
-                {
+                let own = &tracked.columns[index];
+                if own.column.not_null && !tracked.key.contains(&own.attnum) {
                     batch.extend(allow_null(tracked, index));
                     is_altered = true;
                 }
@@ -105,13 +103,11 @@ impl CellMap {
                 let keeps_key = !tracked.key.is_empty() && key.clone().all(is_same);
                 let values = self.read(tracked, &new, all.clone().filter(is_sent))?;
                 is_altered |= tracked.measure(all.clone().filter(is_sent), &values);
+                let name = |index: usize| tracked.columns[index].column.name.clone();
                 let columns = match values.values.len() {
                     0 => return Ok(is_altered),
                     sent if sent == all.len() => Vec::new(),
-                    _ => all
-                        .filter(is_sent)
-                        .map(|index| tracked.columns[index].column.name.clone())
-                        .collect(),
+                    _ => all.filter(is_sent).map(name).collect(),
                 };
                 let key = self.read(tracked, old, key)?;
                 batch.update(&tracked.mirror, columns, key, values, keeps_key);

@@ -100,9 +100,8 @@ impl Follower {
             ))
         };
         let (mut sent, mut identity) = (Vec::new(), Vec::new());
-        for (attnum, column) in
-            attnums(&old, &entry, &names).ok_or_else(unsure)?.into_iter().zip(&relation.columns)
-        {
+        let numbers = attnums(&old, &entry, &names).ok_or_else(unsure)?;
+        for (attnum, column) in numbers.into_iter().zip(&relation.columns) {
             let mut attribute = entry.attribute(attnum).ok_or_else(unsure)?.clone();
             let (name, type_oid, typmod) = (column.name.clone(), column.type_oid, column.typmod);
             attribute.field = Field { attnum, name, type_oid, typmod };

@@ -5,13 +5,11 @@
 //! rows may have changed silently, by a rewrite or with a partition, is marked as suspect, and a
 //! comparison then repairs it.
 
-use std::collections::HashMap;
-
 use sillage_proto::Result;
 
 use super::Follower;
 use crate::source::{
-    catalog::{Catalog, CatalogEntry},
+    catalog::{Catalog, CatalogEntry, Entries},
     inspect::inspect,
     schema::{Next, evolve},
     stored::{TrackedTable, WalLsn},
@@ -20,7 +18,7 @@ use crate::source::{
 /// The tables' catalog entries, and the end of the WAL just after they were read.
 pub struct CatalogPoll {
     pub lsn: WalLsn,
-    pub entries: HashMap<u32, CatalogEntry>,
+    pub entries: Entries,
 }
 
 /// Whether a partition has been removed or rewritten, or was attached with rows in it.
@@ -34,10 +32,9 @@ async fn has_shifted(
         return Ok(true);
     }
     for leaf in entry.leaves.iter().filter(|leaf| !tracked.files.contains(&leaf.file)) {
-        let query = format!(
-            "SELECT EXISTS (SELECT FROM {} WHERE age(xmin) >= age($1::text::xid))",
-            leaf.name
-        );
+        let name = &leaf.name;
+        let query =
+            format!("SELECT EXISTS (SELECT FROM {name} WHERE age(xmin) >= age($1::text::xid))");
         match catalog.value(&query, &[&leaf.attached]).await {
             Ok(false) => {}
             Err(error) if error.is_retryable() => return Err(error),
@@ -60,14 +57,12 @@ impl Follower {
     }
 
     /// Brings the mirrors to the definitions in `entries`, at the current position.
-    pub(super) async fn accept(&mut self, entries: &HashMap<u32, CatalogEntry>) -> Result<()> {
+    pub(super) async fn accept(&mut self, entries: &Entries) -> Result<()> {
         let source = &mut self.source;
         for index in 0..source.state.tables.len() {
             let mut tracked = source.state.tables[index].clone();
-            let Some(entry) = entries.get(&tracked.oid).filter(|_| tracked.hidden_until.is_none())
-            else {
-                continue;
-            };
+            let is_shown = tracked.hidden_until.is_none();
+            let Some(entry) = entries.get(&tracked.oid).filter(|_| is_shown) else { continue };
             let excluded = source.excluded(&tracked.mirror);
             let changes = evolve(&mut tracked, entry, &entry.sent(), &excluded, Next::Stream)?;
             source.writer.batch.extend(changes);

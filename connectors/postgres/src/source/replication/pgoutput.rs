@@ -84,13 +84,12 @@ pub fn decode(mut body: Bytes) -> Result<Message> {
 
 fn message(body: &mut Bytes) -> Option<Message> {
     Some(match body.try_get_u8().ok()? {
-        b'B' => Message::Begin(Begin {
-            commit: Commit {
-                start: body.try_get_u64().ok()?,
-                time_micros: body.try_get_i64().ok()?.checked_add(EPOCH_MICROS)?,
-            },
-            xid: body.try_get_u32().ok()?,
-        }),
+        b'B' => {
+            let start = body.try_get_u64().ok()?;
+            let time_micros = body.try_get_i64().ok()?.checked_add(EPOCH_MICROS)?;
+            let commit = Commit { start, time_micros };
+            Message::Begin(Begin { commit, xid: body.try_get_u32().ok()? })
+        }
         b'C' => {
             take(body, 9)?;
             Message::Commit(body.try_get_u64().ok()?)

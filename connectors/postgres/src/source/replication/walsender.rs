@@ -136,9 +136,8 @@ impl Walsender {
                 ("statement_timeout", "0"),
                 ("idle_in_transaction_session_timeout", "0"),
             ];
-            walsender
-                .send(|out| frontend::startup_message(own.into_iter().chain(SETTINGS), out))
-                .await?;
+            let settings = own.into_iter().chain(SETTINGS);
+            walsender.send(|out| frontend::startup_message(settings, out)).await?;
             walsender.log_in(server).await?;
             walsender.answer().await.map(|_| walsender)
         };
@@ -174,10 +173,8 @@ impl Walsender {
                 (b'R', Some(10), None) => {
                     let binding = sasl::ChannelBinding::unsupported();
                     let first = scram.insert(sasl::ScramSha256::new(password, binding)).message();
-                    self.send(|out| {
-                        frontend::sasl_initial_response(sasl::SCRAM_SHA_256, first, out)
-                    })
-                    .await?;
+                    let method = sasl::SCRAM_SHA_256;
+                    self.send(|out| frontend::sasl_initial_response(method, first, out)).await?;
                 }
                 (b'R', Some(11), Some(exchange)) => {
                     exchange.update(&body).map_err(unproven)?;
