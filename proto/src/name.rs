@@ -93,11 +93,11 @@ fn part(text: &str) -> Option<(String, &str)> {
 
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", quote(&self.schema), quote(&self.table))
+        write!(f, "{}.{}", bracket(&self.schema), bracket(&self.table))
     }
 }
 
-fn quote(part: &str) -> Cow<'_, str> {
+fn bracket(part: &str) -> Cow<'_, str> {
     if part.contains('.') || part.starts_with(['[', '"']) {
         format!("[{}]", part.replace(']', "]]")).into()
     } else {
@@ -110,6 +110,11 @@ impl crate::v1::Table {
     pub fn full_name(&self) -> TableName {
         TableName::new(&self.schema, &self.name)
     }
+}
+
+/// Quotes an identifier as standard SQL does.
+pub fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 /// A name as one word of a shell command, quoted if it must be.

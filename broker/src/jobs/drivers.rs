@@ -70,7 +70,7 @@ fn cannot_read(context: &JobContext) -> Error {
 impl Driver for UnknownSource {
     async fn check(&self, context: &JobContext, _: &[OtherJob]) -> Result<CheckOutcome> {
         let mut outcome = CheckOutcome::default();
-        outcome.report.problems.push(problem_from(&cannot_read(context), ""));
+        outcome.report.problems.push(problem_from(&cannot_read(context).message, ""));
         Ok(outcome)
     }
 

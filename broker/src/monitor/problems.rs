@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use indicatif::HumanCount;
+use sillage_connector::problem_from;
 use sillage_core::CLOCK_TOLERANCE;
 use sillage_log::time;
 use sillage_proto::{
@@ -49,10 +50,10 @@ impl About<'_> {
         });
     }
 
-    /// An error's message gives its cause, and after its last semicolon the next step.
+    /// Adds a job's last error. `otherwise` is the remedy if the message names none.
     fn add_message(&mut self, message: &str, otherwise: &str) {
-        let (cause, remedy) = message.rsplit_once("; ").unwrap_or((message, otherwise));
-        self.add(Error, cause, remedy);
+        let problem = problem_from(message, otherwise);
+        self.add(Error, problem.cause, problem.fix);
     }
 
     fn command(&self, words: &str) -> String {

@@ -17,9 +17,9 @@ pub fn problem(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
     Problem { cause: cause.into(), fix: fix.into() }
 }
 
-/// Turns an error into a problem. A message gives its cause and, after the last semicolon, the fix.
-/// A message with no semicolon gets `default_fix`.
-pub fn problem_from(error: &Error, default_fix: &str) -> Problem {
-    let (cause, fix) = error.message.rsplit_once("; ").unwrap_or((&error.message, default_fix));
+/// Turns an error's message into a problem. A message gives its cause and, after the last
+/// semicolon, the fix. A message with no semicolon gets `default_fix`.
+pub fn problem_from(message: &str, default_fix: &str) -> Problem {
+    let (cause, fix) = message.rsplit_once("; ").unwrap_or((message, default_fix));
     problem(cause, fix)
 }

@@ -21,4 +21,4 @@ pub use compare::{Comparison, Difference, Side, key_of};
 pub use driver::*;
 pub use error::{fatal, problem, problem_from, retry};
 pub use mirror::*;
-pub use sql::{join, quote};
+pub use sql::join;

@@ -1,10 +1,5 @@
 //! Helpers for building SQL text.
 
-/// Quotes an identifier as standard SQL does.
-pub fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
 /// Prints each item with `show`, and puts `by` between them.
 pub fn join<T>(
     all: impl IntoIterator<Item = T>,

@@ -18,7 +18,7 @@ use crate::{
 const INSTANCES: usize = 2;
 
 fn finding(error: Error) -> Problem {
-    problem_from(&error, "check the URL, the user and the password")
+    problem_from(&error.message, "check the URL, the user and the password")
 }
 
 pub async fn check(

@@ -15,9 +15,10 @@ use rusqlite::{
     params, params_from_iter,
     types::{Assign, ValueRef},
 };
-use sillage_connector::{JobContext, fatal, join, quote, retry};
+use sillage_connector::{JobContext, fatal, join, retry};
 use sillage_proto::{
     Error, Result,
+    name::quote,
     v1::{Column, Row, TypeKind as T, Value, value::Kind},
 };
 use sillage_sink::{

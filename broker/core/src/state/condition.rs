@@ -8,6 +8,7 @@ use sillage_capture::{Condition, Filters};
 use sillage_log::image;
 use sillage_proto::{
     Error, excerpt,
+    name::quote,
     types::Variant,
     v1::{ChangeFilter, ChangeSchema, Column, ColumnType, Row, Value},
 };
@@ -63,7 +64,7 @@ fn key_value(column: &Column, mut value: Value) -> Result<Datum, Error> {
         _ => Ok(()),
     };
     comparable::check_equality(of).and(printed).map_err(|_| {
-        let name = format!("\"{}\"", column.name.replace('"', "\"\""));
+        let name = quote(&column.name);
         let advice = format!(
             "filter by its text, as `sillage changes --where` does, with ({name}::text) COLLATE \"C\" = '...'"
         );

@@ -5,7 +5,10 @@
 //! finds every syntax error and settles the [`Reading`], and then parses it again as it runs.
 
 use sillage_memory::Lease;
-use sillage_proto::{Result, name::matches};
+use sillage_proto::{
+    Result,
+    name::{matches, quote},
+};
 use sqlparser::{
     ast::{Expr, Query},
     tokenizer::{Location, Token},
@@ -164,7 +167,7 @@ impl<'a> Script<'a> {
             let is_of_other = n >= 2 && *token(n - 1) == Token::Period && !is(n - 2, table);
             if is(n, from) && !is_of_other && !matches!(token(n + 1), Token::LParen | Token::Period)
             {
-                renamed += &format!("{}\"{}\"", &text[copied..span.start], to.replace('"', "\"\""));
+                renamed += &format!("{}{}", &text[copied..span.start], quote(to));
                 copied = span.end;
             }
         }

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
-use sillage_connector::{problem, quote};
+use sillage_connector::problem;
 use sillage_proto::{
     Result,
+    name::quote,
     v1::{Column, TypeKind as T, Value},
 };
 use sillage_sink::{

@@ -11,10 +11,10 @@ use std::{borrow::Cow, pin::pin};
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use sillage_connector::{JobContext, join, problem, quote};
+use sillage_connector::{JobContext, join, problem};
 use sillage_proto::{
     Error, Result,
-    name::TableName,
+    name::{TableName, quote},
     v1::{Column, Row, TypeKind as T, Value},
 };
 use sillage_sink::{

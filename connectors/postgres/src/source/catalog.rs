@@ -3,8 +3,13 @@
 
 use std::collections::HashMap;
 
-use sillage_connector::{JobContext, quote};
-use sillage_proto::{Result, name::TableName, types::Collation, v1::TypeKind};
+use sillage_connector::JobContext;
+use sillage_proto::{
+    Result,
+    name::{TableName, quote},
+    types::Collation,
+    v1::TypeKind,
+};
 use tokio_postgres::{
     Row,
     types::{FromSqlOwned, PgLsn, ToSql},

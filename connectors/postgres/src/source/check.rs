@@ -4,12 +4,10 @@
 
 use std::collections::HashSet;
 
-use sillage_connector::{
-    CheckOutcome, JobContext, RemoteTables, fatal, problem, problem_from, quote,
-};
+use sillage_connector::{CheckOutcome, JobContext, RemoteTables, fatal, problem, problem_from};
 use sillage_proto::{
     Reason, Result, excerpt, limits,
-    name::{self, TableName, fold},
+    name::{self, TableName, fold, quote},
     v1::{JobReport, SourceSettings, SourceTable, Table, job, job_report::Problem},
 };
 
@@ -154,7 +152,7 @@ pub async fn check(context: &JobContext) -> Result<CheckOutcome> {
     };
     if let Err(error) = look.await {
         let fix = "check the URL, the password and pg_hba.conf";
-        outcome.report.problems.push(problem_from(&error, fix));
+        outcome.report.problems.push(problem_from(&error.message, fix));
     }
     Ok(outcome)
 }

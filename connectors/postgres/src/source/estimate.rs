@@ -1,8 +1,7 @@
 //! Estimates the size of a table's mirror. The catalog knows neither the row count of a table that
 //! was never analyzed nor the uncompressed size of values, so a sample of pages is read.
 
-use sillage_connector::quote;
-use sillage_proto::{Result, v1::TypeKind};
+use sillage_proto::{Result, name::quote, v1::TypeKind};
 
 use super::catalog::{Catalog, CatalogEntry};
 use crate::connection::get;

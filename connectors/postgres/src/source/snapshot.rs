@@ -4,9 +4,10 @@
 use std::pin::Pin;
 
 use futures_util::TryStreamExt;
-use sillage_connector::{join, quote, retry};
+use sillage_connector::{join, retry};
 use sillage_proto::{
     Result,
+    name::quote,
     v1::{Column, Row, Value},
 };
 use tokio_postgres::CopyOutStream;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use sillage_log::TableDef;
 use sillage_proto::{
     Error, Reason, excerpt,
-    name::{TableName, matches},
+    name::{TableName, matches, quote},
     v1::{AlterTable, Index, alter_table::Action},
 };
 use sillage_storage::fault::{Fault, Result};
@@ -31,16 +31,15 @@ const STATEMENT_BYTES: usize = 4096;
 
 /// The action as SQL, for the actions that readers are told of by an event.
 fn describe(table: &Table, action: &Action) -> String {
-    let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
     let change = match action {
         Action::AddColumn(column) => {
-            format!("ADD {} {}", quoted(&column.name), column.column_type().sql_name())
+            format!("ADD {} {}", quote(&column.name), column.column_type().sql_name())
         }
-        Action::DropColumn(column) => format!("DROP COLUMN {}", quoted(column)),
+        Action::DropColumn(column) => format!("DROP COLUMN {}", quote(column)),
         Action::RenameColumn(rename) => {
-            format!("RENAME COLUMN {} TO {}", quoted(&rename.column), quoted(&rename.name))
+            format!("RENAME COLUMN {} TO {}", quote(&rename.column), quote(&rename.name))
         }
-        Action::RenameTo(name) => format!("RENAME TO {}", quoted(name)),
+        Action::RenameTo(name) => format!("RENAME TO {}", quote(name)),
         Action::AlterColumn(alter) => {
             let default = |sql: &str| {
                 if sql.is_empty() { "DROP DEFAULT".into() } else { format!("SET DEFAULT {sql}") }
@@ -51,13 +50,13 @@ fn describe(table: &Table, action: &Action) -> String {
                 alter.not_null.map(not_null),
                 alter.default_expression.as_deref().map(default),
             ];
-            let clause = |change| format!("ALTER COLUMN {} {change}", quoted(&alter.column));
+            let clause = |change| format!("ALTER COLUMN {} {change}", quote(&alter.column));
             Vec::from_iter(changes.into_iter().flatten().map(clause)).join(", ")
         }
         _ => String::new(),
     };
     let text =
-        format!("ALTER TABLE {}.{} {change}", quoted(&table.def.schema), quoted(&table.def.name));
+        format!("ALTER TABLE {}.{} {change}", quote(&table.def.schema), quote(&table.def.name));
     text[..text.floor_char_boundary(STATEMENT_BYTES)].into()
 }
 
