@@ -56,10 +56,9 @@ pub async fn find_cluster(
         seeds: Mutex::new(seeds.map(|founder| founder.address.clone()).collect()),
     });
     let (callers, peers) = (sockets.callers()?, sockets.peers()?);
-    tokio::spawn(web::serve_while_joining(callers));
-    tokio::spawn(
-        crate::net::server().serve_with_incoming(PeerServer::from_arc(newcomer.clone()), peers),
-    );
+    crate::task::spawn(web::serve_while_joining(callers));
+    let service = tower::util::BoxCloneService::new(PeerServer::from_arc(newcomer.clone()));
+    crate::task::spawn(crate::net::serve(service, peers, false, Box::pin(std::future::pending())));
 
     if config.initial_cluster.len() < 2 && config.join.is_empty() && !config.standby {
         // A lone node may have grown into a cluster before it lost its disk. Its peers then call.

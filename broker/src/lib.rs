@@ -30,6 +30,7 @@ mod secrets;
 mod service;
 mod sockets;
 mod sql;
+mod task;
 mod web;
 
 pub use config::{Config, Filegroup, Founder, Stop};

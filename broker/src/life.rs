@@ -23,7 +23,7 @@ use crate::{
     reserve::Reserve,
     service::{self, Api},
     sockets::Sockets,
-    web,
+    task, web,
 };
 
 /// How often a node starts again for lack of disk, and within how long, before it gives up.
@@ -132,30 +132,30 @@ fn serve(
         node::threads::start(config, profile.clone(), sockets.tls.clone(), parts)
     })?;
     let jobs = Arc::new(crate::jobs::Jobs::new(node.clone(), workers.handle().clone()));
-    workers.spawn(jobs.clone().supervise());
-    workers.spawn(jobs.clone().watch_slots());
+    task::spawn_on(workers.handle(), jobs.clone().supervise());
+    task::spawn_on(workers.handle(), jobs.clone().watch_slots());
     let served = runtime.block_on(async {
         disk::set_own(&node, reserve.check()?);
         let monitor = Arc::new(Monitor::new(node.clone(), jobs.clone(), config.data.clone()));
-        tokio::spawn(monitor.clone().take_samples());
-        tokio::spawn(node::admin::secure(node.clone(), config.clone(), sockets.has_far_callers()));
+        task::spawn(monitor.clone().take_samples());
+        task::spawn(node::admin::secure(node.clone(), config.clone(), sockets.has_far_callers()));
         let api = Api { node: node.clone(), jobs: jobs.clone(), monitor };
-        let api = tokio::spawn(web::serve(api, config.allowed_hosts.clone(), sockets.callers()?));
+        let api = task::spawn(web::serve(api, config.allowed_hosts.clone(), sockets.callers()?));
         if let Some(socket) = &sockets.sql {
             let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
-            tokio::spawn(crate::sql::serve(node.clone(), socket.map_err(Failure::internal)?));
+            task::spawn(crate::sql::serve(node.clone(), socket.map_err(Failure::internal)?));
         }
         let peers = {
             let _inside = links.enter();
             sockets.peers()?
         };
-        links.spawn(service::peer::serve(
+        task::spawn_on(links.handle(), service::peer::serve(
             node.clone(),
             jobs.clone(),
             peers,
             runtime.handle().clone(),
         ));
-        tokio::spawn(node::chores::run(node.clone(), config.clone(), reserve.clone()));
+        task::spawn(node::chores::run(node.clone(), config.clone(), reserve.clone()));
 
         let mut stop = stop.clone();
         let raft_snapshot = tokio::select! {

@@ -3,7 +3,10 @@
 
 use std::marker::PhantomData;
 
-use prost::{Message, bytes::Buf};
+use prost::{
+    Message,
+    bytes::{Buf, Bytes},
+};
 use tonic::{
     Status,
     codec::{BufferSettings, Codec, DecodeBuf, Decoder},
@@ -43,7 +46,24 @@ impl<R: Message + Default> Decoder for SliceDecoder<R> {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<R>, Status> {
-        let message = buffer.copy_to_bytes(buffer.remaining());
-        R::decode(&message[..]).map(Some).map_err(|error| Status::internal(error.to_string()))
+        decode(&buffer.copy_to_bytes(buffer.remaining())).map(Some)
     }
+}
+
+/// A decoder that leaves a message as its bytes, for [`decode`].
+#[derive(Default)]
+pub struct Undecoded;
+
+impl Decoder for Undecoded {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
+    }
+}
+
+/// Decodes one message of a call.
+pub fn decode<R: Message + Default>(message: &[u8]) -> Result<R, Status> {
+    R::decode(message).map_err(|error| Status::internal(error.to_string()))
 }

@@ -112,7 +112,7 @@ impl Mirror for NodeMirror {
             .enqueue(bytes, Request { command: Some(Command::Write(write)), ..self.header.clone() })
             .await?;
         // The room comes back whether or not the source looks at the answer.
-        let answered = tokio::spawn(outcome.map(move |outcome| (drop(room), outcome).1));
+        let answered = crate::task::spawn(outcome.map(move |outcome| (drop(room), outcome).1));
         Ok(answered
             .map(|outcome| {
                 lsn_of(
@@ -129,7 +129,7 @@ impl Mirror for NodeMirror {
             (WriteStream::new(self.node.clone()), self.next(&mut run)?, self.header.clone());
         let parts = Arc::new(Mutex::new(Parts { stream, stamp, header, failure: None }));
         let idle = Arc::downgrade(&parts);
-        tokio::spawn(async move {
+        crate::task::spawn(async move {
             loop {
                 tokio::time::sleep(limits::STREAM_IDLE / 3).await;
                 let Some(parts) = idle.upgrade() else { return };

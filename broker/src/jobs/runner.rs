@@ -48,8 +48,10 @@ impl Running {
         let mirror = Arc::new(NodeMirror::new(jobs.node.clone(), &def));
         let run =
             RunContext { status: report, recopies: def.recopies, verifications: asked, mirror };
-        let (revision, task) =
-            (def.revision, jobs.runtime.clone().spawn(keep_running(jobs, def, run)));
+        let (revision, task) = (
+            def.revision,
+            crate::task::spawn_on(&jobs.runtime.clone(), keep_running(jobs, def, run)),
+        );
         Running { revision, task, status, verifications, samples: VecDeque::new() }
     }
 

@@ -5,11 +5,25 @@ mod accept;
 pub mod owner;
 mod tls;
 
+use std::convert::Infallible;
+
+use futures_util::future::BoxFuture;
+use tonic::body::Body;
+use tower::util::BoxCloneService;
+
 pub use accept::{Incoming, Origin, Port, accept};
 pub use tls::{Tls, TlsFiles};
 
-/// A server with the HTTP/2 settings of both ports.
-pub fn server() -> tonic::transport::Server {
+type Service = BoxCloneService<http::Request<Body>, http::Response<Body>, Infallible>;
+
+/// Serves HTTP with the settings of both ports, until `until` ends and the calls have. Both are
+/// boxed, so that the server is compiled once.
+pub async fn serve(
+    service: Service,
+    incoming: Incoming,
+    takes_http1: bool,
+    until: BoxFuture<'_, ()>,
+) -> Result<(), tonic::transport::Error> {
     tonic::transport::Server::builder()
         .initial_stream_window_size(Some(2 << 20))
         .initial_connection_window_size(Some(16 << 20))
@@ -17,4 +31,7 @@ pub fn server() -> tonic::transport::Server {
         .max_concurrent_streams(Some(4096))
         .http2_keepalive_interval(Some(std::time::Duration::from_secs(30)))
         .http2_keepalive_timeout(Some(std::time::Duration::from_secs(60)))
+        .accept_http1(takes_http1)
+        .serve_with_incoming_shutdown(service, incoming, until)
+        .await
 }

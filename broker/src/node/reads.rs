@@ -159,7 +159,7 @@ impl Reads {
         &self,
         read: impl FnOnce() -> Result<T, Fault> + Send + 'static,
     ) -> Result<T> {
-        let result = tokio::task::spawn_blocking(read).await;
+        let result = crate::task::blocking(read).await;
         self.check(result.map_err(|error| Error::new(Reason::Internal, error.to_string()))?)
     }
 

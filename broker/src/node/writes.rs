@@ -265,7 +265,7 @@ impl Drop for WriteStream {
         };
         let node = self.node.clone();
         let abort = Request { command: Some(Command::Abort(self.number)), ..Request::default() };
-        runtime.spawn(async move {
+        crate::task::spawn_on(&runtime, async move {
             node.writes.submit_to(leader, &abort.encode_to_vec().into(), None).await
         });
     }

@@ -30,7 +30,7 @@ pub struct Link {
 impl Link {
     pub fn open(runtime: &Handle, address: String, tls: Arc<Tls>, opening: Opening) -> Link {
         let (queue, queued) = mpsc::unbounded_channel();
-        let task = runtime.spawn(async move {
+        let task = crate::task::spawn_on(runtime, async move {
             let first = Envelope { opening: Some(opening), ..Envelope::default() };
             let rest = UnboundedReceiverStream::new(queued).map(|(envelope, _)| envelope);
             if let Ok(mut client) = super::client(&address, &tls)

@@ -28,7 +28,7 @@ pub async fn routes(node: Option<Arc<Node>>) -> Result<Routes, Failure> {
     reporter.set_service_status("", NotServing).await;
     reporter.set_service_status("liveness", Serving).await;
     if let Some(node) = node {
-        tokio::spawn(report(node, reporter));
+        crate::task::spawn(report(node, reporter));
     }
     let reflection = || {
         tonic_reflection::server::Builder::configure()

@@ -27,7 +27,8 @@ use crate::{
 pub async fn serve(node: Arc<Node>, jobs: Arc<Jobs>, incoming: Incoming, calls: Handle) {
     let service = PeerServer::new(Service { node: node.clone(), jobs, calls })
         .max_decoding_message_size(peer::MESSAGE_BYTES);
-    if let Err(error) = net::server().serve_with_incoming(service, incoming).await {
+    let (service, never) = (tower::util::BoxCloneService::new(service), std::future::pending());
+    if let Err(error) = net::serve(service, incoming, false, Box::pin(never)).await {
         node.fail(Failure::internal(error));
     }
 }
@@ -92,7 +93,9 @@ impl Peer for Service {
     async fn call(&self, request: Request<Call>) -> Answer<Reply> {
         let Call { cluster, to, ask, .. } = request.into_inner();
         self.check_addressee(cluster, to)?;
-        let answer = self.calls.spawn(answer(self.node.clone(), self.jobs.clone(), ask)).await;
+        let answer =
+            crate::task::spawn_on(&self.calls, answer(self.node.clone(), self.jobs.clone(), ask))
+                .await;
         let answer = answer
             .map_err(|_| Error::new(Reason::Unavailable, "the peer is stopping; try again"))??;
         Ok(Response::new(Reply { answer: answer.into() }))

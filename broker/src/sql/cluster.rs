@@ -101,8 +101,9 @@ impl Stream for KeptAliveStream {
             let stream = parts.as_mut().map_err(|error| error.clone())?;
             let outcome = stream.send(header.clone(), part).await;
             if outcome.as_ref().is_ok_and(|outcome| outcome.commit.is_none()) {
-                self.keepalive
-                    .get_or_insert_with(|| tokio::spawn(keepalive(self.parts.clone(), header)));
+                self.keepalive.get_or_insert_with(|| {
+                    crate::task::spawn(keepalive(self.parts.clone(), header))
+                });
             } else {
                 self.keepalive.take().inspect(JoinHandle::abort);
             }

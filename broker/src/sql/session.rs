@@ -218,7 +218,7 @@ impl SqlSession {
     fn start_idle_timer(&mut self) {
         let shared = Arc::downgrade(&self.shared);
         self.idle_timer = self.shared.session.lock().is_in_transaction().then(|| {
-            tokio::spawn(async move {
+            crate::task::spawn(async move {
                 tokio::time::sleep(limits::TRANSACTION_IDLE).await;
                 if let Some(mut session) =
                     shared.upgrade().as_ref().and_then(|shared| shared.session.try_lock())

@@ -14,6 +14,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{HeaderValue, Method, StatusCode, Version, header, request::Parts};
 
 use http_body_util::BodyExt;
@@ -47,28 +48,27 @@ struct Web {
 /// Serves until the node retires and its calls have ended.
 pub async fn serve(api: Api, allowed_hosts: Vec<String>, incoming: Incoming) {
     let node = api.node.clone();
-    let served = run(Some(api), allowed_hosts, incoming, node.raft.retired()).await;
+    let served = run(Some(api), allowed_hosts, incoming, Box::pin(node.raft.retired())).await;
     served.unwrap_or_else(|failure| node.fail(failure));
 }
 
 /// Serves while the node has no cluster: answers probes, and tells other clients to retry.
 pub async fn serve_while_joining(incoming: Incoming) -> Result<(), Failure> {
-    run(None, Vec::new(), incoming, std::future::pending()).await
+    run(None, Vec::new(), incoming, Box::pin(std::future::pending())).await
 }
 
 async fn run(
     api: Option<Api>,
     allowed_hosts: Vec<String>,
     incoming: Incoming,
-    until: impl Future<Output = ()>,
+    until: BoxFuture<'_, ()>,
 ) -> Result<(), Failure> {
     let services = service::services(api.clone()).await?;
     let json =
         json::Transcoder::new(api.as_ref().map(|api| api.node.memory.clone()).unwrap_or_default());
     let web = Arc::new(Web { api, services, allowed_hosts, json });
     let service = tower::service_fn(move |request| web.clone().answer(request));
-    let server = crate::net::server().accept_http1(true);
-    server.serve_with_incoming_shutdown(service, incoming, until).await.map_err(Failure::internal)
+    crate::net::serve(service.boxed_clone(), incoming, true, until).await.map_err(Failure::internal)
 }
 
 fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {

@@ -69,7 +69,7 @@ impl Nodes {
             }
         }
         let alone = self.unary("/sillage.v1.TableService/Write", request, Timeout::QUICK);
-        let response: Result<WriteResponse> = Box::pin(alone).await;
+        let response: Result<WriteResponse> = alone.await;
         response.map(|response| response.commit).map_err(|error| final_error(error, is_in_doubt))
     }
 

@@ -5,10 +5,10 @@ use std::marker::PhantomData;
 
 use bytes::{BufMut, Bytes};
 use prost::Message;
-use sillage_proto::{codec::SliceDecoder, limits::REQUEST_BYTES};
+use sillage_proto::limits::REQUEST_BYTES;
 use tonic::{
     Status,
-    codec::{Codec, EncodeBuf, Encoder},
+    codec::{Codec, Decoder, EncodeBuf, Encoder},
 };
 
 use crate::{Error, Result};
@@ -31,31 +31,31 @@ pub(crate) fn encode<M: Message>(layers: &[&M]) -> Result<Bytes> {
     Ok(buffer.into())
 }
 
-/// Sends requests that are already encoded, and decodes responses as `R`.
-pub(super) struct Encoded<R>(PhantomData<R>);
+/// Sends requests that are already encoded, and reads responses with the decoder `D`.
+pub(super) struct Encoded<D>(PhantomData<D>);
 
-impl<R> Encoded<R> {
-    pub(super) fn new() -> Encoded<R> {
+impl<D> Encoded<D> {
+    pub(super) fn new() -> Encoded<D> {
         Encoded(PhantomData)
     }
 }
 
-impl<R: Message + Default + 'static> Codec for Encoded<R> {
+impl<D: Decoder<Item: Send, Error = Status> + Default + Send + 'static> Codec for Encoded<D> {
     type Encode = Bytes;
-    type Decode = R;
+    type Decode = D::Item;
     type Encoder = Self;
-    type Decoder = SliceDecoder<R>;
+    type Decoder = D;
 
     fn encoder(&mut self) -> Self {
         Encoded::new()
     }
 
-    fn decoder(&mut self) -> SliceDecoder<R> {
-        SliceDecoder::default()
+    fn decoder(&mut self) -> D {
+        D::default()
     }
 }
 
-impl<R> Encoder for Encoded<R> {
+impl<D> Encoder for Encoded<D> {
     type Item = Bytes;
     type Error = Status;
 

@@ -22,10 +22,17 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{Stream, stream};
+use futures_util::{
+    Stream, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
 use http::{Uri, uri::PathAndQuery};
 use prost::Message;
-use sillage_proto::{excerpt, limits};
+use sillage_proto::{
+    codec::{SliceDecoder, Undecoded, decode},
+    excerpt, limits,
+};
 use tokio::time::{self, Instant, sleep};
 use tonic::{
     Request, Status,
@@ -118,13 +125,25 @@ impl Node {
 
     /// Sends `requests` as one call, and returns its one response. A unary call is the same on the
     /// wire, with one request.
-    pub(crate) async fn client_streaming<R: Message + Default + 'static>(
+    pub(crate) async fn client_streaming<R: Message + Default>(
         &self,
         path: &'static str,
         requests: impl Stream<Item = Bytes> + Send + 'static,
     ) -> Result<R, Status> {
-        let (mut grpc, path) = (self.ready().await?, PathAndQuery::from_static(path));
-        Ok(grpc.client_streaming(self.request(requests), path, Encoded::new()).await?.into_inner())
+        decode(&self.exchange(path, requests.boxed()).await?)
+    }
+
+    /// Boxed and not generic, so that tonic's call is compiled once, and not for each RPC.
+    fn exchange(
+        &self,
+        path: &'static str,
+        requests: BoxStream<'static, Bytes>,
+    ) -> BoxFuture<'_, Result<Bytes, Status>> {
+        Box::pin(async move {
+            let (mut grpc, path) = (self.ready().await?, PathAndQuery::from_static(path));
+            let codec = Encoded::<Undecoded>::new();
+            Ok(grpc.client_streaming(self.request(requests), path, codec).await?.into_inner())
+        })
     }
 
     /// Sends one request, and returns its stream of responses.
@@ -134,7 +153,10 @@ impl Node {
         request: Bytes,
     ) -> Result<tonic::Streaming<R>, Status> {
         let (mut grpc, path) = (self.ready().await?, PathAndQuery::from_static(path));
-        Ok(grpc.server_streaming(self.request(request), path, Encoded::new()).await?.into_inner())
+        Ok(grpc
+            .server_streaming(self.request(request), path, Encoded::<SliceDecoder<R>>::new())
+            .await?
+            .into_inner())
     }
 
     /// Opens a call that streams both ways.
@@ -144,7 +166,10 @@ impl Node {
         requests: impl Stream<Item = Bytes> + Send + 'static,
     ) -> Result<tonic::Streaming<R>, Status> {
         let (mut grpc, path) = (self.ready().await?, PathAndQuery::from_static(path));
-        Ok(grpc.streaming(self.request(requests), path, Encoded::new()).await?.into_inner())
+        Ok(grpc
+            .streaming(self.request(requests), path, Encoded::<SliceDecoder<R>>::new())
+            .await?
+            .into_inner())
     }
 }
 
@@ -193,16 +218,25 @@ impl Nodes {
     }
 
     /// Makes a unary call, with retries and failover. Every attempt sends the same bytes.
-    pub(crate) async fn unary<R: Message + Default + 'static>(
+    pub(crate) async fn unary<R: Message + Default>(
         &self,
         path: &'static str,
         request: Bytes,
         timeout: Timeout,
     ) -> Result<R> {
+        Ok(decode(&self.unary_encoded(path, request, timeout).await?)?)
+    }
+
+    fn unary_encoded(
+        &self,
+        path: &'static str,
+        request: Bytes,
+        timeout: Timeout,
+    ) -> BoxFuture<'_, Result<Bytes>> {
         let timeout = timeout.sending(request.len());
         let attempt =
-            |index| self.node(index).client_streaming(path, stream::iter([request.clone()]));
-        self.retry(timeout, attempt).await
+            move |index| self.node(index).exchange(path, stream::iter([request.clone()]).boxed());
+        Box::pin(self.retry(timeout, attempt))
     }
 
     /// Runs `attempt` with the index of one node after another. It stops at a success, at an error

@@ -1,7 +1,7 @@
 //! A table in the catalog: its definition, and lookups of its columns, indexes and constraints. A
 //! column's *place* is its position in the table's rows, from 0.
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::{borrow::Borrow, collections::BTreeMap, sync::OnceLock};
 
 use sillage_log::{IndexDef, Reference, TableDef};
 use sillage_proto::{
@@ -17,7 +17,9 @@ pub struct Table {
     pub def: TableDef,
     /// The places of its columns, by folded name.
     places: BTreeMap<String, usize>,
-    parsed: OnceLock<Result<Parsed>>,
+    /// Boxed as `dyn`, or the compiler would walk all of sqlparser's tree to prove `Send` of each
+    /// future that holds a catalog. That took half of the broker's build.
+    parsed: OnceLock<Result<Box<dyn Borrow<Parsed> + Send + Sync>>>,
 }
 
 /// The parsed SQL of a definition. Each list is parallel to the columns, checks or triggers.
@@ -54,7 +56,8 @@ impl Table {
                     .collect::<Result<_>>()?,
             })
         };
-        self.parsed.get_or_init(parse).as_ref().map_err(Error::clone)
+        let parsed = self.parsed.get_or_init(|| parse().map(|parsed| Box::new(parsed) as _));
+        parsed.as_deref().map(Borrow::borrow).map_err(Error::clone)
     }
 
     /// A copy of the definition with the next version number, for the caller to alter.

@@ -1,26 +1,10 @@
 //! Limits the height of a syntax tree. sqlparser bounds only nesting, but a chain of operators or
 //! of UNIONs is a tree as high as the chain is long.
 
-use std::ops::ControlFlow;
-
 use sillage_proto::limits;
-use sqlparser::ast::{Expr, Query, SetExpr, TableFactor, Visitor};
+use sqlparser::ast::{Query, SetExpr, Visit};
 
-/// A visitor that breaks at a tree that is too high.
-#[derive(Default)]
-pub struct Height(usize);
-
-impl Height {
-    fn climb(&mut self, levels: usize) -> ControlFlow<()> {
-        self.0 += levels;
-        super::stop_if(self.0 > limits::SQL_CHAIN)
-    }
-
-    fn descend(&mut self, levels: usize) -> ControlFlow<()> {
-        self.0 -= levels;
-        ControlFlow::Continue(())
-    }
-}
+use super::walk::{self, Node, Step};
 
 /// How many set operations lie above a query's deepest SELECT.
 fn set_height(query: &Query) -> usize {
@@ -34,30 +18,18 @@ fn set_height(query: &Query) -> usize {
     height
 }
 
-impl Visitor for Height {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.climb(1)
-    }
-
-    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.descend(1)
-    }
-
-    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
-        self.climb(set_height(query))
-    }
-
-    fn post_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
-        self.descend(set_height(query))
-    }
-
-    fn pre_visit_table_factor(&mut self, _: &TableFactor) -> ControlFlow<()> {
-        self.climb(1)
-    }
-
-    fn post_visit_table_factor(&mut self, _: &TableFactor) -> ControlFlow<()> {
-        self.descend(1)
-    }
+pub fn is_too_high(tree: &impl Visit) -> bool {
+    let levels = |node: Node| match node {
+        Node::Expr(_) | Node::TableFactor => 1,
+        Node::Query(query) => set_height(query),
+        Node::Relation(_) => 0,
+    };
+    let mut height = 0;
+    walk::any(tree, |step| {
+        match step {
+            Step::Enter(node) => height += levels(node),
+            Step::Leave(node) => height -= levels(node),
+        }
+        height > limits::SQL_CHAIN
+    })
 }

@@ -24,11 +24,9 @@ mod spelling;
 mod tests;
 mod tokens;
 mod types;
+mod walk;
 
-use std::{
-    fmt,
-    ops::{ControlFlow, Range},
-};
+use std::{fmt, ops::Range};
 
 pub use grammar::membership;
 pub(crate) use labels::{bare, folded, script_label};
@@ -278,9 +276,4 @@ impl Write {
 pub(crate) fn factors(from: &[TableWithJoins]) -> impl Iterator<Item = &TableFactor> {
     let joined = from.iter().flat_map(|item| item.joins.iter().map(|join| &join.relation));
     from.iter().map(|item| &item.relation).chain(joined)
-}
-
-/// Ends the walk of a syntax tree if `is_found`.
-fn stop_if(is_found: bool) -> ControlFlow<()> {
-    if is_found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }

@@ -9,7 +9,7 @@ use sqlparser::{
 };
 
 use super::{
-    Name, Reading, column_type, cursor::Cursor, dialect::FUEL, height::Height, postgres, spelling,
+    Name, Reading, column_type, cursor::Cursor, dialect::FUEL, height, postgres, spelling,
 };
 use crate::error::{syntax, too_deep};
 
@@ -36,7 +36,7 @@ pub fn tree<T: Visit + VisitMut>(
                 syntax(format!("syntax error: {text}; correct the statement"))
             }
         })?;
-        if Visit::visit(&tree, &mut Height::default()).is_break() {
+        if height::is_too_high(&tree) {
             return Err(too_deep());
         }
         if cursor.reading == Reading::Postgres {

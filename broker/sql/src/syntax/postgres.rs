@@ -12,7 +12,7 @@ use sillage_proto::{excerpt, name, v1::TypeKind};
 use sqlparser::{
     ast::{
         BinaryOperator, Expr, Ident, ObjectName, OrderByKind, Query, Select, SelectItem, SetExpr,
-        TableAlias, TableFactor, Value, VisitMut, VisitorMut, visit_expressions, visit_relations,
+        TableAlias, TableFactor, Value, VisitMut, VisitorMut,
     },
     tokenizer::Location,
 };
@@ -21,8 +21,8 @@ use super::{
     Reading, column_type,
     cursor::{Cursor, Namespace},
     labels::{bare, folded, postgres_label, script_label},
-    stop_if,
     tokens::is_word,
+    walk::{self, Node, Step},
 };
 
 /// The functions that take both bytes and numbers.
@@ -103,17 +103,21 @@ fn note_repeated_random(cursor: &mut Cursor, query: &Query) {
     let Some(with) = &query.with else { return };
     let key = |table: &ObjectName| name::fold(&table.to_string().replace('"', ""));
     let mut uses = BTreeMap::<_, usize>::new();
-    let _ = visit_relations(query, |table| {
-        *uses.entry(key(table)).or_default() += 1;
-        ControlFlow::<()>::Continue(())
+    walk::any(query, |step| {
+        if let Step::Enter(Node::Relation(table)) = step {
+            *uses.entry(key(table)).or_default() += 1;
+        }
+        false
     });
     let mut drawn = BTreeSet::new();
     for part in &with.cte_tables {
-        let draws = visit_expressions(&part.query, |expr| stop_if(is_call_of(expr, &RANDOM)));
-        let reads_drawn =
-            visit_relations(&part.query, |table| stop_if(drawn.contains(&key(table))));
+        let draws = walk::any(&part.query, |step| match step {
+            Step::Enter(Node::Expr(expr)) => is_call_of(expr, &RANDOM),
+            Step::Enter(Node::Relation(table)) => drawn.contains(&key(table)),
+            _ => false,
+        });
         let own = name::fold(&part.alias.name.value);
-        if draws.is_break() || reads_drawn.is_break() {
+        if draws {
             if uses.get(&own) > Some(&1) {
                 let what = "a WITH of random values that is read twice";
                 note_at(cursor, part.alias.name.span.start, what, "read it once");

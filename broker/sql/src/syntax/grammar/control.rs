@@ -10,7 +10,12 @@ use sqlparser::{
 
 use crate::{
     error::{instead, syntax, unsupported},
-    syntax::{Control, Kind, cursor::Cursor, parse, stop_if},
+    syntax::{
+        Control, Kind,
+        cursor::Cursor,
+        parse,
+        walk::{self, Node, Step},
+    },
 };
 
 const TRANSACTION: &[&str] = &["TRANSACTION", "TRAN", "WORK"];
@@ -118,10 +123,11 @@ pub fn fetch_or_query(mut query: Box<Query>) -> Result<Kind> {
         pairs.into_iter().map(|(name, value)| (name, take(value))).unzip();
     select.projection = values;
     let is_assigned = |name: &str| variables.iter().any(|variable| matches(variable, name));
-    let sums = sqlparser::ast::visit_expressions(&select.projection, |expr| {
-        stop_if(matches!(expr, Expr::Identifier(name) if is_assigned(&name.value)))
-    });
-    if sums.is_break() && !select.from.is_empty() {
+    let sums = walk::any(
+        &select.projection,
+        |step| matches!(step, Step::Enter(Node::Expr(Expr::Identifier(name))) if is_assigned(&name.value)),
+    );
+    if sums && !select.from.is_empty() {
         let what = "SELECT that sets a variable from itself, row by row";
         return Err(instead(what, "use sum or string_agg"));
     }
