@@ -133,7 +133,6 @@ fn serve(
     })?;
     let jobs = Arc::new(crate::jobs::Jobs::new(node.clone(), workers.handle().clone()));
     task::spawn_on(workers.handle(), jobs.clone().supervise());
-    task::spawn_on(workers.handle(), jobs.clone().watch_slots());
     let served = runtime.block_on(async {
         disk::set_own(&node, reserve.check()?);
         let monitor = Arc::new(Monitor::new(node.clone(), jobs.clone(), config.data.clone()));

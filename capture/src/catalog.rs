@@ -13,7 +13,7 @@ use sillage_log::{Id, Index, InstanceDef, Mark, time::Micros};
 use sillage_proto::{Error, Lsn, Reason, excerpt, name, v1::CaptureJob};
 
 use crate::{
-    history::{ScanReport, Tombstone, Version},
+    history::{ScanReport, Tombstone, Version, is_same_key},
     table::ChangeTable,
 };
 
@@ -136,6 +136,21 @@ impl Instance {
     /// The versions that have begun by `mark`. The first version is always included.
     pub fn versions_at(&self, mark: Mark) -> &[Arc<Version>] {
         &self.versions[..self.versions.partition_point(|version| version.since <= mark).max(1)]
+    }
+
+    /// The version that a change at `mark` has.
+    pub fn version_at(&self, mark: Mark) -> &Version {
+        let versions = self.versions_at(mark);
+        &versions[versions.len() - 1]
+    }
+
+    /// The commit of the last schema event after `after`, up to `end`, that gives the instance
+    /// another key, or takes its key away.
+    pub fn last_key_change(&self, after: Mark, end: Mark) -> Option<Lsn> {
+        let pairs = self.versions_at(end).windows(2).rev();
+        let mut pairs = pairs.take_while(|pair| pair[1].since > after);
+        let pair = pairs.find(|pair| !is_same_key(&pair[0].schema, &pair[1].schema))?;
+        Some(pair[1].since.lsn())
     }
 }
 

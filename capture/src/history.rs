@@ -34,6 +34,16 @@ impl Version {
     }
 }
 
+/// Whether two schemas of an instance have the same columns as their key, whatever their names.
+pub(crate) fn is_same_key(one: &ChangeSchema, other: &ChangeSchema) -> bool {
+    fn ids(schema: &ChangeSchema) -> impl Iterator<Item = Option<u32>> {
+        let id =
+            |name: &String| Some(schema.columns.iter().find(|column| column.name == *name)?.id);
+        schema.key.iter().map(id)
+    }
+    one.id == other.id || ids(one).eq(ids(other))
+}
+
 /// An instance and its schemas, as far as its database has been captured.
 #[derive(Clone)]
 pub struct InstanceHistory {
@@ -101,7 +111,7 @@ pub struct ScanReport {
     pub last_time: Micros,
     /// The number of commits captured.
     pub commits: u64,
-    /// The number of changes, including schema events.
+    /// The number of changes, including schema events and gap events.
     pub changes: u64,
     /// The number of schema events.
     pub alterations: u64,

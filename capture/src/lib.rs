@@ -27,6 +27,8 @@ mod position;
 mod read;
 mod reader;
 mod table;
+#[cfg(test)]
+mod tests;
 pub mod token;
 
 pub use catalog::INDEXES_PER_MICROSECOND;
@@ -36,5 +38,5 @@ pub use config::{Places, Tuning};
 pub use copy::{Block, Paste, TablesCopy};
 pub use history::{InstanceHistory, ScanReport, Version};
 pub use position::{Position, SnapshotId};
-pub use read::{Condition, EncodedPage, Filters, Limits, Query, Selection};
+pub use read::{Condition, EncodedPage, Filters, GapStop, Limits, Query, Selection};
 pub use reader::LogReader;

@@ -36,6 +36,14 @@ impl Moment {
     pub fn parse_end(text: &str) -> Result<Moment, String> {
         parse(text, Side::End, &ZonedDateTime::now())
     }
+
+    /// The start of a range. With `by_source`, a time is one at which a source committed.
+    pub fn start(self, by_source: bool) -> Start {
+        match self {
+            Moment::Time(time) if by_source => Start::source_time(wire_time(time)),
+            moment => moment.into(),
+        }
+    }
 }
 
 impl From<Moment> for Start {

@@ -73,7 +73,8 @@ func consume(name, instance string, follow bool) error {
 	}
 }
 
-// describe gives a line for each change, with the row after it or, for a delete, before it.
+// describe gives a line for each change, with the row after it or, for a delete, before it. A gap
+// event has no row, and comes only once the consumer has accepted it: until then, Pull fails.
 func describe(page *pb.Page) string {
 	columns := map[uint32][]*pb.Column{}
 	for _, schema := range page.Schemas {
@@ -86,6 +87,9 @@ func describe(page *pb.Page) string {
 			row = change.Before
 		}
 		fmt.Fprint(&lines, change.Lsn, " ", strings.TrimPrefix(change.Kind.String(), "CHANGE_KIND_"))
+		if gap := change.Gap; gap != nil {
+			fmt.Fprintf(&lines, " from=%q to=%q cause=%q", gap.FromPosition, gap.ToPosition, gap.Cause)
+		}
 		for place, value := range row.GetValues() {
 			fmt.Fprintf(&lines, " %s=%s", columns[change.SchemaId][place].Name, text(value))
 		}

@@ -38,6 +38,14 @@ impl NewConsumer {
         self
     }
 
+    /// Makes the consumer read on at every gap, where its pulls of all changes would fail with
+    /// [`Reason::GapNotAccepted`](crate::Reason::GapNotAccepted). With
+    /// [`if_not_exists`](Self::if_not_exists), this also applies to a consumer that exists.
+    pub fn accept_gaps(mut self) -> NewConsumer {
+        self.request.accept_gaps = true;
+        self
+    }
+
     /// Accepts an existing consumer unchanged, if it has this name and the same instances. If
     /// filters are given, the existing consumer must have the same filters too.
     pub fn if_not_exists(mut self) -> NewConsumer {

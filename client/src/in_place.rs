@@ -222,7 +222,7 @@ impl From<ValueRef<'_>> for Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::v1::{ChangeSchema, Origin, Row};
+    use crate::v1::{ChangeSchema, Gap, Origin, Row};
 
     fn value(random: &mut fastrand::Rng) -> Value {
         match random.u8(..6) {
@@ -245,7 +245,7 @@ mod tests {
                 seqval: random.u64(..),
                 time: Some(Timestamp { seconds: random.i64(..), nanos: random.i32(..) }),
                 schema_id: random.u32(..),
-                kind: random.choice([0, 1, 2, 4, 5, 6]).unwrap(),
+                kind: random.choice([0, 1, 2, 4, 5, 6, 7]).unwrap(),
                 before,
                 after,
                 update_mask: vec![random.u8(..)],
@@ -253,6 +253,7 @@ mod tests {
                 context: "\u{e9}".repeat(random.usize(..2)),
                 statement: "ALTER".repeat(random.usize(..2)),
                 origin: random.bool().then(Origin::default),
+                gap: random.bool().then(Gap::default),
             }
         };
         Page {

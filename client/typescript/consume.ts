@@ -35,13 +35,20 @@ async function consume(name: string, instance: string, follow: boolean) {
   consumers.close();
 }
 
-/** A line for each change, with the row after it or, for a delete, before it. */
+/**
+ * A line for each change, with the row after it or, for a delete, before it. A gap event has no row,
+ * and comes only once the consumer has accepted it: until then, the pull fails.
+ */
 function describe(page: Page): string {
   const columns = new Map(page.schemas.map((schema) => [schema.id, schema.columns]));
   const lines = page.changes.map((change) => {
     const cells = ((change.after ?? change.before)?.values ?? []).map(
       (value, place) => ` ${columns.get(change.schemaId)?.[place]?.name}=${text(value)}`,
     );
+    if (change.gap) {
+      const { fromPosition, toPosition, cause } = change.gap;
+      cells.push(` from="${fromPosition}" to="${toPosition}" cause=${JSON.stringify(cause)}`);
+    }
     return `${change.lsn} ${change.kind.replace("CHANGE_KIND_", "")}${cells.join("")}\n`;
   });
   return lines.join("");

@@ -257,6 +257,19 @@ tests:
             exp_annotations:
               summary: slow has lost its place. sillage consumer list gives the way back.
 
+  - name: SillageConsumerAtGap
+    interval: 1m
+    input_series:
+      - {series: 'sillage_consumer_at_gap{job="sillage", instance="n1", database="shop", consumer="audit"}', values: 0 0 1x5}
+    alert_rule_test:
+      - {alertname: SillageConsumerAtGap, eval_time: 2m}
+      - alertname: SillageConsumerAtGap
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {job: sillage, database: shop, consumer: audit, severity: critical}
+            exp_annotations:
+              summary: audit waits at a gap. sillage status says what its source missed.
+
   - name: SillageJobStopped, not for a paused one
     interval: 1m
     input_series:
@@ -299,6 +312,20 @@ tests:
           - exp_labels: {job: sillage, database: main, name: shop, severity: warning}
             exp_annotations:
               summary: The source shop is over 15 minutes behind. See sillage source list.
+
+  - name: SillageSourceTableBlocked, a short block passes
+    interval: 1m
+    input_series:
+      - {series: 'sillage_source_blocked_tables{job="sillage", instance="n1", database="shop", kind="source", name="shop"}', values: 2x20}
+      - {series: 'sillage_source_blocked_tables{job="sillage", instance="n1", database="crm", kind="source", name="crm"}', values: 1x5 0x15}
+    alert_rule_test:
+      - {alertname: SillageSourceTableBlocked, eval_time: 9m}
+      - alertname: SillageSourceTableBlocked
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: sillage, database: shop, name: shop, severity: critical}
+            exp_annotations:
+              summary: The source shop cannot keep a table in step. sillage source status gives the cause.
 
   - name: SillageSourceSlotLarge, a small slot passes
     interval: 1m

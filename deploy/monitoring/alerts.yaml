@@ -111,6 +111,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.consumer }} has lost its place. sillage consumer list gives the way back."
+      - alert: SillageConsumerAtGap
+        expr: max by (job, database, consumer) (sillage_consumer_at_gap) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.consumer }} waits at a gap. sillage status says what its source missed."
       - alert: SillageJobStopped
         expr: max by (job, database, kind, name) (sillage_job_state{state="stopped"}) == 1
         for: 1m
@@ -130,6 +136,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The source {{ $labels.name }} is over 15 minutes behind. See sillage source list."
+      - alert: SillageSourceTableBlocked
+        expr: max by (job, database, name) (sillage_source_blocked_tables) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The source {{ $labels.name }} cannot keep a table in step. sillage source status gives the cause."
       - alert: SillageSourceSlotLarge
         expr: max by (job, database, name) (sillage_source_slot_bytes) > 10 * 2^30
         for: 10m

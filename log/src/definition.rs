@@ -1,5 +1,7 @@
 //! The definitions of catalog objects. An effect always carries a whole definition, never a diff.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 use sillage_proto::v1::{
     ChangeSchema, CheckConstraint, Column, Job, ReferentialAction, Trigger, Value, View,
@@ -80,6 +82,12 @@ pub struct TableDef {
     /// Whether the mirror is visible only to its source, as the initial copy is not finished.
     #[prost(bool, tag = "16")]
     pub hidden: bool,
+    /// Whether rows of the mirror may still have a column's old type, and so must not be read.
+    #[prost(bool, tag = "17")]
+    pub is_mistyped: bool,
+    /// Whether a change of the mirror's source has not fitted its rows, so that a heal is due.
+    #[prost(bool, tag = "18")]
+    pub has_misfit: bool,
 }
 
 /// An index.
@@ -304,6 +312,9 @@ pub struct JobDef {
     /// A hash of the request that added the job, by which a retry of that request is recognized.
     #[prost(bytes = "vec", tag = "11")]
     pub asked: Vec<u8>,
+    /// How many times a fresh copy of one table has been asked for, by its folded name.
+    #[prost(btree_map = "string, uint64", tag = "12")]
+    pub table_recopies: BTreeMap<String, u64>,
 }
 
 impl InstanceDef {

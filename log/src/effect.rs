@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
-use sillage_proto::v1::{CaptureJob, Retention};
+use sillage_proto::v1::{CaptureJob, Gap, Retention};
 
 use crate::{
     Alteration, DatabaseDef, Id, Index, InstanceDef, JobDef, Mark, PrincipalDef, SchemaDef,
@@ -13,10 +13,9 @@ use crate::{
 /// One step of a commit.
 #[derive(Clone, PartialEq, Message)]
 pub struct Effect {
-    /// `None` only if a newer release wrote it.
     #[prost(
         oneof = "Action",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25"
     )]
     /// `None` only if a newer release wrote the effect.
     pub action: Option<Action>,
@@ -106,6 +105,20 @@ pub enum Action {
     /// really happened after this commit's time.
     #[prost(message, tag = "24")]
     RewindTime(()),
+    /// Puts a gap event in each capture instance of a mirror.
+    #[prost(message, boxed, tag = "25")]
+    NoteGap(Box<GapDef>),
+}
+
+/// Changes of a mirrored table that its source has missed.
+#[derive(Clone, PartialEq, Message)]
+pub struct GapDef {
+    /// The mirror.
+    #[prost(uint32, tag = "1")]
+    pub table: Id,
+    /// What was missed.
+    #[prost(message, required, tag = "2")]
+    pub gap: Gap,
 }
 
 /// Changes of one table's rows, to be applied in order.

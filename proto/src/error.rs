@@ -102,7 +102,9 @@ impl Error {
                 ConstraintViolated | CheckFailed => "23514",
                 InUse => "2BP01",
                 CaptureDisabled | CaptureStopped | NetUnsupported | PositionDiverged
-                | ConsumerFenced | RequestTooOld | JobFailed | ConsumerPaused => "55000",
+                | ConsumerFenced | RequestTooOld | JobFailed | ConsumerPaused | GapNotAccepted => {
+                    "55000"
+                }
                 LsnExpired | SnapshotExpired => "72000",
                 Conflict | TransactionAborted => "40001",
                 Locked => "55P03",
@@ -136,7 +138,9 @@ impl Error {
             AlreadyExists | DuplicateKey => Code::AlreadyExists,
             CheckFailed | InUse | CaptureDisabled | NetUnsupported | PositionDiverged
             | ConsumerFenced | SnapshotExpired | RequestTooOld | CaptureStopped
-            | ConstraintViolated | Raised | JobFailed | ConsumerPaused => Code::FailedPrecondition,
+            | ConstraintViolated | Raised | JobFailed | ConsumerPaused | GapNotAccepted => {
+                Code::FailedPrecondition
+            }
             LsnInFuture | LsnExpired => Code::OutOfRange,
             TransactionAborted | Conflict => Code::Aborted,
             Unsupported => Code::Unimplemented,

@@ -5,6 +5,7 @@
 
 pub mod codec;
 mod error;
+mod gap;
 pub mod limits;
 mod lsn;
 pub mod mask;

@@ -3,12 +3,33 @@
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
-use crate::{Error, Result, excerpt};
+use crate::{Error, Result, excerpt, limits};
 
 /// The database that always exists.
 pub const DEFAULT_DATABASE: &str = "main";
 /// The schema that every database has.
 pub const DEFAULT_SCHEMA: &str = "dbo";
+
+/// The schemas that are kept for what SQL shows of the cluster itself.
+pub const RESERVED_SCHEMAS: [&str; 4] = ["cdc", "sys", "pg_catalog", "information_schema"];
+/// Starts the names of the columns that a change table adds.
+pub const RESERVED_PREFIX: &str = "__$";
+
+/// Checks the name of a new object, which is a `what`.
+pub fn check_name(what: &str, name: &str) -> Result<()> {
+    if name.chars().count() > limits::NAME_CHARS {
+        let message =
+            format!("the {what} name {} is over 128 characters; shorten it", excerpt(name));
+        return Err(Error::limit(limits::NAME_CHARS, message));
+    }
+    if name.is_empty() || name.trim() != name || name.contains(char::is_control) {
+        return Err(Error::invalid(format!(
+            "{} cannot name a {what}; give a name with no control characters, and no spaces at its ends",
+            excerpt(name)
+        )));
+    }
+    Ok(())
+}
 
 /// The database that a request's `database` field names.
 pub fn database_or_default(field: &str) -> &str {
@@ -65,6 +86,25 @@ impl FromStr for TableName {
             ))),
         }
     }
+}
+
+/// Parses `[schema.]table.column` into the text of the table, and the column. Any part can be in
+/// brackets or quotes.
+pub fn split_column(text: &str) -> Result<(&str, String)> {
+    let (mut rest, mut last) = (text, None);
+    while let Some((name, after)) = part(rest) {
+        match after.strip_prefix('.') {
+            Some(after) => (rest, last) = (after, Some(text.len() - after.len() - 1)),
+            None if after.is_empty() && last.is_some() => {
+                return Ok((&text[..last.unwrap_or_default()], name));
+            }
+            None => break,
+        }
+    }
+    Err(Error::invalid(format!(
+        "{} names no column; write table.column, with [brackets] around a part that holds a dot",
+        excerpt(text)
+    )))
 }
 
 /// Splits off one non-empty part of a name. Inside quotes or brackets, a doubled closing character

@@ -37,6 +37,11 @@ impl Start {
         start::At::Time(time.into()).into()
     }
 
+    /// At the first transaction that its source committed at or after a time.
+    pub fn source_time(time: impl Into<Timestamp>) -> Start {
+        start::At::SourceTime(time.into()).into()
+    }
+
     /// After the position of a page.
     pub fn position(position: impl Into<String>) -> Start {
         start::At::Position(position.into()).into()
@@ -57,5 +62,10 @@ impl End {
     /// At the last commit at or before a time.
     pub fn time(time: impl Into<Timestamp>) -> End {
         End { at: Some(end::At::Time(time.into())) }
+    }
+
+    /// Just before the first transaction that its source committed after a time.
+    pub fn source_time(time: impl Into<Timestamp>) -> End {
+        End { at: Some(end::At::SourceTime(time.into())) }
     }
 }

@@ -113,6 +113,23 @@ pub struct Options {
     #[arg(default_value = "1000", default_value_if("quick", "true", "10"))]
     pub crowd: u64,
 
+    /// scale: how many tables. Half as many partitions are tried too
+    #[arg(long, value_parser = RangedU64ValueParser::<u64>::new().range(2..))]
+    #[arg(default_value = "2000", default_value_if("quick", "true", "10"))]
+    pub scale_tables: u64,
+    /// scale: single-row transactions in the backlog
+    #[arg(long, value_parser = positive::<u64>())]
+    #[arg(default_value = "100000", default_value_if("quick", "true", "100"))]
+    pub scale_commits: u64,
+    /// scale: how many large rows
+    #[arg(long, value_parser = positive::<u64>())]
+    #[arg(default_value = "80", default_value_if("quick", "true", "2"))]
+    pub large_rows: u64,
+    /// scale: the size of each
+    #[arg(long, value_parser = positive::<u64>())]
+    #[arg(default_value = "14000000", default_value_if("quick", "true", "100000"))]
+    pub large_row_bytes: u64,
+
     /// soak: how long to run. Request ids pile up for the first ten minutes
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     #[arg(default_value = "1200", default_value_if("quick", "true", "6"))]

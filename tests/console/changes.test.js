@@ -176,3 +176,26 @@ test("HTML in a row, a name or a context is shown as text", async ({ page, node 
   await expect(page.getByRole("dialog")).toContainText(`Seek ${name}?`);
   await expect(markup).toHaveCount(0);
 });
+
+test("a gap, and when a source committed a change, are shown", async ({ page, node }) => {
+  await node.captured("t", "id int PRIMARY KEY");
+  await node.insert("t", [1]);
+  // Only a source makes these, and these tests have no PostgreSQL.
+  await page.route("**/ReadChanges", async (route) => {
+    const json = await (await route.fetch()).json();
+    const [insert] = json.page.changes;
+    const origin = { position: "0/20", time: "2026-01-05T12:00:00Z", transaction: "77" };
+    const gap = { cause: "no slot", fromPosition: "0/30", toPosition: "0/40" };
+    json.page.changes = [
+      { ...insert, origin },
+      { ...insert, kind: "CHANGE_KIND_GAP", after: undefined, gap },
+    ];
+    await route.fulfill({ json });
+  });
+  await page.goto(`${node.url}#/changes`);
+  await expect(page.locator(".kind")).toHaveText(["Insert", "Gap"]);
+  await expect(page.getByRole("article")).toContainText(
+    /committed at the source 2026-01-0\d [\d:]+, position 0\/20, transaction 77/,
+  );
+  await expect(page.locator(".change").last()).toContainText("after 0/30 up to 0/40: no slot");
+});

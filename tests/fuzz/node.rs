@@ -122,6 +122,7 @@ impl Node {
             for mode in [ReadMode::All, ReadMode::NetWithMask] {
                 let mut query = Query {
                     filters: None,
+                    gap_stop: None,
                     selection: selection.clone(),
                     from: Start::oldest(),
                     to: None,

@@ -23,6 +23,7 @@ const RANGE_PATIENCE_MS = 600_000;
  * @property {Entry[]} entries
  * @property {Page} last The page that it ends with.
  * @property {boolean} clipped Whether it starts at the oldest change, as the range began before that.
+ * @property {string | undefined} [newKey] The LSN of a change of key, after which a read by key starts.
  */
 
 /**
@@ -33,7 +34,7 @@ const RANGE_PATIENCE_MS = 600_000;
  */
 export async function readScreen(request, signal) {
   const options = { signal, patienceMs: RANGE_PATIENCE_MS };
-  let { page, clipped } = await readFirst({ ...request, limits: { maxRows: SCREENFUL } }, options);
+  let { page, clipped, newKey } = await readFirst({ ...request, limits: { maxRows: SCREENFUL } }, options);
   const entries = entriesOf(page);
   // A filter leaves pages short or empty. Any other page is as full as its limits allow.
   while (request.filters && page.more && entries.length < SCREENFUL) {
@@ -41,7 +42,7 @@ export async function readScreen(request, signal) {
     page = await read({ ...request, from: { position: page.position }, limits }, options);
     entries.push(...entriesOf(page));
   }
-  return { entries, last: page, clipped };
+  return { entries, last: page, clipped, newKey };
 }
 
 /**
@@ -83,14 +84,20 @@ export async function follow(request, { take, stall }, signal) {
 
 /**
  * Reads a page. A typed start that lies before what is kept gives way to the oldest change. A
- * position never does, as that would hide a gap.
+ * position never does, as that would hide a gap. A read by key starts after the last change of key.
  * @param {ReadChangesRequest} request
  * @param {import("./client.js").CallOptions} options
+ * @returns {Promise<{page: Page, clipped: boolean, newKey?: string}>}
  */
 async function readFirst(request, options) {
   try {
     return { page: await read(request, options), clipped: false };
   } catch (error) {
+    const newKey = error instanceof CallError && error.reason === "INVALID_REQUEST" && error.facts.lsn;
+    if (newKey && "oldest" in request.from) {
+      const page = await read({ ...request, from: { afterLsn: newKey } }, options);
+      return { page, clipped: false, newKey };
+    }
     const expired = error instanceof CallError && error.reason === "LSN_EXPIRED";
     if (!expired || "position" in request.from) throw error;
     const page = await read({ ...request, from: { oldest: {} } }, options).catch((second) => {

@@ -13,11 +13,13 @@ export class CallError extends Error {
    * @param {string} code A gRPC code, or UNREACHABLE if the node gave no answer.
    * @param {string} reason
    * @param {string} message
+   * @param {Record<string, string>} [facts]
    */
-  constructor(code, reason, message) {
+  constructor(code, reason, message, facts = {}) {
     super(message);
     this.code = code;
     this.reason = reason;
+    this.facts = facts;
   }
 }
 
@@ -131,8 +133,8 @@ async function send(path, request, login, { signal, patienceMs = PATIENCE_MS }) 
  */
 function refusal(status, text) {
   try {
-    const { code, reason, message } = JSON.parse(text);
-    if (typeof code === "string") return new CallError(code, reason, message);
+    const { code, reason, message, facts } = JSON.parse(text);
+    if (typeof code === "string") return new CallError(code, reason, message, facts);
   } catch {
     // Not the node's JSON: a proxy can answer too.
   }

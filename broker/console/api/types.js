@@ -34,7 +34,17 @@
  * @property {string} user
  * @property {string} context
  * @property {string} statement
- * @property {{position: string, resync: boolean}} [origin]
+ * @property {{position: string, time?: string, transaction: string, resync: boolean}} [origin]
+ * @property {Gap} [gap]
+ */
+
+/**
+ * @typedef {object} Gap
+ * @property {string} cause
+ * @property {string} fromPosition
+ * @property {string} toPosition
+ * @property {string} [fromTime]
+ * @property {string} [toTime]
  */
 
 /**
@@ -47,7 +57,10 @@
  * @property {boolean} captureStopped
  */
 
-/** @typedef {{oldest: {}} | {now: {}} | {lsn: string} | {time: string} | {position: string}} Start */
+/**
+ * @typedef {{oldest: {}} | {now: {}} | {lsn: string} | {afterLsn: string} | {time: string}
+ *   | {position: string}} Start
+ */
 
 /**
  * @typedef {object} ReadChangesRequest
@@ -75,6 +88,7 @@
  * @property {string} owner
  * @property {boolean} paused
  * @property {string} [expiresIn]
+ * @property {{instance: string, lsn: string}} [gap] With this as its problem, it has kept its place.
  */
 
 /**

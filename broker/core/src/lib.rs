@@ -31,7 +31,7 @@ pub use folder::{Folder, Identity, Parts};
 pub use machine::{Machine, MachineOutput};
 pub use request::*;
 pub use request::{
-    jobs::{JobEdit, Stamp},
+    jobs::{JobEdit, RESEND, Stamp},
     sql::{Counter, Prepared, Reserve, Statement, is_deferred},
 };
 pub use settings::{CLOCK_TOLERANCE, Now, Settings};

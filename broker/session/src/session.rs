@@ -10,7 +10,7 @@ use sillage_frontend::Configured;
 use sillage_proto::{
     Error, Reason,
     name::TableName,
-    v1::{Column, TypeKind},
+    v1::{Column, TypeKind, sql_result::Kind},
 };
 use sillage_sql::{
     Datum, Variables, ZONE,
@@ -269,7 +269,8 @@ impl Session {
         transaction: &Transaction,
     ) -> Result<SessionDriver<'a>> {
         let is_implicit = self.implicit.is_some();
-        let system = Builtins::new(&*self.cluster, transaction, &self.database, is_implicit)?;
+        let mut system = Builtins::new(&*self.cluster, transaction, &self.database, is_implicit)?;
+        system.accepts_gaps = self.settings.accepts_gaps();
         Ok(SessionDriver { outbox, header: self.request(None), system })
     }
 
@@ -285,7 +286,12 @@ impl Session {
         };
         let mut current = started.map_or_else(|| self.take_snapshot().map(Box::new), Ok)?;
         let driver = self.driver(outbox, &current);
-        let result = driver.and_then(|driver| step(&mut current, &driver, &self.variables));
+        let result = driver.and_then(|driver| {
+            let done = step(&mut current, &driver, &self.variables)?;
+            let notices = driver.system.notices.take();
+            notices.into_iter().try_for_each(|text| outbox.send(Kind::Notice(text)))?;
+            Ok(done)
+        });
         if let Status::Open { transaction, .. } = &mut self.status {
             *transaction = Some(current);
         }

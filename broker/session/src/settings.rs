@@ -27,10 +27,12 @@ const STYLES: &str = "iso|iso,mdy|iso,dmy|iso,ymd|mdy,iso|dmy,iso|ymd,iso";
 const UTC: &str = "utc|etc/utc|gmt|etc/gmt|uct|universal|zulu|z|0|+00|+00:00|gmt+00:00|gmt-00:00";
 /// The access mode of the open transaction, which the session holds rather than [`Settings`].
 pub const READ_ONLY: &str = "transaction_read_only";
+const ACCEPT_GAPS: &str = "accept_gaps";
 const DEFAULT_READ_ONLY: &str = "default_transaction_read_only";
 
 /// Every setting: its canonical name, its default, and the values that it accepts.
 const SETTINGS: &[(&str, &str, Accepts)] = &[
+    (ACCEPT_GAPS, "off", Accepts::Switch),
     ("ansi_nulls", "on", ON),
     ("ansi_padding", "on", ON),
     ("ansi_warnings", "on", ON),
@@ -161,6 +163,11 @@ impl Settings {
 
     pub fn is_read_only(&self) -> bool {
         self.current.get(DEFAULT_READ_ONLY).is_some_and(|value| value == "on")
+    }
+
+    /// Whether a read of all changes goes on at a gap.
+    pub fn accepts_gaps(&self) -> bool {
+        self.current.get(ACCEPT_GAPS).is_some_and(|value| value == "on")
     }
 
     pub fn statement_timeout(&self) -> Option<Duration> {

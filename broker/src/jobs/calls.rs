@@ -3,16 +3,19 @@
 use std::sync::Arc;
 
 use prost::Message;
-use sillage_connector::{CheckOutcome, OtherJob, RemoteTables, Verification};
+use sillage_connector::{
+    Attendance, CheckOutcome, JobContext, OtherJob, RemoteTables, Verification,
+};
 use sillage_core::{Command, Request};
 use sillage_log::JobDef;
 use sillage_proto::{
-    Error, Reason, Result, excerpt, name,
+    Error, Reason, Result, excerpt,
+    name::{self, TableName},
     v1::{job::Kind, *},
 };
 use tokio::sync::oneshot;
 
-use super::{Jobs, drivers, without_password};
+use super::{Jobs, drivers, settings, without_password};
 use crate::peer::wire::{JobCall, JobRequest};
 
 const NAME_CHARS: usize = 40;
@@ -81,6 +84,13 @@ impl Jobs {
         Ok(JobDef { paused: self.is_paused(def), ..(**def).clone() })
     }
 
+    /// The names of a source's mirrors.
+    fn mirrors(&self, def: &JobDef) -> Vec<TableName> {
+        let catalog = self.node.reads.own_view().catalog.clone();
+        let tables = catalog.database_by_id(def.database).into_iter().flat_map(|own| own.tables());
+        tables.filter(|table| table.def.source == Some(def.id)).map(|table| table.name()).collect()
+    }
+
     async fn edit(self: &Arc<Self>, def: JobDef) -> Result<()> {
         self.store(def, false).await?;
         self.reconcile().await;
@@ -96,7 +106,9 @@ impl Jobs {
         let neighbours: Vec<_> = others
             .map(|def| OtherJob { job: without_password(&def.job), remote: remote(&def) })
             .collect();
-        drivers::of(job)?.check(&self.context(job, id)?, &neighbours).await.map_err(of_job)
+        let stored = self.find(&job.database, &job.name).ok().map(|def| without_password(&def.job));
+        let context = JobContext { stored, ..self.context(job, id).map_err(of_job)? };
+        drivers::of(job)?.check(&context, &neighbours).await.map_err(of_job)
     }
 
     /// Stores `def` with the settings `job`, unless those have a problem.
@@ -142,28 +154,7 @@ impl Jobs {
 
     async fn alter(self: &Arc<Self>, call: AlterJobRequest) -> Result<JobReport> {
         let def = self.find(&call.database, &call.name)?;
-        let mut job =
-            Job { connection: call.connection.or(def.job.connection.clone()), ..def.job.clone() };
-        match &mut job.kind {
-            Some(Kind::Source(source))
-                if call.sync_tables.is_empty() && call.on_destructive.is_none() =>
-            {
-                source.tables.extend(Vec::from_iter(
-                    call.source_tables.into_iter().filter(|new| !source.tables.contains(new)),
-                ));
-            }
-            Some(Kind::Sync(sync)) if call.source_tables.is_empty() => {
-                sync.tables.extend(Vec::from_iter(
-                    call.sync_tables.into_iter().filter(|new| !sync.tables.contains(new)),
-                ));
-                sync.on_destructive = call.on_destructive.unwrap_or(sync.on_destructive);
-            }
-            _ => {
-                return Err(Error::invalid(
-                    "those settings are of the other kind of job; leave them out",
-                ));
-            }
-        }
+        let job = settings::altered(def.job.clone(), call, &self.mirrors(&def))?;
         self.check_and_store(def, job).await
     }
 
@@ -188,12 +179,15 @@ impl Jobs {
                 ..JobStatus::default()
             };
             let run = running.get(&def.id).filter(|run| run.revision == def.revision);
+            let mut status = run.map_or_else(idle, |run| run.status());
+            if let Some(attendant) = self.attendants.lock().get(&def.id) {
+                let Attendance { slot_bytes, notes } = attendant.found.borrow().clone();
+                status.slot_bytes = slot_bytes;
+                status.notes.extend(notes);
+            }
             list_jobs_response::Entry {
                 job: Some(without_password(&def.job)),
-                status: Some(JobStatus {
-                    slot_bytes: self.slots.lock().get(&def.id).copied(),
-                    ..run.map_or_else(idle, |run| run.status())
-                }),
+                status: Some(status),
             }
         };
         Ok(ListJobsResponse {
@@ -212,7 +206,17 @@ impl Jobs {
         match call.action() {
             JobAction::Pause => self.edit(JobDef { paused: true, ..def }).await,
             JobAction::Resume => self.edit(going).await,
-            JobAction::Recopy => self.edit(JobDef { recopies: def.recopies + 1, ..going }).await,
+            JobAction::Recopy if call.tables.is_empty() => {
+                self.edit(JobDef { recopies: def.recopies + 1, ..going }).await
+            }
+            JobAction::Recopy => {
+                let (mut going, mirrors) = (going, self.mirrors(&def));
+                for table in &call.tables {
+                    let mirror = settings::find(&mirrors, table, &def.job)?.to_string();
+                    *going.table_recopies.entry(name::fold(&mirror)).or_default() += 1;
+                }
+                self.edit(going).await
+            }
             JobAction::Unspecified => {
                 Err(Error::invalid("no action is named; choose pause, resume or recopy"))
             }
@@ -229,7 +233,7 @@ impl Jobs {
         let removal =
             async { drivers::of(&def.job)?.remove(&self.context(&def.job, Some(def.id))?).await };
         let left_behind = match removal.await {
-            Ok(()) => String::new(),
+            Ok(left) => left,
             Err(error) if call.force => error.message,
             Err(error) => {
                 let message = format!("{error}. The job is paused; drop it again, or force that");

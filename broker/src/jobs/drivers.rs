@@ -78,7 +78,7 @@ impl Driver for UnknownSource {
         Err(cannot_read(context))
     }
 
-    async fn remove(&self, context: &JobContext) -> Result<()> {
+    async fn remove(&self, context: &JobContext) -> Result<String> {
         let remains = "what the source has made in its database, such as a slot, may remain";
         Err(Error::invalid(format!("{remains}, as {}", cannot_read(context))))
     }

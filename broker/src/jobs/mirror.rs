@@ -2,17 +2,29 @@
 //!
 //! Commits go straight to this node's machine, in order and pipelined. They need no request id: a
 //! run whose commit is in doubt ends, and the next run reads the stored position.
+//!
+//! The machine refuses a commit that turns out to be large, and so all that are queued behind it.
+//! Each is then sent again as a stream, after its predecessor, and new commits wait for that.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use sillage_connector::{Checkpoint, CommitMetadata, LargeTransaction, Mirror};
-use sillage_core::{Command, Outcome, Part, Request, Write, operations::encode};
-use sillage_log::{Id, JobDef, Mark};
-use sillage_proto::{Error, Lsn, Reason, Result, limits, v1::Operation};
-use tokio::sync::{Mutex, Semaphore};
+use sillage_connector::{
+    Checkpoint, CommitMetadata, Committed, LargeTransaction, Mirror, MirrorView, retry,
+};
+use sillage_core::{Command, Outcome, Part, RESEND, Request, Stamp, Write, operations::encode};
+use sillage_log::{HEALING_LEVEL, Id, JobDef, Mark, TableDef};
+use sillage_proto::{Error, Lsn, Reason, Result, excerpt, limits, v1::Operation};
+use tokio::sync::{Mutex, Semaphore, oneshot};
 
-use crate::node::{Node, WriteStream};
+use super::view::NodeView;
+use crate::{
+    node::{Node, WriteStream},
+    task,
+};
 
 /// What one source has in flight, so that it leaves the leader room for others. With more, rows leave
 /// the CPU's caches while they queue, and the reads of a sync wait behind them.
@@ -23,13 +35,50 @@ pub struct NodeMirror {
     node: Arc<Node>,
     source: Id,
     header: Request,
-    /// The commit that claimed the source, and how many have been queued since.
-    run: Mutex<Option<(Mark, u64)>>,
+    run: Mutex<Run>,
     room: Arc<Semaphore>,
+    is_resending: Arc<AtomicBool>,
 }
 
-fn lsn_of(outcome: Outcome) -> Result<Lsn> {
-    Ok(outcome.into_result()?.commit.unwrap_or_default().lsn())
+#[derive(Default)]
+struct Run {
+    /// The commit that claimed the source.
+    claim: Mark,
+    /// How many commits have been queued since.
+    count: u64,
+    /// Closes when the last of them has its answer.
+    last: Option<oneshot::Receiver<()>>,
+}
+
+impl Run {
+    fn next(&mut self, source: Id) -> Stamp {
+        self.count += 1;
+        Stamp { source, run: self.claim, sequence: self.count, ..Stamp::default() }
+    }
+}
+
+fn committed(outcome: Outcome) -> Committed {
+    Committed { lsn: outcome.commit.unwrap_or_default().lsn(), misfits: outcome.misfits }
+}
+
+fn stamped(next: Stamp, metadata: CommitMetadata) -> Option<Box<Stamp>> {
+    let CommitMetadata { position, state, records, origin, user, context, reveal, mistyped, gaps } =
+        metadata;
+    let Stamp { source, run, sequence, .. } = next;
+    Some(Box::new(Stamp {
+        source,
+        run,
+        sequence,
+        position,
+        state,
+        origin,
+        reveal,
+        gaps,
+        mistyped,
+        records,
+        user,
+        context,
+    }))
 }
 
 impl NodeMirror {
@@ -40,35 +89,26 @@ impl NodeMirror {
             login: Some(sillage_core::state::Login::CLUSTER),
             ..Request::default()
         };
-        NodeMirror {
-            node,
-            source: def.id,
-            header,
-            run: Mutex::new(None),
-            room: Arc::new(Semaphore::new(ROOM_BYTES)),
+        let (run, is_resending) = Default::default();
+        let room = Arc::new(Semaphore::new(ROOM_BYTES));
+        NodeMirror { node, source: def.id, header, run, room, is_resending }
+    }
+
+    /// Fails while a member cannot read what a source writes. A member that has not been heard from
+    /// counts only against a source of an earlier release, as the cluster has then been upgraded.
+    async fn check_level(&self, is_earlier: bool) -> Result<()> {
+        for (member, greeting) in self.node.membership.survey().await {
+            let last_heard = || self.node.raft.peers.levels.lock().get(&member.id).copied();
+            let level = greeting.map(|greeting| greeting.level).or_else(last_heard);
+            if level.map_or(is_earlier, |level| level < HEALING_LEVEL) {
+                return Err(retry(format!(
+                    "the source waits until member {} runs this release; upgrade and start that",
+                    excerpt(&member.name)
+                )));
+            }
         }
+        Ok(())
     }
-
-    /// The stamp of the run's next commit.
-    fn next(&self, run: &mut Option<(Mark, u64)>) -> Result<sillage_core::Stamp> {
-        let (claim, count) = run.as_mut().ok_or_else(|| {
-            Error::new(Reason::Internal, "a source wrote before it read its progress")
-        })?;
-        *count += 1;
-        Ok(sillage_core::Stamp {
-            source: self.source,
-            run: *claim,
-            sequence: *count,
-            ..Default::default()
-        })
-    }
-}
-
-fn stamped(
-    next: sillage_core::Stamp,
-    CommitMetadata { position, state, origin, reveal }: CommitMetadata,
-) -> Option<Box<sillage_core::Stamp>> {
-    Some(Box::new(sillage_core::Stamp { position, state, origin, reveal, ..next }))
 }
 
 #[tonic::async_trait]
@@ -76,84 +116,120 @@ impl Mirror for NodeMirror {
     async fn progress(&self) -> Result<Checkpoint> {
         let (mut run, source) = (self.run.lock().await, self.source);
         let claim = Request { command: Some(Command::ClaimSource(source)), ..self.header.clone() };
-        let lsn = lsn_of(self.node.writes.submit_here(0, claim).await)?;
-        *run = Some((Mark::end_of(lsn), 0));
+        let lsn = committed(self.node.writes.submit_here(0, claim).await.into_result()?).lsn;
+        *run = Run { claim: Mark::end_of(lsn), ..Run::default() };
         let name = self.header.database.clone();
         let read = move |view: &sillage_core::state::View| {
             let (database, (position, state)) =
                 (view.catalog.database(&name)?, view.source_progress(source)?);
-            let mirrors = database.tables().filter(|table| table.def.source == Some(source));
+            let mirrors = |is_it: fn(&TableDef) -> bool| {
+                let all = database.tables().filter(|table| table.def.source == Some(source));
+                all.filter(|table| is_it(&table.def))
+                    .map(|table| table.name().to_string())
+                    .collect()
+            };
+            let (hidden, misfits) = (mirrors(|def| def.hidden), mirrors(|def| def.has_misfit));
             Ok(Checkpoint {
                 position,
                 state,
-                tables: mirrors.map(|table| (table.describe(database), table.def.hidden)).collect(),
+                records: view.source_records(source)?,
+                hidden,
+                misfits,
             })
         };
-        self.node.reads.read_view(self.node.reads.view_at(lsn.index()).await?, read).await
+        let view = self.node.reads.view_at(lsn.index()).await?;
+        let checkpoint = self.node.reads.read_view(view, read).await?;
+        if checkpoint.records.is_empty() {
+            self.check_level(!checkpoint.position.is_empty()).await?;
+        }
+        Ok(checkpoint)
     }
 
     async fn commit(
         &self,
         operations: Vec<Operation>,
-        stamp: CommitMetadata,
-    ) -> Result<BoxFuture<'static, Result<Lsn>>> {
+        metadata: CommitMetadata,
+    ) -> Result<BoxFuture<'static, Result<Committed>>> {
         let mut run = self.run.lock().await;
+        if self.is_resending.load(Relaxed) {
+            drop(self.room.acquire_many(ROOM_BYTES as u32).await);
+            self.is_resending.store(false, Relaxed);
+        }
         let operations = encode(operations);
         let bytes = operations.iter().map(|operation| operation.len()).sum::<usize>();
-        let room = self
-            .room
-            .clone()
-            .acquire_many_owned((bytes + COMMIT_BYTES).min(ROOM_BYTES) as u32)
-            .await;
-        let write = Write { operations, stamp: stamped(self.next(&mut run)?, stamp) };
-        let outcome = self
-            .node
-            .writes
-            .enqueue(bytes, Request { command: Some(Command::Write(write)), ..self.header.clone() })
-            .await?;
+        let weight = (bytes + COMMIT_BYTES).min(ROOM_BYTES) as u32;
+        let room = self.room.clone().acquire_many_owned(weight).await;
+        let write = Write { operations, stamp: stamped(run.next(self.source), metadata) };
+        let command = Some(Command::Write(write.clone()));
+        let request = Request { command, ..self.header.clone() };
+        let outcome = self.node.writes.enqueue(bytes, request).await?;
+        let (ends, ended) = oneshot::channel();
+        let (earlier, header) = (run.last.replace(ended), self.header.clone());
+        let (node, is_resending) = (self.node.clone(), self.is_resending.clone());
         // The room comes back whether or not the source looks at the answer.
-        let answered = crate::task::spawn(outcome.map(move |outcome| (drop(room), outcome).1));
-        Ok(answered
-            .map(|outcome| {
-                lsn_of(
-                    outcome.map_err(|_| Error::new(Reason::Unavailable, "the node is stopping"))?,
-                )
-            })
-            .boxed())
+        let answered = task::spawn(async move {
+            let _held = (room, ends);
+            match outcome.await.into_result() {
+                Err(error) if error.facts.contains_key(RESEND) => {
+                    is_resending.store(true, Relaxed);
+                    if let Some(earlier) = earlier {
+                        let _ = earlier.await;
+                    }
+                    Box::pin(resend(&node, header, write)).await
+                }
+                outcome => outcome,
+            }
+        });
+        let stopping = |_| Error::new(Reason::Unavailable, "the node is stopping");
+        Ok(answered.map(move |outcome| outcome.map_err(stopping)?.map(committed)).boxed())
     }
 
     async fn begin(&self) -> Result<Box<dyn LargeTransaction>> {
         let mut run = self.run.lock().await;
         drop(self.room.acquire_many(ROOM_BYTES as u32).await);
         let (stream, stamp, header) =
-            (WriteStream::new(self.node.clone()), self.next(&mut run)?, self.header.clone());
+            (WriteStream::new(self.node.clone()), run.next(self.source), self.header.clone());
         let parts = Arc::new(Mutex::new(Parts { stream, stamp, header, failure: None }));
         let idle = Arc::downgrade(&parts);
-        crate::task::spawn(async move {
+        task::spawn(async move {
             loop {
                 tokio::time::sleep(limits::STREAM_IDLE / 3).await;
                 let Some(parts) = idle.upgrade() else { return };
-                let _ = parts.lock().await.send(Part::default(), None).await;
+                let _ = parts.lock().await.send(Part::default()).await;
             }
         });
         Ok(Box::new(Large(parts)))
     }
+
+    async fn view(&self, lsn: Lsn) -> Result<Arc<dyn MirrorView>> {
+        let view = self.node.reads.view_at(lsn.index()).await?;
+        let database = view.catalog.database(&self.header.database)?.clone();
+        Ok(Arc::new(NodeView { node: self.node.clone(), view, database, source: self.source }))
+    }
+}
+
+/// Sends a commit as a stream of one part, which can pause.
+async fn resend(node: &Node, header: Request, write: Write) -> Result<Outcome> {
+    let Write { operations, stamp } = write;
+    let bytes = operations.iter().map(|operation| operation.len()).sum();
+    let stream = fastrand::u64(..);
+    let part = Part { stream, operations, commit: true, stamp, ..Part::default() };
+    let request = Request { command: Some(Command::Part(part)), ..header };
+    node.writes.submit_here(bytes, request).await.into_result()
 }
 
 struct Parts {
     stream: WriteStream,
-    stamp: sillage_core::Stamp,
+    stamp: Stamp,
     header: Request,
     /// Set once the transaction has ended.
     failure: Option<Error>,
 }
 
 impl Parts {
-    async fn send(&mut self, mut part: Part, drain: Option<&str>) -> Result<Outcome> {
+    async fn send(&mut self, mut part: Part) -> Result<Outcome> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        part.stamp.get_or_insert_with(|| {
-            Box::new(sillage_core::Stamp { drain: drain.map(Into::into), ..self.stamp.clone() })
-        });
+        part.stamp.get_or_insert_with(|| Box::new(self.stamp.clone()));
         self.failure =
             Some(Error::new(Reason::TransactionAborted, "the source's transaction has ended"));
         let (is_last, outcome) = (part.commit, self.stream.send(self.header.clone(), part).await);
@@ -170,21 +246,16 @@ struct Large(Arc<Mutex<Parts>>);
 impl LargeTransaction for Large {
     async fn send(&mut self, operations: Vec<Operation>) -> Result<()> {
         let part = Part { operations: encode(operations), ..Part::default() };
-        self.0.lock().await.send(part, None).await.map(drop)
-    }
-
-    async fn truncate(&mut self, table: &str) -> Result<()> {
-        while self.0.lock().await.send(Part::default(), Some(table)).await?.deleted > 0 {}
-        Ok(())
+        self.0.lock().await.send(part).await.map(drop)
     }
 
     async fn commit(
         self: Box<Self>,
         operations: Vec<Operation>,
-        stamp: CommitMetadata,
-    ) -> Result<Lsn> {
+        metadata: CommitMetadata,
+    ) -> Result<Committed> {
         let (mut parts, operations) = (self.0.lock().await, encode(operations));
-        let stamp = stamped(parts.stamp.clone(), stamp);
-        lsn_of(parts.send(Part { operations, commit: true, stamp, ..Part::default() }, None).await?)
+        let stamp = stamped(parts.stamp.clone(), metadata);
+        parts.send(Part { operations, commit: true, stamp, ..Part::default() }).await.map(committed)
     }
 }

@@ -4,21 +4,27 @@
 //! match it. A job whose definition has changed is cancelled and started again. A job commits its
 //! position atomically with its rows, so it can be cancelled at any point with no cleanup.
 
+mod attendant;
 mod calls;
 mod drivers;
 mod mirror;
 mod runner;
-mod slots;
+mod settings;
+mod view;
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
+use attendant::Attendant;
 use bytes::Bytes;
 use runner::Running;
 use sillage_client::Client;
 use sillage_connector::{Address, JobContext};
 use sillage_core::{Command, JobEdit, Request};
 use sillage_log::{Id, JobDef};
-use sillage_proto::{Error, Reason, Result, v1::Job};
+use sillage_proto::{
+    Error, Reason, Result,
+    v1::{Job, job::Kind},
+};
 use tokio::{runtime::Handle, sync::Mutex, time::Instant};
 
 use crate::{
@@ -32,8 +38,8 @@ pub struct Jobs {
     node: Arc<Node>,
     runtime: Handle,
     running: Mutex<BTreeMap<Id, Running>>,
-    /// What the other database keeps for each source.
-    slots: parking_lot::Mutex<BTreeMap<Id, u64>>,
+    /// One for each source, while this node leads.
+    attendants: parking_lot::Mutex<BTreeMap<Id, Attendant>>,
 }
 
 /// A job as anyone may see it.
@@ -48,7 +54,7 @@ pub fn without_password(job: &Job) -> Job {
 
 impl Jobs {
     pub fn new(node: Arc<Node>, runtime: Handle) -> Jobs {
-        Jobs { node, runtime, running: Mutex::default(), slots: Default::default() }
+        Jobs { node, runtime, running: Mutex::default(), attendants: Default::default() }
     }
 
     pub async fn supervise(self: Arc<Self>) {
@@ -105,6 +111,15 @@ impl Jobs {
         for (id, def) in wanted {
             running.entry(id).or_insert_with(|| Running::start(self.clone(), def));
         }
+        let (mut attendants, mut sources) = (self.attendants.lock(), self.all());
+        sources
+            .retain(|def| self.node.raft.leads() && matches!(def.job.kind, Some(Kind::Source(_))));
+        attendants.retain(|id, own| {
+            sources.iter().any(|def| (def.id, def.revision) == (*id, own.revision))
+        });
+        for def in sources {
+            attendants.entry(def.id).or_insert_with(|| Attendant::start(self.clone(), def));
+        }
     }
 
     /// `id` is absent for a job that has not been added.
@@ -123,6 +138,7 @@ impl Jobs {
         Ok(JobContext {
             address: Address::resolve(&job.connection.clone().unwrap_or_default())?,
             job: without_password(job),
+            stored: None,
             uid: id.map(|id| format!("{:016x}_{id}", self.node.raft.cluster)).unwrap_or_default(),
             client: client.build()?,
             temp: self.node.reads.changes.temp().path().into(),

@@ -46,8 +46,14 @@ impl Running {
             watch::channel(JobStatus { state: JobState::Starting.into(), ..JobStatus::default() });
         let (verifications, asked) = mpsc::channel(1);
         let mirror = Arc::new(NodeMirror::new(jobs.node.clone(), &def));
-        let run =
-            RunContext { status: report, recopies: def.recopies, verifications: asked, mirror };
+        let run = RunContext {
+            status: report,
+            recopies: def.recopies,
+            table_recopies: def.table_recopies.clone(),
+            failures: 0,
+            verifications: asked,
+            mirror,
+        };
         let (revision, task) = (
             def.revision,
             crate::task::spawn_on(&jobs.runtime.clone(), keep_running(jobs, def, run)),
@@ -73,7 +79,7 @@ impl Running {
             status.rows_per_second =
                 last.saturating_sub(*first) as f64 / (*to - *from).as_secs_f64();
         }
-        if status.state() == JobState::Following {
+        if matches!(status.state(), JobState::Following | JobState::Healing) {
             status.last_error.clear();
         }
         status
@@ -94,6 +100,7 @@ async fn keep_running(jobs: Arc<Jobs>, def: Arc<JobDef>, mut run: RunContext) {
     let (name, database, mut pause) = (&def.job.name, &def.job.database, FIRST_PAUSE);
     loop {
         run.mirror = Arc::new(NodeMirror::new(jobs.node.clone(), &def));
+        let position = run.status.borrow().position.clone();
         let attempt = async {
             // A new leader may have yet to learn that the job was paused.
             jobs.node.reads.latest_view().await?;
@@ -108,7 +115,9 @@ async fn keep_running(jobs: Arc<Jobs>, def: Arc<JobDef>, mut run: RunContext) {
         });
         let Err(error) = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or_else(crashed);
         tracing::warn!(job = name, database, "{error}");
+        run.failures = if run.status.borrow().position == position { run.failures + 1 } else { 0 };
         run.status.send_modify(|status| {
+            status.tables.clear();
             (status.state, status.last_error) = (JobState::Retrying.into(), error.message.clone())
         });
         while let Ok(waiting) = run.verifications.try_recv() {

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use sillage_capture::{Changes, Selection, token::Token};
+use sillage_capture::{Changes, GapStop, Selection, token::Token};
 use sillage_core::state::{ConsumerState, Database, Rights, View};
 use sillage_log::{
     Id,
@@ -42,12 +42,21 @@ pub fn describe_consumer(
     consumer: ConsumerState,
 ) -> Result<Consumer, Fault> {
     let source = Selection { database: database.to_owned(), instances: consumer.instances.clone() };
-    let (lag, problem) = match changes.lag(&source, &consumer.position) {
-        Ok(lag) => (lag, String::new()),
-        Err(Fault::Refused(error)) => (Default::default(), error.message),
+    let (now, known) = (now().wall, view.catalog.database(database).ok());
+    let stop = known.and_then(|known| consumer.gap_stop(known));
+    let ahead = changes.lag(&source, &consumer.position).and_then(|lag| {
+        let next_gap =
+            |stop: &GapStop| changes.next_gap(&source, &consumer.position, stop.accepted);
+        Ok((lag, stop.as_ref().map_or(Ok(None), next_gap)?))
+    });
+    let (lag, gap, problem) = match ahead {
+        Ok((lag, gap)) => {
+            let refusal = stop.zip(gap.as_ref()).map(|(stop, gap)| stop.refusal(database, gap));
+            (lag, gap, refusal.map(|error| error.message).unwrap_or_default())
+        }
+        Err(Fault::Refused(error)) => (Default::default(), None, error.message),
         Err(fault) => return Err(fault),
     };
-    let (now, known) = (now().wall, view.catalog.database(database).ok());
     let ages = lag.since.iter().map(|&(id, since)| (id, now.saturating_sub(since)));
     let left =
         ages.clone().filter_map(|(id, age)| Some(known?.longest_hold(id).saturating_sub(age)));
@@ -66,6 +75,8 @@ pub fn describe_consumer(
         owner: owner.map(|owner| owner.name.clone()).unwrap_or_default(),
         paused: consumer.paused,
         expires_in: left.min().and_then(duration),
+        accept_gaps: consumer.accept_gaps,
+        gap,
     })
 }
 

@@ -9,13 +9,14 @@ use crate::meters::METERS;
 const INSTANCE: [&str; 2] = ["database", "capture_instance"];
 const CONSUMER: [&str; 2] = ["database", "consumer"];
 const JOB: [&str; 3] = ["database", "kind", "name"];
-const STATES: [JobState; 6] = [
+const STATES: [JobState; 7] = [
     JobState::Starting,
     JobState::Copying,
     JobState::Following,
     JobState::Retrying,
     JobState::Paused,
     JobState::Stopped,
+    JobState::Healing,
 ];
 
 #[derive(Default)]
@@ -101,8 +102,12 @@ impl Sheet {
             |one| one.expires_in.map(|left| seconds(Some(left))),
         )?;
         add(("consumer_expired", "1 if a consumer has lost its place."), |one| {
-            Some(f64::from(!one.problem.is_empty()))
+            Some(f64::from(!one.problem.is_empty() && one.gap.is_none()))
         })?;
+        add(
+            ("consumer_at_gap", "1 if a consumer waits at a gap that it has not accepted."),
+            |one| Some(one.gap.is_some().into()),
+        )?;
         add(("consumer_paused", "1 if a consumer is paused."), |one| Some(one.paused.into()))
     }
 
@@ -139,6 +144,10 @@ impl Sheet {
         )?;
         add(("job_lag_seconds", "Age of a job's last commit, while more wait."), |job| {
             Some(seconds(job.lag_time))
+        })?;
+        add(("source_blocked_tables", "Tables that a source cannot bring in step now."), |job| {
+            let blocked = job.tables.iter().filter(|table| table.state() == TableState::Blocked);
+            job.lag_bytes.map(|_| blocked.count() as f64)
         })?;
         add(("source_slot_bytes", "WAL that PostgreSQL keeps for a source's slot."), |job| {
             Some(job.slot_bytes? as f64)

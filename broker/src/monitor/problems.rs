@@ -11,7 +11,7 @@ use sillage_proto::{
     name::shell_word,
     v1::{
         Severity::{Error, Warning},
-        *,
+        TableState, TableStatus, *,
     },
 };
 
@@ -29,6 +29,9 @@ const SUSPECT_JUMP: f64 = 7.0 * 86_400.0;
 /// How long a rewind of commit time is told of.
 const TELL_REWIND: f64 = 3600.0;
 const RENEW_BEFORE: f64 = 14.0 * 86_400.0;
+
+/// How many of a source's blocked tables are listed.
+const MOST_TABLES: usize = 10;
 
 /// Collects the problems of one thing.
 struct About<'a> {
@@ -219,6 +222,11 @@ fn of_job(mut about: About, status: &JobStatus) {
     let is_source = about.subject == Subject::Source;
     let resume = about.command(if is_source { "source resume" } else { "sync resume" });
     let lag = seconds(status.lag_time);
+    status.notes.iter().for_each(|note| about.add(Warning, &note.cause, &note.fix));
+    let blocked = status.tables.iter().filter(|table| table.state() == TableState::Blocked);
+    for TableStatus { table, cause, .. } in blocked.take(MOST_TABLES) {
+        about.add_message(&format!("table {table} is blocked: {cause}"), "mend that");
+    }
     match status.state() {
         JobState::Stopped => {
             about.add_message(
@@ -238,6 +246,12 @@ fn of_job(mut about: About, status: &JobStatus) {
             );
         }
         JobState::Paused => about.add(Warning, "it is paused", format!("run {resume}")),
+        JobState::Healing => about.add(
+            Warning,
+            format!("its mirrors are not all in step: {}", status.out_of_step),
+            format!("see {}", about.command("source status")),
+        ),
+        JobState::Copying if is_source => {}
         _ if !status.out_of_step.is_empty() => about.add(
             Warning,
             format!("its target is not as of one commit: {}", status.out_of_step),
@@ -257,7 +271,11 @@ fn of_consumer(mut about: About, consumer: &Consumer, has_job: bool) {
     let (lag, left) = (seconds(consumer.lag_time), seconds(consumer.expires_in));
     let noun = if consumer.lag_changes == 1 { "change" } else { "changes" };
     let behind = format!("{} {noun} and {} behind", HumanCount(consumer.lag_changes), rough(lag));
-    if !consumer.problem.is_empty() && !consumer.dropped_instances.is_empty() {
+    if let Some(gap) = &consumer.gap {
+        let accept = about.command("consumer accept-gap");
+        let remedy = format!("if it can do without the missed changes, run {accept}");
+        about.add(Error, format!("it waits at {gap}"), remedy);
+    } else if !consumer.problem.is_empty() && !consumer.dropped_instances.is_empty() {
         about.add(Error, cause_of(&consumer.problem), past_drop(&about, consumer));
     } else if !consumer.problem.is_empty() {
         let remedy =
@@ -330,6 +348,11 @@ mod tests {
             consumer("late", 9000, 600),
             Consumer { paused: true, ..consumer("it's", 5, 9000) },
             Consumer { problem: "gone".into(), ..consumer("lost", 0, 0) },
+            Consumer {
+                problem: "a gap".into(),
+                gap: Some(GapEvent { instance: "t".into(), lsn: "L".into(), gap: None }),
+                ..consumer("held", 900, 9000)
+            },
         ];
         let cluster = GetStatusResponse { leader: Some("n1".into()), ..Default::default() };
         let found = find(
@@ -342,11 +365,13 @@ mod tests {
             ),
             [
                 "lost: gone",
+                "held: it waits at a gap in instance \"t\" at L",
                 "slow: it is 7 changes and 15 minutes behind",
                 "late: it is 7 changes and 3 hours behind, and expires in 10 minutes",
                 "it's: it is paused, 7 changes and 5 seconds behind",
             ]
         );
-        assert_eq!(found[3].remedy, r"run `sillage consumer resume 'it'\''s' --database db`");
+        assert!(found[1].remedy.ends_with("`sillage consumer accept-gap held --database db`"));
+        assert_eq!(found[4].remedy, r"run `sillage consumer resume 'it'\''s' --database db`");
     }
 }

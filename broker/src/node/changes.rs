@@ -40,7 +40,10 @@ async fn page(
 ) -> Result<LeasedPage> {
     // Only a node that is up to date knows where a time, or the present, lies in the log.
     let needs_latest = ends_at_a_time(query)
-        || matches!(query.from.at, Some(start::At::Now(_) | start::At::Time(_)));
+        || matches!(
+            query.from.at,
+            Some(start::At::Now(_) | start::At::Time(_) | start::At::SourceTime(_))
+        );
     if freshness == Freshness::Local && !needs_latest {
         // A refusal may only mean that this node is behind.
         if let Ok(page) = local_page(node, query, read, 0).await {
@@ -189,7 +192,10 @@ const SKEW: Duration = Duration::from_secs(2);
 /// Captures all that is committed, and gives a time before which no commit can still come. If
 /// one of the ends is a time that has passed, or is about to, it is later than that.
 pub async fn settle(node: &Node, database: &str, from: &Start, to: Option<&End>) -> Result<Micros> {
-    let from = if let Some(start::At::Time(at)) = from.at { Some(at) } else { None };
+    let from = match from.at {
+        Some(start::At::Time(at) | start::At::SourceTime(at)) => Some(at),
+        _ => None,
+    };
     let to = if let Some(End { at: Some(end::At::Time(at)) }) = to { Some(*at) } else { None };
     let (deadline, near) = (Instant::now() + SKEW + SKEW / 4, now().wall + time::span(SKEW));
     let times: Vec<_> = from.into_iter().chain(to).map(time::ceil).collect();

@@ -51,10 +51,7 @@ pub async fn rewind_if_ahead(node: &Node) {
     let clocks =
         members.iter().filter_map(|(_, greeting)| greeting.as_ref()?.report.as_ref()?.time);
     let agree = |time: &_| (sillage_log::time::floor(*time) - now().wall).abs() <= CLOCK_TOLERANCE;
-    let can_read_it = members.iter().all(|(member, greeting)| {
-        let last_heard = || node.raft.peers.levels.lock().get(&member.id).copied();
-        greeting.as_ref().map(|greeting| greeting.level).or_else(last_heard) >= Some(REWIND_LEVEL)
-    });
+    let can_read_it = node.membership.first_below(&members, REWIND_LEVEL).is_none();
     if 2 * clocks.filter(agree).count() > members.len() && can_read_it {
         match node.writes.submit(Request::of_cluster("", Command::RewindTime(()))).await {
             Ok(_) => {

@@ -204,6 +204,19 @@ impl Membership {
         join_all(self.raft.status().members.list.iter().cloned().map(greet)).await
     }
 
+    /// The first of the surveyed `members` that is not known to read the log's format at `level`.
+    pub fn first_below<'a>(
+        &self,
+        members: &'a [(Member, Option<Greeting>)],
+        level: u32,
+    ) -> Option<&'a Member> {
+        let is_below = |(member, greeting): &&(Member, Option<Greeting>)| {
+            let last_heard = || self.raft.peers.levels.lock().get(&member.id).copied();
+            greeting.as_ref().map(|greeting| greeting.level).or_else(last_heard) < Some(level)
+        };
+        members.iter().find(is_below).map(|(member, _)| member)
+    }
+
     pub fn greeting(&self) -> Greeting {
         let (status, now) = (self.raft.status(), now());
         let jump = self.cleanup_clock.lock().jump(now);

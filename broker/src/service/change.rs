@@ -42,6 +42,7 @@ pub(super) fn query(
         mode: known("mode", mode)?,
         limits: Limits::new(limits)?,
         filters: sillage_core::read_filters(filters),
+        gap_stop: None,
     })
 }
 

@@ -1,13 +1,13 @@
-//! `ConsumerService`: named consumers, their leases, pulls and positions.
+//! `ConsumerService`: named consumers, their leases, pulls, positions and gaps.
 
 use std::{sync::Arc, time::Duration};
 
-use sillage_capture::{Changes, Position, Selection, token::Token};
+use sillage_capture::{Changes, Position, Query, Selection, token::Token};
 use sillage_core::{
     Command, ConsumerCommand, Outcome,
     state::{ConsumerState, View},
 };
-use sillage_log::{Index, Mark};
+use sillage_log::{HEALING_LEVEL, Index, Mark};
 use sillage_proto::{Error, Result, excerpt, v1::*};
 use tokio::time::{Instant, sleep_until};
 use tonic::{Request, Response};
@@ -110,6 +110,20 @@ impl Api {
         self.node.reads.read_changes(read).await
     }
 
+    /// Checks that no member would forget that a consumer accepts gaps.
+    async fn check_members_know_gaps(&self) -> Result<()> {
+        let members = self.node.membership.survey().await;
+        let Some(member) = self.node.membership.first_below(&members, HEALING_LEVEL) else {
+            return Ok(());
+        };
+        let message = format!(
+            "member {} is down or runs a release that knows no gaps; start it with this release, or \
+             create the consumer without accepting gaps",
+            member.name
+        );
+        Err(Error::new(ErrorReason::Unsupported, message))
+    }
+
     /// Checks a lease as of the entry `index`, or later.
     async fn check_lease(
         &self,
@@ -149,6 +163,12 @@ impl ConsumerService for Api {
     ) -> Answer<CreateConsumerResponse> {
         let (caller, call) = self.caller(call)?;
         let CreateConsumerRequest { database, name, instances, if_not_exists, filters, .. } = call;
+        let accept_gaps = call.accept_gaps;
+        if accept_gaps
+            && !self.consumer(&caller, &database, &name).await.is_ok_and(|known| known.accept_gaps)
+        {
+            self.check_members_know_gaps().await?;
+        }
         let resolve = |start| self.resolve(&caller, &database, &instances, None, start);
         let compute = || async {
             let placed = match resolve(call.start.clone()).await {
@@ -169,7 +189,8 @@ impl ConsumerService for Api {
                 self.node.reads.read_changes(check).await?;
             }
             let (name, filters) = (name.clone(), filters.clone());
-            let command = ConsumerCommand { name, lenient: if_not_exists, filters, ..placed };
+            let command =
+                ConsumerCommand { name, lenient: if_not_exists, filters, accept_gaps, ..placed };
             let command = Command::CreateConsumer(command);
             Ok(caller.request(database.clone(), call.request_id.clone(), command))
         };
@@ -225,6 +246,9 @@ impl ConsumerService for Api {
             call.limits,
             consumer.filters.clone(),
         )?;
+        let gap_stop =
+            consumer.gap_stop(self.node.reads.own_view().catalog.database(&call.database)?);
+        let query = Query { gap_stop, ..query };
         let frontier = self.node.reads.changes.frontier().index();
         self.node.reads.capture_through(&call.database, frontier).await?;
         let mut follow =
@@ -294,6 +318,25 @@ impl ConsumerService for Api {
             self.node.writes.submit(caller.request(database.clone(), None, command)).await?;
         let (consumer, _) = self.given(database, outcome).await?;
         Ok(Response::new(PauseConsumerResponse { consumer }))
+    }
+
+    async fn accept_gap(&self, call: Request<AcceptGapRequest>) -> Answer<AcceptGapResponse> {
+        let (caller, AcceptGapRequest { database, name, request_id }) = self.caller(call)?;
+        // With no gap the leader is still asked, as it may know the request for a retry.
+        let compute = || async {
+            let consumer = self.consumer(&caller, &database, &name).await?;
+            let position = Some(consumer.position.clone());
+            let gap = self.describe(database.clone(), consumer).await?.gap;
+            let gap = gap.map(|event| event.lsn.parse()).transpose()?.map(Mark::end_of);
+            let command =
+                ConsumerCommand { name: name.clone(), position, gap, ..Default::default() };
+            Ok(caller.request(database.clone(), request_id.clone(), Command::AcceptGap(command)))
+        };
+        let outcome = self.node.writes.submit_computed(compute).await?;
+        let accepted = outcome.consumer.as_ref().and_then(|consumer| consumer.accepted);
+        let lsn = accepted.ok_or_else(id_of_another_call)?.lsn().to_string();
+        let (consumer, _) = self.given(database, outcome).await?;
+        Ok(Response::new(AcceptGapResponse { consumer, lsn }))
     }
 
     async fn get_consumer(&self, call: Request<GetConsumerRequest>) -> Answer<GetConsumerResponse> {

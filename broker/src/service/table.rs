@@ -157,6 +157,7 @@ impl TableService for Api {
         let (view, rights, call) = self.latest(call).await?;
         let table = view.catalog.database(&call.database)?.table(&call.table)?;
         rights.on_table(Privilege::Select, table)?;
+        table.check_readable()?;
         let get = move |_| view.get(call.clone()).map(|message| Rows { message });
         let (Rows { message: row }, lease) =
             self.node.pages.make_page(Limits::new(None)?.within(1), false, get).await?;
@@ -167,6 +168,7 @@ impl TableService for Api {
         let (view, rights, call) = self.latest(call).await?;
         let table = view.catalog.database(&call.database)?.table(&call.table)?;
         rights.on_table(Privilege::Select, table)?;
+        table.check_readable()?;
         let asked = Limits::new(call.limits)?;
         let scan = move |limits: Limits| {
             view.scan(ScanRequest { limits: Some(limits.to_message()), ..call.clone() })

@@ -1,8 +1,9 @@
 //! The calls of [`Changes`] that describe change tables without reading a page: instances, bounds,
-//! commit times and statistics.
+//! commits, gaps and statistics.
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use prost::Message;
 use sillage_log::{
     Id, Mark,
     time::{self, Micros},
@@ -17,8 +18,8 @@ use super::Changes;
 use crate::{
     InstanceHistory, ScanReport, Selection,
     catalog::Instance,
-    read::Scope,
-    table::{ChangeTable, Cursor, Summary},
+    read::{Scope, first_gap},
+    table::{ChangeTable, Cursor, RawChange, Summary},
 };
 
 /// Statistics of one change table.
@@ -97,6 +98,39 @@ impl Changes {
             cursor.skip_through(mark)?;
         }
         Ok(commits)
+    }
+
+    /// The first change of up to `most` commits of an instance, from `from` on, with no images.
+    pub fn commit_heads(
+        &self,
+        selection: &Selection,
+        from: Lsn,
+        most: usize,
+    ) -> Result<Vec<v1::Change>> {
+        let (scope, mut heads) = (Scope::named(&self.catalog, selection)?, Vec::new());
+        let table = &scope.instances[0].table;
+        let mut cursor = Cursor::new(table, Mark::end_of(from.previous()))?;
+        while let Some(lsn) = cursor.record().map(|record| record.mark.lsn())
+            && lsn <= scope.frontier
+            && heads.len() < most
+        {
+            let head = RawChange { before: None, after: None, ..cursor.change()? }.encode_to_vec();
+            heads.push(v1::Change::decode(&head[..]).map_err(|error| table.damaged(error))?);
+            cursor.skip_through(Mark::end_of(lsn))?;
+        }
+        Ok(heads)
+    }
+
+    /// The gap events that the instances keep, up to the commit `through`, oldest first.
+    pub fn gaps(&self, selection: &Selection, through: Lsn) -> Result<Vec<v1::GapEvent>> {
+        let scope = Scope::named(&self.catalog, selection)?;
+        let end = Mark::end_of(through.min(scope.frontier));
+        let (mut events, mut after) = (Vec::new(), Mark::default());
+        while let Some((mark, event)) = first_gap(&scope, after, end)? {
+            events.push(event);
+            after = mark;
+        }
+        Ok(events)
     }
 
     /// This node's scan reports for a database: their sum, and then the latest reports.

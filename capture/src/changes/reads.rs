@@ -1,12 +1,12 @@
 //! The calls of [`Changes`] that serve pages, and those that serve named consumers.
 //!
-//! A named consumer differs from other readers in one way: it can still drain an instance that has
-//! been dropped. See `read::draining`.
+//! A named consumer differs from other readers in two ways: it can still drain an instance that has
+//! been dropped, and it stops at a gap. See `read::draining` and `read::gaps`.
 
 use sillage_log::{Id, InstanceDef, Mark, time::Micros};
 use sillage_proto::{
     Error, Lsn, name,
-    v1::{ReadMode, Start, start},
+    v1::{GapEvent, ReadMode, Start, start},
 };
 use sillage_storage::fault::Result;
 
@@ -89,7 +89,9 @@ impl Changes {
 
     /// Checks that `filters` are valid for a read of `selection`.
     pub fn check_filters(&self, selection: &Selection, filters: &Filters) -> Result<()> {
-        Transform::all(&self.scope(selection)?, Some(filters), None).map(drop)
+        let scope = self.scope(selection)?;
+        let now = Mark::end_of(scope.frontier);
+        Transform::all(&scope, Some(filters), (now, now), false).map(drop)
     }
 
     /// Checks that no part of `position` lies in the history that a restore lost.
@@ -177,6 +179,18 @@ impl Changes {
             draining_scope(&self.catalog, &selection.database, &current.instances, after)?;
         let scope = draining.map_or_else(|| self.scope(selection), Ok)?;
         Ok(scope.range(start, None, now)?.start)
+    }
+
+    /// The first gap after a named consumer's `position`, and after the mark `accepted`.
+    pub fn next_gap(
+        &self,
+        selection: &Selection,
+        position: &Position,
+        accepted: Mark,
+    ) -> Result<Option<GapEvent>> {
+        let scope = consumer_scope(&self.catalog, selection, &position.instances, position.after)?;
+        let (after, end) = (position.after.max(accepted), Mark::end_of(scope.frontier));
+        Ok(read::first_gap(&scope, after, end)?.map(|(_, event)| event))
     }
 
     /// The changes after a named consumer's `position`, or the error that its read would get.

@@ -5,7 +5,7 @@ use sillage_log::Mark;
 use sillage_proto::Error;
 use sillage_storage::fault::Result;
 
-use super::{EncodedPage, Query, Scope, Transform, page::Builder, range::Range};
+use super::{EncodedPage, Query, Scope, Transform, gaps, page::Builder, range::Range};
 use crate::{Position, table::Merge};
 
 /// A page ends once its filters have skipped this much, so that a call stays short.
@@ -17,7 +17,13 @@ pub fn read(scope: &Scope, range: &Range, query: &Query) -> Result<EncodedPage> 
                        in a net mode, or start again from an LSN";
         return Err(Error::invalid(message).into());
     }
-    let transforms = Transform::all(scope, query.filters.as_ref(), None)?;
+    let cut = match &query.gap_stop {
+        Some(stop) => gaps::before_gap(scope, range, stop, &query.selection.database)?,
+        None => None,
+    };
+    let range = cut.as_ref().unwrap_or(range);
+    let span = (range.start.after, range.end.max(range.start.after));
+    let transforms = Transform::all(scope, query.filters.as_ref(), span, false)?;
     let mut page = Builder::new(query.limits);
     let mut merge = Merge::new(scope.tables(), range.start.after, range.end)?;
     let (mut payload, mut skipped, mut last) = (Vec::new(), 0, range.start.after);
@@ -46,5 +52,6 @@ pub fn read(scope: &Scope, range: &Range, query: &Query) -> Result<EncodedPage> 
         merge.advance()?;
     }
     let position = Position { after: range.end.max(range.start.after), ..range.start.clone() };
-    Ok(page.finish(scope, &transforms, range, position, false))
+    // At a gap there is more, so that a reader which only catches up learns of it.
+    Ok(page.finish(scope, &transforms, range, position, cut.is_some()))
 }

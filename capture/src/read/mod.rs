@@ -9,6 +9,7 @@
 
 mod all;
 mod draining;
+mod gaps;
 mod net;
 mod page;
 mod plan;
@@ -25,6 +26,7 @@ use sillage_storage::fault::Result;
 
 pub use self::{
     draining::{consumer_scope, draining_scope},
+    gaps::{GapStop, first_gap},
     page::{EncodedPage, Limits},
     plan::PlanCache,
     range::check_not_lost,
@@ -47,6 +49,8 @@ pub struct Query {
     pub limits: Limits,
     /// The rows, columns and kinds of change to keep. `None` keeps all.
     pub filters: Option<Filters>,
+    /// For a named consumer, the gaps that it stops at. `None` reads on at every gap.
+    pub gap_stop: Option<GapStop>,
 }
 
 /// Reads one page. `scope` is called again for each attempt.

@@ -2,6 +2,7 @@
 //! those changes and rewrites each as its key's net change.
 
 use bytes::Bytes;
+use sillage_log::Mark;
 use sillage_proto::{
     Error, Reason, excerpt,
     v1::{ChangeKind, ReadMode},
@@ -12,12 +13,12 @@ use super::{
     EncodedPage, PlanCache, Query, Scope, Transform, page::Builder, plan::Step, range::Range,
 };
 use crate::{
+    catalog::Instance,
     position::{NetProgress, Position},
     table::{Cursor, RawChange},
 };
 
 pub fn read(plans: &PlanCache, scope: &Scope, range: &Range, query: &Query) -> Result<EncodedPage> {
-    check_keys(scope)?;
     let after = range.start.after;
     let NetProgress { end, reached } =
         range.start.net.unwrap_or(NetProgress { end: range.end.max(after), reached: after });
@@ -29,7 +30,8 @@ pub fn read(plans: &PlanCache, scope: &Scope, range: &Range, query: &Query) -> R
         return Err(Error::invalid(message).into());
     }
 
-    let transforms = Transform::all(scope, query.filters.as_ref(), Some(end))?;
+    scope.instances.iter().try_for_each(|instance| check_key(instance, after, end))?;
+    let transforms = Transform::all(scope, query.filters.as_ref(), (after, end), true)?;
     let filters = query.filters.as_ref().map_or(&[][..], |filters| &filters.list);
     let plan = plans.get(scope, (&transforms, filters), after, end)?;
     let mut cursors: Vec<Option<Cursor<'_>>> = scope.tables().map(|_| None).collect();
@@ -58,19 +60,28 @@ pub fn read(plans: &PlanCache, scope: &Scope, range: &Range, query: &Query) -> R
     Ok(page.finish(scope, &transforms, range, scope.position(end), range.closed && end < range.end))
 }
 
-fn check_keys(scope: &Scope) -> Result<(), Error> {
-    let keyless = scope.instances.iter().find(|instance| !instance.def.supports_net_changes());
-    let Some(keyless) = keyless else { return Ok(()) };
-    let name = &keyless.def.schema.instance;
-    let (cause, advice) = match keyless.def.key[..] {
-        [] => ("has no key", "give the table a primary key"),
-        _ => ("was enabled without them", "enable one that supports them"),
+/// Checks that the instance has one and the same key all through the range.
+fn check_key(instance: &Instance, after: Mark, end: Mark) -> Result<(), Error> {
+    let name = &instance.def.schema.instance;
+    let refusal = |what: &str| {
+        let message = format!("instance {} {what}", excerpt(name));
+        Error::new(Reason::NetUnsupported, message).with("instance", name)
     };
-    let message = format!(
-        "instance {} {cause}, so it has no net changes; read all its changes, or {advice}",
-        excerpt(name)
-    );
-    Err(Error::new(Reason::NetUnsupported, message).with("instance", name))
+    if let Some(lsn) = instance.last_key_change(after, end) {
+        let what = format!(
+            "gets another key at {lsn}, so no net range can span that; load a snapshot and start \
+             after it, or read all its changes"
+        );
+        return Err(refusal(&what).with("lsn", lsn));
+    }
+    let (cause, advice) = match instance.version_at(end).key[..] {
+        [] => ("has no key", "give the table a primary key"),
+        _ if instance.def.without_net => {
+            ("was enabled without them", "enable one that supports them")
+        }
+        _ => return Ok(()),
+    };
+    Err(refusal(&format!("{cause}, so it has no net changes; read all its changes, or {advice}")))
 }
 
 /// Turns a key's last change into its net change.

@@ -25,7 +25,10 @@ use sillage_storage::{
 };
 
 use super::{Scope, Transform};
-use crate::{Tuning, table::Merge};
+use crate::{
+    Tuning,
+    table::{Merge, is_event},
+};
 
 const FORMAT: Format = Format { kind: b"PLAN", version: 1 };
 /// How many plans a node caches. Each plan holds at most one file and one block of memory.
@@ -105,7 +108,7 @@ impl Fold {
         let (changes, (mark, instance, last)) = (std::mem::take(&mut self.changes), self.last);
         let kind = match (self.existed, last != ChangeKind::Delete) {
             _ if changes == 0 => return Ok(()),
-            _ if last == ChangeKind::Schema => last,
+            _ if is_event(last) => last,
             (false, false) => return Ok(()),
             (false, true) => ChangeKind::Insert,
             (true, false) => ChangeKind::Delete,
@@ -149,9 +152,11 @@ impl Plan {
             let mark = cursor.record().map(|record| record.mark).unwrap_or_default();
             key.clear();
             encode_varint(n as u64, &mut key);
-            // All schema events of an instance have one key, which no row has.
+            // All schema events of an instance share a key, and each gap event has its own. No row
+            // has one of those.
             match change.after.as_ref().or(change.before.as_ref()) {
                 Some(row) => image::pick(row, &instance.version(change.schema_id)?.key, &mut key),
+                None if change.gap.is_some() => key.extend([1].into_iter().chain(mark.to_bytes())),
                 None => key.push(0),
             }
             merge.advance()?;

@@ -1,4 +1,5 @@
-//! Resolves the two ends that a caller names (LSNs, times, positions or snapshots) to marks.
+//! Resolves the two ends that a caller names (LSNs, times, source times, positions or snapshots) to
+//! marks.
 //!
 //! Where several errors apply, the first of these is returned: the range is reversed, lies in the
 //! future, was lost by a restore, or has expired.
@@ -8,7 +9,7 @@ use sillage_log::{
     time::{self, Micros},
 };
 use sillage_proto::{
-    Error, Lsn, Reason, excerpt,
+    Error, Lsn, Reason, Timestamp, excerpt,
     v1::{End, Start, end, start},
 };
 use sillage_storage::fault::Result;
@@ -17,7 +18,7 @@ use super::Scope;
 use crate::{
     catalog::{Gap, Instance},
     position::{Position, SnapshotId, check_history},
-    table::Summary,
+    table::{Crossing, DISORDER, Summary, last_timed},
     token::Token,
 };
 
@@ -40,7 +41,8 @@ impl Scope {
         let end = to.map(|to| self.end(to, now)).transpose()?.flatten();
 
         let reversed = match (from, to) {
-            (start::At::Time(from), Some(end::At::Time(to))) => {
+            (start::At::Time(from), Some(end::At::Time(to)))
+            | (start::At::SourceTime(from), Some(end::At::SourceTime(to))) => {
                 time::floor(*from) > time::floor(*to)
             }
             (_, Some(end::At::Lsn(_))) => by_lsn && end.is_some_and(|end| start.after.lsn() > end),
@@ -64,7 +66,7 @@ impl Scope {
             return Err(Error::new(Reason::Unavailable, message).into());
         }
         named.into_iter().try_for_each(|lsn| check_not_lost(&self.gaps, lsn))?;
-        self.check_kept(|instance, removed| {
+        self.check_kept(|_, instance, removed| {
             (by_lsn && start.after.lsn().next() < instance.start) || removed.mark > start.after
         })?;
         // An end that is not captured yet leaves the range open, unless the reader is already past
@@ -90,16 +92,20 @@ impl Scope {
             }
             start::At::Time(at) => {
                 let first = self.first_commit_from(time::ceil(*at))?;
-                self.check_kept(|_, removed| removed.count > 0 && removed.time >= time::ceil(*at))?;
-                if first.is_none() && self.stopped {
-                    let message = "the capture job was stopped before that time; start the job, or start at an LSN";
-                    return Err(Error::new(Reason::CaptureStopped, message).into());
-                }
-                if first.is_none() && time::ceil(*at) > now {
-                    let what = format!("{at} is in the future; name an earlier time, or start now");
-                    return Err(self.out_of_bounds(Reason::LsnInFuture, &what).into());
-                }
-                (first.map_or(self.frontier, Lsn::previous), false)
+                self.check_kept(|_, _, removed| {
+                    removed.count > 0 && removed.time >= time::ceil(*at)
+                })?;
+                (self.just_before(first, *at, now)?, false)
+            }
+            start::At::SourceTime(at) => {
+                let crossings = self.crossings(time::ceil(*at))?;
+                // A source commits before the cluster does, give or take their clocks.
+                self.check_kept(|n, instance, _| {
+                    let removed = instance.table.removed();
+                    let is_old = removed.time.saturating_add(DISORDER) < time::ceil(*at);
+                    removed.count > 0 && !is_old && !crossings[n].is_bounded
+                })?;
+                (self.just_before(self.first_of(&crossings)?, *at, now)?, false)
             }
             start::At::Position(token) => {
                 let position = Position::from_token(token)?;
@@ -108,6 +114,40 @@ impl Scope {
             }
         };
         Ok((self.position(Mark::end_of(after)), by_lsn))
+    }
+
+    /// What a range that starts at the time `at` comes after, given its `first` commit.
+    fn just_before(&self, first: Option<Lsn>, at: Timestamp, now: Micros) -> Result<Lsn, Error> {
+        match first {
+            Some(first) => Ok(first.previous()),
+            None if self.stopped => {
+                let message = "the capture job was stopped before that time; start the job, or start at an LSN";
+                Err(Error::new(Reason::CaptureStopped, message))
+            }
+            None if time::ceil(at) > now => {
+                let what = format!("{at} is in the future; name an earlier time, or start now");
+                Err(self.out_of_bounds(Reason::LsnInFuture, &what))
+            }
+            None => Ok(self.frontier),
+        }
+    }
+
+    /// The first commit of a range that starts at these crossings.
+    fn first_of(&self, crossings: &[Crossing]) -> Result<Option<Lsn>> {
+        let timed = crossings.iter().filter_map(|one| one.first).min();
+        let through = timed.map_or(self.frontier, Lsn::previous);
+        let untimed = crossings.iter().filter_map(|one| one.untimed).min();
+        let Some(mut first) = untimed.filter(|&lsn| lsn <= through) else { return Ok(timed) };
+        // An earlier transaction of another instance can follow one instance's untimed commits.
+        for table in self.tables() {
+            first = last_timed(table, first, through)?.map_or(first, Lsn::next);
+        }
+        Ok(Some(first))
+    }
+
+    /// For each instance, where its source times first reach `time`.
+    fn crossings(&self, time: Micros) -> Result<Vec<Crossing>> {
+        self.tables().map(|table| Ok(table.crossing(time, self.frontier)?)).collect()
     }
 
     fn before_first_start(&self) -> Lsn {
@@ -124,6 +164,11 @@ impl Scope {
                     None => (time::floor(*at) < now && !self.stopped).then_some(self.frontier),
                 }
             }
+            // No clock tells how far a source has come.
+            end::At::SourceTime(at) => {
+                let crossings = self.crossings(time::floor(*at).saturating_add(1))?;
+                crossings.iter().filter_map(|one| one.first).min().map(Lsn::previous)
+            }
         })
     }
 
@@ -134,11 +179,12 @@ impl Scope {
         Ok(first.map(|(mark, _)| mark.lsn()))
     }
 
-    /// Fails with `LsnExpired` if `lacks` says that an instance is missing part of the range.
-    fn check_kept(&self, lacks: impl Fn(&Instance, &Summary) -> bool) -> Result<(), Error> {
-        let mut instances = self.instances.iter().zip(&self.removed);
-        let lacking = instances.find(|(instance, removed)| lacks(instance, removed));
-        let Some((instance, removed)) = lacking else { return Ok(()) };
+    /// Fails with `LsnExpired` if `lacks` says that an instance is missing part of the range. It is
+    /// given the instance's place in the scope, too.
+    fn check_kept(&self, lacks: impl Fn(usize, &Instance, &Summary) -> bool) -> Result<(), Error> {
+        let mut instances = self.instances.iter().zip(&self.removed).enumerate();
+        let lacking = instances.find(|(n, (instance, removed))| lacks(*n, instance, removed));
+        let Some((_, (instance, removed))) = lacking else { return Ok(()) };
         let name = &instance.def.schema.instance;
         let what = format!(
             "instance {} keeps no changes from before {}; load a snapshot and start after that, or \

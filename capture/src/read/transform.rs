@@ -6,6 +6,8 @@
 //! else the first that got it later. So a reader continues across a rename or a drop, and no later
 //! ALTER changes what a range returns. Where a change's schema lacks a column, the column has the
 //! value that it was filled with when added, or else NULL.
+//!
+//! A filter by key names no columns, so it has a meaning only in a range with one key throughout.
 
 use std::{borrow::Cow, cell::OnceCell, collections::BTreeSet, sync::Arc};
 
@@ -18,7 +20,12 @@ use sillage_proto::{
 use sillage_storage::fault::Result;
 
 use super::Scope;
-use crate::{Version, catalog::Instance, table::RawChange};
+use crate::{
+    Version,
+    catalog::Instance,
+    history::is_same_key,
+    table::{RawChange, is_event},
+};
 
 /// A row filter that is bound to one schema.
 pub trait Condition {
@@ -75,11 +82,12 @@ fn reshape(row: &[u8], from: &ChangeSchema, to: &ChangeSchema) -> Bytes {
 }
 
 impl<'a> Transform<'a> {
-    /// One transform for each instance of `scope`. `net_end` is the end of a net range.
+    /// One transform for each instance of `scope`. The range is the changes after `after`, up to `end`.
     pub fn all(
         scope: &'a Scope,
         filters: Option<&'a Filters>,
-        net_end: Option<Mark>,
+        (after, end): (Mark, Mark),
+        is_net: bool,
     ) -> Result<Vec<Transform<'a>>> {
         let list = filters.map_or(&[][..], |filters| &filters.list);
         let (mut named, mut unnamed) = (vec![None; scope.instances.len()], None);
@@ -99,18 +107,23 @@ impl<'a> Transform<'a> {
             }
         }
         let of_instance = |(instance, filter): (&'a Arc<Instance>, Option<&'a ChangeFilter>)| {
-            let target = net_end.and_then(|end| instance.versions_at(end).last()).map(Arc::as_ref);
+            let target = is_net.then(|| instance.version_at(end));
             let (condition, columns, kinds, bindings) = Default::default();
             let plain = Transform { instance, condition, columns, kinds, target, bindings };
             match filter.or(unnamed).zip(filters) {
-                Some((filter, filters)) => plain.with_filter(filter, filters),
+                Some((filter, filters)) => plain.with_filter(filter, filters, (after, end)),
                 None => Ok(plain),
             }
         };
         scope.instances.iter().zip(named).map(of_instance).collect()
     }
 
-    fn with_filter(mut self, filter: &'a ChangeFilter, filters: &Filters) -> Result<Transform<'a>> {
+    fn with_filter(
+        mut self,
+        filter: &'a ChangeFilter,
+        filters: &Filters,
+        (after, end): (Mark, Mark),
+    ) -> Result<Transform<'a>> {
         if filter.condition.len() > limits::FILTER_BYTES || filter.columns.len() > limits::COLUMNS {
             let message =
                 "a filter's condition is over 16 KiB, or it lists over 1,024 columns; shorten it";
@@ -120,8 +133,19 @@ impl<'a> Transform<'a> {
         self.bindings.resize_with(self.instance.versions.len(), Binding::default);
         let picks_rows = !filter.condition.trim().is_empty() || !filter.key.is_empty();
         self.condition = picks_rows.then_some((filter, filters.bind));
-        if self.condition.is_some() && self.condition_for(latest).is_none() {
-            (filters.bind)(filter, latest)?;
+        let by_key = !filter.key.is_empty();
+        if by_key && let Some(lsn) = self.instance.last_key_change(after, end) {
+            let message = format!(
+                "instance {} gets another key at {lsn}, so a key means another row before that; \
+                 start after it, end before it, or filter by a condition",
+                excerpt(&latest.instance)
+            );
+            let error = Error::invalid(message).with("instance", &latest.instance);
+            return Err(error.with("lsn", lsn).into());
+        }
+        let sample = if by_key { &self.instance.version_at(end).schema } else { latest };
+        if self.condition.is_some() && self.condition_for(sample).is_none() {
+            (filters.bind)(filter, sample)?;
         }
         self.columns = &filter.columns;
         let unknown = self.columns.iter().find(|name| self.find_column(latest, name).is_none());
@@ -157,7 +181,8 @@ impl<'a> Transform<'a> {
     /// The condition for a change of `schema`, and the schema that it is bound to.
     fn condition_for(&self, schema: &ChangeSchema) -> Option<(&dyn Condition, &'a ChangeSchema)> {
         let (filter, bind) = self.condition?;
-        self.nearest(schema).find_map(|(schema, binding)| {
+        let fits = |other: &ChangeSchema| filter.key.is_empty() || is_same_key(schema, other);
+        self.nearest(schema).filter(|(other, _)| fits(other)).find_map(|(schema, binding)| {
             Some((binding.condition.get_or_init(|| bind(filter, schema).ok()).as_deref()?, schema))
         })
     }
@@ -184,7 +209,7 @@ impl<'a> Transform<'a> {
     }
 
     pub fn keeps_kind(&self, kind: ChangeKind) -> bool {
-        self.kinds.is_empty() || kind == ChangeKind::Schema || self.kinds.contains(&kind)
+        self.kinds.is_empty() || is_event(kind) || self.kinds.contains(&kind)
     }
 
     /// A schema as the reader gets it.
@@ -200,7 +225,9 @@ impl<'a> Transform<'a> {
     /// applied here, as a net range applies it only after folding.
     pub fn apply(&self, mut change: RawChange) -> Result<Option<RawChange>> {
         let own = &self.instance.version(change.schema_id)?.schema;
-        if change.kind() == ChangeKind::Schema {
+        let to = self.target.map_or(own, |target| &target.schema);
+        if is_event(change.kind()) {
+            change.schema_id = to.id;
             return Ok(Some(change));
         }
         if let Some((condition, schema)) = self.condition_for(own) {
@@ -218,7 +245,6 @@ impl<'a> Transform<'a> {
                 (_, None) => change.set_kind(ChangeKind::Delete),
             }
         }
-        let to = self.target.map_or(own, |target| &target.schema);
         if to.id != own.id || !self.columns.is_empty() {
             let (to, mut changed) = (self.schema(to), false);
             let mut bits = mask::empty(to.columns.len());

@@ -60,6 +60,14 @@ impl LogReader {
                         self.alter(*alteration, emitter, commit.time)?;
                         continue;
                     }
+                    Action::NoteGap(def) => {
+                        for instance in self.captured.get(&def.table).into_iter().flatten() {
+                            self.changed.insert(instance.def.id);
+                            let emitter = emitter.get_or_insert_with(|| Emitter::new(lsn, &commit));
+                            emitter.gap(instance, &def.gap)?;
+                        }
+                        continue;
+                    }
                     action => {
                         enabled |= self.apply_action(log, lsn, &commit, action)?;
                         continue;

@@ -7,7 +7,10 @@ use sillage_log::{
     Commit, Mark, RowChange, image,
     time::{self, Micros},
 };
-use sillage_proto::{Lsn, mask, v1::ChangeKind};
+use sillage_proto::{
+    Lsn, mask,
+    v1::{ChangeKind, Gap},
+};
 use sillage_storage::Result;
 
 use crate::{
@@ -51,6 +54,15 @@ impl Emitter {
         self.change.statement = statement;
         self.emit(instance, ChangeKind::Schema, None, None, Vec::new())?;
         self.change.statement.clear();
+        Ok(())
+    }
+
+    /// Emits a gap event.
+    pub fn gap(&mut self, instance: &Instance, gap: &Gap) -> Result<()> {
+        self.change.gap = Some(Box::new(gap.clone()));
+        self.emit(instance, ChangeKind::Gap, None, None, Vec::new())?;
+        self.change.gap = None;
+        instance.table.note_gap();
         Ok(())
     }
 

@@ -2,7 +2,10 @@
 
 use bytes::Bytes;
 use prost::{DecodeError, Message, encoding};
-use sillage_proto::{Timestamp, v1::ChangeKind};
+use sillage_proto::{
+    Timestamp,
+    v1::{ChangeKind, Gap},
+};
 
 /// The tag of `Page.changes`.
 const CHANGES: u32 = 1;
@@ -33,6 +36,13 @@ pub struct RawChange {
     pub statement: String,
     #[prost(bytes = "bytes", optional, tag = "12")]
     pub origin: Option<Bytes>,
+    #[prost(message, optional, boxed, tag = "13")]
+    pub gap: Option<Box<Gap>>,
+}
+
+/// Whether changes of this kind are about a whole table, and not about a row.
+pub fn is_event(kind: ChangeKind) -> bool {
+    matches!(kind, ChangeKind::Schema | ChangeKind::Gap)
 }
 
 impl RawChange {

@@ -39,6 +39,18 @@ impl ChangeTable {
         state.stored.rewinds.push(Rewind { mark, time });
     }
 
+    /// Notes that the last record is a gap event.
+    pub fn note_gap(&self) {
+        let state = &mut *self.state.lock();
+        state.stored.gaps.push(state.end.mark);
+    }
+
+    /// The mark of the first kept gap event after `mark`.
+    pub fn gap_after(&self, mark: Mark) -> Option<Mark> {
+        let gaps = &self.state.lock().stored.gaps;
+        gaps.get(gaps.partition_point(|&gap| gap <= mark)).copied()
+    }
+
     /// The latest time at which the commit at `mark`, stamped `time`, can really have happened.
     pub fn true_time(&self, mark: Mark, time: Micros) -> Micros {
         let state = self.state.lock();

@@ -19,6 +19,7 @@ mod change;
 mod cursor;
 mod index;
 mod lookup;
+mod source_time;
 #[cfg(test)]
 mod tests;
 
@@ -26,17 +27,19 @@ use std::{collections::BTreeSet, sync::Arc};
 
 pub use block::{Record, Summary};
 use bytes::Bytes;
-pub use change::RawChange;
+pub use change::{RawChange, is_event};
 pub use cursor::{Cursor, Merge};
 use index::{BlockIndex, Location};
 use parking_lot::Mutex;
 use prost::Message;
 use sillage_log::{Id, Mark, time::Micros};
+use sillage_proto::Lsn;
 use sillage_storage::{
     Dir, Error, File, Result,
     segment::{self, Format, Writer},
     store::Index,
 };
+pub use source_time::{Crossing, DISORDER, last_timed};
 
 use crate::{Places, Tuning};
 
@@ -66,6 +69,9 @@ pub struct TableState {
     /// Rises each time that the table is opened. An index with a lower epoch is stale.
     #[prost(uint64, tag = "7")]
     pub epoch: u64,
+    /// The marks of the gap events that are kept, oldest first.
+    #[prost(message, repeated, tag = "8")]
+    pub gaps: Vec<Mark>,
 }
 
 /// Commit time was set back to `time` at `mark`.
@@ -112,6 +118,8 @@ struct State {
     unsynced: BTreeSet<u64>,
     /// Caches the mark and time of the first record that is kept.
     oldest: Option<(Mark, Micros)>,
+    /// Caches the last search by source time, which each page of a range repeats.
+    crossing: Option<Crossing>,
     dropped: bool,
 }
 
@@ -283,12 +291,28 @@ impl ChangeTable {
     pub fn remove_through(&self, through: Mark) -> Result<Vec<Segment>> {
         let removed = self.summary_at(through)?;
         let state = &mut *self.state.lock();
-        (state.stored.removed, state.oldest) = (removed, None);
+        (state.stored.removed, state.oldest, state.crossing) = (removed, None, None);
+        state.stored.gaps.retain(|&gap| gap > removed.mark);
         let spent =
             state.stored.segments.partition_point(|segment| segment.end.mark <= removed.mark);
         let spent: Vec<_> = state.stored.segments.drain(..spent).collect();
         spent.iter().for_each(|segment| _ = state.unsynced.remove(&segment.number));
         Ok(spent)
+    }
+
+    /// Where the source times of the commits up to `through` first reach `time`.
+    pub fn crossing(&self, time: Micros, through: Lsn) -> Result<Crossing> {
+        loop {
+            let removed = self.removed();
+            let known = self.state.lock().crossing;
+            let found = source_time::search(self, time, through, known)?;
+            let mut state = self.state.lock();
+            // Cleanup can have removed the crossing, or the commit that proves it to be the first.
+            if state.stored.removed == removed {
+                state.crossing = Some(found);
+                return Ok(found);
+            }
+        }
     }
 
     pub fn raise_floor(&self, to: Mark) {

@@ -1,6 +1,5 @@
 //! Tests the repair of a block index that a power cut has left stale.
 
-use sillage_proto::Lsn;
 use sillage_storage::{
     disk::MemoryDisk,
     store::{Engines, MemoryEngines},

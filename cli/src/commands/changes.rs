@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use sillage_client::{
     Client, Error, HeldConsumer, Lsn, NewConsumer, Pull, Read, Reason, Streaming,
-    v1::{ChangeFilter, ChangeSchema, End, Page, ReadMode, Start, TimeRelation},
+    v1::{ChangeFilter, ChangeSchema, Consumer, End, Page, ReadMode, Start, TimeRelation},
 };
 use sillage_proto::name;
 
@@ -52,6 +52,9 @@ pub struct Args {
     /// Where to end, inclusive [default: now]
     #[arg(long, value_name = "LSN|TIME", value_parser = Moment::parse_end)]
     to: Option<Moment>,
+    /// Take the times of --from and --to as those at which the source committed
+    #[arg(long)]
+    source_time: bool,
     /// Print one change for each key: its net effect over the range
     #[arg(long)]
     net: bool,
@@ -64,13 +67,16 @@ pub struct Args {
     /// Go on from this consumer's position, and save it. A new one starts at the oldest change
     #[arg(long, value_name = "NAME")]
     consumer: Option<String>,
+    /// Make the consumer go on at every gap, where a source has missed changes
+    #[arg(long, requires = "consumer")]
+    accept_gaps: bool,
     /// Stop after exactly this many changes
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
     /// Wait for more changes, and print them as they are committed
     #[arg(long, short)]
     follow: bool,
-    /// Also print who made each change, and its transaction's context
+    /// Also print who made each change, its transaction's context, and its origin at a source
     #[arg(long)]
     audit: bool,
     #[command(flatten)]
@@ -94,7 +100,8 @@ impl Args {
         match self.to {
             Some(Moment::Lsn(lsn)) => Some(End::lsn(lsn)),
             Some(Moment::Time(time)) if self.follow || time < now => {
-                Some(End::time(wire_time(time)))
+                let end = if self.source_time { End::source_time } else { End::time };
+                Some(end(wire_time(time)))
             }
             None if self.follow => None,
             _ => Some(End::lsn(committed)),
@@ -109,8 +116,13 @@ impl Args {
             (None, Some(Moment::Now)) if !self.follow || self.to.is_some() => {
                 Start::after_lsn(committed)
             }
-            (None, from) => from.unwrap_or(Moment::Oldest).into(),
+            (None, from) => from.unwrap_or(Moment::Oldest).start(self.source_time),
         }
+    }
+
+    /// Whether the range ends at a source time, which only a later transaction can close.
+    fn ends_by_source(&self) -> bool {
+        self.source_time && matches!(self.to, Some(Moment::Time(_)))
     }
 }
 
@@ -127,12 +139,16 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
         !is_debezium || !(args.merge || args.audit),
         "Debezium's envelope has no upsert and no user; leave out --merge and --audit"
     );
+    ensure!(
+        !(args.ends_by_source() && args.follow && args.consumer.is_some()),
+        "a consumer cannot wait for a source time; leave out --follow, or end at an LSN"
+    );
     let format = format.of_records().unwrap_or(Format::Json);
     let csv = args.csv.check(format)?;
     let mut pages = PageReader::open(args, client).await?;
 
     let mut printer = ChangePrinter::new(output::stdout(), format, csv, args.audit);
-    if format == Format::Csv {
+    if format == Format::Csv || (format == Format::Table && args.audit) {
         let (filters, dropped) = match &pages {
             PageReader::Consumer { held, .. } => {
                 (held.consumer().filters.clone(), &held.consumer().dropped_instances[..])
@@ -164,6 +180,7 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
             true => envelopes.page(&page)?,
             false => printer.page(&page)?,
         }
+        output::note_gaps(&page);
         if let PageReader::Consumer { held, .. } = &pages {
             held.commit(&page.position).await?;
         }
@@ -178,12 +195,16 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
             );
             break;
         }
+        if args.ends_by_source() && !page.more && !args.follow {
+            break;
+        }
     }
     printer.flush()?;
     // A consumer's pages end early if one of its instances was dropped.
     if let Some(name) = args.consumer.as_deref().filter(|_| left > 0 && !stopped) {
-        let problem = client.get_consumer(name).await?.problem;
-        ensure!(problem.is_empty(), "{problem}");
+        // A gap that was in the way has failed the pull.
+        let Consumer { problem, gap, .. } = client.get_consumer(name).await?;
+        ensure!(problem.is_empty() || gap.is_some(), "{problem}");
     }
     Ok(())
 }
@@ -208,6 +229,15 @@ async fn present_schemas(
 async fn reaches_end(args: &Args, client: &Client, page: &Page) -> Result<bool, Error> {
     Ok(match args.to {
         Some(Moment::Lsn(lsn)) => lsn <= page.through_lsn.parse()?,
+        Some(Moment::Time(time)) if args.source_time => {
+            // Only a later transaction proves it, and a resync or an event is none.
+            let later = wire_time(time.checked_add(Duration::from_micros(1)).unwrap_or(time));
+            let probe = Read::new(&args.instances, Start::source_time(later)).max_rows(1);
+            match client.read_changes(probe).await {
+                Err(error) if error.reason == Reason::CaptureStopped => false,
+                page => page?.changes.iter().flat_map(|one| &one.origin).any(|from| !from.resync),
+            }
+        }
         Some(Moment::Time(time)) => {
             let later = client.map_time_to_lsn(TimeRelation::SmallestGreaterThan, wire_time(time));
             later.await?.is_some()
@@ -315,6 +345,7 @@ async fn acquire(args: &Args, name: &str, client: &Client) -> Result<HeldConsume
     );
     let new = NewConsumer::new(name, &args.instances, Start::oldest()).if_not_exists();
     let new = args.filter.wire().into_iter().fold(new, NewConsumer::filter);
+    let new = if args.accept_gaps { new.accept_gaps() } else { new };
     client.create_consumer_with(new).await?;
     Ok(client.acquire_consumer(name).await?)
 }
@@ -341,6 +372,10 @@ mod tests {
             ("--to 2026-01-05T09:00Z", at("2026-01-05T09:00Z")),
             ("--to 2026-01-05T11:00Z", Some(End::lsn(committed))),
             ("--to 2026-01-05T11:00Z --follow", at("2026-01-05T11:00Z")),
+            (
+                "--to 2026-01-05T09:00Z --source-time",
+                Some(End::source_time(wire_time(time("2026-01-05T09:00Z")))),
+            ),
         ] {
             let words = ["changes", "t"].into_iter().chain(options.split_whitespace());
             let matches = Args::augment_args(Command::new("changes")).get_matches_from(words);

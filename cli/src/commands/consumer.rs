@@ -32,6 +32,9 @@ pub enum Command {
         start: StartOptions,
         #[command(flatten)]
         filter: Filter,
+        /// Never stop at a gap, where a source has missed changes
+        #[arg(long)]
+        accept_gaps: bool,
         /// Do nothing if a consumer of these instances has this name
         #[arg(long)]
         if_not_exists: bool,
@@ -55,6 +58,11 @@ pub enum Command {
         /// The consumer
         name: String,
     },
+    /// Let a consumer go on past the gap that it waits at, where a source has missed changes
+    AcceptGap {
+        /// The consumer
+        name: String,
+    },
     /// Drop a consumer. Its changes stay
     Drop {
         /// The consumer
@@ -67,7 +75,7 @@ pub enum Command {
 
 /// Where a consumer goes on from.
 #[derive(clap::Args)]
-#[group(multiple = false)]
+#[command(group(clap::ArgGroup::new("start").args(["from", "after", "snapshot"])))]
 pub struct StartOptions {
     /// Go on from here, inclusive. A new consumer starts at `oldest` by default
     #[arg(long, visible_alias = "to", value_name = "oldest|now|LSN|TIME")]
@@ -79,11 +87,14 @@ pub struct StartOptions {
     /// Go on just after this snapshot, from `export --keep-snapshot`
     #[arg(long, value_name = "ID")]
     snapshot: Option<String>,
+    /// Take the TIME as one at which the source committed
+    #[arg(long, requires = "from", conflicts_with_all = ["after", "snapshot"])]
+    source_time: bool,
 }
 
 impl StartOptions {
     fn wire(self) -> Option<Start> {
-        (self.from.map(Start::from))
+        (self.from.map(|from| from.start(self.source_time)))
             .or(self.after.map(Start::after_lsn))
             .or(self.snapshot.map(Start::snapshot))
     }
@@ -91,17 +102,23 @@ impl StartOptions {
 
 pub async fn run(command: Command, client: &Client, format: Format) -> Result<()> {
     let consumers = match command {
-        Command::Create { name, instances, start, filter, if_not_exists } => {
+        Command::Create { name, instances, start, filter, accept_gaps, if_not_exists } => {
             let start = start.wire().unwrap_or_else(Start::oldest);
             let new = NewConsumer::new(&name, &instances, start);
             let new = filter.wire().into_iter().fold(new, NewConsumer::filter);
             let new = if if_not_exists { new.if_not_exists() } else { new };
+            let new = if accept_gaps { new.accept_gaps() } else { new };
             let created = client.create_consumer_with(new).await;
             let reader = LostReader::NewConsumer(&name, &filter);
             vec![recovery::explain(created, client, reader, &instances).await?]
         }
         Command::Pause { name } => vec![client.pause_consumer(&name, true).await?],
         Command::Resume { name } => vec![client.pause_consumer(&name, false).await?],
+        Command::AcceptGap { name } => {
+            let lsn = client.accept_gap(&name).await?;
+            output::note(format_args!("Consumer {name} accepts the gap at {lsn}."));
+            vec![client.get_consumer(&name).await?]
+        }
         Command::List => client.list_consumers().await?,
         Command::Seek { name, start } => {
             let advice =
@@ -134,12 +151,13 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
             output::unless_empty(&consumer.owner),
             output::unless_empty(&filter::describe(&consumer.filters)),
             consumer.paused,
-            amount::seconds_cell(format, consumer.expires_in)
+            amount::seconds_cell(format, consumer.expires_in),
+            consumer.accept_gaps
         ])
     };
     let names =
         ["name", "instances", "through_lsn", "lag_changes", "lag_seconds", "updated", "problem"];
-    let names = [&names[..], &["owner", "filter", "paused", "expires_in"]].concat();
+    let names = [&names[..], &["owner", "filter", "paused", "expires_in", "accept_gaps"]].concat();
     output::records(format, &names, consumers.iter().map(record))?;
     advise(client, &consumers).await;
     Ok(())
@@ -154,7 +172,9 @@ async fn advise(client: &Client, consumers: &[Consumer]) {
             output::note(format_args!("Consumer {name} ends at the drop of {dropped}."));
         }
     }
-    let stuck = Vec::from_iter(consumers.iter().filter(|consumer| !consumer.problem.is_empty()));
+    // The problem of one that waits at a gap names its own next step.
+    let is_lost = |consumer: &&Consumer| !consumer.problem.is_empty() && consumer.gap.is_none();
+    let stuck = Vec::from_iter(consumers.iter().filter(is_lost));
     if !stuck.is_empty()
         && let Ok(known) = client.list_instances().await
     {

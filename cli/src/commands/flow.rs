@@ -85,6 +85,7 @@ fn stages(format: Format, database: &DatabaseOverview) -> Vec<Value> {
     });
     let consumers = consumers.into_iter().map(|one| {
         let state = match (one.problem.is_empty(), one.dropped_instances.is_empty()) {
+            _ if one.gap.is_some() => Some("gap"),
             (false, true) => Some("expired"),
             (false, false) => Some("ended"),
             (true, _) if one.paused => Some("paused"),

@@ -1,9 +1,11 @@
 //! `sillage history`: prints every retained change of one row, with the user who made it.
+//!
+//! A key names a row only since the instance last got another key, so the history starts there.
 
 use anyhow::{Context, Result};
 use sillage_client::{
-    Client, Read,
-    v1::{ChangeFilter, ChangeKind, End, Instance, Start},
+    Client, Read, Reason,
+    v1::{ChangeFilter, End, Instance, Start},
 };
 
 use super::instances;
@@ -58,13 +60,26 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
     let end = End::lsn(client.bounds(names).await?.frontier_lsn);
     let filter = ChangeFilter { key, ..ChangeFilter::default() };
     let read = Read::new(names, Start::oldest()).to(end).filter(filter);
-    let mut pages = client.subscribe(read).await?;
+    let mut pages = match client.subscribe(read.clone()).await {
+        Err(error) if error.reason == Reason::InvalidRequest => {
+            let lsn = error.fact("lsn").ok_or(error)?;
+            output::note(format_args!(
+                "This history is not whole: {} got another key at {lsn}. For earlier changes, use \
+                 `sillage changes --where`.",
+                schema.instance
+            ));
+            client.subscribe(read.from(Start::after_lsn(lsn))).await?
+        }
+        pages => pages?,
+    };
     let mut printer = ChangePrinter::new(output::stdout(), format, args.csv.check(format)?, true);
     printer.expect(std::slice::from_ref(&schema), true);
     let mut is_empty = true;
     while let Some(page) = pages.try_next().await? {
-        is_empty &= page.changes.iter().all(|change| change.kind() == ChangeKind::Schema);
+        is_empty &=
+            page.changes.iter().all(|change| change.before.is_none() && change.after.is_none());
         printer.page(&page)?;
+        output::note_gaps(&page);
         if page.capture_stopped && !page.more {
             output::note(super::changes::CAPTURE_STOPPED);
             break;

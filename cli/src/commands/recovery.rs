@@ -39,7 +39,8 @@ pub async fn explain<T>(
 }
 
 fn is_lost(error: &Error) -> bool {
-    matches!(error.reason, Reason::LsnExpired | Reason::PositionDiverged)
+    let has_new_key = error.reason == Reason::NetUnsupported && error.facts.contains_key("lsn");
+    has_new_key || matches!(error.reason, Reason::LsnExpired | Reason::PositionDiverged)
 }
 
 /// The recovery steps as shell commands, or `None` if one of `instances` is not among the `known`

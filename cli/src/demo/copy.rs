@@ -34,11 +34,12 @@ impl TableCopy {
     }
 
     pub fn apply(&mut self, page: &Page) -> Result<()> {
+        crate::output::note_gaps(page);
         for change in &page.changes {
             let place = (change.lsn.parse()?, change.seqval);
             ensure!(place > self.last, "change {place:?} came after {:?}", self.last);
             self.last = place;
-            if change.kind() == ChangeKind::Schema {
+            if matches!(change.kind(), ChangeKind::Schema | ChangeKind::Gap) {
                 continue;
             }
             *self.commits.entry(place.0).or_default() += 1;

@@ -5,6 +5,9 @@
 //! A value is always printed under the name that its column had at the time of the change. So the
 //! CSV header has the current columns and those of the first page. A later page with yet another
 //! column is never printed under that header: it gets a new header, or is an error.
+//!
+//! JSON always has a mirrored change's origin. For an audit of a mirror, the other formats have it in
+//! their last columns, so that every other column keeps its place.
 
 use std::io::{self, Write};
 
@@ -17,7 +20,10 @@ use sillage_client::{
 };
 use sillage_proto::excerpt;
 
-use super::{Cell, CsvOptions, Format, Layout, note};
+use super::{
+    Cell, CsvOptions, Format, Layout, note,
+    provenance::{self, ORIGIN_FIELDS},
+};
 
 /// Prints pages of changes.
 pub struct ChangePrinter<W: Write> {
@@ -30,13 +36,15 @@ pub struct ChangePrinter<W: Write> {
     /// The columns of each row image in CSV: the union of all schemas so far.
     columns: Vec<String>,
     repeats_header: bool,
+    /// Whether the header has the columns of an origin.
+    has_origin: bool,
 }
 
 impl<W: Write> ChangePrinter<W> {
     /// Starts a list of changes. With `audit`, each also shows its user and its context.
     pub fn new(out: W, format: Format, csv: CsvOptions, audit: bool) -> Self {
-        let columns = Vec::new();
-        ChangePrinter { out, layout: None, format, csv, audit, columns, repeats_header: false }
+        let (layout, columns, repeats_header, has_origin) = Default::default();
+        ChangePrinter { out, layout, format, csv, audit, columns, repeats_header, has_origin }
     }
 
     /// Adds the columns of `schemas` to the CSV header. With `repeats_header`, a column that first
@@ -44,6 +52,7 @@ impl<W: Write> ChangePrinter<W> {
     pub fn expect(&mut self, schemas: &[ChangeSchema], repeats_header: bool) {
         self.add_columns(schemas);
         self.repeats_header = repeats_header;
+        self.has_origin = self.audit && schemas.iter().any(provenance::is_mirrored);
     }
 
     /// Prints a page. An empty page prints nothing, so that the first changes determine the header.
@@ -108,6 +117,8 @@ impl<W: Write> ChangePrinter<W> {
             Format::Json => {}
             Format::Csv => names.extend(["changed"].into_iter().chain(images.iter().map(|s| &**s))),
         }
+        let origin = ORIGIN_FIELDS.map(|field| format!("source_{field}"));
+        names.extend(origin.iter().filter(|_| self.has_origin).map(String::as_str));
         Layout::start(&mut self.out, self.format, self.csv, &names)
     }
 
@@ -132,26 +143,36 @@ impl<W: Write> ChangePrinter<W> {
         let audit = self.audit.then_some([&*change.user, &*change.context]);
         let head = || head.into_iter().chain(audit.into_iter().flatten()).map(Cell::Text);
         let statement = (change.kind() == ChangeKind::Schema).then_some(&*change.statement);
+        let event = change.gap.as_ref().map(ToString::to_string).or(statement.map(Into::into));
+        let origin =
+            change.origin.as_ref().filter(|_| self.has_origin || self.format == Format::Json);
+        let origin = origin.map(provenance::origin).unwrap_or_default();
+        let fields = if self.has_origin { &ORIGIN_FIELDS[..] } else { &[] };
+        let tail = fields.iter().map(|field| Cell::Json(&origin[field]));
         let format = self.format;
         let (layout, out) = self.started()?;
         match format {
             Format::Table => {
-                let (key, values) = match statement {
-                    Some(statement) => (String::new(), statement.to_owned()),
+                let (key, values) = match event {
+                    Some(text) => (String::new(), text),
                     None => summary(change, schema),
                 };
-                layout.record(out, head().chain([Cell::Text(&key), Cell::Text(&values)]))?;
+                layout.record(
+                    out,
+                    head().chain([Cell::Text(&key), Cell::Text(&values)]).chain(tail),
+                )?;
             }
             Format::Csv => {
-                let changed = match statement {
-                    Some(statement) => json!(statement),
+                let changed = match event {
+                    Some(text) => json!(text),
                     None => json!(Changed::of(change, schema)),
                 };
                 let images = [&change.before, &change.after].into_iter().flat_map(|image| {
                     let value = |index: &Option<usize>| image.as_ref()?.values.get((*index)?);
                     indexes.iter().map(move |index| value(index).map_or(Cell::NULL, Cell::Value))
                 });
-                layout.record(out, head().chain([Cell::Json(&changed)]).chain(images))?;
+                layout
+                    .record(out, head().chain([Cell::Json(&changed)]).chain(images).chain(tail))?;
             }
             Format::Json => {
                 let image = |row| Image { row, schema };
@@ -168,6 +189,8 @@ impl<W: Write> ChangePrinter<W> {
                     after: change.after.as_ref().map(image),
                     statement,
                     columns: statement.map(|_| NewColumn::all(schema)),
+                    gap: change.gap.as_ref().map(provenance::gap),
+                    origin: change.origin.as_ref().map(|_| &origin),
                 };
                 serde_json::to_writer(&mut *out, &line).map_err(io::Error::from)?;
                 out.write_all(b"\n")?;
@@ -190,6 +213,7 @@ fn op(kind: ChangeKind) -> &'static str {
         ChangeKind::Delete => "delete",
         ChangeKind::Upsert => "upsert",
         ChangeKind::Schema => "schema",
+        ChangeKind::Gap => "gap",
         ChangeKind::Unspecified => "unknown",
     }
 }
@@ -240,6 +264,10 @@ struct Line<'a> {
     statement: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     columns: Option<Vec<NewColumn<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gap: Option<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<&'a serde_json::Value>,
 }
 
 /// A column of the new schema in a schema event.

@@ -8,6 +8,7 @@ mod cell;
 mod changes;
 mod csv;
 mod debezium;
+mod provenance;
 mod results;
 mod table;
 
@@ -22,8 +23,8 @@ use serde::Serializer;
 
 use self::table::Table;
 pub use self::{
-    cell::Cell, changes::ChangePrinter, debezium::DebeziumPrinter, results::ResultPrinter,
-    table::printable,
+    cell::Cell, changes::ChangePrinter, debezium::DebeziumPrinter, provenance::note_gaps,
+    results::ResultPrinter, table::printable,
 };
 
 /// How a list of records is printed.

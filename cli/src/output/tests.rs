@@ -2,7 +2,7 @@
 
 use sillage_client::{
     Lsn, row,
-    v1::{Change, ChangeKind, ChangeSchema, Column, Page, Row, TypeKind},
+    v1::{Change, ChangeKind, ChangeSchema, Column, Gap, Origin, Page, Row, TypeKind},
 };
 
 use super::*;
@@ -178,4 +178,73 @@ fn csv_loses_no_value_when_columns_come_and_go() {
 
     let lines = tails(print_altered(Format::Csv, "old", true).0);
     assert!(lines[2].ends_with("after.id,after.old,after.new") && lines[4].ends_with(",2,,v"));
+}
+
+/// An insert into a mirror, and then a gap.
+fn mirrored_page() -> Page {
+    let mut schema = schema(1, "t", "v");
+    schema.columns[1].source_type = "postgres:text".into();
+    let time = Some("2026-01-05T09:00:00Z".parse().unwrap());
+    let origin = Origin { position: "1/A".into(), time, resync: false, transaction: "77".into() };
+    let gap = Gap { cause: "no slot".into(), from_position: "1/B".into(), ..Gap::default() };
+    let change = |kind: ChangeKind| Change { schema_id: 1, kind: kind.into(), ..Change::default() };
+    let changes = vec![
+        Change { after: Some(row![7, "a"]), origin: Some(origin), ..change(ChangeKind::Insert) },
+        Change { gap: Some(gap), ..change(ChangeKind::Gap) },
+    ];
+    Page { changes, schemas: vec![schema], ..Page::default() }
+}
+
+fn print_mirrored(format: Format, audit: bool) -> Vec<String> {
+    let (page, mut out) = (mirrored_page(), Vec::new());
+    let mut printer = ChangePrinter::new(&mut out, format, CsvOptions::default(), audit);
+    printer.expect(&page.schemas, false);
+    printer.page(&page).unwrap();
+    String::from_utf8(out).unwrap().lines().map(String::from).collect()
+}
+
+#[test]
+fn every_format_has_a_gap_and_an_origin() {
+    let ends = |lines: &[String], expected: &[&str]| {
+        assert_eq!(lines.len(), expected.len());
+        for (line, end) in lines.iter().zip(expected) {
+            assert!(line.ends_with(end), "{line}");
+        }
+    };
+    let origin = r#""origin":{"time":"2026-01-05T09:00:00.000000Z","position":"1/A","transaction":"77","resync":false}}"#;
+    let gap = concat!(
+        r#""op":"gap","changed":null,"before":null,"after":null,"gap":{"cause":"no slot","#,
+        r#""from_position":"1/B","to_position":null,"from_time":null,"to_time":null}}"#
+    );
+    ends(&print_mirrored(Format::Json, false), &[origin, gap]);
+
+    let words = "the source may have missed changes after 1/B: no slot";
+    ends(&print_mirrored(Format::Csv, false), &["after.v", ",7,a", &format!("gap,{words},,,,")]);
+    ends(
+        &print_mirrored(Format::Csv, true),
+        &[
+            "after.v,source_time,source_position,source_transaction,source_resync",
+            ",7,a,2026-01-05T09:00:00.000000Z,1/A,77,false",
+            "no slot,,,,,,,,",
+        ],
+    );
+    ends(&print_mirrored(Format::Table, false)[2..], &["v=a", words]);
+    let audit = &print_mirrored(Format::Table, true)[2];
+    let cells = Vec::from_iter(audit.split_whitespace());
+    assert!(cells.ends_with(&["v=a", "2026-01-05T09:00:00.000000Z", "1/A", "77", "false"]));
+}
+
+#[test]
+fn debezium_has_the_sources_ids_and_a_gap_as_a_message() {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+
+    let mut out = Vec::new();
+    DebeziumPrinter::new(&mut out, "shop").page(&mirrored_page()).unwrap();
+    let lines = serde_json::Deserializer::from_slice(&out).into_iter::<serde_json::Value>();
+    let [insert, gap] = &lines.map(Result::unwrap).collect::<Vec<_>>()[..] else { panic!() };
+    assert_eq!(insert["source"]["txId"], 77);
+    assert_eq!(insert["source"]["lsn"], 0x1_0000_000A_u64);
+    assert_eq!([&gap["op"], &gap["message"]["prefix"]], ["m", "sillage.gap"]);
+    let content = BASE64_STANDARD.decode(gap["message"]["content"].as_str().unwrap()).unwrap();
+    assert!(content.starts_with(br#"{"cause":"no slot","from_position":"1/B""#));
 }

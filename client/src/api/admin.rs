@@ -135,7 +135,18 @@ impl Client {
     /// Pauses a job, resumes it, or makes it copy its tables again.
     pub async fn control_job(&self, name: &str, action: JobAction) -> Result<()> {
         let (database, name) = (self.database().into(), name.into());
-        self.call(&ControlJobRequest { database, name, action: action.into() }).await.map(drop)
+        self.call(&ControlJobRequest { database, name, action: action.into(), tables: Vec::new() })
+            .await
+            .map(drop)
+    }
+
+    /// Makes a job copy its tables again, and write the differences. A source can be given only some
+    /// `tables`. None means all.
+    pub async fn recopy_tables(&self, name: &str, tables: Vec<String>) -> Result<()> {
+        let (database, name, action) = (self.database().into(), name.into(), JobAction::Recopy);
+        self.call(&ControlJobRequest { database, name, action: action.into(), tables })
+            .await
+            .map(drop)
     }
 
     /// Drops a job. With `force`, the job is dropped even if the external database cannot be
@@ -146,7 +157,7 @@ impl Client {
         Ok(self.call(&request).await?.left_behind)
     }
 
-    /// Compares the tables at the two ends of a running job as of one commit, and with `repair`
+    /// Compares the tables at the two ends of a running job, and with `repair`
     /// also corrects the differences. A difference is not an error: check the tables in the result.
     pub async fn verify_job(&self, name: &str, repair: bool) -> Result<VerifyJobResponse> {
         let (database, name) = (self.database().into(), name.into());

@@ -163,6 +163,14 @@ impl Client {
         required(self.call(&PauseConsumerRequest { database, name, paused }).await?.consumer)
     }
 
+    /// Lets a consumer read past the gap that it waits at, and returns that gap's LSN. Fails if the
+    /// consumer has no gap to accept.
+    pub async fn accept_gap(&self, name: &str) -> Result<Lsn> {
+        let (database, name) = (self.database().into(), name.into());
+        let request = AcceptGapRequest { database, name, request_id: Some(new_request_id()) };
+        self.call(&request).await?.lsn.parse()
+    }
+
     /// Describes a consumer, including its lag.
     pub async fn get_consumer(&self, name: &str) -> Result<Consumer> {
         let request = GetConsumerRequest { database: self.database().into(), name: name.into() };

@@ -53,6 +53,7 @@ rpcs! {
     "ConsumerService/CommitPosition": CommitPositionRequest => CommitPositionResponse, QUICK;
     "ConsumerService/SeekConsumer": SeekConsumerRequest => SeekConsumerResponse, QUICK;
     "ConsumerService/PauseConsumer": PauseConsumerRequest => PauseConsumerResponse, QUICK;
+    "ConsumerService/AcceptGap": AcceptGapRequest => AcceptGapResponse, QUICK;
     "ConsumerService/GetConsumer": GetConsumerRequest => GetConsumerResponse, QUICK;
     "ConsumerService/ListConsumers": ListConsumersRequest => ListConsumersResponse, QUICK;
     "ConsumerService/DropConsumer": DropConsumerRequest => DropConsumerResponse, QUICK;

@@ -1,5 +1,7 @@
 //! The URL of a job's remote database, with the password kept apart so that it is never printed.
-//! Only [`Address::password`] returns the password.
+//! Only [`Address::password`] returns the password, and nothing returns any other secret.
+//!
+//! A PostgreSQL URL is read as libpq reads it: it has any number of hosts, and a `+` is no space.
 
 use std::fmt;
 
@@ -8,22 +10,61 @@ use sillage_proto::{
     Error, Result, excerpt,
     v1::{Connection, connection::Password},
 };
-use url::Url;
+use url::{Position, Url, form_urlencoded};
 
-use crate::fatal;
+use crate::retry;
 
-/// The options of a URL that hold a secret.
-const SECRET_OPTIONS: [&str; 2] = ["password", "token"];
+/// The options of a URL that hold its password.
+const PASSWORD_OPTIONS: [&str; 2] = ["password", "token"];
+/// libpq's other options that hold a secret.
+const SECRET_OPTIONS: [&str; 4] =
+    ["sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key"];
 
 /// A URL and its password. `Display` and `Debug` show only the URL.
 #[derive(Clone)]
 pub struct Address {
     url: Url,
+    /// The hosts of a PostgreSQL URL, as written. `Url` cannot hold them, so it has a stand-in.
+    hosts: Option<String>,
     password: Option<String>,
+    /// The names of the other secrets that the URL had.
+    withheld: Vec<String>,
 }
 
 fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// Splits a PostgreSQL URL into what comes before its hosts, the hosts, and the rest.
+fn around_hosts(text: &str) -> Option<(&str, &str, &str)> {
+    let (scheme, rest) = text.split_once("://")?;
+    ["postgres", "postgresql"].iter().find(|own| scheme.eq_ignore_ascii_case(own))?;
+    let (authority, after) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let hosts = authority.rsplit('@').next()?;
+    Some((&text[..text.len() - after.len() - hosts.len()], hosts, after))
+}
+
+/// Reads `host`, `host:port` or `[address]:port`, of which either part can be empty.
+fn host_and_port(text: &str) -> Option<(String, String)> {
+    let (host, port) = match text.strip_prefix('[') {
+        Some(rest) => rest.split_once("]:").or_else(|| Some((rest.strip_suffix(']')?, "")))?,
+        None => text.split_once(':').unwrap_or((text, "")),
+    };
+    let is_sound = (port.is_empty() || port.parse::<u16>().is_ok())
+        && !host.contains(|sign: char| sign.is_control() || sign.is_whitespace());
+    is_sound.then(|| (decoded(host), port.into()))
+}
+
+/// The options of a URL, as written.
+fn pairs(url: &Url) -> impl Iterator<Item = &str> {
+    url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty())
+}
+
+fn name_and_value(pair: &str, is_libpq: bool) -> (String, String) {
+    match pair.split_once('=').filter(|_| is_libpq) {
+        Some((name, value)) => (decoded(name), decoded(value)),
+        None => form_urlencoded::parse(pair.as_bytes()).into_owned().next().unwrap_or_default(),
+    }
 }
 
 impl Address {
@@ -35,7 +76,24 @@ impl Address {
                 "the URL does not read ({cause}); write it as postgres://user@host:5432/name, with %-escapes for signs in a password"
             ))
         };
-        let mut url = Url::parse(text.trim()).map_err(|error| malformed(&error))?;
+        let (text, hosts) = match around_hosts(text.trim()) {
+            Some((before, hosts, after)) => {
+                (format!("{before}hosts{after}"), Some(hosts.to_owned()))
+            }
+            None => (text.trim().into(), None),
+        };
+        let mut url = Url::parse(&text).map_err(|error| malformed(&error))?;
+        if let Some(hosts) = &hosts {
+            if hosts.split(',').any(|host| host_and_port(host).is_none()) {
+                return Err(malformed(&"it has an invalid host or port"));
+            }
+            // Either is likely the rest of a password that has a ? or an &.
+            let is_stray =
+                |pair: &str| !pair.contains('=') || (url.path().is_empty() && pair.contains('@'));
+            if pairs(&url).any(is_stray) {
+                return Err(malformed(&"it has an option that is not name=value"));
+            }
+        }
         let rest = [url.path(), url.fragment().unwrap_or_default()];
         if url.fragment().is_some() || (url.scheme() != "sqlite" && rest[0].contains('@')) {
             return Err(malformed(&"it has a # or an @ after its host"));
@@ -44,20 +102,22 @@ impl Address {
         if password.is_some() {
             url.set_password(None).map_err(|()| malformed(&"it has no host"))?;
         }
-        let (secret, plain): (Vec<_>, Vec<_>) =
-            url.query_pairs().into_owned().partition(|(name, _)| SECRET_OPTIONS.contains(&&**name));
-        if let Some((_, given)) = secret.into_iter().next() {
-            password = Some(given);
-            url.set_query(None);
-            if !plain.is_empty() {
-                url.query_pairs_mut().extend_pairs(plain);
+        let (mut plain, mut withheld) = (Vec::new(), Vec::new());
+        for pair in pairs(&url) {
+            match name_and_value(pair, hosts.is_some()) {
+                (name, value) if PASSWORD_OPTIONS.contains(&&*name) => password = Some(value),
+                (name, _) if SECRET_OPTIONS.contains(&&*name) => withheld.push(name),
+                _ => plain.push(pair),
             }
         }
-        Ok(Address { url, password })
+        let query = plain.join("&");
+        url.set_query(Some(&*query).filter(|query| !query.is_empty()));
+        Ok(Address { url, hosts, password, withheld })
     }
 
     /// Parses a job's connection, and reads the password from the file or the environment variable
-    /// that it names. Call this on the node that will connect.
+    /// that it names. Call this on the node that will connect, for each attempt. A password that
+    /// cannot be read is a retryable error, as its file may be in the middle of a rotation.
     pub fn resolve(connection: &Connection) -> Result<Address> {
         let mut address = Address::parse(&connection.url)?;
         let read = match &connection.password {
@@ -72,7 +132,7 @@ impl Address {
             }
         };
         let missing = |what| {
-            fatal(format!(
+            retry(format!(
                 "the node that leads cannot read the password from {what}; give every node that"
             ))
         };
@@ -82,9 +142,20 @@ impl Address {
         Ok(address)
     }
 
-    /// The URL, with no password.
+    /// The URL, with no secret. For PostgreSQL, see [`Address::hosts`] and [`Address::options`].
     pub fn url(&self) -> &Url {
         &self.url
+    }
+
+    /// The hosts of a PostgreSQL URL, each with its port. Either can be empty.
+    pub fn hosts(&self) -> Vec<(String, String)> {
+        self.hosts.iter().flat_map(|hosts| hosts.split(',')).filter_map(host_and_port).collect()
+    }
+
+    /// The URL's options, decoded, but for the password. Any other secret has an empty value.
+    pub fn options(&self) -> Vec<(String, String)> {
+        let plain = pairs(&self.url).map(|pair| name_and_value(pair, self.hosts.is_some()));
+        plain.chain(self.withheld.iter().map(|name| (name.clone(), String::new()))).collect()
     }
 
     /// The user in the URL, percent-decoded.
@@ -113,7 +184,13 @@ impl Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.url.fmt(f)
+        let Some(hosts) = &self.hosts else { return self.url.fmt(f) };
+        write!(
+            f,
+            "{}{hosts}{}",
+            &self.url[..Position::BeforeHost],
+            &self.url[Position::BeforePath..]
+        )
     }
 }
 
@@ -134,6 +211,11 @@ mod tests {
                 "postgres://ada:s%2Fcret@db:5432/shop?sslmode=require",
                 "postgres://ada@db:5432/shop?sslmode=require",
             ),
+            ("postgres://ada:s%2Fcret@a:1,[::1]:2,b/shop", "postgres://ada@a:1,[::1]:2,b/shop"),
+            (
+                "postgres://ada@/shop?host=/run&password=s/cret&options=-c%20a=b&sslpassword=key",
+                "postgres://ada@/shop?host=/run&options=-c%20a=b",
+            ),
             ("mysql://ada@db/shop?password=s/cret", "mysql://ada@db/shop"),
             ("sillage://db:7400/main?a=b&token=s%2Fcret", "sillage://db:7400/main?a=b"),
         ] {
@@ -144,6 +226,8 @@ mod tests {
             "postgres://ada:s/cret@db/shop",
             "postgres://ada:12/cret@db/shop",
             "postgres://ada:1#cret@db/shop",
+            "postgres://ada:1?cret=@db/shop",
+            "postgres://ada@db/shop?password=s&cret",
         ] {
             assert!(
                 !Address::parse(unescaped).unwrap_err().message.contains("cret"),

@@ -54,8 +54,6 @@ pub struct Comparison {
     sorter: Option<Sorter>,
     /// The indexes of the key's columns in a row.
     key: Vec<usize>,
-    /// The indexes, within the key, of the values that are matched as numbers.
-    numbers: Vec<usize>,
     summary: TableComparison,
 }
 
@@ -71,17 +69,6 @@ pub fn key_of(key: &[usize], row: &Row) -> Row {
     key.iter().filter_map(|&place| row.values.get(place).cloned()).collect()
 }
 
-/// Gives equal numbers one spelling.
-fn respell(number: &mut Value) {
-    match &mut number.kind {
-        Some(Kind::TextValue(text)) if text.contains('.') => {
-            text.truncate(text.trim_end_matches('0').trim_end_matches('.').len())
-        }
-        Some(Kind::DoubleValue(zero @ 0.0)) => *zero = 0.0,
-        _ => {}
-    }
-}
-
 fn shortened(mut value: Value) -> Value {
     match &mut value.kind {
         Some(Kind::TextValue(text)) => text.truncate(text.floor_char_boundary(LISTED_VALUE_BYTES)),
@@ -91,20 +78,31 @@ fn shortened(mut value: Value) -> Value {
     value
 }
 
+/// Counts a difference in a summary, and lists its key if it is among the first.
+pub fn list_difference(
+    summary: &mut TableComparison,
+    difference: &Difference,
+    key: impl FnOnce() -> Row,
+) {
+    let kind = match difference {
+        Difference::Missing(_) => DifferenceKind::Missing,
+        Difference::Extra(_) => DifferenceKind::Extra,
+        Difference::Changed { .. } => DifferenceKind::Changed,
+    };
+    summary.differences += 1;
+    if summary.first.len() < LISTED {
+        let key = Some(key().values.into_iter().map(shortened).collect());
+        summary.first.push(RowDifference { kind: kind.into(), key });
+    }
+}
+
 impl Comparison {
     /// Starts a comparison that spills to `temp`. `key` has the indexes of the key's columns. With
     /// no key, the tables are compared as multisets of rows.
     pub fn new(table: &str, key: Vec<usize>, temp: &Path) -> Comparison {
         let sorter = Some(Sorter::new(Dir::new(Arc::new(OsDisk), temp), SORT_BYTES));
         let summary = TableComparison { table: table.into(), ..Default::default() };
-        Comparison { sorter, key, numbers: Vec::new(), summary }
-    }
-
-    /// Matches key columns by numeric value where `is_number` holds for their index in a row. A row
-    /// whose key went from 1.1 to 1.10 is then one changed row, not a missing row and an extra row.
-    pub fn with_numbers(mut self, is_number: impl Fn(usize) -> bool) -> Comparison {
-        self.numbers = (0..self.key.len()).filter(|&at| is_number(self.key[at])).collect();
-        self
+        Comparison { sorter, key, summary }
     }
 
     /// Adds some rows of one side.
@@ -112,12 +110,10 @@ impl Comparison {
         self.summary.rows += if side == Side::Origin { rows.len() as u64 } else { 0 };
         let mut sorter =
             self.sorter.take().ok_or_else(|| failed("an earlier step was given up"))?;
-        let (key, numbers) = (self.key.clone(), self.numbers.clone());
+        let key = self.key.clone();
         let push = move || {
             for row in rows {
-                let mut own = key_of(&key, &row);
-                numbers.iter().for_each(|&at| own.values.get_mut(at).into_iter().for_each(respell));
-                let own = own.encode_to_vec();
+                let own = key_of(&key, &row).encode_to_vec();
                 let rest = if key.is_empty() { Vec::new() } else { row.encode_to_vec() };
                 sorter.push(&[&(own.len() as u32).to_be_bytes(), &own, &[side as u8], &rest])?;
             }
@@ -134,20 +130,14 @@ impl Comparison {
         self,
         differences: Option<mpsc::Sender<Difference>>,
     ) -> Result<TableComparison> {
-        let Comparison { sorter, key, mut summary, .. } = self;
+        let Comparison { sorter, key, mut summary } = self;
         let sorter = sorter.ok_or_else(|| failed("an earlier step was given up"))?;
         let compare = move || {
             let mut report = |difference: Difference| {
-                let (kind, row) = match &difference {
-                    Difference::Missing(row) => (DifferenceKind::Missing, row),
-                    Difference::Extra(row) => (DifferenceKind::Extra, row),
-                    Difference::Changed { origin, .. } => (DifferenceKind::Changed, origin),
-                };
-                summary.differences += 1;
-                if summary.first.len() < LISTED {
-                    let key = Some(key_of(&key, row).values.into_iter().map(shortened).collect());
-                    summary.first.push(RowDifference { kind: kind.into(), key });
-                }
+                let (Difference::Missing(row)
+                | Difference::Extra(row)
+                | Difference::Changed { origin: row, .. }) = &difference;
+                list_difference(&mut summary, &difference, || key_of(&key, row));
                 differences.as_ref().map(|differences| differences.blocking_send(difference));
             };
             let decode = |bytes: &[u8]| Row::decode(bytes).unwrap_or_default();

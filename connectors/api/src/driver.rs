@@ -1,12 +1,12 @@
 //! The life of a job: it is checked, run by one leader after another, and finally removed.
 
-use std::{convert::Infallible, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use sillage_client::Client;
 use sillage_proto::{
     Result,
-    v1::{Job, JobReport, JobStatus, VerifyJobResponse},
+    v1::{Job, JobReport, JobStatus, VerifyJobResponse, job_report::Problem},
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -37,12 +37,22 @@ pub trait Driver: Send + Sync {
 
     /// Removes what the job has created for its own use, in this cluster and in the remote
     /// database. The job is paused by then, and may never have run. Must be idempotent.
-    async fn remove(&self, context: &JobContext) -> Result<()>;
+    /// Returns what a person should know stays behind, or else an empty text.
+    async fn remove(&self, context: &JobContext) -> Result<String>;
 
-    /// How many bytes of log the remote database retains for the job, if it retains any.
-    async fn slot_bytes(&self, _: &JobContext) -> Result<Option<u64>> {
-        Ok(None)
+    /// Keeps watch on a source's database until that fails, whether or not the source runs.
+    async fn attend(&self, _: &JobContext, _: &watch::Sender<Attendance>) -> Result<Infallible> {
+        std::future::pending().await
     }
+}
+
+/// What a watch on a source's database has found.
+#[derive(Clone, Default, PartialEq)]
+pub struct Attendance {
+    /// How many bytes of log the database retains for the source.
+    pub slot_bytes: Option<u64>,
+    /// What a person should know.
+    pub notes: Vec<Problem>,
 }
 
 /// A job's settings, and what the node gives a driver to work with.
@@ -50,6 +60,8 @@ pub trait Driver: Send + Sync {
 pub struct JobContext {
     /// The settings. Their `connection` has no password.
     pub job: Job,
+    /// While new settings of a job are checked, those that it has now.
+    pub stored: Option<Job>,
     /// The remote database.
     pub address: Address,
     /// Up to 30 letters, digits and `_` that no other job of any cluster has, for naming what the
@@ -67,7 +79,7 @@ pub struct JobContext {
 pub struct CheckOutcome {
     /// The problems and warnings to show to the caller.
     pub report: JobReport,
-    /// The job as it is to be stored, with `all` replaced by the tables that exist now.
+    /// The job as it is to be stored, with its names spelled out.
     pub job: Job,
     /// The remote tables that the job reads or writes.
     pub remote: RemoteTables,
@@ -101,13 +113,17 @@ pub struct RunContext {
     /// How many recopies have ever been requested. The job stores the count that it has served with
     /// its position, and copies again when this count is higher.
     pub recopies: u64,
+    /// The same for single tables, by folded name.
+    pub table_recopies: BTreeMap<String, u64>,
+    /// How many runs in a row have failed without moving the job's position.
+    pub failures: u32,
     /// Requests to verify. A request whose `answer` has closed can be abandoned.
     pub verifications: mpsc::Receiver<Verification>,
     /// The writer that a source commits through.
     pub mirror: Arc<dyn Mirror>,
 }
 
-/// Asks a running job to compare the cluster's tables with the remote ones, as of one commit.
+/// Asks a running job to compare the cluster's tables with the remote ones.
 pub struct Verification {
     /// Whether to also repair the rows that differ.
     pub repair: bool,

@@ -17,7 +17,7 @@ mod mirror;
 mod sql;
 
 pub use address::Address;
-pub use compare::{Comparison, Difference, Side, key_of};
+pub use compare::{Comparison, Difference, Side, key_of, list_difference};
 pub use driver::*;
 pub use error::{fatal, problem, problem_from, retry};
 pub use mirror::*;

@@ -332,6 +332,15 @@ impl Target for Sillage {
                 let add = Action::AddColumn(Column { default_expression: literal(fill), ..column });
                 if fill.is_null() { vec![add] } else { vec![add, Action::AlterColumn(clear)] }
             }
+            // There is no operation that updates every row, but a new column is NULL in all.
+            Alter::Fill(theirs, value) if value.is_null() => {
+                let old = table.columns.extract_if(.., |own| own.name == theirs.name).next();
+                let new = Vec::from_iter(old.map(|old| Column { id: 0, ..old }));
+                table.columns.extend(new.clone());
+                let replace =
+                    |new: Column| [Action::DropColumn(new.name.clone()), Action::AddColumn(new)];
+                new.into_iter().flat_map(replace).collect()
+            }
             Alter::Fill(..) => Vec::new(),
             Alter::Rename(theirs, to) => {
                 edit(theirs, &|column| column.name = to.into());

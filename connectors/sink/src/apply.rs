@@ -23,7 +23,7 @@ use tokio::task::{JoinSet, coop::consume_budget};
 
 use crate::{
     batch::{self, Batch, Write},
-    evolve::Evolution,
+    evolve::{self, Evolution},
     mapping::Mapping,
     repair::Repair,
     session::Session,
@@ -34,6 +34,9 @@ use crate::{
 const PAGES_IN_A_TRANSACTION: usize = 16;
 /// The status's `out_of_step` while the target has only a part of one of our commits.
 pub const OUT_OF_STEP: &str = "DDL has made it commit a part of a source transaction";
+
+/// The fact on an error after which the sync goes on by loading its tables again.
+pub const RELOAD: &str = "reload";
 
 /// What a target transaction has yet to write.
 #[derive(Default)]
@@ -156,6 +159,9 @@ impl Pending {
         let ChangeSchema { columns, fills, .. } = schema;
         let evolution = Evolution { rules, on_destructive, columns, fills, is_load: false };
         let mut new = evolution.outcome(session.target.info(), &old)?;
+        if event.origin.is_some() && evolve::needs_load(&old, columns, &schema.key) {
+            return Err(retry(format!("{} is loaded again", old.listed)).with(RELOAD, true));
+        }
         // A resync changes a key only once between two schema changes.
         self.flush(session).await?;
         if new == old {
@@ -221,6 +227,10 @@ pub async fn transact(session: &mut Session<'_>, mut page: Page, more: &Pull) ->
     let (mut pending, mut pages) = (Pending::default(), 1);
     loop {
         let mut changes = take(&mut page.changes);
+        session.has_met_heal |=
+            changes.iter().any(|change| change.kind() == ChangeKind::Gap || is_resync(change));
+        // The resync that follows a gap brings the target all that it needs.
+        changes.retain(|change| change.kind() != ChangeKind::Gap);
         session.status.send_modify(|status| status.rows += changes.len() as u64);
         let needs_target =
             |change: &Change| change.kind() == ChangeKind::Schema || is_resync(change);

@@ -15,14 +15,24 @@ fn has_successor(ours: &[Table], followed: &[u64], listed: &str) -> bool {
 }
 
 /// Removes dropped tables from the session's state, as far as `on_destructive` allows, and returns
-/// the tables to drop in the target. A successor is then loaded like any new table.
+/// the tables to drop in the target. A successor is then loaded like any new table. If the sync
+/// `reloads`, a mirror that has got another key counts as its own successor.
 pub fn remove_from_state(
     session: &mut Session<'_>,
     ours: &[Table],
     is_recopy: bool,
+    reloads: bool,
 ) -> Result<Vec<SyncedTable>> {
     let (state, policy) = (&mut session.state, session.sync.on_destructive());
-    let followed = Vec::from_iter(state.tables.iter().map(|synced| synced.id));
+    let is_rekeyed = |synced: &SyncedTable, table: &Table| {
+        reloads
+            && !table.source.is_empty()
+            && evolve::is_rekeyed(synced, &table.columns, &table.primary_key)
+    };
+    let is_kept = |synced: &&SyncedTable| {
+        ours.iter().any(|own| own.id == synced.id && !is_rekeyed(synced, own))
+    };
+    let followed = Vec::from_iter(state.tables.iter().filter(is_kept).map(|synced| synced.id));
     let is_back = |listed: &str| has_successor(ours, &followed, listed);
     if let Some(listed) = state.dropped.iter().find(|listed| !is_recopy && is_back(listed)) {
         return Err(fatal(format!(
@@ -31,7 +41,7 @@ pub fn remove_from_state(
         )));
     }
     state.dropped.retain(|listed| !is_back(listed));
-    let is_gone = |synced: &mut SyncedTable| ours.iter().all(|table| table.id != synced.id);
+    let is_gone = |synced: &mut SyncedTable| !followed.contains(&synced.id);
     let mut gone = Vec::from_iter(state.tables.extract_if(.., is_gone));
     for SyncedTable { listed, target, .. } in &gone {
         if !is_back(listed) {
@@ -41,7 +51,7 @@ pub fn remove_from_state(
             state.dropped.push(listed.clone());
         } else if !is_recopy && policy != OnDestructive::Apply {
             return Err(fatal(format!(
-                "table {listed} was made anew, as a mirror is when its key changes; run \
+                "table {listed} was made anew, or has another key; run \
                  `sillage sync alter` with --on-destructive apply to have {target} made anew \
                  too, or drop that or give it the new key yourself, and run `sillage sync \
                  recopy`"

@@ -5,12 +5,12 @@
 //! target's table first and skips what is already done, so the change can be repeated after DDL
 //! that committed by itself, or after a person has made it by hand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sillage_connector::fatal;
 use sillage_proto::{
     Error, Result, excerpt, name,
-    v1::{Column, OnDestructive, SyncTable, Value},
+    v1::{Column, ColumnType, OnDestructive, SyncTable, TypeKind, Value},
 };
 
 use crate::{
@@ -42,6 +42,40 @@ pub fn destructive(what: String) -> Error {
         "{what}, which would lose data in the target; run `sillage sync alter` with \
          --on-destructive apply or keep, and resume the sync"
     ))
+}
+
+/// The columns of a table that the sync has, each as it was and as it is now.
+fn kept_types<'a>(
+    old: &'a SyncedTable,
+    columns: &'a [Column],
+) -> impl Iterator<Item = (u32, ColumnType, ColumnType)> {
+    old.columns.iter().filter_map(|was| {
+        let now = columns.iter().find(|column| column.id == was.id)?;
+        Some((was.id, was.column().column_type(), now.column_type()))
+    })
+}
+
+fn keeps_values(from: ColumnType, to: ColumnType) -> bool {
+    let is_integer =
+        |of: ColumnType| matches!(of.kind(), TypeKind::Int16 | TypeKind::Int32 | TypeKind::Int64);
+    widens(from, to) && (from.kind() == to.kind() || (is_integer(from) && is_integer(to)))
+}
+
+/// Whether the target's table is keyed in a way that no longer fits ours.
+pub fn is_rekeyed(old: &SyncedTable, columns: &[Column], key: &[String]) -> bool {
+    let ids = columns.iter().filter(|column| key.contains(&column.name)).map(|column| column.id);
+    let is_other_kind = |(id, from, to): (u32, ColumnType, ColumnType)| {
+        old.key.contains(&id) && !keeps_values(from, to) && !keeps_values(to, from)
+    };
+    let has_other_columns = BTreeSet::from_iter(ids) != BTreeSet::from_iter(old.key.clone());
+    !old.key.is_empty() && (has_other_columns || kept_types(old, columns).any(is_other_kind))
+}
+
+/// Whether a source's change of a mirror cannot be followed row by row. A source converts no values
+/// when a type changes, and its upstream may have done that in any way.
+pub fn needs_load(old: &SyncedTable, columns: &[Column], key: &[String]) -> bool {
+    is_rekeyed(old, columns, key)
+        || kept_types(old, columns).any(|(_, from, to)| !keeps_values(from, to))
 }
 
 /// Explains a DDL statement that the target has refused. A retryable error stays as it is.

@@ -41,6 +41,9 @@ pub struct Session<'a> {
     pub checked_at: Instant,
     /// When the consumer's lag was last reported.
     pub reported_at: Instant,
+    /// Whether it has met a gap or a resync. A source heals one table at a time, so a row can then
+    /// come before the row that it refers to.
+    pub has_met_heal: bool,
 }
 
 /// How long a snapshot outlives a run that ended without releasing it.
@@ -93,6 +96,7 @@ impl<'a> Session<'a> {
             consumer: None,
             checked_at: Instant::now(),
             reported_at: Instant::now(),
+            has_met_heal: false,
         })
     }
 

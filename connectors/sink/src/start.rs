@@ -14,26 +14,34 @@ use crate::{
 };
 
 /// Brings a new session to where it can follow. `recopies` is the count of requested recopies.
-pub async fn start(session: &mut Session<'_>, recopies: u64) -> Result<()> {
+/// `reloads` has every table loaded again, as a recopy does, but with no person's consent.
+pub async fn start(session: &mut Session<'_>, recopies: u64, reloads: bool) -> Result<()> {
     let is_recopy = recopies > session.state.recopies;
     session.state.recopies = session.state.recopies.max(recopies);
     let ours = session.client().list_tables().await?;
-    let Err(error) = prepare(session, &ours, is_recopy).await else { return Ok(()) };
+    let Err(error) = prepare(session, &ours, is_recopy, reloads || is_recopy).await else {
+        return Ok(());
+    };
     // A table that has just been dropped can be the cause, and the next run knows of that.
     let now = session.client().list_tables().await?;
     let is_gone = |old: &Table| now.iter().all(|table| table.id != old.id);
     Err(if ours.iter().any(is_gone) { retry(error.message) } else { error })
 }
 
-async fn prepare(session: &mut Session<'_>, ours: &[Table], is_recopy: bool) -> Result<()> {
-    if !is_recopy {
+async fn prepare(
+    session: &mut Session<'_>,
+    ours: &[Table],
+    is_recopy: bool,
+    reloads: bool,
+) -> Result<()> {
+    if !reloads {
         drain::drain(session, ours).await?;
     }
-    let gone = dropped::remove_from_state(session, ours, is_recopy)?;
+    let gone = dropped::remove_from_state(session, ours, is_recopy, reloads)?;
     let (state, mut wanted) = (&session.state, Vec::new());
     for rules in session.sync.tables.iter().filter(|own| !state.dropped.contains(&own.table)) {
         match state.synced(&rules.table) {
-            Some(synced) if is_recopy => {
+            Some(synced) if reloads => {
                 wanted.extend(ours.iter().find(|own| own.id == synced.id).map(|own| (rules, own)))
             }
             Some(_) => {}
@@ -45,7 +53,7 @@ async fn prepare(session: &mut Session<'_>, ours: &[Table], is_recopy: bool) -> 
         return Err(fatal("all tables of the sync were dropped; drop the sync, too"));
     }
     enable_capture(session, wanted.iter().map(|(_, table)| *table).collect()).await?;
-    let is_following = !is_recopy && !session.state.tables.is_empty();
+    let is_following = !reloads && !session.state.tables.is_empty();
     if is_following {
         session.attach(&session.state.tables.clone(), session.position).await?;
         dropped::commit_removal(session, &gone).await?;
@@ -64,7 +72,7 @@ async fn prepare(session: &mut Session<'_>, ours: &[Table], is_recopy: bool) -> 
             follow::catch_up(session, snapshot.lsn.parse()?).await?;
         }
         let gone = if is_following { &[][..] } else { &gone };
-        load::load(session, &snapshot, &rules, gone, is_recopy).await
+        load::load(session, &snapshot, &rules, gone, reloads).await
     };
     let loaded = loaded.await;
     loaded.and(session.client().release_snapshot(&snapshot.id).await)

@@ -5,10 +5,13 @@ mod cpu;
 mod elections;
 mod failover;
 mod growth;
+mod large_rows;
 mod latency;
 mod memory;
+mod mirrored;
 mod own;
 mod replay;
+mod scale;
 mod soak;
 mod subscribers;
 mod turns;
@@ -22,6 +25,7 @@ use self::{
     failover::Failover,
     latency::Latency,
     replay::Replay,
+    scale::Layout,
     subscribers::{Delivery, Subscribers},
     turns::{Workload, alone, compare, rounds},
     writes::Writes,
@@ -67,13 +71,18 @@ pub enum Name {
     Crowd,
     /// Peak memory in a huge transaction and a huge net range (Sillage only)
     Memory,
+    /// A source with many tables, many partitions, and large rows (Sillage only)
+    Scale,
     /// Disk, memory, open files and restart time under steady updates (Sillage only)
     Soak,
 }
 
 impl Name {
     pub fn is_comparison(self) -> bool {
-        !matches!(self, Name::Growth | Name::Rows | Name::Crowd | Name::Memory | Name::Soak)
+        !matches!(
+            self,
+            Name::Growth | Name::Rows | Name::Crowd | Name::Memory | Name::Scale | Name::Soak
+        )
     }
 
     pub fn needs(self, peer: Peer) -> bool {
@@ -231,6 +240,32 @@ impl Name {
                 let title =
                     format!("memory: net changes over {net_changes} changes of {keys} keys");
                 alone(&title, memory::net_changes(options).await?);
+            }
+            Name::Scale => {
+                let Options { scale_tables, scale_commits, large_rows, large_row_bytes, .. } =
+                    *options;
+                let layouts = [
+                    ("1 table".into(), Layout::Tables(1)),
+                    (format!("{scale_tables} tables"), Layout::Tables(scale_tables)),
+                    (
+                        format!("{} partitions", scale_tables / 2),
+                        Layout::Partitions(scale_tables / 2),
+                    ),
+                ];
+                let round = async |table: &mut Table| {
+                    for (name, layout) in &layouts {
+                        table.add(name, scale::run(*layout, scale_commits).await?);
+                    }
+                    Ok(())
+                };
+                let title = format!("scale: a source's start, and {scale_commits} small commits");
+                let table = rounds(&title, runs, round).await?;
+                for (name, _) in &layouts[1..] {
+                    let systems = [name.as_str(), &layouts[0].0];
+                    aim(&table, &format!("Small commits with {name}"), 0, systems, 1.0 / 1.2);
+                }
+                let title = format!("scale: {large_rows} rows of {large_row_bytes} bytes");
+                alone(&title, large_rows::run(options).await?);
             }
             Name::Soak => {
                 let Options { soak_rate, soak_keys, soak_for, soak_retention, .. } = *options;

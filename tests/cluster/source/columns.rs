@@ -2,7 +2,7 @@
 
 use super::*;
 
-on_both!(columns_follow_however_far_the_stream_lags, what_the_stream_cannot_carry_takes_a_recopy);
+on_both!(columns_follow_however_far_the_stream_lags, what_the_stream_cannot_carry_is_healed);
 
 async fn columns_follow_however_far_the_stream_lags(release: Release) {
     let setup = "
@@ -43,10 +43,10 @@ async fn columns_follow_however_far_the_stream_lags(release: Release) {
     assert!(is_resync(rig.changes("public_t").await.last().unwrap()));
 }
 
-async fn what_the_stream_cannot_carry_takes_a_recopy(release: Release) {
+async fn what_the_stream_cannot_carry_is_healed(release: Release) {
     let rig = Rig::start(release, T).await;
     rig.run("ALTER TABLE t ADD n serial").await;
-    rig.assert_recopy_mends("the new column \"n\" of public.t has values").await;
+    rig.assert_equal().await;
     assert_eq!(rows(&rig.client, "public.t").await, ["1,a,1", "2,b,2"]);
 
     rig.run(
@@ -54,15 +54,15 @@ async fn what_the_stream_cannot_carry_takes_a_recopy(release: Release) {
          WHERE id = 1",
     )
     .await;
-    rig.assert_recopy_mends("the column \"v\" of public.t has become integer").await;
+    rig.assert_equal().await;
     assert_eq!(rig.columns("public.t").await, ["id int32", "v int32", "n int16"]);
 
     rig.run_unseen(&["ALTER TABLE t DROP n, ADD n int2", "UPDATE t SET n = 6 WHERE id = 1"]).await;
-    rig.assert_recopy_mends("leaves open which ones").await;
+    rig.assert_equal().await;
     assert_eq!(rows(&rig.client, "public.t").await, ["1,97,6", "2,98,NULL"]);
 
     rig.run("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (v)").await;
-    rig.assert_recopy_mends("has another key").await;
+    rig.assert_equal().await;
     assert_eq!(rig.client.get_table("public.t").await.unwrap().primary_key, ["v"]);
 }
 
@@ -94,7 +94,7 @@ async fn an_excluded_column_never_reaches_the_cluster() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_recopy_is_one_commit_whatever_became_of_the_columns() {
+async fn a_recopy_emits_each_difference_once_whatever_became_of_the_columns() {
     let setup = "
         CREATE TABLE t (id numeric PRIMARY KEY, v uuid NOT NULL, d numeric(3,1), old int);
         INSERT INTO t VALUES (1.10, gen_random_uuid(), 1.5, 0), (2.2, gen_random_uuid(), NULL, 0);
@@ -115,6 +115,10 @@ async fn a_recopy_is_one_commit_whatever_became_of_the_columns() {
     rig.assert_equal().await;
     assert_eq!(rows(&rig.client, "public.t").await, ["1.1,1,1.50,1", "2.2,2,NULL,2"]);
     assert_eq!(id().await, before);
-    let changes = [rig.changes("public_t").await, rig.changes("public_keyless").await].concat();
-    assert!(changes.iter().all(|change| is_resync(change) && change.lsn == changes[0].lsn));
+    assert_eq!(rig.gaps("public_t").await, NONE);
+    let kinds =
+        rig.changes("public_keyless").await.into_iter().filter(is_resync).map(|own| own.kind());
+    let (gone, come): (Vec<_>, Vec<_>) = kinds.partition(|kind| *kind == ChangeKind::Delete);
+    assert_eq!((gone.len(), come.len()), (3, 3));
+    assert!(rig.history("public_t").await.iter().all(|own| !own.contains("1,NULL")));
 }

@@ -70,9 +70,11 @@ async fn no_commit_is_lost_or_doubled_whoever_crashes(release: Release) {
     let commits = |changes: &[Change]| {
         Vec::from_iter(changes.iter().map(|one| (one.lsn.clone(), number(one))))
     };
-    assert_eq!(commits(&counts), commits(&log));
-    let late = commits(&rig.changes("public_late").await);
-    assert!(!late.is_empty() && commits(&counts).ends_with(&late));
+    // Each table's changes begin when its copy ends.
+    for other in [log, rig.changes("public_late").await] {
+        let (counts, other) = (commits(&counts), commits(&other));
+        assert!(!other.is_empty() && (counts.ends_with(&other) || other.ends_with(&counts)));
+    }
 }
 
 async fn a_transaction_of_any_size_is_one_commit(release: Release) {
@@ -190,7 +192,7 @@ async fn a_commit_that_is_logged_and_not_yet_visible_comes_once() {
             .await;
             rig.add(&["--all", "--no-wait"]).run().await.success();
             rig.until_true(&format!(
-                "SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name = 'sillage' \
+                "SELECT count(*) > 0 FROM pg_stat_activity WHERE application_name LIKE 'sillage%' \
                  AND {is_awaited}"
             ))
             .await;
@@ -205,7 +207,7 @@ async fn a_commit_that_is_logged_and_not_yet_visible_comes_once() {
     held("INSERT INTO t VALUES (3, 'c')", "wait_event = 'transactionid'").await;
     held(
         "ALTER TABLE t ADD n int DEFAULT 7; INSERT INTO t VALUES (4, 'd', 0)",
-        "query LIKE '%pg_locks%'",
+        "query = 'ROLLBACK'",
     )
     .await;
     assert_eq!(rows(&rig.client, "public.t").await, ["1,a,7", "2,b,7", "3,c,7", "4,d,0"]);
@@ -213,25 +215,26 @@ async fn a_commit_that_is_logged_and_not_yet_visible_comes_once() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_copy_that_breaks_off_stays_hidden_and_is_made_again() {
+async fn a_copy_that_breaks_off_stays_hidden_and_goes_on_where_it_was() {
     let mut rig = Rig::new(Release::OnPath, 1, &[]).await;
     let setup = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT n, \
                  repeat('x', 1000) FROM generate_series(1, 50000) n";
     rig.run(setup).await;
     rig.add(&["--all", "--no-wait"]).run().await.success();
-    until("some rows", async || rig.status().await.copied_rows > 0).await;
-    // The table is larger than all buffers on its way, so a node that stands still leaves it
-    // unfinished.
-    rig.cluster[0].pause();
-    let is_unfinished = rig.run("SELECT count(*) FROM pg_stat_progress_copy").await == ["1"];
-    rig.run(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_progress_copy; DELETE FROM t WHERE id > 2",
-    )
-    .await;
-    rig.postgres.kill();
-    rig.cluster[0].resume();
-    until("a retry", async || rig.status().await.state() == JobState::Retrying).await;
-    assert!(!is_unfinished || rig.client.list_tables().await.unwrap().is_empty());
+    until("some rows", async || rig.status().await.copied_rows > 10_000).await;
+    // A lock keeps the copy from its next range.
+    let holder = rig.postgres.connect().await;
+    holder.batch_execute("BEGIN; LOCK t").await.unwrap();
+    let left = |status: JobStatus| status.tables.first().map(|own| (own.state(), own.rows));
+    let before = left(rig.status().await).unwrap();
+    rig.cluster[0].kill();
+    rig.cluster[0].start().await;
+    let after = eventually("a status", async || left(rig.status().await)).await;
+    if after.0 == TableState::Copying {
+        assert!(after.1 > 0 && before.1 > 0, "{before:?}, {after:?}");
+        assert!(rig.client.list_tables().await.unwrap().is_empty());
+    }
+    holder.batch_execute("DELETE FROM t WHERE id > 2; COMMIT").await.unwrap();
     rig.restart_postgres().await;
     rig.assert_equal().await;
     assert_eq!(rows(&rig.client, "public.t").await.len(), 2);

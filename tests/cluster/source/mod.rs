@@ -20,11 +20,16 @@ macro_rules! on_both {
 
 mod columns;
 mod comparisons;
+mod connections;
+mod failover;
 mod faults;
+mod gap_events;
 mod gaps;
+mod generated;
 mod partitions;
 mod rows;
 mod setup;
+mod unattended;
 mod values;
 
 use sillage_harness::Cli;
@@ -148,12 +153,24 @@ impl Rig {
         error
     }
 
-    /// Checks that the source stops and asks for a recopy, and that one mends it.
-    async fn assert_recopy_mends(&self, cause: &str) {
-        let error = self.assert_stops(cause).await;
-        assert!(error.ends_with("run `sillage source recopy shop`"), "{error}");
-        self.source("recopy").await;
+    /// Waits until a table is healed for a gap of this cause, which is the `count`th in `instance`.
+    async fn assert_gap(&self, instance: &str, count: usize, cause: &str) {
+        until(&format!("a gap for {cause:?}"), async || self.gaps(instance).await.len() >= count)
+            .await;
         self.assert_equal().await;
+        let gaps = self.gaps(instance).await;
+        assert!(gaps.len() == count && gaps[count - 1].contains(cause), "{gaps:?}");
+    }
+
+    /// The causes of an instance's gaps.
+    async fn gaps(&self, instance: &str) -> Vec<String> {
+        let changes = self.changes(instance).await;
+        changes.into_iter().filter_map(|change| Some(change.gap?.cause)).collect()
+    }
+
+    /// An instance's changes of rows, as [`describe`] has them.
+    async fn history(&self, instance: &str) -> Vec<String> {
+        self.changes(instance).await.iter().filter(|own| own.gap.is_none()).map(describe).collect()
     }
 
     async fn changes(&self, instance: &str) -> Vec<Change> {
@@ -167,6 +184,8 @@ impl Rig {
     }
 }
 
+/// Whether a comparison has found this. A change of schema can come from a survey alone.
 fn is_resync(change: &Change) -> bool {
-    change.origin.as_ref().is_some_and(|origin| origin.resync)
+    change.kind() != ChangeKind::Schema
+        && change.origin.as_ref().is_some_and(|origin| origin.resync)
 }

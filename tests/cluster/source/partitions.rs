@@ -44,7 +44,7 @@ async fn partitions_bear_the_name_of_their_root_and_may_come_and_go(release: Rel
         "UPDATE p SET n = 2 WHERE id = 1",
     ])
     .await;
-    rig.assert_recopy_mends("lacks a row").await;
+    rig.until_rows("public.p", &["1,a,2", "23,d,1"]).await;
 }
 
 #[tokio::test]
@@ -62,9 +62,12 @@ async fn every_partition_of_a_keyless_table_needs_full_identity() {
 
     rig.run("CREATE TABLE p2 PARTITION OF p FOR VALUES IN (2); INSERT INTO p VALUES (1), (2)")
         .await;
-    rig.assert_stops(&fix("p2")).await;
+    until("the status to give the fix", async || {
+        rig.status().await.tables[0].cause.contains(fix("p2").trim_end_matches(';'))
+    })
+    .await;
+    rig.run("UPDATE p SET id = 2 WHERE id = 2").await;
     rig.run(&format!("{} DELETE FROM p WHERE id = 2", fix("p2"))).await;
-    rig.source("resume").await;
     rig.assert_equal().await;
     assert_eq!(rows(&rig.client, "public.p").await, ["1"]);
 }

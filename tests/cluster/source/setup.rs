@@ -12,7 +12,7 @@ on_both!(
 
 const LEFT: &str = "
     SELECT (SELECT count(*) FROM pg_replication_slots) + (SELECT count(*) FROM pg_publication)
-        + (SELECT count(*) FROM pg_stat_activity WHERE application_name = 'sillage') = 0";
+        + (SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE 'sillage%') = 0";
 
 async fn the_check_gives_every_fix_and_changes_nothing(release: Release) {
     let mut rig = Rig::new(release, 1, &["wal_level = replica"]).await;
@@ -31,10 +31,13 @@ async fn the_check_gives_every_fix_and_changes_nothing(release: Release) {
             url: rig.postgres.url().replace("postgres@", "reader@"),
             password: None,
         }),
-        kind: Some(job::Kind::Source(SourceSettings { tables: tables.into(), all: false })),
+        kind: Some(job::Kind::Source(SourceSettings {
+            tables: tables.into(),
+            ..Default::default()
+        })),
     };
     let report = rig.client.add_job(job.clone()).await.unwrap();
-    assert_eq!(report.tables, ["s.No Key", "public.loose"]);
+    assert_eq!(report.tables, ["public.loose", "s.No Key"]);
     assert!(report.rows == Some(1000) && report.bytes > Some(8000), "{report:?}");
     assert!(rig.client.list_jobs().await.unwrap().is_empty());
     rig.until_true(LEFT).await;
@@ -47,7 +50,7 @@ async fn the_check_gives_every_fix_and_changes_nothing(release: Release) {
     rig.run("UPDATE s.\"No Key\" SET a = 0 WHERE a = 1; UPDATE unnamed SET a = 0").await;
     rig.assert_equal().await;
     assert_eq!(
-        rig.run("SELECT tablename FROM pg_publication_tables ORDER BY 1").await,
+        rig.run("SELECT DISTINCT tablename FROM pg_publication_tables ORDER BY 1").await,
         ["No Key", "loose"]
     );
     rig.source("drop").await;
@@ -125,11 +128,10 @@ async fn a_source_that_is_dropped_leaves_nothing(release: Release) {
     rig.source("drop").await;
     rig.until_true(LEFT).await;
 
-    rig.run("ALTER ROLE postgres SET lock_timeout = '200ms'").await;
     rig.add(&["--all", "--no-wait"]).run().await.success();
     let pid: i32 = open.query_one("SELECT pg_backend_pid()", &[]).await.unwrap().get(0);
-    until("the wait to time out", async || {
-        rig.status().await.last_error.contains(&format!("process {pid};"))
+    until("the status to name the transaction", async || {
+        rig.status().await.last_error.contains(&format!("process {pid} "))
     })
     .await;
     open.batch_execute("COMMIT").await.unwrap();

@@ -128,6 +128,7 @@ async fn every_grpc_method_needs_a_login_and_gives_a_user_without_rights_nothing
         SeekConsumerRequest { name: "c", to: Start::now() },
         GetConsumerRequest { name: "c" },
         PauseConsumerRequest { name: "c", paused: true },
+        AcceptGapRequest { name: "c" },
         DropConsumerRequest { name: "c" },
     );
     denied!("CatalogService":

@@ -188,7 +188,7 @@ pub async fn a_refused_row_is_named_and_never_passed(pair: Pair) {
     assert_eq!(pair.assert_verifies().await, 100);
 }
 
-/// A source's recopy gives its differences table by table, whatever refers to what.
+/// A source's heal gives its differences table by table, whatever refers to what.
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_resync_is_applied_in_the_order_of_the_foreign_keys() {
@@ -213,10 +213,13 @@ async fn a_resync_is_applied_in_the_order_of_the_foreign_keys() {
         UPDATE a SET parent = 2 WHERE id = 1; UPDATE z SET parent = 3; \
         DELETE FROM z WHERE id = 2; DELETE FROM m WHERE id = 1";
     source.run(changes).await;
-    run(&["source", "recopy", "shop"]).await;
+    source.run("SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots").await;
+    source.run("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots").await;
+    run(&["source", "resume", "shop"]).await;
     let read = || Read::new(["public_m"], Start::oldest());
     let probe = async || raw_changes(&pair.client, read()).await.pop();
     assert!(eventually("the resync", probe).await.origin.unwrap().resync);
+    run(&["verify", "shop"]).await;
     pair.assert_rows("SELECT * FROM m ORDER BY id", &["2,3", "3,2"]).await;
     pair.assert_rows("SELECT * FROM a ORDER BY id", &["1,2", "2,3"]).await;
     pair.assert_rows("SELECT * FROM z ORDER BY id", &["1,3"]).await;

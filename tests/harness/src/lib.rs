@@ -27,7 +27,7 @@ mod port;
 mod postgres;
 mod wait;
 
-pub use certificates::make_certificates;
+pub use certificates::{Certificate, make_certificates};
 pub use cli::{Cli, Output};
 pub use cluster::Cluster;
 pub use node::Node;

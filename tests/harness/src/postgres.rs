@@ -79,16 +79,37 @@ impl Postgres {
         postgres
     }
 
-    fn create(release: Release, port: Port, settings: &[&str]) -> Postgres {
+    /// Starts a standby of this server, with its own settings, and waits until it takes
+    /// connections. Its name, and that of its slot here, is `standby`.
+    pub async fn start_standby(&self, settings: &[&str]) -> Postgres {
+        let mut standby = Postgres::empty(self.programs.clone(), Port::reserve());
+        let backup = (standby.command("pg_basebackup"))
+            .args(["--dbname", &self.url(), "--checkpoint=fast", "--no-sync"])
+            .args(["--create-slot", "--slot=standby"])
+            .status();
+        assert!(backup.expect(MISSING).success(), "pg_basebackup failed:\n{}", standby.log());
+        let primary = format!("primary_conninfo = '{}?application_name=standby'", self.url());
+        let own = ["fsync = off", "primary_slot_name = standby", &primary];
+        standby.put("postgresql.auto.conf", [&own, settings].concat().join("\n"));
+        standby.put("standby.signal", "");
+        standby.restart().await;
+        standby
+    }
+
+    fn empty(programs: PathBuf, port: Port) -> Postgres {
         let folder = TempDir::new().unwrap();
         if geteuid().is_root() {
             chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }
+        Postgres { process: None, programs, port, folder }
+    }
+
+    fn create(release: Release, port: Port, settings: &[&str]) -> Postgres {
         let programs = match release {
             Release::OnPath => PathBuf::new(),
             Release::Newest => env::var_os(NEWEST).expect(NEWEST).into(),
         };
-        let postgres = Postgres { process: None, programs, port, folder };
+        let postgres = Postgres::empty(programs, port);
         let initdb = (postgres.command("initdb"))
             .args(["--username", Self::USER, "--auth=trust", "--no-sync"])
             .args(["--locale=C", "--encoding=UTF8"])
@@ -105,7 +126,12 @@ impl Postgres {
 
     /// The connection URL for its superuser and its first database.
     pub fn url(&self) -> String {
-        format!("postgres://{}@127.0.0.1:{}/{}", Self::USER, self.port(), Self::DATABASE)
+        self.url_of(Self::DATABASE)
+    }
+
+    /// The connection URL for its superuser and any database.
+    pub fn url_of(&self, database: &str) -> String {
+        format!("postgres://{}@127.0.0.1:{}/{database}", Self::USER, self.port())
     }
 
     /// All that it has logged.
@@ -138,12 +164,17 @@ impl Postgres {
 
     /// A new session of [`Postgres::USER`].
     pub async fn connect(&self) -> Client {
-        self.try_connect().await.unwrap()
+        self.connect_to(Self::DATABASE).await
     }
 
-    async fn try_connect(&self) -> Result<Client, tokio_postgres::Error> {
+    /// The same, in any database.
+    pub async fn connect_to(&self, database: &str) -> Client {
+        self.try_connect(database).await.unwrap()
+    }
+
+    async fn try_connect(&self, database: &str) -> Result<Client, tokio_postgres::Error> {
         let mut config = Config::new();
-        config.host("127.0.0.1").port(self.port()).user(Self::USER).dbname(Self::DATABASE);
+        config.host("127.0.0.1").port(self.port()).user(Self::USER).dbname(database);
         let (client, connection) = config.connect(NoTls).await?;
         tokio::spawn(connection);
         Ok(client)
@@ -171,7 +202,7 @@ impl Postgres {
         eventually("PostgreSQL to take connections", async || {
             let exit = self.process.as_mut().unwrap().try_wait().unwrap();
             assert!(exit.is_none(), "postgres exited:\n{}", self.log());
-            self.try_connect().await.ok()
+            self.try_connect(Self::DATABASE).await.ok()
         })
         .await;
     }

@@ -2,9 +2,9 @@
 // after. Of a wide row only the first cells and the changed ones are built, until more are asked for.
 
 /** @import { Entry } from "../../api/changes.js" */
-/** @import { Value } from "../../api/types.js" */
+/** @import { Gap, Value } from "../../api/types.js" */
 import { el } from "../../ui/dom.js";
-import { counted, word } from "../../ui/format.js";
+import { counted, localTime, word } from "../../ui/format.js";
 import { link } from "../../ui/route.js";
 import { sameValue, showText, showValue, token, valueText } from "../../ui/values.js";
 
@@ -35,6 +35,7 @@ export function showChange(database, entry) {
     el("span", { class: "instance" }, schema.instance),
     cells.length > 0 && keyLink(database, entry, cells),
   );
+  if (change.gap) return el("li", { class: "change" }, subject, showGap(change.gap));
   const body =
     kind === "Schema"
       ? el("code", { class: "statement" }, showValue({ textValue: change.statement }))
@@ -42,6 +43,17 @@ export function showChange(database, entry) {
   const same = kind === "Update" && !cells.some((cell) => cell.changed);
   const remark = same && el("p", { class: "muted" }, "It ends the range as it began.");
   return el("li", { class: "change" }, subject, el("div", {}, body, remark));
+}
+
+/** @param {Gap} gap */
+function showGap({ cause, fromPosition, toPosition, fromTime, toTime }) {
+  /** @type {(lead: string, position: string, time?: string) => string} */
+  const end = (lead, position, time) => {
+    const parts = [position, time && `(${localTime(time)})`].filter(Boolean);
+    return parts.length > 0 ? ` ${lead} ${parts.join(" ")}` : "";
+  };
+  const interval = end("after", fromPosition, fromTime) + end("up to", toPosition, toTime);
+  return el("p", {}, `The source may have missed changes${interval}: `, showText(cause, 1024));
 }
 
 /**

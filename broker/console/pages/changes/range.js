@@ -60,8 +60,9 @@ export function showRange({ request, at, linkTo, nothing, remark, signal }) {
  * What a reader could otherwise take to be complete.
  * @param {Screen} screen
  */
-export function warnings({ clipped, last }) {
+export function warnings({ clipped, newKey, last }) {
   return [
+    newKey && notice("warning", `The table got another key at ${newKey}, so this starts after that.`),
     clipped &&
       notice("warning", "The range begins before the oldest change that is kept, so this starts there."),
     last.captureStopped && notice("warning", "Capture is stopped, so later commits are not here yet."),

@@ -87,16 +87,27 @@ export class Transactions {
  */
 function showCommit(database, { lsn, time, user, context, origin }, tally) {
   const href = link("changes", { database, from: lsn, to: lsn });
-  const source =
-    origin && (origin.resync ? "a fresh copy of its source" : `source position ${origin.position}`);
   return el(
     "header",
     {},
     el("time", { datetime: time, title: time }, localTime(time)),
     user && el("span", {}, el("span", { class: "muted" }, "by "), el("b", { class: "user" }, user)),
     context && el("span", { class: "context value", title: "Context" }, showText(context, 1024)),
-    source && el("span", { class: "muted" }, `from ${source}`),
+    origin && showOrigin(origin),
     tally,
     el("a", { class: "lsn", href, title: "This whole transaction" }, lsn),
+  );
+}
+
+/** @param {NonNullable<Change["origin"]>} origin */
+function showOrigin({ position, time, transaction, resync }) {
+  if (resync) return el("span", { class: "muted" }, "from a fresh copy of its source");
+  return el(
+    "span",
+    { class: "muted" },
+    "committed at the source ",
+    time && el("time", { datetime: time, title: time }, localTime(time)),
+    `, position ${position}`,
+    transaction && `, transaction ${transaction}`,
   );
 }

@@ -9,7 +9,7 @@ import { count, counted, span } from "../../ui/format.js";
 import { badge, empty, heading, matches, prose, searchBox } from "../../ui/parts.js";
 import { link, note } from "../../ui/route.js";
 import { actions } from "./actions.js";
-import { readersOf, urgency } from "./readers.js";
+import { hasLostPlace, readersOf, urgency } from "./readers.js";
 import { timeline } from "./timeline.js";
 
 const PER_PAGE = 50;
@@ -107,7 +107,7 @@ function row(reader, time, context) {
           el("small", {}, `for ${span(seconds(consumer.lagTime))}`),
         ];
   let expiry = ["Not while caught up"];
-  if (consumer.problem) expiry = ["Its place is lost"];
+  if (hasLostPlace(consumer)) expiry = ["Its place is lost"];
   else if (expiresIn) expiry = [`In ${span(seconds(expiresIn))}`];
   const trouble = problem
     ? [...prose(problem.cause), " ", ...prose(problem.remedy)]

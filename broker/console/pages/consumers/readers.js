@@ -46,6 +46,7 @@ export function readersOf(database, problems) {
  * @param {Problem | undefined} problem
  */
 function stateOf(consumer, job, problem) {
+  if (consumer.gap) return "Waits at a gap";
   if (consumer.problem) return "Cannot go on";
   if (consumer.paused) return "Paused";
   if (job?.status && job.status.state !== "JOB_STATE_FOLLOWING") return word(job.status.state);
@@ -80,6 +81,11 @@ export function toneOf(problem) {
  */
 export function urgency({ tone }) {
   return tone === "error" ? 2 : tone === "warning" ? 1 : 0;
+}
+
+/** @param {Consumer} consumer */
+export function hasLostPlace({ problem, gap }) {
+  return Boolean(problem) && !gap;
 }
 
 /** @param {Consumer} consumer */

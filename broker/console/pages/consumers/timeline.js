@@ -5,6 +5,7 @@
 import { seconds } from "../../api/time.js";
 import { el, svg } from "../../ui/dom.js";
 import { localTime, span } from "../../ui/format.js";
+import { hasLostPlace } from "./readers.js";
 
 /**
  * @param {Reader} reader
@@ -19,11 +20,11 @@ export function timeline({ database, consumer, tone }, time) {
   }, nowMs);
   const kept = (nowMs - oldestMs) / 1000;
   const behind = seconds(consumer.lagTime);
-  const waiting = consumer.problem ? 1 : kept > 0 ? Math.min(behind / kept, 1) : 0;
+  const waiting = hasLostPlace(consumer) ? 1 : kept > 0 ? Math.min(behind / kept, 1) : 0;
   const mark = `${((1 - waiting) * 100).toFixed(1)}%`;
 
   let place = "At the latest change";
-  if (consumer.problem) place = "Outside the retained changes";
+  if (hasLostPlace(consumer)) place = "Outside the retained changes";
   else if (consumer.lagChanges !== "0") place = `At ${localTime(nowMs - behind * 1000)}`;
   const track = { y: 4, height: 6, rx: 3 };
   return el(

@@ -129,7 +129,7 @@ function readers(database, problems) {
  * @param {JobStatus | undefined} status
  */
 function sourcePace(status) {
-  if (!status || !/COPYING|FOLLOWING/.test(status.state)) return undefined;
+  if (!status || !/COPYING|FOLLOWING|HEALING/.test(status.state)) return undefined;
   const lag = seconds(status.lagTime) > 0 ? span(seconds(status.lagTime)) : size(status.lagBytes ?? 0);
   return `${rate(status.rowsPerSecond)} rows/s${status.lagBytes ? ` · ${lag} behind` : ""}`;
 }

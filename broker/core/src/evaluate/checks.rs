@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub use sillage_proto::name::check_name;
 use sillage_proto::{Error, Reason, excerpt, limits, name::TableName};
 use sillage_storage::fault::{Fault, Result};
 
@@ -34,22 +35,6 @@ pub fn check_stored(what: &str, sql: &str) -> Result<(), Error> {
 pub fn unknown_object(what: &str, name: &str) -> Error {
     let message = format!("there is no {what} {}; check the name", excerpt(name));
     Error::new(Reason::UnknownObject, message)
-}
-
-/// Checks the name of a new object, which is a `what`.
-pub fn check_name(what: &str, name: &str) -> Result<(), Error> {
-    if name.chars().count() > limits::NAME_CHARS {
-        let message =
-            format!("the {what} name {} is over 128 characters; shorten it", excerpt(name));
-        return Err(Error::limit(limits::NAME_CHARS, message));
-    }
-    if name.is_empty() || name.trim() != name || name.contains(char::is_control) {
-        return Err(Error::invalid(format!(
-            "{} cannot name a {what}; give a name with no control characters, and no spaces at its ends",
-            excerpt(name)
-        )));
-    }
-    Ok(())
 }
 
 pub fn unknown_view(name: &TableName) -> Error {

@@ -229,6 +229,7 @@ impl Host for SqlHost<'_> {
         let Some(table) = handle.downcast_ref::<Table>() else {
             return self.txn.driver.system().expect("it gave the relation").scan(scan, sink);
         };
+        table.check_readable()?;
         let mut visit = |found: Found| {
             (0..found.stored.body.len() >> 10).try_for_each(|_| self.tick())?;
             let mut row = Datum::from_row(keys::decode(&found.stored.body)?, columns);

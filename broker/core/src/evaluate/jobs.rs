@@ -4,23 +4,32 @@
 //! carries that token and the next sequence number, and stores the source's position along with its
 //! rows. A commit takes effect only on top of its predecessor in the same run, so many can be in
 //! flight, a failed one fails all that follow, and an earlier leader's run is shut out.
+//!
+//! Only a streamed transaction can pause. So a whole commit that turns out to need a pause is refused
+//! with the fact [`RESEND`], as are those behind it, and the node sends them again as streams.
 
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
 use prost::Message;
-use sillage_log::{Action, Id, JobDef, Mark, TableDef};
-use sillage_proto::{Error, Reason, excerpt, name, v1::Privilege};
-use sillage_storage::fault::Result;
+use sillage_log::{Action, GapDef, HEALING_LEVEL, Id, JobDef, Mark, TableDef};
+use sillage_proto::{Error, Reason, excerpt, name};
+use sillage_storage::fault::{Fault, Result};
 
 use super::{
     access::authorize,
     counters,
     ddl::{define, tables},
     operations,
-    rows::sweep,
-    txn::{Lock, Sweep, Txn},
+    txn::{Lock, Txn},
 };
 use crate::{
-    JobEdit, Stamp,
-    state::{SourceCheckpoint, cells::Cells, keys},
+    JobEdit, RESEND, Stamp,
+    state::{
+        SourceCheckpoint,
+        cells::{self, Cells},
+        keys,
+    },
 };
 
 fn superseded() -> Error {
@@ -57,7 +66,12 @@ fn delete(txn: &mut Txn, id: Id) -> Result<()> {
             false => drop(define::table(txn, TableDef { source: None, ..table.next_version() })?),
         }
     }
-    keys::source(id).into_iter().for_each(|key| txn.draft.set_cell(key, None));
+    let (mut stored, records) = (keys::source(id).to_vec(), keys::source_records(id));
+    let _ = cells::walk(txn, (&records, &cells::after(&records)), |key, _| {
+        stored.push(key);
+        Ok::<_, Fault>(ControlFlow::Continue(()))
+    })?;
+    stored.into_iter().for_each(|key| txn.draft.set_cell(key, None));
     txn.draft.effect(Action::DropJob(id));
     Ok(())
 }
@@ -80,51 +94,85 @@ pub fn claim_source(txn: &mut Txn, source: Id) -> Result<()> {
     Ok(())
 }
 
-/// Runs a source's transaction, or a part of one.
-pub fn commit_source(
-    txn: &mut Txn,
-    stamp: Stamp,
-    operations: Vec<bytes::Bytes>,
-    commits: bool,
-) -> Result<()> {
-    let stored = checkpoint(txn, stamp.source)?;
-    if (stored.run, stored.sequence + 1) != (stamp.run, stamp.sequence) {
-        return Err(superseded().into());
+/// Runs a source's transaction that is not streamed.
+pub fn commit_whole(txn: &mut Txn, stamp: Box<Stamp>, operations: Vec<Bytes>) -> Result<()> {
+    commit_part(txn, stamp, operations, true)?;
+    if txn.draft.is_paused() {
+        let error = Error::new(Reason::Overloaded, "the commit is large; stream it");
+        return Err(error.with(RESEND, true).into());
     }
-    txn.rights.source = Some(stamp.source);
-    operations::run_encoded(txn, operations, false)?;
-    if let Some(table) = &stamp.drain {
-        drain(txn, table)?;
-    }
-    if !commits {
-        return Ok(());
-    }
-    for name in &stamp.reveal {
-        let database = txn.database()?;
-        let table = authorize::altered(&txn.rights, &database, name)?;
-        txn.lock(Lock::Table(table.def.id))?;
-        define::table(txn, TableDef { hidden: false, ..table.next_version() })?;
-    }
-    let Stamp { run, sequence, position, .. } = stamp;
-    save_checkpoint(txn, stamp.source, &SourceCheckpoint { run, sequence, position });
-    if stamp.state.is_some() {
-        let [_, key] = keys::source(stamp.source);
-        txn.draft.set_cell(key, stamp.state);
-    }
-    txn.draft.origin = stamp.origin;
     Ok(())
 }
 
-/// Removes the next rows of a table. A part that finds none has emptied it.
-fn drain(txn: &mut Txn, name: &str) -> Result<()> {
-    let database = txn.database()?;
-    let table = authorize::table(&txn.rights, &database, name, Privilege::Delete)?;
-    txn.lock(Lock::Table(table.def.id))?;
-    let resumed = txn.draft.draining.take().filter(|sweep| sweep.is_of(&table));
-    let (mut sweep, before) =
-        (resumed.unwrap_or_else(|| Sweep::emptying(table)), txn.draft.outcome.deleted);
-    let _ = sweep::slice(txn, &mut sweep)?;
-    txn.draft.drained = txn.draft.outcome.deleted - before;
-    txn.draft.draining = Some(sweep).filter(|_| txn.draft.drained > 0);
+/// Runs a part of a source's transaction, or the next slice of a part that has paused.
+pub fn commit_part(
+    txn: &mut Txn,
+    stamp: Box<Stamp>,
+    operations: Vec<Bytes>,
+    commits: bool,
+) -> Result<()> {
+    let stored = checkpoint(txn, stamp.source)?;
+    if stored.run != stamp.run {
+        return Err(superseded().into());
+    } else if stored.sequence + 1 != stamp.sequence {
+        return Err(superseded().with(RESEND, true).into());
+    }
+    txn.rights.source = Some(stamp.source);
+    operations::run_encoded(txn, operations, true)?;
+    if txn.draft.is_paused() {
+        txn.draft.stamp = Some(stamp);
+    } else if commits {
+        mark_mirrors(txn, &stamp)?;
+        store(txn, *stamp);
+    }
     Ok(())
+}
+
+/// Records which mirrors are in step, and which have had a misfit or a gap.
+fn mark_mirrors(txn: &mut Txn, stamp: &Stamp) -> Result<()> {
+    let redefine = |txn: &mut Txn, name: &str, change: fn(&mut TableDef)| {
+        let database = txn.database()?;
+        let table = authorize::altered(&txn.rights, &database, name)?;
+        let mut def = table.def.clone();
+        change(&mut def);
+        if def != table.def {
+            txn.lock(Lock::Table(def.id))?;
+            define::table(txn, TableDef { version: def.version + 1, ..def })?;
+        }
+        Ok::<_, Fault>(())
+    };
+    for name in &stamp.reveal {
+        redefine(txn, name, |def| {
+            (def.hidden, def.is_mistyped, def.has_misfit) = (false, false, false)
+        })?;
+    }
+    for name in &stamp.mistyped {
+        redefine(txn, name, |def| def.is_mistyped = true)?;
+    }
+    for id in std::mem::take(&mut txn.draft.misfits) {
+        let table = txn.database()?.table_by_id(id).map(|table| table.name().to_string());
+        let Some(name) = table else { continue };
+        redefine(txn, &name, |def| def.has_misfit = true)?;
+        txn.draft.outcome.misfits.push(name);
+    }
+    for (name, gap) in &stamp.gaps {
+        let table = txn.database()?.table(name)?.def.id;
+        txn.draft.effect(Action::NoteGap(Box::new(GapDef { table, gap: gap.clone() })));
+    }
+    Ok(())
+}
+
+fn store(txn: &mut Txn, stamp: Stamp) {
+    let Stamp { source, run, sequence, position, .. } = stamp;
+    save_checkpoint(txn, source, &SourceCheckpoint { run, sequence, position });
+    if stamp.state.is_some() {
+        let [_, key] = keys::source(source);
+        txn.draft.set_cell(key, stamp.state);
+    }
+    for (number, record) in stamp.records {
+        let key = keys::join(&[&keys::source_records(source), &number.to_be_bytes()]);
+        txn.draft.set_cell(key, Some(record).filter(|record| !record.is_empty()));
+    }
+    (txn.draft.origin, txn.draft.author) = (stamp.origin, (stamp.user, stamp.context));
+    txn.draft.level = HEALING_LEVEL;
 }

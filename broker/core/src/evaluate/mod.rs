@@ -67,10 +67,10 @@ fn dispatch(txn: &mut Txn, command: Command) -> Result<()> {
             Ok(())
         }
         Command::Write(Write { operations, stamp: Some(stamp) }) => {
-            jobs::commit_source(txn, *stamp, operations, true)
+            jobs::commit_whole(txn, stamp, operations)
         }
         Command::Part(Part { operations, commit, stamp: Some(stamp), .. }) => {
-            jobs::commit_source(txn, *stamp, operations, commit)
+            jobs::commit_part(txn, stamp, operations, commit)
         }
         Command::EditJob(edit) => jobs::edit(txn, *edit),
         Command::ClaimSource(source) => jobs::claim_source(txn, source),
@@ -93,6 +93,7 @@ fn dispatch(txn: &mut Txn, command: Command) -> Result<()> {
         Command::CommitPosition(command) => consumers::commit_position(txn, command),
         Command::SeekConsumer(command) => consumers::seek(txn, command),
         Command::PauseConsumer(command) => consumers::pause(txn, &command),
+        Command::AcceptGap(command) => consumers::accept_gap(txn, command),
         Command::DropConsumer(command) => consumers::remove(txn, &command),
         Command::CleanUp(command) => retention::clean_up(txn, command),
         Command::HoldState(keep_for) => Ok(snapshots::hold(txn, Vec::new(), keep_for)?),

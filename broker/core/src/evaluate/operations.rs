@@ -2,6 +2,9 @@
 //!
 //! An operation is authorized first, then takes its locks, and then goes to the module of its kind.
 
+use std::collections::VecDeque;
+
+use prost::Message;
 use sillage_proto::{
     Error,
     v1::{Operation, disable_capture::Target, operation::Kind},
@@ -15,26 +18,47 @@ use super::{
     },
     checks::with_fact,
     consumers::retention,
-    ddl::{alter, capture, schemas, tables, triggers, views},
-    rows::{api, check, filters, sweep},
-    txn::{Lock, Sweep, Txn},
+    ddl::{alter, capture, mirrors, schemas, tables, triggers, views},
+    rows::{api, check, filters, mirror, sweep},
+    txn::{Lock, Sweep, Txn, Work},
 };
+use crate::operations::{decode, decoded_bytes};
 
-/// Decodes and runs operations. With `may_pause` it returns after each slice of a [`sweep`], and
-/// leaves the operations that follow in the draft's backlog.
+/// Decodes and runs operations. With `may_pause` it returns after each slice of a [`sweep`], or once
+/// a source's request is heavy, and leaves the operations that follow in the draft's backlog.
 pub fn run_encoded(txn: &mut Txn, operations: Vec<bytes::Bytes>, may_pause: bool) -> Result<()> {
     txn.database()?;
-    let mut rest = operations.into_iter();
-    while sweep::run(txn, may_pause).map_err(|fault| of_operation(txn, fault))? {
-        let Some(encoded) = rest.next() else { return Ok(()) };
+    let (mut rest, is_source) = (VecDeque::from(operations), txn.rights.source.is_some());
+    while sweep::run(txn, may_pause).map_err(|fault| of_operation(txn, fault))?
+        && !(is_source && mirror::is_heavy(txn))
+        && let Some(encoded) = rest.pop_front()
+    {
         txn.draft.operations += 1;
-        let done = txn.draft.make_room(crate::operations::decoded_bytes(&encoded));
-        let decoded = done.and_then(|()| crate::operations::decode(&encoded));
-        let done = decoded.map_err(Fault::from).and_then(|decoded| run_one(txn, decoded));
-        done.map_err(|fault| of_operation(txn, fault))?;
+        let done = txn.draft.make_room(decoded_bytes(&encoded)).and_then(|()| decode(&encoded));
+        match done.map_err(Fault::from).and_then(|decoded| run_one(txn, decoded)) {
+            Ok(None) => {}
+            Ok(kind) => rest.push_front(Operation { kind }.encode_to_vec().into()),
+            Err(fault) if is_source => return Err(of_mirror(&encoded, fault)),
+            Err(fault) => return Err(of_operation(txn, fault)),
+        }
     }
-    txn.draft.backlog = rest.collect();
+    txn.draft.backlog = rest.into();
     Ok(())
+}
+
+/// Names the mirror that refused an operation, so that its source can go on with the others.
+fn of_mirror(encoded: &[u8], fault: Fault) -> Fault {
+    let table = match decode(encoded).ok().and_then(|operation| operation.kind) {
+        Some(Kind::Insert(insert)) => insert.table,
+        Some(Kind::Update(update)) => update.table,
+        Some(Kind::Delete(delete)) => delete.table,
+        Some(Kind::CreateTable(create)) => create.table,
+        Some(Kind::AlterTable(alter)) => alter.table,
+        Some(Kind::DropTable(drop)) => drop.table,
+        Some(Kind::EnableCapture(enable)) => enable.table,
+        _ => return fault,
+    };
+    with_fact(fault, "table", table)
 }
 
 /// Runs operations to their end.
@@ -46,11 +70,12 @@ fn of_operation(txn: &Txn, fault: Fault) -> Fault {
     with_fact(fault, "operation", txn.draft.operations - 1)
 }
 
-fn run_one(txn: &mut Txn, operation: Operation) -> Result<()> {
+/// Returns what is left of the operation, which runs next.
+fn run_one(txn: &mut Txn, operation: Operation) -> Result<Option<Kind>> {
     let unknown = || Error::invalid("an operation has no kind that this release knows; set one");
     let (kind, database) = (operation.kind.ok_or_else(unknown)?, txn.database()?);
     let Verdict::Run(subject) = authorize::operation(&txn.rights, &database, &kind)? else {
-        return Ok(());
+        return Ok(None);
     };
     if !matches!(kind, Kind::Check(_) | Kind::SetCredentials(_)) {
         txn.share(Lock::Database(database.id))?;
@@ -67,7 +92,12 @@ fn run_one(txn: &mut Txn, operation: Operation) -> Result<()> {
         // Rows meet the filters that there were when they were written.
         _ => filters::apply(txn)?,
     }
+    let is_source = txn.rights.source.is_some();
     match kind {
+        Kind::Insert(insert) if is_source => return mirror::insert(txn, table(), insert),
+        Kind::Update(update) if is_source => return mirror::update(txn, table(), update),
+        Kind::Delete(delete) if is_source => return mirror::delete(txn, table(), delete),
+        Kind::AlterTable(alter) if is_source => return mirrors::alter(txn, table(), alter),
         Kind::Insert(insert) => api::insert(txn, table(), insert)?,
         Kind::Update(update) => api::update(txn, table(), update)?,
         Kind::Upsert(upsert) => api::upsert(txn, table(), upsert)?,
@@ -85,7 +115,7 @@ fn run_one(txn: &mut Txn, operation: Operation) -> Result<()> {
             _ => capture::disable_table(txn, table())?,
         },
         Kind::SetRetention(set) => retention::set(txn, &set)?,
-        Kind::Truncate(_) => txn.draft.sweeps.push_back(Sweep::emptying(table().clone())),
+        Kind::Truncate(_) => txn.draft.sweeps.push_back(Sweep::new(table().clone(), Work::Remove)),
         Kind::AlterTable(alter) => alter::run(txn, table(), alter)?,
         Kind::DropIndex(drop) => alter::drop_part(txn, table(), &drop.name)?,
         Kind::CreateTrigger(create) => triggers::create(txn, table(), create)?,
@@ -101,5 +131,5 @@ fn run_one(txn: &mut Txn, operation: Operation) -> Result<()> {
             capture::set_capture_job(txn, set.job.unwrap_or_default(), set.scan)?
         }
     }
-    Ok(())
+    Ok(None)
 }

@@ -182,7 +182,13 @@ impl<T> Head<T> {
 
     /// Lets the next commit have an earlier time than the last.
     pub fn rewind(&mut self, time: Micros) {
-        (self.time, self.open.level) = (time.min(self.time), REWIND_LEVEL);
+        self.time = time.min(self.time);
+        self.require(REWIND_LEVEL);
+    }
+
+    /// Marks the next commit's entry as one that only readers of `level` understand.
+    pub fn require(&mut self, level: u32) {
+        self.open.level = self.open.level.max(level);
     }
 
     /// Makes writes visible to later requests. They belong to the next commit.

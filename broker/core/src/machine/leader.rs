@@ -224,6 +224,13 @@ impl<T> Leader<T> {
             .for_each(|run| self.head.stage(run.into_effects(), &mut commit.fragments, out));
         (commit.time, commit.database) = (self.time(now), draft.database);
         commit.origin = draft.origin.take().map(Box::new);
+        let (user, context) = std::mem::take(&mut draft.author);
+        for (own, given) in [(&mut commit.user, user), (&mut commit.context, context)] {
+            if !given.is_empty() {
+                *own = given;
+            }
+        }
+        self.head.require(draft.level);
         bytes += size_of::<Index>() * commit.fragments.len();
 
         let lsn = self.head.next_lsn();

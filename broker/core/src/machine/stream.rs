@@ -108,7 +108,12 @@ impl<T> Leader<T> {
             std::mem::take(&mut draft.backlog),
             stream.running.as_ref().is_some_and(|running| running.commits),
         );
-        let command = Command::Part(Part { operations, commit, ..Part::default() });
+        let command = Command::Part(Part {
+            operations,
+            commit,
+            stamp: draft.stamp.take(),
+            ..Part::default()
+        });
         self.run_stream(state, (number, Stream { ran: now.steady, ..stream }), command, now, out)
     }
 
@@ -142,9 +147,7 @@ impl<T> Leader<T> {
             self.streams.ending.push((lsn.index(), locks));
             return Ok(());
         }
-        let mut outcome = Outcome::default();
-        outcome.deleted = std::mem::take(&mut draft.drained);
-        out.answer(ticket, outcome);
+        out.answer(ticket, Outcome::default());
         self.stage(number, stream, out)
     }
 

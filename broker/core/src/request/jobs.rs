@@ -1,10 +1,12 @@
 //! The requests that change jobs, and the stamp on the writes of a source. A protobuf tag keeps its
 //! meaning for ever.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use prost::Message;
 use sillage_log::{Id, JobDef, Mark};
-use sillage_proto::v1::Origin;
+use sillage_proto::v1::{Gap, Origin};
 
 /// Adds, replaces or drops a source or a sync, unless it has changed since it was read.
 #[derive(Clone, PartialEq, Message)]
@@ -17,7 +19,11 @@ pub struct JobEdit {
     pub remove: bool,
 }
 
-/// Makes a write one of a source.
+/// The fact on the refusal of a source's commit that can succeed as a stream, once its predecessor
+/// has committed.
+pub const RESEND: &str = "resend";
+
+/// Makes a write one of a source. Tag 8 is retired.
 #[derive(Clone, PartialEq, Message)]
 pub struct Stamp {
     /// The source.
@@ -38,10 +44,22 @@ pub struct Stamp {
     /// What its changes say of where they came from.
     #[prost(message, optional, tag = "6")]
     pub origin: Option<Origin>,
-    /// The mirrors that are hidden no more.
+    /// The mirrors that are in step, and so no longer hidden, mistyped or misfitted.
     #[prost(string, repeated, tag = "7")]
     pub reveal: Vec<String>,
-    /// A mirror to remove some more rows of. The answer counts them, and is 0 once it is empty.
-    #[prost(string, optional, tag = "8")]
-    pub drain: Option<String>,
+    /// The gaps to note, by mirror, after the commit's changes.
+    #[prost(btree_map = "string, message", tag = "9")]
+    pub gaps: BTreeMap<String, Gap>,
+    /// The mirrors whose rows no longer have their columns' types.
+    #[prost(string, repeated, tag = "10")]
+    pub mistyped: Vec<String>,
+    /// Its records of tables that change, by number. An empty record is removed.
+    #[prost(btree_map = "uint32, bytes", tag = "11")]
+    pub records: BTreeMap<u32, Bytes>,
+    /// The commit's user, if that is not the source.
+    #[prost(string, tag = "12")]
+    pub user: String,
+    /// The commit's context.
+    #[prost(string, tag = "13")]
+    pub context: String,
 }

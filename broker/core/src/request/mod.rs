@@ -36,7 +36,7 @@ pub struct Request {
     /// What to do.
     #[prost(
         oneof = "Command",
-        tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28"
+        tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29"
     )]
     pub command: Option<Command>,
 }
@@ -108,6 +108,10 @@ pub enum Command {
     /// Every member must know [`REWIND_LEVEL`](sillage_log::REWIND_LEVEL).
     #[prost(message, tag = "28")]
     RewindTime(()),
+    /// Lets a consumer read past a gap. A gap exists only once every member knows
+    /// [`HEALING_LEVEL`](sillage_log::HEALING_LEVEL), so each knows this too.
+    #[prost(message, tag = "29")]
+    AcceptGap(ConsumerCommand),
 }
 
 /// A transaction.
@@ -168,7 +172,8 @@ pub struct ConsumerCommand {
     /// The consumer.
     #[prost(string, tag = "1")]
     pub name: String,
-    /// Where to start, or move to. It names the instances by id.
+    /// Where to start, or move to. It names the instances by id. For a gap to accept, where the
+    /// consumer was when that was its next gap.
     #[prost(message, optional, tag = "2")]
     pub position: Option<Position>,
     /// The holder's lease.
@@ -187,6 +192,13 @@ pub struct ConsumerCommand {
     /// Whether to pause, and not to resume.
     #[prost(bool, tag = "7")]
     pub paused: bool,
+    /// For a consumer to create, whether it reads on at every gap. Every member must then know
+    /// [`HEALING_LEVEL`](sillage_log::HEALING_LEVEL).
+    #[prost(bool, tag = "8")]
+    pub accept_gaps: bool,
+    /// The end of the commit of the gap to accept. `None` if the consumer had none.
+    #[prost(message, optional, tag = "9")]
+    pub gap: Option<Mark>,
 }
 
 /// Asks for a cleanup that has been worked out.
@@ -204,7 +216,13 @@ pub struct CleanUp {
 impl Command {
     /// Whether it was worked out from a state that may be out of date by the time it is sent again.
     pub fn is_precomputed(&self) -> bool {
-        matches!(self, Command::CleanUp(_) | Command::CreateConsumer(_) | Command::SeekConsumer(_))
+        matches!(
+            self,
+            Command::CleanUp(_)
+                | Command::CreateConsumer(_)
+                | Command::SeekConsumer(_)
+                | Command::AcceptGap(_)
+        )
     }
 
     /// Whether running it twice is the same as running it once, so that it needs no request id.

@@ -430,7 +430,7 @@ impl State {
             }
             Action::SetRetention(def) => (keys::retention(def.object), true, 0),
             Action::SetCaptureJob(def) => (keys::capture_job(def.database), true, 0),
-            Action::CleanUp(_) | Action::RewindTime(()) => return,
+            Action::CleanUp(_) | Action::RewindTime(()) | Action::NoteGap(_) => return,
         };
         self.sync_policy.has_new_rights |=
             matches!(action, Action::DefinePrincipal(_) | Action::DropPrincipal(_));

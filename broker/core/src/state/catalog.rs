@@ -186,6 +186,7 @@ impl Catalog {
             | Action::CleanUp(_)
             | Action::Cells(_)
             | Action::RewindTime(())
+            | Action::NoteGap(_)
             | Action::HoldSnapshot(_)
             | Action::ReleaseSnapshot(_) => {}
         }

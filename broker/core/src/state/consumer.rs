@@ -1,11 +1,15 @@
-//! The replicated record of a named consumer: its position, its filters and its lease.
+//! The replicated record of a named consumer: its position, its filters, its lease, and the gaps
+//! that it has accepted.
 
 use std::collections::BTreeSet;
 
 use prost::Message;
-use sillage_capture::Position;
+use sillage_capture::{GapStop, Position};
 use sillage_log::{Id, Mark, time::Micros};
-use sillage_proto::{Error, Reason, excerpt, limits, name, v1::ChangeFilter};
+use sillage_proto::{
+    Error, Reason, excerpt, limits, name,
+    v1::{ChangeFilter, job::Kind},
+};
 use sillage_storage::fault::Result;
 
 use super::{Database, cells::Cells, keys};
@@ -38,6 +42,13 @@ pub struct ConsumerState {
     /// Whether it is paused, in which case its pulls return no changes.
     #[prost(bool, tag = "8")]
     pub paused: bool,
+    /// Whether it reads on at every gap. A release below
+    /// [`HEALING_LEVEL`](sillage_log::HEALING_LEVEL) would drop this field and the next.
+    #[prost(bool, tag = "9")]
+    pub accept_gaps: bool,
+    /// The end of the last gap's commit that it has accepted since it was created or sought.
+    #[prost(message, optional, tag = "10")]
+    pub accepted: Option<Mark>,
 }
 
 impl ConsumerState {
@@ -73,6 +84,21 @@ impl ConsumerState {
             |names: &[String]| BTreeSet::from_iter(names.iter().map(|one| name::fold(one)));
         folded(&self.instances) == folded(instances)
             && (filters.is_empty() || self.filters == filters)
+    }
+
+    /// Whether a sync of `database` reads through it.
+    pub fn is_of_sync(&self, database: &Database) -> bool {
+        let name = name::fold(&self.name);
+        let job = name.strip_prefix("sync.").and_then(|job| database.jobs.get(job));
+        job.is_some_and(|def| matches!(def.job.kind, Some(Kind::Sync(_))))
+    }
+
+    /// The gaps at which its pulls of all changes stop. A sync's consumer stops at none, as its
+    /// target needs only the rows, which the resync brings.
+    pub fn gap_stop(&self, database: &Database) -> Option<GapStop> {
+        let accepted = self.accepted.unwrap_or_default();
+        let stops = !self.accept_gaps && !self.is_of_sync(database);
+        stops.then(|| GapStop { consumer: self.name.clone(), accepted })
     }
 
     /// Checks that `lease` is the current holder's, which fences off any earlier holder.

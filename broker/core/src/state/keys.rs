@@ -16,6 +16,7 @@
 //! 06 database 01                written by each cleanup; only its LSN counts
 //! 07 source 00                  a source's checkpoint
 //! 07 source 01                  a source's other state
+//! 07 source 02 number           a source's record of one of its tables
 //! 10 table 00 key               a row; with no primary key, its key is its number
 //! 10 table 01                   the number of the next such row
 //! 10 table 02 hash              the number of the last row whose image has this hash
@@ -23,6 +24,7 @@
 //! 10 table 03 index key         the key of the row that has this unique value
 //! 10 table 03 index values row  the same in a non-unique index; 01 precedes a value, 02 is NULL
 //! 10 table 04                   the last value of the identity column, if it has had one
+//! 10 table 05 key               a row on its way to a new key; gone by the end of its commit
 //! ```
 //!
 //! Ids are four bytes, big-endian, and names are case-folded. The value of a row, or of any other
@@ -50,6 +52,7 @@ pub enum Part {
     Hashes = 2,
     Indexes = 3,
     Identity = 4,
+    Lifted = 5,
 }
 
 /// The length of [`table_part`].
@@ -82,6 +85,11 @@ pub fn capture_job(database: Id) -> Bytes {
 /// The keys of a source's checkpoint and of its other state.
 pub fn source(id: Id) -> [Bytes; 2] {
     [0, 1].map(|part| join(&[SOURCES, &id.to_be_bytes(), &[part]]))
+}
+
+/// The prefix of a source's records of its tables.
+pub fn source_records(id: Id) -> Bytes {
+    join(&[SOURCES, &id.to_be_bytes(), &[2]])
 }
 
 pub fn principal(id: Id) -> Bytes {

@@ -45,6 +45,9 @@ pub struct Outcome {
     /// The first of the numbers that were reserved.
     #[prost(sint64, tag = "10")]
     pub reserved: i64,
+    /// The mirrors that a change of a source's commit did not fit.
+    #[prost(string, repeated, tag = "11")]
+    pub misfits: Vec<String>,
 }
 
 /// An [`Error`] in a form that can be stored.

@@ -65,6 +65,22 @@ impl Table {
         TableDef { version: self.def.version + 1, ..self.def.clone() }
     }
 
+    /// Refuses a read of rows that may still have a column's old type.
+    pub fn check_readable(&self) -> Result<()> {
+        let table = || self.quoted();
+        match (self.def.is_mistyped, self.def.source) {
+            (false, _) => Ok(()),
+            (true, Some(_)) => Err(Error::new(
+                Reason::Unavailable,
+                format!("the mirror {} is healing after a change of type; try again", table()),
+            )),
+            (true, None) => Err(Error::invalid(format!(
+                "table {} lost its source while it healed after a change of type; drop it",
+                table()
+            ))),
+        }
+    }
+
     /// Its unique indexes.
     pub fn unique_indexes(&self) -> impl Iterator<Item = &IndexDef> {
         self.def.indexes.iter().filter(|index| !index.shared)

@@ -163,6 +163,36 @@ impl View {
         Ok((keys::decode::<SourceCheckpoint>(&checkpoint?)?.position, state?))
     }
 
+    /// The records that a source has stored of its tables, by number.
+    pub fn source_records(&self, source: Id) -> Result<Vec<(u32, Bytes)>> {
+        let mut records = Vec::new();
+        self.store.scan_prefix(&keys::source_records(source), &mut |key, value| {
+            let number = key.last_chunk().copied().map_or(0, u32::from_be_bytes);
+            records.push((number, Bytes::copy_from_slice(Stored::split(value).1)));
+            ControlFlow::Continue(())
+        })?;
+        Ok(records)
+    }
+
+    /// The row of each of the first `keys`, as far as about `most_bytes` of rows go.
+    pub fn rows(
+        &self,
+        table: &Table,
+        keys: Vec<Row>,
+        most_bytes: usize,
+    ) -> Result<Vec<Option<Row>>> {
+        let (mut rows, mut bytes) = (Vec::with_capacity(keys.len()), 0);
+        for mut key in keys {
+            let found = table.find(&*self.store, table.access("")?, &mut key)?;
+            bytes += found.as_ref().map_or(0, |found| found.stored.body.len());
+            rows.push(found.map(|found| keys::decode(&found.stored.body)).transpose()?);
+            if bytes >= most_bytes {
+                break;
+            }
+        }
+        Ok(rows)
+    }
+
     /// The consumer with this name.
     pub fn consumer(&self, database: &str, name: &str) -> Result<ConsumerState> {
         ConsumerState::get(&*self.store, self.catalog.database(database)?, name)

@@ -1,7 +1,11 @@
 //! What the system views, functions and procedures read during one statement: the catalog and the
 //! change tables, both as of the transaction's snapshot.
 
-use std::{cell::OnceCell, sync::Arc};
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::BTreeSet,
+    sync::Arc,
+};
 
 use sillage_capture::{Changes, InstanceHistory};
 use sillage_core::{
@@ -19,6 +23,10 @@ pub struct Builtins<'a> {
     pub cluster: &'a dyn Cluster,
     pub catalog: Arc<Catalog>,
     pub database: Arc<Database>,
+    /// The setting `accept_gaps`.
+    pub accepts_gaps: bool,
+    /// What the client is to be told once the statement has run.
+    pub notices: RefCell<BTreeSet<String>>,
     snapshot: Lsn,
     /// Whether an implicit transaction has written to a captured table.
     has_uncommitted_changes: bool,
@@ -45,6 +53,8 @@ impl<'a> Builtins<'a> {
             cluster,
             catalog,
             database,
+            accepts_gaps: false,
+            notices: RefCell::default(),
             snapshot: transaction.view().lsn,
             has_uncommitted_changes: is_implicit && transaction.has_changes(),
             captured: OnceCell::new(),
@@ -133,7 +143,7 @@ impl<'a> Builtins<'a> {
         let (schema, own) = (name.schema.as_deref().unwrap_or_default(), name.name.to_lowercase());
         let reads_changes = schema == CHANGETABLE
             || (schema.eq_ignore_ascii_case("cdc")
-                && (own.ends_with("_ct") || own.starts_with("fn_")))
+                && (own.ends_with("_ct") || own.ends_with("_commits") || own.starts_with("fn_")))
             || ["fn_cdc_get_max_lsn", "change_tracking_current_version"].contains(&&*own);
         let message = "changes are read after a write that has yet to commit, as a query string or a \
                        batch is one transaction; put COMMIT between the two";

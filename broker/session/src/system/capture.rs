@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sillage_capture::InstanceHistory;
+use sillage_capture::{InstanceHistory, Selection};
 use sillage_core::state::Rights;
 use sillage_proto::{
-    name,
+    Lsn, name,
     types::Variant,
     v1::{ChangeSchema, Column, ColumnType, TypeKind as T},
 };
@@ -15,7 +15,7 @@ use sillage_storage::fault::Result;
 
 use super::{
     builtins::Builtins,
-    rows::{NULL, Rows, datums, flag, listing, optional},
+    rows::{NULL, Rows, datums, flag, listing, optional, time},
 };
 
 /// The columns whose values [`column_types`] returns.
@@ -108,6 +108,28 @@ pub fn alterations(instance: &InstanceHistory) -> impl Iterator<Item = Vec<Datum
     })
 }
 
+/// A row for each gap event that the readable instances keep.
+fn gaps(sys: &Builtins<'_>, rights: &Rights) -> Result<Rows> {
+    let (captured, mut rows) = (sys.captured()?, Rows::new());
+    for instance in sys.readable(rights)? {
+        let instances = vec![instance.def.schema.instance.clone()];
+        let selection = Selection { database: sys.database.name.clone(), instances };
+        for event in captured.changes.gaps(&selection, captured.max_lsn)? {
+            let gap = event.gap.unwrap_or_default();
+            rows.push(datums![
+                &*event.instance,
+                event.lsn.parse::<Lsn>()?,
+                &*gap.cause,
+                optional(&gap.from_position),
+                optional(&gap.to_position),
+                time(gap.from_time),
+                time(gap.to_time),
+            ]);
+        }
+    }
+    Ok(rows)
+}
+
 /// Finds a catalog view of `cdc` by its lower-case name.
 pub fn view(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Result<Option<Relation>> {
     let each = |rows: &dyn Fn(&InstanceHistory) -> Rows| -> Result<Rows> {
@@ -149,6 +171,10 @@ pub fn view(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Result<Option<Re
                 let ids = || datums![it.def.table, it.def.id];
                 alterations(it).map(|row| [ids(), row].concat()).collect()
             })?,
+        ),
+        "gaps" => listing(
+            "capture_instance start_lsn:lsn cause from_position to_position from_time:time to_time:time",
+            gaps(sys, rights)?,
         ),
         _ => return Ok(None),
     }))

@@ -1,8 +1,11 @@
-//! Changes as SQL rows: the change tables, the `fn_cdc_get_*_changes` functions, CHANGETABLE and
-//! `cdc.lsn_time_mapping`.
+//! Changes as SQL rows: the change tables, the `fn_cdc_get_*_changes` functions, CHANGETABLE,
+//! `cdc.<instance>_commits` and `cdc.lsn_time_mapping`.
 //!
 //! The rows of an instance have every column that it ever captured (see [`all_columns`]). A change
 //! whose schema lacks one of those columns has NULL there.
+//!
+//! No row can carry a gap event. A read of all changes fails at one, unless the session accepts
+//! gaps. Any read that goes on sends a notice.
 
 use std::{ops::Bound, sync::Arc};
 
@@ -12,7 +15,8 @@ use sillage_core::state::Rights;
 use sillage_proto::{
     Error, Lsn, Reason, excerpt, mask,
     v1::{
-        Change, ChangeKind, ChangeSchema, Column, End, Page, ReadMode, Row, Start, TypeKind as T,
+        Change, ChangeKind, ChangeSchema, Column, End, GapEvent, Page, ReadMode, Row, Start,
+        TypeKind as T,
     },
 };
 use sillage_sql::{Datum, Flow, Key, Relation, Scan, Sink};
@@ -21,7 +25,7 @@ use sillage_storage::fault::Result;
 use super::{
     builtins::Builtins,
     capture::all_columns,
-    rows::{NULL, columns, datums, lsn, optional},
+    rows::{NULL, columns, datums, flag, lsn, optional, time},
 };
 
 /// Which SQL object presents an instance's changes. Each has its own metadata columns.
@@ -40,6 +44,8 @@ enum Form {
 /// The handle of a relation of this module, which tells [`scan`] what to read.
 pub enum ChangeRelation {
     TimeMapping,
+    /// The commits of the instance with this name.
+    Commits(String),
     Instance(InstanceRows),
 }
 
@@ -117,6 +123,23 @@ fn narrow(scan: &Scan<'_>, (from, to): (Lsn, Lsn)) -> (Lsn, Lsn) {
     };
     let from = edge(seek.low).map_or(from, |low| low.max(from));
     (from, edge(seek.high).map_or(to, |high| high.min(to)))
+}
+
+/// Whether the scan's seek leaves out the commit `lsn`, which [`narrow`] can have kept as an edge.
+fn is_excluded(scan: &Scan<'_>, lsn: Lsn) -> bool {
+    let is_it = |edge: Bound<&Datum>| matches!(edge, Bound::Excluded(value) if value.as_bytes() == Some(&lsn.to_bytes()[..]));
+    let seek = scan.seek.as_ref().filter(|seek| seek.equal.is_empty());
+    seek.is_some_and(|seek| is_it(seek.low) || is_it(seek.high))
+}
+
+/// Fails at a gap event, or has the client told of it.
+fn meet_gap(sys: &Builtins<'_>, event: &GapEvent, mode: ReadMode) -> Result<(), Error> {
+    if mode == ReadMode::All && !sys.accepts_gaps {
+        let next_step = "to read on, SET accept_gaps = on, or read before and after that LSN";
+        return Err(event.refusal("the range has", next_step));
+    }
+    sys.notices.borrow_mut().insert(format!("the range has {event}"));
+    Ok(())
 }
 
 impl InstanceRows {
@@ -244,8 +267,8 @@ impl InstanceRows {
     }
 }
 
-/// Finds a change table, a query function or `lsn_time_mapping` in `cdc`. `name` is in lower
-/// case.
+/// Finds a change table, a query function, an instance's commits or `lsn_time_mapping` in `cdc`.
+/// `name` is in lower case.
 pub fn find(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Result<Option<Relation>> {
     if name == "lsn_time_mapping" {
         sys.check_enabled()?;
@@ -257,6 +280,14 @@ pub fn find(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Result<Option<Re
     let named = (name.strip_prefix("fn_cdc_get_all_changes_").map(|rest| (rest, Form::All)))
         .or(name.strip_prefix("fn_cdc_get_net_changes_").map(|rest| (rest, Form::Net)))
         .or(name.strip_suffix("_ct").map(|rest| (rest, Form::Table)));
+    if let (None, Some(instance)) = (named, name.strip_suffix("_commits")) {
+        let name = sys.instance(instance, rights)?.def.schema.instance.clone();
+        let all = columns(
+            "start_lsn:lsn commit_time:time user_name context source_time:time source_position \
+             source_transaction is_resync:flag",
+        );
+        return Ok(Some(ordered(all, &[&[0]], None, ChangeRelation::Commits(name))));
+    }
     named.map(|(instance, form)| Ok(relation(sys.instance(instance, rights)?, form))).transpose()
 }
 
@@ -273,8 +304,11 @@ pub fn scan(
     sink: &mut Sink<'_>,
 ) -> Result<Flow> {
     let (captured, database) = (sys.captured()?, sys.database.name.clone());
-    let ChangeRelation::Instance(instance) = selection else {
-        return scan_times(sys, narrow(scan, (Lsn::ZERO, captured.max_lsn)), sink);
+    let all = || narrow(scan, (Lsn::ZERO, captured.max_lsn));
+    let instance = match selection {
+        ChangeRelation::TimeMapping => return scan_times(sys, all(), sink),
+        ChangeRelation::Commits(name) => return scan_commits(sys, name, all(), sink),
+        ChangeRelation::Instance(instance) => instance,
     };
     let (range, mode, with_before) = instance.parse_arguments(scan.arguments, captured.max_lsn)?;
     let (from, to) = narrow(scan, range);
@@ -286,6 +320,7 @@ pub fn scan(
         mode,
         limits: Limits::new(None)?,
         filters: None,
+        gap_stop: None,
     };
     let mut more = from <= to;
     while more {
@@ -294,6 +329,13 @@ pub fn scan(
         let page = Page::decode(&read.bytes[..])
             .map_err(|error| Error::new(Reason::Internal, error.to_string()))?;
         for change in page.changes {
+            if change.kind() == ChangeKind::Gap {
+                let (instance, lsn) = (instance.name.clone(), change.lsn);
+                if !is_excluded(scan, lsn.parse()?) {
+                    meet_gap(sys, &GapEvent { instance, lsn, gap: change.gap }, mode)?;
+                }
+                continue;
+            }
             let schema = page.schemas.iter().find(|schema| schema.id == change.schema_id);
             if let Some(schema) = schema
                 && instance.emit(change, schema, with_before, sink)?.is_break()
@@ -313,6 +355,39 @@ fn scan_times(sys: &Builtins<'_>, (mut from, to): (Lsn, Lsn), sink: &mut Sink<'_
         for (lsn, time) in commits.into_iter().take_while(|(lsn, _)| *lsn <= to) {
             let time = Datum::from_micros(time);
             if sink(datums![lsn, time.clone(), time, lsn, lsn])?.is_break() {
+                return Ok(Flow::Break(()));
+            }
+        }
+    }
+    Ok(Flow::Continue(()))
+}
+
+fn scan_commits(
+    sys: &Builtins<'_>,
+    instance: &str,
+    (mut from, to): (Lsn, Lsn),
+    sink: &mut Sink<'_>,
+) -> Result<Flow> {
+    let selection =
+        Selection { database: sys.database.name.clone(), instances: vec![instance.into()] };
+    while from <= to {
+        let most = if from == to { 1 } else { 1024 };
+        let heads = sys.captured()?.changes.commit_heads(&selection, from, most)?;
+        from = Lsn::MAX;
+        for head in heads {
+            let (lsn, origin) = (head.lsn.parse::<Lsn>()?, head.origin.unwrap_or_default());
+            from = lsn.next();
+            let row = datums![
+                lsn,
+                time(head.time),
+                optional(&head.user),
+                optional(&head.context),
+                time(origin.time),
+                optional(&origin.position),
+                optional(&origin.transaction),
+                flag(origin.resync),
+            ];
+            if lsn <= to && sink(row)?.is_break() {
                 return Ok(Flow::Break(()));
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sillage_proto::{
-    Error, Lsn, excerpt,
+    Error, Lsn, Timestamp, excerpt,
     v1::{Column, TypeKind as T},
 };
 use sillage_sql::{Datum, Relation};
@@ -26,6 +26,11 @@ pub fn flag(is_set: bool) -> i32 {
 /// Maps empty text to NULL.
 pub fn optional(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
+}
+
+/// A time in UTC, or NULL.
+pub fn time(time: Option<Timestamp>) -> Datum {
+    time.map(|time| Datum::from_micros(sillage_log::time::floor(time))).into()
 }
 
 /// Parses a list of names with types, such as `id:int name`. A name with no type is text.

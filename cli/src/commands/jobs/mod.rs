@@ -3,7 +3,7 @@
 //! the options and help text of each kind.
 
 mod options;
-mod source;
+pub mod source;
 mod sync;
 pub mod verify;
 
@@ -14,14 +14,14 @@ use serde_json::json;
 use sillage_client::{
     Client,
     v1::{
-        AlterJobRequest, Job, JobAction, JobReport, JobState, JobStatus, job::Kind,
-        job_report::Problem,
+        AlterJobRequest, Job, JobAction, JobReport, JobState, JobStatus, TableState, TableStatus,
+        job::Kind, job_report::Problem,
     },
 };
 use sillage_proto::{excerpt, name};
 
 use self::options::{NewJob, PasswordOptions};
-pub use self::{source::NewSource, sync::NewSync};
+pub use self::sync::NewSync;
 use crate::{
     amount,
     output::{self, Format, count},
@@ -49,7 +49,7 @@ pub enum Command<J: NewJob> {
         #[command(flatten)]
         password: PasswordOptions,
         #[command(flatten)]
-        tables: J::Tables,
+        options: J::Alteration,
         /// Return at once, and not when the new tables are copied
         #[arg(long)]
         no_wait: bool,
@@ -63,6 +63,8 @@ pub enum Command<J: NewJob> {
     /// Compare a fresh copy with what it has written, write the differences, and go on from there
     Recopy {
         name: String,
+        #[command(flatten)]
+        options: J::Recopy,
         /// Return at once, and not when the copy is done
         #[arg(long)]
         no_wait: bool,
@@ -86,10 +88,10 @@ pub async fn run<J: NewJob>(command: Command<J>, client: &Client, format: Format
             follow_copy(&client, &name, no_wait).await?;
         }
         Command::Check(new) => print_report(&client.check_job(new.job(client)?).await?)?,
-        Command::Alter { name, url, password, tables, no_wait } => {
+        Command::Alter { name, url, password, options, no_wait } => {
             let (client, connection) = (locate(&name).await?, password.new_connection(url)?);
-            let change =
-                AlterJobRequest { name: name.clone(), connection, ..J::alteration(tables)? };
+            let change = J::alteration(options, find(&client, &name).await?.0)?;
+            let change = AlterJobRequest { name: name.clone(), connection, ..change };
             print_report(&client.alter_job(change).await?)?;
             follow_copy(&client, &name, no_wait).await?;
         }
@@ -102,9 +104,9 @@ pub async fn run<J: NewJob>(command: Command<J>, client: &Client, format: Format
             locate(&name).await?.control_job(&name, JobAction::Resume).await?;
             output::note(format_args!("Resumed {name}"));
         }
-        Command::Recopy { name, no_wait } => {
+        Command::Recopy { name, options, no_wait } => {
             let client = locate(&name).await?;
-            client.control_job(&name, JobAction::Recopy).await?;
+            client.recopy_tables(&name, J::recopied(options)).await?;
             follow_copy(&client, &name, no_wait).await?;
         }
         Command::Drop { name, force } => {
@@ -150,13 +152,30 @@ async fn locate(client: &Client, kind: Option<&str>, wanted: &str) -> Result<Cli
     }
 }
 
+/// The job of this name in the client's database.
+async fn find(client: &Client, wanted: &str) -> Result<(Job, JobStatus)> {
+    let database = name::database_or_default(client.database());
+    let is_it =
+        |job: &Job| name::matches(&job.name, wanted) && name::matches(&job.database, database);
+    let found = jobs(client, None).await?.into_iter().find(|(job, _)| is_it(job));
+    found.ok_or_else(|| anyhow::anyhow!("{wanted} was dropped meanwhile"))
+}
+
+fn print_notes(job: &Job, status: &JobStatus) {
+    for Problem { cause, fix } in &status.notes {
+        let (cause, fix) = (output::printable(cause), output::printable(fix));
+        output::note(format_args!("note on {}: {cause}\n  {fix}", job.name));
+    }
+}
+
 async fn list(kind: &str, client: &Client, format: Format) -> Result<()> {
     let lag = if kind == "source" { "lag_bytes" } else { "lag_changes" };
     let mut names =
         vec!["database", "name", "url", "state", "position", lag, "lag_seconds", "rows_per_second"];
-    names.extend((kind == "sync").then_some("out_of_step"));
-    names.push("last_error");
-    let objects = jobs(client, Some(kind)).await?.into_iter().map(|(job, status)| {
+    names.extend(["out_of_step", "last_error"]);
+    let jobs = jobs(client, Some(kind)).await?;
+    jobs.iter().for_each(|(job, status)| print_notes(job, status));
+    let objects = jobs.into_iter().map(|(job, status)| {
         let millis =
             status.lag_time.map(|lag| lag.seconds * 1000 + i64::from(lag.nanos) / 1_000_000);
         json!({
@@ -197,6 +216,11 @@ fn print_report(report: &JobReport) -> Result<()> {
     Ok(())
 }
 
+fn progress(table: &TableStatus) -> String {
+    let left = table.time_left.map(|left| format!(", {} s left", left.seconds));
+    format!(" ({}{})", amount::size_text(table.bytes), left.unwrap_or_default())
+}
+
 /// Shows the progress of a job's copy, until the job follows changes. Interrupting this does not
 /// stop the job.
 async fn follow_copy(client: &Client, wanted: &str, no_wait: bool) -> Result<()> {
@@ -206,18 +230,24 @@ async fn follow_copy(client: &Client, wanted: &str, no_wait: bool) -> Result<()>
     let bar = output::spinner("{spinner} {human_pos} rows {elapsed} {msg}");
     let mut reported = String::new();
     loop {
-        let database = name::database_or_default(client.database());
-        let is_it =
-            |job: &Job| name::matches(&job.name, wanted) && name::matches(&job.database, database);
-        let found = jobs(client, None).await?.into_iter().find(|(job, _)| is_it(job));
-        let Some((job, status)) = found else { bail!("{wanted} was dropped meanwhile") };
+        let (job, status) = find(client, wanted).await?;
         let total =
             status.copy_total.map(|total| format!("of about {total}, ")).unwrap_or_default();
         bar.set_position(status.copied_rows);
-        bar.set_message(format!("{total}{}", output::printable(&status.copy_table)));
+        let table = status.tables.iter().find(|own| own.table == status.copy_table);
+        let progress = table.map(progress).unwrap_or_default();
+        bar.set_message(format!("{total}{}{progress}", output::printable(&status.copy_table)));
         match status.state() {
-            JobState::Following => {
+            JobState::Following | JobState::Healing => {
                 drop(bar);
+                let mut tables = status.tables.iter();
+                if let Some(blocked) = tables.find(|own| own.state() == TableState::Blocked) {
+                    let (table, cause) = (&blocked.table, &blocked.cause);
+                    bail!("{wanted} follows its other tables, but {table} is blocked: {cause}");
+                }
+                if !status.out_of_step.is_empty() {
+                    output::note(format_args!("Not in step yet: {}", status.out_of_step));
+                }
                 output::note(format_args!(
                     "The copy is done, and {} {wanted} of database {} follows changes",
                     noun(&job),

@@ -12,13 +12,19 @@ pub trait NewJob: clap::Args {
     /// `source` or `sync`, as messages call this kind.
     const NOUN: &str;
     const HELP: Help;
-    /// The options that choose tables, which `alter` takes too.
-    type Tables: clap::Args;
+    /// The options of `alter`, beside the connection's.
+    type Alteration: clap::Args;
+    /// The options of `recopy`.
+    type Recopy: clap::Args;
 
     /// The job that these options describe.
     fn job(self, client: &Client) -> Result<Job>;
-    /// The request of `alter`, without the job's name and connection.
-    fn alteration(tables: Self::Tables) -> Result<AlterJobRequest>;
+    /// The request of `alter`, without the job's name and connection. `job` is as it is now.
+    fn alteration(options: Self::Alteration, job: Job) -> Result<AlterJobRequest>;
+    /// The tables that `recopy` names. None means all.
+    fn recopied(_: Self::Recopy) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// The help text that differs by kind of job: that of three subcommands, and of `alter --url`.
@@ -53,13 +59,6 @@ impl PasswordOptions {
         ensure!(url.is_some() || !has_password, "a password goes with its URL; add --url");
         url.map(|url| self.connection(url)).transpose()
     }
-}
-
-/// Splits `schema.table.column` into the table and the column.
-pub fn split_column(text: &str) -> Result<(&str, &str)> {
-    let split =
-        text.rsplit_once('.').filter(|(table, column)| !table.is_empty() && !column.is_empty());
-    split.ok_or_else(|| anyhow::anyhow!("{} names no column; write table.column", excerpt(text)))
 }
 
 /// Finds the settings of `table` among those that `--table` named. With `--all`, a missing entry is

@@ -1,12 +1,27 @@
-//! The options of `sillage source`, which mirrors tables of PostgreSQL.
+//! The options of `sillage source`, which mirrors tables of PostgreSQL, and its command `status`.
 
 use anyhow::Result;
+use serde_json::json;
 use sillage_client::{
     Client,
-    v1::{AlterJobRequest, Job, SourceSettings, SourceTable, job::Kind},
+    v1::{AlterJobRequest, Job, SourceSettings, SourceTable, TableStatus, job::Kind},
 };
+use sillage_proto::name::split_column;
 
-use super::options::{Help, NewJob, PasswordOptions, split_column, table_settings};
+use super::{
+    Command, find, locate,
+    options::{Help, NewJob, PasswordOptions, table_settings},
+    print_notes,
+};
+use crate::output::{self, Format};
+
+#[derive(clap::Subcommand)]
+pub enum SourceCommand {
+    #[command(flatten)]
+    Job(Box<Command<NewSource>>),
+    /// Show each of its tables, with state, progress and what is wrong
+    Status { name: String },
+}
 
 #[derive(clap::Args)]
 pub struct NewSource {
@@ -14,34 +29,74 @@ pub struct NewSource {
     name: String,
     /// Such as postgres://user@host:5432/shop?sslmode=require
     url: String,
-    /// Mirror every table that it has now
-    #[arg(long, required_unless_present = "table")]
-    all: bool,
     #[command(flatten)]
     tables: Tables,
+    /// A publication that exists, for a user who does not own the tables
+    #[arg(long, value_name = "NAME")]
+    publication: Option<String>,
     #[command(flatten)]
     password: PasswordOptions,
 }
 
 #[derive(clap::Args)]
 pub struct Tables {
+    /// Mirror every table, those that are created later too
+    #[arg(long)]
+    all: bool,
+    /// Tables that --all leaves out, such as 'audit.*'. Repeat it for more
+    #[arg(long, value_name = "PATTERN")]
+    except: Vec<String>,
     /// A table to mirror. Repeat it for more
     #[arg(long, value_name = "SCHEMA.TABLE")]
     table: Vec<String>,
     /// A column that never reaches the cluster. Repeat it for more
     #[arg(long, value_name = "SCHEMA.TABLE.COLUMN")]
     exclude: Vec<String>,
+    /// A column to mirror although it may hold what an excluded one does
+    #[arg(long, value_name = "SCHEMA.TABLE.COLUMN")]
+    include: Vec<String>,
+    /// How much of one core of the server the search for drift may take; 0 ends it [default: 1]
+    #[arg(long, value_name = "PERCENT")]
+    drift_percent: Option<f64>,
+}
+
+#[derive(clap::Args)]
+pub struct Alteration {
+    #[command(flatten)]
+    tables: Tables,
+    /// Drop this table's mirror, with its changes. Repeat it for more
+    #[arg(long, value_name = "SCHEMA.TABLE")]
+    remove_table: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct RecopyOptions {
+    /// Only this table. Repeat it for more
+    #[arg(long, value_name = "SCHEMA.TABLE")]
+    table: Vec<String>,
 }
 
 impl Tables {
-    fn list(self, all: bool) -> Result<Vec<SourceTable>> {
-        let mut tables: Vec<_> = self.table.into_iter().map(|table| (table, Vec::new())).collect();
-        for excluded in &self.exclude {
-            let (table, column) = split_column(excluded)?;
-            table_settings(&mut tables, all, table, "public")?.push(column.to_owned());
+    /// `stored` are the settings that the source has already.
+    fn settings(self, stored: &SourceSettings) -> Result<SourceSettings> {
+        let listed = stored.tables.iter().map(|own| own.table.clone());
+        let mut tables =
+            Vec::from_iter(listed.chain(self.table).map(|own| (own, SourceTable::default())));
+        for (columns, is_excluded) in [(&self.exclude, true), (&self.include, false)] {
+            for text in columns {
+                let (table, column) = split_column(text)?;
+                let own = table_settings(&mut tables, self.all || stored.all, table, "public")?;
+                if is_excluded { &mut own.excluded_columns } else { &mut own.included_columns }
+                    .push(column);
+            }
         }
-        let table = |(table, excluded_columns)| SourceTable { table, excluded_columns };
-        Ok(tables.into_iter().map(table).collect())
+        let is_new = |(n, (_, own)): &(usize, _)| {
+            *n >= stored.tables.len() || *own != SourceTable::default()
+        };
+        let tables = tables.into_iter().enumerate().filter(is_new);
+        let tables = tables.map(|(_, (table, own))| SourceTable { table, ..own }).collect();
+        let Tables { all, except, drift_percent, .. } = self;
+        Ok(SourceSettings { tables, all, except, drift_percent, publication: String::new() })
     }
 }
 
@@ -50,19 +105,68 @@ impl NewJob for NewSource {
     const HELP: Help = Help {
         add: "Check a database, copy its tables into the database NAME, and follow them",
         check: "Only say what `add` would find wrong, and how much it would copy",
-        alter: "Give a source more tables, or another URL of the same database",
+        alter: "Give a source other tables or columns, or another URL of the same database",
         url: "Where the database now is",
     };
-    type Tables = Tables;
+    type Alteration = Alteration;
+    type Recopy = RecopyOptions;
 
     fn job(self, _: &Client) -> Result<Job> {
-        let settings = SourceSettings { tables: self.tables.list(self.all)?, all: self.all };
+        let mut settings = self.tables.settings(&SourceSettings::default())?;
+        anyhow::ensure!(
+            settings.all || !settings.tables.is_empty(),
+            "no table is named; give --table or --all"
+        );
+        settings.publication = self.publication.unwrap_or_default();
         let connection = Some(self.password.connection(self.url)?);
         let kind = Some(Kind::Source(settings));
         Ok(Job { database: self.name.clone(), name: self.name, connection, kind })
     }
 
-    fn alteration(tables: Tables) -> Result<AlterJobRequest> {
-        Ok(AlterJobRequest { source_tables: tables.list(false)?, ..Default::default() })
+    fn alteration(options: Alteration, job: Job) -> Result<AlterJobRequest> {
+        let stored =
+            if let Some(Kind::Source(stored)) = job.kind { stored } else { Default::default() };
+        let SourceSettings { tables, all, except, drift_percent, .. } =
+            options.tables.settings(&stored)?;
+        let (source_tables, remove_tables) = (tables, options.remove_table);
+        Ok(AlterJobRequest {
+            source_tables,
+            remove_tables,
+            all,
+            except,
+            drift_percent,
+            ..Default::default()
+        })
     }
+
+    fn recopied(options: RecopyOptions) -> Vec<String> {
+        options.table
+    }
+}
+
+pub async fn run(command: SourceCommand, client: &Client, format: Format) -> Result<()> {
+    let name = match command {
+        SourceCommand::Job(command) => return super::run(*command, client, format).await,
+        SourceCommand::Status { name } => name,
+    };
+    let (job, status) = find(&locate(client, Some(NewSource::NOUN), &name).await?, &name).await?;
+    let state = output::label(status.state().as_str_name());
+    let error = output::unless_empty(&status.last_error).map(|error| format!(": {error}"));
+    output::note(format_args!("Source {} is {state}{}", job.name, error.unwrap_or_default()));
+    print_notes(&job, &status);
+    let names =
+        ["table", "state", "rows", "total_rows", "bytes", "seconds_left", "verified", "cause"];
+    let object = |own: &TableStatus| {
+        json!({
+            "table": own.table,
+            "state": output::label(own.state().as_str_name()),
+            "rows": own.rows,
+            "total_rows": own.total_rows,
+            "bytes": own.bytes,
+            "seconds_left": own.time_left.map(|left| left.seconds),
+            "verified": own.verify_time.map(|time| sillage_proto::Timestamp { nanos: 0, ..time }.to_string()),
+            "cause": output::unless_empty(&own.cause),
+        })
+    };
+    Ok(output::objects(format, &names, status.tables.iter().map(object))?)
 }

@@ -7,7 +7,9 @@ use sillage_client::{
 };
 use sillage_proto::name::DEFAULT_SCHEMA;
 
-use super::options::{Help, NewJob, PasswordOptions, split_column, table_settings};
+use sillage_proto::name::split_column;
+
+use super::options::{Help, NewJob, PasswordOptions, table_settings};
 
 #[derive(clap::Args)]
 pub struct NewSync {
@@ -71,7 +73,7 @@ impl Tables {
         for excluded in &self.exclude {
             let (table, column) = split_column(excluded)?;
             let settings = table_settings(&mut tables, all, table, DEFAULT_SCHEMA)?;
-            settings.excluded_columns.push(column.into());
+            settings.excluded_columns.push(column);
         }
         for (table, condition) in self.condition {
             let known = &mut table_settings(&mut tables, all, &table, DEFAULT_SCHEMA)?.condition;
@@ -84,11 +86,14 @@ impl Tables {
         for (column, name) in self.rename_column {
             let (table, column) = split_column(&column)?;
             let settings = table_settings(&mut tables, all, table, DEFAULT_SCHEMA)?;
-            settings.column_names.insert(column.into(), name);
+            settings.column_names.insert(column, name);
         }
         Ok(tables.into_iter().map(|(table, rest)| SyncTable { table, ..rest }).collect())
     }
 }
+
+#[derive(clap::Args)]
+pub struct RecopyOptions {}
 
 impl NewJob for NewSync {
     const NOUN: &str = "sync";
@@ -98,7 +103,8 @@ impl NewJob for NewSync {
         alter: "Give a sync more tables, another URL of the same target, or another setting",
         url: "Where the target now is",
     };
-    type Tables = Tables;
+    type Alteration = Tables;
+    type Recopy = RecopyOptions;
 
     fn job(self, client: &Client) -> Result<Job> {
         let settings = SyncSettings {
@@ -112,7 +118,7 @@ impl NewJob for NewSync {
         Ok(Job { database: client.database().into(), name: self.name, connection, kind })
     }
 
-    fn alteration(tables: Tables) -> Result<AlterJobRequest> {
+    fn alteration(tables: Tables, _: Job) -> Result<AlterJobRequest> {
         let on_destructive = tables.on_destructive.map(|choice| choice as i32);
         let sync_tables = tables.list(false)?;
         Ok(AlterJobRequest { sync_tables, on_destructive, ..Default::default() })

@@ -21,6 +21,8 @@ pub async fn run(Args { job, repair }: Args, client: &Client, format: Format) ->
     let waiting = output::spinner("{spinner} comparing {elapsed}");
     let found = client.verify_job(&job, repair).await?;
     drop(waiting);
+    let (job, status) = super::find(&client, &job).await?;
+    super::print_notes(&job, &status);
 
     let rows: u64 = found.tables.iter().map(|table| table.rows).sum();
     let differing: u64 = found.tables.iter().map(|table| table.differences).sum();

@@ -2,7 +2,8 @@
 //! schemas disabled.
 //!
 //! Each value is converted to its column's [`Form`]. Each kind of [`Loss`] is reported on stderr
-//! once for each column. Schema events have no envelope, and are left out.
+//! once for each column. Schema events have no envelope, and are left out. A gap event has the
+//! envelope of a logical decoding message, which no reader of Debezium takes for a row.
 
 mod form;
 
@@ -12,13 +13,14 @@ use std::{
 };
 
 use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde_json::{Map, Value as Json, json};
 use sillage_client::v1::{ChangeKind, ChangeSchema, Page, Row};
 use sillage_proto::excerpt;
 
 use self::form::{Form, Loss};
-use super::{changes::schema_index, note};
+use super::{changes::schema_index, note, provenance};
 
 /// Prints pages of the changes of a database.
 pub struct DebeziumPrinter<W: Write> {
@@ -44,14 +46,16 @@ impl<W: Write> DebeziumPrinter<W> {
                 ChangeKind::Insert => "c",
                 ChangeKind::Update => "u",
                 ChangeKind::Delete => "d",
+                ChangeKind::Gap => "m",
                 _ => continue,
             };
             let at = schema_index(page, change)?;
             let (schema, forms) = (&page.schemas[at], &forms[at]);
-            let time = change.origin.as_ref().and_then(|origin| origin.time).or(change.time);
+            let origin = change.origin.as_ref();
+            let time = origin.and_then(|origin| origin.time).or(change.time);
             let time = time.unwrap_or_default();
             let time = Timestamp::new(time.seconds, time.nanos)?;
-            let envelope = json!({
+            let mut envelope = json!({
                 "before": change.before.as_ref().map(|row| self.image(row, schema, forms)),
                 "after": change.after.as_ref().map(|row| self.image(row, schema, forms)),
                 "source": {
@@ -64,6 +68,8 @@ impl<W: Write> DebeziumPrinter<W> {
                     "db": self.database,
                     "schema": schema.table_schema,
                     "table": schema.table_name,
+                    "txId": origin.and_then(|origin| origin.transaction.parse::<u64>().ok()),
+                    "lsn": origin.and_then(|origin| wal_offset(&origin.position)),
                     "commit_lsn": change.lsn,
                     "event_serial_no": change.seqval,
                 },
@@ -72,6 +78,10 @@ impl<W: Write> DebeziumPrinter<W> {
                 "ts_ms": now.as_millisecond(),
                 "ts_us": now.as_microsecond(),
             });
+            if let Some(gap) = &change.gap {
+                let content = BASE64_STANDARD.encode(provenance::gap(gap).to_string());
+                envelope["message"] = json!({"prefix": "sillage.gap", "content": content});
+            }
             serde_json::to_writer(&mut self.out, &envelope).map_err(io::Error::from)?;
             self.out.write_all(b"\n")?;
         }
@@ -95,4 +105,11 @@ impl<W: Write> DebeziumPrinter<W> {
         }
         image
     }
+}
+
+/// PostgreSQL's position, such as `0/16B3748`, as the number that Debezium gives.
+fn wal_offset(position: &str) -> Option<u64> {
+    let (high, low) = position.split_once('/')?;
+    let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
+    Some(half(high)? << 32 | half(low)?)
 }

@@ -14,13 +14,15 @@ from ._errors import (
     Error,
     ExpiredError,
     FencedError,
+    GapError,
     InvalidError,
     NotFoundError,
     UnavailableError,
 )
+from ._gaps import Gap, GapWarning
 from ._layout import Alteration, Layout
 from ._page import Change, Origin, Page, Schema
-from ._range import Start
+from ._range import End, Start
 from ._snapshot import Snapshot
 from ._sql import Result
 from ._transaction import Transaction
@@ -38,9 +40,13 @@ __all__ = [
     "Commit",
     "ConstraintError",
     "Consumer",
+    "End",
     "Error",
     "ExpiredError",
     "FencedError",
+    "Gap",
+    "GapError",
+    "GapWarning",
     "InvalidError",
     "Key",
     "Layout",

@@ -11,6 +11,7 @@ is right for a copy only together with the alteration from that copy's layout.
 from __future__ import annotations
 
 import io
+import json
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -24,8 +25,9 @@ import pyarrow as pa
 from . import _arrow
 from ._changes import Source
 from ._errors import InvalidError
-from ._layout import Alteration, Layout, alteration, lacks, write_layout
-from ._page import read_op
+from ._gaps import facts, gaps_of
+from ._layout import Alteration, Layout, alteration, check_key, lacks, write_layout
+from ._page import is_mirrored, read_op
 from ._values import Column, read_column, with_text
 from .v1 import change_pb2 as pb
 from .v1.value_pb2 import Value
@@ -39,6 +41,13 @@ _HEAD = [
     ("__$user", pa.string()),
     ("__$context", pa.string()),
 ]
+_ORIGIN = [
+    ("__$source_time", pa.timestamp("us", "UTC")),
+    ("__$source_position", pa.string()),
+    ("__$source_transaction", pa.string()),
+    ("__$source_resync", pa.bool_()),
+]
+_EVENTS = {pb.CHANGE_KIND_SCHEMA, pb.CHANGE_KIND_GAP}
 _LENGTH_BYTES = 4
 
 
@@ -50,11 +59,13 @@ class Request:
         as_text: The columns to give as text.
         copy: The layout of the copy that the range is for, if any.
         must_be_unaltered: Whether it is for a copy whose layout is not known.
+        with_origin: Whether rows have the columns of their origin.
     """
 
     as_text: list[str]
     copy: Layout | None
     must_be_unaltered: bool
+    with_origin: bool
 
 
 @dataclass(frozen=True)
@@ -72,7 +83,9 @@ def read(
     """Puts the pages aside in `folder`, or with None in memory, and then converts them."""
     with io.BytesIO() if folder is None else tempfile.TemporaryFile(dir=folder) as spool:
         seen: dict[int, pb.ChangeSchema] = {}
+        gaps: list[dict[str, str]] = []
         for page in pages:
+            gaps.extend(map(facts, gaps_of(page)))
             # Copies, as a part of a message keeps all of it in memory.
             copies = {schema.id: deepcopy(schema) for schema in page.schemas}
             for change in page.changes:
@@ -91,13 +104,17 @@ def read(
             schemas = schemas or [source.schema()]
             layout = write_layout(with_text(_merge(schemas), request.as_text), schemas[-1].key)
             fills = dict(schemas[-1].fills)
+            if copy and is_mirrored(schemas[-1]):
+                check_key(copy, layout)
         altered = _alteration(copy, layout, fills, source) if copy else None
-        schema = pa.schema(
-            [*_HEAD, *(_arrow.field(c, fills.get(c.id)) for c in layout.columns)],
-            {"sillage.lsn": lsn, "sillage.position": position, "sillage.layout": layout},
-        )
+        metadata = {"sillage.lsn": lsn, "sillage.position": position, "sillage.layout": layout}
+        if gaps:
+            metadata["sillage.gaps"] = json.dumps(gaps)
+        head = _HEAD + _ORIGIN if request.with_origin else _HEAD
+        fields = [_arrow.field(c, fills.get(c.id)) for c in layout.columns]
+        schema = pa.schema([*head, *fields], metadata)
         batches = (
-            pa.record_batch(_arrays(page, schemas, layout, for_copy=bool(copy)), schema=schema)
+            pa.record_batch(_arrays(page, schemas, layout, request), schema=schema)
             for page in _replay(spool)
             if page.changes
         )
@@ -146,14 +163,25 @@ def _merge(schemas: list[pb.ChangeSchema]) -> list[Column]:
     ]
 
 
+def _origin_arrays(changes: list[pb.Change]) -> list[pa.Array]:
+    origins = (c.origin if c.HasField("origin") else None for c in changes)
+    rows = [
+        (o.time.ToMicroseconds(), o.position, o.transaction or None, o.resync) if o else None
+        for o in origins
+    ]
+    return [pa.array([row and row[n] for row in rows], of) for n, (_, of) in enumerate(_ORIGIN)]
+
+
 def _arrays(
-    page: pb.Page, schemas: list[pb.ChangeSchema], layout: Layout, *, for_copy: bool
+    page: pb.Page, schemas: list[pb.ChangeSchema], layout: Layout, request: Request
 ) -> list[pa.Array]:
-    changes = [change for change in page.changes if change.kind != pb.CHANGE_KIND_SCHEMA]
+    changes = [change for change in page.changes if change.kind not in _EVENTS]
     head = [
         (c.lsn, c.seqval, c.time.ToMicroseconds(), read_op(c), c.user, c.context) for c in changes
     ]
     arrays = [pa.array([row[place] for row in head], of) for place, (_, of) in enumerate(_HEAD)]
+    if request.with_origin:
+        arrays += _origin_arrays(changes)
     images = [(c.schema_id, (c.after if c.HasField("after") else c.before).values) for c in changes]
     for column in layout.columns:
         places = {s.id: n for s in schemas for n, c in enumerate(s.columns) if c.id == column.id}
@@ -161,7 +189,7 @@ def _arrays(
         null = Value()
         fills = {s.id: schemas[first].fills.get(column.id, null) for s in schemas[:first]}
         cells = (image[places[of]] if of in places else fills.get(of, null) for of, image in images)
-        if for_copy and column.name not in layout.key:
+        if request.copy and column.name not in layout.key:
             # A copy needs only a deleted row's key, and the rest can be of a former type.
             kept = zip(cells, changes, strict=True)
             cells = (cell if change.HasField("after") else null for cell, change in kept)

@@ -7,6 +7,7 @@ an exception nothing is skipped.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING
 from google.protobuf.duration_pb2 import Duration
 
 from ._errors import NotFoundError, need_pyarrow
+from ._gaps import Gap, GapWarning, gaps_of, refusal
 from ._layout import Alteration, Layout, read_layout
 from ._page import Change, Page, read_page
 from ._settings import File
@@ -33,13 +35,17 @@ _WAIT = Duration(seconds=5)
 
 @dataclass(frozen=True)
 class Source:
-    """Where pages come from. `fetch` takes a position, which is empty at first, and a wait."""
+    """Where pages come from. `fetch` takes a position, which is empty at first, and a wait.
+
+    With `stops_at_gaps`, the node sends only the gaps that have been accepted.
+    """
 
     transport: Transport
     database: str
     instances: Sequence[str]
     filters: Sequence[pb.ChangeFilter]
     fetch: Callable[[str, Duration | None], pb.Page]
+    stops_at_gaps: bool = False
 
     def filter(self) -> pb.ChangeFilter:
         """That of the one instance. A filter that names it hides one that names none."""
@@ -75,9 +81,13 @@ class Changes:
     gives what came since the first.
     """
 
-    def __init__(self, source: Source, *, follow: bool, net: bool, from_oldest: bool) -> None:
+    def __init__(
+        self, source: Source, *, follow: bool, net: bool, from_oldest: bool, gaps: bool
+    ) -> None:
         self._source, self._follow, self._position = source, follow, ""
         self._net, self._from_oldest = net, from_oldest
+        self._gives_gaps = gaps
+        self._gaps: dict[Gap, None] = {}
         self._table: tuple[Layout, Alteration | None] | None = None
         # Read at once, so that the start is fixed and a bad range fails here.
         self._first: pb.Page | None = source.fetch("", None)
@@ -88,6 +98,11 @@ class Changes:
         if not self._position:
             raise RuntimeError("no page was read to its end; read on, or use Page.position")
         return self._position
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """The gaps that it has come to so far."""
+        return list(self._gaps)
 
     @property
     def layout(self) -> Layout:
@@ -106,11 +121,15 @@ class Changes:
     def pages(self) -> Iterator[Page]:
         """Gives pages of about 1 MiB. While it follows, an empty one comes every 5 seconds."""
         for page in self._wire_pages():
-            yield read_page(page)
+            yield read_page(page, gaps=self._gives_gaps)
             self._pass(page.position)
 
     def to_arrow(
-        self, *, as_text: str | Iterable[str] = (), layout: str | bytes | None = None
+        self,
+        *,
+        as_text: str | Iterable[str] = (),
+        layout: str | bytes | None = None,
+        origin: bool = False,
     ) -> pa.Table:
         """Reads the rest of one instance's changes into an Arrow table, with a row for each.
 
@@ -120,22 +139,28 @@ class Changes:
                 then has only its key, and `alteration` says what to do to the copy's other rows.
                 Without it, a net range that follows on earlier data and alters the table raises
                 `InvalidError`.
+            origin: Add the time, position and id of each change's transaction at its source.
         """
-        with self._range(names(as_text), layout, None) as whole:
+        with self._range(names(as_text), layout, None, origin=origin) as whole:
             return whole.rows.read_all()
 
     def to_parquet(
-        self, path: File, *, as_text: str | Iterable[str] = (), layout: str | bytes | None = None
+        self,
+        path: File,
+        *,
+        as_text: str | Iterable[str] = (),
+        layout: str | bytes | None = None,
+        origin: bool = False,
     ) -> int:
         """As `to_arrow`, but into a file and in bounded memory. Gives the number of rows."""
-        with self._range(names(as_text), layout, Path(path).parent) as whole:
+        with self._range(names(as_text), layout, Path(path).parent, origin=origin) as whole:
             from . import _arrow  # noqa: PLC0415
 
             return _arrow.write_parquet(whole.rows, Path(path))
 
     @contextmanager
     def _range(
-        self, as_text: list[str], layout: str | bytes | None, folder: Path | None
+        self, as_text: list[str], layout: str | bytes | None, folder: Path | None, *, origin: bool
     ) -> Iterator[Range]:
         need_pyarrow()
         from . import _change_table  # noqa: PLC0415
@@ -147,6 +172,7 @@ class Changes:
             as_text=as_text,
             copy=read_layout(layout) if layout else None,
             must_be_unaltered=self._net and follows_on and layout is None,
+            with_origin=origin,
         )
         with _change_table.read(self._to_end(), self._source, request, folder) as whole:
             yield whole
@@ -168,10 +194,21 @@ class Changes:
     def _wire_pages(self) -> Iterator[pb.Page]:
         wait = _WAIT if self._follow else None
         page = self._first or self._source.fetch(self._position, wait)
-        yield page
+        yield self._screen(page)
         while page.more or self._follow:
             page = self._source.fetch(page.position, wait)
-            yield page
+            yield self._screen(page)
+
+    def _screen(self, page: pb.Page) -> pb.Page:
+        """Tells of the page's gaps, unless the caller has asked to get them."""
+        for gap in gaps_of(page):
+            self._gaps[gap] = None
+            if self._gives_gaps:
+                continue
+            if not (self._net or self._source.stops_at_gaps):
+                raise refusal(gap)
+            warnings.warn(f"the range has {gap}", GapWarning, stacklevel=1)
+        return page
 
     def _pass(self, position: str) -> None:
         self._first, self._position = None, position

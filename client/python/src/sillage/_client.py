@@ -11,7 +11,7 @@ from google.protobuf.duration_pb2 import Duration
 from . import _settings, _sql, _write
 from ._changes import Changes, Source, patience
 from ._consumer import Consumer
-from ._range import Start, write_end, write_filters, write_mode, write_start
+from ._range import End, Start, write_end, write_filters, write_mode, write_start
 from ._settings import File
 from ._snapshot import Snapshot
 from ._sql import Result
@@ -177,22 +177,25 @@ class Client:
         instances: str | Iterable[str],
         *,
         start: Start | None = None,
-        to: str | datetime | None = None,
+        to: str | datetime | End | None = None,
         net: bool = False,
         follow: bool = False,
         where: str = "",
         columns: str | Iterable[str] = (),
+        gaps: bool = False,
     ) -> Changes:
         """Reads the changes of capture instances.
 
         Args:
             instances: Their names, such as "dbo_orders".
             start: Where to start. Else at the oldest change.
-            to: The last LSN or time. Else the read ends when it has caught up.
+            to: The last LSN or time, or an `End`. Else the read ends when it has caught up.
             net: Give one change for each key: its net effect over the range.
             follow: Wait for new changes, for ever.
             where: A SQL condition. A row that moves in or out comes as an insert or a delete.
             columns: The columns to give, beside the key's. Else all.
+            gaps: Give each gap as a change whose `op` is "gap". Else a gap raises `GapError`, or in
+                a net range warns with `GapWarning`.
         """
         transport, database, instances = self._transport, self._database, names(instances)
         first, end = write_start(start), write_end(to, follow=follow)
@@ -214,7 +217,8 @@ class Client:
             return transport.call("ChangeService/ReadChanges", request, answer, seconds).page
 
         source = Source(transport, database, instances, filters, fetch)
-        return Changes(source, follow=follow, net=net, from_oldest=first.HasField("oldest"))
+        from_oldest = first.HasField("oldest")
+        return Changes(source, follow=follow, net=net, from_oldest=from_oldest, gaps=gaps)
 
     def create_consumer(
         self,
@@ -225,10 +229,12 @@ class Client:
         where: str = "",
         columns: str | Iterable[str] = (),
         if_not_exists: bool = False,
+        accept_gaps: bool = False,
     ) -> None:
         """Creates a named consumer, with arguments as in `changes`.
 
-        With `if_not_exists`, one of this name and these instances is left where it is.
+        With `if_not_exists`, one of this name and these instances is left where it is. With
+        `accept_gaps`, it never stops at a gap.
         """
         request = consumer_pb2.CreateConsumerRequest(
             database=self._database,
@@ -236,6 +242,7 @@ class Client:
             instances=names(instances),
             start=write_start(start),
             if_not_exists=if_not_exists,
+            accept_gaps=accept_gaps,
             request_id=write_id(),
             filters=write_filters(where, columns),
         )
@@ -258,6 +265,14 @@ class Client:
         )
         answer = consumer_pb2.SeekConsumerResponse
         self._transport.call("ConsumerService/SeekConsumer", request, answer)
+
+    def accept_gap(self, name: str) -> str:
+        """Lets a consumer read past the gap that it waits at, and gives that gap's LSN."""
+        request = consumer_pb2.AcceptGapRequest(
+            database=self._database, name=name, request_id=write_id()
+        )
+        answer = consumer_pb2.AcceptGapResponse
+        return self._transport.call("ConsumerService/AcceptGap", request, answer).lsn
 
     def drop_consumer(self, name: str, *, if_exists: bool = False) -> None:
         """Drops a consumer, which then holds no changes back from cleanup."""

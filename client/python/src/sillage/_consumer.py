@@ -5,7 +5,7 @@ from datetime import datetime
 from google.protobuf.duration_pb2 import Duration
 
 from ._changes import Changes, Source, patience
-from ._range import write_end, write_mode
+from ._range import End, write_end, write_mode
 from ._transport import Transport
 from .v1 import change_pb2
 from .v1 import consumer_pb2 as pb
@@ -29,9 +29,17 @@ class Consumer:
         self.lease: str = held.lease
 
     def changes(
-        self, *, to: str | datetime | None = None, net: bool = False, follow: bool = False
+        self,
+        *,
+        to: str | datetime | End | None = None,
+        net: bool = False,
+        follow: bool = False,
+        gaps: bool = False,
     ) -> Changes:
-        """Reads on from the committed position, as `Client.changes` does. It commits nothing."""
+        """Reads on from the committed position, as `Client.changes` does. It commits nothing.
+
+        A read of all changes raises `GapError` at a gap, until `Client.accept_gap`.
+        """
         transport, end = self._transport, write_end(to, follow=follow)
 
         def fetch(position: str, wait: Duration | None) -> change_pb2.Page:
@@ -48,8 +56,8 @@ class Consumer:
             return transport.call("ConsumerService/Pull", request, pb.PullResponse, seconds).page
 
         instances, filters = self._consumer.instances, self._consumer.filters
-        source = Source(transport, self._database, instances, filters, fetch)
-        return Changes(source, follow=follow, net=net, from_oldest=False)
+        source = Source(transport, self._database, instances, filters, fetch, stops_at_gaps=True)
+        return Changes(source, follow=follow, net=net, from_oldest=False, gaps=gaps)
 
     def commit(self, position: str) -> None:
         """Stores a position on a majority of the nodes. An earlier one changes nothing."""

@@ -49,6 +49,10 @@ class FencedError(Error):
     """The consumer was acquired by another process, or moved. Stop."""
 
 
+class GapError(Error):
+    """A source has missed changes here. Accept the gap, if you can do without them."""
+
+
 class NotFoundError(Error):
     """There is no such database, table, column, instance, consumer or other object."""
 
@@ -69,6 +73,7 @@ _BY_REASON: dict[str, type[Error]] = {
     "POSITION_DIVERGED": ExpiredError,
     "SNAPSHOT_EXPIRED": ExpiredError,
     "CONSUMER_FENCED": FencedError,
+    "GAP_NOT_ACCEPTED": GapError,
 }
 _BY_CODE: dict[grpc.StatusCode, type[Error]] = {
     grpc.StatusCode.UNAVAILABLE: UnavailableError,

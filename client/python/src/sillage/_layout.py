@@ -102,6 +102,20 @@ def alteration(old: Layout, new: Layout, fills: Mapping[str, Any]) -> Alteration
     )
 
 
+def check_key(old: Layout, new: Layout) -> None:
+    """Refuses changes whose key has other columns than the copy's, as they name other rows."""
+
+    def ids(layout: Layout) -> set[int]:
+        return {column.id for column in layout.columns if column.name in layout.key}
+
+    if ids(old) != ids(new):
+        raise InvalidError(
+            f"the table's key has changed from {old.key} to {new.key}; load the copy again from a "
+            "snapshot",
+            "INVALID_REQUEST",
+        )
+
+
 def lacks(name: str) -> InvalidError:
     return InvalidError(
         f"the copy lacks the column {name!r}, and these changes do not have its values in all "

@@ -1,22 +1,24 @@
 """Pages and changes as Python values. A page brings the schemas that its changes need."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from ._errors import Error
-from ._layout import Alteration, Layout, alteration, read_layout, write_layout
+from ._gaps import Gap, read_gap
+from ._layout import Alteration, Layout, alteration, check_key, read_layout, write_layout
 from ._values import Column, read_column, read_row, read_time, read_value
 from .v1 import change_pb2 as pb
 
-Op: TypeAlias = Literal["insert", "update", "delete", "schema"]
+Op: TypeAlias = Literal["insert", "update", "delete", "schema", "gap"]
 
 _OPS: dict[int, Op] = {
     pb.CHANGE_KIND_INSERT: "insert",
     pb.CHANGE_KIND_UPDATE: "update",
     pb.CHANGE_KIND_DELETE: "delete",
     pb.CHANGE_KIND_SCHEMA: "schema",
+    pb.CHANGE_KIND_GAP: "gap",
 }
 
 
@@ -43,12 +45,21 @@ class Schema:
     fills: Mapping[str, Any]
     keys_only: bool
     layout: Layout
+    # Only a mirror's key can change. Any other instance's can differ from its table's for good.
+    _is_mirrored: bool = field(default=False, repr=False, compare=False)
 
     def since(self, layout: str) -> Alteration | None:
-        """What a copy with this layout must do before it takes a change of this schema."""
+        """What a copy with this layout must do before it takes a change of this schema.
+
+        Raises:
+            InvalidError: If the copy must be loaded again, as when a mirror has another key.
+        """
         if layout == self.layout:
             return None
-        return alteration(read_layout(layout), self.layout, self.fills)
+        old = read_layout(layout)
+        if self._is_mirrored:
+            check_key(old, self.layout)
+        return alteration(old, self.layout, self.fills)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -60,11 +71,13 @@ class Origin:
         time: When it committed there. For a resync, when the source wrote the differences.
         resync: Whether the commit holds the differences from a fresh copy, in no useful order,
             and not one transaction. Apply it with constraints deferred.
+        transaction: Its id there. Empty for a resync.
     """
 
     position: str
     time: datetime
     resync: bool
+    transaction: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -75,7 +88,8 @@ class Change:
         lsn: The LSN of its commit.
         seqval: Its ordinal in that commit.
         time: The time of that commit.
-        op: What happened. "schema" means that the table was altered, and has no rows.
+        op: What happened. "schema" means that the table was altered, and has no rows. Nor has
+            "gap", which only a read with `gaps=True` gives.
         before: The row before an update or a delete.
         after: The row after an insert or an update.
         changed: The columns that an update changed. For an insert or a delete, all.
@@ -84,6 +98,7 @@ class Change:
         origin: Where its commit came from, if a source made that.
         statement: For "schema", the statement that altered the table.
         schema: Its instance and columns. For "schema", the new ones.
+        gap: For "gap", what was missed.
     """
 
     lsn: str
@@ -98,6 +113,7 @@ class Change:
     origin: Origin | None
     statement: str
     schema: Schema
+    gap: Gap | None = None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -129,10 +145,11 @@ def read_op(change: pb.Change) -> Op:
     return _OPS[change.kind]
 
 
-def read_page(page: pb.Page) -> Page:
+def read_page(page: pb.Page, *, gaps: bool = False) -> Page:
     schemas = {schema.id: _read_schema(schema) for schema in page.schemas}
+    wanted = (change for change in page.changes if gaps or change.kind != pb.CHANGE_KIND_GAP)
     return Page(
-        changes=[_read_change(change, schemas[change.schema_id]) for change in page.changes],
+        changes=[_read_change(change, schemas[change.schema_id]) for change in wanted],
         position=page.position,
         through_lsn=page.through_lsn,
         more=page.more,
@@ -140,6 +157,10 @@ def read_page(page: pb.Page) -> Page:
         capture_stopped=page.capture_stopped,
         consumer_paused=page.consumer_paused,
     )
+
+
+def is_mirrored(schema: pb.ChangeSchema) -> bool:
+    return any(c.source_type and not c.source_type.startswith("sql:") for c in schema.columns)
 
 
 def _read_schema(schema: pb.ChangeSchema) -> Schema:
@@ -154,11 +175,17 @@ def _read_schema(schema: pb.ChangeSchema) -> Schema:
         fills={c.name: read_value(fills[c.id], c.type) for c in columns if c.id in fills},
         keys_only=schema.keys_only,
         layout=write_layout(columns, schema.key),
+        _is_mirrored=is_mirrored(schema),
     )
 
 
 def _read_origin(origin: pb.Origin) -> Origin:
-    return Origin(position=origin.position, time=read_time(origin.time), resync=origin.resync)
+    return Origin(
+        position=origin.position,
+        time=read_time(origin.time),
+        resync=origin.resync,
+        transaction=origin.transaction,
+    )
 
 
 def _read_change(change: pb.Change, schema: Schema) -> Change:
@@ -178,4 +205,5 @@ def _read_change(change: pb.Change, schema: Schema) -> Change:
         origin=_read_origin(change.origin) if change.HasField("origin") else None,
         statement=change.statement,
         schema=schema,
+        gap=read_gap(change, schema.instance) if op == "gap" else None,
     )

@@ -43,6 +43,11 @@ class Start:
         return Start(pb.Start(time=write_time(time)))
 
     @staticmethod
+    def source_time(time: datetime) -> Start:
+        """At the first transaction that its source committed at or after this time."""
+        return Start(pb.Start(source_time=write_time(time)))
+
+    @staticmethod
     def position(position: str) -> Start:
         """After the position of an earlier read of the same instances."""
         return Start(pb.Start(position=position))
@@ -51,6 +56,18 @@ class Start:
     def snapshot(snapshot_id: str) -> Start:
         """Just after the snapshot with this `Snapshot.id`."""
         return Start(pb.Start(snapshot=snapshot_id))
+
+
+class End:
+    """An end of a range that is neither an LSN nor a commit time. Make one with its method."""
+
+    def __init__(self, _wire: pb.End) -> None:
+        self._wire = _wire
+
+    @staticmethod
+    def source_time(time: datetime) -> End:
+        """Just before the first transaction that its source committed after this time."""
+        return End(pb.End(source_time=write_time(time)))
 
 
 def write_time(time: datetime) -> Timestamp:
@@ -68,11 +85,13 @@ def write_start(start: Start | None) -> pb.Start:
     return start._wire  # noqa: SLF001
 
 
-def write_end(to: str | datetime | None, *, follow: bool) -> pb.End | None:
+def write_end(to: str | datetime | End | None, *, follow: bool) -> pb.End | None:
     if to is None:
         return None
     if follow:
         raise ValueError("a read that follows has no end; give either to or follow")
+    if isinstance(to, End):
+        return to._wire  # noqa: SLF001
     if isinstance(to, datetime):
         return pb.End(time=write_time(to))
     if not isinstance(to, str):

@@ -1,41 +1,37 @@
-//! The PostgreSQL source, which keeps mirrors equal to PostgreSQL's tables by logical replication.
+//! PostgreSQL as the [`Upstream`](sillage_source::Upstream) of a source, by logical replication.
 //!
-//! A source owns one publication and one replication slot. Its mirrors always equal the tables as
-//! of one WAL LSN, the source's *position*, which is committed atomically with the rows. Only
-//! positions that are durable here are confirmed to the slot, so a slot that is ahead of the
-//! position proves that changes were missed.
+//! An offset is an LSN of the WAL, a table's id is its OID, and a column's is its attnum. A source owns
+//! one replication slot and, unless it is given a publication, two of those (`publication`).
 //!
-//! A run first makes any outstanding copies ([`load`]), and then follows the stream ([`follow`]).
-//! The stream omits much that can happen to a table, so the catalog is polled beside it. A change
-//! that cannot be interpreted with certainty stops the source until a person asks for a recopy.
+//! `upstream` ties together the `slot`, its `stream`, the `survey` of the `catalog`, and the `read`s
+//! of tables. The `guard` keeps the publications right, whether or not the source runs.
 
-mod attnum;
-mod batch;
 mod catalog;
 mod check;
-mod compare;
-mod error;
+mod describe;
 mod estimate;
-mod follow;
-mod inspect;
-mod load;
-mod migration;
-mod replication;
-mod run;
-mod schema;
+mod guard;
+mod publication;
+mod read;
+mod session;
 mod slot;
-mod snapshot;
 mod stored;
-mod types;
-mod writer;
+mod stream;
+mod survey;
+mod upstream;
+mod walsender;
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::Arc};
 
 use async_trait::async_trait;
-use sillage_connector::{CheckOutcome, Driver, JobContext, OtherJob, RunContext};
+use sillage_connector::{
+    Attendance, CheckOutcome, Driver, JobContext, OtherJob, RunContext, problem_from,
+};
 use sillage_proto::Result;
+use tokio::sync::watch;
 
-use self::run::SourceRun;
+use self::{session::Site, upstream::Postgres};
+use crate::connection::Server;
 
 /// The driver of sources that read PostgreSQL.
 pub struct SourceDriver;
@@ -43,23 +39,34 @@ pub struct SourceDriver;
 #[async_trait]
 impl Driver for SourceDriver {
     async fn check(&self, context: &JobContext, _: &[OtherJob]) -> Result<CheckOutcome> {
-        check::check(context).await
+        Server::new(&context.address)?;
+        let look = async {
+            let mut examiner = check::Examiner::connect(Site::find(context).await?).await?;
+            sillage_source::check(context, &mut examiner).await
+        };
+        look.await.or_else(|error| {
+            let mut outcome = CheckOutcome::default();
+            let fix = "check the URL, the password and pg_hba.conf";
+            outcome.report.problems.push(problem_from(&error.message, fix));
+            Ok(outcome)
+        })
     }
 
     async fn run(&self, context: &JobContext, run: &mut RunContext) -> Result<Infallible> {
-        let work = async {
-            let mut source = SourceRun::open(context, run).await?;
-            let confirmed = load::catch_up(&mut source, run.recopies).await?;
-            follow::follow(source, confirmed, &mut run.verifications).await
-        };
-        work.await.map_err(|error| error::explain(error, &context.job.name))
+        let site = Site::find(context).await?.after(run.failures);
+        let upstream = Postgres::new(site, run.status.clone());
+        sillage_source::run(context, run, Arc::new(upstream)).await
     }
 
-    async fn remove(&self, context: &JobContext) -> Result<()> {
+    async fn remove(&self, context: &JobContext) -> Result<String> {
         slot::remove(context).await
     }
 
-    async fn slot_bytes(&self, context: &JobContext) -> Result<Option<u64>> {
-        slot::kept_bytes(context).await
+    async fn attend(
+        &self,
+        context: &JobContext,
+        found: &watch::Sender<Attendance>,
+    ) -> Result<Infallible> {
+        guard::attend(Site::find(context).await?, found).await
     }
 }

@@ -111,6 +111,7 @@ pub fn command(
         }
         Command::CommitPosition(command)
         | Command::PauseConsumer(command)
+        | Command::AcceptGap(command)
         | Command::DropConsumer(command) => drop(owned(&command.name)?),
         Command::Write(_) | Command::Part(_) | Command::Statement(_) => {}
         // A SQL session sends these for a transaction that these rules have passed on its snapshot.

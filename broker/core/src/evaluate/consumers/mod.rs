@@ -2,7 +2,8 @@
 //!
 //! A consumer's lease is a fencing token. Acquiring the consumer replaces it, and only its holder
 //! can commit a position. The leader cannot read change tables, so the node that took
-//! the call has already resolved a start, such as a time, into a position.
+//! the call has already resolved a start, such as a time, into a position, or found the gap to
+//! accept.
 
 mod guards;
 pub mod retention;
@@ -57,9 +58,17 @@ pub fn create(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
     let instances = instance_names(&database, &position, None)?;
     let Some(known) = ConsumerState::find(txn, database.id, &command.name)? else {
         place_hold(txn, command.resolved_at)?;
-        let ConsumerCommand { name, filters, .. } = command;
+        let ConsumerCommand { name, filters, accept_gaps, .. } = command;
         let owner = txn.rights.user().id;
-        let new = ConsumerState { name, instances, position, filters, owner, ..Default::default() };
+        let new = ConsumerState {
+            name,
+            instances,
+            position,
+            filters,
+            owner,
+            accept_gaps,
+            ..Default::default()
+        };
         return save(txn, new);
     };
     if !command.lenient {
@@ -77,6 +86,9 @@ pub fn create(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
         let message =
             format!("consumer {name} reads {theirs}; name those instances, or another consumer");
         return Err(Error::new(Reason::AlreadyExists, message).into());
+    }
+    if command.accept_gaps && !known.accept_gaps {
+        return save(txn, ConsumerState { accept_gaps: true, ..known });
     }
     txn.draft.outcome.consumer = Some(Box::new(known));
     Ok(())
@@ -111,13 +123,28 @@ pub fn seek(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
     let database = txn.database()?;
     let instances = instance_names(&database, &position, Some(&consumer))?;
     place_hold(txn, command.resolved_at)?;
-    save(txn, ConsumerState { instances, position, lease: None, ..consumer })
+    save(txn, ConsumerState { instances, position, lease: None, accepted: None, ..consumer })
+}
+
+pub fn accept_gap(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
+    let consumer = find(txn, &command.name)?;
+    // From further back, accepting this gap would also accept earlier ones that nobody has seen.
+    if given(command.position)?.after > consumer.position.after {
+        let message = "the consumer was moved while its gap was looked up; try again";
+        return Err(Error::new(Reason::Locked, message).into());
+    }
+    if command.gap.is_none() {
+        let name = excerpt(&consumer.name);
+        let message =
+            format!("consumer {name} has no gap to accept; see its state in the list of consumers");
+        return Err(Error::invalid(message).into());
+    }
+    save(txn, ConsumerState { accepted: consumer.accepted.max(command.gap), ..consumer })
 }
 
 pub fn pause(txn: &mut Txn, command: &ConsumerCommand) -> Result<()> {
     let (consumer, database) = (find(txn, &command.name)?, txn.database()?);
-    let name = sillage_proto::name::fold(&consumer.name);
-    if name.strip_prefix("sync.").is_some_and(|job| database.jobs.contains_key(job)) {
+    if consumer.is_of_sync(&database) {
         let message = "the consumer belongs to a sync; pause or resume that instead";
         return Err(Error::new(Reason::InUse, message).into());
     }

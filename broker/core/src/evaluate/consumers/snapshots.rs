@@ -10,6 +10,7 @@ pub fn create(txn: &mut Txn, create: &CreateSnapshot) -> Result<()> {
     let database = txn.database()?;
     let tables: Vec<_> =
         create.tables.iter().map(|name| database.table(name)).collect::<Result<_>>()?;
+    tables.iter().try_for_each(|table| table.check_readable())?;
     let mut ids: Vec<_> = tables.iter().map(|table| table.def.id).collect();
     ids.sort_unstable();
     ids.dedup();

@@ -192,7 +192,12 @@ pub fn announce(
         let moved = |place: &u32| {
             columns.iter().position(|column| column.id == old.schema.columns[*place as usize].id)
         };
-        let key: Vec<_> = old.key.iter().filter_map(moved).collect();
+        let captured = |place: &u32| places.binary_search(place).ok();
+        // A mirror's key can change, and an instance that lacks a part of the new one has none.
+        let key: Vec<_> = match def.source {
+            Some(_) => Option::from_iter(def.primary_key.iter().map(captured)).unwrap_or_default(),
+            None => old.key.iter().filter_map(moved).collect(),
+        };
         let mut schema = ChangeSchema {
             id: counters::new_id(txn)?,
             table_name: def.name.clone(),

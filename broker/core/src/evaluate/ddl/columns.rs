@@ -30,8 +30,6 @@ use crate::{
     state::{Table, keys, rows::Found},
 };
 
-const RESERVED_PREFIX: &str = "__$";
-
 /// The columns that can be added to a table, or dropped, in its life.
 const MOST_SHIFTS: usize = 4096;
 
@@ -51,7 +49,7 @@ fn check(column: &Column) -> Result<(), Error> {
     check_stored("name of the source's type", &column.source_type)?;
     let problem = match (column.column_type().validate(), column.identity) {
         (Err(error), _) => error.message,
-        _ if column.name.starts_with(RESERVED_PREFIX) => {
+        _ if column.name.starts_with(name::RESERVED_PREFIX) => {
             "names that start with __$ are reserved; rename it".into()
         }
         (_, Some(_))
@@ -215,12 +213,11 @@ pub fn alter(txn: &mut Txn, old: &Table, alter: AlterColumn, statement: &str) ->
     let kept = || if is_stale { String::new() } else { was.source_type.clone() };
     column.source_type = alter.source_type.unwrap_or_else(kept);
     check(column)?;
-    // A source brings its values as they are, so a variant asks for no conversion there.
-    let seen = |of: ColumnType| if txn.rights.source.is_some() { of.plain() } else { of };
-    let (from, to) = (seen(was.column_type()), seen(column.column_type()));
+    let (from, to) = (was.column_type(), column.column_type());
     let is_stricter = column.not_null && !was.not_null;
-    // A source has emptied the column, and brings its new values.
-    if txn.rights.source.is_none() && !can_cast(from.kind(), to.kind(), Casting::Explicit) {
+    // A source converts nothing. It replaces the old values with its upstream's.
+    let converts = txn.rights.source.is_none() && from != to;
+    if converts && !can_cast(from.kind(), to.kind(), Casting::Explicit) {
         let message = format!("{from} cannot be cast to {to}; add a column, and fill it");
         return Err(misuse("42804", message).into());
     }
@@ -266,10 +263,10 @@ pub fn alter(txn: &mut Txn, old: &Table, alter: AlterColumn, statement: &str) ->
     }
     let table = define::table(txn, def)?;
     capture::announce(txn, &table, statement, |filter| Ok(filter.into()))?;
-    if from != to {
+    if converts {
         convert(txn, &table, place, from, to)?;
     }
-    if from != to || is_stricter {
+    if converts || is_stricter {
         verify_all(txn, &table)?;
     }
     for index in remade {

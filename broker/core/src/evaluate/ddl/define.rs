@@ -17,7 +17,7 @@ use crate::{
             defaults,
             writes::{self, TableWrites},
         },
-        txn::{Lock, Sweep, Txn},
+        txn::{Lock, Sweep, Txn, Work},
     },
     state::{Database, Table, keys},
 };
@@ -43,7 +43,7 @@ pub fn rebuild(txn: &mut Txn, old: &Arc<Table>, def: TableDef) -> Result<Arc<Tab
 pub fn fill_index(txn: &mut Txn, def: TableDef) -> Result<()> {
     let table = table(txn, def)?;
     let index = table.def.indexes.last().map(|index| index.id);
-    txn.draft.sweeps.extend(index.map(|index| Sweep::filling(table, index)));
+    txn.draft.sweeps.extend(index.map(|index| Sweep::new(table, Work::Index(index))));
     Ok(())
 }
 

@@ -9,6 +9,7 @@ mod columns;
 mod constraints;
 pub mod databases;
 pub mod define;
+pub mod mirrors;
 pub mod schemas;
 pub mod tables;
 pub mod triggers;

@@ -13,13 +13,10 @@ use crate::evaluate::{
     txn::{Lock, Txn},
 };
 
-/// Kept for what SQL shows of the cluster itself.
-const RESERVED_SCHEMAS: [&str; 4] = ["cdc", "sys", "pg_catalog", "information_schema"];
-
 pub fn create(txn: &mut Txn, create: &CreateSchema) -> Result<()> {
     check_name("schema", &create.name)?;
     let (database, folded) = (txn.database()?, name::fold(&create.name));
-    if RESERVED_SCHEMAS.contains(&folded.as_str()) {
+    if name::RESERVED_SCHEMAS.contains(&folded.as_str()) {
         return Err(Error::invalid(format!(
             "the schema name {folded:?} is reserved; choose another"
         )));

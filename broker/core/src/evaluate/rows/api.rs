@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use sillage_proto::{
-    Error, Reason, excerpt,
+    Error, excerpt,
     v1::{Delete, Insert, Row, Update, Upsert, Value},
 };
 use sillage_storage::fault::{Fault, Result};
@@ -16,14 +16,14 @@ use crate::{
 };
 
 /// The columns that an operation's rows give.
-struct Given<'a> {
+pub struct Given<'a> {
     table: &'a Table,
     /// `None` if they are all, in order.
     places: Option<Vec<u32>>,
 }
 
 impl<'a> Given<'a> {
-    fn new(table: &'a Table, columns: &[String]) -> Result<Given<'a>, Error> {
+    pub fn new(table: &'a Table, columns: &[String]) -> Result<Given<'a>, Error> {
         let all = columns.is_empty()
             || columns.iter().eq(table.def.columns.iter().map(|column| &column.name));
         Ok(Given { table, places: if all { None } else { Some(table.places(columns)?) } })
@@ -37,7 +37,7 @@ impl<'a> Given<'a> {
         self.places.as_ref().map_or(self.table.def.columns.len(), Vec::len)
     }
 
-    fn admit(&self, row: &mut Row) -> Result<(), Error> {
+    pub fn admit(&self, row: &mut Row) -> Result<(), Error> {
         let (given, expected) = (row.values.len(), self.count());
         if given != expected {
             let table = self.table.quoted();
@@ -59,7 +59,7 @@ impl<'a> Given<'a> {
     }
 
     /// The whole row that has the given values, and elsewhere those of the image `old`, or NULL.
-    fn fill(&self, given: Row, old: Option<&[u8]>) -> Result<Row> {
+    pub fn fill(&self, given: Row, old: Option<&[u8]>) -> Result<Row> {
         let Some(places) = &self.places else { return Ok(given) };
         let nulls = || Ok(Row { values: vec![Value::NULL; self.table.def.columns.len()] });
         let mut row = old.map_or_else(nulls, keys::decode)?;
@@ -102,18 +102,6 @@ pub fn insert(txn: &mut Txn, table: &Arc<Table>, insert: Insert) -> Result<()> {
     triggers::end_statement(txn, batch)
 }
 
-/// A key that matches no row is passed over, but a mirror that lacks one has gone wrong.
-fn pass_over(txn: &Txn, table: &Table) -> Result<()> {
-    if txn.rights.source.is_none() {
-        return Ok(());
-    }
-    let message = format!(
-        "the mirror {} lacks a row that its source has changed; recopy the source",
-        table.quoted()
-    );
-    Err(Error::new(Reason::CheckFailed, message).into())
-}
-
 pub fn update(txn: &mut Txn, table: &Arc<Table>, update: Update) -> Result<()> {
     let (given, access) = (Given::new(table, &update.columns)?, table.access(&update.index)?);
     let mut batch = writes::open(txn, table, [false, true, false])?;
@@ -123,7 +111,7 @@ pub fn update(txn: &mut Txn, table: &Arc<Table>, update: Update) -> Result<()> {
         let mut values = row.values.unwrap_or_default();
         given.admit(&mut values)?;
         let Some(found) = table.find(txn, access, &mut row.key.unwrap_or_default())? else {
-            return pass_over(txn, table);
+            return Ok(());
         };
         if !seen.insert(found.key.clone()) {
             let message = "an update names one row twice; name it once, or use two updates";
@@ -187,7 +175,7 @@ pub fn delete(txn: &mut Txn, table: &Arc<Table>, delete: Delete) -> Result<()> {
     let access = table.access(&delete.index)?;
     each_row(txn, delete.keys, |txn, _, mut key| match table.find(txn, access, &mut key)? {
         Some(found) => writes::remove_row(txn, &mut batch, found),
-        None => pass_over(txn, table),
+        None => Ok(()),
     })?;
     triggers::end_statement(txn, batch)
 }

@@ -3,12 +3,14 @@
 //! A statement comes as a gRPC operation ([`api`]) or as SQL ([`sql`]). Either opens a
 //! [`writes::TableWrites`], stores its rows through it, and hands it to
 //! [`triggers::end_statement`], which runs cascades, checks foreign keys and fires triggers.
-//! Capture [`filters`] are applied last, when the transaction commits.
+//! Capture [`filters`] are applied last, when the transaction commits. A source writes through
+//! [`mirror`] instead, as a mirror has none of those constraints.
 
 pub mod api;
 pub mod check;
 pub mod defaults;
 pub mod filters;
+pub mod mirror;
 mod references;
 pub mod sql;
 pub mod sweep;

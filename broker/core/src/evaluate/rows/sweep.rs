@@ -1,5 +1,5 @@
-//! Sweeps: work on every row of a table, one slice at a time, to empty the table or fill a new
-//! index.
+//! Sweeps: work on every row of a table, one slice at a time, to empty the table, fill a new
+//! index, or store a mirror's rows anew.
 //!
 //! An operation only queues its sweeps, and they finish before the next operation begins. On the
 //! leader the transaction pauses after each slice, as a streamed transaction that holds the table's
@@ -8,8 +8,9 @@
 
 use std::{ops::ControlFlow, sync::Arc};
 
+use bytes::Bytes;
 use sillage_log::{Id, image};
-use sillage_proto::{Reason, cause_of};
+use sillage_proto::{Reason, cause_of, v1::Row};
 use sillage_storage::fault::{Fault, Result};
 
 use super::{
@@ -17,9 +18,13 @@ use super::{
     writes,
 };
 use crate::{
-    evaluate::txn::{Sweep, Txn},
+    evaluate::{
+        checks::with_fact,
+        txn::{Sweep, Txn, Work},
+    },
     state::{
-        Table, cells,
+        Table,
+        cells::{self, Cells},
         keys::{self, Part},
         rows::Found,
     },
@@ -42,7 +47,10 @@ fn by_itself(mut fault: Fault) -> Fault {
 /// Works on the queued sweeps, and says whether all have ended.
 pub fn run(txn: &mut Txn, may_pause: bool) -> Result<bool> {
     while let Some(mut sweep) = txn.draft.sweeps.pop_front() {
-        let flow = slice(txn, &mut sweep);
+        let flow = slice(txn, &mut sweep).map_err(|fault| match txn.rights.source {
+            Some(_) => with_fact(fault, "table", sweep.table.name()),
+            None => fault,
+        });
         let flow = if may_pause { flow } else { flow.map_err(by_itself) };
         if flow?.is_continue() {
             txn.draft.sweeps.push_front(sweep);
@@ -55,22 +63,72 @@ pub fn run(txn: &mut Txn, may_pause: bool) -> Result<bool> {
 }
 
 /// Does the next rows, which fill about one entry of the log. It breaks at the table's end.
-pub fn slice(txn: &mut Txn, sweep: &mut Sweep) -> Result<ControlFlow<()>> {
-    let end = cells::after(&keys::table_part(sweep.table.def.id, Part::Rows));
+fn slice(txn: &mut Txn, sweep: &mut Sweep) -> Result<ControlFlow<()>> {
+    let (table, end) = (&sweep.table, cells::after(&sweep.from[..keys::TABLE_PART_BYTES]));
     let (mut rows, mut bytes, most) = (Vec::new(), 0, txn.draft.chunk_bytes);
-    let has_more = sweep.table.walk(txn, None, (&sweep.from, &end), |found| {
-        bytes += 64 + found.stored.body.len();
-        rows.push(found);
-        Ok(if bytes < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    let has_more = cells::walk(txn, (&sweep.from, &end), |key, mut stored| {
+        if let Work::Settle(version) = sweep.work {
+            stored.version = version;
+        }
+        bytes += 64 + stored.body.len();
+        rows.push(Found { key, stored: table.upgrade(stored) });
+        let is_full = bytes >= most;
+        Ok::<_, Fault>(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })?;
     if let Some(last) = rows.last() {
         sweep.from = keys::join(&[&last.key, &[0]]);
     }
-    match sweep.index {
-        Some(index) => index_rows(txn, &sweep.table, index, &rows)?,
-        None => remove_rows(txn, &sweep.table, rows)?,
+    match &sweep.work {
+        Work::Remove => remove_rows(txn, table, rows)?,
+        Work::Index(index) => index_rows(txn, table, *index, &rows)?,
+        Work::Lift(into) => lift_rows(txn, table, into.as_deref(), rows)?,
+        Work::Settle(_) => settle_rows(txn, table, rows)?,
     }
     Ok(if has_more.is_break() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+}
+
+/// A row's key in another definition of its table. `None` if the row cannot have one there.
+fn key_in(table: &Table, image: &[u8]) -> Result<Option<Bytes>> {
+    let row: Row = keys::decode(image)?;
+    let fits = |&place: &u32| {
+        let mut value = row.values[place as usize].clone();
+        table.admit(place as usize, &mut value).is_ok() && value == row.values[place as usize]
+    };
+    let key = table.def.primary_key.iter().all(fits).then(|| table.key_of(None, &row.values));
+    Ok(key.and_then(Result::ok).flatten())
+}
+
+fn lift_rows(
+    txn: &mut Txn,
+    table: &Arc<Table>,
+    into: Option<&Table>,
+    rows: Vec<Found>,
+) -> Result<()> {
+    let mut batch = writes::open(txn, table, [false; 3])?;
+    let lifted = keys::table_part(table.def.id, Part::Lifted);
+    for found in rows {
+        let image = found.stored.body.clone();
+        let key = into.map_or(Ok(Some(found.key.clone())), |into| key_in(into, &image))?;
+        let key = key.map(|key| keys::join(&[&lifted, &key[keys::TABLE_PART_BYTES..]]));
+        let key = match key {
+            Some(key) if txn.cell(&key)?.is_none() => Some(key),
+            _ => None,
+        };
+        batch.hidden = key.is_some();
+        writes::discard_row(txn, &mut batch, found)?;
+        key.into_iter().for_each(|key| txn.draft.set_cell(key, Some(image.clone())));
+    }
+    Ok(())
+}
+
+fn settle_rows(txn: &mut Txn, table: &Arc<Table>, rows: Vec<Found>) -> Result<()> {
+    let mut batch = writes::open(txn, table, [false; 3])?;
+    batch.hidden = true;
+    for Found { key, stored } in rows {
+        txn.draft.set_cell(key, None);
+        writes::add_row(txn, &mut batch, &keys::decode(&stored.body)?)?;
+    }
+    Ok(())
 }
 
 fn remove_rows(txn: &mut Txn, table: &Arc<Table>, rows: Vec<Found>) -> Result<()> {

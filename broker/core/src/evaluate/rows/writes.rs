@@ -67,7 +67,7 @@ pub struct Rewrite {
     before: Bytes,
     after: Bytes,
     /// Whether a value of its primary key or of a unique index changes.
-    moves: bool,
+    pub moves: bool,
 }
 
 impl Rewrite {

@@ -24,7 +24,7 @@ use sillage_storage::{
 
 use super::{locks::Locks, reads::Unlocked};
 use crate::{
-    Outcome,
+    Outcome, Stamp,
     state::{
         Catalog, Table,
         cells::{self, Batch},
@@ -35,23 +35,26 @@ use crate::{
 /// Work on a whole table that is under way; see [`sweep`](crate::evaluate::rows::sweep).
 pub struct Sweep {
     pub table: Arc<Table>,
-    /// The index to fill. With none, the rows are removed.
-    pub index: Option<Id>,
+    pub work: Work,
     /// The first key that is not done.
     pub from: Bytes,
 }
 
+/// What a sweep does with each row.
+pub enum Work {
+    Remove,
+    /// Enters it in this index.
+    Index(Id),
+    /// Moves it to [`Part::Lifted`], under its key in this definition or else under its old key.
+    Lift(Option<Arc<Table>>),
+    /// Moves it back from there. It has the columns of this version of the table.
+    Settle(u32),
+}
+
 impl Sweep {
-    pub fn emptying(table: Arc<Table>) -> Sweep {
-        Sweep { from: keys::table_part(table.def.id, Part::Rows).into(), table, index: None }
-    }
-
-    pub fn filling(table: Arc<Table>, index: Id) -> Sweep {
-        Sweep { index: Some(index), ..Sweep::emptying(table) }
-    }
-
-    pub fn is_of(&self, table: &Table) -> bool {
-        self.table.def.id == table.def.id
+    pub fn new(table: Arc<Table>, work: Work) -> Sweep {
+        let part = if matches!(work, Work::Settle(_)) { Part::Lifted } else { Part::Rows };
+        Sweep { from: keys::table_part(table.def.id, part).into(), table, work }
     }
 }
 
@@ -110,10 +113,16 @@ pub struct Draft {
     pub keeps_id: bool,
     /// Where the commit came from, if a source makes it.
     pub origin: Option<sillage_proto::v1::Origin>,
-    /// The sweep by which a source is emptying a mirror, one slice in each part.
-    pub draining: Option<Sweep>,
-    /// How many rows the last part has drained.
-    pub drained: u64,
+    /// The user and the context that a source's upstream transaction named.
+    pub author: (String, String),
+    /// The stamp of a source's request that has paused.
+    pub stamp: Option<Box<Stamp>>,
+    /// The mirrors that a change of a source did not fit.
+    pub misfits: BTreeSet<Id>,
+    /// Whether the next operation's table has had its rows lifted.
+    pub has_lifted: bool,
+    /// The lowest level of the log's format that reads the commit.
+    pub level: u32,
 }
 
 /// Effects that fill about one log entry. Rows and cells share no keys, so a chunk's cells can all
@@ -171,8 +180,11 @@ impl Draft {
             notices: Vec::new(),
             keeps_id: false,
             origin: None,
-            draining: None,
-            drained: 0,
+            author: Default::default(),
+            stamp: None,
+            misfits: BTreeSet::new(),
+            has_lifted: false,
+            level: 0,
         }
     }
 
@@ -181,9 +193,9 @@ impl Draft {
         (self.locks, self.unlocked) = (Some(Locks::default()), Some(RefCell::default()));
     }
 
-    /// Whether the current request has stopped inside a sweep.
+    /// Whether the current request has stopped with work left.
     pub fn is_paused(&self) -> bool {
-        !self.sweeps.is_empty()
+        !self.sweeps.is_empty() || !self.backlog.is_empty()
     }
 
     /// Draws on the node's memory for all that it holds, and `more_bytes`. That includes the store
@@ -304,6 +316,7 @@ impl Draft {
                 | Action::ReleaseSnapshot(_)
                 | Action::CleanUp(_)
                 | Action::RewindTime(())
+                | Action::NoteGap(_)
         ) {
             Arc::make_mut(&mut self.catalog).apply(&action);
             self.catalog_changes.push(action.clone());
