@@ -43,8 +43,7 @@ pub struct Table {
 }
 
 /// A table without its rows, and a row before and after. Neither means that it is emptied.
-#[derive(Clone)]
-pub struct Logged(pub Table, pub Option<Values>, pub Option<Values>);
+pub type Logged = (Table, Option<Values>, Option<Values>);
 
 pub struct Database {
     pub random: fastrand::Rng,
@@ -58,7 +57,9 @@ pub struct Database {
 }
 
 #[derive(Clone)]
-pub struct Model(pub Arc<Mutex<Database>>);
+pub struct Model {
+    pub database: Arc<Mutex<Database>>,
+}
 
 pub fn row(values: &Values, ids: impl Iterator<Item = i32>) -> Row {
     ids.map(|id| values.get(&id).map_or(Value::NULL, |&value| value.into())).collect()
@@ -97,8 +98,8 @@ impl Table {
 
 impl Model {
     async fn dawdle(&self) {
-        let most = if self.0.lock().random.u8(..10) == 0 { 2000 } else { 30 };
-        let millis = self.0.lock().random.u64(1..most);
+        let most = if self.database.lock().random.u8(..10) == 0 { 2000 } else { 30 };
+        let millis = self.database.lock().random.u64(1..most);
         sleep(Duration::from_millis(millis)).await;
     }
 
@@ -106,7 +107,7 @@ impl Model {
     async fn look(&self) -> (Vec<Table>, Watermark) {
         self.dawdle().await;
         let ((tables, next_txid), offset) = {
-            let database = self.0.lock();
+            let database = self.database.lock();
             (database.visible.clone(), database.log.len() as u64)
         };
         self.dawdle().await;
@@ -123,7 +124,7 @@ impl Model {
     }
 
     fn open(&self, offset: u64) -> Opened {
-        let unproven = self.0.lock().visible.1..offset;
+        let unproven = self.database.lock().visible.1..offset;
         let stream = Log { model: self.clone(), offset, events: Vec::new(), logged: Vec::new() };
         Opened {
             stream: Box::new(stream),
@@ -146,14 +147,14 @@ impl Upstream for Model {
 
     async fn start(&self) -> Result<Opened> {
         self.dawdle().await;
-        let end = self.0.lock().log.len() as u64;
-        self.0.lock().kept_from = end;
+        let end = self.database.lock().log.len() as u64;
+        self.database.lock().kept_from = end;
         Ok(self.open(end))
     }
 
     async fn resume(&self, position: &Position, _: &[u8]) -> Result<Opened> {
         self.dawdle().await;
-        let is_kept = position.offset >= self.0.lock().kept_from;
+        let is_kept = position.offset >= self.database.lock().kept_from;
         if is_kept { Ok(self.open(position.offset)) } else { Err(lost("the log is gone")) }
     }
 
@@ -206,16 +207,16 @@ impl Stream for Log {
         if !self.events.is_empty() {
             return Ok(());
         }
-        let millis = self.model.0.lock().random.u64(1..60);
+        let millis = self.model.database.lock().random.u64(1..60);
         sleep(Duration::from_millis(millis)).await;
-        let (database, offset) = (self.model.0.lock(), self.offset);
+        let (database, offset) = (self.model.database.lock(), self.offset);
         if offset < database.kept_from {
             return Err(lost("the log is gone"));
         }
         let Some(logged) = database.log.get(offset as usize) else { return Ok(()) };
         (self.offset, self.logged) = (offset + 1, logged.clone());
         self.events.push(Event::Commit(Position { offset: offset + 1, detail: Bytes::new() }));
-        for (place, Logged(table, old, new)) in logged.iter().enumerate().rev() {
+        for (place, (table, old, new)) in logged.iter().enumerate().rev() {
             self.events.push(match (old, new) {
                 (None, None) => Event::Truncate(vec![table.id]),
                 _ => Event::Row(table.id, vec![place as u8].into()),
@@ -228,14 +229,16 @@ impl Stream for Log {
 
     async fn layout(&mut self, id: u64, _: u64, _: Option<&Record>) -> Result<Layout> {
         let shape = self.logged.iter().find(|own| own.0.id == id).unwrap().0.shape();
-        let now = self.model.0.lock().tables.iter().find(|own| own.id == id).map(Table::shape);
+        let now =
+            self.model.database.lock().tables.iter().find(|own| own.id == id).map(Table::shape);
         let (cells, current_name) =
             ((0..shape.columns.len()).map(Some).collect(), now.map(|now| now.name));
         Ok(Layout { shape, cells, is_sure: true, marks: Vec::new(), current_name })
     }
 
     async fn fields(&mut self, id: u64) -> Result<Vec<Field>> {
-        let now = self.model.0.lock().tables.iter().find(|own| own.id == id).map(Table::shape);
+        let now =
+            self.model.database.lock().tables.iter().find(|own| own.id == id).map(Table::shape);
         Ok(now.into_iter().flat_map(|shape| shape.columns).map(|own| own.field).collect())
     }
 
@@ -247,9 +250,9 @@ impl Stream for Log {
             false => image(row(values, [KEY].into_iter())),
         };
         Ok(match &self.logged[usize::from(bytes[0])] {
-            Logged(_, Some(old), Some(new)) => Change::Update(key(old), whole(new)),
-            Logged(_, Some(old), None) => Change::Delete(key(old)),
-            Logged(_, None, new) => Change::Insert(whole(new.as_ref().unwrap())),
+            (_, Some(old), Some(new)) => Change::Update(key(old), whole(new)),
+            (_, Some(old), None) => Change::Delete(key(old)),
+            (_, None, new) => Change::Insert(whole(new.as_ref().unwrap())),
         })
     }
 
@@ -258,7 +261,7 @@ impl Stream for Log {
     }
 
     fn confirm(&self, offset: u64) {
-        let mut database = self.model.0.lock();
+        let mut database = self.model.database.lock();
         database.confirmed = database.confirmed.max(offset);
     }
 }

@@ -42,7 +42,9 @@ pub struct Stored {
 }
 
 #[derive(Default)]
-pub struct Mirrors(pub Mutex<Stored>);
+pub struct Mirrors {
+    pub stored: Mutex<Stored>,
+}
 
 fn first(row: &Row) -> i64 {
     row.values[0].as_integer().unwrap()
@@ -149,7 +151,7 @@ impl Stored {
 #[async_trait]
 impl Mirror for Mirrors {
     async fn progress(&self) -> Result<Checkpoint> {
-        let Stored { tables, position, state, records } = self.0.lock().clone();
+        let Stored { tables, position, state, records } = self.stored.lock().clone();
         let names = |is_it: fn(&Table) -> bool| {
             tables.iter().filter(|(_, table)| is_it(table)).map(|(name, _)| name.clone()).collect()
         };
@@ -163,7 +165,7 @@ impl Mirror for Mirrors {
         metadata: CommitMetadata,
     ) -> Result<BoxFuture<'static, Result<Committed>>> {
         let (stored, is_resync) =
-            (&mut *self.0.lock(), metadata.origin.is_none_or(|own| own.resync));
+            (&mut *self.stored.lock(), metadata.origin.is_none_or(|own| own.resync));
         for name in metadata.reveal {
             stored.tables.entry(name).and_modify(|table| table.has_misfit = false);
         }
@@ -184,7 +186,7 @@ impl Mirror for Mirrors {
     }
 
     async fn view(&self, _: Lsn) -> Result<Arc<dyn MirrorView>> {
-        Ok(Arc::new(self.0.lock().clone()))
+        Ok(Arc::new(self.stored.lock().clone()))
     }
 }
 

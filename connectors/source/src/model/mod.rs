@@ -71,7 +71,7 @@ fn transact(database: &mut Database) -> Vec<Logged> {
         (5, _) => (table.has_key, table.file) = (!table.has_key, table.file + 1),
         (6, _) => {
             table.rows.clear();
-            logged.push(Logged(shape, None, None));
+            logged.push((shape, None, None));
         }
         (7, _) if table.name != "t0" => *table = successor,
         _ => {
@@ -83,7 +83,7 @@ fn transact(database: &mut Database) -> Vec<Logged> {
                 let key = free.filter(|_| random.u8(..4) == 0).unwrap_or(key);
                 let new = (old.is_none() || random.u8(..4) > 0).then(|| values(random, table, key));
                 table.rows.extend(new.clone().map(|new| (key, new)));
-                logged.push(Logged(shape.clone(), old, new));
+                logged.push((shape.clone(), old, new));
             }
         }
     }
@@ -137,7 +137,7 @@ impl Trial {
 
     /// Waits until the source follows, with all of the log, and has had the time for a new survey.
     async fn settle(&self, run: &JoinHandle<()>) {
-        let end = self.model.0.lock().log.len().to_string();
+        let end = self.model.database.lock().log.len().to_string();
         sleep(Duration::from_secs(130)).await;
         for _ in 0..10_000 {
             let status = self.status.borrow().clone();
@@ -151,7 +151,7 @@ impl Trial {
     }
 
     fn assert_equal(&self) {
-        let (database, stored) = (self.model.0.lock(), self.mirrors.0.lock());
+        let (database, stored) = (self.model.database.lock(), self.mirrors.stored.lock());
         assert_eq!(stored.tables.len(), database.tables.len());
         for table in &database.tables {
             let mirror = &stored.tables[&format!("public.{}", table.name)];
@@ -175,7 +175,7 @@ async fn play(seed: u64) {
     (0..40).for_each(|_| drop(transact(&mut database)));
     database.tables[1].columns.get_mut(&SECRET).unwrap().0 = "ssn".into();
     database.visible.0 = database.tables.clone();
-    let model = Model(Arc::new(Mutex::new(database)));
+    let model = Model { database: Arc::new(Mutex::new(database)) };
     let trial = Trial { model, mirrors: Arc::default(), status: Default::default() };
     let (mut run, mut sent, mut has_lost) = (trial.run(), Vec::new(), false);
     trial.settle(&run).await;
@@ -188,11 +188,10 @@ async fn play(seed: u64) {
             run = trial.run();
         }
         {
-            let database = &mut *trial.model.0.lock();
+            let database = &mut *trial.model.database.lock();
             let (mut logged, outbox) = (transact(database), database.tables[0].clone());
             let event = Some(Values::from([(KEY, step)]));
-            logged
-                .extend([Logged(outbox.clone(), None, event.clone()), Logged(outbox, event, None)]);
+            logged.extend([(outbox.clone(), None, event.clone()), (outbox, event, None)]);
             database.log.push(logged);
             sent.push(step);
             if random.u8(..3) > 0 || step + 1 == STEPS as i64 {
@@ -201,14 +200,15 @@ async fn play(seed: u64) {
             if seed.is_multiple_of(4) && random.u8(..40) == 0 {
                 (database.kept_from, has_lost) = (database.log.len() as u64, true);
             }
-            let stored = crate::stored::decode_position(&trial.mirrors.0.lock().position).unwrap();
+            let stored =
+                crate::stored::decode_position(&trial.mirrors.stored.lock().position).unwrap();
             assert!(database.confirmed <= stored.offset);
         }
         sleep(Duration::from_millis(random.choice([0, 5, 50, 200, 1000]).unwrap())).await;
     }
     trial.settle(&run).await;
     trial.assert_equal();
-    let outbox = trial.mirrors.0.lock().tables["public.outbox"].clone();
+    let outbox = trial.mirrors.stored.lock().tables["public.outbox"].clone();
     assert!(outbox.inserted.is_sorted_by(|a, b| a < b) && (has_lost || !outbox.has_gap));
     assert!(outbox.has_gap || outbox.inserted == sent, "{:?}", outbox.inserted);
 }
