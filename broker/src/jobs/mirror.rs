@@ -98,8 +98,7 @@ impl NodeMirror {
     /// counts only against a source of an earlier release, as the cluster has then been upgraded.
     async fn check_level(&self, is_earlier: bool) -> Result<()> {
         for (member, greeting) in self.node.membership.survey().await {
-            let last_heard = || self.node.raft.peers.levels.lock().get(&member.id).copied();
-            let level = greeting.map(|greeting| greeting.level).or_else(last_heard);
+            let level = self.node.membership.level_of(&member, &greeting);
             if level.map_or(is_earlier, |level| level < HEALING_LEVEL) {
                 return Err(retry(format!(
                     "the source waits until member {} runs this release; upgrade and start that",

@@ -210,11 +210,15 @@ impl Membership {
         members: &'a [(Member, Option<Greeting>)],
         level: u32,
     ) -> Option<&'a Member> {
-        let is_below = |(member, greeting): &&(Member, Option<Greeting>)| {
-            let last_heard = || self.raft.peers.levels.lock().get(&member.id).copied();
-            greeting.as_ref().map(|greeting| greeting.level).or_else(last_heard) < Some(level)
-        };
-        members.iter().find(is_below).map(|(member, _)| member)
+        let mut all = members.iter();
+        let below = all.find(|(member, greeting)| self.level_of(member, greeting) < Some(level));
+        below.map(|(member, _)| member)
+    }
+
+    /// The level of the log's format that a surveyed member reads, or else read when last heard.
+    pub fn level_of(&self, member: &Member, greeting: &Option<Greeting>) -> Option<u32> {
+        let last_heard = || self.raft.peers.levels.lock().get(&member.id).copied();
+        greeting.as_ref().map(|greeting| greeting.level).or_else(last_heard)
     }
 
     pub fn greeting(&self) -> Greeting {

@@ -21,4 +21,4 @@ pub use compare::{Comparison, Difference, Side, key_of, list_difference};
 pub use driver::*;
 pub use error::{fatal, problem, problem_from, retry};
 pub use mirror::*;
-pub use sql::join;
+pub use sql::{join, string_literal};

@@ -8,3 +8,8 @@ pub fn join<T>(
 ) -> String {
     Vec::from_iter(all.into_iter().map(show)).join(by)
 }
+
+/// Text as a string literal of standard SQL, in which a backslash is no escape.
+pub fn string_literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}

@@ -9,7 +9,7 @@ use std::{collections::HashMap, mem::take, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use prost::Message;
 use sillage_client::{Client, Scan, Transaction};
-use sillage_connector::{JobContext, fatal, problem, retry};
+use sillage_connector::{JobContext, fatal, problem, retry, string_literal};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{DEFAULT_SCHEMA, TableName},
@@ -93,9 +93,7 @@ fn found<T>(result: Result<T>) -> Result<Option<T>> {
 fn literal(value: &Value) -> String {
     match &value.kind {
         None => String::new(),
-        Some(Kind::TextValue(_) | Kind::DoubleValue(_)) => {
-            format!("'{}'", value.to_string().replace('\'', "''"))
-        }
+        Some(Kind::TextValue(_) | Kind::DoubleValue(_)) => string_literal(&value.to_string()),
         _ => value.to_string(),
     }
 }

@@ -32,5 +32,5 @@ mod writer;
 pub use check::{Examination, Examiner, check};
 pub use engine::run;
 pub use plan::selection::{Selection, settings_of};
-pub use stored::{Coverage, Field, Heal, LeftOut, MirrorColumn, Position, Record};
+pub use stored::{Coverage, Field, Heal, LeftOut, MirrorColumn, Position, Record, decode};
 pub use upstream::*;

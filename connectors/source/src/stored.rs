@@ -8,7 +8,7 @@ use bytes::Bytes;
 use prost::{Enumeration, Message};
 use sillage_connector::fatal;
 use sillage_proto::{
-    Result, Timestamp,
+    Error, Result, Timestamp,
     v1::{Column, SourceSettings},
 };
 
@@ -242,9 +242,13 @@ impl Record {
     }
 }
 
-pub(crate) fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M> {
-    M::decode(bytes)
-        .map_err(|_| fatal("the source's stored progress is damaged; drop it, and add it again"))
+pub(crate) fn damaged() -> Error {
+    fatal("the source's stored progress is damaged; drop it, and add it again")
+}
+
+/// Reads a part of what a source has stored.
+pub fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M> {
+    M::decode(bytes).map_err(|_| damaged())
 }
 
 pub(crate) fn decode_position(bytes: &[u8]) -> Result<StoredPosition> {

@@ -16,7 +16,7 @@ use sillage_proto::{
     v1::{Column, Row, Value, job_report::Problem},
 };
 
-use crate::stored::{Coverage, Field, MirrorColumn, Position, Record};
+use crate::stored::{Coverage, Field, MirrorColumn, Position, Record, damaged};
 
 pub(crate) const LOST: &str = "lost";
 pub(crate) const MOVED: &str = "moved";
@@ -52,7 +52,7 @@ pub trait Upstream: Send + Sync {
 
     /// Reads the state that a source of the first release stored.
     async fn upgrade(&self, _state: Bytes) -> Result<Upgraded> {
-        Err(fatal("the source's stored progress is damaged; drop it, and add it again"))
+        Err(damaged())
     }
 
     /// Starts a stream at the end of the log, in place of any earlier one.

@@ -24,8 +24,6 @@ mod wire;
 
 use sillage_proto::{Error, Result};
 
-#[allow(unused_imports, reason = "for code that speaks the protocol itself")]
-pub use self::{error::refusal, session::SETTINGS};
 pub use self::{
     error::{error, get, malformed},
     parameters::Server,
@@ -55,7 +53,7 @@ impl Server {
         Ok(Server { hosts: vec![host], ..server })
     }
 
-    /// Connects with [`SETTINGS`], and with the server's time limits off.
+    /// Connects with [`SETTINGS`](session::SETTINGS), and with the server's time limits off.
     pub async fn connect(&self) -> Result<Connection> {
         self.connect_as("").await
     }

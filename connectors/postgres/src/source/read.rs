@@ -13,20 +13,19 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use prost::Message;
-use sillage_connector::join;
+use sillage_connector::{join, string_literal};
 use sillage_proto::{
     Error, Result,
     name::quote,
     v1::{Column, Row, TypeKind, Value, value::Kind},
 };
-use sillage_source::{Page, Range, Read, Watermark, busy};
+use sillage_source::{Page, Range, Read, Watermark, busy, decode};
 use tokio::time::Instant;
 use tokio_postgres::CopyOutStream;
 
 use super::{
     catalog::types,
     session::{Session, Site},
-    stored::decode,
 };
 use crate::{
     connection::{error, get, malformed},
@@ -77,10 +76,6 @@ impl KeyColumn {
     }
 }
 
-fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
-
 /// The errors of a table that is locked, or has just been renamed or dropped.
 fn or_busy(error: Error) -> Error {
     if matches!(error.sqlstate(), "55P03" | "42P01" | "3F000") { busy(error) } else { error }
@@ -122,7 +117,7 @@ impl Locked {
     /// The condition that a key is after `cursor`, in the order of the key's index.
     fn after(&self, cursor: &Row) -> String {
         let value = |(own, value): (&KeyColumn, &Value)| {
-            format!("{}::{}", literal(&value.to_string()), own.of)
+            format!("{}::{}", string_literal(&value.to_string()), own.of)
         };
         let values = Vec::from_iter(self.key.iter().zip(&cursor.values).map(value));
         let schema = &self.key[0].operators;
@@ -150,8 +145,9 @@ impl Locked {
             Some(Kind::BytesValue(bytes)) => format!("\\x{}", hex::encode(bytes)),
             _ => value.to_string(),
         };
-        let list =
-            |n: usize| format!("ARRAY[{}]", join(keys, ",", |key| literal(&text(&key.values[n]))));
+        let list = |n: usize| {
+            format!("ARRAY[{}]", join(keys, ",", |key| string_literal(&text(&key.values[n]))))
+        };
         let is_equal = |(n, own): (usize, &KeyColumn)| match columns[n].column_type().kind() {
             TypeKind::Text if by_text => format!("format('%s', {}) COLLATE \"C\" = k{n}", own.name),
             _ => format!("{} OPERATOR({}.=) w.k{n}::{}", own.plain(), own.operators, own.of),

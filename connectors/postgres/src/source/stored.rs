@@ -3,8 +3,6 @@
 //! This is a stored format. Tags are never reused.
 
 use prost::Message;
-use sillage_connector::fatal;
-use sillage_proto::Result;
 use sillage_source::{Description, Field, Heal, LeftOut, MirrorColumn, Record};
 
 use super::describe::{Fact, hash};
@@ -12,11 +10,6 @@ use super::describe::{Fact, hash};
 /// An LSN as PostgreSQL prints it, such as "0/16B3748".
 pub fn show(lsn: u64) -> String {
     tokio_postgres::types::PgLsn::from(lsn).to_string()
-}
-
-pub fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M> {
-    M::decode(bytes)
-        .map_err(|_| fatal("the source's stored progress is damaged; drop it, and add it again"))
 }
 
 /// The detail of a position: the last commit before it, well enough to tell that from a commit at the

@@ -11,7 +11,7 @@ use sillage_proto::{
     v1::{JobStatus, Row},
 };
 use sillage_source::{
-    Opened, Page, Position, Range, Read, Survey, Upgraded, Upstream, Watermark, lost, moved,
+    Opened, Page, Position, Range, Read, Survey, Upgraded, Upstream, Watermark, decode, lost, moved,
 };
 use tokio::sync::{Mutex, watch};
 
@@ -20,7 +20,7 @@ use super::{
     read::{self, Reader},
     session::{Session, Site},
     slot,
-    stored::{Commit, FirstState, State, decode, show},
+    stored::{Commit, FirstState, State, show},
     stream::PgStream,
     survey::Surveyor,
     walsender::{SystemIdentity, Walsender},

@@ -4,6 +4,7 @@
 //! cleared here. Where the mirror's values may now be wrong they stay as they are, and a heal replaces
 //! each with the real one.
 
+use sillage_connector::string_literal;
 use sillage_proto::{
     excerpt, limits,
     name::{TableName, matches},
@@ -265,7 +266,7 @@ fn redefine(record: &mut Record, place: usize, new: Column) -> Option<Operation>
 fn add(record: &mut Record, mut new: MirrorColumn, of: &UpstreamColumn, evolution: &mut Evolution) {
     let literal = |mut value: Value| {
         new.column.column_type().admit(&mut value).ok()?;
-        let literal = format!("'{}'", value.to_string().replace('\'', "''"));
+        let literal = string_literal(&value.to_string());
         Some(literal).filter(|literal| literal.len() < limits::STORED_SQL_BYTES / 2)
     };
     match of.fill.clone().map(|fill| fill.ok().and_then(literal)) {

@@ -17,7 +17,9 @@ use sillage_proto::{
     Result, Timestamp,
     v1::{Row, Value},
 };
-use sillage_source::{Begin, Change, Event, Field, Image, Layout, Position, Record, Stream, lost};
+use sillage_source::{
+    Begin, Change, Event, Field, Image, Layout, Position, Record, Stream, decode, lost,
+};
 
 use self::{
     layout::Layouts,
@@ -28,7 +30,7 @@ use super::{
     catalog::{columns, types},
     publication::{self, Publications},
     session::{Session, Site, widen},
-    stored::{Commit, decode, show},
+    stored::{Commit, show},
     walsender::Walsender,
 };
 use crate::connection::{get, malformed};

@@ -16,7 +16,7 @@ use std::{
 
 use bytes::{Buf, BufMut};
 use postgres_protocol::message::frontend;
-use sillage_connector::{join, retry};
+use sillage_connector::{join, retry, string_literal};
 use sillage_proto::{Error, Result, name::quote};
 use sillage_source::lost;
 use tokio::{
@@ -80,10 +80,10 @@ impl WalStream {
     ) -> Result<WalStream> {
         let [] = walsender.run(SENDER_TIMEOUT).await?;
         let command = format!(
-            "START_REPLICATION SLOT \"{}\" LOGICAL {} (proto_version '1', messages 'true', publication_names '{}')",
+            "START_REPLICATION SLOT \"{}\" LOGICAL {} (proto_version '1', messages 'true', publication_names {})",
             site.name,
             show(start),
-            join(publications, ",", |name| quote(name)).replace('\'', "''")
+            string_literal(&join(publications, ",", |name| quote(name)))
         );
         walsender.send(|out| frontend::query(&command, out)).await?;
         while walsender.inbox.next().await.map_err(or_lost)?.0 != b'W' {}
