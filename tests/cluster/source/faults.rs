@@ -216,22 +216,25 @@ async fn a_commit_that_is_logged_and_not_yet_visible_comes_once() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_copy_that_breaks_off_stays_hidden_and_goes_on_where_it_was() {
-    let mut rig = Rig::new(Release::OnPath, 1, &[]).await;
+    let mut rig = Rig::new(Release::OnPath, 3, &[]).await;
     let setup = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT n, \
-                 repeat('x', 1000) FROM generate_series(1, 50000) n";
+                 repeat('x', 1000) FROM generate_series(1, 100000) n";
+    let holder = rig.postgres.connect().await;
     rig.run(setup).await;
     rig.add(&["--all", "--no-wait"]).run().await.success();
-    until("some rows", async || rig.status().await.copied_rows > 10_000).await;
-    // A lock keeps the copy from its next range.
-    let holder = rig.postgres.connect().await;
+    until("some rows", async || rig.status().await.copied_rows > 20_000).await;
+    // A lock keeps the copy from its next range, so a new leader can only show rows that were kept.
     holder.batch_execute("BEGIN; LOCK t").await.unwrap();
-    let left = |status: JobStatus| status.tables.first().map(|own| (own.state(), own.rows));
-    let before = left(rig.status().await).unwrap();
-    rig.cluster[0].kill();
-    rig.cluster[0].start().await;
-    let after = eventually("a status", async || left(rig.status().await)).await;
-    if after.0 == TableState::Copying {
-        assert!(after.1 > 0 && before.1 > 0, "{before:?}, {after:?}");
+    for is_killed in [false, true] {
+        let leader = rig.cluster.leader().await;
+        if is_killed {
+            rig.cluster[leader].kill();
+        } else {
+            rig.cluster.cli(["member", "transfer"]).run().await.success();
+        }
+        assert_ne!(rig.cluster.leader().await, leader);
+        let table = eventually("a status", async || rig.status().await.tables.pop()).await;
+        assert!(table.state() == TableState::Copying && table.rows > 0, "{table:?}");
         assert!(rig.client.list_tables().await.unwrap().is_empty());
     }
     holder.batch_execute("DELETE FROM t WHERE id > 2; COMMIT").await.unwrap();

@@ -128,7 +128,8 @@ fn unsafe_cells(candidates: &[Candidate], names: &[&str]) -> Vec<usize> {
     places.flatten().filter(|&at| !is_cleared(names[at])).collect()
 }
 
-/// Matches by name. No known column is taken to be dropped, as that cannot be undone.
+/// Matches by name. While the table exists, no known column is taken to be dropped, as that cannot be
+/// undone and the next survey will tell.
 fn guess(
     candidates: &[Candidate],
     names: &[&str],
@@ -149,8 +150,14 @@ fn guess(
     let is_taken = |name: Option<&str>| known.iter().any(|own| own.was == name);
     let new = new.iter().filter(|own| !is_taken(own.is));
     columns.extend(new.filter_map(|own| Some((own.attnum, Some(take(own.is)?)))));
-    // A table that is gone has no catalog to contradict new ids.
+    // No survey will tell of a table that is gone. A new name in an old place is taken for a rename.
     if candidates.iter().all(|own| own.is.is_none()) {
+        if unsafe_cells.is_empty() {
+            for (at, (_, cell)) in columns.iter_mut().enumerate().filter(|own| own.1.1.is_none()) {
+                *cell = free.extract_if(.., |own| *own == at).next();
+            }
+            columns.retain(|(_, cell)| cell.is_some());
+        }
         let unused = candidates.iter().filter(|own| own.was.is_none());
         columns.extend(unused.zip(free).map(|(own, at)| (own.attnum, Some(at))));
     }
@@ -187,7 +194,8 @@ mod tests {
     use super::*;
     use sillage_source::{Field, LeftOut};
 
-    /// Each letter is a column, `-` one that was dropped, and `s` a secret one.
+    /// Each letter is a column, `-` one that was dropped, and `s` a secret one. A table with
+    /// no column is gone.
     fn reading(was: &str, message: &str, is: &str) -> Reading {
         let fields = |letters: &str| -> Vec<Field> {
             let field = |(id, name): (_, char)| {
@@ -205,7 +213,8 @@ mod tests {
             ..Attribute::default()
         };
         let now = Vec::from_iter(fields(is).into_iter().map(attribute));
-        read(Some(&record), Some(&now), &Vec::from_iter(message.split_inclusive(|_| true)))
+        let now = Some(&now[..]).filter(|now| !now.is_empty());
+        read(Some(&record), now, &Vec::from_iter(message.split_inclusive(|_| true)))
     }
 
     fn find(was: &str, message: &str, is: &str) -> Option<Vec<Attnum>> {
@@ -238,6 +247,14 @@ mod tests {
         ] {
             assert_eq!(find(was, message, is).as_deref(), Some(attnums), "{was} {message} {is}");
         }
+    }
+
+    #[test]
+    fn each_column_of_a_table_that_is_gone_has_a_cell_unless_that_may_be_secret() {
+        let columns = |was, message| reading(was, message, "").columns;
+        assert_eq!(columns("abc", "axc"), [(1, Some(0)), (2, Some(1)), (3, Some(2))]);
+        assert_eq!(columns("abc", "acx"), [(1, Some(0)), (3, Some(1)), (4, Some(2))]);
+        assert_eq!(columns("abs", "ax"), [(1, None), (2, None), (3, None)]);
     }
 
     #[test]
