@@ -37,6 +37,7 @@ pub fn altered(stored: Job, call: AlterJobRequest, mirrors: &[TableName]) -> Res
     let is_for_source = !(call.source_tables.is_empty()
         && call.remove_tables.is_empty()
         && call.except.is_empty()
+        && call.remove_except.is_empty()
         && call.drift_percent.is_none())
         || call.all;
     match &mut job.kind {
@@ -69,6 +70,20 @@ fn alter_source(
     // That pattern says "not all", which is now taken back.
     source.except.retain(|pattern| !(call.all && pattern == "*.*"));
     source.drift_percent = call.drift_percent.or(source.drift_percent);
+    for wanted in &call.remove_except {
+        let place = source.except.iter().position(|pattern| pattern == wanted);
+        source.except.remove(place.ok_or_else(|| {
+            Error::invalid(format!(
+                "the source has no exception {}; give one of its own: {}",
+                excerpt(wanted),
+                if source.except.is_empty() {
+                    "it has none".into()
+                } else {
+                    source.except.join(", ")
+                }
+            ))
+        })?);
+    }
     source.except.extend(call.except);
     let listed = source.tables.iter().filter_map(|listed| listed.table.parse().ok());
     let known =

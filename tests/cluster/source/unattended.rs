@@ -4,6 +4,7 @@ use super::*;
 
 on_both!(
     all_means_later_tables_too_but_for_the_exceptions,
+    a_table_that_is_gone_has_its_last_changes_under_its_last_columns,
     a_reader_follows_a_publication_that_another_has_made,
     a_change_has_the_author_that_its_application_names,
     a_source_is_no_synchronous_standby,
@@ -40,6 +41,28 @@ async fn all_means_later_tables_too_but_for_the_exceptions(release: Release) {
     rig.assert_equal().await;
     assert_eq!(mirrors(&rig).await, ["outbox"]);
     assert_eq!(rig.gaps("public_outbox").await, NONE);
+
+    let take_back = |pattern| source(&["alter", "shop", "--remove-except", pattern]);
+    assert!(take_back("tmp").run().await.failure().contains("public.tmp_*, public.t"));
+    take_back("public.t").run().await.success();
+    rig.assert_equal().await;
+    assert_eq!(mirrors(&rig).await, ["outbox", "t"]);
+}
+
+async fn a_table_that_is_gone_has_its_last_changes_under_its_last_columns(release: Release) {
+    let table = "CREATE TABLE t (a int, b int, c int); ALTER TABLE t REPLICA IDENTITY FULL";
+    let rig = Rig::start(release, &format!("{table}; INSERT INTO t VALUES (1, 2, 3)")).await;
+    rig.run_unseen(&[
+        "ALTER TABLE t RENAME b TO x; UPDATE t SET x = 4",
+        "ALTER TABLE t DROP a, ADD d int; UPDATE t SET d = 5",
+        "DROP TABLE t; CREATE TABLE t (x int, c int, d int); ALTER TABLE t REPLICA IDENTITY FULL",
+    ])
+    .await;
+    rig.assert_equal().await;
+    assert_eq!(rig.gaps("public_t").await, NONE);
+    let changes = rig.changes("public_t").await;
+    let updates = changes.iter().filter(|own| own.before.is_some() && own.after.is_some());
+    assert_eq!(updates.count(), 2);
 }
 
 async fn a_reader_follows_a_publication_that_another_has_made(release: Release) {

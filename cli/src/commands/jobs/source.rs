@@ -67,6 +67,9 @@ pub struct Alteration {
     /// Drop this table's mirror, with its changes. Repeat it for more
     #[arg(long, value_name = "SCHEMA.TABLE")]
     remove_table: Vec<String>,
+    /// Take back an --except, or a --remove-table under --all. Repeat it for more
+    #[arg(long, value_name = "PATTERN")]
+    remove_except: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -134,6 +137,7 @@ impl NewJob for NewSource {
             remove_tables,
             all,
             except,
+            remove_except: options.remove_except,
             drift_percent,
             ..Default::default()
         })
