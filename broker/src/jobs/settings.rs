@@ -71,7 +71,11 @@ fn alter_source(
     source.except.retain(|pattern| !(call.all && pattern == "*.*"));
     source.drift_percent = call.drift_percent.or(source.drift_percent);
     for wanted in &call.remove_except {
-        let place = source.except.iter().position(|pattern| pattern == wanted);
+        // The check has given each pattern a schema.
+        let is_short = |own: &String| own.split_once('.').is_some_and(|(_, rest)| rest == wanted);
+        let place = source.except.iter().position(|own| own == wanted);
+        let mut short = (0..source.except.len()).filter(|&at| is_short(&source.except[at]));
+        let place = place.or(short.next().filter(|_| short.next().is_none()));
         source.except.remove(place.ok_or_else(|| {
             Error::invalid(format!(
                 "the source has no exception {}; give one of its own: {}",

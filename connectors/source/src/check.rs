@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
-use sillage_connector::{CheckOutcome, JobContext, RemoteTables, problem, problem_from};
+use sillage_connector::{CheckOutcome, JobContext, RemoteTables, join, problem, problem_from};
 use sillage_proto::{
     Reason, Result, excerpt,
     name::{self, TableName, fold, quote},
@@ -20,7 +20,7 @@ use crate::{
         secrets::Rules,
         selection::{Selection, settings_of},
     },
-    stored::LeftOut,
+    stored::{Field, LeftOut},
     upstream::Shape,
 };
 
@@ -99,6 +99,7 @@ pub async fn check(context: &JobContext, examiner: &mut dyn Examiner) -> Result<
         let is_second = !names.insert(fold(&table.shape.name.to_string()));
         check.table(table, &selection, is_second);
     }
+    check.warn_of_drops(&selection);
     let mut remote = examiner.remote(&tables).await?;
     remote.tables.extend(tables.iter().map(TableName::to_string));
     let mut job = context.job.clone();
@@ -193,7 +194,7 @@ impl Check<'_> {
     }
 
     fn table(&mut self, examined: Examination, selection: &Selection, is_second: bool) {
-        let Examination { shape, mut problems, warnings, rows, bytes, .. } = examined;
+        let Examination { shape, mut problems, mut warnings, rows, bytes, .. } = examined;
         let table = shape.name.to_string();
         let about =
             |message: &str| problem_from(&format!("table {table}: {message}"), "leave it out");
@@ -216,15 +217,27 @@ impl Check<'_> {
             Ok((record, _)) => {
                 for (field, why) in columns::left_out(&record) {
                     let cause = format!("the column {} of {table} {why}", quote(&field.name));
-                    problems.push(problem(cause, "exclude it, or rename it"));
+                    let fix =
+                        if field.is_secret() { "name it with --include" } else { "rename it" };
+                    problems.push(problem(cause, format!("exclude it, or {fix}")));
                 }
-                let excluded =
-                    record.fields.iter().filter(|own| own.left_out() == LeftOut::Excluded);
-                for field in excluded.filter(|own| shape.key.contains(&own.id) && is_new(&own.name))
+                let is_excluded = |own: &&Field| own.left_out() == LeftOut::Excluded;
+                for field in
+                    record.fields.iter().filter(is_excluded).filter(|own| is_new(&own.name))
                 {
-                    let cause =
-                        format!("the column {} of {table} is part of its key", quote(&field.name));
-                    keys.push(problem(cause, "do not exclude it"));
+                    let column = format!("the column {} of {table}", quote(&field.name));
+                    let has = |own: &Table| own.columns.iter().any(|own| own.name == field.name);
+                    if shape.key.contains(&field.id) {
+                        keys.push(problem(
+                            format!("{column} is part of its key"),
+                            "do not exclude it",
+                        ));
+                    } else if self.mirror(&table).is_some_and(has) {
+                        warnings.push(problem(
+                            format!("the changes that are captured already keep the values of {column}"),
+                            "remove those with `sillage cleanup --before now` and the table's instance",
+                        ));
+                    }
                 }
             }
             Err(message) => problems.push(about(&message)),
@@ -239,6 +252,18 @@ impl Check<'_> {
         let add = |sum: Option<u64>, more| Some(sum.unwrap_or(0).saturating_add(more));
         (report.rows, report.bytes) = (add(report.rows, rows), add(report.bytes, bytes));
         report.tables.push(table);
+    }
+
+    fn warn_of_drops(&mut self, selection: &Selection) {
+        let mirrors = self.ours.keys().filter_map(|name| self.mirror(name)).map(Table::full_name);
+        let dropped = Vec::from_iter(mirrors.filter(|name| !selection.selects(name, true)));
+        if !dropped.is_empty() {
+            let names = join(&dropped, ", ", TableName::to_string);
+            self.report.warnings.push(problem(
+                format!("these mirrors are dropped, with their changes: {names}"),
+                "to copy one again, name it with --table",
+            ));
+        }
     }
 
     /// The problem if one of our tables already has the name that a mirror needs.

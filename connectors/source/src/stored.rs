@@ -58,6 +58,9 @@ pub(crate) struct SourceState {
     /// Whether the settings are from a release that stored `all` as a list of tables.
     #[prost(bool, tag = "6")]
     pub may_mean_all: bool,
+    /// The records of the last mirrors that had secret columns and were dropped.
+    #[prost(message, repeated, tag = "7")]
+    pub former: Vec<Record>,
 }
 
 /// An upstream table as of the position, and its mirror.
@@ -111,6 +114,9 @@ pub struct Record {
     /// How far the search for drift has come.
     #[prost(message, required, tag = "16")]
     pub(crate) drift: Cursor,
+    /// Whether the mirror is gone, and the record is kept only for its secret columns.
+    #[prost(bool, tag = "17")]
+    pub(crate) is_former: bool,
 }
 
 /// A column of an upstream table.
@@ -172,6 +178,12 @@ pub struct Coverage {
     /// Changes whenever the table may have been unable to stream its updates.
     #[prost(uint64, tag = "3")]
     pub identity: u64,
+    /// Changes whenever the choice of changes to stream is edited. 0 while it leaves any kind out.
+    #[prost(uint64, tag = "4")]
+    pub edition: u64,
+    /// Changes with an edit that was about something else, such as an owner.
+    #[prost(uint64, tag = "5")]
+    pub other_terms: u64,
 }
 
 /// A walk that must end before a table is in step.

@@ -218,6 +218,8 @@ pub struct UpstreamColumn {
     pub column: Column,
     /// The value that rows older than the column have, unless the table has been rewritten.
     pub fill: Option<Result<Value>>,
+    /// The ids of the columns that it is generated from.
+    pub inputs: Vec<i32>,
 }
 
 /// A table as the rows of a stream have it.

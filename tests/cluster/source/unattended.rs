@@ -8,6 +8,8 @@ on_both!(
     a_reader_follows_a_publication_that_another_has_made,
     a_change_has_the_author_that_its_application_names,
     a_source_is_no_synchronous_standby,
+    no_update_fails_while_a_table_that_has_lost_its_key_is_busy,
+    a_secret_stays_out_of_the_next_mirror_of_its_table_or_its_name,
     a_column_that_may_be_the_excluded_one_stays_out,
     an_heir_lacks_the_excluded_column_whatever_that_was_called_meanwhile
 );
@@ -44,7 +46,7 @@ async fn all_means_later_tables_too_but_for_the_exceptions(release: Release) {
 
     let take_back = |pattern| source(&["alter", "shop", "--remove-except", pattern]);
     assert!(take_back("tmp").run().await.failure().contains("public.tmp_*, public.t"));
-    take_back("public.t").run().await.success();
+    take_back("t").run().await.success();
     rig.assert_equal().await;
     assert_eq!(mirrors(&rig).await, ["outbox", "t"]);
 }
@@ -83,6 +85,14 @@ async fn a_reader_follows_a_publication_that_another_has_made(release: Release) 
     rig.run("INSERT INTO u VALUES (1); ALTER PUBLICATION \"The DBA's\" ADD TABLE u").await;
     rig.assert_equal().await;
     assert_eq!(rows(&rig.client, "public.u").await, ["1"]);
+    rig.run("ALTER PUBLICATION \"The DBA's\" OWNER TO reader").await;
+    rig.assert_equal().await;
+    assert_eq!(rig.gaps("public_t").await, NONE);
+
+    let publish = |kinds| format!("ALTER PUBLICATION \"The DBA's\" SET (publish = '{kinds}')");
+    let (off, on) = (publish("update"), publish("insert, update, delete, truncate"));
+    rig.run_unseen(&[&off, "INSERT INTO t VALUES (7, 'x'); DELETE FROM t WHERE id = 7", &on]).await;
+    rig.assert_gap("public_t", 1, "its publication was edited").await;
     rig.source("drop").await;
     assert_eq!(rig.run("SELECT pubname FROM pg_publication").await, ["The DBA's"]);
 }
@@ -112,6 +122,74 @@ async fn a_source_is_no_synchronous_standby(release: Release) {
     rig.until_true(&format!("SELECT confirmed_flush_lsn > '{end}' FROM pg_replication_slots"))
         .await;
     rig.until_true("SELECT sync_state = 'async' FROM pg_stat_replication").await;
+}
+
+async fn no_update_fails_while_a_table_that_has_lost_its_key_is_busy(release: Release) {
+    let rig = Rig::start(release, &format!("{T} CREATE TABLE u (id int PRIMARY KEY)")).await;
+    let (builder, writer) = (rig.postgres.connect().await, rig.postgres.connect().await);
+    writer.batch_execute("BEGIN; ALTER TABLE t DROP CONSTRAINT t_pkey").await.unwrap();
+    let commit = async {
+        rig.until_true("SELECT count(*) > 0 FROM pg_locks WHERE mode ~ 'ShareUp' AND NOT granted")
+            .await;
+        writer.batch_execute("COMMIT").await
+    };
+    tokio::try_join!(builder.batch_execute("BEGIN; LOCK t IN SHARE UPDATE EXCLUSIVE MODE"), commit)
+        .unwrap();
+    until("an update", async || rig.session.batch_execute("UPDATE t SET v = 'c'").await.is_ok())
+        .await;
+    rig.run("INSERT INTO u VALUES (1), (2)").await;
+    writer.batch_execute("BEGIN; DELETE FROM u WHERE id = 1").await.unwrap();
+    rig.until_rows("public.t", &["1,c", "2,c"]).await;
+
+    builder.batch_execute("ALTER TABLE t ADD PRIMARY KEY (id); COMMIT").await.unwrap();
+    rig.until_true("SELECT count(*) = 1 FROM pg_publication WHERE pubupdate").await;
+    writer.batch_execute("COMMIT").await.unwrap();
+    rig.until_rows("public.u", &["2"]).await;
+    rig.assert_equal().await;
+    assert_eq!(rig.history("public_u").await, ["insert 1", "insert 2", "delete 1"]);
+    assert_eq!(rig.gaps("public_u").await.len(), 1);
+}
+
+async fn a_secret_stays_out_of_the_next_mirror_of_its_table_or_its_name(release: Release) {
+    let rig = Rig::new(release, 1, &[]).await;
+    let table = |secret| {
+        format!("CREATE TABLE u (id int PRIMARY KEY, {secret} text); INSERT INTO u VALUES (1, 's')")
+    };
+    rig.run(&format!("{T} {}", table("ssn"))).await;
+    rig.add(&["--all", "--exclude", "u.ssn"]).run().await.success();
+    rig.run("ALTER TABLE u RENAME ssn TO a").await;
+    rig.assert_equal().await;
+    let alter = |args: [&str; 2]| rig.cluster.cli(["source", "alter", "shop"]).args(args);
+    let removed = alter(["--remove-table", "u"]).run().await;
+    assert!(removed.stderr.contains("dropped, with their changes: public.u"), "{}", removed.stderr);
+    rig.run("ALTER TABLE u RENAME a TO b").await;
+    alter(["--remove-except", "u"]).run().await.success();
+    rig.assert_equal().await;
+    assert_eq!(rows(&rig.client, "public.u").await, ["1"]);
+
+    rig.run("DROP TABLE u").await;
+    until("the mirror to end", async || mirrors(&rig).await == ["t"]).await;
+    rig.run(&table("c")).await;
+    rig.assert_equal().await;
+    assert_eq!(rows(&rig.client, "public.u").await, ["1"]);
+    assert!(alter(["--exclude", "t.v"]).run().await.stderr.contains("captured already"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_column_that_is_generated_from_an_excluded_one_stays_out() {
+    let rig = Rig::new(Release::Newest, 1, &[]).await;
+    let generated = |name, from| format!("{name} text GENERATED ALWAYS AS (upper({from})) STORED");
+    rig.run(&format!("CREATE TABLE t (id int PRIMARY KEY, ssn text, {})", generated("a", "ssn")))
+        .await;
+    let add = || rig.add(&["--all", "--exclude", "t.ssn"]);
+    assert!(add().run().await.failure().contains("may hold what an excluded column does"));
+    add().args(["--exclude", "t.a"]).run().await.success();
+    let (secret, plain) = (generated("b", "ssn"), generated("c", "id::text"));
+    rig.run(&format!("ALTER TABLE t ADD {secret}, ADD {plain}; INSERT INTO t VALUES (1, 's')"))
+        .await;
+    rig.assert_equal().await;
+    assert_eq!(rig.history("public_t").await, ["schema ", "insert 1,1"]);
 }
 
 async fn a_column_that_may_be_the_excluded_one_stays_out(release: Release) {

@@ -85,15 +85,16 @@ pub async fn run<J: NewJob>(command: Command<J>, client: &Client, format: Format
             let job = new.job(client)?;
             let (name, client) = (job.name.clone(), client.with_database(&job.database));
             print_report(&client.add_job(job).await?)?;
-            follow_copy(&client, &name, no_wait).await?;
+            follow_copy(&client, &name, no_wait, &[]).await?;
         }
         Command::Check(new) => print_report(&client.check_job(new.job(client)?).await?)?,
         Command::Alter { name, url, password, options, no_wait } => {
             let (client, connection) = (locate(&name).await?, password.new_connection(url)?);
-            let change = J::alteration(options, find(&client, &name).await?.0)?;
+            let (job, before) = find(&client, &name).await?;
+            let change = J::alteration(options, job)?;
             let change = AlterJobRequest { name: name.clone(), connection, ..change };
             print_report(&client.alter_job(change).await?)?;
-            follow_copy(&client, &name, no_wait).await?;
+            follow_copy(&client, &name, no_wait, &before.tables).await?;
         }
         Command::List => list(J::NOUN, client, format).await?,
         Command::Pause { name } => {
@@ -107,7 +108,7 @@ pub async fn run<J: NewJob>(command: Command<J>, client: &Client, format: Format
         Command::Recopy { name, options, no_wait } => {
             let client = locate(&name).await?;
             client.recopy_tables(&name, J::recopied(options)).await?;
-            follow_copy(&client, &name, no_wait).await?;
+            follow_copy(&client, &name, no_wait, &[]).await?;
         }
         Command::Drop { name, force } => {
             let left = locate(&name).await?.drop_job(&name, force).await?;
@@ -222,8 +223,13 @@ fn progress(table: &TableStatus) -> String {
 }
 
 /// Shows the progress of a job's copy, until the job follows changes. Interrupting this does not
-/// stop the job.
-async fn follow_copy(client: &Client, wanted: &str, no_wait: bool) -> Result<()> {
+/// stop the job. It fails for a blocked table, unless that was blocked `before` too.
+async fn follow_copy(
+    client: &Client,
+    wanted: &str,
+    no_wait: bool,
+    before: &[TableStatus],
+) -> Result<()> {
     if no_wait {
         return Ok(());
     }
@@ -240,8 +246,11 @@ async fn follow_copy(client: &Client, wanted: &str, no_wait: bool) -> Result<()>
         match status.state() {
             JobState::Following | JobState::Healing => {
                 drop(bar);
-                let mut tables = status.tables.iter();
-                if let Some(blocked) = tables.find(|own| own.state() == TableState::Blocked) {
+                let is_blocked = |own: &&TableStatus| own.state() == TableState::Blocked;
+                let is_new = |own: &&TableStatus| {
+                    before.iter().filter(is_blocked).all(|old| old.table != own.table)
+                };
+                if let Some(blocked) = status.tables.iter().filter(is_blocked).find(is_new) {
                     let (table, cause) = (&blocked.table, &blocked.cause);
                     bail!("{wanted} follows its other tables, but {table} is blocked: {cause}");
                 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use sillage_client::{
     Client,
-    v1::{AlterJobRequest, Job, SourceSettings, SourceTable, TableStatus, job::Kind},
+    v1::{AlterJobRequest, Job, SourceSettings, SourceTable, TableState, TableStatus, job::Kind},
 };
 use sillage_proto::name::split_column;
 
@@ -161,12 +161,13 @@ pub async fn run(command: SourceCommand, client: &Client, format: Format) -> Res
     let names =
         ["table", "state", "rows", "total_rows", "bytes", "seconds_left", "verified", "cause"];
     let object = |own: &TableStatus| {
+        let progress = |count: u64| (own.state() != TableState::Following).then_some(count);
         json!({
             "table": own.table,
             "state": output::label(own.state().as_str_name()),
-            "rows": own.rows,
+            "rows": progress(own.rows),
             "total_rows": own.total_rows,
-            "bytes": own.bytes,
+            "bytes": progress(own.bytes),
             "seconds_left": own.time_left.map(|left| left.seconds),
             "verified": own.verify_time.map(|time| sillage_proto::Timestamp { nanos: 0, ..time }.to_string()),
             "cause": output::unless_empty(&own.cause),

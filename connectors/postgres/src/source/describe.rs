@@ -13,6 +13,7 @@ use sillage_proto::{
     v1::job_report::Problem,
 };
 use sillage_source::{Coverage, Description, IfNew, Mark, Shape};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     catalog::{
@@ -62,7 +63,7 @@ pub enum Fact {
 
 pub fn hash(fact: Fact, oid: u32, detail: impl Into<i64>) -> u64 {
     let bytes = [fact as i64, oid.into(), detail.into()].map(i64::to_le_bytes);
-    xxhash_rust::xxh3::xxh3_64(bytes.as_flattened())
+    xxh3_64(bytes.as_flattened())
 }
 
 /// The catalog, as of one snapshot.
@@ -149,6 +150,11 @@ impl Look<'_> {
                 ("is published under the name of its root", "mirror that instead".into())
             }
             _ if is_whole => return None,
+            Some(own) if self.site.settings.publication.is_empty() && !own.has_updates => (
+                "has its updates unpublished for now, as PostgreSQL would refuse those of a busy \
+                 table that has lost its replica identity",
+                "wait for that table's index build or VACUUM".into(),
+            ),
             _ if self.site.settings.publication.is_empty() && root.is_owned => {
                 ("is not published yet, as it is locked", "wait for the lock's holder".into())
             }
@@ -377,15 +383,11 @@ impl Look<'_> {
         }
         add(Fact::Key, root.key_index, 0, IfNew::Heal);
         for own in self.publications.changes.iter().chain(&self.publications.inserts) {
-            add(Fact::Publication, own.oid, own.xmin, IfNew::Harmless);
+            let if_new = if own.has_updates { IfNew::HealAfterWriters } else { IfNew::Harmless };
+            add(Fact::Publication, own.oid, own.xmin, if_new);
             // Without partitions, the table has no other mark of this.
             if let Some(membership) = own.membership(root) {
-                add(
-                    Fact::Membership,
-                    membership,
-                    0,
-                    if own.has_updates { IfNew::HealAfterWriters } else { IfNew::Harmless },
-                );
+                add(Fact::Membership, membership, 0, if_new);
             }
         }
         marks
@@ -398,7 +400,12 @@ impl Look<'_> {
         // We publish a partitioned table in one way or another, as its partitions change.
         let updates =
             self.brings_updates(root, root).filter(|_| is_streamed && !root.is_partitioned);
+        let all = || changes.iter().chain(inserts);
+        let has_all_kinds = changes.as_ref().is_some_and(|own| own.has_inserts && own.has_updates);
+        let edition = all().map(|own| hash(Fact::Publication, own.oid, own.xmin));
         Coverage {
+            edition: edition.filter(|_| has_all_kinds).fold(0, u64::wrapping_add),
+            other_terms: xxh3_64(String::from_iter(all().map(|own| &*own.other_terms)).as_bytes()),
             inserts: publications
                 .filter_map(|own| self.brings_inserts(own, root))
                 .map(u64::from)

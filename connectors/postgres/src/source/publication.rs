@@ -5,13 +5,19 @@
 //! all the source's tables. The other has all changes, of the tables that can take that now. It lists
 //! a partitioned table only if every later partition will inherit an identity, and else its partitions.
 //!
+//! Taking a table out needs a lock that an index build or a VACUUM can hold for hours, while the
+//! application's updates fail. Turning a publication's updates off needs none, so that is the last resort.
+//!
 //! Under `all`, a superuser's first publication is of all tables, so that it has a table's inserts from
 //! its creation on. A publication that the source is given stands for both, and is never altered.
 //!
 //! Decoding reads a publication as of each change, so a stream can name only those that are older than
 //! all the changes it decodes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    slice,
+};
 
 use sillage_connector::join;
 use sillage_proto::Result;
@@ -28,7 +34,8 @@ use crate::connection::get;
 const PUBLICATION: &str = "
 SELECT oid, xmin::text::int8, puballtables, pubinsert AND pubtruncate, pubupdate AND pubdelete,
     pubviaroot, coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false),
-    coalesce((SELECT age(p.xmin) > age(catalog_xmin) FROM pg_replication_slots WHERE slot_name::text = $2), false)
+    coalesce((SELECT age(p.xmin) > age(catalog_xmin) FROM pg_replication_slots WHERE slot_name::text = $2), false),
+    (to_jsonb(p) - '{pubinsert,pubupdate,pubdelete,pubtruncate}'::text[])::text
 FROM pg_publication p WHERE pubname::text = $1";
 
 /// Not every version has row filters and column lists.
@@ -36,6 +43,15 @@ const MEMBERS: &str = "
 SELECT prrelid, oid FROM pg_publication_rel r
 WHERE prpubid = $1 AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NULL";
 
+/// Whether another session keeps one of these tables from being unpublished, and not from being written.
+const IS_HELD_OPEN: &str = "
+SELECT EXISTS (SELECT FROM pg_locks
+    WHERE granted AND relation = ANY($1) AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    GROUP BY relation HAVING bool_or(mode = 'ShareUpdateExclusiveLock')
+        AND NOT bool_or(mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')))";
+
+const ALL_CHANGES: &str = "insert, update, delete, truncate";
+const INSERTS: &str = "insert, truncate";
 pub const PUBLISHES_SCHEMAS: i32 = 150_000;
 const TABLES_IN_A_STATEMENT: usize = 64;
 /// A lock that we wait for holds up no write. Past `deadlock_timeout`, autovacuum gives way to it.
@@ -54,6 +70,8 @@ pub struct Publication {
     pub has_generated: bool,
     /// Whether it is older than any change that our slot can still decode.
     pub is_decodable: bool,
+    /// All that its definition says, but for the kinds of change.
+    pub other_terms: String,
     /// For each table and each schema that it has whole, the OID of that membership.
     members: BTreeMap<u32, u32>,
     schemas: BTreeMap<u32, u32>,
@@ -94,6 +112,7 @@ impl Publication {
             is_via_root: get(&row, 5)?,
             has_generated: get(&row, 6)?,
             is_decodable: get(&row, 7)?,
+            other_terms: get(&row, 8)?,
             members: pairs(MEMBERS).await?,
             schemas: if has_schemas { pairs(schemas).await? } else { BTreeMap::new() },
         }))
@@ -139,14 +158,14 @@ fn create(session: &Session, name: &str, tables: &str, publish: &str) -> String 
 
 /// Makes our publication of changes anew, with no tables.
 pub async fn create_changes(session: &mut Session, site: &Site) -> Result<()> {
-    session.execute(&create(session, &site.name, "", "insert, update, delete, truncate")).await
+    session.execute(&create(session, &site.name, "", ALL_CHANGES)).await
 }
 
 /// Makes our publication of inserts anew.
 pub async fn create_inserts(session: &mut Session, site: &Site) -> Result<()> {
     let is_superuser = session.value("SELECT current_setting('is_superuser')::bool", &[]).await?;
     let tables = if is_superuser && site.settings.all { "FOR ALL TABLES" } else { "" };
-    session.execute(&create(session, &names(site)[1], tables, "insert, truncate")).await
+    session.execute(&create(session, &names(site)[1], tables, INSERTS)).await
 }
 
 /// Whether the stream can find a leaf's old rows by the key of `root`.
@@ -156,12 +175,13 @@ pub fn logs_key(leaf: &Table, root: &Table, streams_generated: bool) -> bool {
 }
 
 /// Changes to one publication that are made together.
+#[derive(Clone)]
 struct Edit {
     publication: String,
     add: Vec<String>,
     drop: Vec<String>,
-    /// Whether the application's writes fail until it is made.
-    is_urgent: bool,
+    /// The tables among `drop` whose updates fail until it is made.
+    harmed: Vec<u32>,
 }
 
 impl Edit {
@@ -195,15 +215,17 @@ fn plan(
     };
     let is_harmed = |table| tables.leaves(table).iter().any(|leaf| leaf.refusal(version).is_some());
     let mut edit = |publication: &String, add: Vec<&Table>, drop: Vec<&Table>| {
-        let is_urgent = *publication == changes_name
-            && drop.iter().any(|table| is_harmed(&tables.all[&table.oid]));
+        let harmed = drop.iter().map(|table| table.oid);
+        let harmed = harmed
+            .filter(|oid| *publication == changes_name && is_harmed(&tables.all[oid]))
+            .collect();
         let names = |tables: Vec<&Table>| Vec::from_iter(tables.into_iter().map(Table::quoted));
         if !(add.is_empty() && drop.is_empty()) {
             edits.push(Edit {
                 publication: publication.clone(),
                 add: names(add),
                 drop: names(drop),
-                is_urgent,
+                harmed,
             });
         }
     };
@@ -256,6 +278,18 @@ fn plan(
     edits
 }
 
+/// Returns false, having changed nothing, if PostgreSQL refuses, or a lock takes longer than `wait`.
+async fn make(session: &Session, wait: &str, edits: &[Edit]) -> Result<bool> {
+    let statements = join(edits, "; ", Edit::statements);
+    match session.execute(&format!("SET LOCAL lock_timeout = '{wait}'; {statements}")).await {
+        Err(error) if error.facts.contains_key("sqlstate") => {
+            tracing::debug!("a publication is not altered yet: {error}");
+            Ok(false)
+        }
+        done => done.map(|()| true),
+    }
+}
+
 /// Brings our publications to the tables that the settings select. With `followed`, it also keeps
 /// those, and drops all others. `is_patient` lets one table wait out an autovacuum. Returns whether
 /// nothing is left to do.
@@ -277,32 +311,32 @@ pub async fn mend(
             || followed.is_some_and(|ids| ids.binary_search(&table.oid.into()).is_ok())
     });
     let edits = plan(site, &own, &tables, &roots, session.version, followed.is_some());
-    let (urgent, others): (Vec<_>, Vec<_>) = edits.into_iter().partition(|edit| edit.is_urgent);
-    let run = async |wait: &str, edits: &[Edit]| {
-        let statements = join(edits, "; ", Edit::statements);
-        match session.execute(&format!("SET LOCAL lock_timeout = '{wait}'; {statements}")).await {
-            Err(error) if error.facts.contains_key("sqlstate") => {
-                tracing::debug!("a publication is not altered yet: {error}");
-                Ok(false)
-            }
-            done => done.map(|()| true),
-        }
-    };
-    let mut is_done = true;
+    let (urgent, others): (Vec<_>, Vec<_>) =
+        edits.into_iter().partition(|edit| !edit.harmed.is_empty());
+    let mut harmed = Vec::new();
     for edit in urgent {
-        let alone = Edit {
-            publication: edit.publication.clone(),
-            add: Vec::new(),
-            drop: edit.drop.clone(),
-            ..edit
-        };
-        is_done &= run(SHORT_WAIT, &[edit]).await? || run(LONG_WAIT, &[alone]).await?;
+        let alone = Edit { add: Vec::new(), ..edit.clone() };
+        if !(make(session, SHORT_WAIT, &[edit]).await?
+            || make(session, LONG_WAIT, slice::from_ref(&alone)).await?)
+        {
+            harmed.extend(alone.harmed);
+        }
+    }
+    let mut is_done = harmed.is_empty();
+    let publish = match own.changes.as_ref().filter(|own| own.has_inserts) {
+        Some(own) if !own.has_updates => is_done.then_some(ALL_CHANGES),
+        Some(_) if !is_done && session.value(IS_HELD_OPEN, &[&harmed]).await? => Some(INSERTS),
+        _ => None,
+    };
+    if let Some(kinds) = publish {
+        let statement = format!("ALTER PUBLICATION {} SET (publish = '{kinds}')", site.name);
+        session.execute(&statement).await?;
     }
     for some in others.chunks(TABLES_IN_A_STATEMENT) {
-        if !run(SHORT_WAIT, some).await? {
+        if !make(session, SHORT_WAIT, some).await? {
             for one in some.chunks(1) {
-                is_done &= run(SHORT_WAIT, one).await?
-                    || (std::mem::take(&mut is_patient) && run(LONG_WAIT, one).await?);
+                is_done &= make(session, SHORT_WAIT, one).await?
+                    || (std::mem::take(&mut is_patient) && make(session, LONG_WAIT, one).await?);
             }
         }
     }

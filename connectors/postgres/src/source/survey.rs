@@ -53,9 +53,9 @@ struct Last {
 /// Why the publications that the stream names can no longer be trusted, if they cannot.
 fn loss(site: &Site, state: &State, now: &Publications) -> Option<String> {
     let is_ours = site.settings.publication.is_empty();
-    let is_intact = |own: &Option<Publication>, oid: u32, has_updates: bool| {
+    let is_intact = |own: &Option<Publication>, oid: u32, may_have_updates: bool| {
         let is_as_made = |own: &Publication| {
-            own.has_inserts && own.is_via_root && own.has_updates == has_updates
+            own.has_inserts && own.is_via_root && (may_have_updates || !own.has_updates)
         };
         oid == 0 || own.as_ref().is_some_and(|own| own.oid == oid && (!is_ours || is_as_made(own)))
     };

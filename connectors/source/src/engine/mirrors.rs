@@ -18,7 +18,7 @@ use crate::{
     upstream::Shape,
 };
 
-/// How many names of ended mirrors are kept.
+/// How many names of ended mirrors are kept, and how many former records.
 const ENDED: usize = 256;
 
 /// Why no mirror can have this name, if none can.
@@ -38,6 +38,7 @@ pub fn name_problem(name: &TableName) -> Option<String> {
 /// The records that have secret columns.
 pub fn guarded(engine: &Engine) -> Vec<Record> {
     let records = engine.store.tables.values().map(|table| &table.record);
+    let records = records.chain(&engine.store.state.former);
     records.filter(|record| record.fields.iter().any(Field::is_secret)).cloned().collect()
 }
 
@@ -64,6 +65,8 @@ pub fn create(
     record.heal = Some(Heal::new("it is new"));
     record.recopies = engine.table_recopies.get(&fold(&mirror)).copied().unwrap_or_default();
     record.is_hidden = true;
+    let former = &mut engine.store.state.former;
+    engine.store.pending.has_state |= former.extract_if(.., |own| own.mirror == mirror).count() > 0;
     let number = engine.store.tables.last_key_value().map_or(0, |(last, _)| last + 1);
     engine.store.writer.batch.extend(operations);
     engine.store.tables.insert(number, Table::new(record));
@@ -169,6 +172,11 @@ pub fn remove(engine: &mut Engine, number: u32, has_ended: bool) {
         store.state.ended.retain(|name| *name != record.mirror);
         store.state.ended.push(record.mirror.clone());
         store.state.ended.drain(..store.state.ended.len().saturating_sub(ENDED));
+        store.pending.has_state = true;
+    }
+    if record.fields.iter().any(Field::is_secret) {
+        store.state.former.push(Record { is_former: true, marks: Vec::new(), ..record.clone() });
+        store.state.former.drain(..store.state.former.len().saturating_sub(ENDED));
         store.pending.has_state = true;
     }
     store.writer.batch.push(Kind::DropTable(DropTable { table: record.mirror, if_exists: true }));

@@ -230,7 +230,8 @@ fn inspect(engine: &mut Engine, number: u32, now: &Description) {
     }
     if fingerprint::has_gap(&old.coverage, &now.coverage) {
         let has_ended = now.unstreamed.is_none();
-        let cause = now.unstreamed.as_deref().unwrap_or("it was not published for a while");
+        let cause = "it was not published for a while, or its publication was edited";
+        let cause = now.unstreamed.as_deref().unwrap_or(cause);
         let gap = engine.gap(cause, has_ended);
         engine.store.miss(number, gap);
     }

@@ -71,6 +71,7 @@ impl Table {
             field: Field { id, name: name.clone(), ..Field::default() },
             column: Column::new(name, TypeKind::Int64),
             fill: fill.map(|fill| Ok(fill.into())),
+            inputs: Vec::new(),
         };
         Shape {
             id: self.id,
@@ -87,7 +88,7 @@ impl Table {
             shape: self.shape(),
             is_ordinary: true,
             marks: vec![Mark { hash: self.file, if_new: IfNew::Heal }],
-            coverage: Coverage { inserts: vec![1], updates: 1, identity: 0 },
+            coverage: Coverage { inserts: vec![1], updates: 1, ..Coverage::default() },
             unstreamed: None,
             writers: Vec::new(),
             rows: None,

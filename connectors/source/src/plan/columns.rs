@@ -56,15 +56,15 @@ struct Wanted<'a> {
 }
 
 fn wanted<'a>(old: &Record, shape: &'a Shape, rules: &Rules) -> Result<Wanted<'a>, String> {
-    let mut fields = Vec::from_iter(shape.columns.iter().map(|own| own.field.clone()));
-    let is_kept = |id| old.id == shape.id && fields.iter().any(|field| field.id == id);
+    let fields = || shape.columns.iter().map(|own| &own.field);
+    let is_kept = |id| old.id == shape.id && fields().any(|field| field.id == id);
     let was = |field: &Field| {
         let namesake = || old.fields.iter().find(|was| was.name == field.name && !is_kept(was.id));
         old.field(field.id).filter(|_| old.id == shape.id).or_else(namesake)
     };
-    let before = Vec::from_iter(fields.iter().map(was));
+    let before = Vec::from_iter(fields().map(was));
     let has_lost = old.fields.iter().any(|was| was.is_secret() && !before.contains(&Some(was)));
-    rules.apply(&mut fields, &before, has_lost);
+    let fields = rules.apply(shape, &before, has_lost);
 
     let is_mirrored = |id: &i32| fields.iter().any(|own| own.id == *id && own.left_out == 0);
     let key = if shape.key.iter().all(is_mirrored) { shape.key.clone() } else { Vec::new() };

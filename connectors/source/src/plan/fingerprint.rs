@@ -17,9 +17,13 @@ pub fn compare(record: &mut Record, marks: &[Mark]) -> IfNew {
     if has_lost { verdict.max(IfNew::Heal) } else { verdict }
 }
 
-/// Whether the stream has missed changes that it used to bring.
+/// Whether the stream may have missed changes that it used to bring. An edit that has left no trace may
+/// have turned some off, and on again.
 pub fn has_gap(old: &Coverage, new: &Coverage) -> bool {
     let keeps_inserts = old.inserts.iter().any(|one| new.inserts.contains(one));
     let keeps_updates = old.updates == new.updates || old.identity != new.identity;
-    (!old.inserts.is_empty() && !keeps_inserts) || (old.updates != 0 && !keeps_updates)
+    let is_edited = old.edition != new.edition && old.other_terms == new.other_terms;
+    (!old.inserts.is_empty() && !keeps_inserts)
+        || (old.updates != 0 && !keeps_updates)
+        || (old.edition != 0 && is_edited)
 }

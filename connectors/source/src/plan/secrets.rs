@@ -4,9 +4,13 @@
 //! same values, until the settings include that by name:
 //!
 //! - a column that takes an excluded name, or has the name of one in a related table;
+//! - a column that is generated from one that stays out;
 //! - a column that appears just as an excluded one vanishes, as in a swapped table;
 //! - in a table that appears later, a column with any excluded name or, if the table looks like a
 //!   new version of one with exclusions, any column that the old version's mirror lacks.
+//!
+//! A mirror that is dropped leaves its record, whose secrets pass to the next mirror of its table or of
+//! its name.
 
 use std::collections::BTreeSet;
 
@@ -60,7 +64,12 @@ impl Rules {
         let names = || shape.columns.iter().map(|own| &own.field.name);
         let has = |name: &String| names().any(|own| matches(own, name));
         let mut suspect = Vec::new();
-        for other in guarded.iter().filter(|other| other.mirror != mirror) {
+        for other in guarded {
+            let is_late = match (other.is_former, other.mirror == mirror) {
+                (false, true) => continue,
+                (false, false) => is_late,
+                (true, is_namesake) => is_namesake,
+            };
             if is_late || other.id == shape.id || shape.relatives.contains(&other.id) {
                 suspect.extend(secrets(other).cloned());
             }
@@ -75,9 +84,10 @@ impl Rules {
         Rules { excluded: listed.excluded_columns, included: listed.included_columns, suspect }
     }
 
-    /// Decides on each of a table's `fields`. `before` has what each of them was, and `has_lost` says
-    /// that a secret column has gone.
-    pub fn apply(&self, fields: &mut [Field], before: &[Option<&Field>], has_lost: bool) {
+    /// The fields of `shape`, each with what is decided of it. `before` has what each of them was, and
+    /// `has_lost` says that a secret column has gone.
+    pub fn apply(&self, shape: &Shape, before: &[Option<&Field>], has_lost: bool) -> Vec<Field> {
+        let mut fields = Vec::from_iter(shape.columns.iter().map(|own| own.field.clone()));
         let is_mirrored =
             |was: &Option<&Field>| was.is_some_and(|was| was.left_out() == LeftOut::No);
         for (field, was) in fields.iter_mut().zip(before) {
@@ -96,6 +106,14 @@ impl Rules {
                 _ => LeftOut::No,
             });
         }
+        for (n, own) in shape.columns.iter().enumerate() {
+            let is_secret = |id: &i32| fields.iter().any(|own| own.id == *id && own.is_secret());
+            if own.inputs.iter().any(is_secret)
+                && !(fields[n].is_secret() || self.included.contains(&own.field.name))
+            {
+                fields[n].set_left_out(LeftOut::Withheld);
+            }
+        }
         // Of two names that clash, the one that the mirror has already wins.
         let mut order = Vec::from_iter(0..fields.len());
         order.sort_by_key(|&n| {
@@ -111,5 +129,6 @@ impl Rules {
                 fields[n].set_left_out(LeftOut::Unfit);
             }
         }
+        fields
     }
 }

@@ -15,7 +15,10 @@ use crate::{connection::get, source::session::Session};
 const ATTRIBUTES: &str = "
 SELECT attrelid, attnum::int4, attname::text, atttypid, atttypmod, attisdropped, attcollation,
     attnotnull AND NOT EXISTS (SELECT FROM pg_constraint
-        WHERE conrelid = attrelid AND contype = 'n' AND NOT convalidated AND attnum = ANY(conkey))
+        WHERE conrelid = attrelid AND contype = 'n' AND NOT convalidated AND attnum = ANY(conkey)),
+    CASE attgenerated WHEN '' THEN '{}' ELSE ARRAY(
+        SELECT refobjsubid FROM pg_attrdef d JOIN pg_depend ON classid = d.tableoid AND objid = d.oid
+        WHERE (adrelid, adnum) = (attrelid, attnum) AND refobjid = attrelid AND refobjsubid <> attnum) END
 FROM pg_attribute WHERE attrelid = ANY($1) AND attnum > 0 ORDER BY attrelid, attnum";
 
 /// What rows older than a column read, until their table is rewritten. A partitioned table keeps that
@@ -64,6 +67,8 @@ pub struct Attribute {
     pub not_null: bool,
     /// PostgreSQL's "missing value", as text.
     pub fill: Option<String>,
+    /// The attnums of the columns that it is generated from.
+    pub inputs: Vec<i32>,
 }
 
 /// Every column that each table has had, dropped ones included, in attnum order.
@@ -80,6 +85,7 @@ pub async fn attributes(session: &mut Session, tables: &[u32]) -> Result<Attribu
             collation: get(&row, 6)?,
             not_null: get(&row, 7)?,
             fill: None,
+            inputs: get(&row, 8)?,
         });
     }
     Ok(all)
@@ -120,7 +126,8 @@ impl Types {
         };
         let column = Column { name: of.field.name.clone(), not_null: of.not_null, ..column };
         let fill = of.fill.as_ref().map(|text| types::value(&column, text.as_bytes()));
-        Ok(UpstreamColumn { field: Field { form, ..of.field.clone() }, column, fill })
+        let (field, inputs) = (Field { form, ..of.field.clone() }, of.inputs.clone());
+        Ok(UpstreamColumn { field, column, fill, inputs })
     }
 }
 

@@ -115,6 +115,7 @@ impl Layouts {
                     },
                     field: Field { form: was.form, ..attribute.field },
                     fill: None,
+                    inputs: attribute.inputs,
                 },
                 None => self.types.column(&mut self.session, &attribute).await?,
             });
