@@ -8,6 +8,7 @@ on_both!(
     a_reader_follows_a_publication_that_another_has_made,
     a_change_has_the_author_that_its_application_names,
     a_source_is_no_synchronous_standby,
+    a_table_that_loses_its_identity_while_it_is_being_published_is_not,
     no_update_fails_while_a_table_that_has_lost_its_key_is_busy,
     a_secret_stays_out_of_the_next_mirror_of_its_table_or_its_name,
     a_column_that_may_be_the_excluded_one_stays_out,
@@ -148,6 +149,25 @@ async fn no_update_fails_while_a_table_that_has_lost_its_key_is_busy(release: Re
     rig.assert_equal().await;
     assert_eq!(rig.history("public_u").await, ["insert 1", "insert 2", "delete 1"]);
     assert_eq!(rig.gaps("public_u").await.len(), 1);
+}
+
+async fn a_table_that_loses_its_identity_while_it_is_being_published_is_not(release: Release) {
+    let rig = Rig::start(release, T).await;
+    // One trigger holds the source's statement until the table is unfit, and one notes its effect.
+    let triggers = "CREATE TABLE published (); CREATE FUNCTION watch() RETURNS event_trigger
+        LANGUAGE plpgsql AS $$ DECLARE u regclass = to_regclass('public.u'); BEGIN
+            WHILE (SELECT relreplident = 'd' FROM pg_class WHERE oid = u) LOOP PERFORM pg_sleep(0.1); END LOOP;
+            INSERT INTO public.published SELECT FROM pg_publication_rel WHERE prrelid = u;
+        END $$;
+        CREATE EVENT TRIGGER holding ON ddl_command_start WHEN TAG IN ('ALTER PUBLICATION') EXECUTE FUNCTION watch();
+        CREATE EVENT TRIGGER noting ON ddl_command_end WHEN TAG IN ('ALTER PUBLICATION') EXECUTE FUNCTION watch()";
+    rig.run_each(&[triggers, "CREATE TABLE u (id int PRIMARY KEY)"]).await;
+    rig.until_true("SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event = 'PgSleep'").await;
+    rig.run("ALTER TABLE u REPLICA IDENTITY NOTHING").await;
+    let is_unfit =
+        |own: &TableStatus| own.table == "public.u" && own.cause.contains("no replica identity");
+    until("the survey", async || rig.status().await.tables.iter().any(is_unfit)).await;
+    assert_eq!(rig.run("SELECT count(*) FROM published").await, ["0"]);
 }
 
 async fn a_secret_stays_out_of_the_next_mirror_of_its_table_or_its_name(release: Release) {

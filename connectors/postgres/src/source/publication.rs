@@ -50,6 +50,12 @@ SELECT EXISTS (SELECT FROM pg_locks
     GROUP BY relation HAVING bool_or(mode = 'ShareUpdateExclusiveLock')
         AND NOT bool_or(mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')))";
 
+/// Whether tables still have these versions of their rows in `pg_class`, and these key indexes.
+const IS_UNALTERED: &str = "
+SELECT NOT EXISTS (SELECT FROM unnest($1::oid[], $2::int8[], $3::oid[]) own(id, version, key)
+    WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = id AND xmin::text::int8 = version)
+        OR key <> 0 AND NOT EXISTS (SELECT FROM pg_index WHERE indexrelid = key AND indisvalid))";
+
 const ALL_CHANGES: &str = "insert, update, delete, truncate";
 const INSERTS: &str = "insert, truncate";
 pub const PUBLISHES_SCHEMAS: i32 = 150_000;
@@ -182,6 +188,8 @@ struct Edit {
     drop: Vec<String>,
     /// The tables among `drop` whose updates fail until it is made.
     harmed: Vec<u32>,
+    /// The `xmin` and the key index that each of its tables, and their partitions, had when it was planned.
+    seen: Vec<(u32, i64, u32)>,
 }
 
 impl Edit {
@@ -219,6 +227,11 @@ fn plan(
         let harmed = harmed
             .filter(|oid| *publication == changes_name && is_harmed(&tables.all[oid]))
             .collect();
+        let added = add.iter().flat_map(|table| tables.tree(&tables.all[&table.oid]));
+        let seen = added
+            .chain(drop.iter().copied())
+            .map(|own| (own.oid, own.xmin, own.key_index))
+            .collect();
         let names = |tables: Vec<&Table>| Vec::from_iter(tables.into_iter().map(Table::quoted));
         if !(add.is_empty() && drop.is_empty()) {
             edits.push(Edit {
@@ -226,6 +239,7 @@ fn plan(
                 add: names(add),
                 drop: names(drop),
                 harmed,
+                seen,
             });
         }
     };
@@ -278,16 +292,22 @@ fn plan(
     edits
 }
 
-/// Returns false, having changed nothing, if PostgreSQL refuses, or a lock takes longer than `wait`.
-async fn make(session: &Session, wait: &str, edits: &[Edit]) -> Result<bool> {
+/// Returns false, having changed nothing, if PostgreSQL refuses, if a lock takes longer than `wait`, or
+/// if a table turns out, under its lock, to have been altered or replaced since the plan was made.
+async fn make(session: &mut Session, wait: &str, edits: &[Edit]) -> Result<bool> {
     let statements = join(edits, "; ", Edit::statements);
-    match session.execute(&format!("SET LOCAL lock_timeout = '{wait}'; {statements}")).await {
+    let (oids, versions, keys): (Vec<_>, Vec<_>, Vec<_>) =
+        edits.iter().flat_map(|edit| edit.seen.iter().copied()).collect();
+    let begin = format!("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{wait}'");
+    let is_made = match session.execute(&format!("{begin}; {statements}")).await {
+        Ok(()) => session.value(IS_UNALTERED, &[&oids, &versions, &keys]).await?,
         Err(error) if error.facts.contains_key("sqlstate") => {
             tracing::debug!("a publication is not altered yet: {error}");
-            Ok(false)
+            false
         }
-        done => done.map(|()| true),
-    }
+        Err(error) => return Err(error),
+    };
+    session.execute(if is_made { "COMMIT" } else { "ROLLBACK" }).await.map(|()| is_made)
 }
 
 /// Brings our publications to the tables that the settings select. With `followed`, it also keeps
@@ -315,7 +335,8 @@ pub async fn mend(
         edits.into_iter().partition(|edit| !edit.harmed.is_empty());
     let mut harmed = Vec::new();
     for edit in urgent {
-        let alone = Edit { add: Vec::new(), ..edit.clone() };
+        let mut alone = Edit { add: Vec::new(), ..edit.clone() };
+        alone.seen.retain(|(oid, ..)| edit.harmed.contains(oid));
         if !(make(session, SHORT_WAIT, &[edit]).await?
             || make(session, LONG_WAIT, slice::from_ref(&alone)).await?)
         {

@@ -10,7 +10,12 @@ use sillage_proto::{
 
 use super::{Engine, Route, mirrors, status, store::Store};
 use crate::{
-    plan::{columns::allow_nulls, secrets::add_aliases, selection::Selection, window::Touch},
+    plan::{
+        columns::allow_nulls,
+        secrets::{add_aliases, suspect},
+        selection::Selection,
+        window::Touch,
+    },
     stored::{MirrorColumn, Record},
     upstream::{Begin, Change, Event, Image, Layout},
 };
@@ -91,6 +96,11 @@ async fn find_route(engine: &mut Engine<'_>, id: u64, txid: u64) -> Result<()> {
         }));
         for record in &mut guarded {
             add_aliases(record, &engine.stream.fields(record.id).await?, &twins);
+            // A relative's column whose id is a guess can have been any, if it has been renamed.
+            if !layout.is_sure && layout.shape.relatives.contains(&record.id) {
+                let renamed = layout.shape.columns.iter().map(|own| &own.field.name);
+                suspect(record, renamed.filter(|name| !twins.contains(&(name, name))).cloned());
+            }
         }
     }
     let (number, has_changed) =

@@ -46,8 +46,13 @@ pub fn add_aliases(record: &mut Record, now: &[Field], twins: &[(&String, &Strin
     let mut names = Vec::from_iter(now.iter().filter(is_secret).map(|own| own.name.clone()));
     let twins = twins.iter().filter(|(then, _)| names.contains(then));
     names.extend(Vec::from_iter(twins.map(|(_, name)| (*name).clone())));
+    suspect(record, names.into_iter());
+}
+
+/// Has `names` count as those of a record's secrets.
+pub fn suspect(record: &mut Record, names: impl Iterator<Item = String>) {
     let alias = |name| Field { name, left_out: LeftOut::Withheld.into(), ..Field::default() };
-    record.fields.extend(names.into_iter().map(alias));
+    record.fields.extend(names.map(alias));
 }
 
 impl Rules {

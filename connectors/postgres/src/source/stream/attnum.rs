@@ -128,8 +128,8 @@ fn unsafe_cells(candidates: &[Candidate], names: &[&str]) -> Vec<usize> {
     places.flatten().filter(|&at| !is_cleared(names[at])).collect()
 }
 
-/// Matches by name. While the table exists, no known column is taken to be dropped, as that cannot be
-/// undone and the next survey will tell.
+/// Matches by name, and then by place. A known column is taken to be dropped only if it is by now, as
+/// that cannot be undone.
 fn guess(
     candidates: &[Candidate],
     names: &[&str],
@@ -150,17 +150,30 @@ fn guess(
     let is_taken = |name: Option<&str>| known.iter().any(|own| own.was == name);
     let new = new.iter().filter(|own| !is_taken(own.is));
     columns.extend(new.filter_map(|own| Some((own.attnum, Some(take(own.is)?)))));
-    // No survey will tell of a table that is gone. A new name in an old place is taken for a rename.
-    if candidates.iter().all(|own| own.is.is_none()) {
-        if unsafe_cells.is_empty() {
-            for (at, (_, cell)) in columns.iter_mut().enumerate().filter(|own| own.1.1.is_none()) {
-                *cell = free.extract_if(.., |own| *own == at).next();
-            }
-            columns.retain(|(_, cell)| cell.is_some());
+    let is_gone = candidates.iter().all(|own| own.is.is_none());
+    for at in free {
+        let placed = || columns.iter().filter_map(|(attnum, cell)| Some((*attnum, (*cell)?)));
+        let is_unused = |own: &&Candidate| {
+            placed().all(|(attnum, _)| attnum != own.attnum)
+                && (own.was.is_none() || (!own.is_secret && unsafe_cells.is_empty()))
+        };
+        let is_in_order =
+            |own: &&Candidate| placed().all(|(attnum, cell)| (attnum < own.attnum) == (cell < at));
+        let mut unused = candidates.iter().filter(is_unused);
+        // A table that is gone has no catalog to contradict a new id.
+        let found = unused.clone().find(is_in_order);
+        if let Some(own) = found.or_else(|| unused.find(|own| is_gone && own.was.is_none())) {
+            columns.retain(|(attnum, _)| *attnum != own.attnum);
+            columns.push((own.attnum, Some(at)));
         }
-        let unused = candidates.iter().filter(|own| own.was.is_none());
-        columns.extend(unused.zip(free).map(|(own, at)| (own.attnum, Some(at))));
     }
+    let is_dropped = |own: &&Candidate| {
+        own.is.is_none() && !own.is_secret && own.was.is_some_and(|was| !names.contains(&was))
+    };
+    for own in candidates.iter().filter(is_dropped) {
+        columns.retain(|column| *column != (own.attnum, None));
+    }
+    columns.sort_unstable();
     columns
 }
 
@@ -254,7 +267,14 @@ mod tests {
         let columns = |was, message| reading(was, message, "").columns;
         assert_eq!(columns("abc", "axc"), [(1, Some(0)), (2, Some(1)), (3, Some(2))]);
         assert_eq!(columns("abc", "acx"), [(1, Some(0)), (3, Some(1)), (4, Some(2))]);
-        assert_eq!(columns("abs", "ax"), [(1, None), (2, None), (3, None)]);
+        assert_eq!(columns("abs", "ax"), [(1, None), (3, None)]);
+    }
+
+    #[test]
+    fn a_cell_whose_name_no_column_has_is_placed_by_its_neighbours() {
+        assert_eq!(reading("", "ab", "-xy").columns, [(1, Some(0)), (2, Some(1))]);
+        assert_eq!(reading("sbc", "sb", "s--b").columns, [(1, None), (2, Some(1))]);
+        assert_eq!(reading("a", "ax", "a--").columns, [(1, Some(0)), (2, Some(1))]);
     }
 
     #[test]
