@@ -119,7 +119,7 @@ pub struct Options {
     pub scale_tables: u64,
     /// scale: single-row transactions in the backlog
     #[arg(long, value_parser = positive::<u64>())]
-    #[arg(default_value = "100000", default_value_if("quick", "true", "100"))]
+    #[arg(default_value = "400000", default_value_if("quick", "true", "100"))]
     pub scale_commits: u64,
     /// scale: how many large rows
     #[arg(long, value_parser = positive::<u64>())]

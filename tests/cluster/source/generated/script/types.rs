@@ -16,6 +16,9 @@ CREATE FUNCTION fresh(count int) RETURNS SETOF int LANGUAGE sql
 CREATE FUNCTION noise(x int) RETURNS text LANGUAGE sql IMMUTABLE
     AS $$ SELECT string_agg(md5(x || '/' || n), '') FROM generate_series(1, 80) n $$;
 CREATE PROCEDURE drop_key(t regclass) LANGUAGE plpgsql AS $$ BEGIN
+    -- PostgreSQL would look for a former partition's key in its heirs too.
+    UPDATE pg_constraint SET connoinherit = true FROM pg_class c
+        WHERE conrelid = t AND contype = 'p' AND c.oid = t AND relkind = 'r' AND NOT connoinherit;
     EXECUTE format('ALTER TABLE %s DROP CONSTRAINT %I', t,
         (SELECT conname FROM pg_constraint WHERE conrelid = t AND contype = 'p'));
 END $$";
