@@ -8,7 +8,7 @@
 mod database;
 mod mirrors;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use sillage_connector::{Address, JobContext, RunContext};
@@ -27,6 +27,10 @@ use self::{
 const SEEDS: u64 = 40;
 const STEPS: usize = 120;
 const KEYS: i64 = 16;
+/// The kinds of transaction that [`transact`] draws from.
+const ANY: Range<u8> = 0..30;
+const REWRITES: Range<u8> = 3..5;
+const WRITES: Range<u8> = 8..30;
 /// The id of the excluded column of the table "t0". Only its values are negative.
 const SECRET: i32 = 2;
 
@@ -47,14 +51,14 @@ fn values(random: &mut fastrand::Rng, table: &Table, key: i64) -> Values {
 }
 
 /// Makes one random transaction on a table other than the outbox, which is the first.
-fn transact(database: &mut Database) -> Vec<Logged> {
+fn transact(database: &mut Database, kinds: Range<u8>) -> Vec<Logged> {
     let at = database.random.usize(1..database.tables.len());
     let (successor, mut logged) = (create(database, &database.tables[at].name.clone()), Vec::new());
     let (random, table) = (&mut database.random, &mut database.tables[at]);
     let column = random.choice(Vec::from_iter(table.columns.keys().copied().skip(1)));
     let (name, shape) =
         (format!("c{}", random.u32(..)), Table { rows: BTreeMap::new(), ..table.clone() });
-    match (random.u8(..30), column) {
+    match (random.u8(kinds), column) {
         (0, _) => {
             let (id, fill) = (table.last_column + 1, random.bool().then_some(7));
             table.last_column = id;
@@ -172,7 +176,7 @@ async fn play(seed: u64) {
     let mut database =
         Database { random: random.fork(), tables, log, visible, kept_from: 0, confirmed: 0 };
     database.tables = ["outbox", "t0", "t1", "t2"].map(|name| create(&mut database, name)).into();
-    (0..40).for_each(|_| drop(transact(&mut database)));
+    (0..40).for_each(|_| drop(transact(&mut database, ANY)));
     database.tables[1].columns.get_mut(&SECRET).unwrap().0 = "ssn".into();
     database.visible.0 = database.tables.clone();
     let model = Model { database: Arc::new(Mutex::new(database)) };
@@ -189,7 +193,13 @@ async fn play(seed: u64) {
         }
         {
             let database = &mut *trial.model.database.lock();
-            let (mut logged, outbox) = (transact(database), database.tables[0].clone());
+            // No later heal covers up what the last ones do among the writes.
+            let kinds = match STEPS as i64 - step {
+                ..=12 => WRITES,
+                13..=16 => REWRITES,
+                _ => ANY,
+            };
+            let (mut logged, outbox) = (transact(database, kinds), database.tables[0].clone());
             let event = Some(Values::from([(KEY, step)]));
             logged.extend([(outbox.clone(), None, event.clone()), (outbox, event, None)]);
             database.log.push(logged);
