@@ -21,7 +21,7 @@ use super::{
         columns::{self, Types},
         tables::{Table, Tables},
     },
-    publication::{Publication, Publications, logs_key, names},
+    publication::{ALL_CHANGES, Publication, Publications, logs_key, names},
     session::{Session, Site, widen},
 };
 use crate::connection::get;
@@ -119,12 +119,11 @@ impl Look<'_> {
     }
 
     fn is_sent_as_ancestor(&self, root: &Table) -> bool {
-        let Publications { changes, inserts } = &self.publications;
         let sends = |own: &Publication| {
             let mut ancestors = self.tables.ancestors(root).into_iter();
             own.is_via_root && ancestors.any(|ancestor| own.membership(ancestor).is_some())
         };
-        root.is_partition && changes.iter().chain(inserts).any(sends)
+        root.is_partition && self.publications.iter().any(sends)
     }
 
     /// What makes the publication of changes send a leaf's updates.
@@ -136,16 +135,14 @@ impl Look<'_> {
     /// What the publications lack of a table.
     pub fn unpublished(&self, root: &Table) -> Option<Lack> {
         let (table, [name, _]) = (root.quoted(), names(self.site));
-        let Publications { changes, inserts } = &self.publications;
         let alter = format!("ALTER PUBLICATION {}", quote(&name));
-        let is_whole =
-            changes.iter().chain(inserts).any(|own| self.brings_inserts(own, root).is_some())
-                && self
-                    .tables
-                    .leaves(root)
-                    .iter()
-                    .all(|leaf| self.brings_updates(root, leaf).is_some());
-        let (cause, fix) = match changes {
+        let is_whole = self.publications.iter().any(|own| self.brings_inserts(own, root).is_some())
+            && self
+                .tables
+                .leaves(root)
+                .iter()
+                .all(|leaf| self.brings_updates(root, leaf).is_some());
+        let (cause, fix) = match &self.publications.changes {
             _ if self.is_sent_as_ancestor(root) => {
                 ("is published under the name of its root", "mirror that instead".into())
             }
@@ -163,7 +160,7 @@ impl Look<'_> {
                 ("can be published only by its owner", fix)
             }
             Some(own) if !(own.has_inserts && own.has_updates) => {
-                let fix = format!("{alter} SET (publish = 'insert, update, delete, truncate')");
+                let fix = format!("{alter} SET (publish = '{ALL_CHANGES}')");
                 ("has only some kinds of change published", fix)
             }
             Some(own) if root.is_partitioned && !own.is_via_root => {
@@ -382,7 +379,7 @@ impl Look<'_> {
             }
         }
         add(Fact::Key, root.key_index, 0, IfNew::Heal);
-        for own in self.publications.changes.iter().chain(&self.publications.inserts) {
+        for own in self.publications.iter() {
             let if_new = if own.has_updates { IfNew::HealAfterWriters } else { IfNew::Harmless };
             add(Fact::Publication, own.oid, own.xmin, if_new);
             // Without partitions, the table has no other mark of this.
@@ -394,19 +391,22 @@ impl Look<'_> {
     }
 
     fn coverage(&self, root: &Table, leaves: &[&Table], is_streamed: bool) -> Coverage {
-        let Publications { changes, inserts } = &self.publications;
+        let publications = &self.publications;
         let is_logged = leaves.iter().all(|leaf| leaf.has_log()) && !self.is_sent_as_ancestor(root);
-        let publications = changes.iter().chain(inserts).filter(|_| is_logged);
         // We publish a partitioned table in one way or another, as its partitions change.
         let updates =
             self.brings_updates(root, root).filter(|_| is_streamed && !root.is_partitioned);
-        let all = || changes.iter().chain(inserts);
-        let has_all_kinds = changes.as_ref().is_some_and(|own| own.has_inserts && own.has_updates);
-        let edition = all().map(|own| hash(Fact::Publication, own.oid, own.xmin));
+        let has_all_kinds =
+            publications.changes.as_ref().is_some_and(|own| own.has_inserts && own.has_updates);
+        let edition = publications.iter().map(|own| hash(Fact::Publication, own.oid, own.xmin));
         Coverage {
             edition: edition.filter(|_| has_all_kinds).fold(0, u64::wrapping_add),
-            other_terms: xxh3_64(String::from_iter(all().map(|own| &*own.other_terms)).as_bytes()),
+            other_terms: xxh3_64(
+                String::from_iter(publications.iter().map(|own| &*own.other_terms)).as_bytes(),
+            ),
             inserts: publications
+                .iter()
+                .filter(|_| is_logged)
                 .filter_map(|own| self.brings_inserts(own, root))
                 .map(u64::from)
                 .collect(),

@@ -56,7 +56,7 @@ SELECT NOT EXISTS (SELECT FROM unnest($1::oid[], $2::int8[], $3::oid[]) own(id, 
     WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = id AND xmin::text::int8 = version)
         OR key <> 0 AND NOT EXISTS (SELECT FROM pg_index WHERE indexrelid = key AND indisvalid))";
 
-const ALL_CHANGES: &str = "insert, update, delete, truncate";
+pub const ALL_CHANGES: &str = "insert, update, delete, truncate";
 const INSERTS: &str = "insert, truncate";
 pub const PUBLISHES_SCHEMAS: i32 = 150_000;
 const TABLES_IN_A_STATEMENT: usize = 64;
@@ -141,9 +141,14 @@ impl Publications {
         })
     }
 
+    /// Those of the two that exist, that of changes first.
+    pub fn iter(&self) -> impl Iterator<Item = &Publication> {
+        self.changes.iter().chain(&self.inserts)
+    }
+
     /// Whether they have every table's inserts from its creation on.
     pub fn covers_all(&self) -> bool {
-        self.changes.iter().chain(&self.inserts).any(|own| own.is_of_all && own.has_inserts)
+        self.iter().any(|own| own.is_of_all && own.has_inserts)
     }
 
     /// Whether `all` means this table.
