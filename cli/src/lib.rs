@@ -120,7 +120,7 @@ enum ClientCommand {
     Consumer(consumer::Command),
     /// Mirror tables of PostgreSQL into a database, and follow their changes
     #[command(subcommand)]
-    Source(jobs::source::SourceCommand),
+    Source(jobs::Command<jobs::NewSource>),
     /// Keep tables of PostgreSQL, MySQL, SQLite or another cluster in step with ours
     #[command(subcommand)]
     Sync(jobs::Command<jobs::NewSync>),
@@ -211,7 +211,7 @@ async fn call(global: Global, matches: &ArgMatches, command: ClientCommand) -> R
         ClientCommand::Changes(args) => changes::run(args, &client, name).await,
         ClientCommand::History(args) => history::run(args, &client, format).await,
         ClientCommand::Consumer(command) => consumer::run(command, &client, format).await,
-        ClientCommand::Source(command) => jobs::source::run(command, &client, format).await,
+        ClientCommand::Source(command) => jobs::run(command, &client, format).await,
         ClientCommand::Sync(command) => jobs::run(command, &client, format).await,
         ClientCommand::Verify(args) => jobs::verify::run(args, &client, format).await,
         ClientCommand::Retention(command) => retention::run(command, &client, format).await,

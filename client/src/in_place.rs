@@ -241,6 +241,7 @@ mod tests {
                 random.bool().then(|| (0..random.u8(..5)).map(|_| value(random)).collect())
             });
             Change {
+                other_key: None,
                 lsn: random.u64(..).to_string(),
                 seqval: random.u64(..),
                 time: Some(Timestamp { seconds: random.i64(..), nanos: random.i32(..) }),

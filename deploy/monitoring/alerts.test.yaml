@@ -313,19 +313,33 @@ tests:
             exp_annotations:
               summary: The source shop is over 15 minutes behind. See sillage source list.
 
-  - name: SillageSourceTableBlocked, a short block passes
+  - name: SillageSyncBlocked, a short wait passes
     interval: 1m
     input_series:
-      - {series: 'sillage_source_blocked_tables{job="sillage", instance="n1", database="shop", kind="source", name="shop"}', values: 2x20}
-      - {series: 'sillage_source_blocked_tables{job="sillage", instance="n1", database="crm", kind="source", name="crm"}', values: 1x5 0x15}
+      - {series: 'sillage_job_state{job="sillage", instance="n1", database="main", kind="sync", name="reports", state="blocked"}', values: 1x9}
+      - {series: 'sillage_job_state{job="sillage", instance="n1", database="main", kind="sync", name="brief", state="blocked"}', values: 1 1 0x7}
     alert_rule_test:
-      - {alertname: SillageSourceTableBlocked, eval_time: 9m}
-      - alertname: SillageSourceTableBlocked
+      - {alertname: SillageSyncBlocked, eval_time: 1m}
+      - alertname: SillageSyncBlocked
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: sillage, database: main, name: reports, severity: warning}
+            exp_annotations:
+              summary: The sync reports makes no progress. sillage status says who holds it up.
+
+  - name: SillageTableBlocked, a short block passes
+    interval: 1m
+    input_series:
+      - {series: 'sillage_job_blocked_tables{job="sillage", instance="n1", database="shop", kind="source", name="shop"}', values: 2x20}
+      - {series: 'sillage_job_blocked_tables{job="sillage", instance="n1", database="crm", kind="source", name="crm"}', values: 1x5 0x15}
+    alert_rule_test:
+      - {alertname: SillageTableBlocked, eval_time: 9m}
+      - alertname: SillageTableBlocked
         eval_time: 11m
         exp_alerts:
-          - exp_labels: {job: sillage, database: shop, name: shop, severity: critical}
+          - exp_labels: {job: sillage, database: shop, kind: source, name: shop, severity: critical}
             exp_annotations:
-              summary: The source shop cannot keep a table in step. sillage source status gives the cause.
+              summary: The source shop cannot keep a table in step. sillage status gives the cause.
 
   - name: SillageSourceSlotLarge, a small slot passes
     interval: 1m

@@ -123,9 +123,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The {{ $labels.kind }} {{ $labels.name }} has stopped. sillage status gives the cause."
+      - alert: SillageSyncBlocked
+        expr: max by (job, database, name) (sillage_job_state{state="blocked"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sync {{ $labels.name }} makes no progress. sillage status says who holds it up."
       # A job that keeps failing goes back and forth between these states.
       - alert: SillageJobFailing
-        expr: max by (job, database, kind, name) (sillage_job_state{state=~"retrying|starting"}) == 1
+        expr: max by (job, database, kind, name) (sillage_job_state{state=~"retrying|starting|blocked"}) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -136,12 +142,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The source {{ $labels.name }} is over 15 minutes behind. See sillage source list."
-      - alert: SillageSourceTableBlocked
-        expr: max by (job, database, name) (sillage_source_blocked_tables) > 0
+      - alert: SillageTableBlocked
+        expr: max by (job, database, kind, name) (sillage_job_blocked_tables) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "The source {{ $labels.name }} cannot keep a table in step. sillage source status gives the cause."
+          summary: "The {{ $labels.kind }} {{ $labels.name }} cannot keep a table in step. sillage status gives the cause."
       - alert: SillageSourceSlotLarge
         expr: max by (job, database, name) (sillage_source_slot_bytes) > 10 * 2^30
         for: 10m

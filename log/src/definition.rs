@@ -315,6 +315,10 @@ pub struct JobDef {
     /// How many times a fresh copy of one table has been asked for, by its folded name.
     #[prost(btree_map = "string, uint64", tag = "12")]
     pub table_recopies: BTreeMap<String, u64>,
+    /// The member that runs a sync, or 0 for whichever leads. It is set only while every member knows
+    /// [`HEALING_LEVEL`](crate::HEALING_LEVEL).
+    #[prost(uint64, tag = "13")]
+    pub node: u64,
 }
 
 impl InstanceDef {

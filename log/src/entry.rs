@@ -105,6 +105,10 @@ pub struct Commit {
     /// The upstream transaction, if a source made this commit.
     #[prost(message, optional, boxed, tag = "8")]
     pub origin: Option<Box<sillage_proto::v1::Origin>>,
+    /// Whether the two halves of a change of key name each other. An earlier release's log reader would
+    /// not do that, so it is set only where a [placed](crate::JobDef::node) sync shows that there is none.
+    #[prost(bool, tag = "9")]
+    pub links_keys: bool,
 }
 
 /// The answer to a request that has an id.

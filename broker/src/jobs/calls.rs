@@ -1,11 +1,10 @@
-//! The leader's side of each `JobService` call: check, add, alter, list, control, drop and verify.
+//! Answers each `JobService` call: check, add, alter, list, control, drop and verify. The leader does that,
+//! but passes on to a sync's node a verification, and whatever needs a file of that node.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use prost::Message;
-use sillage_connector::{
-    Attendance, CheckOutcome, JobContext, OtherJob, RemoteTables, Verification,
-};
+use sillage_connector::{CheckOutcome, JobContext, OtherJob, RemoteTables, Verification};
 use sillage_core::{Command, Request};
 use sillage_log::JobDef;
 use sillage_proto::{
@@ -15,11 +14,13 @@ use sillage_proto::{
 };
 use tokio::sync::oneshot;
 
-use super::{Jobs, drivers, settings, without_password};
+use super::{Jobs, drivers, listing, placement, settings, without_password};
 use crate::peer::wire::{JobCall, JobRequest};
 
 const NAME_CHARS: usize = 40;
 const MOST_JOBS: usize = 256;
+/// How often a verification looks whether its job is blocked.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 /// A failure of a job's other database must not read as one of this cluster, which a client retries.
 fn of_job(error: Error) -> Error {
@@ -29,8 +30,20 @@ fn of_job(error: Error) -> Error {
 impl Jobs {
     pub async fn answer(self: &Arc<Self>, call: JobCall) -> Result<Vec<u8>> {
         self.node.reads.latest_view().await?;
-        if !self.node.raft.leads() {
+        if !(call.is_forwarded || self.node.raft.leads()) {
             return Err(Error::new(Reason::Unavailable, "the leader has changed; try again"));
+        }
+        if let Some(request) = call.request.as_ref().filter(|_| !call.is_forwarded)
+            && let Some(node) = self.answerer(request)
+        {
+            match listing::of_node(self, node).await {
+                Some(_) => return Ok(self.forward(node, request.clone()).await?.into()),
+                None if matches!(request, JobRequest::Drop(call) if call.force) => {}
+                None => {
+                    let message = "the sync's node does not answer; start that, or force a drop";
+                    return Err(Error::new(Reason::JobFailed, message));
+                }
+            }
         }
         Ok(
             match call.request.ok_or_else(|| {
@@ -49,7 +62,10 @@ impl Jobs {
                 JobRequest::Alter(call) => {
                     AlterJobResponse { report: Some(self.alter(call).await?) }.encode_to_vec()
                 }
-                JobRequest::List(call) => self.list(call).await?.encode_to_vec(),
+                JobRequest::List(_) if call.is_forwarded => {
+                    listing::own(self).await.encode_to_vec()
+                }
+                JobRequest::List(call) => listing::list(self, call).await?.encode_to_vec(),
                 JobRequest::Control(call) => self.control(&call).await.map(|()| Vec::new())?,
                 JobRequest::Drop(call) => {
                     DropJobResponse { left_behind: self.remove(&call).await? }.encode_to_vec()
@@ -57,6 +73,26 @@ impl Jobs {
                 JobRequest::Verify(call) => self.verify(&call).await?.encode_to_vec(),
             },
         )
+    }
+
+    /// The other node that must answer a request, if one must.
+    fn answerer(&self, request: &JobRequest) -> Option<u64> {
+        let def = match request {
+            JobRequest::Verify(call) => {
+                self.find(&call.database, &call.name).ok().filter(|def| self.should_run(def))
+            }
+            JobRequest::Alter(call) => {
+                self.find(&call.database, &call.name).ok().filter(placement::is_local)
+            }
+            JobRequest::Drop(call) => {
+                self.find(&call.database, &call.name).ok().filter(placement::is_local)
+            }
+            _ => None,
+        };
+        let is_other = |node: &u64| {
+            *node != self.node.raft.profile.id && self.node.raft.address_of(*node).is_some()
+        };
+        Some(def?.node).filter(is_other)
     }
 
     pub(super) fn all(&self) -> Vec<Arc<JobDef>> {
@@ -84,16 +120,29 @@ impl Jobs {
         Ok(JobDef { paused: self.is_paused(def), ..(**def).clone() })
     }
 
-    /// The names of a source's mirrors.
-    fn mirrors(&self, def: &JobDef) -> Vec<TableName> {
+    /// The names of a source's mirrors, or of the tables that a sync can have.
+    fn tables(&self, def: &JobDef) -> Vec<TableName> {
         let catalog = self.node.reads.own_view().catalog.clone();
         let tables = catalog.database_by_id(def.database).into_iter().flat_map(|own| own.tables());
-        tables.filter(|table| table.def.source == Some(def.id)).map(|table| table.name()).collect()
+        match &def.job.kind {
+            Some(Kind::Sync(sync)) => {
+                let listed =
+                    Vec::from_iter(sync.tables.iter().filter_map(|own| own.table.parse().ok()));
+                let others = tables
+                    .map(|table| table.name())
+                    .filter(|name| sync.all && !listed.contains(name));
+                others.chain(listed.clone()).collect()
+            }
+            _ => {
+                tables.filter(|own| own.def.source == Some(def.id)).map(|own| own.name()).collect()
+            }
+        }
     }
 
     async fn edit(self: &Arc<Self>, def: JobDef) -> Result<()> {
+        let owner = self.owner(&def);
         self.store(def, false).await?;
-        self.reconcile().await;
+        listing::of_node(self, owner).await;
         Ok(())
     }
 
@@ -134,13 +183,22 @@ impl Jobs {
         .map(|()| report)
     }
 
+    /// Whether `job`, with its names spelled out, is what a stored job has been altered to.
+    async fn amounts_to(&self, job: &Job, known: &JobDef) -> Result<bool> {
+        Ok(job.connection == known.job.connection
+            && self.check(job, Some(known.id)).await?.job.kind == known.job.kind)
+    }
+
     async fn add(self: &Arc<Self>, job: Job) -> Result<JobReport> {
         let asked = crate::secrets::sha256(&job.encode_to_vec());
         match self.find(&job.database, &job.name) {
-            Ok(known) if known.asked == asked => Ok(JobReport::default()),
+            Ok(known) if known.asked == asked || self.amounts_to(&job, &known).await? => {
+                Ok(JobReport::default())
+            }
             Ok(_) => {
                 let message = format!(
-                    "there is already a source or sync named {}; alter that, or choose another name",
+                    "there is already a source or sync named {}, with other options; alter that, \
+                     or choose another name",
                     excerpt(&job.name)
                 );
                 Err(Error::new(Reason::AlreadyExists, message))
@@ -148,56 +206,20 @@ impl Jobs {
             Err(_) if self.all().len() >= MOST_JOBS => {
                 Err(Error::limit(MOST_JOBS, "the cluster has 256 sources and syncs; drop one"))
             }
-            Err(_) => self.check_and_store(JobDef { asked, ..JobDef::default() }, job).await,
+            Err(_) => {
+                let mut def = JobDef { asked, job: job.clone(), ..JobDef::default() };
+                def.node = placement::first(self, &def).await;
+                self.check_and_store(def, job).await
+            }
         }
     }
 
     async fn alter(self: &Arc<Self>, call: AlterJobRequest) -> Result<JobReport> {
         let def = self.find(&call.database, &call.name)?;
-        let job = settings::altered(def.job.clone(), call, &self.mirrors(&def))?;
-        self.check_and_store(def, job).await
-    }
-
-    async fn list(self: &Arc<Self>, call: ListJobsRequest) -> Result<ListJobsResponse> {
-        let database = call
-            .database
-            .map(|name| self.node.reads.own_view().catalog.database(&name).map(|found| found.id))
-            .transpose()?;
-        self.reconcile().await;
-        let running = self.running.lock().await;
-        let entry = |def: Arc<JobDef>| {
-            let state = if self.is_paused(&def) {
-                JobState::Paused
-            } else if def.failure.is_empty() {
-                JobState::Starting
-            } else {
-                JobState::Stopped
-            };
-            let idle = || JobStatus {
-                state: state.into(),
-                last_error: def.failure.clone(),
-                ..JobStatus::default()
-            };
-            let run = running.get(&def.id).filter(|run| run.revision == def.revision);
-            let mut status = run.map_or_else(idle, |run| run.status());
-            if let Some(attendant) = self.attendants.lock().get(&def.id) {
-                let Attendance { slot_bytes, notes } = attendant.found.borrow().clone();
-                status.slot_bytes = slot_bytes;
-                status.notes.extend(notes);
-            }
-            list_jobs_response::Entry {
-                job: Some(without_password(&def.job)),
-                status: Some(status),
-            }
-        };
-        Ok(ListJobsResponse {
-            jobs: self
-                .all()
-                .into_iter()
-                .filter(|def| database.is_none_or(|id| id == def.database))
-                .map(entry)
-                .collect(),
-        })
+        let job = settings::altered(def.job.clone(), call, &self.tables(&def))?;
+        // The request that added it would no longer give these settings.
+        let asked = if job == def.job { def.asked.clone() } else { Vec::new() };
+        self.check_and_store(JobDef { asked, ..def }, job).await
     }
 
     async fn control(self: &Arc<Self>, call: &ControlJobRequest) -> Result<()> {
@@ -210,7 +232,7 @@ impl Jobs {
                 self.edit(JobDef { recopies: def.recopies + 1, ..going }).await
             }
             JobAction::Recopy => {
-                let (mut going, mirrors) = (going, self.mirrors(&def));
+                let (mut going, mirrors) = (going, self.tables(&def));
                 for table in &call.tables {
                     let mirror = settings::find(&mirrors, table, &def.job)?.to_string();
                     *going.table_recopies.entry(name::fold(&mirror)).or_default() += 1;
@@ -258,11 +280,25 @@ impl Jobs {
             None => return Err(not_running(&format!("it has stopped: {}", def.failure))),
         };
         let (answer, answered) = oneshot::channel();
-        let _ = asks.send(Verification { repair: call.repair, answer }).await;
-        answered
-            .await
-            .map_err(|_| not_running("it failed or was changed meanwhile; list it to see why"))?
-            .map_err(of_job)
+        let verified = async {
+            let _ = asks.send(Verification { repair: call.repair, answer }).await;
+            answered.await.map_err(|_| {
+                not_running("it failed or was changed meanwhile; list it to see why")
+            })?
+        };
+        let blocked = async {
+            loop {
+                let status = self.running.lock().await.get(&def.id).map(|run| run.status());
+                if let Some(status) = status.filter(|own| own.state() == JobState::Blocked) {
+                    return not_running(&status.last_error);
+                }
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        };
+        tokio::select! {
+            verified = verified => verified.map_err(of_job),
+            error = blocked => Err(error),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Runs jobs, which are sources and syncs, while this node is the leader.
+//! Runs jobs: every source while this node is the leader, and the syncs that are placed on it.
 //!
 //! The catalog says which jobs should run, and [`Jobs::reconcile`] starts and cancels tasks to
 //! match it. A job whose definition has changed is cancelled and started again. A job commits its
@@ -7,7 +7,9 @@
 mod attendant;
 mod calls;
 mod drivers;
+mod listing;
 mod mirror;
+mod placement;
 mod runner;
 mod settings;
 mod view;
@@ -58,6 +60,10 @@ impl Jobs {
     }
 
     pub async fn supervise(self: Arc<Self>) {
+        tokio::join!(self.clone().keep_reconciled(), placement::keep_placed(self));
+    }
+
+    async fn keep_reconciled(self: Arc<Self>) {
         let (mut leader, mut catalog) =
             (self.node.raft.leader.subscribe(), self.node.reads.catalog.subscribe());
         let mut samples = tokio::time::interval(SAMPLE_EVERY);
@@ -73,7 +79,7 @@ impl Jobs {
 
     /// Has the leader answer a call, wherever that is.
     pub async fn ask_leader(self: &Arc<Self>, request: JobRequest) -> Result<Bytes> {
-        let call = JobCall { request: Some(request) };
+        let call = JobCall { request: Some(request), is_forwarded: false };
         let leader = self.node.raft.find_leader(Instant::now() + Duration::from_secs(3)).await?;
         let answer = async {
             match leader == self.node.raft.profile.id {
@@ -87,6 +93,21 @@ impl Jobs {
         }
     }
 
+    /// Has the node that runs a job answer a call about it.
+    async fn forward(&self, node: u64, request: JobRequest) -> Result<Bytes> {
+        let call = JobCall { request: Some(request), is_forwarded: true };
+        self.node.raft.call_peer(node, Ask::Job(Box::new(call))).await
+    }
+
+    /// The node that runs a job, for a caller that leads or is that node.
+    fn owner(&self, def: &JobDef) -> u64 {
+        if def.node == 0 { self.node.raft.profile.id } else { def.node }
+    }
+
+    fn should_run(&self, def: &JobDef) -> bool {
+        !self.is_paused(def) && def.failure.is_empty()
+    }
+
     /// A restored job may be far behind its other end, or have a twin that still runs.
     fn is_paused(&self, def: &JobDef) -> bool {
         def.paused || def.since < self.node.reads.changes.restored_at()
@@ -95,8 +116,11 @@ impl Jobs {
     fn wanted(&self) -> BTreeMap<Id, Arc<JobDef>> {
         let catalog = self.node.reads.own_view().catalog.clone();
         let jobs = catalog.databases().flat_map(|database| database.jobs.values());
-        let wanted = jobs
-            .filter(|def| self.node.raft.leads() && !self.is_paused(def) && def.failure.is_empty());
+        let is_here = |def: &JobDef| match def.node {
+            0 => self.node.raft.leads(),
+            node => node == self.node.raft.profile.id,
+        };
+        let wanted = jobs.filter(|def| is_here(def) && self.should_run(def));
         wanted.map(|def| (def.id, def.clone())).collect()
     }
 
@@ -142,6 +166,7 @@ impl Jobs {
             uid: id.map(|id| format!("{:016x}_{id}", self.node.raft.cluster)).unwrap_or_default(),
             client: client.build()?,
             temp: self.node.reads.changes.temp().path().into(),
+            pulse: Default::default(),
         })
     }
 

@@ -11,11 +11,11 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use sillage_connector::{RunContext, Verification};
+use sillage_connector::{JobContext, Pulse, RunContext, Verification};
 use sillage_log::JobDef;
 use sillage_proto::{
     Error, Reason,
-    v1::{JobState, JobStatus},
+    v1::{JobState, JobStatus, job::Kind},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -28,6 +28,8 @@ use super::{Jobs, drivers, mirror::NodeMirror};
 const JOB_BYTES: usize = 8 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// How long a sync can go without a step before it counts as blocked.
+const BLOCKED_AFTER: Duration = Duration::from_secs(10);
 /// How many samples a rate spans.
 const SAMPLES: usize = 5;
 
@@ -35,6 +37,8 @@ pub struct Running {
     pub revision: u64,
     task: JoinHandle<()>,
     status: watch::Receiver<JobStatus>,
+    /// Only a sync has one.
+    pulse: Option<Pulse>,
     pub verifications: mpsc::Sender<Verification>,
     /// The count of rows at each of the last seconds.
     samples: VecDeque<(Instant, u64)>,
@@ -54,11 +58,20 @@ impl Running {
             verifications: asked,
             mirror,
         };
-        let (revision, task) = (
-            def.revision,
-            crate::task::spawn_on(&jobs.runtime.clone(), keep_running(jobs, def, run)),
+        let (revision, pulse) = (def.revision, Pulse::default());
+        let is_sync = matches!(def.job.kind, Some(Kind::Sync(_)));
+        let task = crate::task::spawn_on(
+            &jobs.runtime.clone(),
+            keep_running(jobs, def, run, pulse.clone()),
         );
-        Running { revision, task, status, verifications, samples: VecDeque::new() }
+        Running {
+            revision,
+            task,
+            status,
+            pulse: is_sync.then_some(pulse),
+            verifications,
+            samples: VecDeque::new(),
+        }
     }
 
     pub async fn end(self) {
@@ -82,6 +95,15 @@ impl Running {
         if matches!(status.state(), JobState::Following | JobState::Healing) {
             status.last_error.clear();
         }
+        if self.pulse.as_ref().is_some_and(|pulse| pulse.silence() >= BLOCKED_AFTER) {
+            status.set_state(JobState::Blocked);
+            status.last_error = match &*status.blocker {
+                "" => "its target does not answer; look there for a lock, a long statement or a \
+                       frozen server"
+                    .into(),
+                holder => format!("it waits for a lock that {holder} holds; end that transaction"),
+            };
+        }
         status
     }
 }
@@ -96,7 +118,7 @@ fn can_pass(error: &Error) -> bool {
         )
 }
 
-async fn keep_running(jobs: Arc<Jobs>, def: Arc<JobDef>, mut run: RunContext) {
+async fn keep_running(jobs: Arc<Jobs>, def: Arc<JobDef>, mut run: RunContext, pulse: Pulse) {
     let (name, database, mut pause) = (&def.job.name, &def.job.database, FIRST_PAUSE);
     loop {
         run.mirror = Arc::new(NodeMirror::new(jobs.node.clone(), &def));
@@ -108,10 +130,12 @@ async fn keep_running(jobs: Arc<Jobs>, def: Arc<JobDef>, mut run: RunContext) {
                 return Err(Error::new(Reason::Unavailable, "the job has just been changed"));
             }
             let _lease = jobs.node.pages.wait_for_memory("the job", JOB_BYTES).await?;
-            drivers::of(&def.job)?.run(&jobs.context(&def.job, Some(def.id))?, &mut run).await
+            let context =
+                JobContext { pulse: pulse.clone(), ..jobs.context(&def.job, Some(def.id))? };
+            drivers::of(&def.job)?.run(&context, &mut run).await
         };
         let (began, crashed) = (Instant::now(), |_| {
-            Err(Error::new(Reason::Internal, "the job failed; see the leader's log"))
+            Err(Error::new(Reason::Internal, "the job failed; see its node's log"))
         });
         let Err(error) = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or_else(crashed);
         tracing::warn!(job = name, database, "{error}");
@@ -129,7 +153,7 @@ async fn keep_running(jobs: Arc<Jobs>, def: Arc<JobDef>, mut run: RunContext) {
             return;
         }
         pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
-        tokio::time::sleep(pause).await;
+        pulse.during(tokio::time::sleep(pause)).await;
         pause = LONGEST_PAUSE.min(2 * pause);
     }
 }

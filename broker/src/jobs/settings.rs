@@ -3,10 +3,10 @@
 use sillage_proto::{
     Error, Result, excerpt,
     name::{self, TableName, shell_word},
-    v1::{AlterJobRequest, Job, SourceSettings, job::Kind},
+    v1::{AlterJobRequest, Job, job::Kind},
 };
 
-/// The one of a source's `tables` that `wanted` names, with its schema or without.
+/// The one of a job's `tables` that `wanted` names, with its schema or without.
 pub fn find<'a>(tables: &'a [TableName], wanted: &str, job: &Job) -> Result<&'a TableName> {
     let (whole, bare) = (wanted.parse::<TableName>()?, format!("x.{wanted}").parse::<TableName>());
     let is_it = |table: &&TableName| {
@@ -18,35 +18,38 @@ pub fn find<'a>(tables: &'a [TableName], wanted: &str, job: &Job) -> Result<&'a 
     match found[..] {
         [table] => Ok(table),
         [] => Err(Error::invalid(format!(
-            "{} has no mirror {}; see `sillage source status {}`",
+            "{} has no table {}; see `sillage {} status {}`",
             excerpt(&job.name),
             excerpt(wanted),
+            if matches!(job.kind, Some(Kind::Source(_))) { "source" } else { "sync" },
             shell_word(&job.name)
         ))),
         _ => Err(Error::invalid(format!(
-            "many mirrors are called {}; name its schema",
+            "many tables are called {}; name its schema",
             excerpt(wanted)
         ))),
     }
 }
 
-/// `mirrors` are those that the job has now.
-pub fn altered(stored: Job, call: AlterJobRequest, mirrors: &[TableName]) -> Result<Job> {
+/// `tables` are those that the job has now.
+pub fn altered(stored: Job, call: AlterJobRequest, tables: &[TableName]) -> Result<Job> {
     let connection = call.connection.clone().or(stored.connection.clone());
     let mut job = Job { connection, ..stored.clone() };
-    let is_for_source = !(call.source_tables.is_empty()
-        && call.remove_tables.is_empty()
-        && call.except.is_empty()
-        && call.remove_except.is_empty()
-        && call.drift_percent.is_none())
-        || call.all;
+    let is_for_source = !call.source_tables.is_empty() || call.drift_percent.is_some();
+    let is_for_sync = !call.sync_tables.is_empty() || call.on_destructive.is_some();
     match &mut job.kind {
-        Some(Kind::Source(source))
-            if call.sync_tables.is_empty() && call.on_destructive.is_none() =>
-        {
-            alter_source(source, call, mirrors, &stored)?
+        Some(Kind::Source(source)) if !is_for_sync => {
+            let listed = source.tables.iter().filter_map(|listed| listed.table.parse().ok());
+            let known =
+                Vec::from_iter(listed.filter(|name| !tables.contains(name)).chain(tables.to_vec()));
+            let removed = select(&mut source.all, &mut source.except, &call, &known, &stored)?;
+            source.tables.retain(|listed| !removed.contains(&listed.table));
+            source.tables.extend(call.source_tables);
+            source.drift_percent = call.drift_percent.or(source.drift_percent);
         }
         Some(Kind::Sync(sync)) if !is_for_source => {
+            let removed = select(&mut sync.all, &mut sync.except, &call, tables, &stored)?;
+            sync.tables.retain(|listed| !removed.contains(&listed.table));
             let new = call.sync_tables.into_iter().filter(|new| !sync.tables.contains(new));
             sync.tables.extend(Vec::from_iter(new));
             sync.on_destructive = call.on_destructive.unwrap_or(sync.on_destructive);
@@ -60,43 +63,37 @@ pub fn altered(stored: Job, call: AlterJobRequest, mirrors: &[TableName]) -> Res
     Ok(job)
 }
 
-fn alter_source(
-    source: &mut SourceSettings,
-    call: AlterJobRequest,
-    mirrors: &[TableName],
+/// Changes what `all` means, and returns the names of the tables to remove.
+fn select(
+    all: &mut bool,
+    except: &mut Vec<String>,
+    call: &AlterJobRequest,
+    known: &[TableName],
     job: &Job,
-) -> Result<()> {
-    source.all |= call.all;
+) -> Result<Vec<String>> {
+    *all |= call.all;
     // That pattern says "not all", which is now taken back.
-    source.except.retain(|pattern| !(call.all && pattern == "*.*"));
-    source.drift_percent = call.drift_percent.or(source.drift_percent);
+    except.retain(|pattern| !(call.all && pattern == "*.*"));
     for wanted in &call.remove_except {
         // The check has given each pattern a schema.
         let is_short = |own: &String| own.split_once('.').is_some_and(|(_, rest)| rest == wanted);
-        let place = source.except.iter().position(|own| own == wanted);
-        let mut short = (0..source.except.len()).filter(|&at| is_short(&source.except[at]));
+        let place = except.iter().position(|own| own == wanted);
+        let mut short = (0..except.len()).filter(|&at| is_short(&except[at]));
         let place = place.or(short.next().filter(|_| short.next().is_none()));
-        source.except.remove(place.ok_or_else(|| {
+        except.remove(place.ok_or_else(|| {
             Error::invalid(format!(
-                "the source has no exception {}; give one of its own: {}",
+                "the job has no exception {}; give one of its own: {}",
                 excerpt(wanted),
-                if source.except.is_empty() {
-                    "it has none".into()
-                } else {
-                    source.except.join(", ")
-                }
+                if except.is_empty() { "it has none".into() } else { except.join(", ") }
             ))
         })?);
     }
-    source.except.extend(call.except);
-    let listed = source.tables.iter().filter_map(|listed| listed.table.parse().ok());
-    let known =
-        Vec::from_iter(listed.filter(|name| !mirrors.contains(name)).chain(mirrors.to_vec()));
+    except.extend(call.except.clone());
+    let mut removed = Vec::new();
     for wanted in &call.remove_tables {
-        let table = find(&known, wanted, job)?;
-        source.tables.retain(|listed| listed.table != table.to_string());
-        source.except.extend(source.all.then(|| format!("{}.{}", table.schema, table.table)));
+        let table = find(known, wanted, job)?;
+        except.extend(all.then(|| format!("{}.{}", table.schema, table.table)));
+        removed.push(table.to_string());
     }
-    source.tables.extend(call.source_tables);
-    Ok(())
+    Ok(removed)
 }

@@ -9,7 +9,7 @@ use crate::meters::METERS;
 const INSTANCE: [&str; 2] = ["database", "capture_instance"];
 const CONSUMER: [&str; 2] = ["database", "consumer"];
 const JOB: [&str; 3] = ["database", "kind", "name"];
-const STATES: [JobState; 7] = [
+const STATES: [JobState; 8] = [
     JobState::Starting,
     JobState::Copying,
     JobState::Following,
@@ -17,6 +17,7 @@ const STATES: [JobState; 7] = [
     JobState::Paused,
     JobState::Stopped,
     JobState::Healing,
+    JobState::Blocked,
 ];
 
 #[derive(Default)]
@@ -145,9 +146,9 @@ impl Sheet {
         add(("job_lag_seconds", "Age of a job's last commit, while more wait."), |job| {
             Some(seconds(job.lag_time))
         })?;
-        add(("source_blocked_tables", "Tables that a source cannot bring in step now."), |job| {
+        add(("job_blocked_tables", "Tables that a job cannot bring in step now."), |job| {
             let blocked = job.tables.iter().filter(|table| table.state() == TableState::Blocked);
-            job.lag_bytes.map(|_| blocked.count() as f64)
+            Some(blocked.count() as f64)
         })?;
         add(("source_slot_bytes", "WAL that PostgreSQL keeps for a source's slot."), |job| {
             Some(job.slot_bytes? as f64)

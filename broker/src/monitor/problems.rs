@@ -238,6 +238,9 @@ fn of_job(mut about: About, status: &JobStatus) {
             &format!("it is failing, and tries again by itself: {}", status.last_error),
             "check the other database, and the way to it",
         ),
+        JobState::Blocked => {
+            about.add_message(&format!("it is blocked: {}", status.last_error), "mend that")
+        }
         JobState::Paused if is_source => {
             about.add(
                 Warning,
@@ -246,16 +249,16 @@ fn of_job(mut about: About, status: &JobStatus) {
             );
         }
         JobState::Paused => about.add(Warning, "it is paused", format!("run {resume}")),
-        JobState::Healing => about.add(
+        JobState::Healing if is_source => about.add(
             Warning,
             format!("its mirrors are not all in step: {}", status.out_of_step),
             format!("see {}", about.command("source status")),
         ),
-        JobState::Copying if is_source => {}
+        JobState::Copying if is_source || status.tables.iter().all(|own| own.cause.is_empty()) => {}
         _ if !status.out_of_step.is_empty() => about.add(
             Warning,
             format!("its target is not as of one commit: {}", status.out_of_step),
-            "wait until the sync has finished that",
+            format!("see {}", about.command("sync status")),
         ),
         _ if lag >= JOB_BEHIND => about.add(
             Warning,

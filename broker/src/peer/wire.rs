@@ -127,6 +127,9 @@ pub struct SnapshotRead {
 pub struct JobCall {
     #[prost(oneof = "JobRequest", tags = "1, 2, 3, 4, 5, 6, 7")]
     pub request: Option<JobRequest>,
+    /// Whether the leader has passed it on to the node that runs the job.
+    #[prost(bool, tag = "8")]
+    pub is_forwarded: bool,
 }
 
 #[derive(Clone, PartialEq, Oneof)]

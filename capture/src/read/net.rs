@@ -95,6 +95,7 @@ fn make_net(change: &mut RawChange, step: &Step<'_>, mode: ReadMode) {
         change.before = Some(Bytes::copy_from_slice(before));
     }
     change.update_mask.clear();
+    change.other_key = None;
     if mode == ReadMode::NetWithMask && step.kind == ChangeKind::Update {
         change.update_mask.extend_from_slice(step.mask);
     }

@@ -25,6 +25,7 @@ pub struct Emitter {
     /// The last change emitted. Its fields that describe the commit are reused.
     change: RawChange,
     payload: Vec<u8>,
+    links_keys: bool,
 }
 
 impl Emitter {
@@ -37,7 +38,13 @@ impl Emitter {
             origin: commit.origin.as_ref().map(|origin| origin.encode_to_vec().into()),
             ..RawChange::default()
         };
-        Emitter { lsn, time: commit.time, change, payload: Vec::with_capacity(512) }
+        Emitter {
+            lsn,
+            time: commit.time,
+            change,
+            payload: Vec::with_capacity(512),
+            links_keys: commit.links_keys,
+        }
     }
 
     /// The number of changes emitted so far.
@@ -91,6 +98,10 @@ impl Emitter {
                 .filter(|(_, (old, new))| old != new)
                 .for_each(|(n, _)| mask::set(&mut changed, n));
             let moved = def.key.iter().any(|&place| mask::is_set(&changed, place as usize));
+            let other = if row.leaving { new } else { old };
+            let key =
+                || def.key.iter().flat_map(|&place| image::project(other, &[place])).collect();
+            self.change.other_key = (moved && self.links_keys).then(key);
             match (moved, row.leaving) {
                 (true, true) => after = None,
                 (true, false) => before = None,
@@ -128,6 +139,7 @@ impl Emitter {
         change.set_kind(kind);
         (change.before, change.after, change.update_mask) = (before, after, changed);
         change.write_payload(&mut self.payload);
+        change.other_key = None;
         let mark = Mark::new(self.lsn, change.seqval);
         let (time, schema) = (self.time, change.schema_id);
         instance.table.append(&Record { mark, time, schema, payload: &self.payload })

@@ -38,6 +38,8 @@ pub struct RawChange {
     pub origin: Option<Bytes>,
     #[prost(message, optional, boxed, tag = "13")]
     pub gap: Option<Box<Gap>>,
+    #[prost(bytes = "bytes", optional, tag = "14")]
+    pub other_key: Option<Bytes>,
 }
 
 /// Whether changes of this kind are about a whole table, and not about a row.

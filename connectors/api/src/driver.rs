@@ -1,4 +1,4 @@
-//! The life of a job: it is checked, run by one leader after another, and finally removed.
+//! The life of a job: it is checked, run by one node after another, and finally removed.
 
 use std::{collections::BTreeMap, convert::Infallible, path::PathBuf, sync::Arc};
 
@@ -10,7 +10,7 @@ use sillage_proto::{
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{Address, Mirror};
+use crate::{Address, Mirror, Pulse};
 
 /// All that Sillage can do with one kind of database. Each connector crate exports one.
 pub struct Connector {
@@ -24,14 +24,14 @@ pub struct Connector {
     pub sync: Option<&'static dyn Driver>,
 }
 
-/// Runs the sources, or the syncs, of one kind of database. All calls are made on the leader.
+/// Runs the sources, or the syncs, of one kind of database.
 #[async_trait]
 pub trait Driver: Send + Sync {
     /// Finds everything that would keep the job from running, and changes nothing anywhere. An
     /// unreachable database is a problem in the report, not an error.
     async fn check(&self, context: &JobContext, others: &[OtherJob]) -> Result<CheckOutcome>;
 
-    /// Runs the job until it fails. The future can be dropped at any moment, and an earlier leader
+    /// Runs the job until it fails. The future can be dropped at any moment, and another node
     /// can briefly still be running the same job. No task that it spawns may outlive it.
     async fn run(&self, context: &JobContext, run: &mut RunContext) -> Result<Infallible>;
 
@@ -43,6 +43,11 @@ pub trait Driver: Send + Sync {
     /// Keeps watch on a source's database until that fails, whether or not the source runs.
     async fn attend(&self, _: &JobContext, _: &watch::Sender<Attendance>) -> Result<Infallible> {
         std::future::pending().await
+    }
+
+    /// Whether its other database is a file, so that a job must stay with one node.
+    fn is_local(&self) -> bool {
+        false
     }
 }
 
@@ -72,6 +77,20 @@ pub struct JobContext {
     pub client: Client,
     /// A folder for files that do not outlive the process.
     pub temp: PathBuf,
+    /// What a sync beats at each step. The node shows one that stops doing so as blocked.
+    pub pulse: Pulse,
+}
+
+impl JobContext {
+    /// The name of the consumer that a sync reads through.
+    pub fn consumer(&self) -> String {
+        consumer_of(&self.job)
+    }
+}
+
+/// As [`JobContext::consumer`].
+pub fn consumer_of(sync: &Job) -> String {
+    format!("sync.{}", sync.name)
 }
 
 /// What a check found.

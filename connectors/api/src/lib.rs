@@ -14,6 +14,8 @@ mod compare;
 mod driver;
 mod error;
 mod mirror;
+mod patterns;
+mod pulse;
 mod sql;
 
 pub use address::Address;
@@ -21,4 +23,6 @@ pub use compare::{Comparison, Difference, Side, key_of, list_difference};
 pub use driver::*;
 pub use error::{fatal, problem, problem_from, retry};
 pub use mirror::*;
+pub use patterns::Patterns;
+pub use pulse::Pulse;
 pub use sql::{join, string_literal};

@@ -3,14 +3,20 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use mysql_async::{Conn, OptsBuilder, SslOpts, prelude::Queryable};
+use mysql_async::{Conn, DriverError, OptsBuilder, SslOpts, prelude::Queryable};
 use sillage_connector::{Address, fatal, retry};
 use sillage_proto::{Error, Result, excerpt};
 use sillage_sink::{BATCH_BYTES, refused};
 
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', foreign_key_checks = 0, \
     sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', autocommit = 1, \
-    sql_safe_updates = 0, net_write_timeout = 3600, group_concat_max_len = 65536";
+    sql_safe_updates = 0, net_write_timeout = 3600, net_read_timeout = 3600, \
+    group_concat_max_len = 65536, wait_timeout = 31536000, innodb_lock_wait_timeout = 100000000, \
+    lock_wait_timeout = 31536000, sql_select_limit = 18446744073709551615, sql_quote_show_create = 1";
+/// The time limits that only MySQL has, and those that only MariaDB has.
+const MYSQL_LIMITS: &str = "SET max_execution_time = 0";
+const MARIADB_LIMITS: &str = "SET max_statement_time = 0, idle_transaction_timeout = 0, \
+    idle_readonly_transaction_timeout = 0, idle_write_transaction_timeout = 0";
 const UNKNOWN_DATABASE: u16 = 1049;
 
 pub struct Connection {
@@ -21,6 +27,8 @@ pub struct Connection {
     pub collation: &'static str,
     /// The longest statement that the server takes.
     pub packet_bytes: usize,
+    /// Whether the server refuses a table with no primary key.
+    pub requires_key: bool,
 }
 
 /// Sorts a failure into retryable, refused because of a row, or fatal.
@@ -33,13 +41,19 @@ pub fn error(error: mysql_async::Error) -> Error {
     let message = format!("MySQL says: {}", said.message);
     // The server is full, busy, read-only or going down, or the transaction lost a conflict.
     let passes = [1021, 1040, 1053, 1114, 1203, 1205, 1213, 1290, 1317, 1836, 1927, 4031];
-    match said.state.get(..2) {
+    let error = match said.state.get(..2) {
         _ if passes.contains(&said.code) => retry(message),
         Some("08" | "40" | "70") => retry(message),
         Some("01" | "22" | "23" | "45") => refused(message),
         _ if [1364, 1366, 3819].contains(&said.code) => refused(message),
         _ => fatal(message),
-    }
+    };
+    error.with("code", said.code)
+}
+
+/// MySQL's number of an error, or 0.
+pub fn code(error: &Error) -> u16 {
+    error.fact("code").unwrap_or_default()
 }
 
 pub fn quote(name: &str) -> String {
@@ -52,29 +66,33 @@ pub fn string(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }
 
-fn options(address: &Address) -> Result<OptsBuilder> {
+/// The options, and whether plain text will do for a server that has no TLS.
+fn options(address: &Address) -> Result<(OptsBuilder, bool)> {
     let (host, database) = address.host_and_database("mysql://user@host:3306/name")?;
     let (mut mode, mut root) = (None, None);
     for (name, value) in address.url().query_pairs() {
         match (&*name, &*value) {
-            ("sslmode", "disable" | "require" | "verify-ca" | "verify-full") => mode = Some(value),
+            ("sslmode", "disable" | "prefer" | "require" | "verify-ca" | "verify-full") => {
+                mode = Some(value)
+            }
             ("sslrootcert", path) => root = Some(PathBuf::from(path)),
             _ => {
                 return Err(Error::invalid(format!(
                     "the URL's option {} is not known; it takes sslrootcert, and sslmode as \
-                     disable, require, verify-ca or verify-full",
+                     disable, prefer, require, verify-ca or verify-full",
                     excerpt(&format!("{name}={value}"))
                 )));
             }
         }
     }
-    let mode = mode.as_deref().unwrap_or(if root.is_some() { "verify-full" } else { "disable" });
+    let mode = mode.as_deref().unwrap_or(if root.is_some() { "verify-full" } else { "prefer" });
     let tls = SslOpts::default()
-        .with_danger_accept_invalid_certs(mode == "require" && root.is_none())
+        .with_danger_accept_invalid_certs(matches!(mode, "prefer" | "require") && root.is_none())
         .with_danger_skip_domain_validation(mode != "verify-full")
         .with_disable_built_in_roots(root.is_some())
         .with_root_certs(root.into_iter().map(Into::into).collect());
-    Ok(OptsBuilder::default()
+    let options = OptsBuilder::default()
+        .client_found_rows(true)
         .ip_or_hostname(host.trim_matches(['[', ']']))
         .tcp_port(address.url().port().unwrap_or(3306))
         .prefer_socket(false)
@@ -82,18 +100,28 @@ fn options(address: &Address) -> Result<OptsBuilder> {
         .user(address.user().or(Some("root".into())))
         .pass(address.password())
         .db_name(Some(database))
-        .ssl_opts((mode != "disable").then_some(tls)))
+        .ssl_opts((mode != "disable").then_some(tls));
+    Ok((options, mode == "prefer"))
 }
 
 impl Connection {
     pub async fn open(address: &Address) -> Result<Connection> {
         let silent = |_| retry("MySQL does not answer; check that it runs, and the URL");
-        let connecting =
-            tokio::time::timeout(Duration::from_secs(20), Conn::new(options(address)?));
+        let (options, may_be_plain) = options(address)?;
+        let connecting = tokio::time::timeout(Duration::from_secs(20), async {
+            match Conn::new(options.clone()).await {
+                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
+                    if may_be_plain =>
+                {
+                    Conn::new(options.ssl_opts(None)).await
+                }
+                connected => connected,
+            }
+        });
         let mut raw = connecting.await.map_err(silent)?.map_err(|cause| match cause {
             mysql_async::Error::Server(said) if said.code == UNKNOWN_DATABASE => {
                 let database = quote(address.path().trim_start_matches('/'));
-                fatal(format!("MySQL says: {}; CREATE DATABASE {database};", said.message))
+                retry(format!("MySQL says: {}; CREATE DATABASE {database};", said.message))
             }
             other => error(other),
         })?;
@@ -107,18 +135,38 @@ impl Connection {
         let is_maria = version.contains("MariaDB");
         let collation = if is_maria { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" };
         let packet_bytes = packet_bytes.parse().unwrap_or(BATCH_BYTES).saturating_sub(64);
-        Ok(Connection { raw, identity, collation, packet_bytes })
+        raw.query_drop(if is_maria { MARIADB_LIMITS } else { MYSQL_LIMITS })
+            .await
+            .map_err(error)?;
+        let sql = "SHOW VARIABLES WHERE variable_name IN ('sql_require_primary_key', \
+                   'innodb_force_primary_key') AND value = 'ON'";
+        let requires_key = !texts(&mut raw, sql).await?.is_empty();
+        Ok(Connection { raw, identity, collation, packet_bytes, requires_key })
     }
 
-    /// Runs a statement. A statement over the packet limit is refused without being sent.
     pub async fn run(&mut self, sql: &str) -> Result<()> {
+        self.raw.query_drop(sql).await.map_err(error)
+    }
+
+    /// Runs statements, and returns how many rows they found or added. A text over the packet limit is
+    /// refused without being sent.
+    pub async fn count(&mut self, mut sql: String) -> Result<u64> {
         if sql.len() > self.packet_bytes {
             return Err(refused(format!(
                 "it takes {} bytes, which is more than MySQL's max_allowed_packet",
                 sql.len()
             )));
         }
-        self.raw.query_drop(sql).await.map_err(error)
+        // The driver does not tell the last of several results from their end.
+        sql += ";DO 0";
+        let (mut results, mut count) = (self.raw.query_iter(sql).await.map_err(error)?, 0);
+        loop {
+            count += results.affected_rows();
+            results.for_each(drop).await.map_err(error)?;
+            if results.is_empty() {
+                return Ok(count);
+            }
+        }
     }
 
     /// Runs a query, and returns its values as text. NULL is the empty string.

@@ -3,8 +3,12 @@
 #![deny(missing_docs)]
 
 mod catalog;
+mod columns;
 mod connection;
+mod ddl;
+mod journal;
 mod sink;
+mod types;
 
 use sillage_connector::Connector;
 use sillage_sink::SyncDriver;
@@ -16,5 +20,8 @@ pub const CONNECTOR: Connector = Connector {
     schemes: &["mysql", "mariadb"],
     aliases: &[],
     source: None,
-    sync: Some(&SyncDriver { connect: |context, _| Box::pin(sink::connect(context)) }),
+    sync: Some(&SyncDriver {
+        is_local: false,
+        connect: |context, _| Box::pin(sink::connect(context)),
+    }),
 };

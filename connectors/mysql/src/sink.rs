@@ -6,29 +6,42 @@ use mysql_async::prelude::Queryable;
 use sillage_connector::{JobContext, join};
 use sillage_proto::{
     Reason, Result,
-    types::Decimal,
-    v1::{Column, Row, Value, value::Kind},
+    types::{Decimal, real_from_stored},
+    v1::{Column, Row, Value, job_report::Problem, value::Kind},
 };
 use sillage_sink::{
-    Alter, ColumnDef, DataType, Dialect, Layout, Op, RowBatcher, STATE_TABLE, StateRow, TableDef,
-    TableRef, Target, TargetInfo, fenced, receiver_gone,
+    Alter, ColumnDef, DataType, Dialect, Layout, Op, RowBatcher, STATE_TABLE, Sink, StateRow,
+    TableDef, TableRef, TableSink, Target, TargetInfo, fenced, receiver_gone,
 };
 use tokio::sync::mpsc;
 
 use crate::{
-    catalog,
     connection::{Connection, error, quote, string},
+    ddl, journal,
 };
 
 /// With many more keys in one `DELETE`, the optimizer stops using the index.
 const KEYS_IN_A_STATEMENT: usize = 1000;
 
+/// The connection that keeps the connection `?` from a row, in MySQL and in MariaDB, or from a table. Each
+/// needs rights that the user may lack.
+const BLOCKERS: [&str; 3] = [
+    "SELECT blocking_pid FROM sys.innodb_lock_waits WHERE waiting_pid = ?",
+    "SELECT b.trx_mysql_thread_id FROM information_schema.innodb_lock_waits \
+     JOIN information_schema.innodb_trx b ON b.trx_id = blocking_trx_id \
+     JOIN information_schema.innodb_trx r ON r.trx_id = requesting_trx_id WHERE r.trx_mysql_thread_id = ?",
+    "SELECT blocking_pid FROM sys.schema_table_lock_waits WHERE waiting_pid = ? AND blocking_pid <> ?",
+];
+
 /// The traits of MySQL and MariaDB as targets.
 pub const DIALECT: Dialect = Dialect {
     atomic_ddl: false,
-    is_name_too_long: |name| name.chars().count() > 64,
+    refuses_name: |name| {
+        name.chars().count() > 64 || name.ends_with(' ') || name.chars().any(|c| c > '\u{FFFF}')
+    },
     reads_text: true,
     has_special_floats: false,
+    shortens_keys: true,
     ..Dialect::DEFAULT
 };
 
@@ -41,9 +54,13 @@ struct Mysql {
     lease: String,
 }
 
-fn literal(column: &ColumnDef, value: &Value) -> String {
+pub fn literal(column: &ColumnDef, value: &Value) -> String {
     let is_decimal = matches!(column.data_type, DataType::Decimal { .. });
     match &value.kind {
+        // A FLOAT equals only the double that it widens to.
+        Some(Kind::DoubleValue(double)) if matches!(column.data_type, DataType::Float32) => {
+            format!("{:e}", f64::from(real_from_stored(*double)))
+        }
         Some(Kind::DoubleValue(double)) => format!("{double:e}"),
         // In quotes it would be compared as a float.
         Some(Kind::TextValue(text)) if is_decimal && Decimal::parse(text).is_some() => text.clone(),
@@ -53,8 +70,25 @@ fn literal(column: &ColumnDef, value: &Value) -> String {
     }
 }
 
-fn equal((column, value): (&&ColumnDef, &Value)) -> String {
-    format!("{} = {}", quote(&column.name), literal(column, value))
+/// The condition that a column has a value. An index can serve it.
+fn equal(column: &ColumnDef, value: &Value) -> String {
+    format!("{} <=> {}", quote(&column.name), literal(column, value))
+}
+
+/// As [`equal`], whatever the column's collation.
+fn identical(column: &ColumnDef, value: &Value) -> String {
+    let (own, given) = (quote(&column.name), literal(column, value));
+    match &column.data_type {
+        DataType::Text { .. } => {
+            format!(
+                "{own} <=> {given} AND CAST(CONVERT({own} USING utf8mb4) AS BINARY) <=> {given}"
+            )
+        }
+        DataType::Custom(_) if column.declared == "json" => {
+            format!("{own} <=> CAST({given} AS JSON)")
+        }
+        _ => equal(column, value),
+    }
 }
 
 fn read_value((column, value): (&ColumnDef, mysql_async::Value)) -> Value {
@@ -63,64 +97,86 @@ fn read_value((column, value): (&ColumnDef, mysql_async::Value)) -> Value {
     if is_binary { bytes.into() } else { String::from_utf8_lossy(&bytes)[..].into() }
 }
 
-pub async fn connect(context: &JobContext) -> Result<Box<dyn Target>> {
+pub async fn connect(context: &JobContext) -> Result<Box<dyn Sink>> {
     let db = Connection::open(&context.address).await?;
     let (identity, problems) = (db.identity.clone(), Vec::new());
     let info = TargetInfo { dialect: &DIALECT, identity, default_schema: None, problems };
-    Ok(Box::new(Mysql { db, info, uid: string(&context.uid), lease: string("") }))
+    Ok(TableSink::boxed(context, Mysql { db, info, uid: string(&context.uid), lease: string("") }))
 }
 
 impl Mysql {
-    async fn write_literals(&mut self, layout: &Layout, op: Op, rows: &[Row]) -> Result<()> {
-        let (name, columns) = (quote(&layout.name.table), layout.columns_of(op));
-        if op == Op::Delete && layout.key.is_empty() {
-            for row in rows {
-                let equal = join(columns.iter().zip(&row.values), " AND ", |(column, value)| {
-                    let (own, given) = (quote(&column.name), literal(column, value));
-                    match column.data_type {
-                        DataType::Text { .. } => {
-                            format!("CAST(CONVERT({own} USING utf8mb4) AS BINARY) <=> {given}")
-                        }
-                        _ => format!("{own} <=> {given}"),
-                    }
-                });
-                self.db.run(&format!("DELETE FROM {name} WHERE {equal} LIMIT 1")).await?;
-            }
-            return Ok(());
+    /// The connection of the run that has claimed the target last, unless that is this one. Each run holds
+    /// a named lock.
+    async fn last_run(&mut self) -> Result<Option<u64>> {
+        let Some(stored) = self.stored().await? else { return Ok(None) };
+        let lock = format!("CONCAT({}, {})", self.uid, string(&stored.lease));
+        let sql = format!("SELECT NULLIF(IS_USED_LOCK({lock}), CONNECTION_ID())");
+        Ok(self.db.query(&sql).await?.concat().concat().parse().ok())
+    }
+
+    /// A run that is frozen would hold its locks for as long as it stays so.
+    async fn end_last_run(&mut self) -> Result<()> {
+        if let Some(id) = self.last_run().await?
+            && let Err(error) = self.db.run(&format!("KILL {id}")).await
+        {
+            tracing::debug!(%error, "an earlier run's connection was not ended");
         }
-        let names = join(&columns, ", ", |column| quote(&column.name));
-        let insert = format!("INSERT INTO {name} ({names}) VALUES ");
-        let (head, tail, most) = match op {
-            Op::Insert => (insert, String::new(), usize::MAX),
-            Op::Update => {
-                // With nothing else to set, the key is set to itself.
-                let mut set = Vec::from_iter(layout.settable().map(|(_, column)| column));
-                set.extend(columns.first().filter(|_| set.is_empty()));
-                let set =
-                    join(set, ", ", |column| format!("{0} = VALUES({0})", quote(&column.name)));
-                (insert, format!(" ON DUPLICATE KEY UPDATE {set}"), usize::MAX)
+        Ok(())
+    }
+
+    async fn write_literals(&mut self, layout: &Layout, op: Op, rows: &[Row]) -> Result<u64> {
+        let (name, columns) = (quote(&layout.name.table), layout.columns_of(op));
+        let (head, by, most) = match op {
+            Op::Insert => {
+                let names = join(&columns, ", ", |column| quote(&column.name));
+                (format!("INSERT INTO {name} ({names}) VALUES "), ",", usize::MAX)
             }
-            Op::Delete => {
-                // MariaDB scans the table for a list of rows in a DELETE.
-                (format!("DELETE FROM {name} WHERE "), String::new(), KEYS_IN_A_STATEMENT)
+            // MariaDB scans the table for a list of rows in a DELETE.
+            Op::Delete if !layout.key.is_empty() => {
+                (format!("DELETE FROM {name} WHERE "), " OR ", KEYS_IN_A_STATEMENT)
+            }
+            _ => (String::new(), ";", usize::MAX),
+        };
+        let item = |row: &Row| {
+            let cells = columns.iter().zip(&row.values);
+            match op {
+                Op::Insert => {
+                    format!("({})", join(cells, ",", |(column, value)| literal(column, value)))
+                }
+                Op::Delete if layout.key.is_empty() => {
+                    let found = join(cells, " AND ", |(column, value)| identical(column, value));
+                    format!("DELETE FROM {name} WHERE {found} LIMIT 1")
+                }
+                Op::Delete => {
+                    format!("({})", join(cells, " AND ", |(column, value)| equal(column, value)))
+                }
+                Op::Update | Op::Move => {
+                    // With nothing else to set, the key is set to itself.
+                    let mut set = Vec::from_iter(layout.settable(op));
+                    set.extend(
+                        layout.columns.first().filter(|_| set.is_empty()).map(|own| (0, own)),
+                    );
+                    let set = join(set, ", ", |(at, own)| {
+                        format!("{} = {}", quote(&own.name), literal(own, &row.values[at]))
+                    });
+                    let (is, limit): (fn(&_, &_) -> _, _) =
+                        if layout.key.is_empty() { (identical, " LIMIT 1") } else { (equal, "") };
+                    let found =
+                        join(layout.matched(op), " AND ", |(at, own)| is(own, &row.values[at]));
+                    format!("UPDATE {name} SET {set} WHERE {found}{limit}")
+                }
             }
         };
-        let (mut sql, mut count) = (head.clone(), 0);
-        for row in rows {
-            let cells = columns.iter().zip(&row.values);
-            let (by, item) = match op {
-                Op::Delete => (" OR ", join(cells, " AND ", equal)),
-                _ => (",", join(cells, ",", |(column, value)| literal(column, value))),
-            };
-            let is_full = sql.len() + item.len() + tail.len() + 8 > self.db.packet_bytes;
-            if count > 0 && (is_full || count == most) {
-                self.db.run(&(std::mem::replace(&mut sql, head.clone()) + &tail)).await?;
-                count = 0;
+        let (mut sql, mut items, mut count) = (head.clone(), 0, 0);
+        for item in rows.iter().map(item) {
+            if items > 0 && (sql.len() + item.len() + 8 > self.db.packet_bytes || items == most) {
+                count += self.db.count(std::mem::replace(&mut sql, head.clone())).await?;
+                items = 0;
             }
-            sql.extend([if count > 0 { by } else { "" }, "(", &item, ")"]);
-            count += 1;
+            sql.extend([if items > 0 { by } else { "" }, &item]);
+            items += 1;
         }
-        self.db.run(&(sql + &tail)).await
+        Ok(count + self.db.count(sql).await?)
     }
 }
 
@@ -150,17 +206,8 @@ impl Target for Mysql {
             self.db.run(&sql).await?;
         }
         let uid = self.uid.clone();
-        // An earlier run that is frozen would hold its locks for as long as it stays so. Each run
-        // holds a named lock, by which the next one finds its connection.
-        if let Some(earlier) = self.stored().await?.filter(|stored| *stored.lease < *lease) {
-            let lock = format!("CONCAT({uid}, {})", string(&earlier.lease));
-            let sql = format!("SELECT NULLIF(IS_USED_LOCK({lock}), CONNECTION_ID())");
-            let holder = self.db.query(&sql).await?.concat().concat();
-            if let Ok(id) = holder.parse::<u64>()
-                && let Err(error) = self.db.run(&format!("KILL {id}")).await
-            {
-                tracing::debug!(%error, "an earlier run's connection was not ended");
-            }
+        if self.stored().await?.is_some_and(|stored| *stored.lease < *lease) {
+            self.end_last_run().await?;
         }
         let lease = string(lease);
         self.db.run(&format!("DO GET_LOCK(CONCAT({uid}, {lease}), 0)")).await?;
@@ -170,10 +217,32 @@ impl Target for Mysql {
         );
         self.db.run(&sql).await?;
         self.lease = lease;
-        Ok(())
+        journal::finish(&mut self.db, &self.uid).await
+    }
+
+    async fn blocker(&mut self) -> Result<Option<String>> {
+        let Some(own) = self.last_run().await? else { return Ok(None) };
+        for sql in BLOCKERS {
+            let found =
+                self.db.query(&sql.replace('?', &own.to_string())).await.unwrap_or_default();
+            if let Some(id) = found.concat().pop() {
+                return Ok(Some(format!("connection {id}")));
+            }
+        }
+        let state = self
+            .db
+            .query(&format!("SELECT state FROM information_schema.processlist WHERE id = {own}"))
+            .await?;
+        Ok(state
+            .concat()
+            .pop()
+            .filter(|state| state.contains("lock"))
+            .map(|state| format!("another connection ({state})")))
     }
 
     async fn forget(&mut self) -> Result<()> {
+        self.end_last_run().await?;
+        journal::finish(&mut self.db, &self.uid).await?;
         self.db.run(&format!("DELETE FROM {STATE_TABLE} WHERE job = {}", self.uid)).await
     }
 
@@ -198,46 +267,21 @@ impl Target for Mysql {
         self.db.table_def(name).await
     }
 
+    async fn rehearse(
+        &mut self,
+        name: &TableRef,
+        columns: &[Column],
+        _: &[String],
+    ) -> Result<(Vec<Problem>, Vec<Problem>)> {
+        Ok((ddl::rehearse(name, columns), Vec::new()))
+    }
+
     async fn create(&mut self, name: &TableRef, columns: &[Column], key: &[String]) -> Result<()> {
-        let is_wide = catalog::is_wide(columns);
-        let mut parts = join(columns, ", ", |column| {
-            let key_length = if key.contains(&column.name) { key.len() } else { 0 };
-            let rule = if column.not_null { " NOT NULL" } else { "" };
-            let of = self.db.type_for(column, key_length, is_wide);
-            format!("{} {of}{rule}", quote(&column.name))
-        });
-        if !key.is_empty() {
-            parts += &format!(", PRIMARY KEY ({})", join(key, ", ", |name| quote(name)));
-        }
-        let name = quote(&name.table);
-        self.db.run(&format!("CREATE TABLE IF NOT EXISTS {name} ({parts}) ENGINE = InnoDB")).await
+        ddl::create(&mut self.db, name, columns, key).await
     }
 
     async fn alter(&mut self, name: &TableRef, alter: Alter<'_>) -> Result<()> {
-        let name = quote(&name.table);
-        let action = match alter {
-            Alter::Add(column, _) => {
-                format!("ADD {} {}", quote(&column.name), self.db.type_for(column, 0, false))
-            }
-            Alter::Fill(column, value) => {
-                let (own, value) = (quote(&column.name), literal(column, value));
-                return self.db.run(&format!("UPDATE {name} SET {own} = {value}")).await;
-            }
-            Alter::Rename(column, to) => {
-                format!("RENAME COLUMN {} TO {}", quote(&column.name), quote(to))
-            }
-            Alter::Retype(column, ours, key_length) => {
-                let rule = if column.not_null { "NOT NULL" } else { "NULL" };
-                let to = self.db.type_for(ours, key_length, false);
-                format!("MODIFY {} {to} {rule}", quote(&column.name))
-            }
-            Alter::AllowNull(column) => {
-                format!("MODIFY {} {} NULL", quote(&column.name), column.declared)
-            }
-            Alter::Drop(column) => format!("DROP COLUMN {}", quote(&column.name)),
-            Alter::DropTable => return self.db.run(&format!("DROP TABLE IF EXISTS {name}")).await,
-        };
-        self.db.run(&format!("ALTER TABLE {name} {action}")).await
+        ddl::alter(&mut self.db, &self.uid, name, alter).await
     }
 
     async fn has_rows(&mut self, name: &TableRef) -> Result<bool> {
@@ -246,7 +290,11 @@ impl Target for Mysql {
     }
 
     async fn read(&mut self, layout: &Layout, rows: mpsc::Sender<Vec<Row>>) -> Result<()> {
-        let names = join(&layout.columns, ", ", |column| quote(&column.name));
+        // A FLOAT prints with only six digits.
+        let names = join(&layout.columns, ", ", |column| match column.data_type {
+            DataType::Float32 => format!("CAST({} AS DOUBLE)", quote(&column.name)),
+            _ => quote(&column.name),
+        });
         let sql = format!("SELECT {names} FROM {}", quote(&layout.name.table));
         let mut found = self.db.raw.query_iter(sql).await.map_err(error)?;
         let mut batcher = RowBatcher::default();
@@ -259,7 +307,7 @@ impl Target for Mysql {
         rows.send(batcher.finish()).await.map_err(receiver_gone)
     }
 
-    async fn write(&mut self, layout: &Layout, op: Op, rows: &[Row]) -> Result<()> {
+    async fn write(&mut self, layout: &Layout, op: Op, rows: &[Row]) -> Result<u64> {
         if rows.len() == 1 {
             return self.write_literals(layout, op, rows).await;
         }

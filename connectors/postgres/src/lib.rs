@@ -18,5 +18,8 @@ pub const CONNECTOR: Connector = Connector {
     schemes: &["postgres"],
     aliases: &["postgresql"],
     source: Some(&source::SourceDriver),
-    sync: Some(&SyncDriver { connect: |context, _| Box::pin(sink::connect(context)) }),
+    sync: Some(&SyncDriver {
+        is_local: false,
+        connect: |context, _| Box::pin(sink::connect(context)),
+    }),
 };

@@ -12,5 +12,8 @@ pub const CONNECTOR: Connector = Connector {
     schemes: &["sillage"],
     aliases: &[],
     source: None,
-    sync: Some(&SyncDriver { connect: |context, _| Box::pin(sink::connect(context)) }),
+    sync: Some(&SyncDriver {
+        is_local: false,
+        connect: |context, _| Box::pin(sink::connect(context)),
+    }),
 };

@@ -15,14 +15,15 @@ use sillage_proto::{
     name::{DEFAULT_SCHEMA, TableName},
     row,
     v1::{
-        AlterColumn, Column, CompareOperator, CreateSchema, CreateTable, Delete, DropTable,
-        ForeignKey, Row, RowUpdate, Table, TypeKind, Update, Upsert, Value, alter_table::Action,
-        operation::Kind as Do, value::Kind,
+        AlterColumn, Check, Column, CompareOperator, CreateSchema, CreateTable, Delete, DropTable,
+        ForeignKey, Row, RowUpdate, Table, TypeKind, UniqueIndex, Update, Value,
+        alter_table::Action, check, operation::Kind as Do, value::Kind,
     },
 };
 use sillage_sink::{
-    Alter, BATCH_BYTES, ColumnDef, DataType, Dialect, Layout, Op, Reference, STATE_TABLE, StateRow,
-    TableDef, TableRef, Target, TargetInfo, cluster_identity, fenced, receiver_gone,
+    Alter, BATCH_BYTES, ColumnDef, DataType, Dialect, Layout, Op, Reference, STATE_TABLE, Sink,
+    StateRow, TableDef, TableRef, TableSink, Target, TargetInfo, cluster_identity, fenced,
+    miscounted, receiver_gone, unsupported,
     value::{Coverage, CustomType, Fitted, is_exact_number, number, text, widens},
 };
 use tokio::{sync::mpsc, task::JoinSet, time::timeout};
@@ -44,6 +45,8 @@ struct Sillage {
     lease: String,
     /// Table definitions, with the changes that the open transaction has made to them.
     tables: HashMap<TableRef, Table>,
+    /// The tables that it has altered.
+    altered: Vec<TableRef>,
     /// The operations of the open transaction that have not been sent.
     pending: Transaction,
     pending_bytes: usize,
@@ -74,7 +77,16 @@ impl CustomType for Hosted {
 fn error(error: Error) -> Error {
     let message = format!("the target cluster says: {}", error.message);
     match error.reason {
-        Reason::CheckFailed => fenced(),
+        Reason::CheckFailed => match error.fact::<TableName>("table") {
+            Some(TableName { schema, table }) if !table.starts_with(STATE_TABLE) => {
+                let table = TableRef { schema, table };
+                miscounted(
+                    &table,
+                    format!("{table} lacks a row that was to be changed; resume the sync"),
+                )
+            }
+            _ => fenced(),
+        },
         Reason::TransactionAborted | Reason::Conflict | Reason::DiskFull => retry(message),
         _ if error.is_retryable() => retry(message),
         _ => fatal(message),
@@ -115,7 +127,7 @@ async fn outcome(task: &mut JoinSet<Result<()>>) -> Result<()> {
     task.join_next().await.and_then(Result::ok).ok_or_else(lost)?.map_err(error)
 }
 
-pub async fn connect(context: &JobContext) -> Result<Box<dyn Target>> {
+pub async fn connect(context: &JobContext) -> Result<Box<dyn Sink>> {
     let JobContext { address, uid, .. } = context;
     let (host, database) = address.host_and_database("sillage://host:7400/name")?;
     let url = address.url();
@@ -147,14 +159,17 @@ pub async fn connect(context: &JobContext) -> Result<Box<dyn Target>> {
     let client = client.build()?;
     let cluster = client.status().await.map_err(error)?.cluster_id;
     let info = TargetInfo {
-        dialect: &Dialect::DEFAULT,
+        dialect: &Dialect { buffers_writes: true, ..Dialect::DEFAULT },
         identity: cluster_identity(&cluster, &database),
         default_schema: Some(DEFAULT_SCHEMA.into()),
         problems: Vec::new(),
     };
     let state = format!("{STATE_TABLE}_{uid}");
-    let (lease, tables, pending, pending_bytes, stream) = Default::default();
-    Ok(Box::new(Sillage { client, info, state, lease, tables, pending, pending_bytes, stream }))
+    let (lease, tables, altered, pending, pending_bytes, stream) = Default::default();
+    Ok(TableSink::boxed(
+        context,
+        Sillage { client, info, state, lease, tables, altered, pending, pending_bytes, stream },
+    ))
 }
 
 impl Sillage {
@@ -219,7 +234,8 @@ impl Target for Sillage {
         self.lease = lease.into();
         let (claim, state) = (Transaction::new(), self.state.clone());
         if self.stored().await?.is_some() {
-            let claim = claim.check_value(&state, row![1], "lease", CompareOperator::Less, lease);
+            let claim =
+                claim.check_value(&state, row![1], "lease", CompareOperator::LessOrEqual, lease);
             return self.write_now(claim.update(&state, ["lease"], [(row![1], row![lease])])).await;
         }
         if found(self.client.list_tables().await)?.is_none() {
@@ -256,6 +272,7 @@ impl Target for Sillage {
             last = last.update(&self.state, ["state"], [(row![1], row![state])]);
         }
         self.pending_bytes = 0;
+        self.altered.clear();
         if self.stream.is_none() {
             return self.write_now(last).await;
         }
@@ -266,6 +283,9 @@ impl Target for Sillage {
     }
 
     async fn describe(&mut self, name: &TableRef) -> Result<Option<TableDef>> {
+        if !self.altered.contains(name) {
+            self.tables.remove(name);
+        }
         let Some(table) = self.table(name).await?.cloned() else { return Ok(None) };
         let parent = |text: &str| {
             let TableName { schema, table } = text.parse().ok()?;
@@ -275,6 +295,7 @@ impl Target for Sillage {
             let data_type = DataType::Custom(Arc::new(Hosted(column.clone())));
             let declared = column.column_type().sql_name();
             ColumnDef {
+                number: column.id,
                 has_default: !column.default_expression.is_empty() || column.identity.is_some(),
                 ..ColumnDef::new(column.name.clone(), data_type, declared, column.not_null)
             }
@@ -297,6 +318,10 @@ impl Target for Sillage {
             is_referenced: all_keys.any(|key| parent(&key.parent_table).as_ref() == Some(&own)),
             triggers: table.triggers.iter().map(|trigger| trigger.name.clone()).collect(),
             problems: Vec::from_iter(mirror),
+            is_cascaded: !table.foreign_keys.is_empty(),
+            finds_rows: true,
+            finds_whole_rows: true,
+            storage: vec![table.id.to_string()],
             ..TableDef::default()
         }))
     }
@@ -316,6 +341,7 @@ impl Target for Sillage {
 
     async fn alter(&mut self, name: &TableRef, alter: Alter<'_>) -> Result<()> {
         let own = name.to_string();
+        self.altered.push(name.clone());
         let Some(table) = self.table(name).await? else { return Ok(()) };
         let change = |column: &str| AlterColumn { column: column.into(), ..Default::default() };
         let mut edit = |theirs: &ColumnDef, edit: &dyn Fn(&mut Column)| {
@@ -348,10 +374,10 @@ impl Target for Sillage {
                 self.queue(|pending| pending.rename_column(&own, &theirs.name, to));
                 Vec::new()
             }
-            Alter::Retype(theirs, to, key_length) => {
+            Alter::Retype { theirs, ours: to, key, .. } => {
                 // A mirrored column can take any type, and only text has a cast to all.
                 let is_far = theirs.data_type.coverage(to) == Coverage::None
-                    && key_length == 0
+                    && key.is_empty()
                     && !to.source_type.is_empty();
                 let text = Some(TypeKind::Text.into());
                 let by_text = is_far.then(|| AlterColumn { r#type: text, ..change(&theirs.name) });
@@ -371,6 +397,13 @@ impl Target for Sillage {
                 table.columns.retain(|column| column.name != theirs.name);
                 vec![Action::DropColumn(theirs.name.clone())]
             }
+            Alter::DropKey(_) => return Err(unsupported("a table keeps its primary key")),
+            Alter::AddKey(key) => {
+                table.primary_key = key.iter().map(|own| own.name.clone()).collect();
+                let columns = table.primary_key.clone();
+                vec![Action::AddPrimaryKey(UniqueIndex { name: String::new(), columns })]
+            }
+            Alter::LengthenKey(_) | Alter::IndexRows(_) | Alter::UnindexRows => Vec::new(),
             Alter::DropTable => {
                 self.tables.remove(name);
                 let drop = DropTable { table: own.clone(), if_exists: true };
@@ -405,36 +438,49 @@ impl Target for Sillage {
         Ok(())
     }
 
-    async fn write(&mut self, layout: &Layout, op: Op, rows: &[Row]) -> Result<()> {
+    /// The rows are not written yet, so each that must exist is checked for, which fails the commit.
+    async fn write(&mut self, layout: &Layout, op: Op, rows: &[Row]) -> Result<u64> {
         let (table, (index, key)) = (layout.name.to_string(), self.index(layout));
-        let columns = Vec::from_iter(layout.columns_of(op).iter().map(|own| own.name.clone()));
-        let positions = Vec::from_iter(key.iter().map(|own| columns.iter().position(|c| c == own)));
+        let given = layout.columns_of(op);
+        // A move has its old key last.
+        let positions =
+            Vec::from_iter(key.iter().map(|own| given.iter().rposition(|c| c.name == *own)));
         let key_of = |row: &Row| -> Row {
             let value = |at: Option<usize>| row.values.get(at?).cloned();
             positions.iter().map(|&at| value(at).unwrap_or_default()).collect()
         };
-        let has_indexes =
-            self.tables.get(&layout.name).is_some_and(|t| !t.unique_indexes.is_empty());
+        let columns = Vec::from_iter(layout.columns.iter().map(|own| own.name.clone()));
+        let has_parents =
+            self.tables.get(&layout.name).is_some_and(|own| !own.foreign_keys.is_empty());
+        for row in rows.iter().filter(|_| op == Op::Update || (op != Op::Insert && !has_parents)) {
+            let (table, index, condition) =
+                (table.clone(), index.clone(), Some(check::Condition::Exists(true)));
+            self.queue(|pending| {
+                pending.operation(Do::Check(Check {
+                    table,
+                    key: Some(key_of(row)),
+                    index,
+                    condition,
+                }))
+            });
+        }
         self.queue(|pending| match op {
             Op::Insert => pending.insert_columns(&table, columns, rows.to_vec()),
             Op::Delete => {
                 let keys = rows.iter().map(key_of).collect();
                 pending.operation(Do::Delete(Delete { table, keys, index }))
             }
-            Op::Update => {
-                // An upsert takes rows one by one, so only an update can swap unique values.
-                let change =
-                    |row: &Row| RowUpdate { key: Some(key_of(row)), values: Some(row.clone()) };
-                let pending = match has_indexes {
-                    false => pending,
-                    true => pending.operation(Do::Update(Update {
-                        table: table.clone(),
-                        columns: columns.clone(),
-                        rows: rows.iter().map(change).collect(),
-                        index: index.clone(),
-                    })),
-                };
-                pending.operation(Do::Upsert(Upsert { table, columns, rows: rows.to_vec(), index }))
+            Op::Update | Op::Move => {
+                let values = |row: &Row| row.values[..columns.len()].iter().cloned().collect();
+                let rows = rows
+                    .iter()
+                    .map(|row| RowUpdate { key: Some(key_of(row)), values: Some(values(row)) });
+                pending.operation(Do::Update(Update {
+                    table,
+                    rows: rows.collect(),
+                    columns,
+                    index,
+                }))
             }
         });
         self.pending_bytes += rows.iter().map(|row| row.encoded_len() + 8).sum::<usize>();
@@ -442,6 +488,6 @@ impl Target for Sillage {
             let (part, _) = (take(&mut self.pending), take(&mut self.pending_bytes));
             self.send(Some(part)).await?;
         }
-        Ok(())
+        Ok(rows.len() as u64)
     }
 }

@@ -1,46 +1,36 @@
-//! The sync engine. A sync is a named consumer that keeps tables of another database, its *target*,
-//! equal to tables of this cluster as of one commit. Throughout the crate, "ours" means this
-//! cluster's side and "theirs" the target's.
+//! The sync engine. A sync is a named consumer that keeps another system, its *target*, in step with
+//! tables of this cluster. Throughout the crate, "ours" means this cluster's side and "theirs" the
+//! target's.
 //!
-//! The target holds the only record of progress. Each target transaction checks the sync's lease,
-//! which is a fencing token, applies whole transactions of ours, and stores the position that they
-//! reach. A run can therefore end at any moment, and the next run reads where to go on. The
-//! consumer only holds back cleanup and issues the leases. After any error the connection is
-//! dropped, which rolls back its transaction.
+//! The engine writes through a [`Sink`]. Each of a sink's transactions checks the sync's lease, which is
+//! a fencing token, takes whole commits of ours, and stores the position that they reach.
 //!
-//! A first load, a recopy and a repair share one procedure, in `reconcile`, which makes the
-//! target's tables equal to a snapshot.
+//! Invariants:
 //!
-//! This crate knows no particular database. A connector implements [`Target`], describes its
-//! database with a [`Dialect`], and hands its way of connecting to a [`SyncDriver`].
+//! - The target holds the only record of progress, so a run can end at any moment. The consumer only
+//!   holds back cleanup and issues the leases.
+//! - A table is either as of the position, or it is *due*: its changes are passed over until a load
+//!   has made it equal to a snapshot. The stored state says which, and so does the status.
+//! - A first load, a recopy, a retype and a write that had the wrong effect all make a table due.
+//!
+//! `plan` has the decisions, as plain functions, and `engine` carries them out. `table` is the sink of
+//! SQL databases, each of which implements a [`Target`].
 
 #![deny(missing_docs)]
 
-mod apply;
-mod batch;
-mod check;
-mod dialect;
-mod drain;
-mod driver;
-mod dropped;
-mod evolve;
-mod exchange;
-mod follow;
-mod load;
-mod loops;
-mod mapping;
+mod engine;
 mod plan;
-mod reconcile;
-mod repair;
-mod session;
-mod spool;
-mod start;
-mod state;
-mod target;
-pub mod value;
+mod sink;
+mod stored;
+mod table;
 
-pub use dialect::Dialect;
-pub use driver::SyncDriver;
-pub use loops::cluster_identity;
-pub use target::*;
-pub use value::DataType;
+pub use engine::SyncDriver;
+pub use plan::{loops::cluster_identity, trail::Trail};
+pub use sink::*;
+pub use stored::{Retype, Step, SyncedColumn, SyncedTable, TableRef};
+pub use table::{
+    TableSink,
+    dialect::Dialect,
+    target::*,
+    value::{self, DataType},
+};

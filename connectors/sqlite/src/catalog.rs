@@ -1,9 +1,9 @@
 //! Reads a table's definition from SQLite's pragmas.
 
 use rusqlite::Connection;
-use sillage_sink::{ColumnDef, TableDef, TableRef};
+use sillage_sink::{Child, ColumnDef, TableDef, TableRef};
 
-use crate::affinity::Affinity;
+use crate::{affinity::Affinity, ddl::ROW_INDEX};
 
 fn all<T>(
     db: &Connection,
@@ -48,9 +48,20 @@ pub fn table_def(db: &Connection, table: &str) -> rusqlite::Result<Option<TableD
             _ => def.unique.extend(def.columns.iter().map(|column| column.name.clone())),
         }
     }
-    let sql = "SELECT t.name FROM sqlite_schema t, pragma_foreign_key_list(t.name) k \
-               WHERE t.type = 'table' AND k.\"table\" = ?1 COLLATE NOCASE";
-    def.unguarded_children =
-        all(db, sql, table, |row| Ok(TableRef { schema: String::new(), table: row.get(0)? }))?;
+    let sql = "SELECT name FROM pragma_index_list(?1)";
+    def.finds_rows = all(db, sql, table, |row| row.get::<_, String>(0))?
+        .iter()
+        .any(|own| own.starts_with(ROW_INDEX));
+    // A key that names no columns of its parent refers to the primary key.
+    let sql = "SELECT t.name, k.id, k.\"from\", p.name, k.on_update = 'CASCADE' \
+               FROM sqlite_schema t, pragma_foreign_key_list(t.name) k, pragma_table_xinfo(?1) p \
+               WHERE t.type = 'table' AND k.\"table\" = ?1 COLLATE NOCASE \
+               AND ifnull(p.name = k.\"to\" COLLATE NOCASE, p.pk = k.seq + 1) ORDER BY 1, 2, k.seq";
+    let parts = all(db, sql, table, |row| <(String, i64, String, String, bool)>::try_from(row))?;
+    for key in parts.chunk_by(|a, b| (&a.0, a.1) == (&b.0, b.1)) {
+        let follows = key.iter().filter(|own| own.4).map(|own| (own.2.clone(), own.3.clone()));
+        let table = TableRef { schema: String::new(), table: key[0].0.clone() };
+        def.unguarded_children.push(Child { table, follows: follows.collect() });
+    }
     Ok(Some(def))
 }

@@ -4,6 +4,7 @@
 
 mod affinity;
 mod catalog;
+mod ddl;
 mod sink;
 
 use sillage_connector::Connector;
@@ -16,5 +17,8 @@ pub const CONNECTOR: Connector = Connector {
     schemes: &["sqlite"],
     aliases: &[],
     source: None,
-    sync: Some(&SyncDriver { connect: |context, access| Box::pin(sink::connect(context, access)) }),
+    sync: Some(&SyncDriver {
+        is_local: true,
+        connect: |context, access| Box::pin(sink::connect(context, access)),
+    }),
 };

@@ -63,7 +63,8 @@ async fn what_postgres_copies_out_is_imported() {
 async fn what_mysql_writes_into_an_outfile_is_imported() {
     let folder = tempfile::tempdir().unwrap();
     let flags = vec![format!("--secure-file-priv={}", folder.path().display())];
-    let (cluster, mysql) = tokio::join!(Cluster::start(BINARY, 1), Mysql::start_with(flags));
+    let (cluster, mysql) =
+        tokio::join!(Cluster::start(BINARY, 1), Mysql::start_with(Brand::MariaDb, flags));
     let mut client = mysql.connect(None).await.unwrap();
     let create = "CREATE DATABASE d CHARSET utf8mb4; USE d; SET NAMES utf8mb4; \
                   CREATE TABLE t (id int, note text, price decimal(8,2), at datetime(2))";

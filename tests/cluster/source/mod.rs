@@ -25,7 +25,7 @@ mod failover;
 mod faults;
 mod gap_events;
 mod gaps;
-mod generated;
+pub mod generated;
 mod partitions;
 mod rows;
 mod setup;

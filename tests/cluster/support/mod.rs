@@ -12,7 +12,7 @@ use std::{fs, path::Path};
 pub use self::http::Http;
 use futures_util::TryStreamExt;
 pub use load::Ledger;
-pub use mysql::Mysql;
+pub use mysql::{Brand, Mysql};
 pub use replica::Replica;
 pub use sillage_client::{
     Client, Error, Lsn, Pull, Read, Reason, Result, Scan, SnapshotRead, Transaction,

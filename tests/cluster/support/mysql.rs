@@ -1,5 +1,4 @@
-//! A real MariaDB, run by the `mariadbd` on the PATH, or else the MySQL whose `mysqld` is named by
-//! `SILLAGE_TEST_MYSQLD`.
+//! A real MariaDB or MySQL.
 
 use std::{
     fs::{self, File},
@@ -10,19 +9,35 @@ use mysql_async::{Conn, OptsBuilder};
 use sillage_harness::{Port, until};
 use tempfile::TempDir;
 
-const MISSING: &str = "mariadbd and mariadb-install-db on the PATH, or SILLAGE_TEST_MYSQLD";
+const MISSING: &str = "the server's programs";
+
+/// Which server to run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Brand {
+    /// The `mariadbd` on the PATH.
+    MariaDb,
+    /// The `mysqld` that `SILLAGE_TEST_MYSQL_8` names, or the same of another major release.
+    Mysql(u8),
+}
 
 /// A server on 127.0.0.1 whose user `root` has no password. Its defaults are the worst for a sync:
 /// a lax mode, a zone that is not UTC, and small packets. It stops when it is dropped.
 pub struct Mysql {
+    brand: Brand,
     process: Child,
     port: Port,
     folder: TempDir,
     flags: Vec<String>,
 }
 
-fn command(folder: &TempDir, installs: bool) -> Command {
-    let mysqld = std::env::var_os("SILLAGE_TEST_MYSQLD");
+fn command(brand: Brand, folder: &TempDir, installs: bool) -> Command {
+    let mysqld = match brand {
+        Brand::MariaDb => None,
+        Brand::Mysql(major) => {
+            let name = format!("SILLAGE_TEST_MYSQL_{major}");
+            Some(std::env::var_os(&name).expect(&name))
+        }
+    };
     let maria = if installs { "mariadb-install-db" } else { "mariadbd" };
     let mut command = Command::new(mysqld.as_deref().unwrap_or(maria.as_ref()));
     let folder = folder.path().display();
@@ -43,8 +58,8 @@ fn command(folder: &TempDir, installs: bool) -> Command {
     command
 }
 
-fn spawn(folder: &TempDir, port: &Port, flags: &[String]) -> Child {
-    command(folder, false)
+fn spawn(brand: Brand, folder: &TempDir, port: &Port, flags: &[String]) -> Child {
+    command(brand, folder, false)
         .args(["--bind-address=127.0.0.1", &format!("--port={}", port.number())])
         .args(["--sql-mode=", "--default-time-zone=+05:00"])
         .arg(format!("--max-allowed-packet={}", Mysql::PACKET_BYTES))
@@ -56,18 +71,19 @@ fn spawn(folder: &TempDir, port: &Port, flags: &[String]) -> Child {
 impl Mysql {
     pub const PACKET_BYTES: usize = 256 << 10;
 
-    /// Starts an empty server, and waits until it takes connections.
+    /// Starts an empty MariaDB, and waits until it takes connections.
     pub async fn start() -> Mysql {
-        Mysql::start_with(Vec::new()).await
+        Mysql::start_with(Brand::MariaDb, Vec::new()).await
     }
 
     /// As [`Mysql::start`], with more flags for the server.
-    pub async fn start_with(flags: Vec<String>) -> Mysql {
+    pub async fn start_with(brand: Brand, flags: Vec<String>) -> Mysql {
         let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
-        let installed = command(&folder, true).status().expect(MISSING);
+        let installed = command(brand, &folder, true).status().expect(MISSING);
         let log = fs::read_to_string(folder.path().join("log")).unwrap();
         assert!(installed.success(), "the data folder was not made:\n{log}");
-        let mut mysql = Mysql { process: spawn(&folder, &port, &flags), port, folder, flags };
+        let mut mysql =
+            Mysql { brand, process: spawn(brand, &folder, &port, &flags), port, folder, flags };
         mysql.ready().await;
         mysql
     }
@@ -75,7 +91,7 @@ impl Mysql {
     /// Kills the server, which loses its last second of commits, and starts it again.
     pub async fn restart(&mut self) {
         self.kill();
-        self.process = spawn(&self.folder, &self.port, &self.flags);
+        self.process = spawn(self.brand, &self.folder, &self.port, &self.flags);
         self.ready().await;
     }
 

@@ -53,10 +53,13 @@ pub async fn a_destructive_change_follows_the_setting(pair: Pair) {
     pair.assert_rows("SELECT * FROM t ORDER BY id", &["1,2,3,x", "4,NULL,5,y"]).await;
 
     pair.alter(on_destructive(OnDestructive::Stop)).await;
+    pair.ours.run("ALTER TABLE t ALTER COLUMN v TYPE varchar(5); ALTER TABLE t ALTER COLUMN b TYPE decimal(5,2)").await;
+    pair.ours.run("UPDATE t SET b = 3.25 WHERE id = 1").await;
+    pair.assert_rows("SELECT b, v FROM t WHERE id = 1", &["3.25,x"]).await;
     pair.ours
-        .run("ALTER TABLE t ALTER COLUMN v TYPE varchar(5); ALTER TABLE t DROP COLUMN b")
+        .run("ALTER TABLE t ALTER COLUMN b TYPE decimal(5,1); ALTER TABLE t DROP COLUMN b")
         .await;
-    assert_says(&pair.failure(JobState::Stopped).await, &["from text(20) to text(5)"]);
+    assert_says(&pair.failure(JobState::Stopped).await, &["from decimal(5,2) to decimal(5,1)"]);
     pair.alter(on_destructive(OnDestructive::Apply)).await;
     pair.assert_rows("SELECT * FROM t ORDER BY id", &["1,2,x", "4,NULL,y"]).await;
 
@@ -89,10 +92,16 @@ pub async fn a_table_that_is_made_anew_is_never_passed_over(pair: Pair) {
     pair.at_once(&["DROP TABLE t; INSERT INTO u VALUES (1)"]).await;
     pair.assert_rows("SELECT * FROM u", &["1"]).await;
     pair.ours.run(&remake("v", "(3, 3)")).await;
+    pair.assert_rows("SELECT * FROM t", &["3,3"]).await;
+
+    pair.alter(on_destructive(OnDestructive::Keep)).await;
+    pair.at_once(&["DROP TABLE t; INSERT INTO u VALUES (2)"]).await;
+    pair.assert_rows("SELECT * FROM t", &["3,3"]).await;
+    pair.ours.run(&remake("v", "(4, 4)")).await;
     assert!(pair.client.verify_job(&pair.name, false).await.is_err());
     assert_says(&pair.failure(JobState::Stopped).await, &["a new one of that name", "recopy"]);
     pair.control(JobAction::Recopy).await;
-    pair.assert_rows("SELECT * FROM t", &["3,3"]).await;
+    pair.assert_rows("SELECT * FROM t", &["4,4"]).await;
 }
 
 pub async fn tables_columns_and_rows_are_filtered_and_named(pair: Pair) {

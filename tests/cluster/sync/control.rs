@@ -151,7 +151,7 @@ async fn a_sync_that_would_feed_itself_is_refused() {
 }
 
 #[tokio::test]
-async fn the_command_line_adds_verifies_and_recopies_after_lost_changes() {
+async fn the_command_line_adds_and_verifies_and_lost_changes_are_made_up_for() {
     let rig = Rig::start(Flavor::Sqlite, 1).await;
     let pair = rig.pair("main").await;
     pair.ours.run(&format!("{T}; INSERT INTO t VALUES (1, 'a'), (4242, 'b')")).await;
@@ -169,8 +169,6 @@ async fn the_command_line_adds_verifies_and_recopies_after_lost_changes() {
         tx().disable_capture("dbo_t").insert("t", [row![2, "unseen"]]).enable_capture("t"),
     )
     .await;
-    assert_says(&pair.failure(JobState::Stopped).await, &["sillage sync recopy"]);
-    run(&["sync", "recopy", "main"]).await.success();
     pair.assert_rows(ALL_OF_T, &["1,a", "2,unseen", "4242,b"]).await;
 }
 

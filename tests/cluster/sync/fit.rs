@@ -12,7 +12,7 @@ fn a_value_keeps_its_meaning_or_is_refused() {
     let code = DataType::Text { chars: Some(3), bytes: None, padded: true };
     let name = DataType::Text { chars: Some(3), bytes: None, padded: false };
     let numeric = Affinity::Numeric.data_type();
-    let real = DataType::Float32("postgres:real");
+    let real = DataType::Float32;
     for (dialect, data_type, kind, given, expected) in [
         (MYSQL, &money, T::Decimal, "1.5", Some("1.50")),
         (MYSQL, &money, T::Decimal, "1.505", None),

@@ -61,7 +61,7 @@ async fn a_mysql_that_demands_tls_is_written_through_it() {
     let folder = cluster.folder().display();
     let flags =
         [format!("--ssl-cert={folder}/server.crt"), format!("--ssl-key={folder}/server.key")];
-    let mysql = Mysql::start_with(flags.into()).await;
+    let mysql = Mysql::start_with(Brand::MariaDb, flags.into()).await;
     let theirs = Db::Mysql(Box::new(mysql.connect(None).await.unwrap().into()));
     let ada = "ada@'127.0.0.1'";
     theirs.run(&format!("CREATE USER {ada} REQUIRE SSL; GRANT ALL ON *.* TO {ada}")).await;
@@ -73,6 +73,8 @@ async fn a_mysql_that_demands_tls_is_written_through_it() {
     assert_says(add("sslmode=disable").await.failure(), &["Access denied"]);
     assert_says(add(&format!("sslrootcert={folder}/other.crt")).await.failure(), &["certificate"]);
     add(&format!("sslmode=verify-full&sslrootcert={folder}/server.crt")).await.success();
+    cluster.cli(["sync", "drop", "out"]).run().await.success();
+    add("").await.success();
     assert_eq!(theirs.rows(ALL_OF_T).await, ["1,a"]);
 }
 

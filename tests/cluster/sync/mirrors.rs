@@ -58,11 +58,11 @@ async fn new_types_and_keys_arrive_whole_and_an_excluded_column_never_does() {
     pair.assert_rows("SELECT * FROM t ORDER BY v", &["1,7", "1,8"]).await;
     assert_eq!(pair.assert_verifies().await, 3);
 
-    // The sync cannot know what this column was.
     let hidden =
         "ALTER TABLE t RENAME pan TO number; ALTER TABLE t ALTER id TYPE int USING id::int";
     recopy_after(&rig, &source, hidden).await;
-    assert_says(&pair.failure(JobState::Stopped).await, &["\"pan\", which may now be \"number\""]);
+    until_mirrored(&pair).await;
+    pair.assert_rows("SELECT * FROM t WHERE id = 1 ORDER BY v", &["1,7", "1,8"]).await;
 }
 
 #[tokio::test]

@@ -6,9 +6,14 @@ mod columns;
 mod constraints;
 mod control;
 mod fit;
+mod generated;
+mod harmless;
+mod health;
 mod links;
 mod mirrors;
 mod rig;
+mod server;
+mod tables;
 mod values;
 mod writers;
 
@@ -16,6 +21,7 @@ use std::panic::AssertUnwindSafe;
 
 use futures_util::{FutureExt, StreamExt, stream};
 use rig::*;
+use server::*;
 
 use crate::support::*;
 
@@ -27,8 +33,8 @@ macro_rules! scenarios {
         scenarios!(@each sqlite, Sqlite, $($module::$name),*);
         scenarios!(@each sillage, Sillage, $($module::$name),*);
 
-        async fn run_all(flavor: Flavor) {
-            let rig = &Rig::start(flavor, 1).await;
+        async fn run_all(flavor: Flavor, server: Server) {
+            let rig = &Rig::start_on(flavor, server, 1).await;
             let all = [$((stringify!($name), async move {
                 let name = stringify!($name);
                 $module::$name(rig.pair(&name[..name.len().min(40)]).await).await
@@ -69,6 +75,15 @@ scenarios!(
     control::a_table_that_is_dropped_there_takes_a_recopy,
     columns::a_table_that_is_made_anew_is_never_passed_over,
     control::a_transaction_arrives_whole_though_one_of_its_tables_is_dropped,
+    tables::all_means_later_tables_unless_that_would_do_harm,
+    tables::a_table_is_removed_or_recopied_alone,
+    tables::the_only_table_can_go_and_come_back,
+    harmless::a_row_keeps_its_own_column_and_children_under_any_key,
+    harmless::a_row_with_no_key_keeps_its_own_column,
+    harmless::a_column_of_the_target_is_never_taken_over,
+    harmless::a_kept_column_makes_way_for_its_successor,
+    harmless::a_write_that_misses_its_row_heals_ours_and_spares_theirs,
+    harmless::rows_with_columns_of_their_own_trade_unique_values,
     links::a_missing_database_or_an_unknown_certificate_is_named,
     writers::only_the_latest_lease_writes,
 );
@@ -76,17 +91,23 @@ scenarios!(
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn all_scenarios_hold_in_postgres() {
-    run_all(Flavor::Postgres).await;
+    run_all(Flavor::Postgres, Server::postgres(Release::OnPath).await).await;
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn all_scenarios_hold_in_postgres_without_the_replica_role() {
-    run_all(Flavor::PlainPostgres).await;
+    run_all(Flavor::PlainPostgres, Server::postgres(Release::Newest).await).await;
 }
 
 #[tokio::test]
-#[ignore = "needs MariaDB or MySQL"]
+#[ignore = "needs MariaDB"]
+async fn all_scenarios_hold_in_mariadb() {
+    run_all(Flavor::Mysql, Server::mysql(Brand::MariaDb).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL"]
 async fn all_scenarios_hold_in_mysql() {
-    run_all(Flavor::Mysql).await;
+    run_all(Flavor::Mysql, Server::mysql(Brand::Mysql(9)).await).await;
 }

@@ -57,8 +57,7 @@ async fn a_frozen_leader_is_shut_out_of_postgres() {
 #[tokio::test]
 #[ignore = "needs MariaDB or MySQL"]
 async fn a_frozen_leader_is_shut_out_of_mysql() {
-    let is_waiting =
-        "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'INSERT INTO `t`%'";
+    let is_waiting = "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'UPDATE `t`%'";
     a_frozen_leader_is_shut_out(Flavor::Mysql, is_waiting).await;
 }
 
@@ -82,7 +81,7 @@ async fn sqlite_waits_for_a_writer_and_trims_its_log_after_a_reader() {
 
     other.execute_batch("BEGIN IMMEDIATE").unwrap();
     commit(&pair.client, delete(2)).await;
-    assert_says(&pair.failure(JobState::Retrying).await, &["waits for the program"]);
+    assert_says(&pair.failure(JobState::Blocked).await, &["a lock"]);
     until("the lag to show", async || pair.status().await.lag_changes >= Some(1)).await;
     other.execute_batch("COMMIT").unwrap();
     assert_eq!(pair.assert_verifies().await, 98);

@@ -87,6 +87,7 @@ impl Table {
             triggers: self.def.triggers.iter().map(|def| def.trigger.clone()).collect(),
             primary_key_name: self.def.primary_key_name.clone(),
             source: source.map(|def| def.job.name.clone()).unwrap_or_default(),
+            unreadable: self.def.is_mistyped,
         }
     }
 }

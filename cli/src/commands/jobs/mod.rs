@@ -3,7 +3,8 @@
 //! the options and help text of each kind.
 
 mod options;
-pub mod source;
+mod source;
+mod status;
 mod sync;
 pub mod verify;
 
@@ -21,7 +22,7 @@ use sillage_client::{
 use sillage_proto::{excerpt, name};
 
 use self::options::{NewJob, PasswordOptions};
-pub use self::sync::NewSync;
+pub use self::{source::NewSource, sync::NewSync};
 use crate::{
     amount,
     output::{self, Format, count},
@@ -56,6 +57,8 @@ pub enum Command<J: NewJob> {
     },
     /// List them, with state, lag, rate and last error
     List,
+    /// Show each of its tables, with state, progress and what is wrong
+    Status { name: String },
     /// Stop one where it is
     Pause { name: String },
     /// Go on after a pause, or after a failure whose cause is mended
@@ -63,8 +66,9 @@ pub enum Command<J: NewJob> {
     /// Compare a fresh copy with what it has written, write the differences, and go on from there
     Recopy {
         name: String,
-        #[command(flatten)]
-        options: J::Recopy,
+        /// Only this table. Repeat it for more
+        #[arg(long, value_name = "SCHEMA.TABLE")]
+        table: Vec<String>,
         /// Return at once, and not when the copy is done
         #[arg(long)]
         no_wait: bool,
@@ -97,6 +101,10 @@ pub async fn run<J: NewJob>(command: Command<J>, client: &Client, format: Format
             follow_copy(&client, &name, no_wait, &before.tables).await?;
         }
         Command::List => list(J::NOUN, client, format).await?,
+        Command::Status { name } => {
+            let (job, status) = find(&locate(&name).await?, &name).await?;
+            status::print(&job, &status, format)?;
+        }
         Command::Pause { name } => {
             locate(&name).await?.control_job(&name, JobAction::Pause).await?;
             output::note(format_args!("Paused {name}"));
@@ -105,9 +113,9 @@ pub async fn run<J: NewJob>(command: Command<J>, client: &Client, format: Format
             locate(&name).await?.control_job(&name, JobAction::Resume).await?;
             output::note(format_args!("Resumed {name}"));
         }
-        Command::Recopy { name, options, no_wait } => {
+        Command::Recopy { name, table, no_wait } => {
             let client = locate(&name).await?;
-            client.recopy_tables(&name, J::recopied(options)).await?;
+            client.recopy_tables(&name, table).await?;
             follow_copy(&client, &name, no_wait, &[]).await?;
         }
         Command::Drop { name, force } => {
@@ -173,7 +181,7 @@ async fn list(kind: &str, client: &Client, format: Format) -> Result<()> {
     let lag = if kind == "source" { "lag_bytes" } else { "lag_changes" };
     let mut names =
         vec!["database", "name", "url", "state", "position", lag, "lag_seconds", "rows_per_second"];
-    names.extend(["out_of_step", "last_error"]);
+    names.extend(["node", "out_of_step", "last_error"]);
     let jobs = jobs(client, Some(kind)).await?;
     jobs.iter().for_each(|(job, status)| print_notes(job, status));
     let objects = jobs.into_iter().map(|(job, status)| {
@@ -188,6 +196,7 @@ async fn list(kind: &str, client: &Client, format: Format) -> Result<()> {
             lag: status.lag_bytes.or(status.lag_changes),
             "lag_seconds": millis.map(|millis| millis as f64 / 1000.0),
             "rows_per_second": status.rows_per_second.round() as u64,
+            "node": output::unless_empty(&status.node),
             "out_of_step": output::unless_empty(&status.out_of_step),
             "last_error": output::unless_empty(&status.last_error),
         })

@@ -14,17 +14,11 @@ pub trait NewJob: clap::Args {
     const HELP: Help;
     /// The options of `alter`, beside the connection's.
     type Alteration: clap::Args;
-    /// The options of `recopy`.
-    type Recopy: clap::Args;
 
     /// The job that these options describe.
     fn job(self, client: &Client) -> Result<Job>;
     /// The request of `alter`, without the job's name and connection. `job` is as it is now.
     fn alteration(options: Self::Alteration, job: Job) -> Result<AlterJobRequest>;
-    /// The tables that `recopy` names. None means all.
-    fn recopied(_: Self::Recopy) -> Vec<String> {
-        Vec::new()
-    }
 }
 
 /// The help text that differs by kind of job: that of three subcommands, and of `alter --url`.

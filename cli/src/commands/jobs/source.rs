@@ -1,27 +1,13 @@
 //! The options of `sillage source`, which mirrors tables of PostgreSQL, and its command `status`.
 
 use anyhow::Result;
-use serde_json::json;
 use sillage_client::{
     Client,
-    v1::{AlterJobRequest, Job, SourceSettings, SourceTable, TableState, TableStatus, job::Kind},
+    v1::{AlterJobRequest, Job, SourceSettings, SourceTable, job::Kind},
 };
 use sillage_proto::name::split_column;
 
-use super::{
-    Command, find, locate,
-    options::{Help, NewJob, PasswordOptions, table_settings},
-    print_notes,
-};
-use crate::output::{self, Format};
-
-#[derive(clap::Subcommand)]
-pub enum SourceCommand {
-    #[command(flatten)]
-    Job(Box<Command<NewSource>>),
-    /// Show each of its tables, with state, progress and what is wrong
-    Status { name: String },
-}
+use super::options::{Help, NewJob, PasswordOptions, table_settings};
 
 #[derive(clap::Args)]
 pub struct NewSource {
@@ -72,13 +58,6 @@ pub struct Alteration {
     remove_except: Vec<String>,
 }
 
-#[derive(clap::Args)]
-pub struct RecopyOptions {
-    /// Only this table. Repeat it for more
-    #[arg(long, value_name = "SCHEMA.TABLE")]
-    table: Vec<String>,
-}
-
 impl Tables {
     /// `stored` are the settings that the source has already.
     fn settings(self, stored: &SourceSettings) -> Result<SourceSettings> {
@@ -112,7 +91,6 @@ impl NewJob for NewSource {
         url: "Where the database now is",
     };
     type Alteration = Alteration;
-    type Recopy = RecopyOptions;
 
     fn job(self, _: &Client) -> Result<Job> {
         let mut settings = self.tables.settings(&SourceSettings::default())?;
@@ -142,36 +120,4 @@ impl NewJob for NewSource {
             ..Default::default()
         })
     }
-
-    fn recopied(options: RecopyOptions) -> Vec<String> {
-        options.table
-    }
-}
-
-pub async fn run(command: SourceCommand, client: &Client, format: Format) -> Result<()> {
-    let name = match command {
-        SourceCommand::Job(command) => return super::run(*command, client, format).await,
-        SourceCommand::Status { name } => name,
-    };
-    let (job, status) = find(&locate(client, Some(NewSource::NOUN), &name).await?, &name).await?;
-    let state = output::label(status.state().as_str_name());
-    let error = output::unless_empty(&status.last_error).map(|error| format!(": {error}"));
-    output::note(format_args!("Source {} is {state}{}", job.name, error.unwrap_or_default()));
-    print_notes(&job, &status);
-    let names =
-        ["table", "state", "rows", "total_rows", "bytes", "seconds_left", "verified", "cause"];
-    let object = |own: &TableStatus| {
-        let progress = |count: u64| (own.state() != TableState::Following).then_some(count);
-        json!({
-            "table": own.table,
-            "state": output::label(own.state().as_str_name()),
-            "rows": progress(own.rows),
-            "total_rows": own.total_rows,
-            "bytes": progress(own.bytes),
-            "seconds_left": own.time_left.map(|left| left.seconds),
-            "verified": own.verify_time.map(|time| sillage_proto::Timestamp { nanos: 0, ..time }.to_string()),
-            "cause": output::unless_empty(&own.cause),
-        })
-    };
-    Ok(output::objects(format, &names, status.tables.iter().map(object))?)
 }

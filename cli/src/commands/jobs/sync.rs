@@ -17,9 +17,6 @@ pub struct NewSync {
     name: String,
     /// postgres://user@host/name, mysql://user@host/name, sqlite:///path or sillage://host:port/name
     url: String,
-    /// Sync every table that the database has now
-    #[arg(long, required_unless_present = "table")]
-    all: bool,
     #[command(flatten)]
     tables: Tables,
     /// The target's name for one of our schemas
@@ -31,6 +28,12 @@ pub struct NewSync {
 
 #[derive(clap::Args)]
 pub struct Tables {
+    /// Sync every table, those that are created later too
+    #[arg(long)]
+    all: bool,
+    /// Tables that --all leaves out, such as 'audit.*'. Repeat it for more
+    #[arg(long, value_name = "PATTERN")]
+    except: Vec<String>,
     /// A table to sync. Repeat it for more, as any option below
     #[arg(long, value_name = "SCHEMA.TABLE")]
     table: Vec<String>,
@@ -93,7 +96,16 @@ impl Tables {
 }
 
 #[derive(clap::Args)]
-pub struct RecopyOptions {}
+pub struct Alteration {
+    #[command(flatten)]
+    tables: Tables,
+    /// Stop syncing this table, and leave it in the target. Repeat it for more
+    #[arg(long, value_name = "SCHEMA.TABLE")]
+    remove_table: Vec<String>,
+    /// Take back an --except, or a --remove-table under --all. Repeat it for more
+    #[arg(long, value_name = "PATTERN")]
+    remove_except: Vec<String>,
+}
 
 impl NewJob for NewSync {
     const NOUN: &str = "sync";
@@ -103,14 +115,19 @@ impl NewJob for NewSync {
         alter: "Give a sync more tables, another URL of the same target, or another setting",
         url: "Where the target now is",
     };
-    type Alteration = Tables;
-    type Recopy = RecopyOptions;
+    type Alteration = Alteration;
 
     fn job(self, client: &Client) -> Result<Job> {
+        let all = self.tables.all;
+        anyhow::ensure!(
+            all || !self.tables.table.is_empty(),
+            "no table is named; give --table or --all"
+        );
         let settings = SyncSettings {
+            except: self.tables.except.clone(),
             on_destructive: self.tables.on_destructive.map_or(0, |choice| choice as i32),
-            tables: self.tables.list(self.all)?,
-            all: self.all,
+            tables: self.tables.list(all)?,
+            all,
             schemas: self.rename_schema.into_iter().collect(),
         };
         let connection = Some(self.password.connection(self.url)?);
@@ -118,9 +135,19 @@ impl NewJob for NewSync {
         Ok(Job { database: client.database().into(), name: self.name, connection, kind })
     }
 
-    fn alteration(tables: Tables, _: Job) -> Result<AlterJobRequest> {
+    fn alteration(options: Alteration, _: Job) -> Result<AlterJobRequest> {
+        let Alteration { tables, remove_table: remove_tables, remove_except } = options;
         let on_destructive = tables.on_destructive.map(|choice| choice as i32);
-        let sync_tables = tables.list(false)?;
-        Ok(AlterJobRequest { sync_tables, on_destructive, ..Default::default() })
+        let (all, except) = (tables.all, tables.except.clone());
+        let sync_tables = tables.list(all)?;
+        Ok(AlterJobRequest {
+            sync_tables,
+            on_destructive,
+            remove_tables,
+            remove_except,
+            all,
+            except,
+            ..Default::default()
+        })
     }
 }

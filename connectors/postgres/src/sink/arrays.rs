@@ -116,6 +116,6 @@ mod tests {
         ] {
             assert_eq!(kind(&plain, &[usual[1].clone(), odd.into()]), None, "{odd}");
         }
-        assert_eq!(kind(&DataType::Float32("postgres:real"), &[0.1.into()]), None);
+        assert_eq!(kind(&DataType::Float32, &[0.1.into()]), None);
     }
 }

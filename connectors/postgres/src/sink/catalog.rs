@@ -1,37 +1,59 @@
-//! Maps types between PostgreSQL and Sillage, and reads a target table's definition from the
-//! catalog.
-
-use std::sync::Arc;
+//! Reads a target table's definition from the catalog.
 
 use sillage_connector::problem;
-use sillage_proto::{
-    Result,
-    name::quote,
-    v1::{Column, TypeKind as T, Value},
-};
-use sillage_sink::{
-    ColumnDef, DataType, Reference, TableDef, TableRef,
-    value::{Coverage, CustomType, Fitted, text},
-};
+use sillage_proto::{Result, name::quote};
+use sillage_sink::{Child, ColumnDef, Reference, TableDef, TableRef};
 
-use super::{Postgres, table};
+use super::{Postgres, ddl::ROW_INDEX, table, types::data_type};
 use crate::connection::get;
 
-/// The longest `varchar(n)`.
-const VARCHAR_CHARS: u32 = 10 << 20;
+/// Whether it is partitioned; its kind, unless it is a table; a part of it that is unlogged; whether row
+/// security applies; a rule that fires; whether the user lacks a right; whether it has our index;
+/// the user; and the files of its rows.
+const TABLE: &str = "
+    SELECT relkind = 'p', CASE relkind WHEN 'r' THEN NULL WHEN 'p' THEN NULL
+            WHEN 'f' THEN 'foreign table' WHEN 'v' THEN 'view' ELSE 'relation of another kind' END,
+        (SELECT min(p.oid::regclass::text) FROM pg_class p WHERE (p.relpersistence <> 'p' OR p.relkind = 'f')
+            AND p.oid = ANY (ARRAY(SELECT relid FROM pg_partition_tree(c.oid) WHERE isleaf)::oid[] || c.oid)),
+        row_security_active(oid),
+        (SELECT min(rulename::text) FROM pg_rewrite WHERE ev_class = c.oid AND ev_enabled::text IN ('A', $2)),
+        EXISTS (SELECT FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) needed
+            WHERE NOT has_table_privilege(c.oid, needed)),
+        EXISTS (SELECT FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+            WHERE indrelid = c.oid AND starts_with(i.relname, $3)),
+        quote_ident(current_user),
+        ARRAY(SELECT relfilenode::text FROM pg_class WHERE relfilenode <> 0
+            AND oid = ANY (ARRAY(SELECT relid FROM pg_partition_tree(c.oid))::oid[] || c.oid) ORDER BY 1)
+    FROM pg_class c WHERE oid = to_regclass($1)";
 
-/// A table's columns. A domain is described by its base type, and an enum as text.
+/// A table's columns. A type is named as a source names it: by what its domains and arrays come down to,
+/// and an enum as text. It is cast to without its domains.
 const COLUMNS: &str = "
-    SELECT a.attname::text, format_type(a.atttypid, a.atttypmod), format_type(b.oid, -1),
-        modifier, a.attnotnull,
-        a.atthasdef OR a.attidentity <> '', a.attgenerated <> '', a.attidentity = 'a',
+    SELECT attname::text, format_type(atttypid, atttypmod), casts[1], modifiers[1], attnotnull,
+        atthasdef OR attidentity <> '', attgenerated <> '', attidentity = 'a',
         NOT coalesce(c.collisdeterministic, true),
-        CASE WHEN b.typtype = 'e' THEN 'text' ELSE format_type(b.oid, modifier) END
-    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-    JOIN pg_type b ON b.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oid END
-    LEFT JOIN pg_collation c ON c.oid = a.attcollation,
-    LATERAL (SELECT CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END) m(modifier)
-    WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
+        sized[cardinality(sized)] || CASE WHEN cardinality(sized) > 1 THEN '[]' ELSE '' END, owner,
+        attnum::int, is_hashed
+    FROM pg_attribute a LEFT JOIN pg_collation c ON c.oid = attcollation, LATERAL (
+        WITH RECURSIVE chain(oid, typmod, depth) AS (
+            SELECT atttypid, atttypmod, 0
+            UNION ALL
+            SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+                CASE typtype WHEN 'd' THEN typtypmod ELSE typmod END, depth + 1
+            FROM chain JOIN pg_type USING (oid) WHERE typtype = 'd' OR typoutput = 'array_out'::regproc)
+        SELECT array_agg(format_type(oid, -1) ORDER BY depth) casts, array_agg(typmod ORDER BY depth) modifiers,
+            array_agg(CASE typtype WHEN 'e' THEN 'text' ELSE format_type(oid, typmod) END ORDER BY depth) sized,
+            bool_and(typtype IN ('e', 'r') OR typoutput = 'array_out'::regproc OR oid IN ('varchar'::regtype, 'cidr'::regtype)
+                OR oid IN (SELECT opcintype FROM pg_opclass JOIN pg_am m ON m.oid = opcmethod WHERE amname = 'hash' AND opcdefault)) is_hashed
+        FROM chain JOIN pg_type USING (oid) WHERE typtype <> 'd') own, LATERAL (SELECT (
+        WITH RECURSIVE up(oid, depth) AS (
+            SELECT attrelid, 0 WHERE attinhcount > 0
+            UNION ALL
+            SELECT inhparent, depth + 1 FROM up JOIN pg_inherits ON inhrelid = oid
+                JOIN pg_attribute p ON p.attrelid = inhparent AND p.attname = a.attname)
+        SELECT ARRAY[nspname::text, relname::text] FROM up JOIN pg_class USING (oid)
+            JOIN pg_namespace n ON n.oid = relnamespace ORDER BY depth DESC LIMIT 1) owner) inherited
+    WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
 /// For each unique or exclusion index: whether it can serve as a key, and the columns that it
 /// depends on. An index with an expression or a predicate can depend on any column.
@@ -42,180 +64,109 @@ const INDEXES: &str = "
                 OR i.indexprs IS NOT NULL OR i.indpred IS NOT NULL))
     FROM pg_index i WHERE i.indrelid = to_regclass($1) AND (i.indisunique OR i.indisexclusion)";
 
-/// For each foreign key from or to the table: whether it is from the table, the other table, the
-/// referring columns, and whether it is NO ACTION.
+/// For each foreign key from or to the table or a partition of it: whether it is from the table, the root
+/// of the other table, the referring columns, whether it is NO ACTION and, if it follows updates, the columns
+/// that it refers to.
 const REFERENCES: &str = "
-    SELECT side.is_own, n.nspname::text, r.relname::text, ARRAY(SELECT attname::text
-        FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = ANY (k.conkey)),
-        k.confdeltype = 'a' AND k.confupdtype = 'a'
+    SELECT DISTINCT side.is_own, n.nspname::text, r.relname::text, ARRAY(SELECT attname::text FROM pg_attribute
+            WHERE attrelid = k.conrelid AND attnum = ANY (k.conkey) ORDER BY array_position(k.conkey, attnum)),
+        k.confdeltype = 'a' AND k.confupdtype = 'a', ARRAY(SELECT attname::text FROM pg_attribute
+            WHERE attrelid = k.confrelid AND attnum = ANY (k.confkey) AND k.confupdtype = 'c' ORDER BY array_position(k.confkey, attnum))
     FROM pg_constraint k, LATERAL (VALUES (true, k.conrelid, k.confrelid),
         (false, k.confrelid, k.conrelid)) side(is_own, here, there)
-    JOIN pg_class r ON r.oid = side.there JOIN pg_namespace n ON n.oid = r.relnamespace
-    WHERE k.contype = 'f' AND side.here = to_regclass($1)";
+    JOIN pg_class r ON r.oid = coalesce(pg_partition_root(side.there), side.there)
+    JOIN pg_namespace n ON n.oid = r.relnamespace
+    WHERE k.contype = 'f' AND side.here = ANY (ARRAY(SELECT relid FROM pg_partition_tree(to_regclass($1))) || to_regclass($1))";
 
 const TRIGGERS: &str = "
-    SELECT tgname::text FROM pg_trigger
-    WHERE tgrelid = to_regclass($1) AND NOT tgisinternal AND tgenabled::text IN ('A', $2)";
+    SELECT DISTINCT tgname::text FROM pg_trigger WHERE NOT tgisinternal AND tgenabled::text IN ('A', $2)
+        AND tgrelid = ANY (ARRAY(SELECT relid FROM pg_partition_tree(to_regclass($1))) || to_regclass($1))";
 
-const DENIED: &str = "
-    SELECT quote_ident(current_user) FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) needed
-    WHERE NOT has_table_privilege(to_regclass($1), needed) LIMIT 1";
-
-/// The type `json`, which keeps text as it is and so holds the JSON of any origin, unlike `jsonb`.
-struct Json;
-
-impl CustomType for Json {
-    fn coverage(&self, ours: &Column) -> Coverage {
-        match ours.column_type().kind() {
-            T::Json => Coverage::Full,
-            _ => DataType::Foreign("postgres:json".into()).coverage(ours),
-        }
+/// A table's definition, and whether it is partitioned.
+pub async fn table_def(target: &Postgres, name: &TableRef) -> Result<Option<(TableDef, bool)>> {
+    let quoted = table(name);
+    let of = [Some(&*quoted), Some(if target.is_replica { "R" } else { "O" }), Some(ROW_INDEX)];
+    let (own, columns, indexes, references, triggers) = tokio::try_join!(
+        target.query(TABLE, &of),
+        target.query(COLUMNS, &of[..1]),
+        target.query(INDEXES, &of[..1]),
+        target.query(REFERENCES, &of[..1]),
+        target.query(TRIGGERS, &of[..2])
+    )?;
+    let Some(own) = own.first() else { return Ok(None) };
+    let mut def = TableDef {
+        allows_exchange: true,
+        finds_rows: get(own, 6)?,
+        storage: get(own, 8)?,
+        ..TableDef::default()
+    };
+    let (user, text) = (get::<&str>(own, 7)?, |at| get::<Option<&str>>(own, at));
+    let mut refuse = |cause: String, fix: String| def.problems.push(problem(cause, fix));
+    if let Some(kind) = text(1)? {
+        refuse(format!("{name} is a {kind}"), "use --rename-table".into());
+    } else if let Some(part) = text(2)? {
+        let cause = format!("{part} is not logged, so a crash would empty it");
+        refuse(cause, format!("ALTER TABLE {part} SET LOGGED;"));
+    } else if let Some(rule) = text(4)? {
+        let fix = format!("ALTER TABLE {quoted} DISABLE RULE {};", quote(rule));
+        refuse(format!("a rule of {name} would rewrite the sync's writes"), fix);
     }
-
-    fn fit(&self, _: &Column, value: &Value) -> Fitted {
-        Ok(text(value).into_owned().into())
+    if get(own, 3)? {
+        let cause = format!("row security of {name} can hide rows from the sync");
+        refuse(cause, format!("ALTER ROLE {user} BYPASSRLS;"));
     }
-}
-
-fn data_type(base: &str, modifier: i32, sized: &str) -> DataType {
-    let size = u32::try_from(modifier.saturating_sub(4)).ok();
-    let digits = u32::try_from(modifier).unwrap_or(6);
-    match base {
-        "boolean" => DataType::Bool,
-        "smallint" => DataType::signed(16),
-        "integer" => DataType::signed(32),
-        "bigint" => DataType::signed(64),
-        "real" => DataType::Float32("postgres:real"),
-        "double precision" => DataType::Float64,
-        // A scale below zero, or above the precision, is none of ours.
-        "numeric" if size.is_none_or(|size| size & 0xFFFF <= size >> 16) => DataType::Decimal {
-            precision: size.map(|size| size >> 16),
-            scale: size.map(|size| size & 0xFFFF),
-        },
-        "text" | "character varying" | "bpchar" => {
-            DataType::Text { chars: size.map(u64::from), bytes: None, padded: base == "bpchar" }
-        }
-        "bytea" => DataType::Bytes { least: 0, most: u64::MAX },
-        "date" => DataType::Date,
-        "time without time zone" => DataType::Time(digits),
-        "timestamp without time zone" => DataType::Timestamp(digits),
-        "timestamp with time zone" => DataType::Instant(digits),
-        "uuid" => DataType::Uuid,
-        "money" => DataType::Decimal { precision: Some(19), scale: Some(2) },
-        _ if sized == "text" => DataType::TEXT,
-        _ if sized == "json" => DataType::Custom(Arc::new(Json)),
-        _ => DataType::Foreign(format!("postgres:{sized}")),
+    if get(own, 5)? {
+        refuse(
+            format!("the user cannot read and write {name}"),
+            format!("GRANT ALL ON {quoted} TO {user};"),
+        );
     }
-}
-
-/// Guards against SQL injection: anyone who can create a table can set `source_type`, which goes
-/// into DDL.
-fn is_type_name(text: &str) -> bool {
-    let is_plain = |part: &str| part.chars().all(|c| c.is_alphanumeric() || " _.,()[]".contains(c));
-    text.matches('"').count().is_multiple_of(2)
-        && text.replace(",-", ",").split('"').step_by(2).all(is_plain)
-}
-
-impl Postgres {
-    /// The type for one of our columns: the type that it was mirrored from if the target has that
-    /// type, and otherwise the closest to ours.
-    pub(super) async fn type_for(&self, column: &Column) -> Result<String> {
-        let original = column.source_name().strip_prefix("postgres:");
-        if let Some(own) = original.filter(|name| is_type_name(name)) {
-            let sql = "SELECT 1 WHERE to_regtype($1) IS NOT NULL";
-            if !self.query(sql, &[Some(own)]).await?.is_empty() {
-                return Ok(own.into());
+    for row in &columns {
+        let (own, declared, cast): (String, String, String) =
+            (get(row, 0)?, get(row, 1)?, get(row, 2)?);
+        let collation_fix = get::<bool>(row, 8)?.then(|| {
+            format!("ALTER TABLE {quoted} ALTER {} TYPE {declared} COLLATE \"C\";", quote(&own))
+        });
+        let data_type = data_type(&cast, get(row, 3)?, get(row, 9)?, &declared);
+        let owner =
+            get::<Option<Vec<String>>>(row, 10)?.and_then(|own| <[String; 2]>::try_from(own).ok());
+        def.columns.push(ColumnDef {
+            cast,
+            number: get::<i32>(row, 11)?.unsigned_abs(),
+            is_indexable: get(row, 12)?,
+            has_default: get(row, 5)?,
+            is_generated: get(row, 6)?,
+            is_fixed: get(row, 7)?,
+            collation_fix,
+            owner: owner.map(|[schema, table]| TableRef { schema, table }),
+            ..ColumnDef::new(own, data_type, declared, get(row, 4)?)
+        });
+    }
+    for row in &indexes {
+        let columns: Vec<String> = get(row, 1)?;
+        def.unique.extend(columns.clone());
+        def.keys.extend(get::<bool>(row, 0)?.then_some(columns));
+    }
+    for row in &references {
+        let (other, only_checks) =
+            (TableRef { schema: get(row, 1)?, table: get(row, 2)? }, get::<bool>(row, 4)?);
+        match (get(row, 0)?, target.is_replica) {
+            (true, true) => {}
+            (true, false) => {
+                def.references.push(Reference { parent: other, columns: get(row, 3)? });
+                def.is_cascaded |= !only_checks;
+            }
+            (false, true) => {
+                let [own, theirs] = [3, 5].map(|at| get::<Vec<String>>(row, at));
+                let follows = own?.into_iter().zip(theirs?).collect();
+                def.unguarded_children.push(Child { table: other, follows });
+            }
+            (false, false) => {
+                (def.is_referenced, def.allows_exchange) =
+                    (true, def.allows_exchange && only_checks)
             }
         }
-        let of = column.column_type();
-        Ok(match (of.kind(), of.precision, of.max_length) {
-            (T::Decimal, Some(all), _) => format!("numeric({all},{})", of.scale.unwrap_or(0)),
-            (T::Text, _, Some(most @ ..=VARCHAR_CHARS)) => format!("varchar({most})"),
-            (kind, ..) => match kind {
-                T::Bool => "boolean",
-                T::Int16 => "smallint",
-                T::Int32 => "integer",
-                T::Int64 => "bigint",
-                T::Float64 => "double precision",
-                T::Decimal => "numeric",
-                T::Text | T::Unspecified => "text",
-                T::Bytes => "bytea",
-                T::Date => "date",
-                T::Time => "time",
-                T::Timestamp => "timestamp",
-                T::TimestampTz => "timestamptz",
-                T::Uuid => "uuid",
-                T::Json => "json",
-            }
-            .into(),
-        })
     }
-
-    pub(super) async fn table_def(&self, name: &TableRef) -> Result<Option<TableDef>> {
-        let quoted = table(name);
-        if !self.exists(&quoted).await? {
-            return Ok(None);
-        }
-        let of = [Some(&*quoted)];
-        let mut def = TableDef { allows_exchange: true, ..TableDef::default() };
-        for row in &self.query(COLUMNS, &of).await? {
-            let (own, declared, cast): (String, String, String) =
-                (get(row, 0)?, get(row, 1)?, get(row, 2)?);
-            let collation_fix = get::<bool>(row, 8)?.then(|| {
-                format!("ALTER TABLE {quoted} ALTER {} TYPE {declared} COLLATE \"C\";", quote(&own))
-            });
-            let data_type = data_type(&cast, get(row, 3)?, get(row, 9)?);
-            def.columns.push(ColumnDef {
-                cast,
-                has_default: get(row, 5)?,
-                is_generated: get(row, 6)?,
-                is_fixed: get(row, 7)?,
-                collation_fix,
-                ..ColumnDef::new(own, data_type, declared, get(row, 4)?)
-            });
-        }
-        for row in &self.query(INDEXES, &of).await? {
-            let columns: Vec<String> = get(row, 1)?;
-            def.unique.extend(columns.clone());
-            def.keys.extend(get::<bool>(row, 0)?.then_some(columns));
-        }
-        for row in &self.query(REFERENCES, &of).await? {
-            let other = TableRef { schema: get(row, 1)?, table: get(row, 2)? };
-            match (get(row, 0)?, self.is_replica) {
-                (true, true) => {}
-                (true, false) => {
-                    def.references.push(Reference { parent: other, columns: get(row, 3)? })
-                }
-                (false, true) => def.unguarded_children.push(other),
-                (false, false) => {
-                    def.is_referenced = true;
-                    def.allows_exchange &= get::<bool>(row, 4)?;
-                }
-            }
-        }
-        let firing = Some(if self.is_replica { "R" } else { "O" });
-        for row in &self.query(TRIGGERS, &[of[0], firing]).await? {
-            def.triggers.push(get(row, 0)?);
-        }
-        for row in &self.query(DENIED, &of).await? {
-            let fix = format!("GRANT ALL ON {quoted} TO {};", get::<&str>(row, 0)?);
-            def.problems.push(problem(format!("the user cannot read and write {name}"), fix));
-        }
-        Ok(Some(def))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_type_name;
-
-    #[test]
-    fn only_the_name_of_a_type_goes_into_ddl() {
-        for name in ["numeric(10,-2)", "timestamp(3) with time zone[]", "shop.\"My; type\""] {
-            assert!(is_type_name(name), "{name}");
-        }
-        for text in ["int --", "int; SELECT 1", "int /*", "\"open", "int DEFAULT 'x'"] {
-            assert!(!is_type_name(text), "{text}");
-        }
-    }
+    def.triggers = triggers.iter().map(|row| get(row, 0)).collect::<Result<_>>()?;
+    Ok(Some((def, get(own, 0)?)))
 }

@@ -6,25 +6,27 @@
 
 mod arrays;
 mod catalog;
+mod ddl;
+mod types;
 
-use std::{borrow::Cow, pin::pin};
+use std::{borrow::Cow, collections::HashSet, pin::pin};
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use sillage_connector::{JobContext, join, problem};
+use sillage_connector::{JobContext, join, problem, retry};
 use sillage_proto::{
     Error, Result,
     name::{TableName, quote},
-    v1::{Column, Row, TypeKind as T, Value},
+    v1::{Column, Row, Value, job_report::Problem},
 };
 use sillage_sink::{
-    Alter, ColumnDef, DataType, Dialect, Layout, Op, RowBatcher, STATE_TABLE, StateRow, TableDef,
-    TableRef, Target, TargetInfo, fenced, receiver_gone, refused,
+    Alter, ColumnDef, DataType, Dialect, Layout, Op, RowBatcher, STATE_TABLE, Sink, StateRow,
+    TableDef, TableRef, TableSink, Target, TargetInfo, fenced, receiver_gone, refused,
 };
 use tokio::sync::mpsc;
 use tokio_postgres::types::Type;
 
-use self::arrays::{Arrays, text};
+use self::arrays::Arrays;
 use crate::{
     connection::{Connection, Server, error, get},
     copy_text,
@@ -33,13 +35,23 @@ use crate::{
 /// The traits of PostgreSQL as a target.
 pub const DIALECT: Dialect = Dialect {
     // PostgreSQL would silently truncate a longer name.
-    is_name_too_long: |name| name.len() > 63,
+    refuses_name: |name| name.len() > 63,
     reads_text: true,
     nul_error: Some("PostgreSQL's text has no NUL character"),
     source_prefix: Some("postgres:"),
     foreign_key_grant: Some("GRANT SET ON PARAMETER session_replication_role"),
     ..Dialect::DEFAULT
 };
+
+/// Who keeps a run of the sync waiting.
+const BLOCKER: &str = "
+SELECT CASE holder WHEN 0 THEN 'a prepared transaction' ELSE concat('process ', holder,
+    ' (' || nullif(concat_ws(', ', 'user ' || b.usename, nullif(b.application_name, ''), b.state), '') || ')') END
+FROM pg_stat_activity own, unnest(pg_blocking_pids(own.pid)) holder LEFT JOIN pg_stat_activity b ON b.pid = holder
+WHERE own.datname = current_database() AND starts_with(own.application_name, $1) LIMIT 1";
+
+/// The condition that the row `t` is one that [`Postgres::find`] has found.
+const FOUND: &str = "t.tableoid = found.part AND t.ctid = found.place AND found.n <= found.count";
 
 struct Postgres {
     connection: Connection,
@@ -50,6 +62,12 @@ struct Postgres {
     lease: String,
     /// The state table's name, quoted.
     state: String,
+    /// Whether a transaction is open.
+    is_open: bool,
+    /// The described tables that are partitioned. The rows of any other's heirs are not ours.
+    partitioned: HashSet<TableRef>,
+    /// Those that have the index of their rows' hashes.
+    indexed: HashSet<TableRef>,
 }
 
 fn table(name: &TableRef) -> String {
@@ -84,17 +102,22 @@ fn copied(line: &[u8]) -> Row {
     fields.map(|field| field.map_or(Value::NULL, text)).collect()
 }
 
-pub async fn connect(context: &JobContext) -> Result<Box<dyn Target>> {
+pub async fn connect(context: &JobContext) -> Result<Box<dyn Sink>> {
     let (address, uid) = (&context.address, context.uid.clone());
     let server = Server::new(address)?;
     let connection = server.connect().await.map_err(|mut error| {
         if error.sqlstate() == "3D000" {
             let (database, user) = (quote(&server.database), quote(&server.user));
-            error.message += &format!("; CREATE DATABASE {database} OWNER {user};");
+            // It is missing for a moment while it is restored.
+            error = retry(format!("{error}; CREATE DATABASE {database} OWNER {user};"));
         }
         error
     })?;
     let identity = connection.identity().await?;
+    // Row security then fails a statement, where it would hide rows. A backend that waits for a lock
+    // notices when the sync has gone, on the systems that can tell.
+    connection.batch_execute("SET row_security = off").await.map_err(error)?;
+    let _ = connection.batch_execute("SET client_connection_check_interval = '1s'").await;
     let is_replica = connection.batch_execute("SET session_replication_role = replica").await;
     let sql = "SELECT coalesce(current_schema(), 'public')::text, quote_ident(current_user), \
                pg_is_in_recovery(), coalesce(has_schema_privilege(current_schema(), 'CREATE'), \
@@ -112,7 +135,21 @@ pub async fn connect(context: &JobContext) -> Result<Box<dyn Target>> {
     let state = table(&TableRef { schema: schema.clone(), table: STATE_TABLE.into() });
     let info = TargetInfo { dialect: &DIALECT, identity, default_schema: Some(schema), problems };
     let (is_replica, lease) = (is_replica.is_ok(), String::new());
-    Ok(Box::new(Postgres { connection, info, is_replica, uid, lease, state }))
+    let (partitioned, indexed) = Default::default();
+    Ok(TableSink::boxed(
+        context,
+        Postgres {
+            connection,
+            info,
+            is_replica,
+            uid,
+            lease,
+            state,
+            is_open: false,
+            partitioned,
+            indexed,
+        },
+    ))
 }
 
 impl Postgres {
@@ -126,52 +163,89 @@ impl Postgres {
         self.connection.query_typed(sql, &typed).await.map_err(error)
     }
 
+    /// A table that has been described, without the tables that merely inherit from it.
+    fn only(&self, name: &TableRef) -> String {
+        format!("{}{}", if self.partitioned.contains(name) { "" } else { "ONLY " }, table(name))
+    }
+
+    /// Ends the connections of this sync's runs whose leases are before `lease`. One that is frozen would
+    /// hold its locks for as long as it stays so.
+    async fn end_runs(&self, lease: &str) -> Result<()> {
+        let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = \
+                   current_user AND datname = current_database() AND starts_with(application_name, \
+                   $1) AND application_name < ($1 || $2) COLLATE \"C\"";
+        self.query(end, &[Some(&self.label()), Some(lease)]).await.map(drop)
+    }
+
+    /// How the `application_name` of this sync's runs starts. Their lease follows.
+    fn label(&self) -> String {
+        format!("sillage {} ", self.uid)
+    }
+
     async fn exists(&self, quoted: &str) -> Result<bool> {
         let sql = "SELECT 1 WHERE to_regclass($1) IS NOT NULL";
         Ok(!self.query(sql, &[Some(quoted)]).await?.is_empty())
     }
 
-    async fn write_arrays(&self, layout: &Layout, op: Op, rows: &[Row]) -> Result<()> {
-        let (name, columns) = (table(&layout.name), layout.columns_of(op));
-        let arrays = Arrays::default().with(&columns, rows);
-        let arrays = arrays.parameters();
-        let run =
-            async |sql: String| self.connection.execute_typed(&sql, &arrays).await.map_err(error);
+    /// SQL for the table `found`, with as many rows of a table with no key as the given rows of `op` stand
+    /// for. Not every type has equality, but all have text.
+    fn find(&self, layout: &Layout, op: Op) -> String {
+        let (columns, count) = (&layout.columns, layout.columns_of(op).len());
+        let given =
+            |at: usize| format!("s.c{}::{}", count - columns.len() + at, columns[at].declared);
+        let own = |at: usize| format!("t.{}", quote(&columns[at].name));
+        let [given_hash, own_hash] = match self.indexed.contains(&layout.name) {
+            true => [ddl::row_hash(layout, given), ddl::row_hash(layout, own)],
+            false => ["0", "0"].map(String::from),
+        };
+        format!(
+            "WITH gone AS (SELECT ROW({})::text AS image, {given_hash} AS hash, count(*) FROM {} GROUP BY 1, 2), \
+             found AS (SELECT t.tableoid AS part, t.ctid AS place, gone.count, row_number() \
+             OVER (PARTITION BY gone.image) AS n FROM {} t JOIN gone ON gone.hash = {own_hash} \
+             AND gone.image = ROW({})::text)",
+            join(0..columns.len(), ", ", given),
+            unnested(0, count),
+            self.only(&layout.name),
+            join(0..columns.len(), ", ", own)
+        )
+    }
 
+    async fn write_arrays(&self, layout: &Layout, op: Op, rows: &[Row]) -> Result<u64> {
+        let (name, columns) = (self.only(&layout.name), layout.columns_of(op));
         let from = unnested(0, columns.len());
         let given = |at: usize| format!("s.c{at}::{}", columns[at].cast);
         let own = |at: usize| format!("t.{}", quote(&columns[at].name));
         let equal = |at: usize| format!("{} = {}", own(at), given(at));
         let all = || 0..columns.len();
-        let insert = insert(&name, &columns);
+        let set = || {
+            join(layout.settable(op), ", ", |(at, own)| {
+                format!("{} = {}", quote(&own.name), given(at))
+            })
+        };
         let sql = match op {
-            Op::Insert => insert,
-            Op::Update => {
-                let found = join(layout.key.iter().copied(), " AND ", equal);
-                let set = join(layout.settable(), ", ", |(at, column)| {
-                    format!("{} = {}", quote(&column.name), given(at))
-                });
-                let update = format!("UPDATE {name} t SET {set} FROM {from} WHERE {found}");
-                if !set.is_empty() && run(update).await? == rows.len() as u64 {
-                    return Ok(());
-                }
-                format!("{insert} WHERE NOT EXISTS (SELECT FROM {name} t WHERE {found})")
+            Op::Insert => insert(&table(&layout.name), &columns),
+            Op::Delete if layout.key.is_empty() => {
+                format!("{} DELETE FROM {name} t USING found WHERE {FOUND}", self.find(layout, op))
             }
-            // Not every type has equality, but all have text.
-            Op::Delete if layout.key.is_empty() => format!(
-                "WITH gone AS (SELECT ROW({})::text AS image, count(*) FROM {from} GROUP BY 1), \
-                 found AS (SELECT t.tableoid AS part, t.ctid AS place, gone.count, row_number() \
-                 OVER (PARTITION BY gone.image) AS n FROM {name} t JOIN gone ON gone.image = \
-                 ROW({})::text) DELETE FROM {name} t USING found \
-                 WHERE t.tableoid = found.part AND t.ctid = found.place AND found.n <= found.count",
-                join(all(), ", ", |at| format!("s.c{at}::{}", columns[at].declared)),
-                join(all(), ", ", own)
-            ),
             Op::Delete => {
                 format!("DELETE FROM {name} t USING {from} WHERE {}", join(all(), " AND ", equal))
             }
+            _ if layout.key.is_empty() => {
+                let fixed = all().take(layout.columns.len()).filter(|&at| columns[at].is_fixed);
+                let found = join(fixed.map(equal).chain([FOUND.into()]), " AND ", String::from);
+                let (find, set) = (self.find(layout, op), set());
+                format!("{find} UPDATE {name} t SET {set} FROM found, {from} WHERE {found}")
+            }
+            Op::Update | Op::Move => {
+                let found = join(layout.matched(op), " AND ", |(at, _)| equal(at));
+                match &*set() {
+                    "" => format!("SELECT FROM {name} t, {from} WHERE {found}"),
+                    set => format!("UPDATE {name} t SET {set} FROM {from} WHERE {found}"),
+                }
+            }
         };
-        run(sql).await.map(drop)
+        let arrays = Arrays::default().with(&columns, rows);
+        self.connection.execute_typed(&sql, &arrays.parameters()).await.map_err(error)
     }
 }
 
@@ -192,7 +266,7 @@ impl Target for Postgres {
     }
 
     async fn claim(&mut self, lease: &str) -> Result<()> {
-        let (state, own) = (&self.state, format!("sillage {} ", self.uid));
+        let (state, own) = (&self.state, self.label());
         if !self.exists(state).await? {
             // Two syncs can get here at once.
             self.run(&format!(
@@ -204,11 +278,7 @@ impl Target for Postgres {
         }
         let label = [Some(&*own), Some(lease)];
         self.query("SELECT set_config('application_name', $1 || $2, false)", &label).await?;
-        // An earlier run that is frozen would hold its locks for as long as it stays so.
-        let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = \
-                   current_user AND datname = current_database() AND starts_with(application_name, \
-                   $1) AND application_name < ($1 || $2) COLLATE \"C\"";
-        self.query(end, &label).await?;
+        self.end_runs(lease).await?;
         let sql = format!(
             "INSERT INTO {state} AS t VALUES ($1, $2, '', '') ON CONFLICT (job) DO UPDATE \
              SET lease = $2 WHERE t.lease < $2 COLLATE \"C\""
@@ -218,12 +288,19 @@ impl Target for Postgres {
         Ok(())
     }
 
+    async fn blocker(&mut self) -> Result<Option<String>> {
+        let found = self.query(BLOCKER, &[Some(&self.label())]).await?;
+        found.first().map(|row| get(row, 0)).transpose()
+    }
+
     async fn forget(&mut self) -> Result<()> {
+        self.end_runs("~").await?;
         let sql = format!("DELETE FROM {} WHERE job = $1", self.state);
         self.query(&sql, &[Some(&self.uid)]).await.map(drop)
     }
 
     async fn begin(&mut self) -> Result<()> {
+        self.is_open = true;
         self.run("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED").await?;
         let sql = format!("SELECT 1 FROM {} WHERE job = $1 AND lease = $2 FOR UPDATE", self.state);
         let held = self.query(&sql, &[Some(&self.uid), Some(&self.lease)]).await?;
@@ -235,11 +312,20 @@ impl Target for Postgres {
         let sql =
             format!("UPDATE {table} SET lsn = $2, state = coalesce($3, state) WHERE job = $1");
         self.query(&sql, &[Some(&self.uid), Some(position), state]).await?;
+        self.is_open = false;
         self.run("COMMIT").await
     }
 
     async fn describe(&mut self, name: &TableRef) -> Result<Option<TableDef>> {
-        self.table_def(name).await
+        let Some((def, is_partitioned)) = catalog::table_def(self, name).await? else {
+            return Ok(None);
+        };
+        for (set, is_in) in
+            [(&mut self.partitioned, is_partitioned), (&mut self.indexed, def.finds_rows)]
+        {
+            _ = if is_in { set.insert(name.clone()) } else { set.remove(name) };
+        }
+        Ok(Some(def))
     }
 
     async fn relatives(&mut self, names: &[TableRef]) -> Result<Vec<String>> {
@@ -247,76 +333,36 @@ impl Target for Postgres {
         self.connection.relatives(&names).await
     }
 
+    async fn rehearse(
+        &mut self,
+        name: &TableRef,
+        columns: &[Column],
+        _: &[String],
+    ) -> Result<(Vec<Problem>, Vec<Problem>)> {
+        ddl::rehearse(self, name, columns).await
+    }
+
     async fn create(&mut self, name: &TableRef, columns: &[Column], key: &[String]) -> Result<()> {
-        let mut parts = Vec::new();
-        for column in columns {
-            let rule = if column.not_null { " NOT NULL" } else { "" };
-            parts.push(format!("{} {}{rule}", quote(&column.name), self.type_for(column).await?));
-        }
-        if !key.is_empty() {
-            parts.push(format!("PRIMARY KEY ({})", join(key, ", ", |name| quote(name))));
-        }
-        let schema = "SELECT 1 FROM pg_namespace WHERE nspname = $1";
-        if self.query(schema, &[Some(&name.schema)]).await?.is_empty() {
-            self.run(&format!("CREATE SCHEMA IF NOT EXISTS {}", quote(&name.schema))).await?;
-        }
-        self.run(&format!("CREATE TABLE IF NOT EXISTS {} ({})", table(name), parts.join(", ")))
-            .await
+        ddl::create(self, name, columns, key).await
     }
 
     async fn alter(&mut self, name: &TableRef, alter: Alter<'_>) -> Result<()> {
-        let name = table(name);
-        let action = match alter {
-            Alter::Add(column, _) => {
-                format!("ADD {} {}", quote(&column.name), self.type_for(column).await?)
-            }
-            Alter::Fill(column, value) => {
-                let sql =
-                    format!("UPDATE {name} SET {} = $1::{}", quote(&column.name), column.cast);
-                return self.query(&sql, &[text(value).as_deref()]).await.map(drop);
-            }
-            Alter::Rename(column, to) => format!("RENAME {} TO {}", quote(&column.name), quote(to)),
-            Alter::Retype(column, ours, _) => {
-                let (own, to) = (quote(&column.name), self.type_for(ours).await?);
-                // Any type is read from text, but text would lose a rounding or the padding.
-                let numbers = [T::Int16, T::Int32, T::Int64, T::Decimal, T::Float64];
-                let is_number = numbers.contains(&ours.column_type().kind());
-                let is_direct = match column.data_type {
-                    DataType::Decimal { .. }
-                    | DataType::Float32(_)
-                    | DataType::Float64
-                    | DataType::Bool => is_number,
-                    DataType::Text { padded, .. } => padded && to == "bpchar",
-                    _ => false,
-                };
-                let by = if is_direct { "" } else { "::text" };
-                format!("ALTER {own} TYPE {to} USING {own}{by}::{to}")
-            }
-            Alter::AllowNull(column) => format!("ALTER {} DROP NOT NULL", quote(&column.name)),
-            Alter::Drop(column) => format!("DROP {}", quote(&column.name)),
-            Alter::DropTable => return self.run(&format!("DROP TABLE IF EXISTS {name}")).await,
-        };
-        // A table with checks still pending cannot be altered.
-        self.run(&format!(
-            "SET CONSTRAINTS ALL IMMEDIATE; ALTER TABLE {name} {action}; \
-             SET CONSTRAINTS ALL DEFERRED"
-        ))
-        .await
+        ddl::alter(self, name, alter).await
     }
 
     async fn has_rows(&mut self, name: &TableRef) -> Result<bool> {
-        Ok(!self.query(&format!("SELECT 1 FROM {} LIMIT 1", table(name)), &[]).await?.is_empty())
+        Ok(!self
+            .query(&format!("SELECT 1 FROM {} LIMIT 1", self.only(name)), &[])
+            .await?
+            .is_empty())
     }
 
     async fn read(&mut self, layout: &Layout, rows: mpsc::Sender<Vec<Row>>) -> Result<()> {
         let names = join(&layout.columns, ", ", |column| match column.data_type {
-            // As text it would lose the spaces at its end.
-            DataType::Text { chars: None, padded: true, .. } => quote(&column.name),
-            DataType::Text { .. } => format!("{}::text", quote(&column.name)),
             DataType::Decimal { .. } => format!("{}::numeric", quote(&column.name)),
             _ => quote(&column.name),
         });
-        let sql = format!("COPY (SELECT {names} FROM {}) TO STDOUT", table(&layout.name));
+        let sql = format!("COPY (SELECT {names} FROM {}) TO STDOUT", self.only(&layout.name));
         let mut lines = pin!(self.connection.copy_out(&sql).await.map_err(error)?);
         let mut batcher = RowBatcher::default();
         while let Some(line) = lines.try_next().await.map_err(error)? {
@@ -327,14 +373,14 @@ impl Target for Postgres {
         rows.send(batcher.finish()).await.map_err(receiver_gone)
     }
 
-    async fn write(&mut self, layout: &Layout, op: Op, rows: &[Row]) -> Result<()> {
-        let is_guarded = rows.len() > 1;
+    async fn write(&mut self, layout: &Layout, op: Op, rows: &[Row]) -> Result<u64> {
+        let is_guarded = rows.len() > 1 || layout.is_tentative;
         let guard = async { if is_guarded { self.run("SAVEPOINT batch").await } else { Ok(()) } };
         // Pipelined: both are sent, in this order, before either is answered.
         let (guarded, written) = tokio::join!(biased; guard, self.write_arrays(layout, op, rows));
         guarded?;
         match written {
-            Ok(()) if is_guarded => self.run("RELEASE batch").await,
+            Ok(count) if is_guarded => self.run("RELEASE batch").await.map(|()| count),
             Err(error) if is_about_a_row(&error) => {
                 if is_guarded {
                     self.run("ROLLBACK TO batch; RELEASE batch").await?;
@@ -353,19 +399,21 @@ impl Target for Postgres {
         });
         // The count makes the delete finish before the first row is inserted.
         let sql = format!(
-            "WITH gone AS (DELETE FROM {name} t USING {} WHERE {found} RETURNING 1) \
-             {} WHERE (SELECT count(*) FROM gone) >= 0",
+            "WITH gone AS (DELETE FROM {} t USING {} WHERE {found} RETURNING 1) \
+             {} WHERE (SELECT count(*) FROM gone) = {}",
+            self.only(&layout.name),
             unnested(columns.len(), key.len()),
-            insert(&name, &columns)
+            insert(&name, &columns),
+            keys.len()
         );
         let arrays = Arrays::default().with(&columns, rows).with(&key, keys);
         self.run("SAVEPOINT batch").await?;
         match self.connection.execute_typed(&sql, &arrays.parameters()).await.map_err(error) {
-            Ok(_) => self.run("RELEASE batch").await.map(|()| true),
-            Err(error) if is_about_a_row(&error) => {
-                self.run("ROLLBACK TO batch; RELEASE batch").await.map(|()| false)
+            Ok(count) if count == rows.len() as u64 => {
+                self.run("RELEASE batch").await.map(|()| true)
             }
-            Err(error) => Err(error),
+            Err(error) if !is_about_a_row(&error) => Err(error),
+            _ => self.run("ROLLBACK TO batch; RELEASE batch").await.map(|()| false),
         }
     }
 }

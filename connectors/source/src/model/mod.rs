@@ -122,6 +122,7 @@ impl Trial {
             // The engine never calls it.
             client: sillage_client::Client::builder(["127.0.0.1:1"]).build().unwrap(),
             temp: std::env::temp_dir(),
+            pulse: Default::default(),
         };
         self.status.send_replace(JobStatus::default());
         let mut run = RunContext {

@@ -8,6 +8,7 @@ use sillage_connector::string_literal;
 use sillage_proto::{
     excerpt, limits,
     name::{TableName, matches},
+    types::Variant,
     v1::{alter_table::Action, operation::Kind, *},
 };
 
@@ -234,13 +235,14 @@ fn rename(record: &mut Record, place: usize, name: &str, evolution: &mut Evoluti
 /// NOT NULL is never set here, as the catalog can be ahead of the rows.
 fn retype(record: &mut Record, place: usize, new: &Column, evolution: &mut Evolution) {
     let column = &record.columns[place].column;
-    let is_intact = keeps_values(column.column_type(), new.column_type());
-    if !is_intact {
+    // Such a type is text here, but not any text is a value of it.
+    let is_other_foreign = matches!(new.column_type().variant, Variant::Foreign(_))
+        && column.source_name() != new.source_name();
+    if is_other_foreign || !keeps_values(column.column_type(), new.column_type()) {
         evolution.doubt(&new.name, "has another type");
         evolution.is_mistyped = true;
     }
-    let new = Column { not_null: new.not_null && is_intact, ..new.clone() };
-    evolution.operations.extend(redefine(record, place, new));
+    evolution.operations.extend(redefine(record, place, new.clone()));
 }
 
 fn redefine(record: &mut Record, place: usize, new: Column) -> Option<Operation> {

@@ -3,12 +3,12 @@
 
 use std::collections::BTreeMap;
 
+use sillage_connector::Patterns;
 use sillage_proto::{
     Error, Result,
-    name::{TableName, fold},
+    name::TableName,
     v1::{Job, SourceSettings, SourceTable, job},
 };
-use wildmatch::WildMatch;
 
 /// The settings of a job that is a source.
 pub fn settings_of(job: &Job) -> Result<&SourceSettings> {
@@ -23,7 +23,7 @@ pub fn settings_of(job: &Job) -> Result<&SourceSettings> {
 pub struct Selection {
     listed: BTreeMap<String, SourceTable>,
     all: bool,
-    except: Vec<WildMatch>,
+    except: Patterns,
 }
 
 impl Selection {
@@ -32,7 +32,7 @@ impl Selection {
         Selection {
             listed: settings.tables.iter().map(|own| (own.table.clone(), own.clone())).collect(),
             all: settings.all,
-            except: settings.except.iter().map(|pattern| WildMatch::new(&fold(pattern))).collect(),
+            except: Patterns::new(&settings.except),
         }
     }
 
@@ -44,8 +44,7 @@ impl Selection {
 
     /// Whether a pattern keeps `all` from this table.
     pub fn excepts(&self, name: &TableName) -> bool {
-        let plain = fold(&format!("{}.{}", name.schema, name.table));
-        self.except.iter().any(|pattern| pattern.matches(&plain))
+        self.except.matches(name)
     }
 
     /// Whether the settings exclude this column by name.

@@ -6,12 +6,12 @@
 //! `SILLAGE_TEST_SEEDS` seeds run on each release, from `SILLAGE_TEST_FIRST_SEED` on, and
 //! `SILLAGE_TEST_WORKERS` of them at a time. A seed spends most of its time waiting.
 
-mod application;
+pub mod application;
 mod promises;
 mod rehearsal;
-mod script;
-mod seeds;
-mod trial;
+pub mod script;
+pub mod seeds;
+pub mod trial;
 
 use self::{rehearsal::Rehearsal, trial::WithSource};
 use crate::support::Release;

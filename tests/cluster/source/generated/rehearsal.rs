@@ -36,7 +36,7 @@ pub struct Rehearsal {
 impl Trial for Rehearsal {
     const RESTS: bool = false;
 
-    async fn start() -> Rehearsal {
+    async fn start(_: u64, _: Option<Self>) -> Rehearsal {
         Rehearsal { refuses: BTreeMap::new() }
     }
 

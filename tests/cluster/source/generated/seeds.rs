@@ -17,11 +17,12 @@ use crate::support::{Postgres, Release, within};
 const SETTINGS: [&str; 3] = ["wal_level = logical", "shared_buffers = 16MB", "jit = off"];
 
 /// What is tried while the application plays a script.
-pub trait Trial {
+pub trait Trial: Sized {
     /// Whether the script's rests matter to it.
     const RESTS: bool = true;
 
-    async fn start() -> Self;
+    /// `last` is the worker's trial of its last seed.
+    async fn start(seed: u64, last: Option<Self>) -> Self;
 
     /// Does its part of a step, after the application's main session and beside its writer.
     async fn act(&mut self, step: &Step, url: &str, application: &Application) -> Result<()>;
@@ -49,7 +50,7 @@ pub fn run<T: Trial>(release: Release) {
     });
     let mut failed = failed.into_inner();
     failed.sort();
-    let lines = failed.iter().map(|(seed, cause)| format!("\n  {seed}: {cause:.200}"));
+    let lines = failed.iter().map(|(seed, cause)| format!("\n  {seed}: {cause:.400}"));
     assert!(
         failed.is_empty(),
         "{} of {count} seeds failed; run one with SILLAGE_TEST_SEEDS=1 SILLAGE_TEST_FIRST_SEED=N{}",
@@ -63,21 +64,21 @@ async fn work<T: Trial>(
     seeds: &Mutex<Range<u64>>,
     failed: &Mutex<Vec<(u64, String)>>,
 ) {
-    let (next, mut server) = (|| seeds.lock().next(), None);
+    let (next, mut server, mut last) = (|| seeds.lock().next(), None, None);
     while let Some(seed) = next() {
         let mut postgres = match server.take() {
             Some(postgres) => postgres,
             None => Postgres::start_with(release, &SETTINGS).await,
         };
         let steps = script::generate(seed, release == Release::Newest);
-        let (mut trial, mut done) = (T::start().await, 0);
+        let (mut trial, mut done) = (T::start(seed, last.take()).await, 0);
         // The harness fails by panics.
         let play = AssertUnwindSafe(play(&mut trial, &mut postgres, &steps, &mut done));
         let outcome = play.catch_unwind().await.unwrap_or_else(|panic| {
             Err(anyhow!("a panic: {}", panic.downcast_ref::<String>().map_or("", String::as_str)))
         });
         let Err(error) = outcome else {
-            server = Some(postgres);
+            (server, last) = (Some(postgres), Some(trial));
             continue;
         };
         let script = String::from_iter(steps.iter().take(done + 1).map(Step::to_string));
@@ -85,6 +86,7 @@ async fn work<T: Trial>(
         eprintln!(
             "=== seed {seed} ===\n{error:#}\n--- the script, up to there ---\n{script}{evidence}\n"
         );
+        last = Some(trial);
         failed.lock().push((seed, format!("{error:#}").replace('\n', " ")));
     }
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::support::{
     BINARY, Client, Cluster, Connection, Job, JobAction, JobState, JobStatus, Postgres,
-    SourceSettings, SourceTable, job,
+    SourceSettings, SourceTable, job, list_jobs_response,
 };
 
 const JOB: &str = "shop";
@@ -23,12 +23,13 @@ const POLL: Duration = Duration::from_millis(100);
 const LOG_LINES: usize = 60;
 
 pub struct WithSource {
-    cluster: Cluster,
-    client: Client,
+    pub cluster: Cluster,
+    pub client: Client,
 }
 
 impl Trial for WithSource {
-    async fn start() -> WithSource {
+    async fn start(_: u64, last: Option<Self>) -> WithSource {
+        drop(last);
         let cluster = Cluster::start(BINARY, 1).await;
         WithSource { client: cluster.client().with_database(JOB), cluster }
     }
@@ -67,7 +68,7 @@ impl Trial for WithSource {
     async fn evidence(&self, postgres: &Postgres) -> String {
         let jobs = self.cluster[0].impatient_client();
         let jobs = timeout(DEADLINE, jobs.list_jobs()).await;
-        let status = jobs.map(|jobs| jobs.map(|mut jobs| jobs.pop().and_then(|job| job.status)));
+        let status = jobs.map(|jobs| jobs.map(source_status));
         let tail = |log: String| {
             let lines = Vec::from_iter(log.lines().map(|line| format!("{line:.400}")));
             lines[lines.len().saturating_sub(LOG_LINES)..].join("\n")
@@ -78,6 +79,10 @@ impl Trial for WithSource {
             tail(postgres.log())
         )
     }
+}
+
+fn source_status(jobs: Vec<list_jobs_response::Entry>) -> Option<JobStatus> {
+    jobs.into_iter().find(|own| own.job.as_ref().is_some_and(|job| job.name == JOB))?.status
 }
 
 impl WithSource {
@@ -107,8 +112,7 @@ impl WithSource {
 
     /// Fails if the source has stopped.
     async fn status(&self) -> Result<JobStatus> {
-        let job = self.client.list_jobs().await?.pop();
-        let status = job.and_then(|job| job.status).context("the source is gone")?;
+        let status = source_status(self.client.list_jobs().await?).context("the source is gone")?;
         promises::never_stopped(&status).map(|()| status)
     }
 

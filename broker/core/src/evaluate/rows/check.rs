@@ -42,7 +42,7 @@ pub fn run(txn: &mut Txn, table: &Table, check: Check) -> Result<()> {
         "a check on {} failed, as {problem}; read the row again, and decide anew",
         table.quoted()
     );
-    Err(Error::new(Reason::CheckFailed, message).into())
+    Err(Error::new(Reason::CheckFailed, message).with("table", table.name()).into())
 }
 
 /// Whether the comparison holds or, if not, why. `None` if there is no row.

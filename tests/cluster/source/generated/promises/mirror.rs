@@ -19,7 +19,7 @@ impl Mirror {
     pub async fn read_all(client: &Client) -> Result<Vec<Mirror>> {
         let instances = client.list_instances().await?;
         let mut mirrors = Vec::new();
-        for table in client.list_tables().await? {
+        for table in client.list_tables().await?.into_iter().filter(|own| own.schema == "public") {
             let mut schemas = instances.iter().filter_map(|instance| instance.schema.as_ref());
             let schema = schemas.find(|schema| schema.table_name == table.name);
             let schema = schema.with_context(|| format!("{} is not captured", table.name))?;

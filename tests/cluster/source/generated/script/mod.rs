@@ -18,14 +18,14 @@ mod writes;
 
 use std::{collections::BTreeSet, time::Duration};
 
-use self::{
-    dice::Dice,
-    schema::{Column, Family, Purpose, Role, Schema},
-    types::Type,
-};
 pub use self::{
+    dice::Dice,
     schema::MARK,
     step::{Action, Expected, ExpectedMirror, Step},
+};
+use self::{
+    schema::{Column, Family, Purpose, Role, Schema},
+    types::Type,
 };
 
 /// The first names of a table and of its column.

@@ -1,0 +1,128 @@
+//! Decides which of the tables that are due or new can be loaded now. The others are *blocked* for a
+//! while, and the sync goes on without them.
+
+use std::time::Duration;
+
+use sillage_client::Transaction;
+use sillage_proto::{
+    Result, excerpt, name,
+    v1::{EnableCapture, Instance, Job, JobState, Table, job, operation::Kind},
+};
+use tokio::time::Instant;
+
+use super::session::{Blocked, Session};
+use crate::{plan::names, stored::SyncedTable};
+
+/// How long a blocked table waits, for its source and for a person.
+const HEALING_PAUSE: Duration = Duration::from_millis(500);
+const BLOCKED_PAUSE: Duration = Duration::from_secs(3);
+
+pub fn block(session: &mut Session<'_>, table: &Table, cause: String) {
+    let pause = if table.unreadable { HEALING_PAUSE } else { BLOCKED_PAUSE };
+    session.legacy.blocked.insert(table.id, Blocked { cause, until: Instant::now() + pause });
+}
+
+/// The tables to load now, each of which has a capture instance.
+pub async fn ready(session: &mut Session<'_>) -> Result<Vec<Table>> {
+    let is_free =
+        |id: &u64| session.legacy.blocked.get(id).is_none_or(|own| own.until <= Instant::now());
+    let due = session.state.due().map(|index| session.state.tables[index].id);
+    let ids = Vec::from_iter(due.chain(session.wanted.keys().copied()).filter(is_free));
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (mut ready, mut taken) = (Vec::new(), session.state.tables.clone());
+    let (tables, instances) =
+        (session.client().list_tables().await?, session.client().list_instances().await?);
+    for table in tables.into_iter().filter(|table| ids.contains(&table.id)) {
+        match obstacle(session, &instances, &table, &mut taken).await? {
+            Some(cause) => block(session, &table, cause),
+            None => ready.push(table),
+        }
+    }
+    enable_capture(session, &instances, &ready).await.map(|()| ready)
+}
+
+/// Whether a source of the database may have mirrors that are as of different commits.
+pub async fn is_healing(session: &Session<'_>) -> Result<bool> {
+    let is_own_source = |job: &Job| {
+        job.database == session.context.job.database
+            && matches!(job.kind, Some(job::Kind::Source(_)))
+    };
+    let mut jobs = session.client().list_jobs().await?.into_iter();
+    Ok(jobs.any(|own| {
+        own.job.is_some_and(|job| is_own_source(&job))
+            && own.status.is_some_and(|status| status.state() != JobState::Following)
+    }))
+}
+
+/// What a table must wait for, if anything. No person has seen a check of a table that `all` has found
+/// later, so that is held to more. A table that is admitted joins `taken`.
+async fn obstacle(
+    session: &mut Session<'_>,
+    instances: &[Instance],
+    table: &Table,
+    taken: &mut Vec<SyncedTable>,
+) -> Result<Option<String>> {
+    if table.unreadable {
+        return Ok(Some("its mirror is healing after a change of type".into()));
+    }
+    let Some((rules, _)) = session.wanted.get(&table.id).filter(|(_, due)| !due.is_requested)
+    else {
+        return Ok(None);
+    };
+    if session.state.synced(&rules.table).is_some() {
+        let cause =
+            "the sync knows a table that has been renamed by that name; give this one another";
+        return Ok(Some(cause.into()));
+    }
+    let planned = names::key(instances, table)
+        .and_then(|key| names::new_table(session.sink.info(), session.sync, rules, table, key));
+    let synced = match planned {
+        Ok(synced) => synced,
+        Err(error) => return Ok(Some(error.message)),
+    };
+    let found = session.sink.examine(&synced, &[]).await?;
+    let known = taken.iter().chain(&session.state.former);
+    let mut secrets = known.flat_map(|own| own.excluded_names.values());
+    let secret = secrets.find(|it| table.columns.iter().any(|own| name::matches(&own.name, it)));
+    let cause = if let Some(problem) = found.problems.first() {
+        return Ok(Some(format!("{}; {}", problem.cause, problem.fix)));
+    } else if let Some(secret) = secret {
+        format!("it has a column {}, as is excluded from another table", excerpt(secret))
+    } else if found.has_rows || taken.iter().any(|own| own.target.matches(&synced.target)) {
+        format!("the target has a table {} already", synced.target)
+    } else {
+        taken.push(synced);
+        return Ok(None);
+    };
+    Ok(Some(format!(
+        "{cause}; name it, with any options, by `sillage sync alter --table {}`, or leave it out \
+         with --except",
+        name::shell_word(&synced.listed)
+    )))
+}
+
+/// Creates a capture instance for each of `tables` that has no usable instance.
+async fn enable_capture(
+    session: &Session<'_>,
+    instances: &[Instance],
+    tables: &[Table],
+) -> Result<()> {
+    let mut enable = Transaction::new();
+    let names = instances.iter().filter_map(|own| Some(own.schema.as_ref()?.instance.clone()));
+    let mut taken = Vec::from_iter(names);
+    for table in tables.iter().filter(|own| names::instance_of(instances, own).is_none()) {
+        let mut instance = format!("{}_{}", table.schema, table.name);
+        if instance.chars().count() > sillage_proto::limits::INSTANCE_NAME_CHARS
+            || taken.iter().any(|other| name::matches(other, &instance))
+        {
+            instance = format!("sync_{}", table.id);
+        }
+        taken.push(instance.clone());
+        let table = table.full_name().to_string();
+        let one = EnableCapture { table, instance, if_not_exists: true, ..Default::default() };
+        enable = enable.enable_database_capture().operation(Kind::EnableCapture(one));
+    }
+    if enable.is_empty() { Ok(()) } else { session.client().write(enable).await.map(drop) }
+}

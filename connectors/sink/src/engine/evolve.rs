@@ -1,0 +1,182 @@
+//! Carries a change of a table over to the target: it looks at the values that the change would touch,
+//! and takes the steps.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sillage_connector::fatal;
+use sillage_proto::{
+    Lsn, Result, excerpt, name,
+    v1::{Column, OnDestructive, Value},
+};
+
+use super::{rows, session::Session};
+use crate::{
+    plan::{
+        canonical::{canonical, survives},
+        evolve::{Evolution, kept},
+        names,
+    },
+    sink::Form,
+    stored::{Step, SyncedTable},
+    value::widens,
+};
+
+/// A table's new definition.
+pub struct Definition<'a> {
+    pub columns: &'a [Column],
+    /// As in an [`Evolution`].
+    pub fills: &'a BTreeMap<u32, Value>,
+    pub key: &'a [String],
+    pub is_load: bool,
+}
+
+/// What is to be done with one table, and its state afterwards.
+pub struct Plan {
+    pub steps: Vec<(Step, SyncedTable)>,
+    pub end: SyncedTable,
+}
+
+/// Fails, with nothing changed, if the change is not allowed.
+pub async fn plan(session: &mut Session<'_>, index: usize, new: &Definition<'_>) -> Result<Plan> {
+    let (old, policy) = (session.state.tables[index].clone(), session.sync.on_destructive());
+    let (applies, is_readable) = (policy == OnDestructive::Apply, session.sink.info().is_readable);
+    let mut lossless = BTreeSet::new();
+    for (was, now) in kept(&old, new.columns).filter(|_| is_readable && !applies) {
+        let from = was.column();
+        let is_kept = |value: &Value| survives(&from, now, value);
+        if !widens(from.column_type(), now.column_type())
+            && rows::all(session, &old.target, &was.target, is_kept).await?
+        {
+            lossless.insert(was.id);
+        }
+    }
+    let evolution = Evolution {
+        rules: &session.rules(&old.listed)?,
+        on_destructive: policy,
+        columns: new.columns,
+        fills: new.fills,
+        key: new.key,
+        is_load: new.is_load,
+        lossless: &lossless,
+    };
+    let (mut steps, mut end) = evolution.steps(session.sink.info(), &old)?;
+    if end.key.is_empty() && !steps.is_empty() {
+        // With no key and other columns, nothing tells which of the target's rows were ours.
+        let states = steps.iter_mut().map(|(_, after)| after).chain([&mut end]);
+        states.flat_map(|own| &mut own.due).for_each(|due| due.deletes |= due.since.is_some());
+    }
+    let may_remake_rows = new.is_load && !applies;
+    let is_risky = |(step, _): &&(Step, _)| {
+        matches!(step, Step::Add(..)) || (may_remake_rows && matches!(step, Step::DropKey(_)))
+    };
+    let risky = Vec::from_iter(steps.iter().filter(is_risky).map(|(step, _)| step));
+    if !risky.is_empty() {
+        check_own_data(session, &old, &risky).await?;
+    }
+    Ok(Plan { steps, end })
+}
+
+/// The state of a table that the target lacks, so that nothing can be lost there.
+pub fn anew(session: &Session<'_>, old: &SyncedTable, new: &Definition<'_>) -> Result<SyncedTable> {
+    let evolution = Evolution {
+        rules: &session.rules(&old.listed)?,
+        on_destructive: OnDestructive::Apply,
+        columns: new.columns,
+        fills: new.fills,
+        key: new.key,
+        is_load: new.is_load,
+        lossless: &BTreeSet::new(),
+    };
+    let (_, end) = evolution.steps(session.sink.info(), old)?;
+    let key = names::key_ids(&end.columns, new.key).unwrap_or_default();
+    Ok(SyncedTable { kept: Vec::new(), key, ..end })
+}
+
+/// Fails if a step would overwrite or delete what only the target has.
+async fn check_own_data(
+    session: &mut Session<'_>,
+    old: &SyncedTable,
+    steps: &[&Step],
+) -> Result<()> {
+    let (found, SyncedTable { listed, target, .. }) = (session.sink.examine(old, &[]).await?, old);
+    for step in steps {
+        let Step::Add(column, fill) = step else {
+            if !found.has_own_data {
+                continue;
+            }
+            return Err(fatal(format!(
+                "table {listed} has another key, so rows of {target} may have to be made anew, \
+                 without their own columns and children; run `sillage sync alter` with \
+                 --on-destructive apply to allow that"
+            )));
+        };
+        let column = &column.column();
+        let is_it = |own: &String| name::matches(own, &column.name);
+        let was_ours = old.columns.iter().map(|own| &own.target).chain(&old.kept).any(is_it);
+        let same = |value: &Value| canonical(column, Form::Exact, value.clone());
+        let is_free = |value: &Value| value.is_null() || same(value) == same(fill);
+        if found.columns.iter().any(is_it)
+            && !was_ours
+            && !rows::all(session, target, &column.name, is_free).await?
+        {
+            return Err(fatal(format!(
+                "{listed} has gained the column {}, and {target} has values of its own by that \
+                 name; rename or drop that column there, and resume the sync",
+                excerpt(&column.name)
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Takes a plan's steps in the open transaction, and leaves one open. Where DDL commits by itself, each
+/// step is first stored with the state, at `position`.
+pub async fn take(
+    session: &mut Session<'_>,
+    index: usize,
+    plan: Plan,
+    position: Lsn,
+) -> Result<()> {
+    let Plan { steps, mut end } = plan;
+    for (step, mut after) in steps {
+        for table in [&mut session.state.tables[index], &mut after, &mut end] {
+            table.fingerprint.clear();
+        }
+        if session.sink.info().atomic_ddl {
+            alter(session, index, &step, after).await?;
+        } else {
+            session.state.step = Some((step, after));
+            session.commit(position).await?;
+            take_stored(session).await?;
+            session.sink.begin().await?;
+        }
+    }
+    session.state.tables[index] = end;
+    Ok(())
+}
+
+/// Takes the step that the state has, if it has one, outside any transaction. A step that the target has
+/// refused is forgotten, as other settings can lead to other steps.
+pub async fn take_stored(session: &mut Session<'_>) -> Result<()> {
+    let Some((step, after)) = session.state.step.take() else { return Ok(()) };
+    let Some(index) = session.state.tables.iter().position(|own| own.id == after.id) else {
+        return Ok(());
+    };
+    session.sink.open(&session.state.tables);
+    let SyncedTable { listed, due, recopies, .. } = session.state.tables[index].clone();
+    match alter(session, index, &step, SyncedTable { listed, due, recopies, ..after }).await {
+        Err(error) if !error.is_retryable() => session.store().await.and(Err(error)),
+        altered => altered,
+    }
+}
+
+async fn alter(
+    session: &mut Session<'_>,
+    index: usize,
+    step: &Step,
+    after: SyncedTable,
+) -> Result<()> {
+    session.sink.alter(index, &after, step).await?;
+    session.state.tables[index] = after;
+    Ok(())
+}

@@ -1,0 +1,261 @@
+//! Loads the tables that are due, and those that are new, from one snapshot.
+//!
+//! The other tables first catch up with that snapshot. An empty table is then [filled](super::fill). The
+//! rest are compared with the snapshot, and one transaction alters them and writes the differences. If the
+//! snapshot is lost, a table that was half filled is compared too.
+
+use std::collections::BTreeMap;
+
+use futures_util::{StreamExt, TryStreamExt};
+use prost::Message;
+use sillage_connector::{fatal, retry};
+use sillage_proto::{
+    Error, Lsn, Reason, Result, cause_of,
+    v1::{ChangeSchema, OnDestructive, Snapshot, Table},
+};
+
+use super::{
+    admit,
+    evolve::{self, Definition, Plan},
+    fill, follow, rows,
+    session::{SNAPSHOT_KEEP, Session},
+    status, survey,
+};
+use crate::{
+    plan::names,
+    sink::{RELOAD, REOPEN, Reconciled, UNORDERED, ddl_error, reopen},
+    stored::{Step, SyncedTable},
+};
+
+/// The tables whose load would get past an error of the stream, each with the cause.
+pub fn mends(session: &Session<'_>, error: &Error) -> Option<Vec<(String, String)>> {
+    let (tables, cause) = (&session.state.tables, cause_of(&error.message));
+    let named =
+        |fact| tables.iter().position(|own| error.facts.get(fact) == Some(&own.target.to_string()));
+    // A source heals one table at a time, so a row can come before the row that it refers to.
+    let is_mirrored = |index: &usize| session.mirrors.contains(&tables[*index].id);
+    let index = named(RELOAD).or(named(UNORDERED).filter(is_mirrored))?;
+    let due = session
+        .sink
+        .bound_to(index)
+        .into_iter()
+        .map(|at| (tables[at].listed.clone(), cause.into()));
+    tables[index].due.is_none().then(|| due.collect())
+}
+
+/// Loads all that can be loaded now.
+pub async fn load_due(session: &mut Session<'_>) -> Result<()> {
+    if let Some(snapshot) = session.state.snapshot.clone() {
+        fill::resume(session, &snapshot).await?;
+        finish(session).await?;
+    }
+    let ready = admit::ready(session).await?;
+    if ready.is_empty() { Ok(()) } else { Box::pin(load_tables(session, &ready)).await }
+}
+
+async fn load_tables(session: &mut Session<'_>, tables: &[Table]) -> Result<()> {
+    session.loading = tables.iter().map(|table| table.id).collect();
+    session.legacy.blocked.retain(|id, _| !session.loading.contains(id));
+    status::report(session);
+    let has_mirrors = tables.iter().any(|table| !table.source.is_empty());
+    let was_healing = has_mirrors && admit::is_healing(session).await?;
+    let names = Vec::from_iter(tables.iter().map(|table| table.full_name().to_string()));
+    let snapshot = match session.client().create_snapshot_for(names, SNAPSHOT_KEEP).await {
+        Err(error) if error.reason == Reason::UnknownTable => return Err(reopen(error.message)),
+        created => created?,
+    };
+    let loaded = match snapshot
+        .tables
+        .iter()
+        .all(|own| session.loading.contains(&own.id) && !own.unreadable)
+    {
+        true => load(session, &snapshot).await,
+        false => Err(reopen("a table has just been changed")),
+    };
+    if !session.stored.state.contains(&snapshot.id) {
+        session.client().release_snapshot(&snapshot.id).await?;
+    }
+    let Err(error) = loaded else { return Ok(()) };
+    let is_unordered = has_mirrors && error.facts.contains_key(UNORDERED);
+    if !(is_unordered && (was_healing || admit::is_healing(session).await?)) {
+        return Err(error);
+    }
+    let cause = format!("it waits for its source to heal, as {}", cause_of(&error.message));
+    tables.iter().for_each(|table| admit::block(session, table, cause.clone()));
+    Err(error.with(REOPEN, true))
+}
+
+/// One table of a load.
+struct Part<'a> {
+    index: usize,
+    table: &'a Table,
+    instance: &'a ChangeSchema,
+}
+
+async fn load(session: &mut Session<'_>, snapshot: &Snapshot) -> Result<()> {
+    let (lsn, instances) = (snapshot.lsn.parse()?, session.client().list_instances().await?);
+    if session.is_following {
+        follow::catch_up(session, lsn).await?;
+    }
+    let mut parts = Vec::new();
+    for table in &snapshot.tables {
+        let lost = || retry(format!("{} has just lost its capture instance", table.full_name()));
+        let instance = names::instance_of(&instances, table).ok_or_else(lost)?;
+        parts.push(Part { index: enlist(session, table, instance)?, table, instance });
+    }
+    session.attach(&session.state.tables.clone(), lsn).await?;
+    session.state.inside = None;
+    evolve::take_stored(session).await?;
+    let mut plans = Vec::new();
+    for part in &parts {
+        plans.push(prepare(session, part).await?);
+    }
+    // A table is ours before it exists, so that an interrupted load never takes it for another's.
+    session.store().await?;
+    for (part, _) in parts.iter().zip(&plans).filter(|(_, plan)| plan.is_none()) {
+        let table = &session.state.tables[part.index];
+        let (what, fix) = (
+            format!("{} cannot be created", table.target),
+            "create it by hand, and resume the sync",
+        );
+        session.sink.create(table).await.map_err(|error| ddl_error(error, &what, fix))?;
+        session.context.pulse.beat();
+    }
+    session.sink.open(&session.state.tables);
+    survey::inspect(session, parts.iter().map(|part| part.index)).await?;
+
+    session.sink.begin().await?;
+    for (part, plan) in parts.iter().zip(plans) {
+        let Some(plan) = plan else { continue };
+        match evolve::take(session, part.index, plan, lsn).await {
+            Err(error) if error.reason == Reason::Unsupported => {
+                return Err(cannot_rekey(session, part));
+            }
+            taken => taken?,
+        }
+    }
+    let fillable = Vec::from_iter(parts.iter().map(|part| (part.index, false)));
+    let fillable = session.sink.fillable(&fillable).await?;
+    for part in parts.iter().filter(|part| fillable.contains(&part.index)) {
+        add_key(session, part).await?;
+        let due = session.state.tables[part.index].due.get_or_insert_default();
+        (due.fill, due.deletes) = (Some(rows::start_of(part.table)), true);
+    }
+    if !fillable.is_empty() {
+        session.state.snapshot = Some(snapshot.id.clone());
+        session.commit(lsn).await?;
+        fill::fill(session, &snapshot.id, fillable.clone()).await?;
+        session.sink.begin().await?;
+    }
+    parts.retain(|part| !fillable.contains(&part.index));
+    reconcile(session, (&snapshot.id, lsn), &parts).await?;
+    for part in &parts {
+        add_key(session, part).await?;
+    }
+    parts.iter().for_each(|part| session.state.tables[part.index].due = None);
+    session.state.snapshot = None;
+    session.commit(lsn).await?;
+    finish(session).await
+}
+
+async fn finish(session: &mut Session<'_>) -> Result<()> {
+    let (loaded, tables) = (std::mem::take(&mut session.loading), &session.state.tables);
+    let is_due = |listed: &str| session.state.synced(listed).is_some_and(|own| own.due.is_some());
+    session.legacy.due.retain(|(listed, _)| is_due(listed));
+    let indexes = Vec::from_iter((0..tables.len()).filter(|&at| loaded.contains(&tables[at].id)));
+    session.is_following = true;
+    session.sink.open(tables);
+    survey::inspect(session, indexes.into_iter()).await
+}
+
+/// Gives a table of a snapshot its place in the state.
+fn enlist(session: &mut Session<'_>, table: &Table, instance: &ChangeSchema) -> Result<usize> {
+    let state = &mut session.state;
+    if let Some((rules, due)) = session.wanted.remove(&table.id) {
+        let rules = &names::inherit(&rules, state.former(&rules.table), table)?;
+        let new = names::new_table(session.sink.info(), session.sync, rules, table, &instance.key)?;
+        if let Some(other) = state.tables.iter().find(|own| own.target.matches(&new.target)) {
+            return Err(fatal(format!(
+                "{} and {} would both be {}; use --rename-table",
+                other.listed, new.listed, new.target
+            )));
+        }
+        state.former.retain(|former| former.listed != new.listed);
+        state.dropped.retain(|listed| *listed != new.listed);
+        state.tables.push(SyncedTable { due: Some(due), ..new });
+    }
+    let index = state.tables.iter().position(|own| own.id == table.id).unwrap_or_default();
+    state.tables[index].fingerprint.clear();
+    state.tables[index].instance.clone_from(&instance.instance);
+    state.tables[index].due.iter_mut().for_each(|due| due.fill = None);
+    Ok(index)
+}
+
+/// Plans a table's change to the snapshot's columns. One that the target lacks gets those at once, and no plan.
+async fn prepare(session: &mut Session<'_>, part: &Part<'_>) -> Result<Option<Plan>> {
+    let (Part { index, table, instance }, fills) = (part, &BTreeMap::new());
+    let old = session.state.tables[*index].clone();
+    if session.legacy.remade.remove(&old.id) {
+        session.sink.begin().await?;
+        session.sink.drop_table(&old.target).await?;
+        session.save(session.position, None).await?;
+    }
+    let new = Definition { columns: &table.columns, fills, key: &instance.key, is_load: true };
+    if !session.sink.examine(&old, &[]).await?.columns.is_empty() {
+        return evolve::plan(session, *index, &new).await.map(Some);
+    }
+    session.state.tables[*index] = evolve::anew(session, &old, &new)?;
+    Ok(None)
+}
+
+/// A table that cannot lose its key in the target is made anew there, if that is allowed.
+fn cannot_rekey(session: &mut Session<'_>, part: &Part<'_>) -> Error {
+    let SyncedTable { id, listed, target, .. } = &session.state.tables[part.index];
+    if session.sync.on_destructive() == OnDestructive::Apply {
+        session.legacy.remade.insert(*id);
+        return reopen(format!("{target} is made anew"));
+    }
+    fatal(format!(
+        "table {listed} has another key, which {target} cannot get in place; run `sillage sync alter` \
+         with --on-destructive apply to have that made anew, or drop it yourself and resume the sync"
+    ))
+}
+
+/// Gives a table the key that it has here, if it lacks that.
+async fn add_key(session: &mut Session<'_>, part: &Part<'_>) -> Result<()> {
+    let mut end = session.state.tables[part.index].clone();
+    let key = names::key_ids(&end.columns, &part.instance.key).unwrap_or_default();
+    let is_new = std::mem::replace(&mut end.key, key).is_empty() && !end.key.is_empty();
+    let steps = Vec::from_iter(is_new.then(|| (Step::AddKey(end.key_names()), end.clone())));
+    evolve::take(session, part.index, Plan { steps, end }, session.position).await
+}
+
+/// Rows that only the target has are deleted if they were ours, or if there is no telling whether they were.
+async fn reconcile(
+    session: &mut Session<'_>,
+    (snapshot, lsn): (&str, Lsn),
+    parts: &[Part<'_>],
+) -> Result<()> {
+    let (mut tables, applies) = (Vec::new(), session.sync.on_destructive() == OnDestructive::Apply);
+    for &Part { index, table, .. } in parts {
+        let (status, synced) = (session.status.clone(), &session.state.tables[index]);
+        let (name, due) = (synced.listed.clone(), synced.due.clone().unwrap_or_default());
+        let trail = match &due.since {
+            None => Some(Default::default()),
+            Some(since) => rows::trail(session, index, since, lsn).await?,
+        };
+        let deletes = applies || due.deletes || trail.is_none();
+        let pages =
+            rows::pages(session, snapshot, index, &rows::start_of(table))?.map_ok(move |page| {
+                status::count(&status, &name, page.rows.len() as u64, page.encoded_len() as u64);
+                page.rows
+            });
+        tables.push(Reconciled {
+            index,
+            pages: pages.boxed(),
+            trail: trail.unwrap_or_default(),
+            deletes,
+        });
+    }
+    session.sink.reconcile(tables).await.map(drop)
+}

@@ -1,0 +1,147 @@
+//! Reads the rows of either side: ours from a snapshot or the change tables, and the target's back from its sink.
+
+use std::{collections::HashMap, mem::take};
+
+use futures_util::{Stream, StreamExt};
+use sillage_client::{Read, SnapshotRead};
+use sillage_connector::{key_of, retry};
+use sillage_proto::{
+    Lsn, Result,
+    v1::{ChangeFilter, ChangeSchema, Column, End, ReadSnapshotResponse, Row, Start, Table, Value},
+};
+use tokio::{sync::mpsc, try_join};
+
+use super::session::Session;
+use crate::{
+    plan::{evolve::keeps_values, trail::Trail},
+    stored::{Fill, Mark, SyncedColumn, SyncedTable, TableRef},
+};
+
+/// The most memory that a trail takes.
+const TRAIL_BYTES: usize = 64 << 20;
+
+/// For each synced column, its index among the columns with these `ids`.
+pub fn indexes(synced: &SyncedTable, ids: &[u32]) -> Result<Vec<usize>> {
+    let altered =
+        || retry(format!("{} was altered while it was read; the sync starts anew", synced.listed));
+    let find = |id| ids.iter().position(|own| *own == id).ok_or_else(altered);
+    synced.columns.iter().map(|own| find(own.id)).collect()
+}
+
+/// Projects a row to the columns at `indexes`.
+pub fn pick(indexes: &[usize], mut row: Row) -> Row {
+    if indexes.iter().copied().eq(0..row.values.len()) {
+        return row;
+    }
+    indexes.iter().map(|&at| row.values.get_mut(at).map(take).unwrap_or_default()).collect()
+}
+
+/// The start of a snapshot's table.
+pub fn start_of(table: &Table) -> Fill {
+    let columns = table.columns.iter().map(|column| column.id).collect();
+    Fill { name: table.full_name().to_string(), columns, token: String::new(), rows: 0, bytes: 0 }
+}
+
+/// The rows that the table at `index` should have, from a place in a snapshot on.
+pub fn pages(
+    session: &Session<'_>,
+    snapshot: &str,
+    index: usize,
+    from: &Fill,
+) -> Result<impl Stream<Item = Result<ReadSnapshotResponse>> + use<>> {
+    let (synced, pulse) = (&session.state.tables[index], session.context.pulse.clone());
+    let indexes = indexes(synced, &from.columns)?;
+    let read = SnapshotRead::new(snapshot, &from.name).page_token(&from.token);
+    let read = read.condition(session.rules(&synced.listed)?.condition);
+    Ok(session.client().read_snapshot(read).map(move |page| {
+        let mut page = page?;
+        page.rows = page.rows.into_iter().map(|row| pick(&indexes, row)).collect();
+        pulse.beat();
+        Ok(page)
+    }))
+}
+
+/// What has become of the keys of the table at `index` after `since`, up to the commit `to`. `None` if that
+/// cannot be told: the changes have expired, are too many, or had another key.
+pub async fn trail(
+    session: &Session<'_>,
+    index: usize,
+    since: &Mark,
+    to: Lsn,
+) -> Result<Option<Trail>> {
+    let (synced, mut trail) = (&session.state.tables[index], Trail::default());
+    let lsn = since.0.parse::<Lsn>()?;
+    let after = if since.1 == u64::MAX { lsn } else { lsn.previous() };
+    if after >= to {
+        return Ok(Some(trail));
+    }
+    let read = Read::new([&synced.instance], Start::after_lsn(after)).to(End::lsn(to));
+    let condition = session.rules(&synced.listed)?.condition;
+    let mut pages =
+        session.client().read_pages(read.filter(ChangeFilter { condition, ..Default::default() }));
+    while let Some(page) = pages.next().await {
+        let page = match page {
+            Err(error) if !error.is_retryable() => return Ok(None),
+            page => page?,
+        };
+        let Some(keys) = page
+            .schemas
+            .iter()
+            .map(|own| Some((own.id, key_indexes(synced, own)?)))
+            .collect::<Option<HashMap<_, _>>>()
+        else {
+            return Ok(None);
+        };
+        for change in page.changes.iter().filter(|own| (&own.lsn, own.seqval) > (&since.0, since.1))
+        {
+            let Some(key) = keys.get(&change.schema_id) else { continue };
+            match (&change.before, &change.after, &change.other_key) {
+                (Some(row), after, other) if after.is_none() || synced.key.is_empty() => {
+                    trail.leave(&key_of(key, row), other.is_some());
+                }
+                (None, Some(row), Some(from)) => trail.arrive(from, &key_of(key, row)),
+                _ => {}
+            }
+        }
+        if trail.bytes() > TRAIL_BYTES {
+            return Ok(None);
+        }
+        session.context.pulse.beat();
+    }
+    Ok(Some(trail))
+}
+
+/// Where a schema's images have what identifies a row of the target, if they have that in the same form.
+fn key_indexes(synced: &SyncedTable, schema: &ChangeSchema) -> Option<Vec<usize>> {
+    let find = |own: &SyncedColumn| {
+        let is_it = |column: &Column| column.id == own.id && keeps_values(column, &own.column());
+        schema.columns.iter().position(is_it)
+    };
+    if synced.key.is_empty() {
+        return synced.columns.iter().map(find).collect();
+    }
+    let ours = synced.key.iter().map(|id| find(synced.columns.iter().find(|own| own.id == *id)?));
+    let theirs =
+        schema.key.iter().map(|name| schema.columns.iter().position(|own| own.name == *name));
+    ours.collect::<Option<Vec<_>>>().filter(|ours| theirs.eq(ours.iter().copied().map(Some)))
+}
+
+/// Whether `holds` is true of every value in a column of the target.
+pub async fn all(
+    session: &mut Session<'_>,
+    table: &TableRef,
+    column: &str,
+    holds: impl Fn(&Value) -> bool,
+) -> Result<bool> {
+    let ((sender, mut receiver), pulse) = (mpsc::channel::<Vec<Row>>(1), &session.context.pulse);
+    let look = async {
+        let mut all = true;
+        while let Some(rows) = receiver.recv().await {
+            all = all && rows.iter().flat_map(|row| &row.values).all(&holds);
+            pulse.beat();
+        }
+        Ok(all)
+    };
+    let columns = [column.to_owned()];
+    Ok(try_join!(session.sink.read(table, &columns, sender), look)?.1)
+}

@@ -1,0 +1,125 @@
+//! Detects whether a sync would feed itself through any chain of this cluster's jobs. Jobs of other
+//! clusters cannot be seen from here.
+
+use sillage_connector::{OtherJob, Patterns, RemoteTables};
+use sillage_proto::{
+    name,
+    v1::{Job, SourceTable, job::Kind},
+};
+
+/// The [`RemoteTables::identity`] of a database of a Sillage cluster.
+pub fn cluster_identity(cluster: &str, database: &str) -> String {
+    format!("sillage:{cluster}:{}", name::fold(name::database_or_default(database)))
+}
+
+/// Tables of one database.
+struct TableSet {
+    identity: String,
+    listed: Vec<String>,
+    /// If it also has all other tables, later ones too, the exceptions.
+    all_but: Option<Patterns>,
+}
+
+impl TableSet {
+    fn has(&self, table: &str) -> bool {
+        let is_meant = |except: &Patterns| !table.parse().is_ok_and(|name| except.matches(&name));
+        self.listed.iter().any(|own| name::matches(own, table))
+            || self.all_but.as_ref().is_some_and(is_meant)
+    }
+
+    fn overlaps(&self, other: &TableSet) -> bool {
+        self.identity == other.identity
+            && ((self.all_but.is_some() && other.all_but.is_some())
+                || self.listed.iter().any(|table| other.has(table))
+                || other.listed.iter().any(|table| self.has(table)))
+    }
+}
+
+/// What a job reads, and what it writes.
+fn flow(cluster: &str, job: &Job, remote: &RemoteTables) -> (TableSet, TableSet) {
+    let identity = cluster_identity(cluster, &job.database);
+    let mut there = TableSet {
+        identity: remote.identity.clone(),
+        listed: remote.tables.clone(),
+        all_but: None,
+    };
+    match &job.kind {
+        Some(Kind::Sync(sync)) => {
+            let listed = sync.tables.iter().map(|rules| rules.table.clone()).collect();
+            let all_but = sync.all.then(|| Patterns::new(&sync.except));
+            (TableSet { identity, listed, all_but }, there)
+        }
+        kind => {
+            if let Some(Kind::Source(source)) = kind {
+                there.all_but = source.all.then(|| Patterns::new(&source.except));
+            }
+            (there, TableSet { identity, listed: Vec::new(), all_but: Some(Patterns::new(&[])) })
+        }
+    }
+}
+
+/// The job through which the writes of `job` would return to the tables that it reads. `relatives`
+/// are the tables that share rows with those that it writes, such as partitions.
+pub fn closing_job<'a>(
+    cluster: &str,
+    job: &Job,
+    remote: &RemoteTables,
+    relatives: Vec<String>,
+    others: &'a [OtherJob],
+) -> Option<&'a Job> {
+    let (read, mut written) = flow(cluster, job, remote);
+    // A source lists the relatives that it had when it was added, so a later partition is found
+    // only from this side. Two tables that merely have a relative in common share no rows.
+    let is_relative = |own: &SourceTable| relatives.iter().any(|r| name::matches(r, &own.table));
+    for other in others.iter().filter(|other| other.remote.identity == remote.identity) {
+        if let Some(Kind::Source(source)) = &other.job.kind {
+            let shared = source.tables.iter().filter(|own| is_relative(own));
+            written.listed.extend(shared.map(|own| own.table.clone()));
+        }
+    }
+    let (mut reached, mut left) = (vec![written], Vec::from_iter(others));
+    while let Some(tables) = reached.pop() {
+        let reads_it =
+            |other: &mut &OtherJob| tables.overlaps(&flow(cluster, &other.job, &other.remote).0);
+        for other in left.extract_if(.., reads_it) {
+            let written = flow(cluster, &other.job, &other.remote).1;
+            if written.overlaps(&read) {
+                return Some(&other.job);
+            }
+            reached.push(written);
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use sillage_proto::v1::{SourceSettings, SyncSettings, SyncTable};
+
+    use super::*;
+
+    fn job(name: &str, database: &str, kind: Kind, other: &str, table: &str) -> OtherJob {
+        let (name, database) = (name.into(), database.into());
+        let remote = RemoteTables { identity: other.into(), tables: vec![table.into()] };
+        OtherJob { job: Job { name, database, kind: Some(kind), connection: None }, remote }
+    }
+
+    #[test]
+    fn a_loop_is_found_through_any_chain_and_only_through_shared_tables() {
+        let tables = vec![SyncTable { table: "public.t".into(), ..Default::default() }];
+        let sync = || Kind::Sync(SyncSettings { tables: tables.clone(), ..Default::default() });
+        let others = [
+            job("in", "a", Kind::Source(SourceSettings::default()), "postgres:1:shop", "public.t"),
+            job("on", "a", sync(), &cluster_identity("c", "B"), "public.t"),
+        ];
+        for (database, table, expected) in
+            [("a", "public.t", Some("in")), ("b", "public.t", Some("on")), ("a", "copy.t", None)]
+        {
+            let OtherJob { job, remote } = job("new", database, sync(), "postgres:1:shop", table);
+            assert_eq!(
+                closing_job("c", &job, &remote, Vec::new(), &others).map(|job| &*job.name),
+                expected
+            );
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Makes tables of the target equal to our rows, by writing the differences. Both sides are compared in
+//! the target's form of values.
+
+use std::{collections::HashSet, path::Path};
+
+use futures_util::TryStreamExt;
+use prost::Message;
+use sillage_connector::{Comparison, Difference, Pulse, Side, fatal};
+use sillage_proto::{
+    Result,
+    v1::{Row, TableComparison},
+};
+use tokio::{sync::mpsc, try_join};
+
+use super::{
+    mapping::{Mapping, Mappings},
+    repair::Repair,
+    target::Target,
+    write,
+};
+use crate::sink::Reconciled;
+
+/// Returns what was found in each of `tables`, in their order.
+pub async fn reconcile(
+    target: &mut dyn Target,
+    mappings: &Mappings,
+    (temp, pulse): (&Path, &Pulse),
+    tables: Vec<Reconciled>,
+) -> Result<Vec<TableComparison>> {
+    let mut waiting = Repair::new(mappings, temp);
+    let mut found = vec![TableComparison::default(); tables.len()];
+    let mut tables = Vec::from_iter(tables.into_iter().zip(&mut found));
+    tables.sort_by_key(|(own, _)| waiting.order.iter().position(|index| *index == own.index));
+    for (table, _) in &mut tables {
+        let mapping = mappings.get(table.index)?;
+        let can_move = mapping.keeps_rows && !mapping.dialect.buffers_writes;
+        for (old, new) in table.trail.moves().into_iter().filter(|_| can_move) {
+            let [old, new] = [old, new].map(|key| mapping.fit_bare_key(key));
+            write::try_move(target, mapping, old, new).await?;
+        }
+    }
+    // A write of one table can cascade to another, so all are read first.
+    let mut empty = Vec::new();
+    for (table, found) in tables {
+        let mapping = mappings.get(table.index)?;
+        match target.has_rows(&mapping.layout.name).await? {
+            true => *found = compare(target, mapping, (temp, pulse), table, &mut waiting).await?,
+            false => empty.push((table, found)),
+        }
+    }
+    for index in waiting.order.clone() {
+        let mapping = mappings.get(index)?;
+        waiting.write(target, mapping).await?;
+        let Some((table, found)) = empty.iter_mut().find(|(own, _)| own.index == index) else {
+            continue;
+        };
+        let mut next = table.pages.try_next().await?;
+        while let Some(rows) = next {
+            found.differences += rows.len() as u64;
+            let insert = waiting.insert(target, mapping, mapping.fit_all(rows)?);
+            next = try_join!(table.pages.try_next(), insert)?.0;
+        }
+    }
+    waiting.finish(target, mappings).await.map(|()| found)
+}
+
+async fn compare(
+    target: &mut dyn Target,
+    mapping: &Mapping,
+    (temp, pulse): (&Path, &Pulse),
+    Reconciled { mut pages, trail, deletes, .. }: Reconciled,
+    waiting: &mut Repair,
+) -> Result<TableComparison> {
+    let mut comparison = Comparison::new(&mapping.listed, mapping.layout.key.clone(), temp);
+    while let Some(rows) = pages.try_next().await? {
+        comparison.push(Side::Origin, mapping.fit_all(rows)?).await?;
+    }
+    let (sender, mut receiver) = mpsc::channel::<Vec<Row>>(1);
+    let take = async {
+        while let Some(rows) = receiver.recv().await {
+            let rows = rows.into_iter().map(|row| mapping.normalize(row)).collect();
+            comparison.push(Side::Copy, rows).await?;
+            pulse.beat();
+        }
+        Ok(())
+    };
+    try_join!(target.read(&mapping.layout, sender), take)?;
+    let (sender, mut receiver) = mpsc::channel(64);
+    let left =
+        trail.left().filter(|_| !deletes).map(|key| mapping.fit_bare_key(key).encode_to_vec());
+    let left = HashSet::<_>::from_iter(left);
+    let take = async move {
+        while let Some(difference) = receiver.recv().await {
+            if let Difference::Extra(row) = &difference
+                && !(deletes || left.contains(&mapping.key(row).encode_to_vec()))
+            {
+                return Err(fatal(format!(
+                    "the target already has {}, and we do not; run `sillage sync recopy` to \
+                     have such rows deleted, or move them away and resume the sync",
+                    mapping.describe(&mapping.key(row))
+                )));
+            }
+            waiting.push(mapping, difference).await?;
+        }
+        Ok(())
+    };
+    Ok(try_join!(pulse.during(comparison.finish(Some(sender))), take)?.0)
+}
