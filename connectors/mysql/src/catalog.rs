@@ -113,7 +113,15 @@ impl Connection {
             }
             def.keys.extend(index.iter().all(|part| part[2].is_empty()).then_some(columns));
         }
-        let children = self.foreign_keys(&format!("k.referenced_table_name = {table}")).await?;
+        // This is much faster than asking for the keys, and most tables have none.
+        let is_referenced = format!(
+            "SELECT 1 FROM information_schema.referential_constraints \
+             WHERE constraint_schema = DATABASE() AND referenced_table_name = {table}"
+        );
+        let children = match self.query(&is_referenced).await?.is_empty() {
+            true => Vec::new(),
+            false => self.foreign_keys(&format!("k.referenced_table_name = {table}")).await?,
+        };
         let child = |key: ForeignKey| Child {
             table: TableRef { schema: String::new(), table: key.table },
             follows: if key.follows { key.columns } else { Vec::new() },

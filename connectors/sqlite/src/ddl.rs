@@ -6,7 +6,7 @@ use sillage_proto::{
     name::quote,
     v1::{Column, TypeKind as T},
 };
-use sillage_sink::Alter;
+use sillage_sink::{Alter, ColumnDef};
 
 use crate::affinity::Affinity;
 
@@ -25,6 +25,10 @@ fn type_for(column: &Column) -> &'static str {
     }
 }
 
+fn is_row_id(name: &str) -> bool {
+    ROW_IDS.iter().any(|own| own.eq_ignore_ascii_case(name))
+}
+
 fn primary_key(key: &[String]) -> String {
     format!(", PRIMARY KEY ({}))", join(key, ", ", |name| quote(name)))
 }
@@ -39,7 +43,7 @@ pub fn create(table: &str, columns: &[Column], key: &[String]) -> String {
     format!("CREATE TABLE IF NOT EXISTS {} ({parts}{end}", quote(table))
 }
 
-/// The statements for a change, other than a fill or the loss of a key.
+/// The statements for a change, other than a fill, a retype or the loss of a key.
 ///
 /// SQLite adds, drops and renames no column that is called as a row's id is. Such a column has another name
 /// meanwhile, which is written straight into the table's definition.
@@ -47,10 +51,9 @@ pub fn alter(table: &str, alter: Alter<'_>) -> String {
     let names = match alter {
         Alter::Add(column, _) => vec![&*column.name],
         Alter::Rename(column, to) => vec![&*column.name, to],
-        Alter::Retype { theirs, .. } | Alter::Drop(theirs) => vec![&*theirs.name],
+        Alter::Drop(theirs) => vec![&*theirs.name],
         _ => Vec::new(),
     };
-    let is_row_id = |name: &str| ROW_IDS.iter().any(|own| own.eq_ignore_ascii_case(name));
     let stand_in =
         |name: &str| quote(&format!("{}{name}", if is_row_id(name) { "__$" } else { "" }));
     let rewrite = |from: &str, to: &str| {
@@ -78,15 +81,6 @@ fn statements(table: &str, alter: Alter<'_>, column_name: impl Fn(&str) -> Strin
         Alter::Rename(column, to) => {
             format!("{head} RENAME {} TO {}", column_name(&column.name), column_name(to))
         }
-        Alter::Retype { theirs: column, ours, .. }
-            if Affinity::of(type_for(ours)) != Affinity::of(&column.declared) =>
-        {
-            let (own, to) = (column_name(&column.name), type_for(ours));
-            format!(
-                "{head} ADD \"__$new\" {to}; UPDATE {name} SET \"__$new\" = {own}; \
-                 {head} DROP {own}; {head} RENAME \"__$new\" TO {own}"
-            )
-        }
         Alter::AllowNull(column) => format!("{head} ALTER {} DROP NOT NULL", quote(&column.name)),
         Alter::Drop(column) => format!("{head} DROP {}", column_name(&column.name)),
         Alter::AddKey(key) => {
@@ -104,6 +98,47 @@ fn statements(table: &str, alter: Alter<'_>, column_name: impl Fn(&str) -> Strin
             String::new()
         }
     }
+}
+
+/// Gives a column the affinity for `ours`, in the table's definition itself, so that it keeps its default, its
+/// constraints and its indexes. False if its type is not found there, or is that of the rows' ids.
+pub fn retype(
+    db: &Connection,
+    table: &str,
+    theirs: &ColumnDef,
+    ours: &Column,
+) -> rusqlite::Result<bool> {
+    let (name, own, to) = (quote(table), quote(&theirs.name), type_for(ours));
+    let is_key = "SELECT 1 FROM pragma_table_xinfo(?1) WHERE name = ?2 AND pk";
+    if Affinity::of(to) == Affinity::of(&theirs.declared) {
+        return Ok(true);
+    } else if db.prepare(is_key)?.exists([table, &theirs.name])? {
+        return Ok(false);
+    } else if !is_row_id(&theirs.name) {
+        // This puts the name in quotes.
+        db.execute_batch(&format!("ALTER TABLE {name} RENAME {own} TO {own}"))?;
+    }
+    let row = "type = 'table' AND name = ?1 COLLATE NOCASE";
+    let sql: String =
+        db.query_row(&format!("SELECT sql FROM sqlite_schema WHERE {row}"), [table], |row| {
+            row.get(0)
+        })?;
+    let edit = |(at, _)| {
+        let (head, rest) = sql.split_at(at + own.len());
+        let (declared, rest) = rest.trim_start().split_at_checked(theirs.declared.len())?;
+        let is_it = head[..at].trim_end().ends_with(['(', ','])
+            && declared.eq_ignore_ascii_case(&theirs.declared);
+        is_it.then(|| format!("{head} {to}{}{rest}", if declared.is_empty() { " " } else { "" }))
+    };
+    let Some(edited) = sql.match_indices(&own).find_map(edit) else { return Ok(false) };
+    let version: i64 = db.query_row("PRAGMA schema_version", [], |row| row.get(0))?;
+    db.execute_batch("PRAGMA writable_schema = ON")?;
+    db.execute(&format!("UPDATE sqlite_schema SET sql = ?2 WHERE {row}"), [table, &edited])?;
+    db.execute_batch(&format!(
+        "PRAGMA schema_version = {}; PRAGMA writable_schema = RESET; UPDATE {name} SET {own} = {own}",
+        version + 1
+    ))?;
+    Ok(true)
 }
 
 /// The statements that take a key from a table. SQLite cannot drop a primary key, so the table is made

@@ -391,6 +391,15 @@ impl Target for Sqlite {
                 let value = value.clone();
                 return self.with(move |db| db.execute(&sql, [Parameter(&value)]).map(drop)).await;
             }
+            Alter::Retype { theirs, ours, .. } => {
+                let (theirs, ours) = (theirs.clone(), ours.clone());
+                let retyped =
+                    self.with(move |db| guarded(db, || ddl::retype(db, &table, &theirs, &ours)));
+                return retyped
+                    .await?
+                    .then_some(())
+                    .ok_or_else(|| unsupported("SQLite cannot retype it"));
+            }
             Alter::DropKey(key) => {
                 let key = key.to_vec();
                 let sql = self.with(move |db| ddl::drop_key(db, &table, &key)).await?;

@@ -44,7 +44,7 @@ impl Server {
     }
 
     pub async fn mysql(brand: Brand) -> Server {
-        Server::Mysql(Mysql::start_with(brand, Vec::new()).await)
+        Server::Mysql(Mysql::start_with(brand, vec!["--skip-performance-schema".into()]).await)
     }
 
     pub fn has_schemas(&self) -> bool {

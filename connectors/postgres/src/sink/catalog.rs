@@ -1,11 +1,13 @@
 //! Reads a target table's definition from the catalog.
 
+use futures_util::future::try_join_all;
 use sillage_connector::problem;
 use sillage_proto::{Result, name::quote};
 use sillage_sink::{Child, ColumnDef, Reference, TableDef, TableRef};
+use tokio_postgres::types::{ToSql, Type};
 
 use super::{Postgres, ddl::ROW_INDEX, table, types::data_type};
-use crate::connection::get;
+use crate::connection::{error, get};
 
 /// Whether it is partitioned; its kind, unless it is a table; a part of it that is unlogged; whether row
 /// security applies; a rule that fires; whether the user lacks a right; whether it has our index;
@@ -82,17 +84,20 @@ const TRIGGERS: &str = "
     SELECT DISTINCT tgname::text FROM pg_trigger WHERE NOT tgisinternal AND tgenabled::text IN ('A', $2)
         AND tgrelid = ANY (ARRAY(SELECT relid FROM pg_partition_tree(to_regclass($1))) || to_regclass($1))";
 
+/// They are prepared once for each connection, as they take far longer to plan than to run.
+const QUERIES: [&str; 5] = [TABLE, COLUMNS, INDEXES, REFERENCES, TRIGGERS];
+
 /// A table's definition, and whether it is partitioned.
 pub async fn table_def(target: &Postgres, name: &TableRef) -> Result<Option<(TableDef, bool)>> {
     let quoted = table(name);
-    let of = [Some(&*quoted), Some(if target.is_replica { "R" } else { "O" }), Some(ROW_INDEX)];
-    let (own, columns, indexes, references, triggers) = tokio::try_join!(
-        target.query(TABLE, &of),
-        target.query(COLUMNS, &of[..1]),
-        target.query(INDEXES, &of[..1]),
-        target.query(REFERENCES, &of[..1]),
-        target.query(TRIGGERS, &of[..2])
-    )?;
+    let role = if target.is_replica { "R" } else { "O" };
+    let of: [&(dyn ToSql + Sync); 3] = [&quoted, &role, &ROW_INDEX];
+    let prepare =
+        || try_join_all(QUERIES.map(|sql| target.connection.prepare_typed(sql, &[Type::TEXT; 3])));
+    let statements = target.catalog.get_or_try_init(prepare).await.map_err(error)?;
+    let run = |at: usize| target.connection.query(&statements[at], &of);
+    let (own, columns, indexes, references, triggers) =
+        tokio::try_join!(run(0), run(1), run(2), run(3), run(4)).map_err(error)?;
     let Some(own) = own.first() else { return Ok(None) };
     let mut def = TableDef {
         allows_exchange: true,

@@ -137,6 +137,8 @@ pub async fn alter(target: &Postgres, name: &TableRef, alter: Alter<'_>) -> Resu
             };
             let by = if is_direct { "" } else { "::text" };
             let retype = format!("ALTER {own} TYPE {to} USING {own}{by}::{to}");
+            // A trigger's function would keep its plans for the old type.
+            target.run("DISCARD PLANS").await?;
             match run(target, &format!("ALTER TABLE {name} {retype}")).await {
                 // Only its default has no cast of its own accord.
                 Err(error) if error.sqlstate() == "42804" => {

@@ -23,8 +23,8 @@ use sillage_sink::{
     Alter, ColumnDef, DataType, Dialect, Layout, Op, RowBatcher, STATE_TABLE, Sink, StateRow,
     TableDef, TableRef, TableSink, Target, TargetInfo, fenced, receiver_gone, refused,
 };
-use tokio::sync::mpsc;
-use tokio_postgres::types::Type;
+use tokio::sync::{OnceCell, mpsc};
+use tokio_postgres::{Statement, types::Type};
 
 use self::arrays::Arrays;
 use crate::{
@@ -62,6 +62,8 @@ struct Postgres {
     lease: String,
     /// The state table's name, quoted.
     state: String,
+    /// The statements that describe a table.
+    catalog: OnceCell<Vec<Statement>>,
     /// Whether a transaction is open.
     is_open: bool,
     /// The described tables that are partitioned. The rows of any other's heirs are not ours.
@@ -116,7 +118,7 @@ pub async fn connect(context: &JobContext) -> Result<Box<dyn Sink>> {
     let identity = connection.identity().await?;
     // Row security then fails a statement, where it would hide rows. A backend that waits for a lock
     // notices when the sync has gone, on the systems that can tell.
-    connection.batch_execute("SET row_security = off").await.map_err(error)?;
+    connection.batch_execute("SET row_security = off; SET jit = off").await.map_err(error)?;
     let _ = connection.batch_execute("SET client_connection_check_interval = '1s'").await;
     let is_replica = connection.batch_execute("SET session_replication_role = replica").await;
     let sql = "SELECT coalesce(current_schema(), 'public')::text, quote_ident(current_user), \
@@ -135,7 +137,7 @@ pub async fn connect(context: &JobContext) -> Result<Box<dyn Sink>> {
     let state = table(&TableRef { schema: schema.clone(), table: STATE_TABLE.into() });
     let info = TargetInfo { dialect: &DIALECT, identity, default_schema: Some(schema), problems };
     let (is_replica, lease) = (is_replica.is_ok(), String::new());
-    let (partitioned, indexed) = Default::default();
+    let (catalog, partitioned, indexed) = Default::default();
     Ok(TableSink::boxed(
         context,
         Postgres {
@@ -145,6 +147,7 @@ pub async fn connect(context: &JobContext) -> Result<Box<dyn Sink>> {
             uid,
             lease,
             state,
+            catalog,
             is_open: false,
             partitioned,
             indexed,

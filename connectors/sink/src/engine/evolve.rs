@@ -65,7 +65,8 @@ pub async fn plan(session: &mut Session<'_>, index: usize, new: &Definition<'_>)
         let states = steps.iter_mut().map(|(_, after)| after).chain([&mut end]);
         states.flat_map(|own| &mut own.due).for_each(|due| due.deletes |= due.since.is_some());
     }
-    let may_remake_rows = new.is_load && !applies;
+    // A source empties a mirror whose key gets another type, and takes its key first.
+    let may_remake_rows = !applies && end.key.is_empty();
     let is_risky = |(step, _): &&(Step, _)| {
         matches!(step, Step::Add(..)) || (may_remake_rows && matches!(step, Step::DropKey(_)))
     };

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt};
 use prost::Message;
-use sillage_connector::{fatal, retry};
+use sillage_connector::fatal;
 use sillage_proto::{
     Error, Lsn, Reason, Result, cause_of,
     v1::{ChangeSchema, OnDestructive, Snapshot, Table},
@@ -60,16 +60,16 @@ async fn load_tables(session: &mut Session<'_>, tables: &[Table]) -> Result<()> 
     let has_mirrors = tables.iter().any(|table| !table.source.is_empty());
     let was_healing = has_mirrors && admit::is_healing(session).await?;
     let names = Vec::from_iter(tables.iter().map(|table| table.full_name().to_string()));
+    let before = schemas(session, tables).await?;
     let snapshot = match session.client().create_snapshot_for(names, SNAPSHOT_KEEP).await {
         Err(error) if error.reason == Reason::UnknownTable => return Err(reopen(error.message)),
         created => created?,
     };
-    let loaded = match snapshot
-        .tables
-        .iter()
-        .all(|own| session.loading.contains(&own.id) && !own.unreadable)
-    {
-        true => load(session, &snapshot).await,
+    // An instance's key names its columns as they are now, which must be as the snapshot has them.
+    let is_same = snapshot.tables.iter().all(|own| before.contains_key(&own.id) && !own.unreadable)
+        && schemas(session, &snapshot.tables).await? == before;
+    let loaded = match is_same {
+        true => load(session, &snapshot, &before).await,
         false => Err(reopen("a table has just been changed")),
     };
     if !session.stored.state.contains(&snapshot.id) {
@@ -85,6 +85,13 @@ async fn load_tables(session: &mut Session<'_>, tables: &[Table]) -> Result<()> 
     Err(error.with(REOPEN, true))
 }
 
+/// The schema of the capture instance that feeds each table, by the table's id.
+async fn schemas(session: &Session<'_>, tables: &[Table]) -> Result<BTreeMap<u64, ChangeSchema>> {
+    let instances = session.client().list_instances().await?;
+    let schema = |table: &Table| Some((table.id, names::instance_of(&instances, table)?.clone()));
+    Ok(tables.iter().filter_map(schema).collect())
+}
+
 /// One table of a load.
 struct Part<'a> {
     index: usize,
@@ -92,15 +99,18 @@ struct Part<'a> {
     instance: &'a ChangeSchema,
 }
 
-async fn load(session: &mut Session<'_>, snapshot: &Snapshot) -> Result<()> {
-    let (lsn, instances) = (snapshot.lsn.parse()?, session.client().list_instances().await?);
+async fn load(
+    session: &mut Session<'_>,
+    snapshot: &Snapshot,
+    schemas: &BTreeMap<u64, ChangeSchema>,
+) -> Result<()> {
+    let lsn = snapshot.lsn.parse()?;
     if session.is_following {
         follow::catch_up(session, lsn).await?;
     }
     let mut parts = Vec::new();
     for table in &snapshot.tables {
-        let lost = || retry(format!("{} has just lost its capture instance", table.full_name()));
-        let instance = names::instance_of(&instances, table).ok_or_else(lost)?;
+        let instance = &schemas[&table.id];
         parts.push(Part { index: enlist(session, table, instance)?, table, instance });
     }
     session.attach(&session.state.tables.clone(), lsn).await?;

@@ -60,7 +60,7 @@ impl Batch {
                 return self.push_move(table, old, new);
             }
             (old @ Some(_), new @ Some(_)) if table.layout.key.is_empty() => {
-                table.note_remade();
+                table.rely();
                 return self.push(table, old, None).and_then(|()| self.push(table, None, new));
             }
             images => images,
@@ -139,7 +139,7 @@ impl Batch {
                 }
                 (before, after) => {
                     if before.is_some() && after.is_some() {
-                        table.note_remade();
+                        table.rely();
                     }
                     deletes.extend(before.map(|row| table.fit_key(row)).transpose()?);
                     inserts.extend(after.map(|row| table.fit(row)).transpose()?);

@@ -137,7 +137,7 @@ impl Exchange {
             let keys =
                 Vec::from_iter(going.chain(&rows[..self.moved.len()]).map(|row| table.key(row)));
             if table.can_exchange && target.exchange(&table.layout, &keys, &rows).await? {
-                table.note_remade();
+                table.rely();
                 self.moved.clear();
                 self.leaving.retain(|row| !gives(row));
                 return Ok(());

@@ -45,8 +45,7 @@ pub struct Mapping {
     /// Whether one of those can have deleted a row, or changed its key, before we do.
     pub is_cascaded: bool,
     pub followers: Vec<Follower>,
-    /// Whether the open transaction has written an update as a delete and an insert.
-    has_remade: AtomicBool,
+    is_relied_on: AtomicBool,
     /// Whether a row there has more to it than we write, so that a new key must not make it anew.
     pub keeps_rows: bool,
     /// Whether it needs an index to find its rows by their values, and has none.
@@ -146,7 +145,7 @@ impl Mapping {
         };
         let mapping = Mapping {
             forms,
-            has_remade: AtomicBool::new(false),
+            is_relied_on: AtomicBool::new(false),
             pulse: pulse.clone(),
             is_cascaded: def.is_cascaded,
             keeps_rows: is_ordered || has_own_values || !followers.is_empty(),
@@ -166,14 +165,15 @@ impl Mapping {
         Ok((mapping, inspection))
     }
 
-    /// Notes that an update is written as a delete and an insert, which nothing there should notice.
-    pub fn note_remade(&self) {
-        self.has_remade.store(true, Relaxed);
+    /// Notes a write that would do harm if the table had gained a column, a child or a trigger since it was
+    /// mapped: a change of key, or an update that is written as a delete and an insert.
+    pub fn rely(&self) {
+        self.is_relied_on.store(true, Relaxed);
     }
 
-    /// Whether one has been since the last call.
-    pub fn take_remade(&self) -> bool {
-        self.has_remade.swap(false, Relaxed)
+    /// Whether there has been one since the last call.
+    pub fn take_reliance(&self) -> bool {
+        self.is_relied_on.swap(false, Relaxed)
     }
 
     /// Leaves out of a row the columns that the target computes.

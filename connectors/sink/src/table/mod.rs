@@ -112,12 +112,14 @@ impl TableSink {
         }
     }
 
-    /// Fails if a table in which rows were remade has gained something that notices that. The
-    /// transaction's locks keep it from doing so between this and the commit.
-    async fn check_remade(&mut self) -> Result<()> {
-        let traits = |table: &Mapping| (table.keeps_rows, table.is_ordered, table.can_exchange);
-        let remade = self.tables.usable().filter(|table| table.take_remade());
-        for (index, before) in Vec::from_iter(remade.map(|table| (table.index, traits(table)))) {
+    /// Fails if a table has changed in a way that the transaction has [relied](Mapping::rely) on. Its locks
+    /// keep that from happening between this and the commit.
+    async fn check_reliance(&mut self) -> Result<()> {
+        let traits = |table: &Mapping| {
+            (table.keeps_rows, table.is_ordered, table.can_exchange, table.followers.len())
+        };
+        let relied = self.tables.usable().filter(|table| table.take_reliance());
+        for (index, before) in Vec::from_iter(relied.map(|table| (table.index, traits(table)))) {
             if self.map(index).await?.is_err() || traits(self.tables.get(index)?) != before {
                 return Err(reopen("a table has just been altered in the target"));
             }
@@ -238,7 +240,7 @@ impl Sink for TableSink {
 
     async fn alter(&mut self, index: usize, after: &SyncedTable, step: &Step) -> Result<()> {
         self.flush().await?;
-        self.check_remade().await?;
+        self.check_reliance().await?;
         let names = Vec::from_iter(self.synced.iter().map(|own| own.target.clone()));
         ddl::alter(&mut *self.target, after, step, &names).await.map_err(|error| {
             if error.reason == Reason::Unsupported && matches!(step, Step::DropKey(_)) {
@@ -257,7 +259,7 @@ impl Sink for TableSink {
 
     async fn commit(&mut self, position: &str, state: Option<&str>) -> Result<()> {
         self.flush().await?;
-        self.check_remade().await?;
+        self.check_reliance().await?;
         self.target.commit(position, state).await
     }
 

@@ -94,8 +94,8 @@ impl Pending {
         let table = tables.get(index)?;
         let [before, after] =
             [change.before, change.after].map(|row| row.map(|row| table.pick(row)));
-        if change.other_key.is_some() && !table.keeps_rows {
-            table.note_remade();
+        if change.other_key.is_some() {
+            table.rely();
         }
         let other_key = change.other_key.filter(|_| table.keeps_rows);
         if self.moves.0.is_empty() && other_key.is_none() {

@@ -34,7 +34,11 @@ pub async fn reconcile(
     for (table, _) in &mut tables {
         let mapping = mappings.get(table.index)?;
         let can_move = mapping.keeps_rows && !mapping.dialect.buffers_writes;
-        for (old, new) in table.trail.moves().into_iter().filter(|_| can_move) {
+        let moves = table.trail.moves();
+        if !moves.is_empty() {
+            mapping.rely();
+        }
+        for (old, new) in moves.into_iter().filter(|_| can_move) {
             let [old, new] = [old, new].map(|key| mapping.fit_bare_key(key));
             write::try_move(target, mapping, old, new).await?;
         }

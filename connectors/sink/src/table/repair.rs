@@ -91,7 +91,7 @@ impl Repair {
                 if table.layout.key.is_empty()
                     || (!table.is_ordered && table.moves(&copy, &origin)) =>
             {
-                table.note_remade();
+                table.rely();
                 deletes.push(&table.key(&copy)).await?;
                 inserts.push(&origin).await
             }

@@ -98,7 +98,7 @@ impl Tenant {
 
     /// Adds a thing, unless it has that or cannot. The founders must be there.
     pub async fn add(&mut self, thing: Thing) -> Result<()> {
-        let founders = format!("born <= {FOUNDERS}");
+        let founders = format!("born + 0 <= {FOUNDERS}");
         let statements = match (thing, self.flavor) {
             _ if self.things.contains(&thing) => return Ok(()),
             (Thing::Column, _) => {
@@ -205,16 +205,16 @@ impl Tenant {
             let (from, expected) = match thing {
                 Thing::Column => (format!("{host} WHERE note = 2 * born"), FOUNDERS),
                 Thing::Namesake => (
-                    format!("{host} WHERE born <= {FOUNDERS} AND {} = 99", self.namesake),
+                    format!("{host} WHERE born + 0 <= {FOUNDERS} AND {} = 99", self.namesake),
                     FOUNDERS,
                 ),
                 Thing::Child => (
                     format!(
-                        "{house}own_child c JOIN {host} h ON h.id = c.host AND h.born = c.born"
+                        "{house}own_child c JOIN {host} h ON h.id = c.host AND h.born + 0 = c.born + 0"
                     ),
                     FOUNDERS,
                 ),
-                Thing::Trigger => (format!("{house}own_log WHERE born <= {FOUNDERS}"), 0),
+                Thing::Trigger => (format!("{house}own_log WHERE born + 0 <= {FOUNDERS}"), 0),
                 Thing::Heir => ("house.own_heir WHERE host = -1".into(), 500),
                 Thing::Policy | Thing::Unlogged => continue,
             };
@@ -224,7 +224,7 @@ impl Tenant {
         let (sql, parts): (_, &[&str]) = match self.flavor {
             Flavor::Sqlite => (
                 "SELECT sql FROM sqlite_schema WHERE name = 'host'",
-                &["DEFAULT 5", "'none'", "AUTOINCREMENT"],
+                &["DEFAULT 5", "'none'", "AUTOINCREMENT", "NOT NULL, code"],
             ),
             Flavor::Mysql => (
                 "SHOW CREATE TABLE host",
@@ -237,6 +237,10 @@ impl Tenant {
                 &["id,t,d", "born,t", "n,f,,5,it's ours", "'none'"],
             ),
         };
+        if self.flavor == Flavor::Sqlite {
+            let found = self.db.rows("PRAGMA integrity_check").await;
+            ensure!(found == ["ok"], "the file is damaged: {found:?}");
+        }
         let shown = self.db.rows(sql).await.join("\n").replace("'5'", "5");
         ensure!(
             parts.iter().all(|part| shown.contains(part)),
