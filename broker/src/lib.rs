@@ -18,6 +18,7 @@ mod data;
 mod failure;
 mod founding;
 mod jobs;
+mod lag;
 mod life;
 mod memory;
 mod meters;

@@ -120,10 +120,10 @@ enum ClientCommand {
     Consumer(consumer::Command),
     /// Mirror tables of PostgreSQL into a database, and follow their changes
     #[command(subcommand)]
-    Source(jobs::Command<jobs::NewSource>),
+    Source(Box<jobs::Command<jobs::NewSource>>),
     /// Keep tables of PostgreSQL, MySQL, SQLite or another cluster in step with ours
     #[command(subcommand)]
-    Sync(jobs::Command<jobs::NewSync>),
+    Sync(Box<jobs::Command<jobs::NewSync>>),
     /// Compare the two ends of a sync or a source. It fails unless they are equal
     Verify(jobs::verify::Args),
     /// Say how long changes are kept
@@ -211,8 +211,8 @@ async fn call(global: Global, matches: &ArgMatches, command: ClientCommand) -> R
         ClientCommand::Changes(args) => changes::run(args, &client, name).await,
         ClientCommand::History(args) => history::run(args, &client, format).await,
         ClientCommand::Consumer(command) => consumer::run(command, &client, format).await,
-        ClientCommand::Source(command) => jobs::run(command, &client, format).await,
-        ClientCommand::Sync(command) => jobs::run(command, &client, format).await,
+        ClientCommand::Source(command) => jobs::run(*command, &client, format).await,
+        ClientCommand::Sync(command) => jobs::run(*command, &client, format).await,
         ClientCommand::Verify(args) => jobs::verify::run(args, &client, format).await,
         ClientCommand::Retention(command) => retention::run(command, &client, format).await,
         ClientCommand::Cleanup(args) => cleanup::run(args, &client, format).await,

@@ -40,7 +40,8 @@ impl Jobs {
                 Some(_) => return Ok(self.forward(node, request.clone()).await?.into()),
                 None if matches!(request, JobRequest::Drop(call) if call.force) => {}
                 None => {
-                    let message = "the sync's node does not answer; start that, or force a drop";
+                    let message =
+                        "the sync's node does not answer; start that, or drop it with --force";
                     return Err(Error::new(Reason::JobFailed, message));
                 }
             }
@@ -258,7 +259,7 @@ impl Jobs {
             Ok(left) => left,
             Err(error) if call.force => error.message,
             Err(error) => {
-                let message = format!("{error}. The job is paused; drop it again, or force that");
+                let message = format!("{error}. The job is paused; drop it again, or with --force");
                 return Err(Error::new(Reason::JobFailed, message));
             }
         };

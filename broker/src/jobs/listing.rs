@@ -20,7 +20,7 @@ use sillage_proto::{
 
 use super::{Jobs, without_password};
 use crate::{
-    monitor::describe_consumer,
+    lag::describe_consumer,
     peer::{self, wire::JobRequest},
 };
 

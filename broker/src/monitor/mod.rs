@@ -12,7 +12,6 @@ mod status;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-pub use flow::describe_consumer;
 use parking_lot::Mutex;
 use sillage_core::state::Rights;
 use sillage_log::time;

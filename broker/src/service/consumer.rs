@@ -17,7 +17,7 @@ use super::{
     table::id_of_another_call,
 };
 use crate::{
-    monitor::describe_consumer as describe,
+    lag::describe_consumer as describe,
     node::{Caller, Follow, changes},
 };
 

@@ -1,14 +1,22 @@
 //! Reads a table's definition from `information_schema`.
 
 use sillage_connector::problem;
-use sillage_proto::Result;
+use sillage_proto::{Result, v1::job_report::Problem};
 use sillage_sink::{Child, ColumnDef, DataType, TableDef, TableRef};
 
 use crate::{
-    connection::{Connection, quote, string},
-    ddl::{LONG_KEY, ROW_ID, ROW_INDEX},
+    connection::{Connection, code, quote, string},
     types::data_type,
 };
+
+/// An index on the starts of a key's columns, which stands for a key that is too long for an index.
+pub const LONG_KEY: &str = "sillage_key";
+/// The index of [`Alter::IndexRows`](sillage_sink::Alter).
+pub const ROW_INDEX: &str = "sillage_rows";
+/// An invisible primary key, for a table that has none on a server that requires one.
+pub const ROW_ID: &str = "sillage_row";
+/// The user lacks a right on a database, or on a table.
+const DENIED: [u16; 2] = [1044, 1142];
 
 pub struct ForeignKey {
     pub name: String,
@@ -39,6 +47,37 @@ impl Connection {
             follows: parts[0][5] == "CASCADE",
         };
         Ok(self.query(&sql).await?.chunk_by(|a, b| a[..2] == b[..2]).map(key).collect())
+    }
+
+    /// What the user may not do with a table, or would not if it existed. The server checks the rights of a
+    /// statement as it prepares that, whichever role or pattern has granted them.
+    pub async fn lacking_rights(&mut self, table: &str) -> Result<Vec<Problem>> {
+        let name = quote(table);
+        let mut statements = vec![
+            format!("SELECT * FROM {name}"),
+            format!("INSERT INTO {name} VALUES ()"),
+            format!("UPDATE {name} SET a = 1"),
+            format!("DELETE FROM {name}"),
+        ];
+        if self.engine(table).await?.is_none() {
+            statements.push(format!("CREATE TABLE {name} (a int)"));
+        }
+        for sql in statements {
+            match self.run(&format!("PREPARE probe FROM {}", string(&sql))).await {
+                Err(error) if error.is_retryable() => return Err(error),
+                Err(error) if DENIED.contains(&code(&error)) => {
+                    let found = self.query("SELECT DATABASE(), CURRENT_USER()").await?.concat();
+                    let (user, host) = found[1].rsplit_once('@').unwrap_or_default();
+                    let (database, user, host) = (quote(&found[0]), quote(user), quote(host));
+                    return Ok(vec![problem(
+                        error.message,
+                        format!("GRANT ALL ON {database}.* TO {user}@{host};"),
+                    )]);
+                }
+                _ => {}
+            }
+        }
+        Ok(Vec::new())
     }
 
     /// The storage engine of a table, or `None` if the table does not exist.

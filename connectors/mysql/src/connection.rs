@@ -6,7 +6,7 @@ use std::{path::PathBuf, time::Duration};
 use mysql_async::{Conn, DriverError, OptsBuilder, SslOpts, prelude::Queryable};
 use sillage_connector::{Address, fatal, retry};
 use sillage_proto::{Error, Result, excerpt};
-use sillage_sink::{BATCH_BYTES, refused};
+use sillage_sink::{BATCH_BYTES, collided, refused};
 
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', foreign_key_checks = 0, \
     sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', autocommit = 1, \
@@ -18,6 +18,8 @@ const MYSQL_LIMITS: &str = "SET max_execution_time = 0";
 const MARIADB_LIMITS: &str = "SET max_statement_time = 0, idle_transaction_timeout = 0, \
     idle_readonly_transaction_timeout = 0, idle_write_transaction_timeout = 0";
 const UNKNOWN_DATABASE: u16 = 1049;
+const LOCK_WAIT_TIMEOUT: u16 = 1205;
+const LOCK_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Connection {
     pub raw: Conn,
@@ -44,6 +46,7 @@ pub fn error(error: mysql_async::Error) -> Error {
     let error = match said.state.get(..2) {
         _ if passes.contains(&said.code) => retry(message),
         Some("08" | "40" | "70") => retry(message),
+        _ if [1062, 1586].contains(&said.code) => collided(message),
         Some("01" | "22" | "23" | "45") => refused(message),
         _ if [1364, 1366, 3819].contains(&said.code) => refused(message),
         _ => fatal(message),
@@ -146,6 +149,21 @@ impl Connection {
 
     pub async fn run(&mut self, sql: &str) -> Result<()> {
         self.raw.query_drop(sql).await.map_err(error)
+    }
+
+    /// A statement that waits for a table's lock keeps every later reader waiting too. So this gives up after
+    /// a second, and tries again.
+    pub async fn run_ddl(&mut self, statement: &str) -> Result<()> {
+        self.run("SET lock_wait_timeout = 1").await?;
+        let done = loop {
+            match self.run(statement).await {
+                Err(error) if code(&error) == LOCK_WAIT_TIMEOUT => {
+                    tokio::time::sleep(LOCK_PAUSE).await
+                }
+                done => break done,
+            }
+        };
+        done.and(self.run("SET lock_wait_timeout = 31536000").await)
     }
 
     /// Runs statements, and returns how many rows they found or added. A text over the packet limit is

@@ -1,9 +1,4 @@
 //! Creates and alters a target's tables. Each statement commits by itself.
-//!
-//! A statement that waits for its lock keeps every later reader of the table waiting too. So each gives
-//! up after a second, and is tried again.
-
-use std::time::Duration;
 
 use sillage_connector::{join, problem};
 use sillage_proto::{
@@ -13,50 +8,31 @@ use sillage_proto::{
 use sillage_sink::{Alter, ColumnDef, DataType, TableRef, unsupported};
 
 use crate::{
+    catalog::{LONG_KEY, ROW_ID, ROW_INDEX},
     columns::{self, Shown},
     connection::{Connection, code, quote, string},
     journal,
-    sink::literal,
-    types::{KEY_COLUMNS, key_lengths, type_for, unit_bytes},
+    types::{KEY_COLUMNS, key_lengths, literal, type_for, unit_bytes},
 };
 
-/// An index on the starts of a key's columns, which stands for a key that is too long for an index.
-pub const LONG_KEY: &str = "sillage_key";
-/// The index of [`Alter::IndexRows`].
-pub const ROW_INDEX: &str = "sillage_rows";
-/// An invisible primary key, for a table that has none on a server that requires one.
-pub const ROW_ID: &str = "sillage_row";
 /// How many units of each text the row index has, so that 16 of them fit.
 const ROW_INDEX_UNITS: u64 = 47;
 const MOST_COLUMNS: usize = 1016;
 
 const ROW_TOO_LARGE: u16 = 1118;
 const UNDER_FOREIGN_KEY: [u16; 4] = [1025, 1832, 1833, 3780];
-const LOCK_WAIT_TIMEOUT: u16 = 1205;
-const LOCK_PAUSE: Duration = Duration::from_millis(500);
-
-pub async fn run(db: &mut Connection, statement: &str) -> Result<()> {
-    db.run("SET lock_wait_timeout = 1").await?;
-    let done = loop {
-        match db.run(statement).await {
-            Err(error) if code(&error) == LOCK_WAIT_TIMEOUT => tokio::time::sleep(LOCK_PAUSE).await,
-            done => break done,
-        }
-    };
-    done.and(db.run("SET lock_wait_timeout = 31536000").await)
-}
 
 /// Runs a statement that defines columns. If they do not fit a row, it is tried with their text outside the
 /// row, and then without InnoDB's check that the longest row would fit.
 async fn define(db: &mut Connection, statement: impl Fn(bool) -> String) -> Result<()> {
     for is_wide in [false, true] {
-        match run(db, &statement(is_wide)).await {
+        match db.run_ddl(&statement(is_wide)).await {
             Err(error) if code(&error) == ROW_TOO_LARGE => {}
             done => return done,
         }
     }
     db.run("SET innodb_strict_mode = OFF").await?;
-    run(db, &statement(true)).await
+    db.run_ddl(&statement(true)).await.and(db.run("SET innodb_strict_mode = DEFAULT").await)
 }
 
 /// What takes the place of a primary key, with a comma before it.
@@ -92,7 +68,7 @@ pub async fn create(
     );
     let (primary, rest) = match key.len() {
         0 => (&[][..], row_id(db, "")),
-        ..=KEY_COLUMNS => {
+        1..=KEY_COLUMNS => {
             (&key[..], format!(", PRIMARY KEY ({})", join(&key, ", ", |own| quote(&own.name))))
         }
         _ => (&[][..], format!(", {}{}", long_key(&key), row_id(db, ""))),
@@ -210,7 +186,7 @@ pub async fn alter(
                 retype_key(db, table, key, key).await?
             );
             // It fails if a value is too long for the index.
-            if is_free && run(db, &primary).await.is_ok() {
+            if is_free && define(db, |_| primary.clone()).await.is_ok() {
                 return Ok(());
             }
             format!("{}ADD {}", retype_key(db, table, key, &[]).await?, long_key(key))
@@ -265,7 +241,7 @@ pub async fn alter(
         }
         Alter::UnindexRows if index(db, table, ROW_INDEX).await?.is_empty() => return Ok(()),
         Alter::UnindexRows => format!("DROP INDEX {ROW_INDEX}"),
-        Alter::DropTable => return run(db, &format!("DROP TABLE IF EXISTS {name}")).await,
+        Alter::DropTable => return db.run_ddl(&format!("DROP TABLE IF EXISTS {name}")).await,
     };
-    run(db, &format!("ALTER TABLE {name} {action}")).await
+    define(db, |_| format!("ALTER TABLE {name} {action}")).await
 }

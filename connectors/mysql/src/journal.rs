@@ -5,10 +5,7 @@ use sillage_connector::fatal;
 use sillage_proto::Result;
 use sillage_sink::STATE_TABLE;
 
-use crate::{
-    connection::{Connection, code, string},
-    ddl,
-};
+use crate::connection::{Connection, code, string};
 
 /// The foreign key to drop does not exist.
 const DONE_ALREADY: u16 = 1091;
@@ -32,7 +29,7 @@ pub async fn finish(db: &mut Connection, uid: &str) -> Result<()> {
     };
     let mut refusal = None;
     for statement in serde_json::from_str::<Vec<String>>(&list).unwrap_or_default() {
-        match ddl::run(db, &statement).await {
+        match db.run_ddl(&statement).await {
             Err(error) if error.is_retryable() => return Err(error),
             Err(error) if code(&error) != DONE_ALREADY => {
                 refusal =

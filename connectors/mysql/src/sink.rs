@@ -6,8 +6,7 @@ use mysql_async::prelude::Queryable;
 use sillage_connector::{JobContext, join};
 use sillage_proto::{
     Reason, Result,
-    types::{Decimal, real_from_stored},
-    v1::{Column, Row, Value, job_report::Problem, value::Kind},
+    v1::{Column, Row, Value, job_report::Problem},
 };
 use sillage_sink::{
     Alter, ColumnDef, DataType, Dialect, Layout, Op, RowBatcher, STATE_TABLE, Sink, StateRow,
@@ -18,6 +17,7 @@ use tokio::sync::mpsc;
 use crate::{
     connection::{Connection, error, quote, string},
     ddl, journal,
+    types::literal,
 };
 
 /// With many more keys in one `DELETE`, the optimizer stops using the index.
@@ -54,22 +54,6 @@ struct Mysql {
     lease: String,
 }
 
-pub fn literal(column: &ColumnDef, value: &Value) -> String {
-    let is_decimal = matches!(column.data_type, DataType::Decimal { .. });
-    match &value.kind {
-        // A FLOAT equals only the double that it widens to.
-        Some(Kind::DoubleValue(double)) if matches!(column.data_type, DataType::Float32) => {
-            format!("{:e}", f64::from(real_from_stored(*double)))
-        }
-        Some(Kind::DoubleValue(double)) => format!("{double:e}"),
-        // In quotes it would be compared as a float.
-        Some(Kind::TextValue(text)) if is_decimal && Decimal::parse(text).is_some() => text.clone(),
-        Some(Kind::TextValue(text)) => string(text),
-        Some(Kind::BytesValue(bytes)) => format!("X'{}'", hex::encode(bytes)),
-        _ => value.to_string(),
-    }
-}
-
 /// The condition that a column has a value. An index can serve it.
 fn equal(column: &ColumnDef, value: &Value) -> String {
     format!("{} <=> {}", quote(&column.name), literal(column, value))
@@ -98,8 +82,8 @@ fn read_value((column, value): (&ColumnDef, mysql_async::Value)) -> Value {
 }
 
 pub async fn connect(context: &JobContext) -> Result<Box<dyn Sink>> {
-    let db = Connection::open(&context.address).await?;
-    let (identity, problems) = (db.identity.clone(), Vec::new());
+    let mut db = Connection::open(&context.address).await?;
+    let (identity, problems) = (db.identity.clone(), db.lacking_rights(STATE_TABLE).await?);
     let info = TargetInfo { dialect: &DIALECT, identity, default_schema: None, problems };
     Ok(TableSink::boxed(context, Mysql { db, info, uid: string(&context.uid), lease: string("") }))
 }
@@ -265,6 +249,14 @@ impl Target for Mysql {
 
     async fn describe(&mut self, name: &TableRef) -> Result<Option<TableDef>> {
         self.db.table_def(name).await
+    }
+
+    async fn review_rights(&mut self, name: &TableRef) -> Result<(Vec<Problem>, Vec<Problem>)> {
+        // The same grant mends the state table's problem.
+        match self.info.problems.is_empty() {
+            true => Ok((self.db.lacking_rights(&name.table).await?, Vec::new())),
+            false => Ok(Default::default()),
+        }
     }
 
     async fn rehearse(

@@ -5,13 +5,15 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::value::RawValue;
 use sillage_connector::join;
 use sillage_proto::{
-    types::{Decimal, Foreign, Variant},
-    v1::{Column, TypeKind as T, Value},
+    types::{Decimal, Foreign, Variant, real_from_stored},
+    v1::{Column, TypeKind as T, Value, value::Kind},
 };
 use sillage_sink::{
-    DataType, Form,
+    ColumnDef, DataType, Form,
     value::{Coverage, CustomType, Fitted, text},
 };
+
+use crate::connection::string;
 
 /// InnoDB's limits, for all columns of a key together.
 pub const KEY_BYTES: u32 = 3072;
@@ -141,6 +143,22 @@ pub fn data_type(base: &str, declared: &str, sizes: [Option<u64>; 5]) -> DataTyp
         "enum" => DataType::Custom(Arc::new(Enum::new(declared))),
         "uuid" => DataType::Uuid,
         _ => DataType::Foreign(vec![format!("mysql:{declared}")]),
+    }
+}
+
+pub fn literal(column: &ColumnDef, value: &Value) -> String {
+    let is_decimal = matches!(column.data_type, DataType::Decimal { .. });
+    match &value.kind {
+        // A FLOAT equals only the double that it widens to.
+        Some(Kind::DoubleValue(double)) if matches!(column.data_type, DataType::Float32) => {
+            format!("{:e}", f64::from(real_from_stored(*double)))
+        }
+        Some(Kind::DoubleValue(double)) => format!("{double:e}"),
+        // In quotes it would be compared as a float.
+        Some(Kind::TextValue(text)) if is_decimal && Decimal::parse(text).is_some() => text.clone(),
+        Some(Kind::TextValue(text)) => string(text),
+        Some(Kind::BytesValue(bytes)) => format!("X'{}'", hex::encode(bytes)),
+        _ => value.to_string(),
     }
 }
 

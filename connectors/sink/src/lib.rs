@@ -23,9 +23,10 @@ mod plan;
 mod sink;
 mod stored;
 mod table;
+mod trail;
 
 pub use engine::SyncDriver;
-pub use plan::{loops::cluster_identity, trail::Trail};
+pub use plan::loops::cluster_identity;
 pub use sink::*;
 pub use stored::{Retype, Step, SyncedColumn, SyncedTable, TableRef};
 pub use table::{
@@ -34,3 +35,4 @@ pub use table::{
     target::*,
     value::{self, DataType},
 };
+pub use trail::Trail;

@@ -14,8 +14,8 @@ use sillage_proto::{
 use tokio::sync::mpsc;
 
 use crate::{
-    plan::trail::Trail,
     stored::{Step, SyncedTable, TableRef},
+    trail::Trail,
 };
 
 /// The table in which syncs keep their state.
@@ -193,6 +193,8 @@ pub enum Form {
     Exact,
     /// With any number of spaces at the end.
     Padded,
+    /// In single precision.
+    Real,
     /// As JSON of the same meaning.
     Json,
     /// The target computes it, so it is not compared.

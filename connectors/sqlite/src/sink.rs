@@ -14,6 +14,7 @@ use async_trait::async_trait;
 use rusqlite::{
     Connection, ErrorCode, OptionalExtension, ToSql,
     config::DbConfig,
+    ffi::SQLITE_CONSTRAINT_UNIQUE,
     params, params_from_iter,
     types::{Assign, ValueRef},
 };
@@ -25,7 +26,8 @@ use sillage_proto::{
 };
 use sillage_sink::{
     Access, Alter, ColumnDef, Dialect, Layout, Op, RowBatcher, STATE_TABLE, Sink, StateRow,
-    TableDef, TableRef, TableSink, Target, TargetInfo, fenced, receiver_gone, refused, unsupported,
+    TableDef, TableRef, TableSink, Target, TargetInfo, collided, fenced, receiver_gone, refused,
+    unsupported,
 };
 use tokio::sync::mpsc;
 
@@ -72,6 +74,11 @@ fn error(error: rusqlite::Error) -> Error {
         }
         Some(DiskFull | SystemIoFailure | CannotOpen) => {
             retry(format!("{message}; check the file, its folder and its disk"))
+        }
+        Some(ConstraintViolation)
+            if error.sqlite_extended_error_code() == Some(SQLITE_CONSTRAINT_UNIQUE) =>
+        {
+            collided(message)
         }
         Some(ConstraintViolation | TypeMismatch | TooBig) => refused(message),
         _ => fatal(message),

@@ -150,12 +150,15 @@ async fn mysql_keeps_what_its_columns_have(brand: Brand) {
     let rule = if brand == Brand::MariaDb { "innodb_force" } else { "sql_require" };
     pair.theirs.run(&format!("SET GLOBAL {rule}_primary_key = ON")).await;
     let ours = "CREATE TABLE t (id int PRIMARY KEY, v varchar(20)); CREATE TABLE u (id int PRIMARY KEY, t int); \
-        CREATE TABLE heap (id int); INSERT INTO t VALUES (1, 'a'); INSERT INTO heap VALUES (1), (1)";
+        CREATE TABLE heap (id int); CREATE TABLE f (v float PRIMARY KEY); INSERT INTO f VALUES (0.1); INSERT INTO t VALUES (1, 'a'); INSERT INTO heap VALUES (1), (1)";
     pair.ours.run(ours).await;
     let theirs = "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, v varchar(20) DEFAULT 'it''s' COMMENT 'kept', \
         seen timestamp NOT NULL DEFAULT '2020-01-01' ON UPDATE CURRENT_TIMESTAMP); \
-        CREATE TABLE u (id int PRIMARY KEY, t int, CONSTRAINT own FOREIGN KEY (t) REFERENCES t (id))";
+        CREATE TABLE f (v float PRIMARY KEY); CREATE TABLE u (id int PRIMARY KEY, t int, CONSTRAINT own FOREIGN KEY (t) REFERENCES t (id))";
     pair.theirs.run(theirs).await;
+    pair.theirs.run("CREATE USER ada@'127.0.0.1'; GRANT SELECT ON shop.* TO ada@'127.0.0.1'").await;
+    let pair = Pair { url: pair.url.replace("root@", "ada@"), ..pair };
+    pair.theirs.run(&pair.check(all()).await.problems[0].fix).await;
     pair.add(all()).await;
     pair.at_once(&[
         "ALTER TABLE t ADD w int NOT NULL DEFAULT 5; ALTER TABLE t ALTER COLUMN v TYPE text",

@@ -13,6 +13,8 @@ pub async fn all_means_later_tables_unless_that_would_do_harm(pair: Pair) {
     let tables = vec![SyncTable { excluded_columns: names(["card"]), ..table("t") }];
     pair.add(SyncSettings { tables, except: names(["tmp_*"]), ..all() }).await;
     pair.theirs.run("CREATE TABLE taken (id int PRIMARY KEY); INSERT INTO taken VALUES (9)").await;
+    pair.control(JobAction::Pause).await;
+    pair.ours.run("ALTER TABLE t RENAME COLUMN card TO pan").await;
     for name in ["later", "tmp_1", "taken"] {
         pair.ours
             .run(&format!(
@@ -20,14 +22,15 @@ pub async fn all_means_later_tables_unless_that_would_do_harm(pair: Pair) {
             ))
             .await;
     }
-    pair.ours.run("CREATE TABLE archive (id int PRIMARY KEY, card text)").await;
+    pair.ours.run("CREATE TABLE archive (id int PRIMARY KEY, pan text)").await;
+    pair.control(JobAction::Resume).await;
     assert_says(
         &state_of(&pair, "dbo.taken", TableState::Blocked).await,
         &["has a table", "already"],
     );
     assert_says(
         &state_of(&pair, "dbo.archive", TableState::Blocked).await,
-        &["\"card\"", "excluded"],
+        &["\"pan\"", "excluded"],
     );
     state_of(&pair, "dbo.later", TableState::Following).await;
     assert!(pair.client.verify_job(&pair.name, false).await.is_err());
@@ -76,6 +79,19 @@ pub async fn a_table_is_removed_or_recopied_alone(pair: Pair) {
 
     refused(pair.client.add_job(pair.job(all())).await, Reason::AlreadyExists);
     pair.add(SyncSettings { except: names(["dbo.u"]), ..all() }).await;
+}
+
+pub async fn a_table_whose_condition_is_outdated_is_removed_and_added_again(pair: Pair) {
+    pair.ours.run(&format!("{T}; INSERT INTO t VALUES (1, 'a'), (2, 'b')")).await;
+    let tables = |condition: &str| vec![SyncTable { condition: condition.into(), ..table("t") }];
+    pair.add(SyncSettings { tables: tables("v = 'a'"), ..Default::default() }).await;
+    pair.ours.run("ALTER TABLE t RENAME COLUMN v TO w").await;
+    let error = pair.client.verify_job(&pair.name, false).await.unwrap_err();
+    assert_says(&error.message, &["--where condition of dbo.t", "remove that table"]);
+    pair.alter(AlterJobRequest { remove_tables: names(["t"]), ..Default::default() }).await;
+    until("it to let go", async || pair.status().await.state() == JobState::Following).await;
+    pair.alter(AlterJobRequest { sync_tables: tables("w <> ''"), ..Default::default() }).await;
+    pair.assert_rows("SELECT w FROM t ORDER BY id", &["a", "b"]).await;
 }
 
 pub async fn the_only_table_can_go_and_come_back(pair: Pair) {

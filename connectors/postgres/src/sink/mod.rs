@@ -21,7 +21,8 @@ use sillage_proto::{
 };
 use sillage_sink::{
     Alter, ColumnDef, DataType, Dialect, Layout, Op, RowBatcher, STATE_TABLE, Sink, StateRow,
-    TableDef, TableRef, TableSink, Target, TargetInfo, fenced, receiver_gone, refused,
+    TableDef, TableRef, TableSink, Target, TargetInfo, collided, dangling, fenced, receiver_gone,
+    refused,
 };
 use tokio::sync::{OnceCell, mpsc};
 use tokio_postgres::{Statement, types::Type};
@@ -316,7 +317,16 @@ impl Target for Postgres {
             format!("UPDATE {table} SET lsn = $2, state = coalesce($3, state) WHERE job = $1");
         self.query(&sql, &[Some(&self.uid), Some(position), state]).await?;
         self.is_open = false;
-        self.run("COMMIT").await
+        self.connection.batch_execute("COMMIT").await.map_err(|cause| {
+            let said = cause.as_db_error().filter(|said| said.code().code() == "23503");
+            match said.and_then(|said| said.schema().zip(said.table())) {
+                Some((schema, table)) => {
+                    let table = TableRef { schema: schema.into(), table: table.into() };
+                    dangling(&table, &error(cause).message)
+                }
+                None => error(cause),
+            }
+        })
     }
 
     async fn describe(&mut self, name: &TableRef) -> Result<Option<TableDef>> {
@@ -334,6 +344,22 @@ impl Target for Postgres {
     async fn relatives(&mut self, names: &[TableRef]) -> Result<Vec<String>> {
         let names = Vec::from_iter(names.iter().map(|own| TableName::new(&own.schema, &own.table)));
         self.connection.relatives(&names).await
+    }
+
+    async fn review_rights(&mut self, name: &TableRef) -> Result<(Vec<Problem>, Vec<Problem>)> {
+        let sql = "SELECT quote_ident(current_user) FROM pg_class \
+                   WHERE oid = to_regclass($1) AND NOT pg_has_role(relowner, 'USAGE')";
+        let warn = |row: &_| {
+            let cause = format!(
+                "the user does not own {name}, so a change of its schema will stop the sync"
+            );
+            Ok(problem(
+                cause,
+                format!("ALTER TABLE {} OWNER TO {};", table(name), get::<&str>(row, 0)?),
+            ))
+        };
+        let found = self.query(sql, &[Some(&table(name))]).await?;
+        Ok((Vec::new(), found.iter().map(warn).collect::<Result<_>>()?))
     }
 
     async fn rehearse(
@@ -388,7 +414,8 @@ impl Target for Postgres {
                 if is_guarded {
                     self.run("ROLLBACK TO batch; RELEASE batch").await?;
                 }
-                Err(refused(error.message))
+                let is_collision = ["23503", "23505", "23P01"].contains(&error.sqlstate());
+                Err(if is_collision { collided(error.message) } else { refused(error.message) })
             }
             other => other,
         }

@@ -11,7 +11,10 @@ use sillage_proto::{
 use tokio::time::Instant;
 
 use super::session::{Blocked, Session};
-use crate::{plan::names, stored::SyncedTable};
+use crate::{
+    plan::names,
+    stored::{SyncState, SyncedTable},
+};
 
 /// How long a blocked table waits, for its source and for a person.
 const HEALING_PAUSE: Duration = Duration::from_millis(500);
@@ -34,8 +37,9 @@ pub async fn ready(session: &mut Session<'_>) -> Result<Vec<Table>> {
     let (mut ready, mut taken) = (Vec::new(), session.state.tables.clone());
     let (tables, instances) =
         (session.client().list_tables().await?, session.client().list_instances().await?);
+    let secrets = secrets(&session.state, &tables);
     for table in tables.into_iter().filter(|table| ids.contains(&table.id)) {
-        match obstacle(session, &instances, &table, &mut taken).await? {
+        match obstacle(session, (&instances, &secrets), &table, &mut taken).await? {
             Some(cause) => block(session, &table, cause),
             None => ready.push(table),
         }
@@ -56,11 +60,22 @@ pub async fn is_healing(session: &Session<'_>) -> Result<bool> {
     }))
 }
 
+/// The names of the excluded columns: as the sync last saw them, and as they are now.
+fn secrets(state: &SyncState, ours: &[Table]) -> Vec<String> {
+    let mut names = Vec::new();
+    for synced in state.tables.iter().chain(&state.former).filter(|own| !own.excluded.is_empty()) {
+        let columns = ours.iter().filter(|own| own.id == synced.id).flat_map(|own| &own.columns);
+        let now = columns.filter(|own| synced.excluded.contains(&own.id)).map(|own| &own.name);
+        names.extend(synced.excluded_names.values().chain(now).cloned());
+    }
+    names
+}
+
 /// What a table must wait for, if anything. No person has seen a check of a table that `all` has found
 /// later, so that is held to more. A table that is admitted joins `taken`.
 async fn obstacle(
     session: &mut Session<'_>,
-    instances: &[Instance],
+    (instances, secrets): (&[Instance], &[String]),
     table: &Table,
     taken: &mut Vec<SyncedTable>,
 ) -> Result<Option<String>> {
@@ -83,9 +98,8 @@ async fn obstacle(
         Err(error) => return Ok(Some(error.message)),
     };
     let found = session.sink.examine(&synced, &[]).await?;
-    let known = taken.iter().chain(&session.state.former);
-    let mut secrets = known.flat_map(|own| own.excluded_names.values());
-    let secret = secrets.find(|it| table.columns.iter().any(|own| name::matches(&own.name, it)));
+    let secret =
+        secrets.iter().find(|it| table.columns.iter().any(|own| name::matches(&own.name, it)));
     let cause = if let Some(problem) = found.problems.first() {
         return Ok(Some(format!("{}; {}", problem.cause, problem.fix)));
     } else if let Some(secret) = secret {
@@ -97,8 +111,9 @@ async fn obstacle(
         return Ok(None);
     };
     Ok(Some(format!(
-        "{cause}; name it, with any options, by `sillage sync alter --table {}`, or leave it out \
+        "{cause}; name it, with any options, by `sillage sync alter {} --table {}`, or leave it out \
          with --except",
+        session.context.job.name,
         name::shell_word(&synced.listed)
     )))
 }

@@ -7,7 +7,10 @@
 //! then stored, the status says that the target is out of step, and a later run skips the changes
 //! up to that position.
 
-use std::{collections::HashMap, mem::take};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    mem::take,
+};
 
 use sillage_client::{HeldConsumer, Pull};
 use sillage_connector::retry;
@@ -65,12 +68,12 @@ async fn apply(session: &mut Session<'_>, routes: &mut Routes, page: &mut Page) 
             }
             continue;
         }
-        if !routes.contains_key(&change.schema_id) {
+        if let Entry::Vacant(new) = routes.entry(change.schema_id) {
             let route = find(session, &page.schemas, &change).map(|(index, schema)| {
                 let ids = Vec::from_iter(schema.columns.iter().map(|own| own.id));
                 rows::indexes(&session.state.tables[index], &ids).map(|own| (index, own))
             });
-            routes.insert(change.schema_id, route.transpose()?);
+            new.insert(route.transpose()?);
         }
         if let Some(Some((index, columns))) = routes.get(&change.schema_id) {
             change.before = change.before.map(|row| rows::pick(columns, row));

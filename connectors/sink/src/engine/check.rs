@@ -38,6 +38,11 @@ pub async fn check(
     let report = &mut outcome.report;
     report.problems.clone_from(&sink.info().problems);
     let meant = list_tables(&mut sync, &state, &ours, report);
+    if sync.tables.is_empty() && meant.is_empty() && context.stored.is_none() {
+        report
+            .problems
+            .push(problem("the sync has no table", "name one, or a database that has some"));
+    }
     let old = context.stored.as_ref().and_then(|job| match &job.kind {
         Some(Kind::Sync(old)) => Some(old),
         _ => None,
@@ -185,10 +190,6 @@ fn list_tables(
             let table = synced.map_or(name.to_string(), |own| own.listed.clone());
             meant.push(SyncTable { table, ..Default::default() });
         }
-    }
-    if sync.tables.is_empty() && meant.is_empty() {
-        let fix = "name one, or a database that has some";
-        report.problems.push(problem("the sync has no table", fix));
     }
     meant
 }

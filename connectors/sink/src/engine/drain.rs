@@ -3,9 +3,9 @@
 //! would arrive only in part.
 
 use sillage_client::Pull;
-use sillage_connector::{fatal, retry};
+use sillage_connector::{problem, retry};
 use sillage_proto::{
-    Error, Lsn, Reason, Result,
+    Error, Lsn, Reason, Result, cause_of,
     v1::{End, OnDestructive, Table},
 };
 
@@ -54,17 +54,22 @@ async fn follow_to_drop(session: &mut Session<'_>, gone: Vec<String>) -> Result<
     Ok(())
 }
 
-/// Succeeds if `error` only means that the consumer has reached the drop, with no change lost.
-fn check_drained(session: &Session<'_>, error: Error) -> Result<()> {
+/// Succeeds if `error` only means that the consumer can go no further with a dropped table. Nothing can bring
+/// back changes of it that are no longer kept, so the sync says that, and goes on.
+fn check_drained(session: &mut Session<'_>, error: Error) -> Result<()> {
     use Reason::*;
-    // A table that goes in the target too needs none of its changes.
-    let stays = session.sync.on_destructive() != OnDestructive::Apply;
-    match (error.reason, error.fact::<Lsn>("last_lsn").filter(|_| stays)) {
-        (UnknownInstance, Some(last)) if last > session.position => Err(fatal(format!(
-            "changes that the target lacks are no longer kept ({}); run `sillage sync recopy`",
-            error.message
-        ))),
-        (UnknownInstance | UnknownConsumer | PositionDiverged | LsnExpired, _) => Ok(()),
-        _ => Err(error),
+    if !matches!(error.reason, UnknownInstance | UnknownConsumer | PositionDiverged | LsnExpired) {
+        return Err(error);
     }
+    let is_lost = error.fact::<Lsn>("last_lsn").is_some_and(|last| last > session.position);
+    if is_lost && session.sync.on_destructive() != OnDestructive::Apply {
+        let cause = format!(
+            "a table that stays in the target lacks its last changes, as {}",
+            cause_of(&error.message)
+        );
+        tracing::warn!(job = session.context.job.name, "{cause}");
+        session.legacy.loss =
+            Some(problem(cause, "check that table, and resume the sync to end this note"));
+    }
+    Ok(())
 }

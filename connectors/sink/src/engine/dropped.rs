@@ -76,7 +76,12 @@ pub async fn drop_in_target(session: &mut Session<'_>, gone: &[SyncedTable]) -> 
         if failed.len() == left.len() {
             let (target, error) = failed.remove(0);
             let what = format!("{target} cannot be dropped");
-            return Err(ddl_error(error, &what, "drop it by hand, and resume the sync"));
+            return Err(ddl_error(
+                error,
+                &what,
+                "detach what depends on it and resume the sync, or run `sillage sync alter` \
+ with --on-destructive keep",
+            ));
         }
         left = failed.into_iter().map(|(target, _)| target).collect();
     }

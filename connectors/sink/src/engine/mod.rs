@@ -144,8 +144,8 @@ impl SyncDriver {
         drop(session);
         if error.is_retryable() {
             return Err(error);
-        } else if error.reason == Reason::UnknownInstance {
-            // The next run finds out what has become of that instance.
+        } else if matches!(error.reason, Reason::UnknownInstance | Reason::UnknownTable) {
+            // It has just been dropped, which the next run deals with.
             return Err(retry(error.message));
         }
         let found = timeout(PATIENCE, check::true_cause(context, self.connect, &stored)).await;
@@ -160,12 +160,20 @@ impl SyncDriver {
     ) -> Infallible {
         loop {
             sleep(TICK).await;
-            let ask = async { (self.connect)(context, Access::Existing).await?.blocker().await };
+            // DDL waits for its lock only now and then.
+            let ask = async {
+                let mut sink = (self.connect)(context, Access::Existing).await?;
+                loop {
+                    match sink.blocker().await? {
+                        Some(blocker) => return Ok::<_, Error>(blocker),
+                        None => sleep(TICK / 4).await,
+                    }
+                }
+            };
             let blocker = match context.pulse.silence() >= ASK_AFTER {
-                true => timeout(ASK_AFTER, ask).await.ok().and_then(Result::ok).flatten(),
+                true => timeout(ASK_AFTER, ask).await.ok().and_then(Result::ok),
                 false => Some(String::new()),
             };
-            // A lock that is tried for again and again is not waited for at every moment.
             if let Some(blocker) = blocker {
                 status.send_if_modified(|status| {
                     std::mem::replace(&mut status.blocker, blocker) != status.blocker

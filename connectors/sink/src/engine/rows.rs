@@ -4,17 +4,21 @@ use std::{collections::HashMap, mem::take};
 
 use futures_util::{Stream, StreamExt};
 use sillage_client::{Read, SnapshotRead};
-use sillage_connector::{key_of, retry};
+use sillage_connector::{fatal, key_of, retry};
 use sillage_proto::{
-    Lsn, Result,
-    v1::{ChangeFilter, ChangeSchema, Column, End, ReadSnapshotResponse, Row, Start, Table, Value},
+    Lsn, Reason, Result, cause_of,
+    v1::{
+        ChangeFilter, ChangeSchema, Column, End, ReadSnapshotResponse, Row, Start, SyncTable,
+        Table, Value,
+    },
 };
 use tokio::{sync::mpsc, try_join};
 
 use super::session::Session;
 use crate::{
-    plan::{evolve::keeps_values, trail::Trail},
+    plan::evolve::keeps_values,
     stored::{Fill, Mark, SyncedColumn, SyncedTable, TableRef},
+    trail::Trail,
 };
 
 /// The most memory that a trail takes.
@@ -52,9 +56,16 @@ pub fn pages(
     let (synced, pulse) = (&session.state.tables[index], session.context.pulse.clone());
     let indexes = indexes(synced, &from.columns)?;
     let read = SnapshotRead::new(snapshot, &from.name).page_token(&from.token);
-    let read = read.condition(session.rules(&synced.listed)?.condition);
+    let SyncTable { table, condition, .. } = session.rules(&synced.listed)?;
+    let (read, has_condition) = (read.condition(&condition), !condition.is_empty());
     Ok(session.client().read_snapshot(read).map(move |page| {
-        let mut page = page?;
+        let mut page = page.map_err(|error| match error.reason {
+            Reason::UnknownColumn if has_condition => fatal(format!(
+                "the --where condition of {table} fails ({}); remove that table from the sync, and add it again",
+                cause_of(&error.message)
+            )),
+            _ => error,
+        })?;
         page.rows = page.rows.into_iter().map(|row| pick(&indexes, row)).collect();
         pulse.beat();
         Ok(page)

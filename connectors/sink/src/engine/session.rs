@@ -33,6 +33,8 @@ pub struct Legacy {
     pub blocked: BTreeMap<u64, Blocked>,
     /// The ids of the tables that are to be dropped in the target, and created again.
     pub remade: BTreeSet<u64>,
+    /// A note on changes that the target can never get.
+    pub loss: Option<Problem>,
     pub verification: Option<Verification>,
 }
 

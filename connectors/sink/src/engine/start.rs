@@ -9,6 +9,7 @@ use crate::{plan::names, stored::SyncedTable};
 
 pub async fn start(session: &mut Session<'_>, run: &RunContext) -> Result<()> {
     let ours = session.client().list_tables().await?;
+    survey::find_mirrors(session, &ours);
     let Err(error) = prepare(session, &ours, run).await else { return Ok(()) };
     // A table that has just been dropped can be the cause, and the next run knows of that.
     let now = session.client().list_tables().await?;
@@ -51,7 +52,8 @@ async fn prepare(session: &mut Session<'_>, ours: &[Table], run: &RunContext) ->
             Err(error) => lose_changes(session, error)?,
         }
     }
-    if !gone.is_empty() && !session.is_following {
+    let has_fewer = !(gone.is_empty() && removed.is_empty());
+    if has_fewer && !session.is_following {
         // The consumer may be of instances that are gone, but its lease still fences. If there is none, no
         // run can follow changes.
         match session.acquire().await {
@@ -60,12 +62,16 @@ async fn prepare(session: &mut Session<'_>, ours: &[Table], run: &RunContext) ->
         }
     }
     dropped::drop_in_target(session, &gone).await?;
-    if session.state.tables.is_empty() && session.wanted.is_empty() && !sync.all {
-        return Err(fatal("all tables of the sync were dropped; drop the sync, too"));
+    if has_fewer || session.is_following {
+        session.store().await?;
     }
     if session.is_following {
-        session.store().await?;
         survey::open(session).await?;
+    } else if session.state.tables.is_empty() && session.wanted.is_empty() {
+        session.client().drop_consumer_if_exists(&session.context.consumer()).await?;
+        if !(sync.all || sync.tables.is_empty()) {
+            return Err(fatal("all tables of the sync were dropped; drop the sync, too"));
+        }
     }
     Ok(())
 }

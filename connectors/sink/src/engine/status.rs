@@ -56,7 +56,8 @@ pub fn report(session: &Session<'_>) {
         status.set_state(job);
         (status.position, status.out_of_step) = (session.position.to_string(), out_of_step);
         status.tables = tables;
-        status.notes = session.notes.values().flatten().cloned().collect();
+        status.notes =
+            session.notes.values().flatten().chain(&session.legacy.loss).cloned().collect();
     });
 }
 

@@ -88,6 +88,10 @@ pub async fn inspect(
     if has_changed { session.store().await } else { Ok(()) }
 }
 
+pub fn find_mirrors(session: &mut Session<'_>, ours: &[Table]) {
+    session.mirrors = ours.iter().filter(|own| !own.source.is_empty()).map(|own| own.id).collect();
+}
+
 /// Finds the tables that the settings mean, and that the sync lacks.
 pub fn find_wanted(session: &mut Session<'_>, ours: &[Table], is_recopy: bool) -> Result<()> {
     names::relist(session.sync, &mut session.state.tables, ours);
@@ -124,7 +128,7 @@ pub fn find_wanted(session: &mut Session<'_>, ours: &[Table], is_recopy: bool) -
         let due = Due { deletes: is_requested && is_recopy, is_requested, ..Due::default() };
         session.wanted.entry(id).or_insert((rules, due));
     }
-    session.mirrors = ours.iter().filter(|own| !own.source.is_empty()).map(|own| own.id).collect();
+    find_mirrors(session, ours);
     session.legacy.blocked.retain(|id, _| ours.iter().any(|table| table.id == *id));
     Ok(())
 }

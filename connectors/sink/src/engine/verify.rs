@@ -97,7 +97,7 @@ async fn mend(session: &mut Session<'_>, snapshot: &str, tables: &[(usize, &Tabl
             compare(session, snapshot, index, table).await?;
         if differences > 0 {
             return Err(fatal(format!(
-                "{differences} rows of {table} still differ after the repair; look in the target for a \
+                "rows of {table} still differ after the repair, {differences} in all; look in the target for a \
                  trigger, another writer, or a column that alters its values"
             )));
         }

@@ -33,7 +33,7 @@ pub fn canonical(column: &Column, form: Form, value: Value) -> Value {
             number(&text).map(|text| text.parse::<i64>().map_or(text.into(), Value::from))
         }
         T::Float64 => text.parse::<f64>().ok().map(|double| {
-            let double = if of.variant == Variant::Real {
+            let double = if of.variant == Variant::Real || form == Form::Real {
                 real_to_stored(real_from_stored(double))
             } else {
                 double

@@ -1,9 +1,8 @@
 //! The engine's decisions, as plain functions: what tables and columns are called in the target, how
-//! a table evolves, what has become of its keys, whether two values are the same, and whether a sync
+//! a table evolves, whether two values are the same, and whether a sync
 //! would feed itself.
 
 pub mod canonical;
 pub mod evolve;
 pub mod loops;
 pub mod names;
-pub mod trail;

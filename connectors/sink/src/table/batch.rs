@@ -100,6 +100,9 @@ impl Batch {
             self.flush_nets(table)?;
         }
         let (old, mut new) = (table.fit_key(old)?, table.fit(new)?);
+        if !table.layout.key.is_empty() {
+            table.check_movable(&old)?;
+        }
         new.values.extend(old.values);
         self.append(table, Op::Move, new, None);
         Ok(())

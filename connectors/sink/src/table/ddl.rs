@@ -4,7 +4,7 @@
 use sillage_connector::fatal;
 use sillage_proto::{
     Reason, Result, excerpt,
-    types::Variant,
+    types::{Foreign, Variant},
     v1::{Column, Value},
 };
 
@@ -102,7 +102,9 @@ fn is_outdated(
     };
     let declared = unqualified(&format!(":{}", theirs.declared)).1.to_owned();
     let is_alike = native(from) == Some(declared) && native(from) != native(to);
-    let is_too_narrow = theirs.data_type.coverage(to) != Coverage::Full
+    let was_enum = old.variant == Variant::Foreign(Foreign::Enum) && new.variant != old.variant;
+    let is_too_narrow = was_enum
+        || theirs.data_type.coverage(to) != Coverage::Full
         || match &theirs.data_type {
             DataType::Custom(own) => own.depends_on_kind() && old.kind != new.kind,
             DataType::Text { padded, .. } => {

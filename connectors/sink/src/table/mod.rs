@@ -177,13 +177,15 @@ impl Sink for TableSink {
 
     async fn examine(&mut self, table: &SyncedTable, all: &[SyncedTable]) -> Result<Examination> {
         let name = &table.target;
+        let (problems, of_rights) = self.target.review_rights(name).await?;
         let Some(def) = self.target.describe(name).await? else {
             let columns = Vec::from_iter(table.columns.iter().map(|own| own.column()));
-            let (problems, warnings) =
-                self.target.rehearse(name, &columns, &table.key_names()).await?;
+            let (more, warnings) = self.target.rehearse(name, &columns, &table.key_names()).await?;
+            let problems = [problems, more].concat();
             return Ok(Examination { problems, warnings, ..Examination::default() });
         };
-        let (problems, mut warnings) = findings::findings(table, &def);
+        let (more, warnings) = findings::findings(table, &def);
+        let (problems, mut warnings) = ([problems, more].concat(), [of_rights, warnings].concat());
         let children = def.unguarded_children.iter().map(|child| &child.table);
         for child in children.filter(|&child| all.iter().all(|own| own.target != *child)) {
             let cause = format!("the foreign key from {child} to {name} will not act on a delete");

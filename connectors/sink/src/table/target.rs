@@ -6,6 +6,7 @@
 
 use async_trait::async_trait;
 use prost::Message;
+use sillage_connector::fatal;
 use sillage_proto::{
     Error, Reason, Result, name,
     v1::{Column, Row, Value, job_report::Problem},
@@ -14,7 +15,7 @@ use tokio::sync::mpsc;
 
 use super::{dialect::Dialect, value::DataType};
 use crate::{
-    sink::{BATCH_BYTES, StateRow},
+    sink::{BATCH_BYTES, StateRow, UNORDERED},
     stored::TableRef,
 };
 
@@ -45,6 +46,10 @@ pub trait Target: Send + Sync {
     /// The tables that share rows with the given tables, such as partitions, as "schema.table".
     async fn relatives(&mut self, _: &[TableRef]) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+    /// The problems and the warnings about the user's rights on a table, which need not exist.
+    async fn review_rights(&mut self, _: &TableRef) -> Result<(Vec<Problem>, Vec<Problem>)> {
+        Ok(Default::default())
     }
     /// The problems and the warnings of a table that is yet to be created.
     async fn rehearse(
@@ -304,6 +309,21 @@ pub enum Alter<'a> {
 /// The error for a write that the target refuses because of one of its rows.
 pub fn refused(message: impl Into<String>) -> Error {
     Error::new(Reason::ConstraintViolated, message)
+}
+
+/// The fact on an error of [`collided`].
+pub(super) const COLLIDED: &str = "collided";
+
+/// As [`refused`], for a unique index or a foreign key, which can take the row once others are written.
+pub fn collided(message: impl Into<String>) -> Error {
+    refused(message).with(COLLIDED, true)
+}
+
+/// The error for a commit that a deferred foreign key of `table` refuses.
+pub fn dangling(table: &TableRef, message: &str) -> Error {
+    let remedy = "mend the target and resume the sync, or run `sillage sync recopy`";
+    fatal(format!("the target refuses a row of {table}: {message}; {remedy}"))
+        .with(UNORDERED, table)
 }
 
 /// The error for an [`Alter`] that the target has no way to make.

@@ -171,6 +171,7 @@ impl DataType {
         match self {
             DataType::Text { chars: Some(_), padded: true, .. } => Form::Padded,
             DataType::Text { padded: true, .. } if !is_char => Form::Padded,
+            DataType::Float32 => Form::Real,
             DataType::Custom(custom) => custom.form(),
             _ => Form::Exact,
         }

@@ -6,18 +6,18 @@ use sillage_proto::{Error, Reason, Result, excerpt, v1::Row};
 
 use super::{
     mapping::Mapping,
-    target::{Layout, Op, Target},
+    target::{COLLIDED, Layout, Op, Target},
 };
 use crate::sink::{RELOAD, UNORDERED, miscounted};
 
 /// Writes changes from the stream. A load would get past a row that is refused only for a moment.
 pub async fn change(target: &mut dyn Target, table: &Mapping, op: Op, rows: &[Row]) -> Result<()> {
-    let advise = |(row, cause): (&Row, String)| {
+    let advise = |(row, cause): (&Row, Error)| {
         let remedy = "mend the target and resume the sync, or run `sillage sync recopy` to go on \
                       from the tables as they are now";
-        let error = refusal(table, op, row, cause, remedy);
-        let may_collide = op == Op::Update && !table.unique.is_empty();
-        if may_collide { error.with(RELOAD, &table.layout.name) } else { error }
+        let error = refusal(table, op, row, &cause, remedy);
+        let is_traded = op == Op::Update && !table.unique.is_empty() && is_collision(&cause);
+        if is_traded { error.with(RELOAD, &table.layout.name) } else { error }
     };
     let mut count = until_refused(target, table, op, rows).await?.map_err(advise)?;
     for row in rows.iter().filter(|_| op == Op::Move) {
@@ -43,6 +43,7 @@ async fn follow(target: &mut dyn Target, table: &Mapping, old: &Row, new: &Row) 
 
 /// Gives a row another key and leaves its values, unless the target lacks the row or refuses that.
 pub async fn try_move(target: &mut dyn Target, table: &Mapping, old: Row, new: Row) -> Result<()> {
+    table.check_movable(&old)?;
     let columns = Vec::from_iter(table.layout.key_columns().cloned());
     let key = Layout::new(table.layout.name.clone(), columns, Vec::from_iter(0..old.values.len()));
     let row = new.values.iter().chain(&old.values).cloned().collect();
@@ -55,7 +56,10 @@ pub async fn try_move(target: &mut dyn Target, table: &Mapping, old: Row, new: R
 }
 
 /// What gets a repair past a refused row. A recopy alone would only meet that again.
-fn remedy(table: &Mapping) -> String {
+fn remedy(table: &Mapping, cause: &Error) -> String {
+    if !is_collision(cause) {
+        return "let the target's table take that row, and resume the sync".into();
+    }
     let mut remedy = "in the target, lift that constraint or delete the rows in the way and those \
                       that refer to them, and run `sillage sync recopy`"
         .to_owned();
@@ -67,7 +71,7 @@ fn remedy(table: &Mapping) -> String {
 
 /// Writes the differences of a repair.
 pub async fn repair(target: &mut dyn Target, table: &Mapping, op: Op, rows: &[Row]) -> Result<()> {
-    let advise = |(row, cause)| refusal(table, op, row, cause, &remedy(table));
+    let advise = |(row, cause)| refusal(table, op, row, &cause, &remedy(table, &cause));
     let count = until_refused(target, table, op, rows).await?.map_err(advise)?;
     check_repaired(table, op, rows, count)
 }
@@ -103,14 +107,19 @@ fn is_bound(table: &Mapping) -> bool {
     table.is_referenced || !table.references.is_empty()
 }
 
-fn refusal(table: &Mapping, op: Op, row: &Row, cause: String, remedy: &str) -> Error {
+fn is_collision(cause: &Error) -> bool {
+    cause.facts.contains_key(COLLIDED)
+}
+
+fn refusal(table: &Mapping, op: Op, row: &Row, cause: &Error, remedy: &str) -> Error {
     let row = table.describe(&if op == Op::Delete { row.clone() } else { table.key(row) });
-    let error = fatal(format!("the target refuses {row}: {cause}; {remedy}"));
-    if is_bound(table) { error.with(UNORDERED, &table.layout.name) } else { error }
+    let error = fatal(format!("the target refuses {row}: {}; {remedy}", cause.message));
+    let is_unordered = is_bound(table) && is_collision(cause);
+    if is_unordered { error.with(UNORDERED, &table.layout.name) } else { error }
 }
 
 /// A count of rows, or else the first row that was refused, with the cause.
-type Written<'a> = Result<u64, (&'a Row, String)>;
+type Written<'a> = Result<u64, (&'a Row, Error)>;
 
 /// Writes rows, and halves any part that is refused until that is one row.
 async fn until_refused<'a>(
@@ -124,7 +133,7 @@ async fn until_refused<'a>(
         match (target.write(&table.layout, op, part).await, part) {
             (Ok(written), _) => count += written,
             (Err(error), _) if error.reason != Reason::ConstraintViolated => return Err(error),
-            (Err(error), [row]) => return Ok(Err((row, error.message))),
+            (Err(error), [row]) => return Ok(Err((row, error))),
             _ => {
                 let (first, second) = part.split_at(part.len() / 2);
                 parts.extend([second, first]);

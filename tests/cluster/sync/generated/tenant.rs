@@ -9,6 +9,9 @@ use super::{
 };
 use crate::source::generated::script::Dice;
 
+/// How a statement loses a race with the sync, as it could with any other writer.
+const RACES: [&str; 2] = ["eadlock", "\"own_child\" violates foreign key"];
+
 /// What a target can have of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Thing {
@@ -80,7 +83,6 @@ impl Tenant {
         matches!(self.flavor, Flavor::Postgres | Flavor::PlainPostgres)
     }
 
-    /// A statement can lose a deadlock to the sync, as to any other writer.
     pub async fn run(&mut self, sql: &str) -> Result<()> {
         self.script.push(sql.into());
         let sql = match self.flavor {
@@ -90,7 +92,7 @@ impl Tenant {
         };
         loop {
             match self.db.try_run(&sql).await {
-                Err(error) if format!("{error:#}").to_lowercase().contains("deadlock") => {}
+                Err(error) if RACES.iter().any(|race| format!("{error:#}").contains(race)) => {}
                 done => return done.with_context(|| format!("the tenant's {sql}")),
             }
         }
