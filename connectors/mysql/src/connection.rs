@@ -42,7 +42,7 @@ pub fn error(error: mysql_async::Error) -> Error {
     };
     let message = format!("MySQL says: {}", said.message);
     // The server is full, busy, read-only or going down, or the transaction lost a conflict.
-    let passes = [1021, 1040, 1053, 1114, 1203, 1205, 1213, 1290, 1317, 1836, 1927, 4031];
+    let passes = [1021, 1040, 1053, 1114, 1203, 1205, 1213, 1290, 1317, 1412, 1836, 1927, 4031];
     let error = match said.state.get(..2) {
         _ if passes.contains(&said.code) => retry(message),
         Some("08" | "40" | "70") => retry(message),

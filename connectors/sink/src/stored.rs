@@ -304,4 +304,18 @@ mod tests {
         assert!(SyncState::decode(r#"{"version":3}"#).unwrap_err().message.contains("upgrade"));
         assert!(SyncState::decode("{").unwrap_err().message.contains("damaged"));
     }
+
+    #[test]
+    fn format_2_stays_readable() {
+        let table = concat!(
+            r#"{"listed":"dbo.t","id":7,"instance":"dbo_t","target":{"schema":"","table":"t"},"#,
+            r#""columns":[],"key":[],"excluded":[],"kept":[],"due":{"cause":"","since":["0x01",2],"#,
+            r#""deletes":true,"is_requested":false,"fill":{"name":"dbo.t","columns":[1],"token":"a","#,
+            r#""rows":3,"bytes":4}},"recopies":1,"fingerprint":[5]}"#
+        );
+        let text = format!(
+            r#"{{"version":2,"recopies":0,"inside":null,"tables":[{table}],"dropped":[],"snapshot":"s","step":[{{"Rename":["a","b"]}},{table}]}}"#
+        );
+        assert_eq!(SyncState::decode(&text).unwrap().encode().unwrap(), text);
+    }
 }

@@ -188,6 +188,22 @@ pub async fn a_refused_row_is_named_and_never_passed(pair: Pair) {
     assert_eq!(pair.assert_verifies().await, 100);
 }
 
+/// The child's load needs the parent's, which falls due only while the sync catches up for it.
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_load_waits_for_a_table_that_it_depends_on() {
+    let rig = Rig::start(PlainPostgres, 1).await;
+    let pair = rig.pair("shop").await;
+    pair.ours.run("CREATE TABLE z (id int PRIMARY KEY, v int); CREATE TABLE a (id int PRIMARY KEY, z int)").await;
+    pair.theirs.run("CREATE TABLE z (id int PRIMARY KEY, v int); CREATE TABLE a (id int PRIMARY KEY, z int REFERENCES z)").await;
+    pair.add(all()).await;
+    pair.control(JobAction::Pause).await;
+    pair.ours.run("ALTER TABLE z ALTER COLUMN v TYPE text").await;
+    pair.ours.run("INSERT INTO z VALUES (1, 'a'); INSERT INTO a VALUES (1, 1)").await;
+    pair.client.recopy_tables(&pair.name, names(["a"])).await.unwrap();
+    pair.assert_rows("SELECT v FROM a JOIN z ON z.id = a.z", &["a"]).await;
+}
+
 /// A source's heal gives its differences table by table, whatever refers to what.
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]

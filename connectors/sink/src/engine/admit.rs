@@ -38,11 +38,18 @@ pub async fn ready(session: &mut Session<'_>) -> Result<Vec<Table>> {
     let (tables, instances) =
         (session.client().list_tables().await?, session.client().list_instances().await?);
     let secrets = secrets(&session.state, &tables);
-    for table in tables.into_iter().filter(|table| ids.contains(&table.id)) {
+    let (free, others): (Vec<_>, Vec<_>) =
+        tables.into_iter().partition(|own| ids.contains(&own.id));
+    for table in free {
         match obstacle(session, (&instances, &secrets), &table, &mut taken).await? {
             Some(cause) => block(session, &table, cause),
             None => ready.push(table),
         }
+    }
+    if !ready.is_empty() {
+        // Tables that refer to each other may load only together, whenever each was blocked.
+        let due = Vec::from_iter(session.state.due().map(|index| session.state.tables[index].id));
+        ready.extend(others.into_iter().filter(|own| due.contains(&own.id) && !own.unreadable));
     }
     enable_capture(session, &instances, &ready).await.map(|()| ready)
 }

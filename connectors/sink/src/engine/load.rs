@@ -76,11 +76,16 @@ async fn load_tables(session: &mut Session<'_>, tables: &[Table]) -> Result<()> 
         session.client().release_snapshot(&snapshot.id).await?;
     }
     let Err(error) = loaded else { return Ok(()) };
-    let is_unordered = has_mirrors && error.facts.contains_key(UNORDERED);
-    if !(is_unordered && (was_healing || admit::is_healing(session).await?)) {
+    // The rows that it refers to can be in a table that is behind, in the target or here.
+    let is_behind = |index: usize| !session.loading.contains(&session.state.tables[index].id);
+    let can_pass = error.facts.contains_key(UNORDERED)
+        && (session.state.due().any(is_behind)
+            || was_healing
+            || (has_mirrors && admit::is_healing(session).await?));
+    if !can_pass {
         return Err(error);
     }
-    let cause = format!("it waits for its source to heal, as {}", cause_of(&error.message));
+    let cause = format!("it waits for other tables, as {}", cause_of(&error.message));
     tables.iter().for_each(|table| admit::block(session, table, cause.clone()));
     Err(error.with(REOPEN, true))
 }
