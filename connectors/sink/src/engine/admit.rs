@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sillage_client::Transaction;
 use sillage_proto::{
-    Result, excerpt, name,
+    Error, Result, cause_of, excerpt, name,
     v1::{EnableCapture, Instance, Job, JobState, Table, job, operation::Kind},
 };
 use tokio::time::Instant;
@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::session::{Blocked, Session};
 use crate::{
     plan::names,
+    sink::REOPEN,
     stored::{SyncState, SyncedTable},
 };
 
@@ -20,9 +21,18 @@ use crate::{
 const HEALING_PAUSE: Duration = Duration::from_millis(500);
 const BLOCKED_PAUSE: Duration = Duration::from_secs(3);
 
-pub fn block(session: &mut Session<'_>, table: &Table, cause: String) {
-    let pause = if table.unreadable { HEALING_PAUSE } else { BLOCKED_PAUSE };
-    session.legacy.blocked.insert(table.id, Blocked { cause, until: Instant::now() + pause });
+fn block(session: &mut Session<'_>, id: u64, cause: String, pause: Duration) {
+    session.legacy.blocked.insert(id, Blocked { cause, until: Instant::now() + pause });
+}
+
+/// Blocks the tables whose load has failed for a row that refers to one which is yet to come, and returns the
+/// error that ends the session.
+pub fn postpone(session: &mut Session<'_>, error: Error) -> Error {
+    let cause = format!("it waits for other tables, as {}", cause_of(&error.message));
+    for id in session.loading.clone() {
+        block(session, id, cause.clone(), BLOCKED_PAUSE);
+    }
+    error.with(REOPEN, true)
 }
 
 /// The tables to load now, each of which has a capture instance.
@@ -42,7 +52,8 @@ pub async fn ready(session: &mut Session<'_>) -> Result<Vec<Table>> {
         tables.into_iter().partition(|own| ids.contains(&own.id));
     for table in free {
         match obstacle(session, (&instances, &secrets), &table, &mut taken).await? {
-            Some(cause) => block(session, &table, cause),
+            Some(cause) if table.unreadable => block(session, table.id, cause, HEALING_PAUSE),
+            Some(cause) => block(session, table.id, cause, BLOCKED_PAUSE),
             None => ready.push(table),
         }
     }

@@ -14,10 +14,13 @@ use super::{rows, session::Session, status};
 /// How long a transaction takes pages.
 const FILL_FOR: Duration = Duration::from_secs(1);
 
-/// Goes on with the fills that an earlier run has begun, if their snapshot is still held.
+/// Goes on with the fills that an earlier run has begun, if their snapshot is still held. A table that is
+/// blocked needs a later one.
 pub async fn resume(session: &mut Session<'_>, snapshot: &str) -> Result<()> {
     let has_begun = |index: &usize| {
-        session.state.tables[*index].due.as_ref().is_some_and(|due| due.fill.is_some())
+        let table = &session.state.tables[*index];
+        table.due.as_ref().is_some_and(|due| due.fill.is_some())
+            && !session.legacy.blocked.contains_key(&table.id)
     };
     let begun = Vec::from_iter(session.state.due().filter(has_begun).map(|index| (index, true)));
     session.loading = begun.iter().map(|(index, _)| session.state.tables[*index].id).collect();

@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     plan::names,
-    sink::{RELOAD, REOPEN, Reconciled, UNORDERED, ddl_error, reopen},
+    sink::{RELOAD, Reconciled, UNORDERED, ddl_error, reopen},
     stored::{Step, SyncedTable},
 };
 
@@ -46,7 +46,12 @@ pub fn mends(session: &Session<'_>, error: &Error) -> Option<Vec<(String, String
 /// Loads all that can be loaded now.
 pub async fn load_due(session: &mut Session<'_>) -> Result<()> {
     if let Some(snapshot) = session.state.snapshot.clone() {
-        fill::resume(session, &snapshot).await?;
+        match fill::resume(session, &snapshot).await {
+            Err(error) if error.facts.contains_key(UNORDERED) => {
+                return Err(admit::postpone(session, error));
+            }
+            resumed => resumed?,
+        }
         finish(session).await?;
     }
     let ready = admit::ready(session).await?;
@@ -82,12 +87,7 @@ async fn load_tables(session: &mut Session<'_>, tables: &[Table]) -> Result<()> 
         && (session.state.due().any(is_behind)
             || was_healing
             || (has_mirrors && admit::is_healing(session).await?));
-    if !can_pass {
-        return Err(error);
-    }
-    let cause = format!("it waits for other tables, as {}", cause_of(&error.message));
-    tables.iter().for_each(|table| admit::block(session, table, cause.clone()));
-    Err(error.with(REOPEN, true))
+    Err(if can_pass { admit::postpone(session, error) } else { error })
 }
 
 /// The schema of the capture instance that feeds each table, by the table's id.
