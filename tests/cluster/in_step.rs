@@ -114,9 +114,9 @@ async fn in_step_holds_whoever_is_killed() {
             sleep(Duration::from_millis(100)).await;
         }
     };
-    let catch_up = async |more: i64| {
+    let catch_up_in = async |targets: &[(&str, Database)], more: i64| {
         let wanted = source.look().await.unwrap() + more;
-        for (name, target) in &targets {
+        for (name, target) in targets {
             until(&format!("{name} to hold {wanted} transactions"), async || {
                 for job in client.list_jobs().await.unwrap() {
                     let status = job.status.unwrap();
@@ -128,6 +128,7 @@ async fn in_step_holds_whoever_is_killed() {
             .await;
         }
     };
+    let catch_up = async |more| catch_up_in(&targets, more).await;
     let looks = Cell::new(0);
     let watch = async |target: &Database| {
         loop {
@@ -146,8 +147,10 @@ async fn in_step_holds_whoever_is_killed() {
                 let (leader, follower) = cluster.leader_and_follower().await;
                 for node in [leader, follower] {
                     cluster[node].kill();
-                    catch_up(50).await;
+                    // The file's sync waits for its node.
+                    catch_up_in(&targets[..2], 50).await;
                     cluster[node].start().await;
+                    catch_up(0).await;
                 }
                 production.restart().await;
                 catch_up(50).await;

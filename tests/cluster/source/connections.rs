@@ -417,8 +417,8 @@ async fn a_source_lands_on_the_primary_and_waits_while_there_is_none() {
         (&format!("127.0.0.1:{}", rig.postgres.port()), "prefer-standby", false),
     ] {
         let url = format!("postgres://postgres@{hosts}/postgres?target_session_attrs={wanted}");
-        let said = rig.cluster.cli(["--database", "shop", "sync", "check", "copy", &url, "--all"]);
-        let said = said.args(["--rename-schema", "public=copy"]).run().await;
+        let said = rig.cluster.cli(["--database", "shop", "sync", "check", "copy", &url]);
+        let said = said.args(["--table", "t", "--rename-schema", "public=copy"]).run().await;
         let objects = format!("{}{}", said.stdout, said.stderr).contains("the target is a standby");
         assert_eq!((objects, said.status.success()), (is_standby, !is_standby), "{said:?}");
     }

@@ -77,16 +77,28 @@ pub fn closing_job<'a>(
             written.listed.extend(shared.map(|own| own.table.clone()));
         }
     }
-    let (mut reached, mut left) = (vec![written], Vec::from_iter(others));
+    let (mut reached, mut seen) = (vec![written], Vec::new());
     while let Some(tables) = reached.pop() {
-        let reads_it =
-            |other: &mut &OtherJob| tables.overlaps(&flow(cluster, &other.job, &other.remote).0);
-        for other in left.extract_if(.., reads_it) {
-            let written = flow(cluster, &other.job, &other.remote).1;
+        for other in others {
+            let (reads, mut written) = flow(cluster, &other.job, &other.remote);
+            if !tables.overlaps(&reads) {
+                continue;
+            }
+            let is_known =
+                |table: &String| reads.listed.iter().any(|own| name::matches(own, table));
+            let is_source = matches!(other.job.kind, Some(Kind::Source(_)));
+            if is_source && tables.all_but.is_none() && !tables.listed.iter().any(is_known) {
+                // A table that a source has yet to find will get a mirror of its own name.
+                (written.listed, written.all_but) = (tables.listed.clone(), None);
+            }
             if written.overlaps(&read) {
                 return Some(&other.job);
             }
-            reached.push(written);
+            let step = (&other.job, written.listed.clone());
+            if !seen.contains(&step) {
+                seen.push(step);
+                reached.push(written);
+            }
         }
     }
     None
@@ -120,6 +132,19 @@ mod tests {
                 closing_job("c", &job, &remote, Vec::new(), &others).map(|job| &*job.name),
                 expected
             );
+        }
+    }
+
+    #[test]
+    fn a_table_that_a_source_will_find_closes_a_loop_only_if_the_sync_would_too() {
+        let source = Kind::Source(SourceSettings { all: true, ..Default::default() });
+        let others = [job("in", "a", source, "postgres:1:shop", "public.t")];
+        for (except, is_loop) in [("audit.*", true), ("copy.*", false)] {
+            let sync =
+                SyncSettings { all: true, except: vec![except.into()], ..Default::default() };
+            let OtherJob { job, remote } =
+                job("new", "a", Kind::Sync(sync), "postgres:1:shop", "copy.t");
+            assert_eq!(closing_job("c", &job, &remote, Vec::new(), &others).is_some(), is_loop);
         }
     }
 }
