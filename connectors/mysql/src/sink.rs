@@ -263,7 +263,6 @@ impl Target for Mysql {
         &mut self,
         name: &TableRef,
         columns: &[Column],
-        _: &[String],
     ) -> Result<(Vec<Problem>, Vec<Problem>)> {
         Ok((ddl::rehearse(name, columns), Vec::new()))
     }

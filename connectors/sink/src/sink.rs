@@ -9,7 +9,7 @@ use futures_util::{future::BoxFuture, stream::BoxStream};
 use sillage_connector::{JobContext, fatal, retry};
 use sillage_proto::{
     Error, Reason, Result,
-    v1::{Change, Row, TableComparison, job_report::Problem},
+    v1::{Change, Row, job_report::Problem},
 };
 use tokio::sync::mpsc;
 
@@ -85,7 +85,7 @@ pub trait Sink: Send + Sync {
     /// Adds rows to a table that is being filled.
     async fn fill(&mut self, index: usize, rows: Vec<Row>) -> Result<()>;
     /// Makes tables equal to their pages, in a transaction that has not written their rows yet.
-    async fn reconcile(&mut self, tables: Vec<Reconciled>) -> Result<Vec<TableComparison>>;
+    async fn reconcile(&mut self, tables: Vec<Reconciled>) -> Result<()>;
     /// The tables that a row of this one can depend on, or that can depend on it, itself included.
     fn bound_to(&self, index: usize) -> Vec<usize>;
 

@@ -366,7 +366,6 @@ impl Target for Postgres {
         &mut self,
         name: &TableRef,
         columns: &[Column],
-        _: &[String],
     ) -> Result<(Vec<Problem>, Vec<Problem>)> {
         ddl::rehearse(self, name, columns).await
     }

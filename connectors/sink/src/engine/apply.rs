@@ -68,14 +68,17 @@ async fn apply(session: &mut Session<'_>, routes: &mut Routes, page: &mut Page) 
             }
             continue;
         }
-        if let Entry::Vacant(new) = routes.entry(change.schema_id) {
-            let route = find(session, &page.schemas, &change).map(|(index, schema)| {
-                let ids = Vec::from_iter(schema.columns.iter().map(|own| own.id));
-                rows::indexes(&session.state.tables[index], &ids).map(|own| (index, own))
-            });
-            new.insert(route.transpose()?);
-        }
-        if let Some(Some((index, columns))) = routes.get(&change.schema_id) {
+        let route = match routes.entry(change.schema_id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let route = find(session, &page.schemas, &change).map(|(index, schema)| {
+                    let ids = Vec::from_iter(schema.columns.iter().map(|own| own.id));
+                    rows::indexes(&session.state.tables[index], &ids).map(|own| (index, own))
+                });
+                new.insert(route.transpose()?)
+            }
+        };
+        if let Some((index, columns)) = route {
             change.before = change.before.map(|row| rows::pick(columns, row));
             change.after = change.after.map(|row| rows::pick(columns, row));
             waiting.push((*index, change));

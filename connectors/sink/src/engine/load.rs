@@ -272,5 +272,5 @@ async fn reconcile(
             deletes,
         });
     }
-    session.sink.reconcile(tables).await.map(drop)
+    session.sink.reconcile(tables).await
 }

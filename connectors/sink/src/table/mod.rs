@@ -27,7 +27,7 @@ use async_trait::async_trait;
 use sillage_connector::{JobContext, Pulse, problem};
 use sillage_proto::{
     Reason, Result,
-    v1::{Change, Row, TableComparison},
+    v1::{Change, Row},
 };
 use tokio::sync::mpsc;
 
@@ -180,7 +180,7 @@ impl Sink for TableSink {
         let (problems, of_rights) = self.target.review_rights(name).await?;
         let Some(def) = self.target.describe(name).await? else {
             let columns = Vec::from_iter(table.columns.iter().map(|own| own.column()));
-            let (more, warnings) = self.target.rehearse(name, &columns, &table.key_names()).await?;
+            let (more, warnings) = self.target.rehearse(name, &columns).await?;
             let problems = [problems, more].concat();
             return Ok(Examination { problems, warnings, ..Examination::default() });
         };
@@ -295,10 +295,10 @@ impl Sink for TableSink {
         self.or_lengthen(filled).await
     }
 
-    async fn reconcile(&mut self, tables: Vec<Reconciled>) -> Result<Vec<TableComparison>> {
+    async fn reconcile(&mut self, tables: Vec<Reconciled>) -> Result<()> {
         let own = (&*self.temp, &self.pulse);
-        let found = reconcile::reconcile(&mut *self.target, &self.tables, own, tables).await;
-        self.or_lengthen(found).await
+        let written = reconcile::reconcile(&mut *self.target, &self.tables, own, tables).await;
+        self.or_lengthen(written).await
     }
 
     fn bound_to(&self, index: usize) -> Vec<usize> {

@@ -6,10 +6,7 @@ use std::{collections::HashSet, path::Path};
 use futures_util::TryStreamExt;
 use prost::Message;
 use sillage_connector::{Comparison, Difference, Pulse, Side, fatal};
-use sillage_proto::{
-    Result,
-    v1::{Row, TableComparison},
-};
+use sillage_proto::{Result, v1::Row};
 use tokio::{sync::mpsc, try_join};
 
 use super::{
@@ -20,18 +17,15 @@ use super::{
 };
 use crate::sink::Reconciled;
 
-/// Returns what was found in each of `tables`, in their order.
 pub async fn reconcile(
     target: &mut dyn Target,
     mappings: &Mappings,
     (temp, pulse): (&Path, &Pulse),
-    tables: Vec<Reconciled>,
-) -> Result<Vec<TableComparison>> {
+    mut tables: Vec<Reconciled>,
+) -> Result<()> {
     let mut waiting = Repair::new(mappings, temp);
-    let mut found = vec![TableComparison::default(); tables.len()];
-    let mut tables = Vec::from_iter(tables.into_iter().zip(&mut found));
-    tables.sort_by_key(|(own, _)| waiting.order.iter().position(|index| *index == own.index));
-    for (table, _) in &mut tables {
+    tables.sort_by_key(|own| waiting.order.iter().position(|index| *index == own.index));
+    for table in &mut tables {
         let mapping = mappings.get(table.index)?;
         let can_move = mapping.keeps_rows && !mapping.dialect.buffers_writes;
         let moves = table.trail.moves();
@@ -45,27 +39,26 @@ pub async fn reconcile(
     }
     // A write of one table can cascade to another, so all are read first.
     let mut empty = Vec::new();
-    for (table, found) in tables {
+    for table in tables {
         let mapping = mappings.get(table.index)?;
         match target.has_rows(&mapping.layout.name).await? {
-            true => *found = compare(target, mapping, (temp, pulse), table, &mut waiting).await?,
-            false => empty.push((table, found)),
+            true => compare(target, mapping, (temp, pulse), table, &mut waiting).await?,
+            false => empty.push(table),
         }
     }
     for index in waiting.order.clone() {
         let mapping = mappings.get(index)?;
         waiting.write(target, mapping).await?;
-        let Some((table, found)) = empty.iter_mut().find(|(own, _)| own.index == index) else {
+        let Some(table) = empty.iter_mut().find(|own| own.index == index) else {
             continue;
         };
         let mut next = table.pages.try_next().await?;
         while let Some(rows) = next {
-            found.differences += rows.len() as u64;
             let insert = waiting.insert(target, mapping, mapping.fit_all(rows)?);
             next = try_join!(table.pages.try_next(), insert)?.0;
         }
     }
-    waiting.finish(target, mappings).await.map(|()| found)
+    waiting.finish(target, mappings).await
 }
 
 async fn compare(
@@ -74,7 +67,7 @@ async fn compare(
     (temp, pulse): (&Path, &Pulse),
     Reconciled { mut pages, trail, deletes, .. }: Reconciled,
     waiting: &mut Repair,
-) -> Result<TableComparison> {
+) -> Result<()> {
     let mut comparison = Comparison::new(&mapping.listed, mapping.layout.key.clone(), temp);
     while let Some(rows) = pages.try_next().await? {
         comparison.push(Side::Origin, mapping.fit_all(rows)?).await?;
@@ -108,5 +101,5 @@ async fn compare(
         }
         Ok(())
     };
-    Ok(try_join!(pulse.during(comparison.finish(Some(sender))), take)?.0)
+    try_join!(pulse.during(comparison.finish(Some(sender))), take).map(drop)
 }

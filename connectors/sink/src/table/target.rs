@@ -56,7 +56,6 @@ pub trait Target: Send + Sync {
         &mut self,
         _: &TableRef,
         _: &[Column],
-        _key: &[String],
     ) -> Result<(Vec<Problem>, Vec<Problem>)> {
         Ok(Default::default())
     }
