@@ -80,5 +80,9 @@ async fn run(options: &Options) -> Result<()> {
         return Ok(());
     }
     aims::print(&standings);
+    // Such a ratio would count as met, and the plot's axis would never end.
+    if let Some(empty) = standings.iter().find(|own| !own.ratio.is_normal()) {
+        bail!("{}: one side has measured nothing; give it more work", empty.work);
+    }
     options.plot.as_ref().map_or(Ok(()), |path| aims::plot(&standings, path))
 }

@@ -100,7 +100,11 @@ pub type Digests = BoxStream<'static, sillage_client::Result<Digest>>;
 
 /// Subscribes to all of `instance`, and reads its pages in place.
 pub async fn follow(client: &Client, instance: &str) -> Result<Digests> {
-    let pages = client.subscribe_in_place(Read::new([instance], Start::oldest())).await?;
+    subscribe(client, Read::new([instance], Start::oldest())).await
+}
+
+pub async fn subscribe(client: &Client, read: Read) -> Result<Digests> {
+    let pages = client.subscribe_in_place(read).await?;
     Ok(pages.map(|page| after_images_in_place(&page?)).boxed())
 }
 

@@ -4,7 +4,10 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use sillage_client::v1::JobAction;
+use sillage_client::{
+    Read,
+    v1::{JobAction, Start},
+};
 
 use super::{mirrored::Mirrored, subscribers::take};
 use crate::{
@@ -47,7 +50,9 @@ pub async fn run(layout: Layout, commits: u64) -> Result<Vec<Figure>> {
     source.control(JobAction::Pause).await?;
     source.run_each(commits, "INSERT INTO t0 VALUES (n + 1, md5(n::text))").await?;
     source.run("INSERT INTO t0 VALUES (999999999, 'last')").await?;
-    let mut feed = sillage::follow(&source.client, "public_t0").await?;
+    // The first page is not timed, so it must leave some commits that are.
+    let read = Read::new(["public_t0"], Start::oldest()).max_rows(commits.div_ceil(2).try_into()?);
+    let mut feed = sillage::subscribe(&source.client, read).await?;
     let resume = Instant::now();
     source.control(JobAction::Resume).await?;
     // The clock starts at the first change, as a resume is paid once and not by each commit.
@@ -57,7 +62,7 @@ pub async fn run(layout: Layout, commits: u64) -> Result<Vec<Figure>> {
     let (time, cpu) = (start.elapsed(), cpu_seconds(source.pid())? - cpu);
     let figures = vec![
         Figure::rate("commits", rest, time),
-        Figure::detail("CPU us a commit", cpu * 1e6 / rest.max(1) as f64, 1),
+        Figure::detail("CPU us a commit", cpu * 1e6 / rest as f64, 1),
         Figure::detail("from add to following, s", start_up.as_secs_f64(), 2),
         Figure::detail("from resume to a change, s", resume.as_secs_f64(), 2),
         Figure::detail("peak RSS MiB", peak_resident_mib(source.pid())?, 0),
