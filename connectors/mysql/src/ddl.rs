@@ -17,9 +17,11 @@ use crate::{
 
 /// How many units of each text the row index has, so that 16 of them fit.
 const ROW_INDEX_UNITS: u64 = 47;
-const MOST_COLUMNS: usize = 1016;
+const MOST_COLUMNS: usize = 1017;
 
 const ROW_TOO_LARGE: u16 = 1118;
+/// A key, or a value in it, is too long for an index.
+const TOO_LONG_FOR_KEY: [u16; 5] = [1071, 1170, 1265, 1406, 1709];
 const UNDER_FOREIGN_KEY: [u16; 4] = [1025, 1832, 1833, 3780];
 
 /// Runs a statement that defines columns. If they do not fit a row, it is tried with their text outside the
@@ -50,11 +52,11 @@ fn long_key(key: &[Column]) -> String {
     format!("INDEX {LONG_KEY} ({})", join(indexed.iter().zip(key_lengths(indexed)), ", ", part))
 }
 
-pub fn rehearse(name: &TableRef, columns: &[Column]) -> Vec<Problem> {
-    let cause = format!("{name} would have {} columns, and MySQL allows 1,017", columns.len());
-    Vec::from_iter(
-        (columns.len() > MOST_COLUMNS).then(|| problem(cause, "leave some out with --exclude")),
-    )
+pub fn rehearse(db: &Connection, name: &TableRef, columns: &[Column]) -> Vec<Problem> {
+    // The row id can be needed at any time.
+    let (count, most) = (columns.len(), MOST_COLUMNS - usize::from(db.requires_key));
+    let cause = format!("{name} would have {count} columns, and this server has room for {most}");
+    Vec::from_iter((count > most).then(|| problem(cause, "leave some out with --exclude")))
 }
 
 pub async fn create(
@@ -185,9 +187,11 @@ pub async fn alter(
                 "ALTER TABLE {name} {}ADD PRIMARY KEY ({names})",
                 retype_key(db, table, key, key).await?
             );
-            // It fails if a value is too long for the index.
-            if is_free && define(db, |_| primary.clone()).await.is_ok() {
-                return Ok(());
+            if is_free {
+                match define(db, |_| primary.clone()).await {
+                    Err(error) if TOO_LONG_FOR_KEY.contains(&code(&error)) => {}
+                    added => return added,
+                }
             }
             format!("{}ADD {}", retype_key(db, table, key, &[]).await?, long_key(key))
         }

@@ -264,7 +264,7 @@ impl Target for Mysql {
         name: &TableRef,
         columns: &[Column],
     ) -> Result<(Vec<Problem>, Vec<Problem>)> {
-        Ok((ddl::rehearse(name, columns), Vec::new()))
+        Ok((ddl::rehearse(&self.db, name, columns), Vec::new()))
     }
 
     async fn create(&mut self, name: &TableRef, columns: &[Column], key: &[String]) -> Result<()> {

@@ -24,6 +24,9 @@ pub struct SyncState {
     version: u32,
     /// How many of the requested recopies have been made.
     pub recopies: u64,
+    /// The same for single tables, by folded name. A count outlives its table, as that of the requests does.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub table_recopies: BTreeMap<String, u64>,
     /// The last applied change, if DDL has split its commit.
     pub inside: Option<Mark>,
     /// The tables that the target has.
@@ -119,16 +122,9 @@ pub struct SyncedTable {
     /// Set while the table is not as of the position.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) due: Option<Due>,
-    /// How many of the requested recopies of this table alone have begun.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub(crate) recopies: u64,
     /// The last [`Inspection::fingerprint`](crate::Inspection), unless the sync has altered the table since.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fingerprint: Vec<u32>,
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
 }
 
 impl SyncedTable {
@@ -311,10 +307,10 @@ mod tests {
             r#"{"listed":"dbo.t","id":7,"instance":"dbo_t","target":{"schema":"","table":"t"},"#,
             r#""columns":[],"key":[],"excluded":[],"kept":[],"due":{"cause":"","since":["0x01",2],"#,
             r#""deletes":true,"is_requested":false,"fill":{"name":"dbo.t","columns":[1],"token":"a","#,
-            r#""rows":3,"bytes":4}},"recopies":1,"fingerprint":[5]}"#
+            r#""rows":3,"bytes":4}},"fingerprint":[5]}"#
         );
         let text = format!(
-            r#"{{"version":2,"recopies":0,"inside":null,"tables":[{table}],"dropped":[],"snapshot":"s","step":[{{"Rename":["a","b"]}},{table}]}}"#
+            r#"{{"version":2,"recopies":0,"table_recopies":{{"dbo.t":1}},"inside":null,"tables":[{table}],"dropped":[],"snapshot":"s","step":[{{"Rename":["a","b"]}},{table}]}}"#
         );
         assert_eq!(SyncState::decode(&text).unwrap().encode().unwrap(), text);
     }

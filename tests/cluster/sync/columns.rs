@@ -132,3 +132,16 @@ pub async fn tables_columns_and_rows_are_filtered_and_named(pair: Pair) {
     let later = if is_flat { "copy_later" } else { "\"copy\".later" };
     pair.assert_rows(&format!("SELECT id FROM {later} ORDER BY id"), &["1", "2"]).await;
 }
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn a_mysql_table_gets_as_many_columns_as_innodb_allows() {
+    let rig = Rig::start(Flavor::Mysql, 1).await;
+    let pair = rig.pair("shop").await;
+    let columns = String::from_iter((1..=1017).map(|at| format!(", c{at} int")));
+    pair.ours.run(&format!("CREATE TABLE t (id int PRIMARY KEY{columns})")).await;
+    assert_says(&findings(&pair.check(all()).await.problems), &["1018 columns", "room for 1017"]);
+    pair.ours.run("ALTER TABLE t DROP COLUMN c1; INSERT INTO t (id, c1017) VALUES (1, 2)").await;
+    pair.add(all()).await;
+    pair.assert_rows("SELECT c1017 FROM t", &["2"]).await;
+}

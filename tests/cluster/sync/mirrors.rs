@@ -146,6 +146,59 @@ async fn a_copy_of_the_schema_follows_heals_and_retypes_or_says_what_to_do() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_time_may_gain_a_zone_and_not_lose_one() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, at timestamp); \
+        INSERT INTO t VALUES (1, '2020-01-01')";
+    let (_rig, source, pair) = start(setup).await;
+    pair.add(all()).await;
+    source.run("ALTER TABLE t ALTER at TYPE timestamptz").await;
+    until_mirrored(&pair).await;
+    pair.assert_rows("SELECT at FROM t", &["2020-01-01 00:00:00+00"]).await;
+    source.run("SET TimeZone = 'Asia/Tokyo'; ALTER TABLE t ALTER at TYPE timestamp").await;
+    assert_says(&pair.failure(JobState::Stopped).await, &["from timestamptz to timestamp,"]);
+    assert_eq!(pair.theirs.rows("SELECT at FROM t").await, ["2020-01-01 00:00:00+00"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and MariaDB"]
+async fn mysql_goes_without_a_new_key_only_if_that_is_too_long() {
+    let setup = "CREATE TABLE wide (id text); INSERT INTO wide VALUES (repeat('a', 2000)); \
+        CREATE TABLE t (id int); INSERT INTO t VALUES (1); \
+        ALTER TABLE wide REPLICA IDENTITY FULL; ALTER TABLE t REPLICA IDENTITY FULL";
+    let ((rig, source, pair), mysql) = tokio::join!(start(setup), Server::mysql(Brand::MariaDb));
+    let place = mysql.create(Flavor::Mysql, "reports", rig.cluster.folder()).await;
+    let pair = Pair { url: place.url(), theirs: place.connect().await, place, ..pair };
+    pair.add(all()).await;
+    let indexes = "SELECT table_name, index_name FROM information_schema.statistics \
+        WHERE table_schema = 'reports' AND index_name IN ('PRIMARY', 'sillage_key') \
+        AND table_name IN ('t', 'wide') ORDER BY 1";
+    source.run("ALTER TABLE wide ADD PRIMARY KEY (id)").await;
+    until("the index", async || pair.theirs.rows(indexes).await == ["wide,sillage_key"]).await;
+
+    pair.theirs.run("INSERT INTO t VALUES (9), (9)").await;
+    source.run("ALTER TABLE t ADD PRIMARY KEY (id)").await;
+    assert_says(&pair.failure(JobState::Stopped).await, &["Duplicate entry '9'"]);
+    pair.theirs.run("DELETE FROM t WHERE id = 9").await;
+    pair.control(JobAction::Resume).await;
+    pair.assert_rows(indexes, &["t,PRIMARY", "wide,sillage_key"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_later_partition_of_a_table_that_all_has_found_is_a_loop() {
+    let (rig, source, pair) =
+        start("CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id)").await;
+    source.run("CREATE TABLE later PARTITION OF p DEFAULT").await;
+    let pair = Pair { url: rig.postgres().url(), ..pair };
+    for (target, is_loop) in [("later", true), ("apart", false)] {
+        let tables = vec![SyncTable { target: target.into(), ..table("p") }];
+        let found = pair.check(SyncSettings { tables, ..Default::default() }).await.problems;
+        assert_eq!(findings(&found).contains("feed its own source"), is_loop, "{found:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_target_that_shares_rows_with_the_source_is_a_loop() {
     let rig = Rig::start(Flavor::Postgres, 1).await;
     let (source, url) = (Db::Wire(rig.postgres().connect().await), rig.postgres().url());

@@ -77,6 +77,7 @@ scenarios!(
     control::a_transaction_arrives_whole_though_one_of_its_tables_is_dropped,
     tables::all_means_later_tables_unless_that_would_do_harm,
     tables::a_table_is_removed_or_recopied_alone,
+    tables::a_recopy_counts_once_and_for_the_table_that_has_the_name,
     tables::a_table_whose_condition_is_outdated_is_removed_and_added_again,
     tables::the_only_table_can_go_and_come_back,
     harmless::a_row_keeps_its_own_column_and_children_under_any_key,

@@ -81,6 +81,31 @@ pub async fn a_table_is_removed_or_recopied_alone(pair: Pair) {
     pair.add(SyncSettings { except: names(["dbo.u"]), ..all() }).await;
 }
 
+pub async fn a_recopy_counts_once_and_for_the_table_that_has_the_name(pair: Pair) {
+    pair.ours.run(&format!("{T}; CREATE TABLE u (id int); INSERT INTO t VALUES (1, 'a')")).await;
+    pair.add(all()).await;
+    let recopy = async |name| {
+        pair.client.recopy_tables(&pair.name, names([name])).await.unwrap();
+        pair.settle().await;
+    };
+    recopy("t").await;
+    pair.alter(AlterJobRequest { remove_tables: names(["t"]), ..Default::default() }).await;
+    pair.settle().await;
+    pair.alter(AlterJobRequest { sync_tables: vec![table("t")], ..Default::default() }).await;
+    pair.settle().await;
+    pair.theirs.run("INSERT INTO t VALUES (9, 'z')").await;
+    pair.at_once(&[]).await;
+    pair.settle().await;
+    assert_eq!(pair.theirs.rows(ALL_OF_T).await, ["1,a", "9,z"]);
+
+    recopy("u").await;
+    pair.control(JobAction::Pause).await;
+    pair.theirs.run("INSERT INTO u VALUES (9)").await;
+    pair.ours.run("ALTER TABLE u RENAME TO w").await;
+    recopy("w").await;
+    assert_eq!(pair.theirs.rows("SELECT id FROM u").await, NONE);
+}
+
 pub async fn a_table_whose_condition_is_outdated_is_removed_and_added_again(pair: Pair) {
     pair.ours.run(&format!("{T}; INSERT INTO t VALUES (1, 'a'), (2, 'b')")).await;
     let tables = |condition: &str| vec![SyncTable { condition: condition.into(), ..table("t") }];

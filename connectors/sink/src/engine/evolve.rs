@@ -164,8 +164,8 @@ pub async fn take_stored(session: &mut Session<'_>) -> Result<()> {
         return Ok(());
     };
     session.sink.open(&session.state.tables);
-    let SyncedTable { listed, due, recopies, .. } = session.state.tables[index].clone();
-    match alter(session, index, &step, SyncedTable { listed, due, recopies, ..after }).await {
+    let SyncedTable { listed, due, .. } = session.state.tables[index].clone();
+    match alter(session, index, &step, SyncedTable { listed, due, ..after }).await {
         Err(error) if !error.is_retryable() => session.store().await.and(Err(error)),
         altered => altered,
     }

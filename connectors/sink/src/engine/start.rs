@@ -2,10 +2,17 @@
 //! finds those that are due, and claims the target.
 
 use sillage_connector::{RunContext, fatal, retry};
-use sillage_proto::{Error, Reason, Result, name::fold, v1::Table};
+use sillage_proto::{
+    Error, Reason, Result,
+    name::fold,
+    v1::{SyncSettings, Table},
+};
 
 use super::{drain, dropped, session::Session, survey};
-use crate::{plan::names, stored::SyncedTable};
+use crate::{
+    plan::names,
+    stored::{SyncState, SyncedTable},
+};
 
 pub async fn start(session: &mut Session<'_>, run: &RunContext) -> Result<()> {
     let ours = session.client().list_tables().await?;
@@ -25,12 +32,11 @@ async fn prepare(session: &mut Session<'_>, ours: &[Table], run: &RunContext) ->
     let is_removed = |synced: &mut SyncedTable| names::rules(sync, &synced.listed).is_none();
     let removed = Vec::from_iter(state.tables.extract_if(.., is_removed));
     state.dropped.retain(|listed| names::rules(sync, listed).is_some());
+    let asked = take_table_recopies(state, sync, ours, run);
     for synced in &mut state.tables {
-        let asked = run.table_recopies.get(&fold(&synced.listed)).copied().unwrap_or_default();
-        if is_recopy || asked > synced.recopies {
+        if is_recopy || asked.contains(&synced.id) {
             let due = synced.make_due("a recopy was asked for", mark.clone());
             (due.deletes, due.is_requested, due.fill) = (true, true, None);
-            synced.recopies = asked;
             state.snapshot = None;
         }
         if let Some((_, cause)) = session.legacy.due.iter().find(|own| own.0 == synced.listed) {
@@ -74,6 +80,27 @@ async fn prepare(session: &mut Session<'_>, ours: &[Table], run: &RunContext) ->
         }
     }
     Ok(())
+}
+
+/// The ids of the tables that the requests since the last call mean. Each request counts once, so it never
+/// lets a later table of the same name delete rows.
+fn take_table_recopies(
+    state: &mut SyncState,
+    sync: &SyncSettings,
+    ours: &[Table],
+    run: &RunContext,
+) -> Vec<u64> {
+    let mut tables = state.tables.clone();
+    names::relist(sync, &mut tables, ours);
+    let mut ids = Vec::new();
+    for (name, &asked) in &run.table_recopies {
+        let served = state.table_recopies.entry(name.clone()).or_default();
+        if asked > *served {
+            *served = asked;
+            ids.extend(tables.iter().filter(|own| fold(&own.listed) == *name).map(|own| own.id));
+        }
+    }
+    ids
 }
 
 /// Has every table loaded if the changes that the target needs next have expired.

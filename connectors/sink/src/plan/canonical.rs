@@ -87,9 +87,12 @@ fn json(text: &str, depth: usize) -> Option<String> {
 /// is lost by the new type.
 pub fn survives(from: &Column, to: &Column, value: &Value) -> bool {
     let (old, new) = (from.column_type().kind(), to.column_type().kind());
-    let is_moment = matches!(old, T::Date | T::Timestamp | T::TimestampTz);
-    if value.is_null() || (is_moment && matches!(new, T::Timestamp | T::TimestampTz)) {
-        return true;
+    match (old, new) {
+        _ if value.is_null() => return true,
+        (T::Date | T::Timestamp, T::Timestamp | T::TimestampTz) => return true,
+        // A local time is no instant, though some targets store both alike.
+        (T::TimestampTz, T::Date | T::Time | T::Timestamp) => return false,
+        _ => {}
     }
     let mut cast = Value::from(value.as_text().map_or_else(|| value.to_string(), String::from));
     let same = |value: &Value| canonical(from, Form::Exact, value.clone());

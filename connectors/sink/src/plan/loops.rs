@@ -4,7 +4,7 @@
 use sillage_connector::{OtherJob, Patterns, RemoteTables};
 use sillage_proto::{
     name,
-    v1::{Job, SourceTable, job::Kind},
+    v1::{Job, job::Kind},
 };
 
 /// The [`RemoteTables::identity`] of a database of a Sillage cluster.
@@ -70,11 +70,14 @@ pub fn closing_job<'a>(
     let (read, mut written) = flow(cluster, job, remote);
     // A source lists the relatives that it had when it was added, so a later partition is found
     // only from this side. Two tables that merely have a relative in common share no rows.
-    let is_relative = |own: &SourceTable| relatives.iter().any(|r| name::matches(r, &own.table));
     for other in others.iter().filter(|other| other.remote.identity == remote.identity) {
         if let Some(Kind::Source(source)) = &other.job.kind {
-            let shared = source.tables.iter().filter(|own| is_relative(own));
-            written.listed.extend(shared.map(|own| own.table.clone()));
+            let mirrored = TableSet {
+                identity: remote.identity.clone(),
+                listed: source.tables.iter().map(|own| own.table.clone()).collect(),
+                all_but: source.all.then(|| Patterns::new(&source.except)),
+            };
+            written.listed.extend(relatives.iter().filter(|own| mirrored.has(own)).cloned());
         }
     }
     let (mut reached, mut seen) = (vec![written], Vec::new());

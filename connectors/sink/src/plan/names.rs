@@ -238,7 +238,6 @@ pub fn new_table(
         excluded_names: excluded,
         kept: Vec::new(),
         due: Some(Due::default()),
-        recopies: 0,
         fingerprint: Vec::new(),
     })
 }
