@@ -403,12 +403,18 @@ impl Target for Postgres {
 
     async fn write(&mut self, layout: &Layout, op: Op, rows: &[Row]) -> Result<u64> {
         let is_guarded = rows.len() > 1 || layout.is_tentative;
-        let guard = async { if is_guarded { self.run("SAVEPOINT batch").await } else { Ok(()) } };
-        // Pipelined: both are sent, in this order, before either is answered.
-        let (guarded, written) = tokio::join!(biased; guard, self.write_arrays(layout, op, rows));
+        let guard = async |sql| if is_guarded { self.run(sql).await } else { Ok(()) };
+        // Pipelined: all are sent, in this order, before any is answered. If the write fails, so
+        // does the release.
+        let (guarded, written, released) = tokio::join!(
+            biased;
+            guard("SAVEPOINT batch"),
+            self.write_arrays(layout, op, rows),
+            guard("RELEASE batch")
+        );
         guarded?;
         match written {
-            Ok(count) if is_guarded => self.run("RELEASE batch").await.map(|()| count),
+            Ok(count) => released.map(|()| count),
             Err(error) if is_about_a_row(&error) => {
                 if is_guarded {
                     self.run("ROLLBACK TO batch; RELEASE batch").await?;

@@ -13,6 +13,7 @@ use std::{
 
 use prost::Message;
 use sillage_proto::{Result, v1::Row};
+use tokio::task::coop::consume_budget;
 
 use super::{
     mapping::{Mapping, Mappings},
@@ -97,7 +98,9 @@ impl Batch {
     /// Adds a row's move from the key `old`, after all changes so far.
     pub fn push_move(&mut self, table: &Mapping, old: Row, new: Row) -> Result<()> {
         if !table.is_ordered {
-            self.flush_nets(table)?;
+            let mut writes = net_writes(table.index);
+            self.take_nets(table).into_iter().try_for_each(|net| net.add_to(&mut writes, table))?;
+            self.writes.extend(writes);
         }
         let (old, mut new) = (table.fit_key(old)?, table.fit(new)?);
         if !table.layout.key.is_empty() {
@@ -123,44 +126,54 @@ impl Batch {
         }
     }
 
-    /// Turns a table's net changes into writes.
-    fn flush_nets(&mut self, table: &Mapping) -> Result<()> {
-        let [mut deletes, mut updates, mut inserts] = [const { Vec::new() }; 3];
-        for NetChange { before, after, count } in
-            self.nets.remove(&table.index).unwrap_or_default().list
-        {
-            match (before, after) {
-                (Some(row), _) | (_, Some(row)) if table.layout.key.is_empty() => {
-                    let rows = if count < 0 { &mut deletes } else { &mut inserts };
-                    rows.extend(repeat_n(table.fit(row)?, count.unsigned_abs() as usize));
-                }
-                (Some(before), Some(after)) if !table.moves(&before, &after) => {
-                    // Unlike ==, this tells 0.0 from -0.0.
-                    if before != after || before.encode_to_vec() != after.encode_to_vec() {
-                        updates.push(table.fit(after)?);
-                    }
-                }
-                (before, after) => {
-                    if before.is_some() && after.is_some() {
-                        table.rely();
-                    }
-                    deletes.extend(before.map(|row| table.fit_key(row)).transpose()?);
-                    inserts.extend(after.map(|row| table.fit(row)).transpose()?);
-                }
-            }
-        }
-        let steps = [(Op::Delete, deletes), (Op::Update, updates), (Op::Insert, inserts)];
-        self.writes.extend(steps.map(|(op, rows)| Write { table: table.index, op, rows }));
+    fn take_nets(&mut self, table: &Mapping) -> Vec<NetChange> {
         self.open = None;
-        Ok(())
+        self.nets.remove(&table.index).unwrap_or_default().list
     }
 
-    /// Empties the batch, and returns the writes that it stands for.
-    pub fn finish(&mut self, tables: &Mappings) -> Result<Vec<Write>> {
+    /// Empties the batch, and returns the writes that it stands for. This yields often, as an earlier batch
+    /// is written meanwhile.
+    pub async fn finish(&mut self, tables: &Mappings) -> Result<Vec<Write>> {
         for index in Vec::from_iter(self.nets.keys().copied()) {
-            self.flush_nets(tables.get(index)?)?;
+            let (table, mut writes) = (tables.get(index)?, net_writes(index));
+            for change in self.take_nets(table) {
+                consume_budget().await;
+                change.add_to(&mut writes, table)?;
+            }
+            self.writes.extend(writes);
         }
         Ok(take(self).writes)
+    }
+}
+
+/// The writes of a table's net changes, with no rows yet.
+fn net_writes(table: usize) -> [Write; 3] {
+    [Op::Delete, Op::Update, Op::Insert].map(|op| Write { table, op, rows: Vec::new() })
+}
+
+impl NetChange {
+    fn add_to(self, writes: &mut [Write; 3], table: &Mapping) -> Result<()> {
+        let [deletes, updates, inserts] = writes.each_mut().map(|write| &mut write.rows);
+        match (self.before, self.after) {
+            (Some(row), _) | (_, Some(row)) if table.layout.key.is_empty() => {
+                let rows = if self.count < 0 { deletes } else { inserts };
+                rows.extend(repeat_n(table.fit(row)?, self.count.unsigned_abs() as usize));
+            }
+            (Some(before), Some(after)) if !table.moves(&before, &after) => {
+                // Unlike ==, this tells 0.0 from -0.0.
+                if before != after || before.encode_to_vec() != after.encode_to_vec() {
+                    updates.push(table.fit(after)?);
+                }
+            }
+            (before, after) => {
+                if before.is_some() && after.is_some() {
+                    table.rely();
+                }
+                deletes.extend(before.map(|row| table.fit_key(row)).transpose()?);
+                inserts.extend(after.map(|row| table.fit(row)).transpose()?);
+            }
+        }
+        Ok(())
     }
 }
 

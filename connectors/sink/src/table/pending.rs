@@ -66,7 +66,7 @@ impl Pending {
                 consume_budget().await;
                 self.push_row(tables, index, change)?;
             }
-            self.batch.finish(tables)
+            self.batch.finish(tables).await
         };
         // If both fail, the error of the earlier page wins.
         let (written, ready) = tokio::join!(biased; write, prepare);
@@ -136,7 +136,7 @@ impl Pending {
     pub async fn flush(&mut self, target: &mut dyn Target, tables: &Mappings) -> Result<()> {
         self.settle_moves(tables)?;
         let mut writes = take(&mut self.ready);
-        writes.extend(self.batch.finish(tables)?);
+        writes.extend(self.batch.finish(tables).await?);
         batch::write(writes, target, tables).await?;
         match self.resync.take() {
             Some((_, waiting)) => waiting.finish(target, tables).await,
