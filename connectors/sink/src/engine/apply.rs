@@ -20,13 +20,8 @@ use sillage_proto::{
 };
 use tokio::task::JoinSet;
 
-use super::{
-    evolve::{self, Definition},
-    rows,
-    session::Session,
-    status,
-};
-use crate::plan::evolve::needs_load;
+use super::{evolve, rows, session::Session, status};
+use crate::plan::evolve::{Definition, needs_load};
 
 /// From this many pages on, a target transaction ends with the next page that ends on a commit.
 const PAGES_IN_A_TRANSACTION: usize = 16;

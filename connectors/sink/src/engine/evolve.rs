@@ -1,34 +1,25 @@
 //! Carries a change of a table over to the target: it looks at the values that the change would touch,
 //! and takes the steps.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use sillage_connector::fatal;
 use sillage_proto::{
     Lsn, Result, excerpt, name,
-    v1::{Column, OnDestructive, Value},
+    v1::{OnDestructive, Value},
 };
 
 use super::{rows, session::Session};
 use crate::{
     plan::{
         canonical::{canonical, survives},
-        evolve::{Evolution, kept},
+        evolve::{Definition, Evolution, kept},
         names,
     },
     sink::Form,
     stored::{Step, SyncedTable},
     value::widens,
 };
-
-/// A table's new definition.
-pub struct Definition<'a> {
-    pub columns: &'a [Column],
-    /// As in an [`Evolution`].
-    pub fills: &'a BTreeMap<u32, Value>,
-    pub key: &'a [String],
-    pub is_load: bool,
-}
 
 /// What is to be done with one table, and its state afterwards.
 pub struct Plan {
@@ -53,10 +44,7 @@ pub async fn plan(session: &mut Session<'_>, index: usize, new: &Definition<'_>)
     let evolution = Evolution {
         rules: &session.rules(&old.listed)?,
         on_destructive: policy,
-        columns: new.columns,
-        fills: new.fills,
-        key: new.key,
-        is_load: new.is_load,
+        to: new,
         lossless: &lossless,
     };
     let (mut steps, mut end) = evolution.steps(session.sink.info(), &old)?;
@@ -82,10 +70,7 @@ pub fn anew(session: &Session<'_>, old: &SyncedTable, new: &Definition<'_>) -> R
     let evolution = Evolution {
         rules: &session.rules(&old.listed)?,
         on_destructive: OnDestructive::Apply,
-        columns: new.columns,
-        fills: new.fills,
-        key: new.key,
-        is_load: new.is_load,
+        to: new,
         lossless: &BTreeSet::new(),
     };
     let (_, end) = evolution.steps(session.sink.info(), old)?;

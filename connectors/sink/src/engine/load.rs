@@ -16,13 +16,13 @@ use sillage_proto::{
 
 use super::{
     admit,
-    evolve::{self, Definition, Plan},
+    evolve::{self, Plan},
     fill, follow, rows,
     session::{SNAPSHOT_KEEP, Session},
     status, survey,
 };
 use crate::{
-    plan::names,
+    plan::{evolve::Definition, names},
     sink::{RELOAD, Reconciled, UNORDERED, ddl_error, reopen},
     stored::{Step, SyncedTable},
 };

@@ -20,10 +20,8 @@ use crate::{
     value::widens,
 };
 
-/// A table's new definition, and the settings that decide what becomes of it.
-pub struct Evolution<'a> {
-    pub rules: &'a SyncTable,
-    pub on_destructive: OnDestructive,
+/// A table's new definition.
+pub struct Definition<'a> {
     pub columns: &'a [Column],
     /// By column id, the value that an added column got in the existing rows.
     pub fills: &'a BTreeMap<u32, Value>,
@@ -31,6 +29,13 @@ pub struct Evolution<'a> {
     pub key: &'a [String],
     /// Whether all rows are compared with ours afterwards.
     pub is_load: bool,
+}
+
+/// A change of a table, and the settings that decide what becomes of it.
+pub struct Evolution<'a> {
+    pub to: &'a Definition<'a>,
+    pub rules: &'a SyncTable,
+    pub on_destructive: OnDestructive,
     /// The ids of the retyped columns whose values in the target all have the new type too.
     pub lossless: &'a BTreeSet<u32>,
 }
@@ -93,7 +98,7 @@ impl Evolution<'_> {
     /// The table's state after the change, with its old key. Fails if the change is not allowed.
     fn outcome(&self, info: &SinkInfo, old: &SyncedTable) -> Result<SyncedTable> {
         let mut new = SyncedTable { columns: Vec::new(), ..old.clone() };
-        for column in self.columns {
+        for column in self.to.columns {
             let is_left_out = old.excluded.contains(&column.id);
             let was = old.columns.iter().find(|was| was.id == column.id);
             let is_namesake = |own: &String| name::matches(own, &column.name);
@@ -101,7 +106,7 @@ impl Evolution<'_> {
                 Some(was) if was.target != was.name && !is_parked(was) => Some(&*was.target),
                 Some(_) => Some(&*column.name),
                 None if is_left_out || old.excluded_names.values().any(is_namesake) => None,
-                None => names::column_name(self.rules, self.columns, column),
+                None => names::column_name(self.rules, self.to.columns, column),
             };
             let Some(target) = target else {
                 new.excluded.extend((!is_left_out).then_some(column.id));
@@ -149,13 +154,13 @@ impl Evolution<'_> {
         let new = self.outcome(info, old)?;
         let (mut now, mut steps) =
             (SyncedTable { columns: old.columns.clone(), ..new.clone() }, Vec::new());
-        let key = names::key_ids(&new.columns, self.key).unwrap_or_default();
+        let key = names::key_ids(&new.columns, self.to.key).unwrap_or_default();
         let is_other_kind = |(was, now): (&SyncedColumn, &Column)| {
             let from = was.column();
             key.contains(&was.id) && !keeps_values(&from, now) && !keeps_values(now, &from)
         };
         let is_rekeyed = BTreeSet::from_iter(&key) != BTreeSet::from_iter(&old.key)
-            || (self.is_load && kept(old, self.columns).any(is_other_kind));
+            || (self.to.is_load && kept(old, self.to.columns).any(is_other_kind));
         if !is_rekeyed {
             now.key.clone_from(&key);
         } else if !old.key.is_empty() {
@@ -201,7 +206,7 @@ impl Evolution<'_> {
             }
             let Some(at) = now.columns.iter().position(|own| own.id == column.id) else {
                 now.columns.push(column.clone());
-                let fill = self.fills.get(&column.id).cloned().unwrap_or_default();
+                let fill = self.to.fills.get(&column.id).cloned().unwrap_or_default();
                 steps.push((Step::Add(column.clone(), fill), now.clone()));
                 continue;
             };
@@ -219,7 +224,7 @@ impl Evolution<'_> {
         if let Some(at) = now.columns.iter().position(|own| Some(own.id) == last) {
             steps.push((Step::Drop(now.columns.remove(at).target), now.clone()));
         }
-        if is_rekeyed && !self.is_load && !key.is_empty() {
+        if is_rekeyed && !self.to.is_load && !key.is_empty() {
             now.key = key;
             steps.push((Step::AddKey(now.key_names()), now.clone()));
         }
