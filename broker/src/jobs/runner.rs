@@ -15,7 +15,7 @@ use sillage_connector::{JobContext, Pulse, RunContext, Verification};
 use sillage_log::JobDef;
 use sillage_proto::{
     Error, Reason,
-    v1::{JobState, JobStatus, job::Kind},
+    v1::{JobState, JobStatus, TableState, job::Kind},
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -97,6 +97,8 @@ impl Running {
         }
         if self.pulse.as_ref().is_some_and(|pulse| pulse.silence() >= BLOCKED_AFTER) {
             status.set_state(JobState::Blocked);
+            // What they were last said to be doing has stopped.
+            status.tables.retain(|table| table.state() != TableState::Following);
             status.last_error = match &*status.blocker {
                 "" => "its target does not answer; look there for a lock, a long statement or a \
                        frozen server"

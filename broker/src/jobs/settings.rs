@@ -1,10 +1,14 @@
 //! What an `AlterJob` call makes of a job's settings, before they are checked.
 
+use sillage_connector::join;
 use sillage_proto::{
     Error, Result, excerpt,
-    name::{self, TableName, shell_word},
+    name::{self, TableName},
     v1::{AlterJobRequest, Job, job::Kind},
 };
+
+/// How many of a job's tables an error names.
+const NAMED: usize = 20;
 
 /// The one of a job's `tables` that `wanted` names, with its schema or without.
 pub fn find<'a>(tables: &'a [TableName], wanted: &str, job: &Job) -> Result<&'a TableName> {
@@ -18,11 +22,11 @@ pub fn find<'a>(tables: &'a [TableName], wanted: &str, job: &Job) -> Result<&'a 
     match found[..] {
         [table] => Ok(table),
         [] => Err(Error::invalid(format!(
-            "{} has no table {}; see `sillage {} status {}`",
+            "{} has no table {}; name one of its own: {}{}",
             excerpt(&job.name),
             excerpt(wanted),
-            if matches!(job.kind, Some(Kind::Source(_))) { "source" } else { "sync" },
-            shell_word(&job.name)
+            join(tables.iter().take(NAMED), ", ", ToString::to_string),
+            if tables.len() > NAMED { ", …" } else { "" }
         ))),
         _ => Err(Error::invalid(format!(
             "many tables are called {}; name its schema",

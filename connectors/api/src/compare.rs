@@ -140,35 +140,63 @@ impl Comparison {
                 list_difference(&mut summary, &difference, || key_of(&key, row));
                 differences.as_ref().map(|differences| differences.blocking_send(difference));
             };
-            let decode = |bytes: &[u8]| Row::decode(bytes).unwrap_or_default();
-            // The origin's rows of a key sort first. `waiting` counts those not yet matched.
-            let (mut own, mut image, mut waiting) = (Vec::new(), Vec::new(), 0u64);
+            let (mut own, mut group) = (Vec::new(), Group::default());
             sorter.drain(|mut item| {
                 let length = item.get_u32() as usize;
                 let (next, side, rest) = (&item[..length], item[length], &item[length + 1..]);
-                let row = if key.is_empty() { next } else { rest };
                 if next != own {
-                    (0..std::mem::take(&mut waiting))
-                        .for_each(|_| report(Difference::Missing(decode(&image))));
+                    group.end(&mut report);
                     next.clone_into(&mut own);
                 }
-                if side == Side::Origin as u8 {
-                    row.clone_into(&mut image);
-                    waiting += 1;
-                } else if waiting == 0 {
-                    report(Difference::Extra(decode(row)));
-                } else {
-                    waiting -= 1;
-                    if row != image {
-                        report(Difference::Changed { copy: decode(row), origin: decode(&image) });
-                    }
-                }
+                let row = if key.is_empty() { next } else { rest };
+                group.add(side == Side::Origin as u8, row, &mut report);
                 Ok(())
             })?;
-            (0..waiting).for_each(|_| report(Difference::Missing(decode(&image))));
+            group.end(&mut report);
             Ok::<_, sillage_storage::Error>(summary)
         };
         tokio::task::spawn_blocking(compare).await.map_err(failed)?.map_err(failed)
+    }
+}
+
+/// The rows of one key, of which the origin's come first. A copy that has the key more than once keeps
+/// the row that is equal, if it has one.
+#[derive(Default)]
+struct Group {
+    /// The origin's row, and how many of it the copy has yet to show.
+    image: Vec<u8>,
+    waiting: u64,
+    /// The copy's first row that is not equal.
+    unequal: Option<Row>,
+}
+
+fn decode(bytes: &[u8]) -> Row {
+    Row::decode(bytes).unwrap_or_default()
+}
+
+impl Group {
+    fn add(&mut self, is_origin: bool, row: &[u8], report: &mut impl FnMut(Difference)) {
+        if is_origin {
+            row.clone_into(&mut self.image);
+            self.waiting += 1;
+        } else if self.waiting > 0 && row == self.image {
+            self.waiting -= 1;
+        } else if self.unequal.is_none() {
+            self.unequal = Some(decode(row));
+        } else {
+            report(Difference::Extra(decode(row)));
+        }
+    }
+
+    fn end(&mut self, report: &mut impl FnMut(Difference)) {
+        let mut missing = (0..std::mem::take(&mut self.waiting)).map(|_| decode(&self.image));
+        if let Some(copy) = self.unequal.take() {
+            report(match missing.next() {
+                Some(origin) => Difference::Changed { copy, origin },
+                None => Difference::Extra(copy),
+            });
+        }
+        missing.for_each(|row| report(Difference::Missing(row)));
     }
 }
 
@@ -202,5 +230,10 @@ mod tests {
         );
         let (origin, copy) = (vec![row![1], row![1], row![2]], vec![row![2], row![1], row![2]]);
         assert_eq!(compare(vec![], origin, copy).await, [Missing(row![1]), Extra(row![2])]);
+        let thrice = vec![row![1, "a"], row![1, "b"], row![1, "c"]];
+        assert_eq!(
+            compare(vec![0], vec![row![1, "b"]], thrice).await,
+            [Extra(row![1, "c"]), Extra(row![1, "a"])]
+        );
     }
 }

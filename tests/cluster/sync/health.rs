@@ -11,7 +11,9 @@ async fn a_locked_target_shows_everywhere(flavor: Flavor, holder: &str) {
     let lock = pair.place.lock("t").await.unwrap();
     pair.ours.run("ALTER TABLE t ADD w int; INSERT INTO t VALUES (1, 'a', 1)").await;
     assert_says(&pair.failure(JobState::Blocked).await, &["a lock", holder]);
-    assert!(pair.status().await.lag_changes >= Some(1));
+    let JobStatus { lag_changes, tables, .. } = pair.status().await;
+    assert!(lag_changes >= Some(1));
+    assert!(tables.iter().all(|own| own.state() != TableState::Following), "{tables:?}");
     // The sync's DDL keeps no reader waiting behind it.
     assert_eq!(pair.theirs.rows(ALL_OF_T).await, NONE);
     let run = async |args: &[&str]| rig.cluster.cli(args).run().await;

@@ -13,6 +13,13 @@ async fn start(setup: &str) -> (Rig, Db, Pair) {
     (rig, source, pair)
 }
 
+async fn start_into_mariadb(setup: &str) -> (Rig, Server, Db, Pair) {
+    let ((rig, source, pair), mysql) = tokio::join!(start(setup), Server::mysql(Brand::MariaDb));
+    let place = mysql.create(Flavor::Mysql, "reports", rig.cluster.folder()).await;
+    let pair = Pair { url: place.url(), theirs: place.connect().await, place, ..pair };
+    (rig, mysql, source, pair)
+}
+
 /// Has the source learn of some changes by a recopy alone.
 async fn recopy_after(rig: &Rig, source: &Db, changes: &str) {
     rig.cluster.cli(["source", "pause", "shop"]).run().await.success();
@@ -162,12 +169,10 @@ async fn a_time_may_gain_a_zone_and_not_lose_one() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL and MariaDB"]
 async fn mysql_goes_without_a_new_key_only_if_that_is_too_long() {
-    let setup = "CREATE TABLE wide (id text); INSERT INTO wide VALUES (repeat('a', 2000)); \
+    let setup = "CREATE TABLE wide (id text, n int); INSERT INTO wide VALUES (repeat('a', 2000), 5); \
         CREATE TABLE t (id int); INSERT INTO t VALUES (1); \
         ALTER TABLE wide REPLICA IDENTITY FULL; ALTER TABLE t REPLICA IDENTITY FULL";
-    let ((rig, source, pair), mysql) = tokio::join!(start(setup), Server::mysql(Brand::MariaDb));
-    let place = mysql.create(Flavor::Mysql, "reports", rig.cluster.folder()).await;
-    let pair = Pair { url: place.url(), theirs: place.connect().await, place, ..pair };
+    let (_rig, _mysql, source, pair) = start_into_mariadb(setup).await;
     pair.add(all()).await;
     let indexes = "SELECT table_name, index_name FROM information_schema.statistics \
         WHERE table_schema = 'reports' AND index_name IN ('PRIMARY', 'sillage_key') \
@@ -175,12 +180,54 @@ async fn mysql_goes_without_a_new_key_only_if_that_is_too_long() {
     source.run("ALTER TABLE wide ADD PRIMARY KEY (id)").await;
     until("the index", async || pair.theirs.rows(indexes).await == ["wide,sillage_key"]).await;
 
+    pair.theirs.run("ALTER TABLE wide ADD own int; UPDATE wide SET own = 1").await;
+    for is_repair in [true, false] {
+        pair.theirs.run("INSERT INTO wide (id, n) SELECT id, 0 FROM wide").await;
+        match is_repair {
+            true => assert!(pair.client.verify_job(&pair.name, true).await.unwrap().repaired),
+            false => pair.control(JobAction::Recopy).await,
+        }
+        pair.assert_rows("SELECT n, own FROM wide", &["5,1"]).await;
+    }
+
     pair.theirs.run("INSERT INTO t VALUES (9), (9)").await;
     source.run("ALTER TABLE t ADD PRIMARY KEY (id)").await;
     assert_says(&pair.failure(JobState::Stopped).await, &["Duplicate entry '9'"]);
     pair.theirs.run("DELETE FROM t WHERE id = 9").await;
     pair.control(JobAction::Resume).await;
     pair.assert_rows(indexes, &["t,PRIMARY", "wide,sillage_key"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and MariaDB"]
+async fn a_key_that_mysql_has_refused_costs_no_row_its_own_column() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 10)";
+    let (_rig, _mysql, source, pair) = start_into_mariadb(setup).await;
+    pair.add(all()).await;
+    let own = "ALTER TABLE t ADD own int; UPDATE t SET own = 7; INSERT INTO t VALUES (9, 10, 0)";
+    pair.theirs.run(own).await;
+    source.run("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (n)").await;
+    assert_says(&pair.failure(JobState::Stopped).await, &["Duplicate entry"]);
+    source.run("UPDATE t SET id = 5").await;
+    until_mirrored(&pair).await;
+    pair.control(JobAction::Recopy).await;
+    assert_says(&pair.failure(JobState::Stopped).await, &["without their own columns"]);
+    assert_eq!(pair.theirs.rows("SELECT own FROM t WHERE id = 1").await, ["7"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn keep_keeps_each_value_that_a_new_type_would_lose() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, a text, b varchar(9), c varchar(9)); \
+        INSERT INTO t VALUES (1, '007', 'long', 'c')";
+    let (_rig, source, pair) = start(setup).await;
+    pair.add(SyncSettings { on_destructive: OnDestructive::Keep.into(), ..all() }).await;
+    let retype = "ALTER TABLE t ALTER a TYPE int USING a::int, \
+        ALTER b TYPE varchar(2) USING left(b, 2), ALTER c TYPE varchar(2)";
+    source.run(retype).await;
+    until_mirrored(&pair).await;
+    pair.assert_rows("SELECT * FROM t", &["1,007,long,c,7,lo"]).await;
+    pair.assert_rows("SELECT a_kept_1, a FROM t", &["007,7"]).await;
 }
 
 #[tokio::test]

@@ -98,6 +98,8 @@ pub async fn a_recopy_counts_once_and_for_the_table_that_has_the_name(pair: Pair
     pair.settle().await;
     assert_eq!(pair.theirs.rows(ALL_OF_T).await, ["1,a", "9,z"]);
 
+    let unknown = pair.client.recopy_tables(&pair.name, names(["v"])).await.unwrap_err();
+    assert_says(&unknown.message, &["no table \"v\"", "dbo.u, dbo.t"]);
     recopy("u").await;
     pair.control(JobAction::Pause).await;
     pair.theirs.run("INSERT INTO u VALUES (9)").await;

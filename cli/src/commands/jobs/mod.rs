@@ -116,7 +116,11 @@ pub async fn run<J: NewJob>(command: Command<J>, client: &Client, format: Format
         Command::Recopy { name, table, no_wait } => {
             let client = locate(&name).await?;
             client.recopy_tables(&name, table).await?;
-            follow_copy(&client, &name, no_wait, &[]).await?;
+            follow_copy(&client, &name, no_wait, &[]).await.inspect_err(|_| {
+                output::note(format_args!(
+                    "The recopy is still asked for, and goes on when {name} does"
+                ));
+            })?;
         }
         Command::Drop { name, force } => {
             let left = locate(&name).await?.drop_job(&name, force).await?;

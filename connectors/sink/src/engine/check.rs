@@ -102,7 +102,9 @@ pub async fn check(
                     "{} has rows, which will be overwritten where ours differ",
                     synced.target
                 );
-                report.warnings.push(problem(cause, "if they are to stay, use --rename-table"));
+                let fix = "if they are to stay, use --rename-table; any that we lack stop the \
+                           sync, until `sillage sync recopy --table` deletes them";
+                report.warnings.push(problem(cause, fix));
             }
         }
     }

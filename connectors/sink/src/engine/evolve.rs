@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use sillage_connector::fatal;
 use sillage_proto::{
     Lsn, Result, excerpt, name,
-    v1::{OnDestructive, Value},
+    v1::{Column, OnDestructive, Value},
 };
 
 use super::{rows, session::Session};
@@ -53,14 +53,19 @@ pub async fn plan(session: &mut Session<'_>, index: usize, new: &Definition<'_>)
         let states = steps.iter_mut().map(|(_, after)| after).chain([&mut end]);
         states.flat_map(|own| &mut own.due).for_each(|due| due.deletes |= due.since.is_some());
     }
-    // A source empties a mirror whose key gets another type, and takes its key first.
-    let may_remake_rows = !applies && end.key.is_empty();
-    let is_risky = |(step, _): &&(Step, _)| {
-        matches!(step, Step::Add(..)) || (may_remake_rows && matches!(step, Step::DropKey(_)))
-    };
-    let risky = Vec::from_iter(steps.iter().filter(is_risky).map(|(step, _)| step));
-    if !risky.is_empty() {
-        check_own_data(session, &old, &risky).await?;
+    // A source empties a mirror whose key gets another type, and takes its key first. And a load of a table
+    // that waits for its key can find rows only by all their values.
+    let loses_key = steps.iter().any(|(step, _)| matches!(step, Step::DropKey(_)));
+    let awaits_key = new.is_load
+        && old.due.as_ref().is_some_and(|due| due.since.is_some())
+        && names::key_ids(&end.columns, new.key).is_ok_and(|key| !key.is_empty());
+    let may_remake_rows = !applies && end.key.is_empty() && (loses_key || awaits_key);
+    let added = Vec::from_iter(steps.iter().filter_map(|(step, _)| match step {
+        Step::Add(column, fill) => Some((column.column(), fill)),
+        _ => None,
+    }));
+    if may_remake_rows || !added.is_empty() {
+        check_own_data(session, &old, may_remake_rows, &added).await?;
     }
     Ok(Plan { steps, end })
 }
@@ -78,25 +83,22 @@ pub fn anew(session: &Session<'_>, old: &SyncedTable, new: &Definition<'_>) -> R
     Ok(SyncedTable { kept: Vec::new(), key, ..end })
 }
 
-/// Fails if a step would overwrite or delete what only the target has.
+/// Fails if remade rows or added columns would delete or overwrite what only the target has.
 async fn check_own_data(
     session: &mut Session<'_>,
     old: &SyncedTable,
-    steps: &[&Step],
+    may_remake_rows: bool,
+    added: &[(Column, &Value)],
 ) -> Result<()> {
     let (found, SyncedTable { listed, target, .. }) = (session.sink.examine(old, &[]).await?, old);
-    for step in steps {
-        let Step::Add(column, fill) = step else {
-            if !found.has_own_data {
-                continue;
-            }
-            return Err(fatal(format!(
-                "table {listed} has another key, so rows of {target} may have to be made anew, \
-                 without their own columns and children; run `sillage sync alter` with \
-                 --on-destructive apply to allow that"
-            )));
-        };
-        let column = &column.column();
+    if may_remake_rows && found.has_own_data {
+        return Err(fatal(format!(
+            "table {listed} has another key, so rows of {target} may have to be made anew, \
+             without their own columns and children; run `sillage sync alter` with \
+             --on-destructive apply to allow that"
+        )));
+    }
+    for (column, fill) in added {
         let is_it = |own: &String| name::matches(own, &column.name);
         let was_ours = old.columns.iter().map(|own| &own.target).chain(&old.kept).any(is_it);
         let same = |value: &Value| canonical(column, Form::Exact, value.clone());

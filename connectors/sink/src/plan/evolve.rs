@@ -136,11 +136,14 @@ impl Evolution<'_> {
         Ok(new)
     }
 
-    /// Whether a column stays in the target with its old values, beside a new one for the new.
-    fn keeps_beside(&self, was: &SyncedColumn, now: &SyncedColumn) -> bool {
+    /// Whether a column stays in the target with its old values, beside a new one for the new. One of the
+    /// key stays only if it must, as its values name the rows.
+    fn keeps_beside(&self, was: &SyncedColumn, now: &SyncedColumn, is_in_key: bool) -> bool {
+        let (from, to) = (was.column(), now.column());
         self.on_destructive == OnDestructive::Keep
             && !self.lossless.contains(&was.id)
-            && outgrows(&was.column(), &now.column())
+            && !widens(from.column_type(), to.column_type())
+            && (!is_in_key || outgrows(&from, &to))
     }
 
     /// The steps from `old` to the new definition, each with the state after it, and the state at the
@@ -168,7 +171,9 @@ impl Evolution<'_> {
             steps.push((Step::DropKey(old.key_names()), now.clone()));
         }
         let is_gone = |was: &&SyncedColumn| {
-            new.columns.iter().all(|own| own.id != was.id || self.keeps_beside(was, own))
+            new.columns
+                .iter()
+                .all(|own| own.id != was.id || self.keeps_beside(was, own, key.contains(&own.id)))
         };
         let mut last = None;
         for gone in old.columns.iter().filter(is_gone) {

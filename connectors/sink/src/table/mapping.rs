@@ -50,6 +50,8 @@ pub struct Mapping {
     pub keeps_rows: bool,
     /// Whether it needs an index to find its rows by their values, and has none.
     pub lacks_index: bool,
+    /// Whether nothing keeps another writer from adding a second row with the same key.
+    pub has_loose_key: bool,
     /// Whether such a foreign key refers to this table.
     pub is_referenced: bool,
     /// Whether the target could notice a reordering of changes, or an update written as a delete
@@ -151,6 +153,7 @@ impl Mapping {
             keeps_rows: is_ordered || has_own_values || !followers.is_empty(),
             followers,
             lacks_index: layout.key.is_empty() && !def.finds_rows,
+            has_loose_key: !(layout.key.is_empty() || def.key_start.is_empty()),
             index,
             listed: synced.listed.clone(),
             references,

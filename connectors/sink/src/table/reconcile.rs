@@ -6,12 +6,13 @@ use std::{collections::HashSet, path::Path};
 use futures_util::TryStreamExt;
 use prost::Message;
 use sillage_connector::{Comparison, Difference, Pulse, Side, fatal};
-use sillage_proto::{Result, v1::Row};
+use sillage_proto::{Error, Result, v1::Row};
 use tokio::{sync::mpsc, try_join};
 
 use super::{
     mapping::{Mapping, Mappings},
     repair::Repair,
+    spool::Spool,
     target::Target,
     write,
 };
@@ -87,19 +88,33 @@ async fn compare(
         trail.left().filter(|_| !deletes).map(|key| mapping.fit_bare_key(key).encode_to_vec());
     let left = HashSet::<_>::from_iter(left);
     let take = async move {
+        let mut extras = Spool::new(temp);
         while let Some(difference) = receiver.recv().await {
-            if let Difference::Extra(row) = &difference
-                && !(deletes || left.contains(&mapping.key(row).encode_to_vec()))
-            {
-                return Err(fatal(format!(
-                    "the target already has {}, and we do not; run `sillage sync recopy` to \
-                     have such rows deleted, or move them away and resume the sync",
-                    mapping.describe(&mapping.key(row))
-                )));
+            match difference {
+                Difference::Extra(row)
+                    if !(deletes || left.contains(&mapping.key(&row).encode_to_vec())) =>
+                {
+                    return Err(foreign_row(mapping, &row));
+                }
+                // Its key could find one of ours too.
+                Difference::Extra(row) if mapping.has_loose_key => extras.push(&row).await?,
+                _ => waiting.push(mapping, difference).await?,
             }
-            waiting.push(mapping, difference).await?;
         }
-        Ok(())
+        Ok(extras)
     };
-    try_join!(pulse.during(comparison.finish(Some(sender))), take).map(drop)
+    let (_, mut extras) = try_join!(pulse.during(comparison.finish(Some(sender))), take)?;
+    while let Some(rows) = extras.next().await? {
+        write::delete_whole(target, mapping, &rows).await?;
+    }
+    Ok(())
+}
+
+fn foreign_row(mapping: &Mapping, row: &Row) -> Error {
+    let twice = if mapping.has_loose_key { ", or it has that twice" } else { "" };
+    fatal(format!(
+        "the target already has {}, and we do not{twice}; run `sillage sync recopy` to have such \
+         rows deleted, or move them away and resume the sync",
+        mapping.describe(&mapping.key(row))
+    ))
 }

@@ -76,6 +76,14 @@ pub async fn repair(target: &mut dyn Target, table: &Mapping, op: Op, rows: &[Ro
     check_repaired(table, op, rows, count)
 }
 
+/// Deletes one row for each of `rows`, which are found by all their values.
+pub async fn delete_whole(target: &mut dyn Target, table: &Mapping, rows: &[Row]) -> Result<()> {
+    let Layout { name, columns, .. } = &table.layout;
+    let layout = Layout::new(name.clone(), columns.clone(), Vec::new());
+    table.pulse.beat();
+    check_repaired(table, Op::Delete, rows, target.write(&layout, Op::Delete, rows).await?)
+}
+
 fn check_count(table: &Mapping, op: Op, rows: &[Row], count: u64) -> Result<(), String> {
     let expected = rows.len() as u64;
     if count == expected || (count < expected && op == Op::Delete && table.is_cascaded) {
