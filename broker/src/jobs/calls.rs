@@ -19,6 +19,7 @@ use crate::peer::wire::{JobCall, JobRequest};
 
 const NAME_CHARS: usize = 40;
 const MOST_JOBS: usize = 256;
+const ATTEMPTS: usize = 10;
 /// How often a verification looks whether its job is blocked.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
@@ -28,7 +29,19 @@ fn of_job(error: Error) -> Error {
 }
 
 impl Jobs {
+    /// A job's definition also changes when it fails or is moved. A call that has lost such a race has
+    /// stored nothing since, and is made again.
     pub async fn answer(self: &Arc<Self>, call: JobCall) -> Result<Vec<u8>> {
+        for _ in 1..ATTEMPTS {
+            match self.attempt(call.clone()).await {
+                Err(error) if error.reason == Reason::Conflict => {}
+                answered => return answered,
+            }
+        }
+        self.attempt(call).await
+    }
+
+    async fn attempt(self: &Arc<Self>, call: JobCall) -> Result<Vec<u8>> {
         self.node.reads.latest_view().await?;
         if !(call.is_forwarded || self.node.raft.leads()) {
             return Err(Error::new(Reason::Unavailable, "the leader has changed; try again"));
