@@ -19,6 +19,8 @@ const MARIADB_LIMITS: &str = "SET max_statement_time = 0, idle_transaction_timeo
     idle_readonly_transaction_timeout = 0, idle_write_transaction_timeout = 0";
 const UNKNOWN_DATABASE: u16 = 1049;
 const LOCK_WAIT_TIMEOUT: u16 = 1205;
+/// MariaDB leaves a table that it cannot lock out of `information_schema`, with only one of these warnings.
+const TABLE_SKIPPED: [&str; 3] = ["1205", "1213", "1684"];
 const LOCK_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Connection {
@@ -189,7 +191,15 @@ impl Connection {
 
     /// Runs a query, and returns its values as text. NULL is the empty string.
     pub async fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
-        texts(&mut self.raw, sql).await
+        let rows = texts(&mut self.raw, sql).await?;
+        if self.raw.get_warnings() > 0 {
+            let warnings = texts(&mut self.raw, "SHOW WARNINGS").await?;
+            let is_partial = |own: &&Vec<String>| TABLE_SKIPPED.iter().any(|code| own[1] == *code);
+            if let Some(warning) = warnings.iter().find(is_partial) {
+                return Err(retry(format!("MySQL says: {}", warning[2])));
+            }
+        }
+        Ok(rows)
     }
 }
 

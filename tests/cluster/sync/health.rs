@@ -47,6 +47,42 @@ async fn a_sync_behind_a_lock_is_blocked_and_still_answers() {
 }
 
 #[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn a_table_under_the_ddl_of_another_is_not_taken_for_a_changed_one() {
+    let rig = Rig::start(Flavor::Mysql, 1).await;
+    let pair = rig.pair("shop").await;
+    pair.ours.run(T).await;
+    pair.add(all()).await;
+    pair.theirs.run("CREATE TABLE z (id int)").await;
+    // The statement has its lock on `t` while it waits for the one on `z`.
+    let lock = pair.place.lock("z").await.unwrap();
+    let rename = pair.theirs.run("RENAME TABLE t TO u, u TO t, z TO zz");
+    let watch = async {
+        let probe = async || Some(pair.status().await.last_error).filter(|own| !own.is_empty());
+        let error = eventually("the sync to meet the lock", probe).await;
+        drop(lock);
+        error
+    };
+    assert_says(&tokio::join!(rename, watch).1, &["concurrent DDL"]);
+    commit(&pair.client, insert(1, "a")).await;
+    pair.assert_rows(ALL_OF_T, &["1,a"]).await;
+}
+
+#[tokio::test]
+async fn calls_that_race_for_a_sync_all_succeed() {
+    let rig = Rig::start(Flavor::Sqlite, 1).await;
+    let pair = rig.pair("shop").await;
+    pair.ours.run(T).await;
+    pair.add(all()).await;
+    for _ in 0..5 {
+        let actions = [JobAction::Pause, JobAction::Recopy, JobAction::Pause];
+        futures_util::future::join_all(actions.map(|action| pair.control(action))).await;
+    }
+    pair.control(JobAction::Resume).await;
+    assert_eq!(pair.assert_verifies().await, 0);
+}
+
+#[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn a_database_that_is_restored_catches_up() {
     let rig = Rig::start(Flavor::Postgres, 1).await;
