@@ -90,9 +90,11 @@ fn take_table_recopies(
     ours: &[Table],
     run: &RunContext,
 ) -> Vec<u64> {
-    let mut tables = state.tables.clone();
+    if state.table_recopies == run.table_recopies {
+        return Vec::new();
+    }
+    let (mut tables, mut ids) = (state.tables.clone(), Vec::new());
     names::relist(sync, &mut tables, ours);
-    let mut ids = Vec::new();
     for (name, &asked) in &run.table_recopies {
         let served = state.table_recopies.entry(name.clone()).or_default();
         if asked > *served {
