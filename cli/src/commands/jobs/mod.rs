@@ -118,7 +118,7 @@ pub async fn run<J: NewJob>(command: Command<J>, client: &Client, format: Format
             client.recopy_tables(&name, table).await?;
             follow_copy(&client, &name, no_wait, &[]).await.inspect_err(|_| {
                 output::note(format_args!(
-                    "The recopy is still asked for, and goes on when {name} does"
+                    "Any part of the recopy that is left goes on when {name} does"
                 ));
             })?;
         }

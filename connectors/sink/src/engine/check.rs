@@ -102,8 +102,8 @@ pub async fn check(
                     "{} has rows, which will be overwritten where ours differ",
                     synced.target
                 );
-                let fix = "if they are to stay, use --rename-table; any that we lack stop the \
-                           sync, until `sillage sync recopy --table` deletes them";
+                let fix = "if they are to stay, use --rename-table; any that we lack are deleted \
+                           by a recopy or under --on-destructive apply, and otherwise stop the sync";
                 report.warnings.push(problem(cause, fix));
             }
         }
