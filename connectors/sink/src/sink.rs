@@ -66,6 +66,9 @@ pub trait Sink: Send + Sync {
     /// Gets ready to write a table as the target has it now, outside any transaction. The inner error
     /// keeps that table from being written.
     async fn inspect(&mut self, index: usize) -> Result<Result<Inspection>>;
+    /// A table's [fingerprint](Inspection::fingerprint) as the open transaction has it. Empty if the table
+    /// cannot be written.
+    async fn fingerprint(&mut self, index: usize) -> Result<Vec<u32>>;
 
     /// Begins a transaction that can commit only while the claimed lease is the stored one.
     async fn begin(&mut self) -> Result<()>;
@@ -169,6 +172,8 @@ pub struct Inspection {
     /// A hash of each thing that holds the table's values, such as a file or a column. When one is gone,
     /// the values may have changed.
     pub fingerprint: Vec<u32>,
+    /// The fingerprint that it had before the inspection itself altered it, if that did.
+    pub was: Option<Vec<u32>>,
     /// What can change its rows without the sync's knowing.
     pub notes: Vec<Problem>,
 }

@@ -126,6 +126,9 @@ pub async fn take(
     position: Lsn,
 ) -> Result<()> {
     let Plan { steps, mut end } = plan;
+    let old = &session.state.tables[index];
+    end.fingerprint.clone_from(&old.fingerprint);
+    let is_altered = !steps.is_empty() || end.columns != old.columns;
     for (step, mut after) in steps {
         for table in [&mut session.state.tables[index], &mut after, &mut end] {
             table.fingerprint.clear();
@@ -140,6 +143,11 @@ pub async fn take(
         }
     }
     session.state.tables[index] = end;
+    if is_altered {
+        // Taken after the commit, it would pass over what others do to the table in between.
+        session.sink.open(&session.state.tables);
+        session.state.tables[index].fingerprint = session.sink.fingerprint(index).await?;
+    }
     Ok(())
 }
 

@@ -68,11 +68,16 @@ pub async fn inspect(
     for index in indexes {
         let (found, table) = (session.sink.inspect(index).await?, &mut session.state.tables[index]);
         match found {
+            // What is done to it during its load is noticed afterwards.
+            Ok(found) if table.due.is_some() && table.fingerprint.is_empty() => {
+                table.fingerprint = found.fingerprint
+            }
             _ if table.due.is_some() => {}
             // It is between two steps of a change.
             Err(_) if session.state.inside.is_some() && table.fingerprint.is_empty() => {}
             Ok(found) => {
-                if table.fingerprint.iter().any(|part| !found.fingerprint.contains(part)) {
+                let parts = found.was.as_ref().unwrap_or(&found.fingerprint);
+                if table.fingerprint.iter().any(|part| !parts.contains(part)) {
                     table.make_due("it was altered or emptied in the target", mark.clone());
                 }
                 has_changed |= table.fingerprint != found.fingerprint;

@@ -143,6 +143,7 @@ impl Mapping {
         }
         let inspection = Inspection {
             fingerprint: findings::fingerprint(synced, &def),
+            was: None,
             notes: findings::triggers(&synced.target, &def),
         };
         let mapping = Mapping {

@@ -228,7 +228,15 @@ impl Sink for TableSink {
 
     async fn inspect(&mut self, index: usize) -> Result<Result<Inspection>> {
         let found = self.map(index).await?;
-        if self.index_rows(index).await? { self.map(index).await } else { Ok(found) }
+        if !self.index_rows(index).await? {
+            return Ok(found);
+        }
+        let was = found.ok().map(|found| found.fingerprint);
+        Ok(self.map(index).await?.map(|now| Inspection { was, ..now }))
+    }
+
+    async fn fingerprint(&mut self, index: usize) -> Result<Vec<u32>> {
+        Ok(self.map(index).await?.map(|found| found.fingerprint).unwrap_or_default())
     }
 
     async fn begin(&mut self) -> Result<()> {
