@@ -118,7 +118,7 @@ enum ClientCommand {
     /// Manage named consumers, whose positions the cluster stores
     #[command(subcommand)]
     Consumer(consumer::Command),
-    /// Mirror tables of PostgreSQL into a database, and follow their changes
+    /// Mirror tables of PostgreSQL or MySQL into a database, and follow their changes
     #[command(subcommand)]
     Source(Box<jobs::Command<jobs::NewSource>>),
     /// Keep tables of PostgreSQL, MySQL, SQLite or another cluster in step with ours

@@ -108,6 +108,9 @@ pub struct IndexDef {
     /// Set if the index is a foreign key. Such an index is always `shared`.
     #[prost(message, optional, tag = "5")]
     pub reference: Option<Reference>,
+    /// Whether it serves only the cascades of a mirror's source. Such an index is always `shared`.
+    #[prost(bool, tag = "6")]
+    pub is_link: bool,
 }
 
 /// A capture instance. It describes its table fully, so capture never has to look at the table.

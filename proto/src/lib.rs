@@ -3,6 +3,7 @@
 
 #![deny(missing_docs)]
 
+mod cascade;
 pub mod codec;
 mod error;
 mod gap;

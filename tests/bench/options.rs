@@ -22,9 +22,12 @@ pub struct Options {
     /// The NATS server, 2.10 or later
     #[arg(long, value_name = "PROGRAM", default_value = "nats-server")]
     pub nats: PathBuf,
-    /// A folder with the jars of Debezium's embedded engine and PostgreSQL connector
+    /// A folder with the jars of Debezium's embedded engine, and its connectors for PostgreSQL and MySQL
     #[arg(long, value_name = "DIR")]
     pub debezium: Option<PathBuf>,
+    /// The folder of mysqldump and mysql [default: on the PATH]
+    #[arg(long, value_name = "DIR")]
+    pub mysql_clients: Option<PathBuf>,
     /// Peers to leave out
     #[arg(long, value_name = "PEER", value_delimiter = ',')]
     without: Vec<Peer>,
@@ -77,7 +80,7 @@ pub struct Options {
     #[arg(long, value_parser = positive::<u64>())]
     #[arg(default_value = "1000000", default_value_if("quick", "true", "1000"))]
     pub fold_keys: u64,
-    /// postgres: transactions of 100 rows
+    /// postgres, mysql: transactions of 100 rows
     #[arg(long, value_parser = positive::<u64>())]
     #[arg(default_value = "10000", default_value_if("quick", "true", "20"))]
     pub backlog_transactions: u64,
@@ -91,7 +94,7 @@ pub struct Options {
     #[arg(default_value = "30", default_value_if("quick", "true", "1"))]
     pub load_for: Duration,
 
-    /// memory: rows in the streamed transaction
+    /// memory, mysql-memory: rows in the transaction
     #[arg(long, value_parser = positive::<u64>())]
     #[arg(default_value = "5000000", default_value_if("quick", "true", "20000"))]
     pub transaction_rows: u64,

@@ -24,15 +24,20 @@ fn has_far_years(column: &Column) -> bool {
         && matches!(column.column_type().kind(), T::Date | T::Timestamp | T::TimestampTz)
 }
 
+/// MySQL's times outside a day are stored in the order of their text.
+fn has_spans(column: &Column) -> bool {
+    column.is_of_mysql() && column.column_type().kind() == T::Time
+}
+
 /// Whether a key on this column returns rows in the SQL order of the column's values.
 pub fn is_in_order(column: &Column) -> bool {
-    column.column_type().variant != Variant::Char && !has_far_years(column)
+    column.column_type().variant != Variant::Char && !has_far_years(column) && !has_spans(column)
 }
 
 /// Whether equal values of this column always have the same encoding, as a seek requires.
 pub fn has_one_form(column: &Column) -> bool {
     let of = column.column_type();
-    of.variant != Variant::Char || of.max_length.is_some()
+    (of.variant != Variant::Char || of.max_length.is_some()) && !has_spans(column)
 }
 
 /// A value as the column would store it.
@@ -42,7 +47,9 @@ fn stored(value: &Datum, column: &Column) -> Datum {
             cast(value.clone(), column.column_type(), Casting::Assignment).unwrap_or(value.clone())
         }
         _ => match value.moment() {
-            Some(moment) if column.is_open() && !moment.is_ordinary() => Datum::Far(moment),
+            Some(moment) if column.is_open() && !column.is_of_mysql() && !moment.is_ordinary() => {
+                Datum::Far(moment)
+            }
             Some(moment) => moment.ours().map_or(Datum::Far(moment), Datum::from),
             None => value.clone(),
         },

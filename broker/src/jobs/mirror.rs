@@ -58,7 +58,10 @@ impl Run {
 }
 
 fn committed(outcome: Outcome) -> Committed {
-    Committed { lsn: outcome.commit.unwrap_or_default().lsn(), misfits: outcome.misfits }
+    let Outcome { commit, misfits, cascades, cascade_steps, .. } = outcome;
+    let listed = cascades.iter().map(|own| own.steps.len() as u64).sum::<u64>();
+    let lacks_cascades = listed < cascade_steps;
+    Committed { lsn: commit.unwrap_or_default().lsn(), misfits, cascades, lacks_cascades }
 }
 
 fn stamped(next: Stamp, metadata: CommitMetadata) -> Option<Box<Stamp>> {

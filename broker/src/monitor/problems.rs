@@ -244,7 +244,7 @@ fn of_job(mut about: About, status: &JobStatus) {
         JobState::Paused if is_source => {
             about.add(
                 Warning,
-                "it is paused, and PostgreSQL keeps its WAL meanwhile",
+                "it is paused, and its database has to keep its log meanwhile",
                 format!("run {resume}"),
             );
         }

@@ -12,6 +12,7 @@
 //!   a *misfit*, which the commit reports.
 //! - `AddPrimaryKey` replaces the key of the mirror and its instances, and no columns mean no key.
 //!   Rows that would have no key, or the key of another row, are deleted.
+//! - It can send a `Cascade`. A row that may or may not refer to the parent is a misfit too.
 //! - A change of type converts no value.
 //! - A refusal has the fact `table`, if it is about one mirror.
 
@@ -23,7 +24,7 @@ use futures_util::future::BoxFuture;
 use sillage_proto::{
     Lsn, Result,
     name::TableName,
-    v1::{Gap, Operation, Origin, Row},
+    v1::{Cascade, Gap, Operation, Origin, Row},
 };
 
 /// How far a source has come. The bytes are in the source's own stored format.
@@ -71,6 +72,10 @@ pub struct Committed {
     pub lsn: Lsn,
     /// The mirrors in which it met a misfit.
     pub misfits: Vec<String>,
+    /// Its cascades that were to be reported, each with all the steps that it took.
+    pub cascades: Vec<Cascade>,
+    /// Whether those were too many to list.
+    pub lacks_cascades: bool,
 }
 
 /// The writer of one run of a source. After any error, only [`Mirror::progress`] can be called.

@@ -1,14 +1,11 @@
-//! The connector for MySQL and MariaDB, which can be the target of a sync.
+//! The connector for MySQL and MariaDB, as a `source` and as the `sink` of a sync. They share only the
+//! `connection`.
 
 #![deny(missing_docs)]
 
-mod catalog;
-mod columns;
 mod connection;
-mod ddl;
-mod journal;
 mod sink;
-mod types;
+mod source;
 
 use sillage_connector::Connector;
 use sillage_sink::SyncDriver;
@@ -19,7 +16,7 @@ pub use crate::sink::DIALECT;
 pub const CONNECTOR: Connector = Connector {
     schemes: &["mysql", "mariadb"],
     aliases: &[],
-    source: None,
+    source: Some(&source::SourceDriver),
     sync: Some(&SyncDriver {
         is_local: false,
         connect: |context, _| Box::pin(sink::connect(context)),

@@ -9,11 +9,14 @@ use prost::{Enumeration, Message};
 use sillage_connector::fatal;
 use sillage_proto::{
     Error, Result, Timestamp,
-    v1::{Column, SourceSettings},
+    v1::{Column, Gap, SourceSettings},
 };
 
 /// Version 1 has no records, and a state that only its upstream can read.
 pub(crate) const VERSION: u32 = 2;
+
+/// Set in the number of a record that the upstream keeps, which is not a table's.
+pub(crate) const KEPT: u32 = 1 << 31;
 
 /// A place between two transactions of the upstream's log.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -200,6 +203,12 @@ pub struct Heal {
     /// Whether a person waits for it.
     #[prost(bool, tag = "4")]
     pub(crate) is_requested: bool,
+    /// Whether another must follow, as a cascade may have left rows that it should have changed.
+    #[prost(bool, tag = "5")]
+    pub(crate) after_cascade: bool,
+    /// If a difference would mean that changes were missed, the gap to note then.
+    #[prost(message, optional, tag = "6")]
+    pub(crate) suspected: Option<Gap>,
 }
 
 /// How far a walk has come.

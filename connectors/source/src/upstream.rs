@@ -4,7 +4,7 @@
 //! A place in the database's log is an *offset*. A table and a column each have an id that lasts
 //! through renames. Only the upstream orders keys, and its order need not be ours.
 
-use std::{fmt::Display, sync::Arc};
+use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -13,13 +13,14 @@ use sillage_connector::{fatal, retry};
 use sillage_proto::{
     Error, Result, Timestamp,
     name::TableName,
-    v1::{Column, Row, Value, job_report::Problem},
+    v1::{Column, ReferentialAction, Row, Value, job_report::Problem},
 };
 
 use crate::stored::{Coverage, Field, MirrorColumn, Position, Record, damaged};
 
 pub(crate) const LOST: &str = "lost";
 pub(crate) const MOVED: &str = "moved";
+pub(crate) const UNREADABLE: &str = "unreadable";
 pub(crate) const REOPEN: &str = "reopen";
 pub(crate) const BUSY: &str = "busy";
 
@@ -28,9 +29,19 @@ pub fn lost(cause: impl Into<String>) -> Error {
     retry(cause).with(LOST, true)
 }
 
+/// Whether an error is one of [`lost`].
+pub fn is_lost(error: &Error) -> bool {
+    error.facts.contains_key(LOST)
+}
+
 /// The database is not the one that was copied. Only a person can say that this is meant.
 pub fn moved(cause: impl Into<String>) -> Error {
     fatal(cause).with(MOVED, true)
+}
+
+/// The log cannot be read from here on. Only a person can say that the source is to pass over the rest.
+pub fn unreadable(cause: impl Into<String>) -> Error {
+    fatal(cause).with(UNREADABLE, true)
 }
 
 /// Nothing is wrong, but the stream must be opened again.
@@ -49,6 +60,16 @@ pub fn busy(cause: impl Display) -> Error {
 pub trait Upstream: Send + Sync {
     /// An offset as the database prints it.
     fn show(&self, offset: u64) -> String;
+
+    /// How many bytes of the log lie between two offsets.
+    fn bytes_between(&self, from: u64, to: u64) -> u64 {
+        to.saturating_sub(from)
+    }
+
+    /// Takes what its streams have [kept](Event::Keep) up to the stored position, before any is opened.
+    fn recall(&self, _kept: BTreeMap<u32, Bytes>) -> Result<()> {
+        Ok(())
+    }
 
     /// Reads the state that a source of the first release stored.
     async fn upgrade(&self, _state: Bytes) -> Result<Upgraded> {
@@ -120,6 +141,11 @@ pub trait Stream: Send + Sync {
 
     /// Lets the database free its log before `offset`.
     fn confirm(&self, offset: u64);
+
+    /// The end of the log and what reads see, if the stream knows that better than the last survey.
+    fn horizon(&self) -> Option<Watermark> {
+        None
+    }
 }
 
 /// One step of a stream.
@@ -127,10 +153,22 @@ pub trait Stream: Send + Sync {
 pub enum Event {
     /// No commit that has yet to come starts before this offset.
     Reached(u64),
+    /// The same, with all that it takes to go on from there.
+    Passed(Position),
     /// A transaction begins.
     Begin(Begin),
     /// The table's layout may have changed.
     Redefined(u64),
+    /// The table has been created, renamed or altered just here, which can be between transactions.
+    Altered(u64),
+    /// The rows of this table, or of any, have changed in a way that the log does not show, for this
+    /// cause. It can come between transactions.
+    Unlogged(Option<u64>, Unlogged, String),
+    /// These bytes are to be stored with the position, under a number below 2^31. Empty ones are removed.
+    /// It can come between transactions.
+    Keep(u32, Bytes),
+    /// A foreign key has acted, and the log does not have the rows that it changed.
+    Cascade(Cascade),
     /// A row of the table has changed.
     Row(u64, Bytes),
     /// These tables have been emptied.
@@ -141,13 +179,56 @@ pub enum Event {
     Commit(Position),
 }
 
+/// What a change that the log does not show means to a consumer of all changes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unlogged {
+    /// A change of schema has made it, so the differences that a heal finds are all there is to it.
+    Rewritten,
+    /// There may have been writes. If a heal finds a difference, that is a gap.
+    Suspected,
+    /// There have been writes, so it is a gap.
+    Missed,
+}
+
+/// The parents that one foreign key has acted on.
+#[derive(Debug)]
+pub struct Cascade {
+    /// All foreign keys that act, in the order of their parents' ids.
+    pub links: Arc<[Link]>,
+    /// The index of this one.
+    pub link: usize,
+    /// The old key of each parent, and its new one. Either all were deleted, and have none, or none was.
+    pub parents: Vec<(Row, Option<Row>)>,
+}
+
+/// A foreign key that acts on its table's rows. Tables and columns are named by their ids.
+#[derive(Clone, Debug)]
+pub struct Link {
+    /// Its table.
+    pub child: u64,
+    /// Its columns.
+    pub columns: Vec<i32>,
+    /// The table that it refers to.
+    pub parent: u64,
+    /// The columns there.
+    pub referred: Vec<i32>,
+    /// `Cascade`, `SetNull`, or `Unspecified` if a parent's delete changes no row.
+    pub on_delete: ReferentialAction,
+    /// The same for a change of the parent's key.
+    pub on_update: ReferentialAction,
+    /// Whether ASCII letters match in either case.
+    pub ignores_case: bool,
+}
+
 /// The start of a transaction in a stream.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Begin {
     /// The offset of its commit.
     pub offset: u64,
     /// Its id.
     pub txid: u64,
+    /// What the database calls it.
+    pub name: String,
     /// When it committed.
     pub time: Timestamp,
 }
@@ -179,14 +260,17 @@ pub struct Image {
 pub struct Watermark {
     /// Every commit that was seen starts before this offset.
     pub offset: u64,
-    /// No transaction from this id on was seen.
+    /// No transaction from this id on is known to have been seen.
     pub next_txid: u64,
     /// Nor were these.
     pub open: Vec<u64>,
+    /// Some transactions from `next_txid` up to this id may have been seen after all. That matters only to
+    /// a table with no key, to which a change that is counted twice is not the same as one.
+    pub unsure_until: u64,
 }
 
 impl Watermark {
-    /// Whether the transaction had ended for the read.
+    /// Whether the transaction had surely ended for the read.
     pub fn sees(&self, txid: u64) -> bool {
         txid < self.next_txid && !self.open.contains(&txid)
     }

@@ -7,13 +7,16 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use sillage_connector::{CommitMetadata, Committed, LargeTransaction, Mirror, MirrorView, retry};
-use sillage_proto::{Error, Lsn, Result, Timestamp};
+use sillage_proto::{Error, Lsn, Result, Timestamp, v1::Cascade};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
 };
 
 use crate::batch::Batch;
+
+/// A transaction's id, and the steps that its cascades took, unless those were too many.
+pub type Report = (u64, Option<Vec<Cascade>>);
 
 /// How far the queued commits have become durable.
 #[derive(Clone, Default)]
@@ -24,6 +27,8 @@ pub struct Durable {
     pub lsn: Lsn,
     /// The mirrors in which commits have met a misfit, until the engine takes them.
     misfits: BTreeSet<String>,
+    /// The same of their cascades.
+    reports: Vec<Report>,
     commits: u64,
     failure: Option<Error>,
 }
@@ -32,6 +37,8 @@ struct Queued {
     commit: BoxFuture<'static, Result<Committed>>,
     offset: u64,
     time: Option<Timestamp>,
+    /// Its transaction's id, if it reports its cascades.
+    reporter: Option<u64>,
 }
 
 pub struct Writer {
@@ -47,6 +54,10 @@ pub struct Writer {
     last_change: u64,
     /// The same of the last that revealed a mirror.
     last_reveal: u64,
+    /// The same of the last that reports its cascades.
+    last_report: u64,
+    /// The open transaction's id, if it does.
+    reporter: Option<u64>,
     _task: JoinSet<()>,
 }
 
@@ -54,14 +65,16 @@ async fn await_in_order(
     mut queue: mpsc::UnboundedReceiver<Queued>,
     durable: watch::Sender<Durable>,
 ) {
-    while let Some(Queued { commit, offset, time }) = queue.recv().await {
-        let Committed { lsn, misfits } = match commit.await {
+    while let Some(Queued { commit, offset, time, reporter }) = queue.recv().await {
+        let Committed { lsn, misfits, cascades, lacks_cascades } = match commit.await {
             Ok(committed) => committed,
             Err(failure) => return durable.send_modify(|durable| durable.failure = Some(failure)),
         };
         durable.send_modify(|durable| {
             (durable.offset, durable.time, durable.lsn) = (offset, time.or(durable.time), lsn);
             durable.misfits.extend(misfits);
+            let cascades = Some(cascades).filter(|_| !lacks_cascades);
+            durable.reports.extend(reporter.map(|txid| (txid, cascades)));
             durable.commits += 1;
         });
     }
@@ -81,6 +94,8 @@ impl Writer {
             commits: 0,
             last_change: 0,
             last_reveal: 0,
+            last_report: 0,
+            reporter: None,
             _task: task,
         }
     }
@@ -97,6 +112,22 @@ impl Writer {
     /// Whether a commit that reveals a mirror is not yet durable.
     pub fn is_revealing(&self) -> bool {
         self.durable.borrow().commits < self.last_reveal
+    }
+
+    /// Notes that the open transaction, whose id is `txid`, has a cascade that is reported.
+    pub fn expect_report(&mut self, txid: u64) {
+        (self.reporter, self.last_report) = (Some(txid), self.commits + 1);
+    }
+
+    /// Waits until every commit that reports a cascade is durable.
+    pub async fn await_reports(&mut self) -> Result<()> {
+        let is_due = self.durable.borrow().commits < self.last_report;
+        if is_due { self.settle().await } else { Ok(()) }
+    }
+
+    /// What the durable commits have reported since the last call.
+    pub fn take_cascades(&self) -> Vec<Report> {
+        self.take(|durable| &mut durable.reports)
     }
 
     /// Sends the batch as one part of the open transaction, which stays open.
@@ -133,7 +164,7 @@ impl Writer {
             },
         };
         self.commits += 1;
-        match self.queue.send(Queued { commit, offset, time }) {
+        match self.queue.send(Queued { commit, offset, time, reporter: self.reporter.take() }) {
             Ok(()) => Ok(()),
             Err(_) => self.settle().await,
         }
@@ -157,12 +188,16 @@ impl Writer {
 
     /// The mirrors in which a durable commit has met a misfit since the last call.
     pub fn take_misfits(&self) -> BTreeSet<String> {
-        let mut misfits = BTreeSet::new();
+        self.take(|durable| &mut durable.misfits)
+    }
+
+    fn take<T: Default>(&self, part: impl FnOnce(&mut Durable) -> &mut T) -> T {
+        let mut taken = T::default();
         self.durable.send_if_modified(|durable| {
-            misfits.append(&mut durable.misfits);
+            taken = std::mem::take(part(durable));
             false
         });
-        misfits
+        taken
     }
 
     /// Fails if a queued commit has failed.

@@ -15,7 +15,7 @@ use std::fmt;
 
 pub use decimal::Decimal;
 pub use float::{format_double, format_real, real_from_stored, real_to_stored};
-pub use moment::Moment;
+pub use moment::{Moment, after_partial_date};
 pub use temporal::{
     format_timestamp_tz, parse_date, parse_time, parse_timestamp, parse_timestamp_tz,
 };
@@ -304,7 +304,9 @@ impl Column {
             }
             // A year before 1 has only one spelling in a column, so equal dates are equal keys.
             (Some(Kind::TextValue(text)), _)
-                if (text.starts_with("-0") || text.starts_with("0000-")) && self.is_open() =>
+                if (text.starts_with("-0") || text.starts_with("0000-"))
+                    && self.is_open()
+                    && !self.is_of_mysql() =>
             {
                 let printed = Moment::parse(of.kind(), text).map(|moment| moment.to_string());
                 if let Some(printed) =

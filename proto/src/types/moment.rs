@@ -3,6 +3,9 @@
 //!
 //! A value has one of two texts. "Our" form is the ISO 8601 that columns normally store, which
 //! covers only part of that range. The "foreign" form is PostgreSQL's text for the other values.
+//!
+//! MySQL has two more sorts of value. A *span* is a time below zero, or of a day or more. A *partial* date
+//! has a month or a day of zero, or a day that its month lacks. It is no moment, and sorts by its digits.
 
 use std::fmt;
 
@@ -27,7 +30,7 @@ pub struct Moment {
     /// Which of the four temporal kinds the value is.
     pub kind: TypeKind,
     /// Days since the start of 2000. `i32::MIN` and `i32::MAX` are the infinities. For a time of
-    /// day this is 0, or 1 at 24:00.
+    /// day this is 0, or 1 at 24:00, and any for a span.
     pub day: i32,
     /// Nanoseconds since the start of that day.
     pub nanos: i64,
@@ -104,6 +107,17 @@ impl Moment {
         Moment::from_nanos(kind, near.total_nanos() + i128::from(days) * i128::from(DAY_NANOS))
     }
 
+    /// Reads a time that may be a span, such as `-100:00:02.5`.
+    pub fn parse_span(text: &str) -> Option<Moment> {
+        let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+        let (hours, rest) = text.split_once(':')?;
+        let rest = parse_time(&format!("00:{rest}")).ok()?.duration_since(Time::MIN);
+        let nanos = sign * (rest + SignedDuration::from_hours(hours.parse::<u16>().ok()?.into()));
+        let nanos = nanos.as_nanos() as i64;
+        let day = nanos.div_euclid(DAY_NANOS) as i32;
+        Some(Moment { kind: TypeKind::Time, day, nanos: nanos.rem_euclid(DAY_NANOS) })
+    }
+
     /// Nanoseconds since the start of 2000, by which moments sort.
     pub fn total_nanos(self) -> i128 {
         i128::from(self.day) * i128::from(DAY_NANOS) + i128::from(self.nanos)
@@ -147,7 +161,12 @@ impl fmt::Display for Moment {
         let time = Time::MIN.wrapping_add(self.since_midnight());
         match (self.kind, self.day) {
             (TypeKind::Time, 0) => return time.fmt(f),
-            (TypeKind::Time, _) => return f.write_str("24:00:00"),
+            (TypeKind::Time, _) => {
+                let span = SignedDuration::from_nanos(self.total_nanos().abs() as i64);
+                let (sign, rest) =
+                    (if self.day < 0 { "-" } else { "" }, Time::MIN.wrapping_add(span));
+                return write!(f, "{sign}{:02}{}", span.as_hours(), &rest.to_string()[2..]);
+            }
             (_, i32::MIN) => return f.write_str("-infinity"),
             (_, i32::MAX) => return f.write_str("infinity"),
             _ => {}
@@ -164,4 +183,15 @@ impl fmt::Display for Moment {
             _ => write!(f, " {time}{era}"),
         }
     }
+}
+
+/// The first real date after a partial one, such as `2021-00-05` or `2021-02-30 12:00:00`.
+pub fn after_partial_date(text: &str) -> Option<Date> {
+    let part = |at: std::ops::Range<usize>| text.get(at)?.parse::<i16>().ok();
+    let (year, month, day) = (part(0..4)?, part(5..7)? as i8, part(8..10)? as i8);
+    if text.as_bytes()[4] != b'-' || text.ends_with(ERA) || Date::new(year, month, day).is_ok() {
+        return None;
+    }
+    let first = Date::new(year, month.max(1), 1).ok()?;
+    if month == 0 || day == 0 { Some(first) } else { first.last_of_month().tomorrow().ok() }
 }

@@ -8,6 +8,7 @@
 //! ```text
 //! postgres:NAME          a type of PostgreSQL, by the name that it prints
 //! postgres:NAME;NOTE     with what the name does not tell: enum, collated or nondeterministic
+//! mysql:NAME;NOTE        the same for MySQL and MariaDB
 //! sql:NAME               one that was declared here, or worked out by a query
 //! ```
 
@@ -20,6 +21,7 @@ use prost::{
 use crate::v1::{Column, TypeKind};
 
 const POSTGRES: &str = "postgres:";
+const MYSQL: &str = "mysql:";
 const DECLARED: &str = "sql:";
 /// Follows the name of a type that stands for an enum.
 pub const ENUM_NOTE: &str = ";enum";
@@ -148,6 +150,17 @@ impl Foreign {
 }
 
 impl Variant {
+    fn of_mysql(kind: TypeKind, name: &str) -> Variant {
+        match kind {
+            TypeKind::Float64 if name == "float" => Variant::Real,
+            TypeKind::Time | TypeKind::Timestamp | TypeKind::TimestampTz => {
+                Variant::named(kind, name)
+            }
+            TypeKind::Text if name.starts_with("inet") => Variant::Foreign(Foreign::Other),
+            _ => Variant::Plain,
+        }
+    }
+
     fn named(kind: TypeKind, name: &str) -> Variant {
         use TypeKind as T;
         let (stem, sizes) = name.split_once('(').unwrap_or((name, ""));
@@ -225,7 +238,8 @@ impl Column {
             return of;
         }
         let bare = self.source_name();
-        let Some(name) = bare.strip_prefix(POSTGRES).or(bare.strip_prefix(DECLARED)) else {
+        let Some(name) = [POSTGRES, DECLARED, MYSQL].iter().find_map(|own| bare.strip_prefix(own))
+        else {
             return of;
         };
         let note = &self.source_type[bare.len()..];
@@ -233,6 +247,7 @@ impl Column {
         let collation = noted.into_iter().find(|one| one.note() == note).unwrap_or_default();
         let variant = match note {
             ENUM_NOTE => Variant::Foreign(Foreign::Enum),
+            _ if self.is_of_mysql() => Variant::of_mysql(of.kind(), name),
             _ => Variant::named(of.kind(), name),
         };
         ColumnType { variant, collation, ..of }
@@ -248,6 +263,11 @@ impl Column {
         let notes = [ENUM_NOTE, Collation::Locale.note(), Collation::Nondeterministic.note()];
         let bare = notes.iter().find_map(|note| self.source_type.strip_suffix(note));
         bare.unwrap_or(&self.source_type)
+    }
+
+    /// Whether the column mirrors one of MySQL or MariaDB.
+    pub fn is_of_mysql(&self) -> bool {
+        self.source_type.starts_with(MYSQL)
     }
 
     /// Whether SQL declared the column with a variant. Writes over gRPC are then fitted to that

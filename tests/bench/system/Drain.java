@@ -3,28 +3,24 @@ import io.debezium.engine.DebeziumEngine;
 import io.debezium.engine.format.Json;
 import java.io.IOException;
 import java.io.StringReader;
+import java.io.UncheckedIOException;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Properties;
 
 /**
- * Counts the changes of a slot by their operation. Its arguments are the port, the slot and how many
+ * Counts a connector's changes by their operation. Its arguments are the connector's settings and how many
  * changes to expect. Once it has them, it prints the nanoseconds and the counts, and waits to be killed.
+ *
+ * <p>Changes of a table called ping are not counted. At the first, it says so, and takes nothing more until
+ * its input is closed.
  */
 public final class Drain implements DebeziumEngine.ChangeConsumer<ChangeEvent<String, String>> {
     private static final String SETTINGS = """
         name = bench
         topic.prefix = bench
-        connector.class = io.debezium.connector.postgresql.PostgresConnector
-        plugin.name = pgoutput
         database.hostname = 127.0.0.1
-        database.port = %1$s
-        database.user = postgres
         database.password =
-        database.dbname = postgres
-        database.sslmode = disable
-        slot.name = %2$s
-        publication.name = %2$s
         snapshot.mode = no_data
         offset.storage = org.apache.kafka.connect.storage.MemoryOffsetBackingStore
         # The rest makes it faster than its defaults do.
@@ -46,10 +42,19 @@ public final class Drain implements DebeziumEngine.ChangeConsumer<ChangeEvent<St
 
     public static void main(String[] arguments) throws IOException {
         Properties settings = new Properties();
-        settings.load(new StringReader(SETTINGS.formatted(arguments[0], arguments[1])));
-        Drain drain = new Drain(Long.parseLong(arguments[2]));
+        settings.load(new StringReader(SETTINGS + arguments[0]));
+        Drain drain = new Drain(Long.parseLong(arguments[1]));
         DebeziumEngine.create(Json.class).using(settings).notifying(drain).build().run();
         System.exit(1);
+    }
+
+    private static void hold() {
+        System.out.println("held");
+        try {
+            System.in.readAllBytes();
+        } catch (IOException cause) {
+            throw new UncheckedIOException(cause);
+        }
     }
 
     @Override
@@ -58,6 +63,11 @@ public final class Drain implements DebeziumEngine.ChangeConsumer<ChangeEvent<St
             DebeziumEngine.RecordCommitter<ChangeEvent<String, String>> offsets)
             throws InterruptedException {
         for (ChangeEvent<String, String> event : events) {
+            if (event.destination().endsWith(".ping")) {
+                hold();
+                offsets.markProcessed(event);
+                continue;
+            }
             if (began == null) {
                 began = System.nanoTime();
             }

@@ -1,4 +1,4 @@
-//! Debezium's embedded engine with its PostgreSQL connector, in a JVM of its own. It turns each change
+//! Debezium's embedded engine with one of its connectors, in a JVM of its own. It turns each change
 //! into JSON without a schema, and stores nothing: there is no Kafka behind it.
 
 use std::{fs, path::Path, process::Stdio, time::Duration};
@@ -6,13 +6,13 @@ use std::{fs, path::Path, process::Stdio, time::Duration};
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::Command,
+    io::{AsyncBufReadExt, BufReader, Lines},
+    process::{Child, ChildStdout, Command},
     time::timeout,
 };
 
 use super::PATIENCE;
-use crate::{options::Options, process};
+use crate::{options::Options, process, report::Figure};
 
 pub const NAME: &str = "Debezium";
 /// The name of both the slot and the publication that it reads.
@@ -20,10 +20,45 @@ pub const SLOT: &str = "debezium";
 
 pub struct Drained {
     /// From its first batch to its last, which leaves out the JVM's start.
-    pub time: Duration,
-    /// Inserts, updates and deletes.
-    pub counts: [u64; 3],
-    pub peak_mib: f64,
+    time: Duration,
+    changes: u64,
+    peak_mib: f64,
+}
+
+impl Drained {
+    /// Its rate, and its memory under this name.
+    pub fn figures(&self, peak: &str) -> Vec<Figure> {
+        vec![Figure::rate("rows", self.changes, self.time), Figure::size(peak, self.peak_mib)]
+    }
+}
+
+/// The settings for the PostgreSQL at a port.
+pub fn postgres(port: u16) -> String {
+    format!(
+        "connector.class = io.debezium.connector.postgresql.PostgresConnector
+        plugin.name = pgoutput
+        database.port = {port}
+        database.user = postgres
+        database.dbname = postgres
+        database.sslmode = disable
+        slot.name = {SLOT}
+        publication.name = {SLOT}"
+    )
+}
+
+/// The same for MySQL.
+pub fn mysql(port: u16) -> String {
+    format!(
+        "connector.class = io.debezium.connector.mysql.MySqlConnector
+        database.port = {port}
+        database.user = root
+        database.server.id = 77
+        database.ssl.mode = disabled
+        database.include.list = shop
+        include.schema.changes = false
+        connect.keep.alive = false
+        schema.history.internal = io.debezium.relational.history.MemorySchemaHistory"
+    )
 }
 
 fn jars(options: &Options) -> Result<&Path> {
@@ -40,38 +75,67 @@ pub fn version(options: &Options) -> Result<String> {
     engine.with_context(|| format!("{} has no debezium-embedded jar", folder.display()))
 }
 
-/// Reads `changes` changes from the PostgreSQL at `port`.
-pub async fn drain(port: u16, changes: u64, options: &Options) -> Result<Drained> {
-    let folder = TempDir::new()?;
-    let (source, log) = (folder.path().join("Drain.java"), folder.path().join("log"));
-    let class_path = std::env::join_paths([folder.path(), &jars(options)?.join("*")])?;
-    fs::write(&source, include_str!("Drain.java"))?;
-    let mut compiler = Command::new("javac");
-    compiler.args(["-Xlint:all,-path", "-Werror", "-proc:none", "-cp"]).arg(&class_path);
-    let compiled = compiler.arg(&source).status().await.context("cannot run javac")?;
-    ensure!(compiled.success(), "Drain.java does not compile against these jars");
+pub struct Engine {
+    java: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+    changes: u64,
+    folder: TempDir,
+}
 
-    let mut java = Command::new("java")
-        .args(["-Xmx1g", "-cp"])
-        .arg(&class_path)
-        .args(["Drain", &port.to_string(), SLOT, &changes.to_string()])
-        .stdout(Stdio::piped())
-        .stderr(fs::File::create(&log)?)
-        .kill_on_drop(true)
-        .spawn()?;
-    let mut lines = BufReader::new(java.stdout.take().context("no pipe")?).lines();
-    let report = async {
-        while let Some(line) = lines.next_line().await.ok()? {
-            if let Some(report) = line.strip_prefix("drained ") {
-                return serde_json::from_str::<[u64; 4]>(report).ok();
+impl Engine {
+    /// Starts to read `changes` changes, with a connector's settings.
+    pub async fn start(settings: &str, changes: u64, options: &Options) -> Result<Engine> {
+        let folder = TempDir::new()?;
+        let source = folder.path().join("Drain.java");
+        let class_path = std::env::join_paths([folder.path(), &jars(options)?.join("*")])?;
+        fs::write(&source, include_str!("Drain.java"))?;
+        let mut compiler = Command::new("javac");
+        compiler.args(["-Xlint:all,-path", "-Werror", "-proc:none", "-cp"]).arg(&class_path);
+        let compiled = compiler.arg(&source).status().await.context("cannot run javac")?;
+        ensure!(compiled.success(), "Drain.java does not compile against these jars");
+
+        let mut java = Command::new("java")
+            .args(["-Xmx1g", "-cp"])
+            .arg(&class_path)
+            .args(["Drain", settings, &changes.to_string()])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(fs::File::create(folder.path().join("log"))?)
+            .kill_on_drop(true)
+            .spawn()?;
+        let lines = BufReader::new(java.stdout.take().context("no pipe")?).lines();
+        Ok(Engine { java, lines, changes, folder })
+    }
+
+    /// The rest of the next line that has this start.
+    async fn report(&mut self, start: &str) -> Result<String> {
+        let report = async {
+            while let Some(line) = self.lines.next_line().await.ok()? {
+                if let Some(report) = line.strip_prefix(start) {
+                    return Some(report.to_owned());
+                }
             }
-        }
-        None
-    };
-    let report = timeout(PATIENCE + Duration::from_millis(changes), report).await.ok().flatten();
-    let failure = || format!("Debezium failed:\n{}", fs::read_to_string(&log).unwrap_or_default());
-    let [nanos, counts @ ..] = report.with_context(failure)?;
-    let peak_mib = process::peak_resident_mib(java.id().context("Debezium has exited")?)?;
-    java.kill().await?;
-    Ok(Drained { time: Duration::from_nanos(nanos), counts, peak_mib })
+            None
+        };
+        let report = timeout(PATIENCE + Duration::from_millis(self.changes), report).await;
+        let log = || fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
+        report.ok().flatten().with_context(|| format!("Debezium failed:\n{}", log()))
+    }
+
+    /// Waits until a change of the table `ping` has come. It then takes no more, until it is drained.
+    pub async fn until_held(&mut self) -> Result<()> {
+        self.report("held").await.map(drop)
+    }
+
+    /// Waits for the changes, and checks that they are those of the backlog.
+    pub async fn drain(mut self, options: &Options) -> Result<Drained> {
+        drop(self.java.stdin.take());
+        let [nanos, counts @ ..] =
+            serde_json::from_str::<[u64; 4]>(&self.report("drained ").await?)?;
+        let written = [60, 30, 10].map(|each| each * options.backlog_transactions);
+        ensure!(counts == written, "{counts:?} changes came, not {written:?}");
+        let peak_mib = process::peak_resident_mib(self.java.id().context("Debezium has exited")?)?;
+        self.java.kill().await?;
+        Ok(Drained { time: Duration::from_nanos(nanos), changes: self.changes, peak_mib })
+    }
 }

@@ -36,7 +36,7 @@ const VALUES: &str = "n, n * 48271 % 2000000, md5('r' || n)::uuid, \
     md5('a' || n) || ' Street, ' || md5('b' || n)";
 const CONTENTS: &str = "SELECT count(*) || ' ' || sum(hashtext(orders::text)) FROM orders";
 
-const PEAK: &str = "peak resident MiB of one process";
+pub const PEAK: &str = "peak resident MiB of one process";
 
 struct Database {
     server: Postgres,
@@ -159,10 +159,9 @@ pub async fn by_debezium(options: &Options) -> Result<Vec<Figure>> {
     source.run(&format!("CREATE PUBLICATION {SLOT} FOR TABLE orders")).await?;
     source.run(&format!("SELECT pg_create_logical_replication_slot('{SLOT}', 'pgoutput')")).await?;
     let changes = source.write_backlog(options).await?;
-    let drained = debezium::drain(source.server.port(), changes, options).await?;
-    let written = [60, 30, 10].map(|each| each * options.backlog_transactions);
-    ensure!(drained.counts == written, "{:?} changes came, not {written:?}", drained.counts);
-    Ok(vec![Figure::rate("rows", changes, drained.time), Figure::size(PEAK, drained.peak_mib)])
+    let settings = debezium::postgres(source.server.port());
+    let engine = debezium::Engine::start(&settings, changes, options).await?;
+    engine.drain(options).await.map(|drained| drained.figures(PEAK))
 }
 
 /// Through a source and a sync on one node.

@@ -9,6 +9,7 @@ mod large_rows;
 mod latency;
 mod memory;
 mod mirrored;
+mod mysql;
 mod own;
 mod replay;
 mod scale;
@@ -57,6 +58,10 @@ pub enum Name {
     Postgres,
     /// That backlog, synced into another PostgreSQL beside its own logical replication
     Sync,
+    /// A backlog of MySQL, captured, and a first copy beside mysqldump
+    Mysql,
+    /// Peak memory in one huge transaction of MySQL (Sillage only)
+    MysqlMemory,
     /// Net changes, beside a replay of the same range
     Net,
     /// Writes with capture, beside writes without
@@ -81,7 +86,13 @@ impl Name {
     pub fn is_comparison(self) -> bool {
         !matches!(
             self,
-            Name::Growth | Name::Rows | Name::Crowd | Name::Memory | Name::Scale | Name::Soak
+            Name::Growth
+                | Name::Rows
+                | Name::Crowd
+                | Name::Memory
+                | Name::MysqlMemory
+                | Name::Scale
+                | Name::Soak
         )
     }
 
@@ -89,7 +100,7 @@ impl Name {
         match self {
             Name::Single | Name::Replay => peer != Peer::Debezium,
             Name::Batch | Name::Latency | Name::Subscribers | Name::Failover => peer == Peer::Etcd,
-            Name::Postgres => peer == Peer::Debezium,
+            Name::Postgres | Name::Mysql => peer == Peer::Debezium,
             _ => false,
         }
     }
@@ -195,6 +206,35 @@ impl Name {
                 };
                 let table = rounds(&format!("sync: {backlog}"), runs, round).await?;
                 aim(&table, "PostgreSQL to PostgreSQL", 0, systems, 0.6);
+            }
+            Name::Mysql => {
+                let systems = [Sillage::NAME, debezium::NAME];
+                let round = async |table: &mut Table| {
+                    table.add(systems[0], mysql::capture(options).await?);
+                    if options.has(Peer::Debezium) {
+                        table.add(systems[1], mysql::by_debezium(options).await?);
+                    }
+                    Ok(())
+                };
+                let table = rounds(&format!("mysql: {backlog}"), runs, round).await?;
+                aim(&table, "MySQL capture", 0, systems, 3.0);
+                aim(&table, "Its memory", 1, systems, 2.0);
+                let systems = [Sillage::NAME, "mysqldump | mysql"];
+                let round = async |table: &mut Table| {
+                    let both = systems.into_iter().zip(mysql::first_copy(options).await?);
+                    both.for_each(|(system, figures)| table.add(system, figures));
+                    Ok(())
+                };
+                let table = rounds("mysql: a first copy of as many", runs, round).await?;
+                aim(&table, "A first copy of MySQL", 0, systems, 1.0);
+            }
+            Name::MysqlMemory => {
+                let (rows, budget) = (options.transaction_rows, mysql::BUDGET_MIB);
+                for (kind, is_compressed) in [("plain", false), ("compressed", true)] {
+                    let title =
+                        format!("mysql-memory: {rows} rows at once, {kind}, in {budget} MiB");
+                    alone(&title, mysql::transaction(options, is_compressed).await?);
+                }
             }
             Name::Net => {
                 let systems = ["net", "a replay"];

@@ -1,4 +1,4 @@
-//! The PostgreSQL source, against real servers. A table that a test does not describe is `t (id,
+//! Sources, against real servers: PostgreSQL here, and [`mysql`]. A table that a test does not describe is `t (id,
 //! v)`.
 
 /// Makes a test of each function for the PostgreSQL on the PATH, and one for the newest.
@@ -26,6 +26,7 @@ mod faults;
 mod gap_events;
 mod gaps;
 pub mod generated;
+mod mysql;
 mod partitions;
 mod rows;
 mod setup;

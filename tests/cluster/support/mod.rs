@@ -2,8 +2,6 @@
 
 mod http;
 mod load;
-mod mysql;
-
 mod replica;
 mod text;
 
@@ -12,15 +10,14 @@ use std::{fs, path::Path};
 pub use self::http::Http;
 use futures_util::TryStreamExt;
 pub use load::Ledger;
-pub use mysql::{Brand, Mysql};
 pub use replica::Replica;
 pub use sillage_client::{
     Client, Error, Lsn, Pull, Read, Reason, Result, Scan, SnapshotRead, Transaction,
     new_request_id, row,
     v1::{operation::Kind, *},
 };
+pub use sillage_harness::{Brand, Mysql, MysqlSession, Postgres, Release};
 pub use sillage_harness::{Cluster, eventually, until, within};
-pub use sillage_harness::{Postgres, Release};
 pub use text::{describe, describe_pages, line};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_sillage-tested");

@@ -12,7 +12,7 @@ mod health;
 mod links;
 mod mirrors;
 mod rig;
-mod server;
+pub mod server;
 mod tables;
 mod values;
 mod writers;

@@ -22,6 +22,7 @@
 mod certificates;
 mod cli;
 mod cluster;
+mod mysql;
 mod node;
 mod port;
 mod postgres;
@@ -30,6 +31,7 @@ mod wait;
 pub use certificates::{Certificate, make_certificates};
 pub use cli::{Cli, Output};
 pub use cluster::Cluster;
+pub use mysql::{Brand, Mysql, MysqlSession};
 pub use node::Node;
 pub use port::Port;
 pub use postgres::{Postgres, Release};

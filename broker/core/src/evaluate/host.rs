@@ -75,8 +75,9 @@ pub fn relation(table: &Arc<Table>) -> Arc<Relation> {
         skips_nulls,
     };
     let primary = key(&table.def.primary_key, !table.def.primary_key.is_empty(), false);
-    let indexes =
-        table.def.indexes.iter().map(|index| key(&index.columns, !index.shared, !index.shared));
+    // A table that has link indexes has no others, so the rest keep their places.
+    let indexes = table.def.indexes.iter().filter(|index| !index.is_link);
+    let indexes = indexes.map(|index| key(&index.columns, !index.shared, !index.shared));
     let keys = [primary].into_iter().chain(indexes).collect();
     let columns = table.def.columns.clone();
     Arc::new(Relation { columns, keys, parameters: None, handle: table.clone() })

@@ -63,7 +63,10 @@ fn delete(txn: &mut Txn, id: Id) -> Result<()> {
         txn.lock(Lock::Table(table.def.id))?;
         match table.def.hidden {
             true => tables::remove(txn, table)?,
-            false => drop(define::table(txn, TableDef { source: None, ..table.next_version() })?),
+            false => {
+                let (source, indexes) = Default::default();
+                define::table(txn, TableDef { source, indexes, ..table.next_version() })?;
+            }
         }
     }
     let (mut stored, records) = (keys::source(id).to_vec(), keys::source_records(id));

@@ -19,7 +19,7 @@ use super::{
     checks::with_fact,
     consumers::retention,
     ddl::{alter, capture, mirrors, schemas, tables, triggers, views},
-    rows::{api, check, filters, mirror, sweep},
+    rows::{api, cascade, check, filters, mirror, sweep},
     txn::{Lock, Sweep, Txn, Work},
 };
 use crate::operations::{decode, decoded_bytes};
@@ -87,6 +87,7 @@ fn run_one(txn: &mut Txn, operation: Operation) -> Result<Option<Kind>> {
         | Kind::Update(_)
         | Kind::Upsert(_)
         | Kind::Delete(_)
+        | Kind::Cascade(_)
         | Kind::Truncate(_) => txn.check_disk()?,
         Kind::Check(_) => {}
         // Rows meet the filters that there were when they were written.
@@ -98,6 +99,7 @@ fn run_one(txn: &mut Txn, operation: Operation) -> Result<Option<Kind>> {
         Kind::Update(update) if is_source => return mirror::update(txn, table(), update),
         Kind::Delete(delete) if is_source => return mirror::delete(txn, table(), delete),
         Kind::AlterTable(alter) if is_source => return mirrors::alter(txn, table(), alter),
+        Kind::Cascade(own) => return cascade::run(txn, own),
         Kind::Insert(insert) => api::insert(txn, table(), insert)?,
         Kind::Update(update) => api::update(txn, table(), update)?,
         Kind::Upsert(upsert) => api::upsert(txn, table(), upsert)?,

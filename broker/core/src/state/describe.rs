@@ -66,8 +66,8 @@ impl Table {
                 on_update: reference.on_update,
             })
         };
-        let plain =
-            self.def.indexes.iter().filter(|index| index.shared && index.reference.is_none());
+        let is_plain = |own: &&IndexDef| own.shared && !own.is_link && own.reference.is_none();
+        let plain = self.def.indexes.iter().filter(is_plain);
         let named = |index: &IndexDef| (index.name.clone(), self.names(&index.columns));
         let unique = self.unique_indexes().map(named);
         let source = self.def.source.and_then(|id| database.job(id));

@@ -23,6 +23,7 @@
 //! 10 table 02 hash number       the number of the equal row before that one
 //! 10 table 03 index key         the key of the row that has this unique value
 //! 10 table 03 index values row  the same in a non-unique index; 01 precedes a value, 02 is NULL
+//! 10 table 03 index odd key row the same in a link index, which has no NULL, and folds text
 //! 10 table 04                   the last value of the identity column, if it has had one
 //! 10 table 05 key               a row on its way to a new key; gone by the end of its commit
 //! ```

@@ -29,17 +29,28 @@ pub fn put(kind: TypeKind, value: &Value, out: &mut Vec<u8>) {
             None => put_foreign(text, out),
         },
         Some(Kind::TextValue(text)) => match nanos(kind, text) {
-            Some(nanos) => out.put_slice(&(nanos + (1 << 71)).to_be_bytes()[7..]),
+            Some(nanos) => put_nanos(nanos, out),
             None if matches!(
                 kind,
                 TypeKind::Date | TypeKind::Time | TypeKind::Timestamp | TypeKind::TimestampTz
             ) =>
             {
-                put_foreign(text, out)
+                match types::after_partial_date(text) {
+                    // No value of MySQL's has that many digits, so this is the prefix of none.
+                    Some(next) => {
+                        put_nanos(next.duration_since(Default::default()).as_nanos() - 1, out);
+                        put_bytes(text.as_bytes(), out)
+                    }
+                    None => put_foreign(text, out),
+                }
             }
             None => put_bytes(text.as_bytes(), out),
         },
     }
+}
+
+fn put_nanos(nanos: i128, out: &mut Vec<u8>) {
+    out.put_slice(&(nanos + (1 << 71)).to_be_bytes()[7..]);
 }
 
 /// Encodes a number, date or time that only a source can supply, such as "NaN". It sorts below or

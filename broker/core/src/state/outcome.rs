@@ -48,6 +48,12 @@ pub struct Outcome {
     /// The mirrors that a change of a source's commit did not fit.
     #[prost(string, repeated, tag = "11")]
     pub misfits: Vec<String>,
+    /// The cascades of a source's commit that were to be reported, each with the steps that it took.
+    #[prost(message, repeated, tag = "12")]
+    pub cascades: Vec<v1::Cascade>,
+    /// How many such steps there were. Past a limit, `cascades` lacks some.
+    #[prost(uint64, tag = "13")]
+    pub cascade_steps: u64,
 }
 
 /// An [`Error`] in a form that can be stored.

@@ -11,6 +11,7 @@ use prost::Message;
 use sillage_log::{IndexDef, image};
 use sillage_proto::{
     Error, excerpt, limits,
+    types::Collation,
     v1::{Row, Value},
 };
 use sillage_storage::fault::Result;
@@ -21,6 +22,9 @@ use super::{
     keys::{self, Part, Stored},
     order,
 };
+
+/// Precedes the entries of a link index whose text cannot be folded.
+pub const LINK_ODD: u8 = 1;
 
 /// Which key of a table a caller's values are looked up in.
 #[derive(Clone, Copy)]
@@ -57,7 +61,7 @@ impl Table {
     }
 
     /// Admits each of `values`, which belong to the columns at `places`.
-    pub(super) fn admit_all(&self, places: &[u32], values: &mut [Value]) -> Result<(), Error> {
+    pub(crate) fn admit_all(&self, places: &[u32], values: &mut [Value]) -> Result<(), Error> {
         places.iter().zip(values).try_for_each(|(&place, value)| self.admit(place as usize, value))
     }
 
@@ -94,12 +98,31 @@ impl Table {
         let (mut key, places) = (self.prefix(index), self.key_places(index));
         if index.is_none_or(|index| !index.shared) {
             return self.sortable(key, places, values);
+        } else if index.is_some_and(|index| index.is_link) {
+            return self.link_entry(key, places, values.cloned().collect());
         }
         for (&place, value) in places.iter().zip(values) {
             key.push(1 + u8::from(value.is_null()));
             order::put(self.def.columns[place as usize].column_type().kind(), value, &mut key);
         }
         Some(key)
+    }
+
+    /// Under a collation by which different text can be equal, printable ASCII is listed without its case
+    /// and its padding, and all other text apart, after [`LINK_ODD`].
+    fn link_entry(&self, mut key: Vec<u8>, places: &[u32], mut all: Vec<Value>) -> Option<Vec<u8>> {
+        let mut is_odd = false;
+        for (&place, value) in places.iter().zip(&mut all) {
+            let collation = self.def.columns[place as usize].column_type().collation;
+            match value.as_text().filter(|_| collation == Collation::Nondeterministic) {
+                Some(text) if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) => {
+                    *value = text.trim_end_matches(' ').to_ascii_lowercase().into()
+                }
+                text => is_odd |= text.is_some(),
+            }
+        }
+        key.push(if is_odd { LINK_ODD } else { 0 });
+        self.sortable(key, places, all.iter())
     }
 
     /// Adds and removes the columns that the table has gained and lost since the row was written.

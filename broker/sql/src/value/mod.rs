@@ -96,8 +96,11 @@ impl Datum {
             }
             _ => None,
         };
-        let far = || Moment::parse_foreign(kind, &text).map(Datum::Far);
-        parsed.or_else(far).unwrap_or_else(|| text.into())
+        let far = || match kind {
+            TypeKind::Time => Moment::parse_span(&text),
+            _ => Moment::parse_foreign(kind, &text),
+        };
+        parsed.or_else(|| far().map(Datum::Far)).unwrap_or_else(|| text.into())
     }
 
     /// Decodes a value that was stored when its column may have had another type. A value that
@@ -287,6 +290,10 @@ impl Ord for Datum {
             (Time(a), Time(b)) => a.cmp(b),
             (Timestamp(a), Timestamp(b)) => a.cmp(b),
             // Text among numbers or dates is a source's value that the kind cannot represent.
+            (Text(a), b) if let Some((next, b)) = types::after_partial_date(a).zip(b.moment()) => {
+                let next = Moment::from_civil(TypeKind::Date, next.into());
+                next.total_nanos().cmp(&b.total_nanos()).then(Ordering::Less)
+            }
             (Text(a), b) if !b.is_null() && types::is_below_all(a) => Ordering::Less,
             (Text(_), b) if !b.is_null() => Ordering::Greater,
             (own, Text(_)) if !own.is_null() => other.cmp(self).reverse(),

@@ -1,4 +1,4 @@
-//! The options of `sillage source`, which mirrors tables of PostgreSQL, and its command `status`.
+//! The options of `sillage source`, which mirrors tables of another database, and its command `status`.
 
 use anyhow::Result;
 use sillage_client::{
@@ -13,11 +13,11 @@ use super::options::{Help, NewJob, PasswordOptions, table_settings};
 pub struct NewSource {
     /// Names the source, and the database of its mirrors
     name: String,
-    /// Such as postgres://user@host:5432/shop?sslmode=require
+    /// postgres://user@host/name, mysql://user@host/name or mariadb://user@host/name
     url: String,
     #[command(flatten)]
     tables: Tables,
-    /// A publication that exists, for a user who does not own the tables
+    /// A publication that exists in PostgreSQL, for a user who does not own the tables
     #[arg(long, value_name = "NAME")]
     publication: Option<String>,
     #[command(flatten)]
@@ -59,15 +59,18 @@ pub struct Alteration {
 }
 
 impl Tables {
-    /// `stored` are the settings that the source has already.
-    fn settings(self, stored: &SourceSettings) -> Result<SourceSettings> {
+    /// `stored` are the settings that the source of `url` has already.
+    fn settings(self, stored: &SourceSettings, url: &str) -> Result<SourceSettings> {
+        let is_mysql = url.starts_with("mysql:") || url.starts_with("mariadb:");
+        let database = url.split('?').next().and_then(|path| path.rsplit('/').next());
+        let schema = database.filter(|_| is_mysql).unwrap_or("public");
         let listed = stored.tables.iter().map(|own| own.table.clone());
         let mut tables =
             Vec::from_iter(listed.chain(self.table).map(|own| (own, SourceTable::default())));
         for (columns, is_excluded) in [(&self.exclude, true), (&self.include, false)] {
             for text in columns {
                 let (table, column) = split_column(text)?;
-                let own = table_settings(&mut tables, self.all || stored.all, table, "public")?;
+                let own = table_settings(&mut tables, self.all || stored.all, table, schema)?;
                 if is_excluded { &mut own.excluded_columns } else { &mut own.included_columns }
                     .push(column);
             }
@@ -93,7 +96,7 @@ impl NewJob for NewSource {
     type Alteration = Alteration;
 
     fn job(self, _: &Client) -> Result<Job> {
-        let mut settings = self.tables.settings(&SourceSettings::default())?;
+        let mut settings = self.tables.settings(&SourceSettings::default(), &self.url)?;
         anyhow::ensure!(
             settings.all || !settings.tables.is_empty(),
             "no table is named; give --table or --all"
@@ -108,7 +111,7 @@ impl NewJob for NewSource {
         let stored =
             if let Some(Kind::Source(stored)) = job.kind { stored } else { Default::default() };
         let SourceSettings { tables, all, except, drift_percent, .. } =
-            options.tables.settings(&stored)?;
+            options.tables.settings(&stored, &job.connection.unwrap_or_default().url)?;
         let (source_tables, remove_tables) = (tables, options.remove_table);
         Ok(AlterJobRequest {
             source_tables,

@@ -59,6 +59,12 @@ pub fn data_type(base: &str, modifier: i32, sized: &str, declared: &str) -> Data
         "money" => DataType::Decimal { precision: Some(19), scale: Some(2) },
         _ if sized == "text" => DataType::TEXT,
         _ if sized == "json" => DataType::Custom(Arc::new(Json)),
+        // MySQL's TIME can be negative, or many days.
+        _ if sized == "interval" => {
+            let spans = (0..=6).map(|digits| format!("mysql:time({digits})"));
+            let own = [sized, declared].map(|name| format!("postgres:{name}"));
+            DataType::Foreign(own.into_iter().chain(spans).collect())
+        }
         _ => DataType::Foreign([sized, declared].map(|name| format!("postgres:{name}")).into()),
     }
 }
@@ -100,6 +106,7 @@ pub async fn type_for(target: &Postgres, column: &Column) -> Result<String> {
             T::Text | T::Unspecified => "text",
             T::Bytes => "bytea",
             T::Date => "date",
+            T::Time if column.is_of_mysql() => "interval",
             T::Time => "time",
             T::Timestamp => "timestamp",
             T::TimestampTz => "timestamptz",

@@ -133,7 +133,7 @@ impl Session {
         let read = || {
             let next_txid = parts.next()?.parse().ok()?;
             let open = parts.map(|txid| txid.parse().ok()).collect::<Option<_>>()?;
-            Some(Watermark { offset: self.last.1, next_txid, open })
+            Some(Watermark { offset: self.last.1, next_txid, open, unsure_until: 0 })
         };
         read().ok_or_else(|| malformed("a snapshot that does not read"))
     }

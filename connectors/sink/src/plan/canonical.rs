@@ -50,7 +50,13 @@ pub fn canonical(column: &Column, form: Form, value: Value) -> Value {
         T::Text | T::Json => Some(text.into()),
         kind => admitted(kind.into(), &text),
     };
-    same.unwrap_or(value)
+    let is_timed = matches!(of.kind(), T::Time | T::Timestamp | T::TimestampTz);
+    match (same, value.as_text().and_then(|text| text.split_once('.'))) {
+        (None, Some((whole, fraction))) if is_timed => {
+            format!("{whole}.{}", fraction.trim_end_matches('0')).trim_end_matches('.').into()
+        }
+        (same, _) => same.unwrap_or(value),
+    }
 }
 
 /// A decimal without the zeros that do not count.

@@ -234,6 +234,16 @@ impl DataType {
         }
         let is_native = dialect.source_prefix.is_some_and(|own| ours.source_type.starts_with(own));
         let own = |why: &str| if is_native { Ok(()) } else { Err(why.to_owned()) };
+        // MySQL prints all the digits of its own odd dates and times, and a mirror has only those that count.
+        let odd = |value: &Value, digits: u32, why: &str| {
+            let text = shortest(&text(value)).to_owned();
+            own(why)?;
+            match text.rsplit_once('.').filter(|_| ours.is_of_mysql()) {
+                Some((_, fraction)) if fraction.len() > digits as usize => precise(digits, 1, text),
+                _ => Ok(text.into()),
+            }
+        };
+        let first_year = i16::from(!(is_native && ours.is_of_mysql()));
         *value = match self {
             DataType::Bool => return admit(T::Bool.into(), value),
             DataType::Uuid => return admit(T::Uuid.into(), value),
@@ -283,13 +293,13 @@ impl DataType {
                 value
             }
             DataType::Date => match parse_date(&text(value)) {
-                Ok(date) if date.year() >= 1 => date.to_string().into(),
+                Ok(date) if date.year() >= first_year => date.to_string().into(),
                 Ok(_) => return Err(YEARS.into()),
                 Err(_) => return own(YEARS),
             },
             DataType::Time(digits) => match parse_time(&text(value)) {
                 Ok(time) => precise(*digits, time.subsec_nanosecond(), time.to_string())?,
-                Err(_) => return own("it holds times of day before 24:00"),
+                Err(_) => odd(value, *digits, "it holds times of day before 24:00")?,
             },
             DataType::Timestamp(digits) | DataType::Instant(digits) => {
                 let zone = if matches!(self, DataType::Instant(_)) { "Z" } else { "" };
@@ -306,11 +316,11 @@ impl DataType {
                     return Ok(());
                 }
                 match utc(&text(value)) {
-                    Some(time) if time.year() >= 1 => {
+                    Some(time) if time.year() >= first_year => {
                         precise(*digits, time.subsec_nanosecond(), format!("{time}{zone}"))?
                     }
                     Some(_) => return Err(YEARS.into()),
-                    None => return own(YEARS),
+                    None => odd(value, *digits, YEARS)?,
                 }
             }
             DataType::Custom(custom) => custom.fit(ours, value)?,
@@ -325,6 +335,16 @@ const YEARS: &str = "it holds the years from 1 to 9999";
 /// A value as text.
 pub fn text(value: &Value) -> Cow<'_, str> {
     value.as_text().map_or_else(|| value.to_string().into(), Cow::Borrowed)
+}
+
+/// The text of a date or a time without the zeros at the end of its fraction.
+pub fn shortest(text: &str) -> &str {
+    match text.rsplit_once('.') {
+        Some((_, fraction)) if fraction.bytes().all(|byte| byte.is_ascii_digit()) => {
+            text.trim_end_matches('0').trim_end_matches('.')
+        }
+        _ => text,
+    }
 }
 
 /// A boolean as 0 or 1, and any other value as it is.

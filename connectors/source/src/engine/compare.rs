@@ -11,7 +11,7 @@ use sillage_proto::{Error, Result, excerpt, v1::Row};
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
-    Engine,
+    Engine, cascade,
     table::{Purpose, Table},
 };
 use crate::{
@@ -102,12 +102,15 @@ async fn apply(engine: &mut Engine<'_>, arrival: Arrival) -> Result<()> {
             Some(view)
         }
     };
+    engine.store.writer.await_reports().await?;
+    cascade::take_reports(&mut engine.store);
     let Some(table) = engine.store.tables.get_mut(&number) else { return Ok(()) };
     let Some(walk) = table.walk.as_mut().filter(|walk| walk.id == id) else { return Ok(()) };
     walk.touches.prove(&watermark);
+    walk.cascades.prove(&watermark);
     walk.proof = watermark;
     let (record, key) = (&table.record, Vec::from_iter(table.record.key_places()));
-    let is_plain = view.is_none() && walk.touches.is_empty();
+    let is_plain = view.is_none() && walk.touches.is_empty() && walk.cascades.is_empty();
     let expected = match found {
         Found::Whole(pin) => {
             walk.is_pinned = true;
@@ -143,6 +146,7 @@ async fn apply(engine: &mut Engine<'_>, arrival: Arrival) -> Result<()> {
     if !walk.touches.is_empty() {
         walk.touches.correct(&mut expected);
     }
+    let is_sure = walk.cascades.is_empty() || walk.cascades.correct(&mut expected, &walk.touches);
     let (rows_before, mut differences) = (walk.applied.rows, Vec::new());
     (walk.applied, walk.outstanding) = (cursor.clone(), walk.outstanding - 1);
     match view {
@@ -166,6 +170,9 @@ async fn apply(engine: &mut Engine<'_>, arrival: Arrival) -> Result<()> {
             differences.extend(expected.into_iter().map(blind));
         }
     }
+    if !is_sure && table.record.heal.is_some() {
+        engine.store.edit(number).heal("");
+    }
     mend(engine, number, differences);
     advance(engine, number, rows_before);
     engine.resync().await
@@ -188,9 +195,16 @@ fn difference(key: &[usize], theirs: Option<Row>, ours: Option<Row>) -> Option<D
 pub fn mend(engine: &mut Engine, number: u32, differences: Vec<Difference>) {
     let repairs = engine.verifying.as_ref().is_some_and(|verifying| verifying.asked.repair);
     let store = &mut engine.store;
-    let Some(Table { record, walk: Some(walk), .. }) = store.tables.get_mut(&number) else {
+    let Some(Table { record, walk: Some(walk), has_gap, .. }) = store.tables.get_mut(&number)
+    else {
         return;
     };
+    let heal = record.heal.as_mut().filter(|_| !differences.is_empty());
+    if let Some(gap) = heal.and_then(|heal| heal.suspected.take())
+        && !std::mem::replace(has_gap, true)
+    {
+        store.pending.gaps.insert(number, gap);
+    }
     if walk.purpose == Purpose::Drift && !differences.is_empty() {
         tracing::warn!(table = record.mirror, "the mirror has drifted, and is healed");
         return store.edit(number).heal("it has drifted from its mirror");

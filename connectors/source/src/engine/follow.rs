@@ -8,7 +8,7 @@ use sillage_proto::{
     v1::{Origin, Row, Truncate, operation::Kind},
 };
 
-use super::{Engine, Route, mirrors, status, store::Store};
+use super::{Engine, Route, cascade, mirrors, status, store::Store};
 use crate::{
     plan::{
         columns::allow_nulls,
@@ -21,6 +21,8 @@ use crate::{
 };
 
 const REPORT_ROWS: u64 = 100_000;
+/// How many of the upstream's records a commit between transactions stores.
+const KEPT_IN_A_COMMIT: usize = 128;
 
 /// Applies the events that have arrived, and the rest of a transaction that they begin.
 pub async fn drain(engine: &mut Engine<'_>) -> Result<()> {
@@ -32,8 +34,29 @@ pub async fn drain(engine: &mut Engine<'_>) -> Result<()> {
                 engine.end = engine.end.max(offset);
             }
             Event::Begin(begin) => transaction(engine, begin).await?,
-            _ => return Err(fatal("the stream has a change outside a transaction; report this")),
+            Event::Passed(position) => {
+                engine.end = engine.end.max(position.offset);
+                engine.store.position = position;
+            }
+            other => {
+                let txid = engine.store.position.offset.saturating_sub(1);
+                Box::pin(note(engine, other, txid)).await?;
+                if engine.store.pending.kept.len() >= KEPT_IN_A_COMMIT {
+                    engine.resync().await?;
+                }
+            }
         }
+    }
+    Ok(())
+}
+
+/// Takes an event that can come inside a transaction or outside.
+async fn note(engine: &mut Engine<'_>, event: Event, txid: u64) -> Result<()> {
+    match event {
+        Event::Altered(table) => find_route(engine, table, txid).await?,
+        Event::Unlogged(table, kind, cause) => engine.unlogged(table, kind, &cause),
+        Event::Keep(number, bytes) => drop(engine.store.pending.kept.insert(number, bytes)),
+        _ => return Err(fatal("the stream has an event out of its place; report this")),
     }
     Ok(())
 }
@@ -66,10 +89,14 @@ async fn transaction(engine: &mut Engine<'_>, begin: Begin) -> Result<()> {
                 context.truncate(context.floor_char_boundary(limits::CONTEXT_BYTES));
                 engine.store.pending.author = (user, context);
             }
-            Event::Reached(_) => {}
-            Event::Begin(_) => {
-                return Err(fatal("the stream has nested transactions; report this"));
+            Event::Cascade(own) => {
+                cascade::send(engine, own, begin.txid);
+                if engine.store.writer.batch.is_full() {
+                    Box::pin(engine.store.writer.spill()).await?;
+                }
             }
+            Event::Reached(_) => {}
+            other => Box::pin(note(engine, other, begin.txid)).await?,
         }
     };
     engine.unproven.add(begin.txid, begin.offset);
@@ -78,14 +105,14 @@ async fn transaction(engine: &mut Engine<'_>, begin: Begin) -> Result<()> {
         engine.store.pending.author = Default::default();
         return Ok(());
     }
-    let (position, transaction) = (engine.upstream.show(begin.offset), begin.txid.to_string());
+    let (position, transaction) = (engine.upstream.show(begin.offset), begin.name);
     let origin = Origin { position, time: Some(begin.time), resync: false, transaction };
     engine.store.commit(Some(origin)).await
 }
 
 /// Finds the mirror of a table as of the stream's place, and gives it the table's columns.
 async fn find_route(engine: &mut Engine<'_>, id: u64, txid: u64) -> Result<()> {
-    let follower = engine.store.find(|table| table.record.id == id);
+    let follower = engine.store.follower(id);
     let known = follower.map(|number| &engine.store.tables[&number].record);
     let layout = engine.stream.layout(id, txid, known).await?;
     let (name, mut guarded) = (layout.shape.name.to_string(), mirrors::guarded(engine));

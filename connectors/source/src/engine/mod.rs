@@ -4,6 +4,7 @@
 //! here, in one task, and between two of the stream's transactions unless the stream itself asks for
 //! it. `follow` applies the stream, `survey` a survey, and `compare` a read. `schedule` starts them.
 
+mod cascade;
 mod compare;
 mod follow;
 mod mirrors;
@@ -27,7 +28,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use sillage_connector::{JobContext, RunContext, Verification};
 use sillage_proto::{
     Error, Reason, Result, Timestamp,
-    name::TableName,
+    name::{TableName, shell_word},
     v1::{Gap, JobStatus, SourceSettings},
 };
 use tokio::{
@@ -49,7 +50,7 @@ use crate::{
         selection::{Selection, settings_of},
         window::Unproven,
     },
-    upstream::{LOST, Page, REOPEN, Stream, Survey, Upstream},
+    upstream::{LOST, Page, REOPEN, Stream, Survey, UNREADABLE, Unlogged, Upstream},
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -81,6 +82,8 @@ struct Legacy {
     refusals: BTreeMap<String, Refusal>,
     loss: Option<Loss>,
     verification: Option<Verification>,
+    /// Whether the run began with a recopy, which passes over a log that cannot be read.
+    is_recopy: bool,
 }
 
 /// Where a table's rows go.
@@ -157,6 +160,7 @@ async fn attempt(
     legacy: &mut Legacy,
 ) -> Result<Infallible> {
     let mut store = open::load(context, run, &**upstream).await?;
+    legacy.is_recopy |= run.recopies > store.state.recopies;
     let (stream, unproven) =
         open::open(&mut store, context, run, &**upstream, legacy.loss.take()).await?;
     let (settings, (reports, inbox)) = (settings_of(&context.job)?, mpsc::channel(2));
@@ -188,9 +192,18 @@ async fn attempt(
         began: Instant::now(),
         store,
     };
-    let Err(error) = engine.work(inbox, &mut run.verifications).await;
+    let Err(mut error) = engine.work(inbox, &mut run.verifications).await;
     let Engine { verifying, trusted, end, .. } = engine;
     legacy.verification = verifying.map(|verifying| verifying.asked);
+    if error.facts.contains_key(UNREADABLE) && std::mem::take(&mut legacy.is_recopy) {
+        error = error.with(LOST, true);
+    } else if error.facts.contains_key(UNREADABLE) {
+        error.message += &format!(
+            "; give the URL of a server that has that part whole or, to go on after a gap, run \
+             `sillage source recopy {}`",
+            shell_word(&context.job.name)
+        );
+    }
     if error.facts.contains_key(LOST) {
         legacy.loss = Some(Loss { cause: error.message.clone(), since: trusted });
     } else if let Some(table) = refused_table(&error) {
@@ -257,6 +270,8 @@ impl Engine<'_> {
             }
         }
         self.heal_misfits();
+        cascade::take_reports(&mut self.store);
+        self.look_ahead();
         verify::advance(self).await?;
         let durable = self.store.writer.durable.borrow().offset;
         // An idle upstream frees its log only for a position that is stored.
@@ -281,6 +296,33 @@ impl Engine<'_> {
             };
             if let Some(number) = self.store.find(needs_heal) {
                 self.store.edit(number).heal(MISFIT);
+            }
+        }
+    }
+
+    fn look_ahead(&mut self) {
+        if let Some(horizon) = self.stream.horizon() {
+            self.end = self.end.max(horizon.offset);
+            self.unproven.prove(&horizon);
+        }
+    }
+
+    /// Heals the mirror of a table, or all mirrors, for a change that the log does not show.
+    fn unlogged(&mut self, table: Option<u64>, kind: Unlogged, cause: &str) {
+        let is_meant = |own: &table::Table| table.is_none_or(|id| own.record.id == id);
+        let meant = self.store.tables.iter().filter(|(_, own)| is_meant(own));
+        for number in Vec::from_iter(meant.map(|(number, _)| *number)) {
+            // It is left open, as it stands for all that is missed until the heal ends.
+            let gap = self.gap(cause, false);
+            if kind == Unlogged::Missed {
+                self.store.miss(number, gap);
+                continue;
+            }
+            let table = self.store.edit(number);
+            table.heal(cause);
+            let is_suspected = kind == Unlogged::Suspected && !table.record.is_hidden;
+            if let Some(heal) = table.record.heal.as_mut().filter(|_| is_suspected) {
+                heal.suspected.get_or_insert(gap);
             }
         }
     }

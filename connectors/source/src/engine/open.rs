@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     plan::{selection::settings_of, window::Unproven},
-    stored::{self, Position, Record, SourceState, VERSION},
+    stored::{self, KEPT, Position, Record, SourceState, VERSION},
     upstream::{LOST, MOVED, Opened, Stream, Upstream},
     writer::Writer,
 };
@@ -43,6 +43,8 @@ pub async fn load(
         tables: Default::default(),
         pending: Default::default(),
     };
+    let (kept, records): (Vec<_>, _) = records.into_iter().partition(|own| own.0 & KEPT != 0);
+    upstream.recall(kept.into_iter().map(|(number, bytes)| (number & !KEPT, bytes)).collect())?;
     if position.version == VERSION {
         store.state = stored::decode(&state)?;
         for (number, record) in records {

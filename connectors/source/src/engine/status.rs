@@ -55,7 +55,7 @@ pub fn report(engine: &mut Engine) {
     let copying = tables.iter().find(|own| own.state() == TableState::Copying && own.rows > 0);
     engine.status.send_modify(|status| {
         status.position = engine.upstream.show(durable.offset);
-        status.lag_bytes = Some(engine.end.saturating_sub(durable.offset));
+        status.lag_bytes = Some(engine.upstream.bytes_between(durable.offset, engine.end));
         status.lag_time = lag.try_into().ok();
         status.rows += std::mem::take(&mut engine.rows);
         if is_early && status.state() != state {

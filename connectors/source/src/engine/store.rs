@@ -6,6 +6,7 @@ use std::{
     time::SystemTime,
 };
 
+use bytes::Bytes;
 use prost::Message;
 use sillage_connector::CommitMetadata;
 use sillage_proto::{
@@ -15,7 +16,7 @@ use sillage_proto::{
 
 use super::table::Table;
 use crate::{
-    stored::{Position, SourceState, StoredPosition, VERSION},
+    stored::{KEPT, Position, SourceState, StoredPosition, VERSION},
     writer::Writer,
 };
 
@@ -36,6 +37,8 @@ pub struct Store {
 pub struct Pending {
     pub has_state: bool,
     pub records: BTreeSet<u32>,
+    /// What the upstream keeps, by its own numbers.
+    pub kept: BTreeMap<u32, Bytes>,
     pub reveal: Vec<u32>,
     pub mistyped: Vec<u32>,
     pub gaps: BTreeMap<u32, Gap>,
@@ -60,8 +63,14 @@ impl Store {
         self.tables.iter().find(|(_, table)| is_it(table)).map(|(number, _)| *number)
     }
 
+    /// The number of the table whose mirror follows the upstream's table `id`.
+    pub fn follower(&self, id: u64) -> Option<u32> {
+        self.find(|table| table.record.id == id)
+    }
+
     pub fn has_changes(&self) -> bool {
-        self.writer.has_changes() || self.pending.has_state || !self.pending.records.is_empty()
+        let Pending { has_state, records, kept, .. } = &self.pending;
+        self.writer.has_changes() || *has_state || !records.is_empty() || !kept.is_empty()
     }
 
     /// Notes that a table has missed changes, and has it healed. One gap stands for all that are
@@ -76,7 +85,7 @@ impl Store {
 
     /// Queues the open transaction, with the current position.
     pub async fn commit(&mut self, origin: Option<Origin>) -> Result<()> {
-        let Pending { has_state, records, reveal, mistyped, gaps, author, .. } =
+        let Pending { has_state, records, kept, reveal, mistyped, gaps, author, .. } =
             take(&mut self.pending);
         let name = |number: u32| Some(self.tables.get(&number)?.record.mirror.clone());
         let record = |number| self.tables.get(&number).map(|table| table.record.encode_to_vec());
@@ -87,6 +96,7 @@ impl Store {
             state: has_state.then(|| self.state.encode_to_vec().into()),
             records: (records.into_iter())
                 .map(|number| (number, record(number).unwrap_or_default().into()))
+                .chain(kept.into_iter().map(|(number, bytes)| (KEPT | number, bytes)))
                 .collect(),
             origin,
             user: author.0,

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{
     Engine, Report, mirrors,
     store::now,
-    table::{Purpose, Table},
+    table::{CASCADE, Purpose, Table},
 };
 use crate::{
     plan::{
@@ -84,6 +84,7 @@ pub fn receive(engine: &mut Engine, survey: Survey) {
     let walks = engine.store.tables.values_mut().flat_map(|table| &mut table.walk);
     for walk in walks.filter(|walk| walk.last_read.is_none()) {
         walk.touches.prove(&survey.watermark);
+        walk.cascades.prove(&survey.watermark);
         walk.proof.clone_from(&survey.watermark);
     }
     engine.surveys.waiting.get_or_insert((engine.surveys.begun, followed, survey));
@@ -253,8 +254,13 @@ async fn end_walks(engine: &mut Engine<'_>, survey: u64) -> Result<()> {
             let Some(walk) = table.walk.take() else { continue };
             (table.record.verify_time, table.record.drift) = (now(), Default::default());
             table.end_round(walk.began.0.elapsed());
-            if let Some(Heal { cause, again, is_requested, .. }) = table.record.heal.take() {
-                table.record.heal = again.then(|| Heal { is_requested, ..Heal::new(cause) });
+            if let Some(heal) = table.record.heal.take() {
+                let Heal { cause, again, is_requested, after_cascade, suspected, .. } = heal;
+                table.record.heal = match (again, cause == CASCADE) {
+                    (true, false) => Some(Heal { is_requested, suspected, ..Heal::new(cause) }),
+                    (true, true) => Some(Heal { suspected, ..Heal::new("it may have changed") }),
+                    (false, _) => after_cascade.then(|| Heal::new(CASCADE)),
+                };
                 table.copied_rows = walk.applied.rows;
                 table.has_gap &= again || table.record.coverage.inserts.is_empty();
                 mirrors::reveal(engine, number, &*view);

@@ -1,18 +1,24 @@
 //! What a run knows of one table: its stored record, and the walk that is under way.
 
-use std::time::Duration;
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use sillage_proto::v1::{TableComparison, TableState, job_report::Problem};
 use tokio::time::Instant;
 
 use crate::{
-    plan::window::Touches,
+    plan::window::{Cascades, Touches},
     stored::{Cursor, Heal, Record},
     upstream::{Read, Watermark},
 };
 
 /// The least time between two searches for drift in one table.
 const DRIFT_ROUND: Duration = Duration::from_secs(30);
+
+/// The cause of a heal that adds no row, so that the mirror can be trusted to have them all.
+pub const CASCADE: &str = "a foreign key cascaded to it during a heal";
+
+/// Rows of a table with no key, encoded.
+pub type Doubts = Arc<HashSet<Vec<u8>>>;
 
 pub struct Table {
     pub record: Record,
@@ -53,6 +59,7 @@ pub struct Walk {
     /// The offset from which `touches` is complete.
     pub since: u64,
     pub touches: Touches,
+    pub cascades: Cascades,
     /// A moment no later than that of any read that has yet to take effect.
     pub proof: Watermark,
     /// How far its reads have taken effect, and how far they have been made.
@@ -64,6 +71,10 @@ pub struct Walk {
     pub last_read: Option<Instant>,
     /// For a table with no key, whether its comparison has taken its view of the mirror.
     pub is_pinned: bool,
+    /// For such a table, the rows that its earlier reads could not count, if there have been any reads.
+    pub doubts: Option<Doubts>,
+    /// Whether its present read has to be made again in full.
+    pub is_spoilt: bool,
     /// How many surveys had begun when it had read everything.
     pub done_after: u64,
     pub found: TableComparison,
@@ -94,15 +105,25 @@ impl Table {
     pub fn heal(&mut self, cause: impl Into<String>) {
         let has_read = self.walk.as_ref().is_some_and(|walk| walk.last_read.is_some());
         match &mut self.record.heal {
-            Some(heal) => heal.again |= has_read || heal.cursor != Cursor::default(),
+            Some(heal) => {
+                heal.again |= has_read || heal.cursor != Cursor::default() || heal.cause == CASCADE
+            }
             None => self.heal_anew(cause),
+        }
+    }
+
+    /// As [`Table::heal`], for rows that a cascade may have missed.
+    pub fn heal_after_cascade(&mut self) {
+        match &mut self.record.heal {
+            Some(heal) => heal.after_cascade = true,
+            None => self.heal_anew(CASCADE),
         }
     }
 
     /// As [`Table::heal`], for when what a heal has done so far no longer counts.
     pub fn heal_anew(&mut self, cause: impl Into<String>) {
-        let is_requested = self.record.heal.as_ref().is_some_and(|heal| heal.is_requested);
-        self.record.heal = Some(Heal { is_requested, ..Heal::new(cause) });
+        let Heal { is_requested, suspected, .. } = self.record.heal.take().unwrap_or_default();
+        self.record.heal = Some(Heal { is_requested, suspected, ..Heal::new(cause) });
         (self.record.drift, self.walk) = Default::default();
     }
 

@@ -54,6 +54,10 @@ pub struct Database {
     /// The log before this offset is gone.
     pub kept_from: u64,
     pub confirmed: u64,
+    /// Whether a read tells only roughly which transactions it has seen.
+    pub is_vague: bool,
+    /// How many a read has said that it has.
+    pub proven: u64,
 }
 
 #[derive(Clone)]
@@ -107,12 +111,17 @@ impl Model {
     /// The tables as of some moment during the call.
     async fn look(&self) -> (Vec<Table>, Watermark) {
         self.dawdle().await;
-        let ((tables, next_txid), offset) = {
-            let database = self.database.lock();
-            (database.visible.clone(), database.log.len() as u64)
+        let (tables, watermark) = {
+            let database = &mut *self.database.lock();
+            let ((tables, seen), offset) = (database.visible.clone(), database.log.len() as u64);
+            let doubt = if database.is_vague { database.random.u64(..3) } else { 0 };
+            let unsure_until = if database.is_vague { offset } else { 0 };
+            let next_txid = seen.saturating_sub(doubt).max(database.proven);
+            database.proven = next_txid;
+            (tables, Watermark { offset, next_txid, open: Vec::new(), unsure_until })
         };
         self.dawdle().await;
-        (tables, Watermark { offset, next_txid, open: Vec::new() })
+        (tables, watermark)
     }
 
     async fn table(&self, read: &Read) -> Result<(Table, Watermark)> {
@@ -224,7 +233,8 @@ impl Stream for Log {
             });
             self.events.push(Event::Redefined(table.id));
         }
-        self.events.push(Event::Begin(Begin { offset, txid: offset, time: Default::default() }));
+        let (name, time) = Default::default();
+        self.events.push(Event::Begin(Begin { offset, txid: offset, name, time }));
         Ok(())
     }
 

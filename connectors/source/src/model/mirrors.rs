@@ -170,7 +170,7 @@ impl Mirror for Mirrors {
             stored.tables.entry(name).and_modify(|table| table.has_misfit = false);
         }
         let misfits = operations.into_iter().filter_map(|own| stored.apply(own.kind?, is_resync));
-        let committed = Committed { lsn: Lsn::ZERO, misfits: misfits.collect() };
+        let committed = Committed { misfits: misfits.collect(), ..Committed::default() };
         for name in metadata.gaps.keys() {
             stored.tables.get_mut(name).unwrap().has_gap = true;
         }

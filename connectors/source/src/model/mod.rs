@@ -174,8 +174,17 @@ impl Trial {
 
 async fn play(seed: u64) {
     let (mut random, (tables, log, visible)) = (fastrand::Rng::with_seed(seed), Default::default());
-    let mut database =
-        Database { random: random.fork(), tables, log, visible, kept_from: 0, confirmed: 0 };
+    let ([kept_from, confirmed, proven], is_vague) = ([0; 3], seed % 2 == 1);
+    let mut database = Database {
+        random: random.fork(),
+        tables,
+        log,
+        visible,
+        kept_from,
+        confirmed,
+        is_vague,
+        proven,
+    };
     database.tables = ["outbox", "t0", "t1", "t2"].map(|name| create(&mut database, name)).into();
     (0..40).for_each(|_| drop(transact(&mut database, ANY)));
     database.tables[1].columns.get_mut(&SECRET).unwrap().0 = "ssn".into();

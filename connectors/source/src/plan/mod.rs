@@ -5,6 +5,7 @@
 //! whether it must be healed, and `window` what a read cannot be trusted for.
 
 pub mod binding;
+pub mod cascade;
 pub mod columns;
 pub mod fingerprint;
 pub mod secrets;

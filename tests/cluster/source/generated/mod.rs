@@ -7,7 +7,7 @@
 //! `SILLAGE_TEST_WORKERS` of them at a time. A seed spends most of its time waiting.
 
 pub mod application;
-mod promises;
+pub mod promises;
 mod rehearsal;
 pub mod script;
 pub mod seeds;

@@ -33,7 +33,7 @@ pub trait Trial: Sized {
     async fn evidence(&self, postgres: &Postgres) -> String;
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 

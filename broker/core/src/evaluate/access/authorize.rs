@@ -163,6 +163,12 @@ pub fn operation(rights: &Rights, database: &Database, kind: &Kind) -> Result<Ve
         }
         Kind::Delete(delete) => on(&delete.table, Delete),
         Kind::Truncate(truncate) => on(&truncate.table, Delete),
+        // Each of its mirrors is authorized as a step comes to it.
+        Kind::Cascade(_) if rights.source.is_some() => Ok(None),
+        Kind::Cascade(_) => Err(Error::new(
+            Reason::PermissionDenied,
+            "only a source sends a cascade; give the table a foreign key",
+        )),
         Kind::Check(check) => on(&check.table, Select),
 
         Kind::CreateSchema(create) => match rights.on_database(Create, database) {

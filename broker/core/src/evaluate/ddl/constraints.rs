@@ -147,6 +147,6 @@ pub fn with_reference(txn: &mut Txn, def: TableDef, key: ForeignKey) -> Result<T
         on_update: key.on_update,
     };
     let name = name_part(&table.def, key.name, &table.names(&own), "fkey")?;
-    let index = IndexDef { id: 0, name, columns, shared: true, reference: Some(reference) };
-    push_index(txn, table.def, index)
+    let index = IndexDef { name, columns, shared: true, ..IndexDef::default() };
+    push_index(txn, table.def, IndexDef { reference: Some(reference), ..index })
 }

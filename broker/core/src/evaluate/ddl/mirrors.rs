@@ -22,6 +22,11 @@ use crate::{
 
 /// Alters a mirror. Returns the operation if it must run again.
 pub fn alter(txn: &mut Txn, old: &Arc<Table>, alter: AlterTable) -> Result<Option<Kind>> {
+    let old = &match &alter.action {
+        Some(Action::DropColumn(column)) => unlink(txn, old, column)?,
+        Some(Action::AlterColumn(own)) if own.r#type.is_some() => unlink(txn, old, &own.column)?,
+        _ => old.clone(),
+    };
     let rekeyed = match &alter.action {
         Some(Action::AddPrimaryKey(key)) => Some(with_key(old, &key.columns)?),
         Some(Action::AddColumn(_) | Action::DropColumn(_)) if old.def.primary_key.is_empty() => {
@@ -45,6 +50,13 @@ pub fn alter(txn: &mut Txn, old: &Arc<Table>, alter: AlterTable) -> Result<Optio
     let table = txn.database()?.table(&old.name().to_string())?.clone();
     txn.draft.sweeps.push_back(Sweep::new(table, Work::Settle(old.def.version)));
     Ok(None)
+}
+
+/// Drops the link indexes that have a column. The next cascade makes them anew.
+fn unlink(txn: &mut Txn, old: &Arc<Table>, column: &str) -> Result<Arc<Table>> {
+    let (mut def, place) = (old.next_version(), old.place(column)? as u32);
+    def.indexes.retain(|index| !index.columns.contains(&place));
+    if def.indexes == old.def.indexes { Ok(old.clone()) } else { define::table(txn, def) }
 }
 
 fn with_key(old: &Table, columns: &[String]) -> Result<TableDef> {

@@ -82,6 +82,18 @@ fn put(txn: &mut Txn, batch: &mut TableWrites, row: Row) -> Result<bool> {
     }
 }
 
+/// Gives a row new values. Says whether no other row had its new key.
+pub fn replace(txn: &mut Txn, batch: &mut TableWrites, found: Found, new: &Row) -> Result<bool> {
+    let (table, old_key) = (batch.table.clone(), found.key.clone());
+    let Some(rewrite) = writes::plan_rewrite(txn, batch, 0, found, new)? else { return Ok(true) };
+    let new_key = if rewrite.moves { table.key_of(None, &new.values)? } else { None };
+    let new_key = new_key.filter(|key| *key != old_key);
+    let in_the_way = new_key.map(|key| table.row_at(txn, key)).transpose()?.flatten();
+    let fits = in_the_way.is_none();
+    in_the_way.map(|stale| writes::remove_row(txn, batch, stale)).transpose()?;
+    writes::rewrite(txn, batch, vec![rewrite]).map(|()| fits)
+}
+
 pub fn insert(txn: &mut Txn, table: &Arc<Table>, insert: Insert) -> Result<Option<Kind>> {
     let given = Given::new(table, &[])?;
     let rest = each(txn, table, insert.rows, |txn, batch, mut row| {
@@ -102,16 +114,8 @@ pub fn update(txn: &mut Txn, table: &Arc<Table>, update: Update) -> Result<Optio
             }
             return Ok(false);
         };
-        let (old_key, new) = (found.key.clone(), given.fill(values, Some(&found.stored.body))?);
-        let Some(rewrite) = writes::plan_rewrite(txn, batch, 0, found, &new)? else {
-            return Ok(true);
-        };
-        let new_key = if rewrite.moves { table.key_of(None, &new.values)? } else { None };
-        let new_key = new_key.filter(|key| *key != old_key);
-        let in_the_way = new_key.map(|key| table.row_at(txn, key)).transpose()?.flatten();
-        let fits = in_the_way.is_none();
-        in_the_way.map(|stale| writes::remove_row(txn, batch, stale)).transpose()?;
-        writes::rewrite(txn, batch, vec![rewrite]).map(|()| fits)
+        let new = given.fill(values, Some(&found.stored.body))?;
+        replace(txn, batch, found, &new)
     })?;
     Ok(rest.map(|rows| Kind::Update(Update { rows, ..update })))
 }

@@ -4,9 +4,10 @@
 //! [`writes::TableWrites`], stores its rows through it, and hands it to
 //! [`triggers::end_statement`], which runs cascades, checks foreign keys and fires triggers.
 //! Capture [`filters`] are applied last, when the transaction commits. A source writes through
-//! [`mirror`] instead, as a mirror has none of those constraints.
+//! [`mirror`] and [`cascade`] instead, as a mirror has none of those constraints.
 
 pub mod api;
+pub mod cascade;
 pub mod check;
 pub mod defaults;
 pub mod filters;

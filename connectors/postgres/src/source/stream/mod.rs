@@ -154,7 +154,8 @@ impl PgStream {
                     nanos: micros.rem_euclid(1_000_000) as i32 * 1000,
                 };
                 (self.txid, self.commit) = (widen(begin.xid, self.txid), begin.commit);
-                Event::Begin(Begin { offset: begin.commit.start, txid: self.txid, time })
+                let (offset, txid) = (begin.commit.start, self.txid);
+                Event::Begin(Begin { offset, txid, name: txid.to_string(), time })
             }
             Message::Commit(offset) => {
                 Event::Commit(Position { offset, detail: self.commit.encode_to_vec().into() })

@@ -16,10 +16,10 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub async fn read_all(client: &Client) -> Result<Vec<Mirror>> {
+    pub async fn read_all(client: &Client, schema: &str) -> Result<Vec<Mirror>> {
         let instances = client.list_instances().await?;
         let mut mirrors = Vec::new();
-        for table in client.list_tables().await?.into_iter().filter(|own| own.schema == "public") {
+        for table in client.list_tables().await?.into_iter().filter(|own| own.schema == schema) {
             let mut schemas = instances.iter().filter_map(|instance| instance.schema.as_ref());
             let schema = schemas.find(|schema| schema.table_name == table.name);
             let schema = schema.with_context(|| format!("{} is not captured", table.name))?;

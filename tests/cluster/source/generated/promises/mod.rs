@@ -1,8 +1,8 @@
 //! The checkers of a source's three promises. They see only what a user sees: the public API, and
 //! PostgreSQL's own tables.
 
-mod mirror;
-mod replay;
+pub mod mirror;
+pub mod replay;
 mod table;
 
 use anyhow::{Context, Result, ensure};
@@ -19,7 +19,7 @@ pub async fn check(
     status: &JobStatus,
     expected: &Expected,
 ) -> Result<()> {
-    let mirrors = Mirror::read_all(client).await?;
+    let mirrors = Mirror::read_all(client, "public").await?;
     for mirror in &mirrors {
         ensure!(!mirror.mentions(MARK), "the excluded column has flowed into {}", mirror.name);
     }
@@ -88,7 +88,7 @@ pub fn never_stopped(status: &JobStatus) -> Result<()> {
 }
 
 /// With no person's help, nothing was missed, and each event came once and in order, by the stream.
-fn unattended(status: &JobStatus, mirrors: &[Mirror], events: u32) -> Result<()> {
+pub fn unattended(status: &JobStatus, mirrors: &[Mirror], events: u32) -> Result<()> {
     never_stopped(status)?;
     for mirror in mirrors {
         let gap = mirror.events.iter().find(|event| event.change.kind() == ChangeKind::Gap);

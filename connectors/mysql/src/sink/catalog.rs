@@ -4,10 +4,8 @@ use sillage_connector::problem;
 use sillage_proto::{Result, v1::job_report::Problem};
 use sillage_sink::{Child, ColumnDef, DataType, TableDef, TableRef};
 
-use crate::{
-    connection::{Connection, code, quote, string},
-    types::data_type,
-};
+use super::{session::Connection, types::data_type};
+use crate::connection::{code, quote, string};
 
 /// An index on the starts of a key's columns, which stands for a key that is too long for an index.
 pub const LONG_KEY: &str = "sillage_key";

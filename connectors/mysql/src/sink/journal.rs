@@ -5,7 +5,8 @@ use sillage_connector::fatal;
 use sillage_proto::Result;
 use sillage_sink::STATE_TABLE;
 
-use crate::connection::{Connection, code, string};
+use super::session::Connection;
+use crate::connection::{code, string};
 
 /// The foreign key to drop does not exist.
 const DONE_ALREADY: u16 = 1091;

@@ -1,8 +1,14 @@
 //! MySQL as a [`Target`]. Rows are sent as literals, in statements that are split to fit the
 //! server's packet limit. DDL commits by itself.
 
+mod catalog;
+mod columns;
+mod ddl;
+mod journal;
+mod session;
+mod types;
+
 use async_trait::async_trait;
-use mysql_async::prelude::Queryable;
 use sillage_connector::{JobContext, join};
 use sillage_proto::{
     Reason, Result,
@@ -14,11 +20,8 @@ use sillage_sink::{
 };
 use tokio::sync::mpsc;
 
-use crate::{
-    connection::{Connection, error, quote, string},
-    ddl, journal,
-    types::literal,
-};
+use self::{session::Connection, types::literal};
+use crate::connection::{Cells, quote, string};
 
 /// With many more keys in one `DELETE`, the optimizer stops using the index.
 const KEYS_IN_A_STATEMENT: usize = 1000;
@@ -42,6 +45,7 @@ pub const DIALECT: Dialect = Dialect {
     reads_text: true,
     has_special_floats: false,
     shortens_keys: true,
+    source_prefix: Some("mysql:"),
     ..Dialect::DEFAULT
 };
 
@@ -75,10 +79,10 @@ fn identical(column: &ColumnDef, value: &Value) -> String {
     }
 }
 
-fn read_value((column, value): (&ColumnDef, mysql_async::Value)) -> Value {
-    let mysql_async::Value::Bytes(bytes) = value else { return Value::NULL };
+fn read_value((column, value): (&ColumnDef, Option<&[u8]>)) -> Value {
+    let Some(bytes) = value else { return Value::NULL };
     let is_binary = matches!(column.data_type, DataType::Bytes { .. });
-    if is_binary { bytes.into() } else { String::from_utf8_lossy(&bytes)[..].into() }
+    if is_binary { bytes.into() } else { String::from_utf8_lossy(bytes)[..].into() }
 }
 
 pub async fn connect(context: &JobContext) -> Result<Box<dyn Sink>> {
@@ -287,10 +291,10 @@ impl Target for Mysql {
             _ => quote(&column.name),
         });
         let sql = format!("SELECT {names} FROM {}", quote(&layout.name.table));
-        let mut found = self.db.raw.query_iter(sql).await.map_err(error)?;
+        self.db.wire.send(&sql).await?;
         let mut batcher = RowBatcher::default();
-        while let Some(row) = found.next().await.map_err(error)? {
-            let row = layout.columns.iter().zip(row.unwrap()).map(read_value).collect();
+        while let Some(row) = self.db.wire.row().await? {
+            let row = layout.columns.iter().zip(Cells::new(&row)).map(read_value).collect();
             if let Some(batch) = batcher.push(row) {
                 rows.send(batch).await.map_err(receiver_gone)?;
             }

@@ -7,13 +7,14 @@ use sillage_proto::{
 };
 use sillage_sink::{Alter, ColumnDef, DataType, TableRef, unsupported};
 
-use crate::{
+use super::{
     catalog::{LONG_KEY, ROW_ID, ROW_INDEX},
     columns::{self, Shown},
-    connection::{Connection, code, quote, string},
     journal,
+    session::Connection,
     types::{KEY_COLUMNS, key_lengths, literal, type_for, unit_bytes},
 };
+use crate::connection::{code, quote, string};
 
 /// How many units of each text the row index has, so that 16 of them fit.
 const ROW_INDEX_UNITS: u64 = 47;

@@ -4,10 +4,8 @@
 use sillage_proto::Result;
 use sillage_sink::{ColumnDef, TableRef, unsupported};
 
-use crate::{
-    catalog::ForeignKey,
-    connection::{Connection, quote},
-};
+use super::{catalog::ForeignKey, session::Connection};
+use crate::connection::quote;
 
 /// A table as SHOW CREATE TABLE gives it, with a line for each column and each constraint.
 pub struct Shown(String);
