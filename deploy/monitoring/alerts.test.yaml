@@ -367,4 +367,4 @@ tests:
         exp_alerts:
           - exp_labels: {job: sillage, database: main, name: shop, severity: warning}
             exp_annotations:
-              summary: The source shop is paused, so PostgreSQL's WAL grows. Resume or drop it.
+              summary: The source shop is paused, so PostgreSQL's WAL grows, or MySQL's binlog expires. Resume or drop it.

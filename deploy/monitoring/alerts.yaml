@@ -159,4 +159,4 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "The source {{ $labels.name }} is paused, so PostgreSQL's WAL grows. Resume or drop it."
+          summary: "The source {{ $labels.name }} is paused, so PostgreSQL's WAL grows, or MySQL's binlog expires. Resume or drop it."
