@@ -145,7 +145,7 @@ impl Check<'_> {
                 None if !is_stored && self.mirror(&wanted).is_none() => {
                     self.refuse(
                         format!("there is no table {wanted}"),
-                        "check the name; a view cannot be mirrored",
+                        "check the name, and that the user may see it; a view cannot be mirrored",
                     );
                     wanted
                 }
@@ -240,6 +240,7 @@ impl Check<'_> {
                     }
                 }
             }
+            Err(_) if shape.columns.is_empty() && !problems.is_empty() => {}
             Err(message) => problems.push(about(&message)),
         }
         let report = &mut self.report;

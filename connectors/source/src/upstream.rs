@@ -216,8 +216,21 @@ pub struct Link {
     pub on_delete: ReferentialAction,
     /// The same for a change of the parent's key.
     pub on_update: ReferentialAction,
-    /// Whether ASCII letters match in either case.
-    pub ignores_case: bool,
+    /// Which rows refer to a parent.
+    pub matching: Matching,
+}
+
+/// Which values a foreign key takes for its parent's, from the plainest rule to the least plain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Matching {
+    /// The same value. Among printable ASCII, also the same text in another case.
+    CaseBlind,
+    /// The same value.
+    Exact,
+    /// The same value, and others that only the database knows.
+    Wider,
+    /// Not even the same value need match.
+    Other,
 }
 
 /// The start of a transaction in a stream.

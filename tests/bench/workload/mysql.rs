@@ -60,7 +60,7 @@ impl Database {
         let (count, old) = (options.backlog_transactions, 40 * options.backlog_transactions);
         let stride = load::stride(old);
         for t in 0..count {
-            let some = |from, to| {
+            let some = |from: u64, to: u64| {
                 Vec::from_iter(
                     (t * 40 + from..t * 40 + to).map(|k| (k * stride % old + 1).to_string()),
                 )

@@ -82,7 +82,7 @@ function writers({ instances, jobs }, worst) {
       ...box,
       id: `source ${name}`,
       name,
-      detail: sourcePace(status) ?? "PostgreSQL source",
+      detail: sourcePace(status) ?? `${system(sources.get(name))} source`,
       ...(status && { state: word(status.state), tone: "good" }),
       ...(problem && { tone: toneOf(problem) }),
     };
@@ -101,7 +101,7 @@ function readers(database, problems) {
     name,
     state,
     detail: isSync
-      ? `${syncKind(job)} · ${syncPace(job, consumer.lagChanges) ?? lagText(consumer)}`
+      ? `${system(job)} sync · ${syncPace(job, consumer.lagChanges) ?? lagText(consumer)}`
       : lagText(consumer),
     inputs: consumer.instances.map((instance) => `instance ${instance}`),
     tone,
@@ -119,7 +119,7 @@ function readers(database, problems) {
       const problem = worst("SUBJECT_SYNC", name);
       const state = entry.status ? word(entry.status.state) : "";
       const tone = problem ? toneOf(problem) : /** @type {Tone} */ ("neutral");
-      return { id: `sync ${name}`, name, state, detail: syncKind(entry), inputs: [], tone, weight: 0 };
+      return { id: `sync ${name}`, name, state, detail: `${system(entry)} sync`, inputs: [], tone, weight: 0 };
     });
   return [...boxes, ...starting];
 }
@@ -135,7 +135,7 @@ function sourcePace(status) {
 }
 
 /** @param {JobEntry | undefined} entry */
-function syncKind(entry) {
+function system(entry) {
   /** @type {Record<string, string>} */
   const kinds = {
     sqlite: "SQLite",
@@ -145,7 +145,7 @@ function syncKind(entry) {
     postgres: "PostgreSQL",
     postgresql: "PostgreSQL",
   };
-  return `${kinds[entry?.job.connection.url.split(":")[0] ?? ""] ?? "A"} sync`;
+  return kinds[entry?.job.connection.url.split(":")[0] ?? ""] ?? "A";
 }
 
 /**

@@ -135,6 +135,19 @@ mod tests {
     ];
 
     #[test]
+    fn mysqls_partial_dates_sort_among_the_real_ones() {
+        let ladder = "0000-00-00 2020-12-31 2021-00-05 2021-01-00 2021-01-01 2021-02-28 2021-02-30 2021-03-01";
+        let form = |text: &str| {
+            let mut out = Vec::new();
+            put(TypeKind::Date, &text.into(), &mut out);
+            out
+        };
+        assert!(
+            ladder.split(' ').map(form).is_sorted_by(|a, b| [&a[..], &[0xFF; 9]].concat() < *b)
+        );
+    }
+
+    #[test]
     fn forms_sort_as_values_do_whatever_follows_them() {
         for &(kind, ladder) in LADDERS {
             let form = |text: &str| {

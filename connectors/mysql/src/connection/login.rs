@@ -93,7 +93,8 @@ async fn dial(endpoint: &Endpoint) -> std::io::Result<TcpStream> {
 
 async fn log_in(endpoint: &Endpoint, database: Option<&str>) -> Result<Wire> {
     let socket = Box::new(dial(endpoint).await.map_err(unreachable)?);
-    let mut packets = Packets { socket, received: BytesMut::new(), sequence: 0 };
+    let mut packets =
+        Packets { socket, received: BytesMut::new(), sequence: 0, patience: Duration::MAX };
     let greeting = packets.read().await?;
     let greeting = ParseBuf(&greeting).parse::<HandshakePacket>(()).map_err(|_| malformed())?;
     let is_mariadb = String::from_utf8_lossy(greeting.server_version_ref()).contains("MariaDB");

@@ -1,8 +1,13 @@
 //! The protocol's packets, and the numbers and strings in them.
 
+use std::time::Duration;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use sillage_proto::Result;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    time::timeout,
+};
 
 use super::error::{said, unreachable};
 
@@ -18,6 +23,8 @@ pub struct Packets {
     pub received: BytesMut,
     /// The number of the next frame of this exchange.
     pub sequence: u8,
+    /// How long the server may send nothing while it is waited for.
+    pub patience: Duration,
 }
 
 impl Packets {
@@ -36,7 +43,8 @@ impl Packets {
             if self.received.capacity() - self.received.len() < lacking.max(READ_BYTES / 8) {
                 self.received.reserve(lacking.max(READ_BYTES));
             }
-            if self.socket.read_buf(&mut self.received).await.map_err(unreachable)? == 0 {
+            let read = timeout(self.patience, self.socket.read_buf(&mut self.received)).await;
+            if read.map_err(|_| unreachable("it has gone silent"))?.map_err(unreachable)? == 0 {
                 return Err(unreachable("it has closed the connection"));
             }
         }

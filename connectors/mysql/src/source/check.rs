@@ -12,7 +12,7 @@ use sillage_proto::{
 use sillage_source::{Examination, Selection, settings_of};
 
 use super::{
-    binlog::resume,
+    resume,
     schema::{
         Schema,
         catalog::{self, Shown},
@@ -101,7 +101,8 @@ impl Examiner {
             let cause = format!("the engine of {name} makes a write wait while the table is read");
             warnings.push(problem(cause, format!("ALTER TABLE {quoted} ENGINE = InnoDB;")));
         }
-        for reference in table.references.iter().filter(|own| own.acts()) {
+        let logs_cascades = self.server.variable("innodb_native_foreign_keys") == "OFF";
+        for reference in table.references.iter().filter(|own| own.acts() && !logs_cascades) {
             let parent = TableName::new(&reference.database, &reference.table);
             let (collations, wire) = (&self.server.collations, &mut self.wire);
             let is_mirrored = selection.selects(&parent, parent.schema == self.databases[0]);
@@ -212,7 +213,7 @@ impl sillage_source::Examiner for Examiner {
             )
             .await?
             {
-                Shown::Table(table) => Table { id: named.id, ..table },
+                Shown::Table(table) => Table { id: named.id, ..*table },
                 Shown::Nothing => continue,
                 Shown::Denied => doubted("the user cannot see its definition"),
                 Shown::Locked => doubted("another session has it locked; try again"),

@@ -4,13 +4,14 @@
 //! columns have no ids there, so the `schema` gives them some. A source owns nothing at the `server`, and
 //! writes nothing there.
 //!
-//! `upstream` ties together the `stream`, the `survey` and the `read`s of tables. The last two wait for the
-//! stream's `progress`, as only that tells what a table is.
+//! `upstream` ties together the `stream`, which `resume` finds the place of, the `survey` and the `read`s of
+//! tables. The last two wait for the stream's `progress`, as only that tells what a table is.
 
 mod binlog;
 mod check;
 mod progress;
 mod read;
+mod resume;
 mod schema;
 mod server;
 mod stream;

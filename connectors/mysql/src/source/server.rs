@@ -24,7 +24,8 @@ const SHOW_HIDDEN_KEYS: &str = "SET show_gipk_in_create_table_and_information_sc
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE variable_name IN ('version', 'log_bin', \
     'log_bin_basename', 'binlog_format', 'binlog_row_image', 'gtid_mode', 'log_slave_updates', \
     'log_replica_updates', 'sync_binlog', 'innodb_flush_log_at_trx_commit', 'binlog_order_commits', \
-    'lower_case_table_names', 'max_allowed_packet', 'collation_server', 'binlog_expire_logs_seconds')";
+    'lower_case_table_names', 'max_allowed_packet', 'collation_server', 'binlog_expire_logs_seconds', \
+    'innodb_native_foreign_keys')";
 
 /// This is a stored format.
 #[derive(Clone, PartialEq, Message)]

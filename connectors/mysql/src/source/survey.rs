@@ -67,8 +67,11 @@ pub struct Surveyor {
     next_round: Instant,
     /// About how many rows each table had when it was first described.
     rows: HashMap<u64, Option<u64>>,
-    last: Option<(Arc<Schema>, Vec<u64>, Arc<Vec<Description>>)>,
+    last: Option<Described>,
 }
+
+/// A survey's tables, after the schema and the followed ids that they came of.
+type Described = (Arc<Schema>, Vec<u64>, Arc<Vec<Description>>);
 
 impl Surveyor {
     pub fn new(
@@ -181,7 +184,7 @@ impl Surveyor {
             let (new, meaning) =
                 match catalog::show(wire, &self.server.collations, &name.0, &name.1).await? {
                     Shown::Table(found) => {
-                        let (new, meaning) = catalog::adopt(old.as_deref(), found);
+                        let (new, meaning) = catalog::adopt(old.as_deref(), *found);
                         (Some(new), meaning)
                     }
                     Shown::Nothing => (None, None),
@@ -240,7 +243,11 @@ impl Surveyor {
         }
         let (mut tables, mut rows, home) =
             (Vec::new(), HashMap::new(), schema.stored(&self.scope.databases[0]));
-        for table in schema.tables().filter(|own| !own.columns.is_empty()) {
+        // A table of which only the name is known waits for the catalog's word.
+        let audited = &self.audited;
+        let is_audited =
+            |own: &Arc<Table>| audited.get(&own.id).is_some_and(|old| Arc::ptr_eq(old, own));
+        for table in schema.tables().filter(|own| !own.columns.is_empty() || is_audited(own)) {
             let is_ordinary = table.database == home && !table.is_scratch;
             let is_followed = followed.binary_search(&table.id).is_ok();
             if !is_followed && !self.scope.selection.selects(&table.full_name(), is_ordinary) {

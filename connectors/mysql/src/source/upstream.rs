@@ -17,9 +17,10 @@ use sillage_source::{
 };
 
 use super::{
-    binlog::{resume, transaction::Log},
+    binlog::transaction::Log,
     progress::Progress,
     read::Reader,
+    resume,
     schema::{Schema, catalog},
     server::{self, Identity, Server},
     stream::{self, Detail, Prepared},

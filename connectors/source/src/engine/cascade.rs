@@ -43,8 +43,7 @@ pub fn send(engine: &mut Engine, cascade: Cascade, txid: u64) {
         }
     }
     for id in reach.cut_off {
-        let cause =
-            "a foreign key has cascaded to it through a table or a column that is not mirrored";
+        let cause = "a foreign key has cascaded to it by values that are not mirrored, or cannot be matched here";
         engine.unlogged(Some(id), Unlogged::Suspected, cause);
     }
     if !reach.links.is_empty() {

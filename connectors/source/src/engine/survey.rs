@@ -203,7 +203,10 @@ async fn create(
                         record.fields.iter().any(|own| own.is_secret()).then(|| record.clone()),
                     );
                 }
-                Err(cause) => drop(engine.obstacles.insert(name.to_string(), cause)),
+                Err(cause) => {
+                    let own = table.unstreamed.clone().filter(|_| table.shape.columns.is_empty());
+                    engine.obstacles.insert(name.to_string(), own.unwrap_or(cause));
+                }
             }
         }
     }

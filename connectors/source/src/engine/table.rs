@@ -15,7 +15,7 @@ use crate::{
 const DRIFT_ROUND: Duration = Duration::from_secs(30);
 
 /// The cause of a heal that adds no row, so that the mirror can be trusted to have them all.
-pub const CASCADE: &str = "a foreign key cascaded to it during a heal";
+pub const CASCADE: &str = "a cascade may have missed rows of it";
 
 /// Rows of a table with no key, encoded.
 pub type Doubts = Arc<HashSet<Vec<u8>>>;

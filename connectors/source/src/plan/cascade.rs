@@ -7,7 +7,10 @@ use std::collections::BTreeSet;
 
 use sillage_proto::v1::{ReferentialAction, cascade};
 
-use crate::{stored::Record, upstream::Link};
+use crate::{
+    stored::Record,
+    upstream::{Link, Matching},
+};
 
 /// A mirror that can take a cascade.
 pub struct Taker<'a> {
@@ -25,7 +28,7 @@ pub struct Reach {
     pub changed: BTreeSet<u64>,
     /// Those of them in which a row can get another key.
     pub rekeyed: BTreeSet<u64>,
-    /// Those of them that are reached through a mirror that may lack rows.
+    /// Those of them in which it may miss rows.
     pub doubted: BTreeSet<u64>,
     /// The tables that the cascade cannot be carried to.
     pub cut_off: BTreeSet<u64>,
@@ -63,7 +66,10 @@ pub fn reach<'a>(
         let deletes = is_delete && action == ReferentialAction::Cascade;
         let parent = taker(link.parent).map(|own| own.record);
         let parent = parent.and_then(|own| Some((own.mirror.clone(), names(own, &link.referred)?)));
-        let is_fed = way != Way::Cut && (seen.len() == 1 || parent.is_some());
+        way = way.max(if link.matching == Matching::Wider { Way::Doubted } else { Way::Sure });
+        let is_fed = way != Way::Cut
+            && link.matching != Matching::Other
+            && (seen.len() == 1 || parent.is_some());
         let child = taker(link.child).filter(|_| is_fed);
         match child.and_then(|child| Some((names(child.record, &link.columns)?, child))) {
             Some((columns, Taker { record, is_complete })) => {
@@ -75,7 +81,7 @@ pub fn reach<'a>(
                     parent_columns,
                     on_delete: link.on_delete.into(),
                     on_update: link.on_update.into(),
-                    ignores_case: link.ignores_case,
+                    ignores_case: link.matching == Matching::CaseBlind,
                 }));
                 let moves = !deletes && link.columns.iter().any(|id| record.key.contains(id));
                 reach.changed.insert(link.child);
@@ -124,7 +130,7 @@ mod tests {
             referred: vec![1],
             on_delete,
             on_update: Cascade,
-            ignores_case: false,
+            matching: Matching::Exact,
         };
         reach(&Vec::from_iter((0..).zip(actions).map(link)), 0, true, |id| {
             let record = &records[id as usize];

@@ -79,7 +79,12 @@ impl Rules {
                 suspect.extend(secrets(other).cloned());
             }
             let mirrored = || other.columns.iter().map(|own| &own.column.name);
-            if is_late && mirrored().all(has) && !secrets(other).all(has) {
+            // Most tables have a column `id`, so a key alone takes a like name, or as many columns.
+            let stem = other.mirror.rsplit('.').next().unwrap_or_default();
+            let is_telling = other.columns.len() > other.key.len()
+                || fold(&shape.name.table).contains(&*fold(stem))
+                || shape.columns.len() == other.fields.iter().filter(|own| own.id != 0).count();
+            if is_late && is_telling && mirrored().all(has) && !secrets(other).all(has) {
                 suspect.extend(names().filter(|name| mirrored().all(|own| own != *name)).cloned());
             }
         }

@@ -85,6 +85,26 @@ async fn a_cascade_that_cannot_be_followed_is_healed(brand: Brand) {
     rig.run("DELETE FROM parent").await;
     rig.assert_equal().await;
     assert_eq!(rig.history("coded").await, ["update 1,C1 -> 1,NULL", "update 2,ç2 -> 2,NULL"]);
+
+    rig.run(
+        "CREATE TABLE p (e enum('a', 'b') UNIQUE, v varchar(9) COLLATE utf8mb4_roman_ci UNIQUE); \
+         CREATE TABLE by_number (id int PRIMARY KEY, e enum('b', 'a'), FOREIGN KEY (e) REFERENCES p (e) ON DELETE CASCADE); \
+         CREATE TABLE by_latin (v varchar(9) COLLATE utf8mb4_roman_ci, FOREIGN KEY (v) REFERENCES p (v) ON DELETE CASCADE); \
+         INSERT INTO p VALUES ('a', 'u'), ('b', 'x'); INSERT INTO by_number VALUES (1, 'a'), (2, 'b'); \
+         INSERT INTO by_latin VALUES ('v'), ('x')",
+    )
+    .await;
+    rig.cluster
+        .cli(["source", "alter", "shop", "--table", "by_number", "--table", "by_latin"])
+        .run()
+        .await
+        .success();
+    rig.run("DELETE FROM p WHERE e = 'a'").await;
+    rig.assert_equal().await;
+    assert_eq!(
+        [rig.history("by_number").await, rig.history("by_latin").await],
+        [["delete 2,b"], ["delete v"]]
+    );
 }
 
 async fn a_copy_ends_equal_under_cascades(brand: Brand) {

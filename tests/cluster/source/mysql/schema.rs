@@ -6,7 +6,7 @@ on!(mariadb mysql_8_0 mysql_8_4 mysql_9: [each_row_is_read_with_the_schema_of_it
 
 mod of_two {
     use super::*;
-    on!(mariadb mysql_8_4: [a_tools_swap_needs_no_person, what_the_log_lacks_is_found_in_the_catalog]);
+    on!(mariadb mysql_8_4: [a_tools_swap_needs_no_person, what_the_log_lacks_is_found_in_the_catalog, a_temporary_table_is_not_taken_for_its_namesake]);
 }
 
 async fn columns(rig: &Rig, table: &str) -> Vec<String> {
@@ -101,4 +101,44 @@ async fn what_the_log_lacks_is_found_in_the_catalog(brand: Brand) {
     until("its mirror", async || rig.client.get_table("shop.quiet").await.is_ok()).await;
     rig.run_unseen("DROP TABLE t; RENAME TABLE staging.t TO t; INSERT INTO t VALUES (7, 7)").await;
     rig.assert_gap("t", 2, "").await;
+}
+
+async fn a_temporary_table_is_not_taken_for_its_namesake(brand: Brand) {
+    let rig = Rig::start(brand, &[], T).await;
+    rig.run(
+        "SET binlog_format = 'STATEMENT'; CREATE TEMPORARY TABLE t (id int, v int); TRUNCATE t; ALTER TABLE t DROP v; \
+         CREATE INDEX i ON t (id); ALTER TABLE t RENAME TO u; ALTER TABLE u RENAME TO t; DROP TABLE t; \
+         SET binlog_format = 'ROW'; INSERT INTO t VALUES (3, 'c')",
+    )
+    .await;
+    rig.assert_streamed().await;
+    assert_eq!(rig.changes("t").await.len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn mariadbs_own_tables_are_mirrored_or_said_not_to_be() {
+    let setup = "CREATE TABLE tokens (id int PRIMARY KEY, secret text)";
+    let rig = Rig::new(Brand::MariaDb, 1, &[]).await;
+    rig.run(setup).await;
+    rig.add(&["--all", "--exclude", "tokens.secret"]).run().await.success();
+    rig.run(
+        "CREATE TABLE stays (id int, s date, e date, PERIOD FOR p (s, e), PRIMARY KEY (id, p WITHOUT OVERLAPS)); \
+         INSERT INTO stays VALUES (1, '2020-01-01', '2021-01-01'); CREATE SEQUENCE s; SELECT NEXTVAL(s); \
+         UPDATE stays FOR PORTION OF p FROM '2020-03-01' TO '2020-04-01' SET id = 2; \
+         CREATE TABLE hashed (id int PRIMARY KEY, v text UNIQUE, e enum(x'61', 0x62)); INSERT INTO hashed VALUES (1, 'a', 2); \
+         SET binlog_alter_two_phase = ON; ALTER TABLE hashed ADD w int, FORCE; UPDATE hashed SET w = 1; \
+         CREATE TABLE tokens_new (id int PRIMARY KEY, secret_renamed text, secret_more int)",
+    )
+    .await;
+    rig.assert_streamed().await;
+    assert_eq!(columns(&rig, "shop.tokens_new").await, ["id int32"]);
+
+    rig.run("ALTER TABLE hashed DROP INDEX v, ADD SYSTEM VERSIONING; UPDATE hashed SET w = 2")
+        .await;
+    until("the comparison", async || rows(&rig.client, "shop.hashed").await == ["1,a,b,2"]).await;
+    until("the table to be named", async || {
+        rig.status().await.out_of_step.contains("system versioning")
+    })
+    .await;
 }

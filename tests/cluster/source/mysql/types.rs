@@ -256,6 +256,7 @@ async fn odd_values_compare_as_they_do_there(brand: Brand) {
     ] {
         assert_eq!(rig.sql(query).await, rig.run(query).await.join(" "), "{query}");
     }
+    assert_eq!(rig.sql("SELECT t FROM shop.t WHERE d::text = '0000-00-00'").await, "100:00:00");
     assert!(rig.sql("SELECT d FROM shop.t WHERE v = 'a'").await.contains("COLLATE \"C\""));
     assert_eq!(rig.sql("SELECT d FROM shop.t WHERE v COLLATE \"C\" = 'A'").await, "2021-00-05");
 }

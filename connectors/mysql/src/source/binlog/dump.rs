@@ -10,7 +10,6 @@ use bytes::{BufMut, Bytes};
 use sillage_connector::retry;
 use sillage_proto::{Error, Result};
 use sillage_source::{lost, unreadable};
-use tokio::time::timeout;
 
 use super::{
     cursor::{offset, split},
@@ -24,8 +23,8 @@ use crate::connection::{FRAME_BYTES, Reader, Wire, code, string};
 /// MariaDB that its own events are.
 const SETTINGS: &str = "SET @master_heartbeat_period = 100000000, @source_heartbeat_period = 100000000, \
     @master_binlog_checksum = 'CRC32', @source_binlog_checksum = 'CRC32', @mariadb_slave_capability = 4";
-/// MariaDB is silent while it looks for a GTID.
-const SILENCE: Duration = Duration::from_secs(120);
+/// How long it may be silent at first, as MariaDB is while it looks for a GTID, and from then on.
+const SILENCE: (Duration, Duration) = (Duration::from_secs(120), Duration::from_secs(15));
 const DUMP: u8 = 0x12;
 const DUMP_GTID: u8 = 0x1E;
 const CANNOT_DUMP: u16 = 1236;
@@ -68,6 +67,7 @@ pub struct Received {
 
 impl Dump {
     pub async fn start(mut wire: Wire, start: Start<'_>, temp: PathBuf) -> Result<Dump> {
+        wire.packets.patience = SILENCE.0;
         wire.run(SETTINGS).await?;
         // The server ends the dump of any other replica that has this id.
         let (id, mut request) = (fastrand::u32(1 << 30..1 << 31), Vec::new());
@@ -110,13 +110,10 @@ impl Dump {
     }
 
     pub async fn next(&mut self) -> Result<Received> {
-        let received = match self.is_ready() {
-            true => self.receive().await,
-            false => timeout(SILENCE, self.receive()).await.unwrap_or_else(|_| {
-                Err(retry("MySQL has stopped sending its binlog; check that it runs"))
-            }),
-        };
-        let received = received.map_err(|error| self.explain(error))?;
+        let received = self.receive().await.map_err(|error| self.explain(error))?;
+        if matches!(received.event.kind(), event::HEARTBEAT | event::XID) {
+            self.wire.packets.patience = SILENCE.1;
+        }
         let event = &received.event;
         let ahead = event.end().wrapping_sub(self.offset as u32);
         self.offset += u64::from(match event.kind() {

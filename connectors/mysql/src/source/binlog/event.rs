@@ -30,6 +30,7 @@ pub const COMPRESSED_QUERY: u8 = 165;
 /// What only a statement needs, such as its variables, and what only a replica does.
 const IRRELEVANT: [u8; 16] = [5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 41, 160, 161, 163, 164];
 
+const THREAD_SPECIFIC: u64 = 0x04;
 const ARTIFICIAL: u64 = 0x20;
 const IGNORABLE: u64 = 0x80;
 
@@ -58,6 +59,8 @@ pub struct Query {
     /// The ids of the client's collation, and of the server's.
     pub collations: (u16, u16),
     pub has_failed: bool,
+    /// Whether it may name a temporary table.
+    pub is_private: bool,
 }
 
 /// MariaDB's compression: a byte that counts the bytes of a length, that length, and zlib.
@@ -195,7 +198,8 @@ impl Event {
         } else {
             self.bytes.slice_ref(body)
         };
-        Some(Query { database, text, sql_mode, collations, has_failed: error != 0 })
+        let is_private = self.field(17, 2) & THREAD_SPECIFIC != 0;
+        Some(Query { database, text, sql_mode, collations, has_failed: error != 0, is_private })
     }
 
     /// An XA transaction's name as `XA COMMIT` is logged with it, and whether it commits in one phase.

@@ -121,7 +121,10 @@ impl Log {
                     return Err(lost("the server says that its binlog lacks changes"));
                 }
                 event::GTID | event::ANONYMOUS_GTID | event::TAGGED_GTID | event::MARIADB_GTID => {
-                    self.begin(&event, start.max(self.dump.offset - u64::from(event.size())))?;
+                    self.begin(
+                        &event,
+                        start.max(self.dump.offset.saturating_sub(event.size().into())),
+                    )?;
                     false
                 }
                 event::PAYLOAD => Box::pin(self.inflate(event, rest)).await.map(|()| true)?,

@@ -23,7 +23,7 @@ const DIFFERS: &str = "its definition has changed in a way that the log does not
 
 /// What the server says of one name.
 pub enum Shown {
-    Table(Table),
+    Table(Box<Table>),
     /// It is no table, or a view.
     Nothing,
     /// The user may not see it.
@@ -78,7 +78,7 @@ pub async fn show(
     for column in table.columns.iter_mut().filter(|own| WIDE.contains(&own.charset())) {
         column.labels.iter_mut().for_each(|label| label.is_unsure |= label.text.contains('?'));
     }
-    Ok(Shown::Table(table))
+    Ok(Shown::Table(Box::new(table)))
 }
 
 /// Whether the catalog would show `text` as `shown`.
@@ -88,6 +88,11 @@ pub fn is_shown_as(text: &str, shown: &Label) -> bool {
         .map(|c| if c > '\u{FFFF}' || c == char::REPLACEMENT_CHARACTER { '?' } else { c });
     text == shown.text
         || (shown.is_unsure && (shown.text.is_empty() || masked.eq(shown.text.chars())))
+}
+
+/// Whether nothing is known of a label, as when a statement gave it in hex.
+fn is_blank(label: &Label) -> bool {
+    label.is_unsure && label.text.is_empty()
 }
 
 /// The catalog's definition with the ids of the schema's, and what that means for the table's mirror.
@@ -106,9 +111,10 @@ pub fn adopt(old: Option<&Table>, found: Table) -> (Table, Option<(Unlogged, &'s
         };
         let pairs = was.labels.iter().zip(&column.labels);
         let has_labels = was.labels.len() == column.labels.len()
-            && pairs.into_iter().all(|(was, shown)| is_shown_as(&was.text, shown));
+            && pairs.into_iter().all(|(was, shown)| is_blank(was) || is_shown_as(&was.text, shown));
         if has_labels && old.doubt.is_empty() {
-            column.labels.clone_from(&was.labels);
+            let known = column.labels.iter_mut().zip(&was.labels).filter(|own| !is_blank(own.1));
+            known.for_each(|(shown, was)| shown.clone_from(was));
         }
         let is_in_place = old.columns.get(at).is_some_and(|own: &Column| own.id == was.id);
         is_same &= is_in_place && has_labels && was.reads_as(column);

@@ -199,6 +199,8 @@ impl Clauses<'_> {
             } else if tokens.sees("(") && index.parts.is_empty() {
                 index.parts = tokens.list(|tokens| {
                     let name = if tokens.sees("(") { String::new() } else { tokens.name()? };
+                    // A period is no column.
+                    let name = if tokens.sees("WITHOUT") { String::new() } else { name };
                     if tokens.sees("(, WITHOUT") {
                         index.is_partial = tokens.group().is_some();
                     }
@@ -265,7 +267,8 @@ impl Clauses<'_> {
     fn alteration(&mut self) -> Option<()> {
         let tokens = &mut self.tokens;
         let clause = if tokens.eat_any(KEEPS_ROWS) {
-            return Some(tokens.for_each(drop));
+            tokens.for_each(drop);
+            return Some(());
         } else if tokens.eat_any(MOVES_ROWS) {
             tokens.for_each(drop);
             Clause::Rewrite(None)

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use sillage_source::Matching;
+
 use super::{table::BINARY, tokens::Tokens};
 
 #[derive(Default)]
@@ -69,8 +71,8 @@ pub fn is_exact(collation: &str) -> bool {
         .contains(&collation)
 }
 
-/// Whether each ASCII letter is known to equal its other case under a collation.
-pub fn ignores_case(collation: &str) -> bool {
+/// Which printable ASCII is equal under a collation. A language's own rules can join letters, as Latin's U and V.
+pub fn matching(collation: &str) -> Matching {
     const BLIND: [&str; 8] = [
         "general_ci",
         "swedish_ci",
@@ -81,5 +83,10 @@ pub fn ignores_case(collation: &str) -> bool {
         "uca1400_ai_ci",
         "uca1400_as_ci",
     ];
-    collation.split_once('_').is_some_and(|(_, rules)| BLIND.contains(&rules))
+    match collation.split_once('_').map(|(_, rules)| rules) {
+        Some(rules) if BLIND.contains(&rules) => Matching::CaseBlind,
+        None | Some("general_cs" | "0900_as_cs" | "uca1400_as_cs") => Matching::Exact,
+        Some(rules) if rules.ends_with("bin") => Matching::Exact,
+        Some(_) => Matching::Wider,
+    }
 }

@@ -24,11 +24,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use bytes::Bytes;
 use prost::Message;
 use sillage_proto::Result;
-use sillage_source::{Link, Unlogged, decode};
+use sillage_source::{Link, Matching, Unlogged, decode};
 
 pub use self::clause::Name;
 use self::{
-    collations::ignores_case,
+    collations::matching,
     table::{Reference, Table},
 };
 
@@ -105,10 +105,6 @@ impl Schema {
     /// The collation of a database, if it is one that is kept.
     pub fn database(&self, name: &str) -> Option<&String> {
         self.databases.all.get(&self.fold(name))
-    }
-
-    pub fn databases(&self) -> impl Iterator<Item = &String> {
-        self.databases.all.keys()
     }
 
     pub fn set_database(&mut self, name: &str, collation: String) {
@@ -222,20 +218,29 @@ impl Schema {
                 let named = named.collect::<Option<Vec<_>>>();
                 let referred =
                     named.map(|ids| if ids.is_empty() { parent.key.clone() } else { ids });
-                let columns = reference.columns.iter().filter_map(|id| child.column(*id));
-                let mut text = columns.filter(|own| !own.collation.is_empty());
                 links.extend(referred.map(|referred| Link {
+                    matching: link_matching(child, &reference.columns, parent, &referred),
                     child: child.id,
                     columns: reference.columns.clone(),
                     parent: parent.id,
                     referred,
                     on_delete: reference.on_delete(),
                     on_update: reference.on_update(),
-                    ignores_case: text.all(|own| ignores_case(&own.collation)),
                 }));
             }
         }
         links.sort_by_key(|link| link.parent);
         links.into()
     }
+}
+
+/// InnoDB matches an `ENUM` or a `SET` by its number, whatever the labels.
+fn link_matching(child: &Table, columns: &[i32], parent: &Table, referred: &[i32]) -> Matching {
+    let pairs =
+        columns.iter().zip(referred).filter_map(|(a, b)| child.column(*a).zip(parent.column(*b)));
+    let each = pairs.filter_map(|(own, theirs)| match &*own.collation {
+        _ if own.labels != theirs.labels => Some(Matching::Other),
+        collation => (!collation.is_empty() && own.labels.is_empty()).then(|| matching(collation)),
+    });
+    each.max().unwrap_or(Matching::Exact)
 }

@@ -10,7 +10,7 @@ use super::{
     clause::{Clause, Clauses, Name, NewIndex},
     collations::{Collations, Encoding},
     table::{Reference, Table, same},
-    tokens::Tokens,
+    tokens::{Token, Tokens},
 };
 
 const NOT_UNDERSTOOD: &str = "a statement that changed it was not understood";
@@ -18,6 +18,8 @@ const REWRITTEN: &str = "a change of its definition may have changed its rows";
 const WRITTEN: &str =
     "a write to it was logged as a statement; keep binlog_format at ROW in every session";
 const MAYBE_WRITTEN: &str = "a write was logged as a statement, and may have reached it";
+
+const TEMPORARY: &str = "a statement has named it, or else a temporary table of its name";
 
 const WRITES: &str = "INSERT, REPLACE, UPDATE, DELETE, LOAD DATA, LOAD XML";
 const MODIFIERS: &str = "LOW_PRIORITY, HIGH_PRIORITY, DELAYED, QUICK, IGNORE, INTO, FROM, TABLE";
@@ -32,19 +34,23 @@ pub struct Session<'a> {
     pub collations: &'a Collations,
     /// Whether it ended with an error, and so may have been done in part.
     pub has_failed: bool,
+    /// Whether it may name a temporary table, which hides any other of its name.
+    pub is_private: bool,
 }
 
-pub fn apply(schema: &mut Schema, text: &str, mut tokens: Tokens, session: &Session) {
+pub fn apply(schema: &mut Schema, mut tokens: Tokens, session: &Session) {
     if tokens.eat("SET STATEMENT") {
         while !tokens.eat("FOR") && tokens.group().is_some() {}
     }
-    let mut statement = Statement { schema, tokens, session };
-    if statement.run().is_some() {
+    if (Statement { schema, tokens: tokens.clone(), session }).run().is_some() {
         return;
     }
-    let (schema, text) = (statement.schema, text.to_lowercase());
-    let is_named = |database: &String| text.contains(&database.to_lowercase());
-    if schema.database(session.database).is_some() || schema.databases().any(is_named) {
+    let mut is_near = schema.database(session.database).is_some();
+    while !is_near && let Some(token) = tokens.next() {
+        let (Token::Word(name) | Token::Name(name)) = token else { continue };
+        is_near = schema.database(&name).is_some() && tokens.sees(".");
+    }
+    if is_near {
         schema.unlogged(None, Unlogged::Suspected, MAYBE_WRITTEN);
     }
 }
@@ -80,9 +86,11 @@ impl Statement<'_> {
         } else if tokens.eat_any("RENAME TABLE, RENAME TABLES") {
             self.rename_all()
         } else if tokens.eat_any("TRUNCATE TABLE, TRUNCATE") {
-            let (database, name) = self.name()?;
-            let id = self.schema.get(&database, &name).map(|table| table.id);
-            self.schema.changes.truncated.extend(id);
+            let name = self.name()?;
+            let id = self.schema.get(&name.0, &name.1).map(|table| table.id);
+            if !self.may_be_temporary(&name) {
+                self.schema.changes.truncated.extend(id);
+            }
             Some(())
         } else if tokens.eat_any("REPAIR TABLE, REPAIR TABLES") {
             self.names()?
@@ -125,6 +133,14 @@ impl Statement<'_> {
         if let Some(id) = self.schema.get(database, name).map(|table| table.id) {
             self.schema.unlogged(Some(id), kind, cause);
         }
+    }
+
+    /// If so, the statement is left to a heal and to the catalog.
+    fn may_be_temporary(&mut self, name: &Name) -> bool {
+        if self.session.is_private {
+            self.note(name, Unlogged::Suspected, TEMPORARY);
+        }
+        self.session.is_private
     }
 
     fn give_up(&mut self, (database, table): &Name) {
@@ -170,7 +186,11 @@ impl Statement<'_> {
         let Some(outer) = self.schema.database(database).cloned() else { return Some(()) };
         let table = if self.tokens.eat_any("LIKE, ( LIKE") {
             let (its, model) = self.name()?;
-            let model = self.schema.get(&its, &model).map(|model| (**model).clone());
+            let model = self
+                .schema
+                .get(&its, &model)
+                .filter(|_| !self.session.is_private)
+                .map(|model| (**model).clone());
             model.map(|model| Table { id: 0, references: Vec::new(), has_missed: false, ..model })
         } else {
             let tokens = self.tokens.clone();
@@ -189,6 +209,9 @@ impl Statement<'_> {
     }
 
     fn alter(&mut self, name: &Name, read: impl FnOnce(&mut Clauses) -> Option<()>) {
+        if self.may_be_temporary(name) {
+            return;
+        }
         let (tokens, current) = (self.tokens.clone(), self.session.database);
         let mut clauses = Clauses { tokens, database: &name.0, current, all: Vec::new() };
         let is_read = read(&mut clauses).is_some() && !self.session.has_failed;
@@ -248,7 +271,9 @@ impl Statement<'_> {
                 self.tokens.next()?;
             }
             let new = self.name()?;
-            self.rename(&old, &new);
+            if !self.may_be_temporary(&old) {
+                self.rename(&old, &new);
+            }
             if !self.tokens.eat(",") {
                 return Some(());
             }
@@ -289,7 +314,10 @@ impl Statement<'_> {
             let index = tokens.name()?;
             tokens.expect("ON")?;
             let table = self.name()?;
-            self.alter(&table, |clauses| Some(clauses.all.push(Clause::DropIndex(index))));
+            self.alter(&table, |clauses| {
+                clauses.all.push(Clause::DropIndex(index));
+                Some(())
+            });
         }
         Some(())
     }

@@ -294,13 +294,14 @@ impl Pump {
             _ => String::from_utf8_lossy(text),
         };
         let (server_collation, collations) = (collation(query.collations.1), &server.collations);
-        let session = Session { database, server_collation, collations, has_failed: *has_failed };
-        statement::apply(
-            &mut self.schema,
-            &text,
-            Tokens::new(&text, server.dialect(*sql_mode)),
-            &session,
-        );
+        let session = Session {
+            database,
+            server_collation,
+            collations,
+            has_failed: *has_failed,
+            is_private: query.is_private,
+        };
+        statement::apply(&mut self.schema, Tokens::new(&text, server.dialect(*sql_mode)), &session);
         self.announce();
         Ok(())
     }

@@ -10,9 +10,9 @@ use sillage_proto::Result;
 use crate::source::{
     binlog::{
         cursor::Cursor,
-        resume,
         transaction::{Step, Transaction, Xa},
     },
+    resume,
     server::Server,
 };
 

@@ -9,16 +9,16 @@ use sillage_proto::Result;
 use sillage_source::lost;
 
 use super::{
-    cursor::{Cursor, offset, split},
-    dump::{Dump, FILE_START, Start},
-    event,
-    gtid::Gtids,
-    transaction::Log,
+    binlog::{
+        cursor::{Cursor, offset, split},
+        dump::{Dump, FILE_START, Start},
+        event,
+        gtid::Gtids,
+        transaction::Log,
+    },
+    server::{self, Identity, Server},
 };
-use crate::{
-    connection::{Wire, malformed},
-    source::server::{self, Identity, Server},
-};
+use crate::connection::{Wire, malformed};
 
 const PURGED: &str = "the binlog after the position has been purged";
 const OTHER: &str = "the URL leads to another server, which does not go on from the position";
