@@ -79,6 +79,8 @@ fn cases(user: &str) -> Vec<(Json, String, String)> {
             &["writer", OF_TABLE],
         ),
         case(json!({"truncate": {"table": "t"}}), "TRUNCATE TABLE t", &["writer", OF_TABLE]),
+        // Only a source may.
+        case(json!({"cascade": {}}), "", &[]),
         case(
             json!({"createSchema": {"name": "new"}}),
             "CREATE SCHEMA new",
