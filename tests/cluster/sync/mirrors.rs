@@ -27,6 +27,18 @@ async fn recopy_after(rig: &Rig, source: &Db, changes: &str) {
     rig.cluster.cli(["source", "recopy", "shop"]).run().await.success();
 }
 
+/// Returns once the sync has loaded the altered table again, as a foreign row would stop that load.
+async fn alter_by_hand(pair: &Pair, sql: &str) {
+    until_mirrored(pair).await;
+    pair.settle().await;
+    pair.control(JobAction::Pause).await;
+    pair.theirs.run(sql).await;
+    pair.control(JobAction::Resume).await;
+    pair.settle().await;
+    let found = pair.client.verify_job(&pair.name, false).await.unwrap();
+    assert!(found.tables.iter().all(|table| table.differences == 0), "{found:?}");
+}
+
 async fn until_mirrored(pair: &Pair) {
     let found = pair.client.verify_job("shop", false).await.unwrap();
     assert!(found.tables.iter().all(|table| table.differences == 0), "{found:?}");
@@ -180,7 +192,7 @@ async fn mysql_goes_without_a_new_key_only_if_that_is_too_long() {
     source.run("ALTER TABLE wide ADD PRIMARY KEY (id)").await;
     until("the index", async || pair.theirs.rows(indexes).await == ["wide,sillage_key"]).await;
 
-    pair.theirs.run("ALTER TABLE wide ADD own int; UPDATE wide SET own = 1").await;
+    alter_by_hand(&pair, "ALTER TABLE wide ADD own int; UPDATE wide SET own = 1").await;
     for is_repair in [true, false] {
         pair.theirs.run("INSERT INTO wide (id, n) SELECT id, 0 FROM wide").await;
         match is_repair {
@@ -190,6 +202,7 @@ async fn mysql_goes_without_a_new_key_only_if_that_is_too_long() {
         pair.assert_rows("SELECT n, own FROM wide", &["5,1"]).await;
     }
 
+    pair.settle().await;
     pair.theirs.run("INSERT INTO t VALUES (9), (9)").await;
     source.run("ALTER TABLE t ADD PRIMARY KEY (id)").await;
     assert_says(&pair.failure(JobState::Stopped).await, &["Duplicate entry '9'"]);
@@ -204,8 +217,8 @@ async fn a_key_that_mysql_has_refused_costs_no_row_its_own_column() {
     let setup = "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 10)";
     let (_rig, _mysql, source, pair) = start_into_mariadb(setup).await;
     pair.add(all()).await;
-    let own = "ALTER TABLE t ADD own int; UPDATE t SET own = 7; INSERT INTO t VALUES (9, 10, 0)";
-    pair.theirs.run(own).await;
+    alter_by_hand(&pair, "ALTER TABLE t ADD own int; UPDATE t SET own = 7").await;
+    pair.theirs.run("INSERT INTO t VALUES (9, 10, 0)").await;
     source.run("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (n)").await;
     assert_says(&pair.failure(JobState::Stopped).await, &["Duplicate entry"]);
     source.run("UPDATE t SET id = 5").await;
