@@ -119,7 +119,15 @@ function readers(database, problems) {
       const problem = worst("SUBJECT_SYNC", name);
       const state = entry.status ? word(entry.status.state) : "";
       const tone = problem ? toneOf(problem) : /** @type {Tone} */ ("neutral");
-      return { id: `sync ${name}`, name, state, detail: `${system(entry)} sync`, inputs: [], tone, weight: 0 };
+      return {
+        id: `sync ${name}`,
+        name,
+        state,
+        detail: `${system(entry)} sync`,
+        inputs: [],
+        tone,
+        weight: 0,
+      };
     });
   return [...boxes, ...starting];
 }
