@@ -39,6 +39,11 @@ pub fn quote(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
+/// A name within another, as a table's within its database.
+pub fn qualified(outer: &str, name: &str) -> String {
+    format!("{}.{}", quote(outer), quote(name))
+}
+
 /// A string literal. With the session's character set and SQL mode, only two characters need
 /// escaping.
 pub fn string(text: &str) -> String {

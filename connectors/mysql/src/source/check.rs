@@ -22,7 +22,7 @@ use super::{
     server::Server,
     survey::{Scope, estimate},
 };
-use crate::connection::{self, Wire, code, quote, string};
+use crate::connection::{self, Wire, code, qualified, quote, string};
 
 /// The user lacks a global privilege.
 const DENIED: [u16; 2] = [1045, 1227];
@@ -81,8 +81,7 @@ impl Examiner {
     }
 
     async fn table(&mut self, table: &Table, selection: &Selection) -> Result<Examination> {
-        let (name, quoted) =
-            (table.full_name(), format!("{}.{}", quote(&table.database), quote(&table.name)));
+        let (name, quoted) = (table.full_name(), qualified(&table.database, &table.name));
         let (mut problems, mut warnings) = (Vec::new(), table.notes());
         match self.wire.run(&format!("SELECT * FROM {quoted} LIMIT 0")).await {
             Err(error) if [1142, 1143].contains(&code(&error)) => problems.push(problem(
@@ -107,10 +106,7 @@ impl Examiner {
             let (collations, wire) = (&self.server.collations, &mut self.wire);
             let is_mirrored = selection.selects(&parent, parent.schema == self.databases[0]);
             let fix = match catalog::show(wire, collations, &parent.schema, &parent.table).await? {
-                Shown::Denied => self.grant(
-                    "SELECT",
-                    &format!("{}.{}", quote(&parent.schema), quote(&parent.table)),
-                ),
+                Shown::Denied => self.grant("SELECT", &qualified(&parent.schema, &parent.table)),
                 Shown::Table(own)
                     if !is_mirrored && own.references.iter().any(|own| own.acts()) =>
                 {

@@ -27,7 +27,7 @@ use super::{
     server::{self, Server},
     value::{charset::Charset, query},
 };
-use crate::connection::{Cells, Wire, code, quote, string};
+use crate::connection::{Cells, Wire, code, qualified, quote, string};
 
 /// What a page aims at, and where it is cut off.
 const PAGE_BYTES: (usize, usize) = (1 << 20, 8 << 20);
@@ -83,7 +83,7 @@ impl Plan {
             ""
         };
         let list = join(columns, ", ", |(column, _)| query::selected(column));
-        format!("SELECT {list}{more} FROM {}.{}{hint}", quote(database), quote(name))
+        format!("SELECT {list}{more} FROM {}{hint}", qualified(database, name))
     }
 }
 
@@ -174,7 +174,7 @@ impl Reader {
     }
 
     fn table(&self, id: u64) -> Option<Arc<Table>> {
-        self.progress.now().1.tables().find(|table| table.id == id).cloned()
+        self.progress.now().1.by_id(id).cloned()
     }
 
     /// The watermark of a read that has begun.
@@ -235,12 +235,7 @@ impl Reader {
             plan.select(&plan.columns, &join(&key, "", |(own, _)| format!(", {}", sorted_by(own)))),
             from.map_or("TRUE".into(), |from| after(&key, &from.key)),
             join(&key, ", ", |(own, descends)| {
-                format!(
-                    "{}.{}{}",
-                    quote(&plan.table.name),
-                    quote(&own.name),
-                    if *descends { " DESC" } else { "" }
-                )
+                qualified(&plan.table.name, &own.name) + if *descends { " DESC" } else { "" }
             })
         ))
         .await?;

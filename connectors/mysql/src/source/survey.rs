@@ -104,9 +104,7 @@ impl Surveyor {
         for _ in 0..3 {
             let (began, schema) = (Instant::now(), self.progress.now().1);
             let wanted = self.wanted(&schema);
-            let is_new = |own: &&Arc<Table>| {
-                !self.audited.get(&own.id).is_some_and(|old| Arc::ptr_eq(old, own))
-            };
+            let is_new = |own: &&Arc<Table>| !self.is_audited(own);
             let is_whole = began >= self.next_round
                 || wanted.iter().any(|name| schema.database(name).is_none())
                 || schema.tables().filter(is_new).any(|own| !own.doubt.is_empty());
@@ -147,6 +145,10 @@ impl Surveyor {
                 return Ok(self.progress.visible(sample));
             }
         }
+    }
+
+    fn is_audited(&self, table: &Arc<Table>) -> bool {
+        self.audited.get(&table.id).is_some_and(|old| Arc::ptr_eq(old, table))
     }
 
     fn wanted(&self, schema: &Schema) -> Vec<String> {
@@ -244,10 +246,7 @@ impl Surveyor {
         let (mut tables, mut rows, home) =
             (Vec::new(), HashMap::new(), schema.stored(&self.scope.databases[0]));
         // A table of which only the name is known waits for the catalog's word.
-        let audited = &self.audited;
-        let is_audited =
-            |own: &Arc<Table>| audited.get(&own.id).is_some_and(|old| Arc::ptr_eq(old, own));
-        for table in schema.tables().filter(|own| !own.columns.is_empty() || is_audited(own)) {
+        for table in schema.tables().filter(|own| !own.columns.is_empty() || self.is_audited(own)) {
             let is_ordinary = table.database == home && !table.is_scratch;
             let is_followed = followed.binary_search(&table.id).is_ok();
             if !is_followed && !self.scope.selection.selects(&table.full_name(), is_ordinary) {

@@ -4,7 +4,10 @@
 //! the commit reports each step.
 
 use prost::Message;
-use sillage_proto::v1::{self, cascade::Step, operation::Kind};
+use sillage_proto::{
+    Result,
+    v1::{self, cascade::Step, operation::Kind},
+};
 
 use super::{
     Engine,
@@ -55,6 +58,13 @@ pub fn send(engine: &mut Engine, cascade: Cascade, txid: u64) {
             writer.expect_report(txid);
         }
     }
+}
+
+/// Hands the walks the reports of all queued commits, which a comparison must know of.
+pub async fn await_reports(store: &mut Store) -> Result<()> {
+    store.writer.await_reports().await?;
+    take_reports(store);
+    Ok(())
 }
 
 /// Hands the walks what the durable commits have reported. A walk that cannot have it all is given up.

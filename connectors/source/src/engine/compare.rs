@@ -102,8 +102,7 @@ async fn apply(engine: &mut Engine<'_>, arrival: Arrival) -> Result<()> {
             Some(view)
         }
     };
-    engine.store.writer.await_reports().await?;
-    cascade::take_reports(&mut engine.store);
+    cascade::await_reports(&mut engine.store).await?;
     let Some(table) = engine.store.tables.get_mut(&number) else { return Ok(()) };
     let Some(walk) = table.walk.as_mut().filter(|walk| walk.id == id) else { return Ok(()) };
     walk.touches.prove(&watermark);

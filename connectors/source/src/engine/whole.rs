@@ -149,8 +149,7 @@ impl Task {
 
 /// Takes a step of the walk `id`. If that ends a read for drift, returns how long the read took.
 pub async fn receive(engine: &mut Engine<'_>, id: u64, step: Step) -> Result<Option<Duration>> {
-    engine.store.writer.await_reports().await?;
-    cascade::take_reports(&mut engine.store);
+    cascade::await_reports(&mut engine.store).await?;
     let mut tables = engine.store.tables.iter_mut();
     let found = tables.find(|(_, table)| table.walk.as_ref().is_some_and(|walk| walk.id == id));
     let Some((&number, table)) = found else { return Ok(None) };

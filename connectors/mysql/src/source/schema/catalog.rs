@@ -12,7 +12,7 @@ use super::{
     table::{Column, Fill, Label, Table, same},
     tokens::{Dialect, Tokens},
 };
-use crate::connection::{Wire, code, quote, string};
+use crate::connection::{Wire, code, qualified, quote, string};
 
 const NO_SUCH_TABLE: [u16; 2] = [1049, 1146];
 const LOCKED: [u16; 4] = [1205, 1213, 1412, 1684];
@@ -58,7 +58,7 @@ pub async fn show(
     database: &str,
     name: &str,
 ) -> Result<Shown> {
-    let sql = format!("SHOW CREATE TABLE {}.{}", quote(database), quote(name));
+    let sql = format!("SHOW CREATE TABLE {}", qualified(database, name));
     let [_, text] = match wire.values(&sql).await {
         Err(error) if NO_SUCH_TABLE.contains(&code(&error)) => return Ok(Shown::Nothing),
         Err(error) if DENIED.contains(&code(&error)) => return Ok(Shown::Denied),

@@ -102,6 +102,10 @@ impl Schema {
         self.tables.values()
     }
 
+    pub fn by_id(&self, id: u64) -> Option<&Arc<Table>> {
+        self.tables().find(|table| table.id == id)
+    }
+
     /// The collation of a database, if it is one that is kept.
     pub fn database(&self, name: &str) -> Option<&String> {
         self.databases.all.get(&self.fold(name))

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::mapped::Mapped;
 use crate::{
-    connection::{code, quote},
+    connection::{code, qualified, quote},
     source::{
         binlog::rows::{Cell, Rows},
         schema::{
@@ -82,7 +82,7 @@ async fn look_up(server: &Server, table: &Table, at: usize, n: usize) -> Result<
             (format!("{bits} >> {n} & 1"), format!("BIT_COUNT({bits} & ((1 << {n}) - 1))"))
         }
     };
-    let from = format!("{}.{}", quote(&table.database), quote(&table.name));
+    let from = qualified(&table.database, &table.name);
     let found = match server
         .connect()
         .await?

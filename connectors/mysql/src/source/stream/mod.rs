@@ -38,7 +38,6 @@ use super::{
     schema::{
         Schema,
         shape::{field, shape},
-        table::Table,
     },
     server::Server,
 };
@@ -99,10 +98,6 @@ pub fn start(
 }
 
 impl Binlog {
-    fn table(&self, id: u64) -> Option<&Arc<Table>> {
-        self.schema.tables().find(|table| table.id == id)
-    }
-
     fn next_row(&mut self) -> Result<Option<Event>> {
         let Some((mapped, rows)) = &mut self.rows else { return Ok(None) };
         // A table's own cascades can come to its later rows.
@@ -190,8 +185,10 @@ impl Stream for Binlog {
     }
 
     async fn layout(&mut self, id: u64, _: u64, _: Option<&Record>) -> Result<Layout> {
-        let table =
-            self.table(id).ok_or_else(|| retry("the stream has named a table that it lacks"))?;
+        let table = self
+            .schema
+            .by_id(id)
+            .ok_or_else(|| retry("the stream has named a table that it lacks"))?;
         let shape = shape(table);
         let cells = table.columns.iter().enumerate().filter(|(_, own)| !own.is_virtual);
         let current_name =
@@ -206,7 +203,7 @@ impl Stream for Binlog {
     }
 
     async fn fields(&mut self, id: u64) -> Result<Vec<Field>> {
-        Ok(self.table(id).into_iter().flat_map(|table| &table.columns).map(field).collect())
+        Ok(self.schema.by_id(id).into_iter().flat_map(|table| &table.columns).map(field).collect())
     }
 
     /// An event's bytes are empty, as its row has been split already.
