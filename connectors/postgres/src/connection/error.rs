@@ -47,10 +47,11 @@ pub fn malformed(what: impl Display) -> Error {
 /// Converts a failure of a socket, or of TLS on it.
 pub fn broken(error: io::Error) -> Error {
     use AlertDescription::*;
+    if let Some(error) = sillage_tls::distrusted("PostgreSQL", &error) {
+        return error;
+    }
     retry(match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         None => format!("the connection to PostgreSQL broke ({error}); check that it runs"),
-        // The verdicts of `trust`.
-        Some(rustls::Error::General(message)) => message.clone(),
         Some(rustls::Error::AlertReceived(
             alert @ (BadCertificate
             | UnsupportedCertificate

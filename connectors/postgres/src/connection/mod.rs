@@ -10,7 +10,6 @@
 //! What can come right with no change to the job is retryable: a host that is down, a password or a
 //! certificate that is being rotated. Files are read again for each attempt.
 
-mod certificate;
 mod dial;
 mod error;
 mod login;
@@ -19,7 +18,6 @@ mod session;
 mod socket;
 mod sql;
 mod tls;
-mod trust;
 mod wire;
 
 use sillage_proto::{Error, Result};

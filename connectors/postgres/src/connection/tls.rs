@@ -1,27 +1,26 @@
 //! Starts TLS on a socket. A file that the URL names must be usable: where libpq would go on without
 //! it, and so with less protection, the attempt ends.
 
-use std::{fmt::Display, net::Ipv4Addr, path::Path, sync::Arc};
+use std::{net::Ipv4Addr, path::Path, sync::Arc};
 
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use rustls::{
     ClientConfig,
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    pki_types::{PrivateKeyDer, ServerName, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use sillage_connector::retry;
-use sillage_proto::{Error, Result, excerpt};
+use sillage_proto::{Error, Result};
+use sillage_tls::{Authorities, Certificate, certificates, unusable};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsConnector;
 
 use super::{
-    certificate::Certificate,
     error::{Failure, Next, broken, malformed, unreachable},
     parameters::{Mode, Roots, Tls},
     socket::Socket,
-    trust::{Authorities, Verifier},
 };
 
 const PROTOCOL: &[u8] = b"postgresql";
@@ -77,51 +76,22 @@ fn config(tls: &Tls, host: &str) -> Result<ClientConfig> {
         let message = "sslmode=verify-full has no name to look for; give host beside hostaddr";
         return Err(Error::invalid(message));
     }
-    #[expect(deprecated, reason = "the other provider needs cmake to build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let verifier = Verifier {
-        authorities: tls.roots.as_ref().map(authorities).transpose()?,
-        host: (tls.mode == Mode::VerifyFull).then(|| host.into()),
-        algorithms: provider.signature_verification_algorithms,
-    };
-    let builder = ClientConfig::builder_with_provider(provider.clone())
-        .with_protocol_versions(&tls.versions)
-        .map_err(|cause| Error::invalid(format!("{cause}; check the URL's TLS versions")))?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
+    let authorities = tls.roots.as_ref().map(|roots| match roots {
+        Roots::File(path) => Authorities::of_file(path),
+        Roots::System => Ok(Authorities::of_system()),
+    });
+    let host = Some(host).filter(|_| tls.mode == Mode::VerifyFull);
+    let builder = sillage_tls::client(authorities.transpose()?, host, &tls.versions)?;
     let mut config = match &tls.identity {
         None => builder.with_no_client_auth(),
         Some((certificate, key)) => {
-            let own = SingleCertAndKey::from(identity(certificate, key, &provider)?);
+            let own =
+                SingleCertAndKey::from(identity(certificate, key, builder.crypto_provider())?);
             builder.with_client_cert_resolver(Arc::new(own))
         }
     };
     (config.enable_sni, config.alpn_protocols) = (tls.sends_name, vec![PROTOCOL.into()]);
     Ok(config)
-}
-
-fn unusable(option: &str, path: &Path, cause: impl Display) -> Error {
-    let path = excerpt(&path.to_string_lossy());
-    retry(format!("{option} {path} cannot be used ({cause}); give every node that PEM file"))
-}
-
-/// At least one.
-fn certificates(option: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let text = std::fs::read(path).map_err(|cause| unusable(option, path, cause))?;
-    let found = CertificateDer::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>();
-    let found = found.ok().filter(|found| !found.is_empty());
-    found.ok_or_else(|| unusable(option, path, "it has no certificate that reads"))
-}
-
-fn authorities(roots: &Roots) -> Result<Authorities> {
-    Ok(match roots {
-        Roots::File(path) => Authorities::Listed(certificates("sslrootcert", path)?),
-        Roots::System => match rustls_native_certs::load_native_certs() {
-            // Our container image has none.
-            found if found.certs.is_empty() && found.errors.is_empty() => Authorities::Bundled,
-            found => Authorities::Listed(found.certs),
-        },
-    })
 }
 
 /// Pairs the two by hand, as rustls would refuse a certificate of version 1.

@@ -1,8 +1,11 @@
 //! What `check` finds, and how a source logs in.
 
+use sillage_harness::Certificate;
+
 use super::*;
 
-on!(mariadb mysql_8_4: [the_statements_that_check_gives_mend_what_it_finds, a_source_logs_in_as_a_sync_does]);
+on!(mariadb mysql_8_4: [the_statements_that_check_gives_mend_what_it_finds, a_source_logs_in_as_a_sync_does,
+    a_certificate_that_is_made_as_the_manual_says_is_verified]);
 
 async fn the_statements_that_check_gives_mend_what_it_finds(brand: Brand) {
     let flags = ["--binlog-format=MIXED", "--binlog-row-image=MINIMAL", "--binlog-ignore-db=shop"];
@@ -78,4 +81,30 @@ async fn a_source_logs_in_as_a_sync_does(brand: Brand) {
     source("add", &format!("sslrootcert={folder}/server.crt")).await.success();
     rig.run("INSERT INTO t VALUES (3, 'c')").await;
     rig.assert_streamed().await;
+}
+
+/// It has no extensions, and the host in its common name.
+async fn a_certificate_that_is_made_as_the_manual_says_is_verified(brand: Brand) {
+    let keys = tempfile::tempdir().unwrap();
+    for name in ["ca", "other"] {
+        Certificate::new(name, name).with("basicConstraints=critical,CA:TRUE").make(keys.path());
+    }
+    Certificate::new("db", "localhost").by("ca").make(keys.path());
+    let folder = keys.path().display();
+    let flags = [format!("--ssl-cert={folder}/db.crt"), format!("--ssl-key={folder}/db.key")];
+    let rig = Rig::new(brand, 1, &[&flags[0], &flags[1]]).await;
+    rig.run(T).await;
+    let check = async |host: &str, root: &str, mode: &str| {
+        let port = rig.mysql.port();
+        let url =
+            format!("mysql://root@{host}:{port}/shop?sslmode={mode}&sslrootcert={folder}/{root}");
+        rig.cluster.cli(["source", "check", "shop", &url, "--all"]).run().await
+    };
+    check("localhost", "ca.crt", "verify-full").await.success();
+    check("127.0.0.1", "ca.crt", "verify-ca").await.success();
+    let misnamed = check("127.0.0.1", "ca.crt", "verify-full").await;
+    assert!(misnamed.failure().contains("MySQL's certificate is for"));
+    assert!(
+        check("localhost", "other.crt", "verify-ca").await.failure().contains("is not trusted")
+    );
 }

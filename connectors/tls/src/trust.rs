@@ -1,7 +1,7 @@
 //! Decides whether a server's certificate is trusted.
 //!
-//! webpki decides wherever the web's rules apply. libpq also takes what those rules forbid, and
-//! PostgreSQL's own manual makes such certificates: version 1, a root that serves as the server's
+//! webpki decides wherever the web's rules apply. The databases' own clients also take what those
+//! rules forbid, and their manuals make such certificates: version 1, a root that serves as the server's
 //! own, a host in the common name. For these the chain is walked here, under a stricter rule: a
 //! certificate with any condition that is not checked, such as a name constraint, is refused.
 //!
@@ -40,9 +40,9 @@ pub struct Verifier {
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
-/// A verdict, as the user reads it.
+/// A verdict, as the user reads it after the server's name.
 fn distrust(cause: impl std::fmt::Display, fix: &str) -> Error {
-    Error::General(format!("PostgreSQL's certificate {cause}; {fix}"))
+    Error::General(format!("certificate {cause}; {fix}"))
 }
 
 fn unknown_issuer(own: &Certificate) -> Error {
@@ -147,7 +147,7 @@ impl Verifier {
         own.naming(host).map(Some).map_err(|names| {
             let cause =
                 format!("is for {}, and not for {}", excerpt(&names.join(", ")), excerpt(host));
-            distrust(cause, "give one of its names as the host, with hostaddr if need be")
+            distrust(cause, "give one of its names as the host")
         })
     }
 
