@@ -15,7 +15,7 @@ pub struct OsEngines;
 ///
 /// A store has up to three memtables: one takes writes, one is being flushed, and the last one
 /// flushed may still serve snapshots. Each gets an eighth of the budget, up to 24 MiB, and can take
-/// twice that with its map of keys. A twelfth is left for the Bloom filters of the newest files,
+/// twice that with its map of keys. A twelfth is left for the filters and sieves of the newest files,
 /// and the rest is one block cache for all stores.
 ///
 /// The budget does not cover three things. A memtable holds the whole of the batch that fills it.

@@ -29,7 +29,9 @@ use crate::{Error, Result, store::Span};
 pub struct Files {
     /// The sorted runs, newest first. Within a run, files are in the order of their keys.
     pub runs: Vec<Vec<Arc<File>>>,
-    pub path: Arc<PathBuf>,
+    path: Arc<PathBuf>,
+    /// The greatest stored key.
+    last: Option<Slice>,
 }
 
 /// One sorted file, which lsm-tree calls a table.
@@ -92,6 +94,16 @@ impl File {
 }
 
 impl Files {
+    pub fn new(runs: Vec<Vec<Arc<File>>>, path: Arc<PathBuf>) -> Files {
+        let last = runs.iter().flatten().map(|file| file.keys.max()).max().cloned();
+        Files { runs, path, last }
+    }
+
+    /// Whether all their keys are below `key`, as is usual for that of a new row.
+    pub fn end_before(&self, key: &[u8]) -> bool {
+        self.last.as_ref().is_none_or(|last| last[..] < layout::stored_key(key)[..])
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -105,8 +117,13 @@ impl Files {
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        let head = self.stored(&layout::stored_key(key))?;
-        head.map(|head| layout::join(key, &head, &self.path, |key| self.stored(key))).transpose()
+        self.get_skipping(key, 0)
+    }
+
+    /// `lacking` has a bit for each of the newest runs, from the lowest, which is set if that run lacks the key.
+    pub fn get_skipping(&self, key: &[u8], lacking: u64) -> Result<Option<Bytes>> {
+        let head = self.stored(&layout::stored_key(key), lacking)?;
+        head.map(|head| layout::join(key, &head, &self.path, |key| self.stored(key, 0))).transpose()
     }
 
     /// The keys of `span`, each with its value or, for a large value, its head.
@@ -116,9 +133,10 @@ impl Files {
     }
 
     /// The newest value of a stored key.
-    fn stored(&self, key: &[u8]) -> Result<Option<Slice>> {
+    fn stored(&self, key: &[u8], lacking: u64) -> Result<Option<Slice>> {
         let hash = standard_bloom::Builder::get_hash(key);
-        for run in &self.runs {
+        for (_, run) in (0..).zip(&self.runs).filter(|(at, _)| lacking.unbounded_shr(*at) & 1 == 0)
+        {
             let file = run.get(run.partition_point(|file| &file.keys.max()[..] < key));
             if let Some(file) = file.filter(|file| &file.keys.min()[..] <= key)
                 && let Some(item) = file.get(key, hash).map_err(fault(&self.path))?

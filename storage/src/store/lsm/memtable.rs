@@ -19,7 +19,13 @@ use bytes::{Buf, BufMut, Bytes};
 use itertools::Itertools;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-use super::{item::Pair, layout, spill::Spill, tree::Tree};
+use super::{
+    item::Pair,
+    layout,
+    sieve::{Probe, Sieve},
+    spill::Spill,
+    tree::Tree,
+};
 use crate::{
     Result,
     store::{Batch, Key, Span, batch::Write},
@@ -65,7 +71,8 @@ impl MemtablePool {
 
     pub fn create(self: &Arc<MemtablePool>) -> Arc<Memtable> {
         let bytes = take(&mut *self.spare.lock());
-        let contents = RwLock::new(Contents { bytes, ..Contents::default() });
+        let sieve = Sieve::for_memtable(self.bytes);
+        let contents = RwLock::new(Contents { bytes, sieve, ..Contents::default() });
         let (spill, snapshots) = Default::default();
         Arc::new(Memtable { contents, spill, snapshots, pool: self.clone() })
     }
@@ -93,6 +100,7 @@ pub struct Contents {
     /// The offsets of the writes that have a large value.
     large: Vec<u32>,
     writes: usize,
+    pub sieve: Sieve,
 }
 
 impl Contents {
@@ -159,6 +167,7 @@ impl Memtable {
             contents.bytes.put_u32_le(earlier.unwrap_or(NONE));
             contents.bytes.extend_from_slice(write.bytes);
             contents.writes += 1;
+            contents.sieve.add(Probe::of(write.key));
             if write.value.is_some_and(layout::is_large) {
                 contents.large.push(place);
             }
@@ -197,10 +206,12 @@ impl Memtable {
 
     /// Looks `key` up in the writes before `length`. `None` means that they do not write the key,
     /// and `Some(None)` that they remove it.
-    pub fn get(&self, key: &[u8], length: usize) -> Result<Option<Option<Bytes>>> {
+    pub fn get(&self, key: &[u8], probe: Probe, length: usize) -> Result<Option<Option<Bytes>>> {
         let contents = self.contents.read();
         if let Some(spill) = self.spill.get() {
             return spill.get(key, length);
+        } else if contents.sieve.lacks(probe) {
+            return Ok(None);
         }
         let write = contents.latest.get(&key.into()).and_then(|&at| contents.visible(at, length));
         Ok(write.map(|write| write.value.map(Bytes::copy_from_slice)))
@@ -249,7 +260,7 @@ impl Memtable {
 impl MemtableSnapshot {
     /// As [`Memtable::get`], at the snapshot's length.
     pub fn get(&self, key: &[u8]) -> Result<Option<Option<Bytes>>> {
-        self.memtable.get(key, self.length)
+        self.memtable.get(key, Probe::of(key), self.length)
     }
 
     /// The last write of each key in `span`, in order. A large value is cut to its head.

@@ -18,6 +18,7 @@ mod flush;
 mod item;
 mod layout;
 mod memtable;
+mod sieve;
 mod snapshot;
 mod spill;
 #[cfg(test)]
@@ -41,6 +42,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use self::{
     files::Files,
     memtable::{Memtable, MemtablePool},
+    sieve::{Probe, Sieve},
     snapshot::Snapshot,
     tree::{RUNS_PER_COMPACTION, Tree},
 };
@@ -51,6 +53,9 @@ use crate::{Error, Result};
 const MOST_MEMTABLES: usize = 2;
 /// With this many runs in level 0, a flush waits for compaction.
 const MOST_L0_RUNS: usize = 2 * RUNS_PER_COMPACTION;
+/// Gives a third of an ordinary thread's share, with which compaction still keeps up on two busy cores.
+#[cfg(target_os = "linux")]
+const COMPACTION_NICENESS: i32 = 5;
 
 pub struct Lsm {
     shared: Arc<Shared>,
@@ -70,6 +75,8 @@ struct Shared {
 
 struct State {
     files: Arc<Files>,
+    /// One for each of the newest runs of `files`. No snapshot holds them, so none keeps them in memory.
+    sieves: Vec<Arc<Sieve>>,
     /// Oldest first. The last is the active memtable, and any other is sealed.
     memtables: Vec<Arc<Memtable>>,
     /// Whether the files have changed since the last check for a compaction.
@@ -97,6 +104,7 @@ impl Lsm {
     fn start(tree: Tree, pool: Arc<MemtablePool>, is_scratch: bool) -> Result<Lsm> {
         let state = Mutex::new(State {
             files: tree.files()?,
+            sieves: Vec::new(),
             memtables: vec![pool.create()],
             may_compact: true,
             is_compacting: false,
@@ -175,11 +183,12 @@ impl Shared {
         // These calls wait for the other thread's syncs, so make them before taking the lock that
         // readers need.
         let (files, l0_runs) = (self.tree.files()?, self.tree.l0_runs());
+        let sieves = self.tree.sieves(&files);
         let mut state = self.state.lock();
         // Dropping these can delete files, which must not happen under the lock.
         let _files = std::mem::replace(&mut state.files, files);
         let _memtables = Vec::from_iter(state.memtables.drain(..written));
-        (state.may_compact, state.l0_runs) = (true, l0_runs);
+        (state.may_compact, state.l0_runs, state.sieves) = (true, l0_runs, sieves);
         self.changed.notify_all();
         drop(state);
         Ok(())
@@ -200,7 +209,9 @@ impl Shared {
             }
             let (oldest, files) = (state.memtables[0].clone(), state.files.clone());
             drop(state);
-            self.tree.add_run(flush::run(&oldest.contents(), &files)?)?;
+            let contents = oldest.contents();
+            self.tree.add_run(flush::run(&contents, &files)?, contents.sieve.clone())?;
+            drop(contents);
             if let Some(held) = std::mem::replace(&mut flushed, Arc::downgrade(&oldest)).upgrade() {
                 held.spill(&self.tree)?;
             }
@@ -210,6 +221,9 @@ impl Shared {
 
     /// The loop of the thread `store-merge`.
     fn compact(&self) -> Result<()> {
+        // A compaction can wait for a moment when a core is free. Elsewhere this would slow the whole process.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::nice(COMPACTION_NICENESS);
         loop {
             let mut state = self.wait(|state| state.may_compact);
             if state.is_stopped {
@@ -240,15 +254,20 @@ impl Drop for Lsm {
 impl Read for Lsm {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         // While the lock is held, none of these memtables can be spilled.
-        let state = self.shared.state.lock();
+        let (state, probe) = (self.shared.state.lock(), Probe::of(key));
         for memtable in state.memtables.iter().rev() {
-            if let Some(value) = memtable.get(key, usize::MAX)? {
+            if let Some(value) = memtable.get(key, probe, usize::MAX)? {
                 return Ok(value);
             }
         }
+        if state.files.end_before(key) {
+            return Ok(None);
+        }
+        let sieves = state.sieves.iter().rev();
+        let lacking = sieves.fold(0, |bits, sieve| bits << 1 | u64::from(sieve.lacks(probe)));
         let files = state.files.clone();
         drop(state);
-        files.get(key)
+        files.get_skipping(key, lacking)
     }
 
     fn scan(&self, span: Span<'_>, visit: &mut Visitor<'_>) -> Result<()> {

@@ -18,6 +18,7 @@ use lsm_tree::{
     compaction::Leveled,
     config::{
         BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry, PinningPolicy,
+        RestartIntervalPolicy,
     },
 };
 use parking_lot::Mutex;
@@ -26,6 +27,7 @@ use super::{
     audit::audit,
     files::{File, Files},
     item::{Pair, fault, item},
+    sieve::Sieve,
 };
 use crate::{Dir, Disk, Error, Result, disk::OsDisk};
 
@@ -43,6 +45,8 @@ pub struct Tree {
     /// Gives each run a sequence number above those of all earlier runs.
     numbers: SequenceNumberCounter,
     published: Mutex<Published>,
+    /// Those of the files in level 0 that this process has written.
+    sieves: Mutex<HashMap<TableId, Arc<Sieve>>>,
     /// An exclusive lock on the folder. A node reopens its folder after some failures, and two open
     /// trees would corrupt it.
     _lock: fs::File,
@@ -84,25 +88,43 @@ impl Tree {
             // Unpartitioned, a compacted table's filter or index can be too large for the cache.
             .filter_block_partitioning_policy(PinningPolicy::new([false, true]))
             .index_block_partitioning_policy(PinningPolicy::new([false, true]))
+            // A lookup scans from the last restart, and each row that it passes is a miss of the CPU's cache.
+            .data_block_restart_interval_policy(RestartIntervalPolicy::all(4))
             .data_block_compression_policy(CompressionPolicy::new([None, None, Lz4]))
             .open()
             .map_err(fault(&path))?;
         numbers.set(tree.get_highest_persisted_seqno().map_or(1, |highest| highest + 1));
-        Ok(Tree { tree, path: Arc::new(path), numbers, published: Mutex::default(), _lock: folder })
+        let (published, sieves) = Default::default();
+        Ok(Tree { tree, path: Arc::new(path), numbers, published, sieves, _lock: folder })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Durably adds a run. The keys of `pairs` must ascend.
-    pub fn add_run(&self, pairs: impl Iterator<Item = Pair>) -> Result<()> {
-        let number = self.numbers.next();
-        let add = || match self.tree.flush_to_tables(pairs.map(|pair| Ok(item(pair, number))))? {
-            Some((tables, _)) => self.tree.register_tables(&tables, None, None, &[], SeqNo::MAX),
-            None => Ok(()),
+    /// Durably adds a run. The keys of `pairs` must ascend, and be in `sieve`.
+    pub fn add_run(&self, pairs: impl Iterator<Item = Pair>, sieve: Sieve) -> Result<()> {
+        let (number, sieve) = (self.numbers.next(), Arc::new(sieve));
+        let written = self.tree.flush_to_tables(pairs.map(|pair| Ok(item(pair, number))));
+        let Some((tables, _)) = written.map_err(fault(&self.path))? else { return Ok(()) };
+        self.tree
+            .register_tables(&tables, None, None, &[], SeqNo::MAX)
+            .map_err(fault(&self.path))?;
+        self.sieves.lock().extend(tables.iter().map(|table| (table.id(), sieve.clone())));
+        Ok(())
+    }
+
+    /// A sieve for each of the newest runs of `files`. A run that has none gets one that lets all keys through.
+    pub fn sieves(&self, files: &Files) -> Vec<Arc<Sieve>> {
+        let mut sieves = self.sieves.lock();
+        let version = self.tree.current_version();
+        let level_0 = version.l0().list_ids();
+        sieves.retain(|id, _| level_0.contains(id));
+        let of = |run: &Vec<Arc<File>>| match &run[..] {
+            [file] => sieves.get(&file.table().id()).cloned().unwrap_or_default(),
+            _ => Arc::default(),
         };
-        add().map_err(fault(&self.path))
+        files.runs.iter().take(u64::BITS as usize).map(of).collect()
     }
 
     /// The number of runs in level 0, which await their first compaction.
@@ -145,7 +167,7 @@ impl Tree {
                 file.unpin(self.open_unpinned(&table.path, table.checksum())?);
             }
         }
-        Ok(Arc::new(Files { runs, path: self.path.clone() }))
+        Ok(Arc::new(Files::new(runs, self.path.clone())))
     }
 
     /// Opens a table so that it keeps its filter and index only in the cache.

@@ -56,7 +56,7 @@ fn cut_values(tree: &Tree, files: &Files, pool: &Arc<MemtablePool>) -> Result<()
         if memtable.length() == 0 {
             return Ok(());
         }
-        tree.add_run(flush::run(&memtable.contents(), &*tree.files()?)?)?;
+        tree.add_run(flush::run(&memtable.contents(), &*tree.files()?)?, Default::default())?;
         while tree.compact()? {}
     }
 }

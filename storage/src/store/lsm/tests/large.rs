@@ -88,9 +88,13 @@ fn values_that_an_earlier_release_stored_whole_are_cut_when_it_opens() {
         let tree = Tree::open(folder.path().into(), cache()).unwrap();
         let mut model = Model::from_iter(neighbours().map(|key| (key.into(), key.into())));
         model.extend([(LARGE_KEY.into(), large.clone()), (vec![6], exact.clone())]);
-        tree.add_run(model.iter().map(|(key, value)| (key.into(), Some(value.into())))).unwrap();
+        tree.add_run(
+            model.iter().map(|(key, value)| (key.into(), Some(value.into()))),
+            Default::default(),
+        )
+        .unwrap();
         if is_removed {
-            tree.add_run([(LARGE_KEY[..].into(), None)].into_iter()).unwrap();
+            tree.add_run([(LARGE_KEY[..].into(), None)].into_iter(), Default::default()).unwrap();
             model.remove(&LARGE_KEY[..]);
         }
         let old = Snapshot { files: tree.files().unwrap(), memtables: Vec::new() };
