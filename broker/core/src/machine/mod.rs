@@ -8,14 +8,16 @@
 //! committed, which proves that the head was not stale.
 
 mod head;
+mod inbox;
 mod leader;
 mod open_streams;
 mod stream;
 mod transaction;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
 use head::Head;
+use inbox::Inbox;
 use leader::Leader;
 use sillage_log::Index;
 use sillage_memory::Memory;
@@ -63,9 +65,7 @@ pub struct Machine<T> {
     wants_entry: bool,
     /// Set while this node leads, and has applied all that came before its reign.
     leader: Option<Leader<T>>,
-    /// Requests that are not evaluated yet. The queue has no bound, so backpressure is up to
-    /// whoever submits them.
-    inbox: VecDeque<(Request, T)>,
+    inbox: Inbox<T>,
 }
 
 impl<T> Machine<T> {
@@ -109,7 +109,7 @@ impl<T> Machine<T> {
 
     /// Queues a request. A later step answers it.
     pub fn submit(&mut self, request: Request, ticket: T) {
-        self.inbox.push_back((request, ticket));
+        self.inbox.push(request, ticket);
     }
 
     /// Takes the latest status of this node's replica.
@@ -138,16 +138,16 @@ impl<T> Machine<T> {
             None => {
                 let refusal =
                     Error::new(Reason::Unavailable, "the cluster is choosing a leader; try again");
-                self.inbox
-                    .drain(..)
-                    .for_each(|(_, ticket)| out.answer(ticket, refusal.clone().into()));
+                self.inbox.tickets().for_each(|ticket| out.answer(ticket, refusal.clone().into()));
             }
             Some(reign) if self.state.applied() >= reign.after => self.lead(reign, now, out)?,
             Some(_) => {}
         }
         self.state.pins().drop_idle(now.steady);
         self.state.tend_store(|index| log.bytes_from(index), now)?;
-        let is_running = self.leader.as_ref().is_some_and(Leader::has_work);
+        let is_running = self.leader.as_ref().is_some_and(|leader| {
+            leader.has_work() || !(self.inbox.is_empty() || leader.head.is_full())
+        });
         Ok(self.state.collect_garbage()?
             || is_running
             || (applied && self.state.applied() < self.committed))
@@ -161,8 +161,9 @@ impl<T> Machine<T> {
             Leader::new(head, &self.settings, environment, self.memory.clone())
         });
         leader.settle(&self.state, now, out);
+        self.inbox.begin_step();
         while !leader.head.is_full()
-            && let Some((request, ticket)) = self.inbox.pop_front()
+            && let Some((request, ticket)) = self.inbox.pop()
         {
             dispatch(leader, &self.state, request, ticket, now, out)?;
         }
