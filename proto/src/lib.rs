@@ -5,6 +5,7 @@
 
 mod cascade;
 pub mod codec;
+mod encoded;
 mod error;
 mod gap;
 pub mod limits;
@@ -16,6 +17,7 @@ mod start;
 pub mod types;
 mod wire;
 
+pub use encoded::EncodedRow;
 pub use error::{Error, Reason, Result, cause_of, excerpt};
 pub use lsn::Lsn;
 pub use prost_types::{Duration, Timestamp};

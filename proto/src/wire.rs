@@ -15,12 +15,12 @@ use crate::v1::{Value, value::Kind};
 /// The tag of `Row.values`.
 const VALUES: u32 = 1;
 /// The protobuf keys (tag and wire type) of `Row.values` and of the fields of `Value`.
-const VALUE: u8 = 0x0A;
-const BOOL: u8 = 0x08;
-const INTEGER: u8 = 0x10;
-const DOUBLE: u8 = 0x19;
-const TEXT: u8 = 0x22;
-const BYTES: u8 = 0x2A;
+pub(crate) const VALUE: u8 = 0x0A;
+pub(crate) const BOOL: u8 = 0x08;
+pub(crate) const INTEGER: u8 = 0x10;
+pub(crate) const DOUBLE: u8 = 0x19;
+pub(crate) const TEXT: u8 = 0x22;
+pub(crate) const BYTES: u8 = 0x2A;
 
 /// A list of values. The message that holds a row says which columns they belong to.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,13 +47,18 @@ fn read_short(body: &[u8]) -> Option<Value> {
         [INTEGER, ref digits @ ..] => {
             let mut rest = digits;
             let zigzag = encoding::decode_varint(&mut rest).ok().filter(|_| rest.is_empty())?;
-            Kind::IntegerValue((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
+            Kind::IntegerValue(unzigzag(zigzag))
         }
         [DOUBLE, ref bits @ ..] => Kind::DoubleValue(f64::from_le_bytes(bits.try_into().ok()?)),
         [BOOL, bit @ (0 | 1)] => Kind::BoolValue(bit == 1),
         _ => return None,
     };
     Some(Value { kind: Some(kind) })
+}
+
+#[inline]
+pub(crate) fn unzigzag(number: u64) -> i64 {
+    (number >> 1).cast_signed() ^ -(number & 1).cast_signed()
 }
 
 /// Estimates how many values follow, to size the vector. The row's end is not known here, so the
@@ -75,17 +80,26 @@ fn short_text(value: &Value) -> Option<&str> {
     value.as_text().filter(|text| text.len() + 2 < 0x80)
 }
 
+/// Appends a value to an encoded row.
+#[inline]
+pub(crate) fn put_value(value: &Value, out: &mut impl BufMut) {
+    match (short_text(value), value.as_integer()) {
+        (Some(text), _) => {
+            out.put_slice(&[VALUE, text.len() as u8 + 2, TEXT, text.len() as u8]);
+            out.put_slice(text.as_bytes());
+        }
+        (_, Some(integer)) => {
+            let zigzag = ((integer << 1) ^ (integer >> 63)).cast_unsigned();
+            out.put_slice(&[VALUE, 1 + encoding::encoded_len_varint(zigzag) as u8, INTEGER]);
+            encoding::encode_varint(zigzag, out);
+        }
+        _ => encoding::message::encode(VALUES, value, out),
+    }
+}
+
 impl Message for Row {
     fn encode_raw(&self, out: &mut impl BufMut) {
-        for value in &self.values {
-            match short_text(value) {
-                Some(text) => {
-                    out.put_slice(&[VALUE, text.len() as u8 + 2, TEXT, text.len() as u8]);
-                    out.put_slice(text.as_bytes());
-                }
-                None => encoding::message::encode(VALUES, value, out),
-            }
-        }
+        self.values.iter().for_each(|value| put_value(value, out));
     }
 
     fn encoded_len(&self) -> usize {

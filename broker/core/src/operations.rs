@@ -6,10 +6,13 @@
 
 use bytes::Bytes;
 use prost::{
-    Message,
+    DecodeError, Message, Oneof,
     encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field},
 };
-use sillage_proto::{Error, Result, v1::Operation};
+use sillage_proto::{
+    Error, Result,
+    v1::{Insert, Operation, Row, Update, operation::Kind},
+};
 
 /// Encodes operations for a request.
 pub fn encode(operations: impl IntoIterator<Item = Operation>) -> Vec<Bytes> {
@@ -18,9 +21,75 @@ pub fn encode(operations: impl IntoIterator<Item = Operation>) -> Vec<Bytes> {
 
 /// Decodes one of them.
 pub fn decode(operation: &[u8]) -> Result<Operation> {
-    Operation::decode(operation).map_err(|error| {
-        Error::invalid(format!("an operation is malformed ({error}); check the client's protos"))
-    })
+    Operation::decode(operation).map_err(malformed)
+}
+
+pub(crate) fn malformed(error: DecodeError) -> Error {
+    Error::invalid(format!("an operation is malformed ({error}); check the client's protos"))
+}
+
+/// An insert or an update, with the images of its rows left encoded. The tags are those of [`Operation`].
+#[derive(Oneof)]
+pub(crate) enum Images {
+    #[prost(message, tag = "1")]
+    Insert(Inserted),
+    #[prost(message, tag = "2")]
+    Update(Updated),
+}
+
+#[derive(Message)]
+struct WithImages {
+    #[prost(oneof = "Images", tags = "1, 2")]
+    kind: Option<Images>,
+}
+
+#[derive(Message)]
+pub(crate) struct Inserted {
+    #[prost(string, tag = "1")]
+    pub table: String,
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    pub rows: Vec<Bytes>,
+}
+
+#[derive(Message)]
+pub(crate) struct Updated {
+    #[prost(string, tag = "1")]
+    pub table: String,
+    #[prost(string, repeated, tag = "2")]
+    pub columns: Vec<String>,
+    #[prost(message, repeated, tag = "3")]
+    pub rows: Vec<Change>,
+}
+
+#[derive(Message)]
+pub(crate) struct Change {
+    #[prost(message, required, tag = "1")]
+    pub key: Row,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub values: Bytes,
+}
+
+impl Images {
+    /// `None` for an operation of any other kind.
+    pub fn decode(operation: Bytes) -> Result<Option<Images>> {
+        WithImages::decode(operation).map(|own| own.kind).map_err(malformed)
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        WithImages { kind: Some(self) }.encode_to_vec().into()
+    }
+
+    /// The operation without its rows.
+    pub fn outline(&self) -> Kind {
+        match self {
+            Images::Insert(own) => {
+                Kind::Insert(Insert { table: own.table.clone(), ..Insert::default() })
+            }
+            Images::Update(own) => {
+                Kind::Update(Update { table: own.table.clone(), ..Update::default() })
+            }
+        }
+    }
 }
 
 /// About the memory that decoding one takes. A value of two bytes takes fifty.
@@ -57,7 +126,7 @@ pub fn writes_rows(operation: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use sillage_proto::v1::{operation::Kind, *};
+    use sillage_proto::v1::*;
 
     use super::*;
 
@@ -71,6 +140,23 @@ mod tests {
         let least = 100_000 * size_of::<Value>();
         assert!((least..4 * least).contains(&size(Value::NULL, 100_000)));
         assert!((1_000_000..1_100_000).contains(&size("x".repeat(100_000).into(), 10)));
+    }
+
+    #[test]
+    fn images_are_the_rows_of_their_operation() {
+        let (table, row) = ("t".to_owned(), sillage_proto::row![1, "one"]);
+        let change = RowUpdate { key: Some(sillage_proto::row![1]), values: Some(row.clone()) };
+        let (columns, rows) = (vec!["a".into(), "b".into()], vec![change; 2]);
+        let kinds = [
+            Kind::Insert(Insert { table: table.clone(), rows: vec![row; 2], ..Insert::default() }),
+            Kind::Update(Update { table, columns, rows, ..Update::default() }),
+            Kind::Delete(Delete::default()),
+        ];
+        let mut all = encode(kinds.map(|kind| Operation { kind: Some(kind) }));
+        assert!(Images::decode(all.pop().unwrap()).unwrap().is_none());
+        for operation in all {
+            assert_eq!(Images::decode(operation.clone()).unwrap().unwrap().into_bytes(), operation);
+        }
     }
 
     #[test]

@@ -11,13 +11,14 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use sillage_connector::{
     Checkpoint, CommitMetadata, Committed, LargeTransaction, Mirror, MirrorView, retry,
 };
-use sillage_core::{Command, Outcome, Part, RESEND, Request, Stamp, Write, operations::encode};
+use sillage_core::{Command, Outcome, Part, RESEND, Request, Stamp, Write};
 use sillage_log::{HEALING_LEVEL, Id, JobDef, Mark, TableDef};
-use sillage_proto::{Error, Lsn, Reason, Result, excerpt, limits, v1::Operation};
+use sillage_proto::{Error, Lsn, Reason, Result, excerpt, limits};
 use tokio::sync::{Mutex, Semaphore, oneshot};
 
 use super::view::NodeView;
@@ -26,9 +27,8 @@ use crate::{
     task,
 };
 
-/// What one source has in flight, so that it leaves the leader room for others. With more, rows leave
-/// the CPU's caches while they queue, and the reads of a sync wait behind them.
-const ROOM_BYTES: usize = 512 << 10;
+/// What one source has in flight. It keeps the machine busy through a slow sync of the log.
+const ROOM_BYTES: usize = 4 << 20;
 const COMMIT_BYTES: usize = 512;
 
 pub struct NodeMirror {
@@ -149,7 +149,7 @@ impl Mirror for NodeMirror {
 
     async fn commit(
         &self,
-        operations: Vec<Operation>,
+        operations: Vec<Bytes>,
         metadata: CommitMetadata,
     ) -> Result<BoxFuture<'static, Result<Committed>>> {
         let mut run = self.run.lock().await;
@@ -157,7 +157,6 @@ impl Mirror for NodeMirror {
             drop(self.room.acquire_many(ROOM_BYTES as u32).await);
             self.is_resending.store(false, Relaxed);
         }
-        let operations = encode(operations);
         let bytes = operations.iter().map(|operation| operation.len()).sum::<usize>();
         let weight = (bytes + COMMIT_BYTES).min(ROOM_BYTES) as u32;
         let room = self.room.clone().acquire_many_owned(weight).await;
@@ -246,17 +245,17 @@ struct Large(Arc<Mutex<Parts>>);
 
 #[tonic::async_trait]
 impl LargeTransaction for Large {
-    async fn send(&mut self, operations: Vec<Operation>) -> Result<()> {
-        let part = Part { operations: encode(operations), ..Part::default() };
+    async fn send(&mut self, operations: Vec<Bytes>) -> Result<()> {
+        let part = Part { operations, ..Part::default() };
         self.0.lock().await.send(part).await.map(drop)
     }
 
     async fn commit(
         self: Box<Self>,
-        operations: Vec<Operation>,
+        operations: Vec<Bytes>,
         metadata: CommitMetadata,
     ) -> Result<Committed> {
-        let (mut parts, operations) = (self.0.lock().await, encode(operations));
+        let mut parts = self.0.lock().await;
         let stamp = stamped(parts.stamp.clone(), metadata);
         parts.send(Part { operations, commit: true, stamp, ..Part::default() }).await.map(committed)
     }

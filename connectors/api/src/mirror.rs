@@ -4,7 +4,7 @@
 //! directly after the source's previous commit. No change is therefore lost or applied twice, even
 //! after a crash or while a deposed leader still runs the source.
 //!
-//! A source uses the same operations as any client, with these differences:
+//! A source sends the same operations as any client, each as an encoded `Operation`, with these differences:
 //!
 //! - A table that it creates is a mirror, and stays hidden until a commit reveals it.
 //! - Rows are written one by one. An `Insert` replaces the row with its key, an `Update` of every
@@ -24,7 +24,7 @@ use futures_util::future::BoxFuture;
 use sillage_proto::{
     Lsn, Result,
     name::TableName,
-    v1::{Cascade, Gap, Operation, Origin, Row},
+    v1::{Cascade, Gap, Origin, Row},
 };
 
 /// How far a source has come. The bytes are in the source's own stored format.
@@ -90,7 +90,7 @@ pub trait Mirror: Send + Sync {
     /// flight. A transaction with no operations only stores its metadata.
     async fn commit(
         &self,
-        operations: Vec<Operation>,
+        operations: Vec<Bytes>,
         metadata: CommitMetadata,
     ) -> Result<BoxFuture<'static, Result<Committed>>>;
 
@@ -105,12 +105,12 @@ pub trait Mirror: Send + Sync {
 #[async_trait]
 pub trait LargeTransaction: Send {
     /// Runs one part of the transaction.
-    async fn send(&mut self, operations: Vec<Operation>) -> Result<()>;
+    async fn send(&mut self, operations: Vec<Bytes>) -> Result<()>;
 
     /// Runs a last part, and commits.
     async fn commit(
         self: Box<Self>,
-        operations: Vec<Operation>,
+        operations: Vec<Bytes>,
         metadata: CommitMetadata,
     ) -> Result<Committed>;
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use sillage_connector::{fatal, retry};
 use sillage_proto::{
-    Error, Result, Timestamp,
+    EncodedRow, Error, Result, Timestamp,
     name::TableName,
     v1::{Column, ReferentialAction, Row, Value, job_report::Problem},
 };
@@ -260,7 +260,7 @@ pub enum Change {
 #[derive(Default)]
 pub struct Image {
     /// One value for each column.
-    pub row: Row,
+    pub row: EncodedRow,
     /// The ascending places of the values that the stream does not have, and which are NULL here.
     pub unknown: Vec<usize>,
 }

@@ -13,6 +13,8 @@ pub(crate) mod variant;
 
 use std::fmt;
 
+use prost::Message;
+
 pub use decimal::Decimal;
 pub use float::{format_double, format_real, real_from_stored, real_to_stored};
 pub use moment::{Moment, after_partial_date};
@@ -22,8 +24,10 @@ pub use temporal::{
 pub use variant::{Collation, ENUM_NOTE, Foreign, Variant};
 
 use crate::{
-    Error, Reason, Result, excerpt, limits,
-    v1::{Column, ColumnType, TypeKind, Value, value::Kind},
+    Error, Reason, Result,
+    encoded::Borrowed,
+    excerpt, limits,
+    v1::{Column, ColumnType, Row, TypeKind, Value, value::Kind},
 };
 
 /// The longest `char(n)`, as in PostgreSQL.
@@ -83,7 +87,7 @@ impl ColumnType {
     /// the value is left as it was.
     pub fn admit(&self, value: &mut Value) -> Result<()> {
         let Some(given) = &value.kind else { return Ok(()) };
-        match self.convert(given) {
+        match self.convert(given.into()) {
             Ok(None) => Ok(()),
             Ok(stored) => {
                 value.kind = stored;
@@ -97,60 +101,57 @@ impl ColumnType {
     }
 
     /// The stored form of `given`, or `None` if `given` is already in that form.
-    fn convert(&self, given: &Kind) -> Result<Option<Kind>, String> {
-        use TypeKind as T;
+    fn convert(&self, given: Borrowed) -> Result<Option<Kind>, String> {
+        use {Borrowed as B, TypeKind as T};
         let text = |text: String| Some(Kind::TextValue(text));
         Ok(match (self.kind(), given) {
-            (T::Bool, Kind::BoolValue(_)) | (T::Float64, Kind::DoubleValue(_)) => None,
-            (T::Bool, Kind::TextValue(given)) => Some(Kind::BoolValue(parse_bool(given)?)),
-            (T::Bool, Kind::IntegerValue(bit @ (0 | 1))) => Some(Kind::BoolValue(*bit == 1)),
-            (T::Int16 | T::Int32 | T::Int64, Kind::IntegerValue(given)) => {
-                Some(self.integer(i128::from(*given))?)
+            (T::Bool, B::Bool) | (T::Float64, B::Double) => None,
+            (T::Bool, B::Text(given)) => Some(Kind::BoolValue(parse_bool(given)?)),
+            (T::Bool, B::Integer(bit @ (0 | 1))) => Some(Kind::BoolValue(bit == 1)),
+            (T::Int16 | T::Int32 | T::Int64, B::Integer(given)) => {
+                self.integer(given.into()).map(|_| None)?
             }
-            (T::Int16 | T::Int32 | T::Int64, Kind::TextValue(given)) => {
-                Some(self.integer(given.parse().or(Err("write a whole number, such as -42"))?)?)
+            (T::Int16 | T::Int32 | T::Int64, B::Text(given)) => {
+                let given = given.parse().or(Err("write a whole number, such as -42"))?;
+                Some(Kind::IntegerValue(self.integer(given)?))
             }
-            (T::Float64, Kind::IntegerValue(given))
-                if *given as f64 as i128 == i128::from(*given) =>
-            {
-                Some(Kind::DoubleValue(*given as f64))
+            (T::Float64, B::Integer(given)) if given as f64 as i128 == i128::from(given) => {
+                Some(Kind::DoubleValue(given as f64))
             }
-            (T::Float64, Kind::TextValue(given)) => Some(Kind::DoubleValue(parse_float(given)?)),
-            (T::Decimal, Kind::IntegerValue(given)) => text(self.decimal(&given.to_string())?),
-            (T::Decimal, Kind::TextValue(given))
+            (T::Float64, B::Text(given)) => Some(Kind::DoubleValue(parse_float(given)?)),
+            (T::Decimal, B::Integer(given)) => text(self.decimal(&given.to_string())?),
+            (T::Decimal, B::Text(given))
                 if Decimal::is_fitted(given, self.precision, self.fixed_scale()) =>
             {
                 None
             }
-            (T::Decimal, Kind::TextValue(given)) => text(self.decimal(given)?),
-            (T::Decimal, Kind::DoubleValue(_)) => {
+            (T::Decimal, B::Text(given)) => text(self.decimal(given)?),
+            (T::Decimal, B::Double) => {
                 return Err("a float is not exact; send text".into());
             }
-            (T::Text, Kind::TextValue(given)) => {
-                self.length(|| given.chars().count(), "characters").map(|()| None)?
+            (T::Text, B::Text(given)) => {
+                self.length(given.len(), || given.chars().count(), "characters").map(|()| None)?
             }
-            (T::Bytes, Kind::BytesValue(given)) => {
-                self.length(|| given.len(), "bytes").map(|()| None)?
+            (T::Bytes, B::Bytes(given)) => {
+                self.length(given.len(), || given.len(), "bytes").map(|()| None)?
             }
-            (T::Bytes, Kind::TextValue(given)) => {
+            (T::Bytes, B::Text(given)) => {
                 let bytes = parse_hex(given).ok_or("write 0x and two hex digits for each byte")?;
-                self.length(|| bytes.len(), "bytes")?;
+                self.length(bytes.len(), || bytes.len(), "bytes")?;
                 Some(Kind::BytesValue(bytes))
             }
-            (T::Date, Kind::TextValue(given)) => text(parse_date(given)?.to_string()),
-            (T::Time, Kind::TextValue(given)) => text(parse_time(given)?.to_string()),
-            (T::Timestamp, Kind::TextValue(given)) => {
-                temporal::timestamp_text(given)?.map(Kind::TextValue)
-            }
-            (T::TimestampTz, Kind::TextValue(given)) => text(temporal::timestamp_tz_text(given)?),
-            (T::Uuid, Kind::TextValue(given)) => {
+            (T::Date, B::Text(given)) => text(parse_date(given)?.to_string()),
+            (T::Time, B::Text(given)) => text(parse_time(given)?.to_string()),
+            (T::Timestamp, B::Text(given)) => temporal::timestamp_text(given)?.map(Kind::TextValue),
+            (T::TimestampTz, B::Text(given)) => text(temporal::timestamp_tz_text(given)?),
+            (T::Uuid, B::Text(given)) => {
                 let uuid =
                     uuid::Uuid::try_parse(given).or(Err("write 32 hex digits, as 8-4-4-4-12"))?;
                 let mut buffer = uuid::Uuid::encode_buffer();
                 let stored = uuid.hyphenated().encode_lower(&mut buffer);
                 (stored != given).then(|| Kind::TextValue(stored.to_owned()))
             }
-            (T::Json, Kind::TextValue(given)) => {
+            (T::Json, B::Text(given)) => {
                 serde_json::from_str::<serde::de::IgnoredAny>(given).map_err(|e| e.to_string())?;
                 None
             }
@@ -158,7 +159,7 @@ impl ColumnType {
         })
     }
 
-    fn integer(&self, given: i128) -> Result<Kind, String> {
+    fn integer(&self, given: i128) -> Result<i64, String> {
         let most = match self.kind() {
             TypeKind::Int16 => i128::from(i16::MAX),
             TypeKind::Int32 => i128::from(i32::MAX),
@@ -167,7 +168,7 @@ impl ColumnType {
         if !(-most - 1..=most).contains(&given) {
             return Err(format!("it holds {} to {most}", -most - 1));
         }
-        Ok(Kind::IntegerValue(given as i64))
+        Ok(given as i64)
     }
 
     fn decimal(&self, given: &str) -> Result<String, String> {
@@ -179,8 +180,15 @@ impl ColumnType {
         self.scale.or(self.precision.map(|_| 0))
     }
 
-    fn length(&self, length: impl FnOnce() -> usize, unit: &str) -> Result<(), String> {
-        match self.max_length.map(|most| (most as usize, length())) {
+    /// No value is longer than its `bytes`, so most need no counting.
+    fn length(
+        &self,
+        bytes: usize,
+        length: impl FnOnce() -> usize,
+        unit: &str,
+    ) -> Result<(), String> {
+        let most = self.max_length.map(|most| most as usize).filter(|most| bytes > *most);
+        match most.map(|most| (most, length())) {
             Some((most, length)) if length > most => Err(format!("it has {length} {unit}")),
             _ => Ok(()),
         }
@@ -197,6 +205,10 @@ pub fn parse_nonfinite(text: &str) -> Option<f64> {
 /// sorts below every ordinary value. If not, it sorts above them all.
 pub fn is_below_all(text: &str) -> bool {
     text.starts_with('-') || text.ends_with(" BC")
+}
+
+fn is_before_year_one(text: &str) -> bool {
+    text.starts_with("-0") || text.starts_with("0000-")
 }
 
 fn describe(value: &Value) -> String {
@@ -287,8 +299,39 @@ impl Column {
     /// the source's text, a value that our kinds cannot hold. A column that was declared in SQL
     /// pads a `char(n)`, and rounds a `real`.
     pub fn admit(&self, value: &mut Value) -> Result<()> {
-        let of = self.column_type();
+        self.admit_as(&self.column_type(), value)
+    }
+
+    /// As [`Column::admit`], for a caller that keeps the column's [type](Column::column_type).
+    pub fn admit_as(&self, of: &ColumnType, value: &mut Value) -> Result<()> {
         let admitted = of.admit(value);
+        self.adjust(of, value, admitted)
+    }
+
+    /// As [`Column::admit_as`], for a value that is encoded as a row of one. `None` means that `field`
+    /// is the canonical encoding of the stored form already, which is found without a copy.
+    pub fn admit_encoded(&self, of: &ColumnType, field: &[u8]) -> Result<Option<Value>> {
+        let is_adjusted = |given: &Borrowed| {
+            self.is_declared() || matches!(given, Borrowed::Text(text) if is_before_year_one(text))
+        };
+        let given = Borrowed::read(field).filter(|given| !is_adjusted(given));
+        match given.map(|given| of.convert(given)) {
+            Some(Ok(None)) => Ok(None),
+            Some(Ok(kind)) => {
+                let mut value = Value { kind };
+                self.adjust(of, &mut value, Ok(())).map(|()| Some(value))
+            }
+            _ => {
+                let values = Row::decode(field).ok().and_then(|row| row.values.try_into().ok());
+                let [mut value]: [Value; 1] =
+                    values.ok_or_else(|| Error::invalid("a value is malformed; send it again"))?;
+                self.admit_as(of, &mut value).map(|()| Some(value))
+            }
+        }
+    }
+
+    /// Applies the column's own rules to a value that its type has `admitted`, or refused.
+    fn adjust(&self, of: &ColumnType, value: &mut Value, admitted: Result<()>) -> Result<()> {
         match (&mut value.kind, of.variant) {
             (Some(Kind::TextValue(text)), _) if admitted.is_err() => {
                 if !self.is_open() {
@@ -304,9 +347,7 @@ impl Column {
             }
             // A year before 1 has only one spelling in a column, so equal dates are equal keys.
             (Some(Kind::TextValue(text)), _)
-                if (text.starts_with("-0") || text.starts_with("0000-"))
-                    && self.is_open()
-                    && !self.is_of_mysql() =>
+                if is_before_year_one(text) && self.is_open() && !self.is_of_mysql() =>
             {
                 let printed = Moment::parse(of.kind(), text).map(|moment| moment.to_string());
                 if let Some(printed) =

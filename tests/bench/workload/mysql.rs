@@ -85,11 +85,9 @@ impl Database {
     }
 
     async fn add(&self, cluster: &Cluster) {
-        command(
-            cluster,
-            &["source", "add", "shop", &self.server.url_of("shop"), "--table", "orders"],
-        )
-        .await;
+        // No peer's connection has TLS either.
+        let url = format!("{}?sslmode=disable", self.server.url_of("shop"));
+        command(cluster, &["source", "add", "shop", &url, "--table", "orders"]).await;
     }
 }
 
@@ -168,6 +166,7 @@ pub async fn first_copy(options: &Options) -> Result<[Vec<Figure>; 2]> {
             Command::new(options.mysql_clients.clone().unwrap_or_default().join(program));
         command.args([
             "--no-defaults",
+            "--ssl-mode=DISABLED",
             "--user=root",
             "--host=127.0.0.1",
             &format!("--port={}", of.server.port()),

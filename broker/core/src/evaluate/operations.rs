@@ -2,8 +2,9 @@
 //!
 //! An operation is authorized first, then takes its locks, and then goes to the module of its kind.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
+use bytes::Bytes;
 use prost::Message;
 use sillage_proto::{
     Error,
@@ -22,11 +23,14 @@ use super::{
     rows::{api, cascade, check, filters, mirror, sweep},
     txn::{Lock, Sweep, Txn, Work},
 };
-use crate::operations::{decode, decoded_bytes};
+use crate::{
+    operations::{Images, decode, decoded_bytes},
+    state::Table,
+};
 
 /// Decodes and runs operations. With `may_pause` it returns after each slice of a [`sweep`], or once
 /// a source's request is heavy, and leaves the operations that follow in the draft's backlog.
-pub fn run_encoded(txn: &mut Txn, operations: Vec<bytes::Bytes>, may_pause: bool) -> Result<()> {
+pub fn run_encoded(txn: &mut Txn, operations: Vec<Bytes>, may_pause: bool) -> Result<()> {
     txn.database()?;
     let (mut rest, is_source) = (VecDeque::from(operations), txn.rights.source.is_some());
     while sweep::run(txn, may_pause).map_err(|fault| of_operation(txn, fault))?
@@ -34,10 +38,9 @@ pub fn run_encoded(txn: &mut Txn, operations: Vec<bytes::Bytes>, may_pause: bool
         && let Some(encoded) = rest.pop_front()
     {
         txn.draft.operations += 1;
-        let done = txn.draft.make_room(decoded_bytes(&encoded)).and_then(|()| decode(&encoded));
-        match done.map_err(Fault::from).and_then(|decoded| run_one(txn, decoded)) {
+        match run_one(txn, &encoded) {
             Ok(None) => {}
-            Ok(kind) => rest.push_front(Operation { kind }.encode_to_vec().into()),
+            Ok(Some(left)) => rest.push_front(left),
             Err(fault) if is_source => return Err(of_mirror(&encoded, fault)),
             Err(fault) => return Err(of_operation(txn, fault)),
         }
@@ -71,17 +74,32 @@ fn of_operation(txn: &Txn, fault: Fault) -> Fault {
 }
 
 /// Returns what is left of the operation, which runs next.
-fn run_one(txn: &mut Txn, operation: Operation) -> Result<Option<Kind>> {
+fn run_one(txn: &mut Txn, encoded: &Bytes) -> Result<Option<Bytes>> {
+    if txn.rights.source.is_some()
+        && let Some(images) = Images::decode(encoded.clone())?
+    {
+        txn.draft.make_room(encoded.len())?;
+        let Verdict::Run(Some(table)) = prepare(txn, &images.outline())? else { return Ok(None) };
+        return Ok(mirror::write(txn, &table, images)?.map(Images::into_bytes));
+    }
+    txn.draft.make_room(decoded_bytes(encoded))?;
     let unknown = || Error::invalid("an operation has no kind that this release knows; set one");
-    let (kind, database) = (operation.kind.ok_or_else(unknown)?, txn.database()?);
-    let Verdict::Run(subject) = authorize::operation(&txn.rights, &database, &kind)? else {
-        return Ok(None);
+    let kind = decode(encoded)?.kind.ok_or_else(unknown)?;
+    let Verdict::Run(subject) = prepare(txn, &kind)? else { return Ok(None) };
+    let left = dispatch(txn, subject, kind)?;
+    Ok(left.map(|kind| Operation { kind: Some(kind) }.encode_to_vec().into()))
+}
+
+/// Authorizes an operation, and takes its locks.
+fn prepare(txn: &mut Txn, kind: &Kind) -> Result<Verdict> {
+    let database = txn.database()?;
+    let Verdict::Run(subject) = authorize::operation(&txn.rights, &database, kind)? else {
+        return Ok(Verdict::Moot);
     };
     if !matches!(kind, Kind::Check(_) | Kind::SetCredentials(_)) {
         txn.share(Lock::Database(database.id))?;
         subject.iter().try_for_each(|table| txn.lock(Lock::Table(table.def.id)))?;
     }
-    let table = || subject.as_ref().expect("the verdict on this kind names its table");
     match kind {
         Kind::Insert(_)
         | Kind::Update(_)
@@ -93,10 +111,13 @@ fn run_one(txn: &mut Txn, operation: Operation) -> Result<Option<Kind>> {
         // Rows meet the filters that there were when they were written.
         _ => filters::apply(txn)?,
     }
+    Ok(Verdict::Run(subject))
+}
+
+fn dispatch(txn: &mut Txn, subject: Option<Arc<Table>>, kind: Kind) -> Result<Option<Kind>> {
+    let table = || subject.as_ref().expect("the verdict on this kind names its table");
     let is_source = txn.rights.source.is_some();
     match kind {
-        Kind::Insert(insert) if is_source => return mirror::insert(txn, table(), insert),
-        Kind::Update(update) if is_source => return mirror::update(txn, table(), update),
         Kind::Delete(delete) if is_source => return mirror::delete(txn, table(), delete),
         Kind::AlterTable(alter) if is_source => return mirrors::alter(txn, table(), alter),
         Kind::Cascade(own) => return cascade::run(txn, own),

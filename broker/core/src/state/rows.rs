@@ -52,12 +52,54 @@ impl Table {
 
     /// Turns a value into the form that the column at `place` stores.
     pub(crate) fn admit(&self, place: usize, value: &mut Value) -> Result<(), Error> {
-        let column = &self.def.columns[place];
-        column.admit(value).map_err(|mut error| {
-            error.message =
-                format!("column {} of {}: {}", excerpt(&column.name), self.quoted(), error.message);
-            error.with("column", &column.name)
-        })
+        let admitted = self.def.columns[place].admit_as(self.type_at(place), value);
+        admitted.map_err(|error| self.of_column(place, error))
+    }
+
+    /// Turns the image of a whole row into its stored form. Most are in it already, and are not copied.
+    pub(crate) fn admit_image(&self, given: Bytes) -> Result<Bytes, Error> {
+        // `stored` has the admitted values up to the byte `copied` of `given`.
+        let (mut stored, mut copied, mut read, mut count) = (Vec::new(), 0, 0, 0);
+        for (column, field) in self.def.columns.iter().zip(image::values(&given)) {
+            let admitted = match field {
+                image::NULL => Ok(None),
+                _ => column.admit_encoded(self.type_at(count), field),
+            };
+            if let Some(value) = admitted.map_err(|error| self.of_column(count, error))? {
+                stored.reserve(given.len() - copied);
+                stored.extend_from_slice(&given[copied..read]);
+                image::put(&value, &mut stored);
+                copied = read + field.len();
+            }
+            (read, count) = (read + field.len(), count + 1);
+        }
+        if (read, count) != (given.len(), self.def.columns.len()) {
+            return Err(self.miscounted(image::values(&given).count(), self.def.columns.len()));
+        } else if copied == 0 {
+            return Ok(given);
+        }
+        stored.extend_from_slice(&given[copied..]);
+        Ok(stored.into())
+    }
+
+    fn of_column(&self, place: usize, mut error: Error) -> Error {
+        let name = &self.def.columns[place].name;
+        error.message = format!("column {} of {}: {}", excerpt(name), self.quoted(), error.message);
+        error.with("column", name)
+    }
+
+    pub(crate) fn miscounted(&self, given: usize, expected: usize) -> Error {
+        let table = self.quoted();
+        Error::invalid(format!(
+            "a row for {table} has {given} values for {expected} columns; give one for each"
+        ))
+    }
+
+    /// The first values of a row, as far as any key or index of the table reaches.
+    pub(crate) fn keyed_values(&self, image: &[u8]) -> Result<Row> {
+        let indexed = self.def.indexes.iter().flat_map(|index| &index.columns);
+        let count = indexed.chain(&self.def.primary_key).max().map_or(0, |last| last + 1);
+        Ok(keys::decode(image::head(image, count as usize))?)
     }
 
     /// Admits each of `values`, which belong to the columns at `places`.
@@ -75,7 +117,7 @@ impl Table {
     ) -> Option<Vec<u8>> {
         for (&place, value) in places.iter().zip(values) {
             value.kind.as_ref()?;
-            order::put(self.def.columns[place as usize].column_type().kind(), value, &mut key);
+            order::put(self.type_at(place as usize).kind(), value, &mut key);
         }
         Some(key)
     }
@@ -103,7 +145,7 @@ impl Table {
         }
         for (&place, value) in places.iter().zip(values) {
             key.push(1 + u8::from(value.is_null()));
-            order::put(self.def.columns[place as usize].column_type().kind(), value, &mut key);
+            order::put(self.type_at(place as usize).kind(), value, &mut key);
         }
         Some(key)
     }
@@ -113,7 +155,7 @@ impl Table {
     fn link_entry(&self, mut key: Vec<u8>, places: &[u32], mut all: Vec<Value>) -> Option<Vec<u8>> {
         let mut is_odd = false;
         for (&place, value) in places.iter().zip(&mut all) {
-            let collation = self.def.columns[place as usize].column_type().collation;
+            let collation = self.type_at(place as usize).collation;
             match value.as_text().filter(|_| collation == Collation::Nondeterministic) {
                 Some(text) if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) => {
                     *value = text.trim_end_matches(' ').to_ascii_lowercase().into()
@@ -190,7 +232,8 @@ impl Table {
         row: &[Value],
     ) -> Result<Option<Bytes>, Error> {
         let places = self.key_places(index);
-        let most = self.prefix(index).len() + limits::KEY_BYTES;
+        let prefix = keys::TABLE_PART_BYTES + index.map_or(0, |own| size_of_val(&own.id));
+        let most = prefix + limits::KEY_BYTES;
         match self.entry(index, places.iter().map(|&place| &row[place as usize])) {
             Some(key) if key.len() > most => {
                 let columns = self.names(places).join(", ");

@@ -17,6 +17,8 @@ pub struct Table {
     pub def: TableDef,
     /// The places of its columns, by folded name.
     places: BTreeMap<String, usize>,
+    /// The types of its columns, each of which takes some parsing.
+    types: Vec<v1::ColumnType>,
     /// Boxed as `dyn`, or the compiler would walk all of sqlparser's tree to prove `Send` of each
     /// future that holds a catalog. That took half of the broker's build.
     parsed: OnceLock<Result<Box<dyn Borrow<Parsed> + Send + Sync>>>,
@@ -33,7 +35,13 @@ impl Table {
     pub(crate) fn new(def: TableDef) -> Table {
         let places =
             def.columns.iter().enumerate().map(|(n, column)| (name::fold(&column.name), n));
-        Table { places: places.collect(), def, parsed: OnceLock::new() }
+        let types = def.columns.iter().map(v1::Column::column_type).collect();
+        Table { places: places.collect(), types, def, parsed: OnceLock::new() }
+    }
+
+    /// The type of the column at `place`.
+    pub(crate) fn type_at(&self, place: usize) -> &v1::ColumnType {
+        &self.types[place]
     }
 
     /// The table's defaults, checks and trigger bodies, which are parsed at first use.

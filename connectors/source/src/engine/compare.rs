@@ -7,7 +7,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use prost::Message;
 use sillage_connector::{Difference, MirrorView, key_of, list_difference};
-use sillage_proto::{Error, Result, excerpt, v1::Row};
+use sillage_proto::{EncodedRow, Error, Result, excerpt, v1::Row};
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
@@ -220,14 +220,22 @@ pub fn mend(engine: &mut Engine, number: u32, differences: Vec<Difference>) {
                 continue;
             }
         }
-        if let Difference::Missing(row) | Difference::Changed { origin: row, .. } = &difference {
-            store.writer.batch.extend(allow_nulls(record, row, |_| true));
-        }
-        let (batch, mirror) = (&mut store.writer.batch, &record.mirror);
+        let batch = &mut store.writer.batch;
+        let mut encode = |new: Row| {
+            let new = EncodedRow::from(&new);
+            batch.extend(allow_nulls(record, new.nulls()));
+            new
+        };
         match difference {
-            Difference::Missing(row) => batch.insert(mirror, row),
-            Difference::Extra(key) => batch.delete(mirror, key),
-            Difference::Changed { copy, origin } => batch.update(mirror, Vec::new(), copy, origin),
+            Difference::Missing(row) => {
+                let row = encode(row);
+                batch.insert(&record.mirror, &row)
+            }
+            Difference::Extra(key) => batch.delete(&record.mirror, &(&key).into()),
+            Difference::Changed { copy, origin } => {
+                let origin = encode(origin);
+                batch.update(&record.mirror, Vec::new(), &(&copy).into(), &origin)
+            }
         }
         store.pending.records.insert(number);
         engine.rows += 1;

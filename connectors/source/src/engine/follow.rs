@@ -230,8 +230,8 @@ fn write(store: &mut Store, number: u32, change: Change, txid: u64) -> Result<()
     }
     if let Change::Insert(new) | Change::Update(_, new) = &change {
         let is_insert = matches!(change, Change::Insert(_));
-        let is_given = |place| is_insert || !new.unknown.contains(&place);
-        let loosened = allow_nulls(&mut table.record, &new.row, is_given);
+        let is_given = |place: &usize| is_insert || !new.unknown.contains(place);
+        let loosened = allow_nulls(&mut table.record, new.row.nulls().filter(is_given));
         if !loosened.is_empty() {
             pending.records.insert(number);
             writer.batch.extend(loosened);
@@ -246,24 +246,24 @@ fn write(store: &mut Store, number: u32, change: Change, txid: u64) -> Result<()
     if let (Change::Update(key, new), Some(heal)) = (&change, &table.record.heal)
         && !new.unknown.is_empty()
         && !heal.again
-        && new_key(&table.record, key, new) != key.row
+        && new_key(&table.record, key, new) != key.row.decode()
     {
         table.heal("");
         pending.records.insert(number);
     }
     let (batch, record) = (&mut writer.batch, &table.record);
     match change {
-        Change::Insert(new) => batch.insert(&record.mirror, new.row),
-        Change::Delete(key) => batch.delete(&record.mirror, key.row),
+        Change::Insert(new) => batch.insert(&record.mirror, &new.row),
+        Change::Delete(key) => batch.delete(&record.mirror, &key.row),
         Change::Update(key, new) if new.unknown.is_empty() => {
-            batch.update(&record.mirror, Vec::new(), key.row, new.row)
+            batch.update(&record.mirror, Vec::new(), &key.row, &new.row)
         }
         Change::Update(key, Image { row, unknown }) => {
-            let given = row.values.into_iter().enumerate().filter(|(at, _)| !unknown.contains(at));
+            let given = (0..).zip(row.decode().values).filter(|(at, _)| !unknown.contains(at));
             let (names, values): (Vec<_>, Vec<_>) =
                 given.map(|(at, value)| (record.columns[at].column.name.clone(), value)).unzip();
             if !names.is_empty() {
-                batch.update(&record.mirror, names, key.row, Row { values });
+                batch.update(&record.mirror, names, &key.row, &(&Row { values }).into());
             }
         }
     }
@@ -272,10 +272,11 @@ fn write(store: &mut Store, number: u32, change: Change, txid: u64) -> Result<()
 
 /// The key of a row after an update, with the old values where the update has none.
 fn new_key(record: &Record, old: &Image, new: &Image) -> Row {
-    let value = |(at, old)| if new.unknown.contains(&at) { old } else { &new.row.values[at] };
+    let (old, values) = (old.row.decode().values, new.row.decode().values);
+    let value = |(at, old)| if new.unknown.contains(&at) { old } else { values[at].clone() };
     match record.key.is_empty() {
-        true => (0..).zip(&old.row.values).map(value).cloned().collect(),
-        false => record.key_places().zip(&old.row.values).map(value).cloned().collect(),
+        true => (0..).zip(old).map(value).collect(),
+        false => record.key_places().zip(old).map(value).collect(),
     }
 }
 
@@ -290,11 +291,11 @@ fn touches(record: &Record, change: &Change) -> Vec<Touch> {
         key
     };
     let (old, new) = match change {
-        Change::Insert(new) => (None, Some(stored(key_of(&places, &new.row)))),
+        Change::Insert(new) => (None, Some(stored(key_of(&places, &new.row.decode())))),
         Change::Update(key, new) => {
-            (Some(stored(key.row.clone())), Some(stored(new_key(record, key, new))))
+            (Some(stored(key.row.decode())), Some(stored(new_key(record, key, new))))
         }
-        Change::Delete(key) => (Some(stored(key.row.clone())), None),
+        Change::Delete(key) => (Some(stored(key.row.decode())), None),
     };
     match (change, old, new) {
         (_, old, new) if places.is_empty() => {
@@ -304,7 +305,7 @@ fn touches(record: &Record, change: &Change) -> Vec<Touch> {
         (Change::Update(_, image), Some(old), Some(new))
             if old == new && !image.unknown.is_empty() =>
         {
-            let given = image.row.values.iter().cloned().enumerate();
+            let given = image.row.decode().values.into_iter().enumerate();
             let mut values = Vec::from_iter(given.filter(|(at, _)| !image.unknown.contains(at)));
             values.iter_mut().for_each(|(at, value)| drop(record.columns[*at].column.admit(value)));
             vec![Touch::Values(old, values)]

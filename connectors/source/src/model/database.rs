@@ -254,7 +254,7 @@ impl Stream for Log {
     }
 
     fn decode(&self, bytes: &[u8], record: &Record, _: &[Option<usize>]) -> Result<Change> {
-        let image = |row| Image { row, unknown: Vec::new() };
+        let image = |row: Row| Image { row: (&row).into(), unknown: Vec::new() };
         let whole = |values| image(row(values, record.columns.iter().map(|own| own.id)));
         let key = |values| match record.key.is_empty() {
             true => whole(values),

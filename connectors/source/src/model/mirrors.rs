@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use bytes::{Buf, Bytes};
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
+use prost::Message;
 use sillage_connector::{
     Checkpoint, CommitMetadata, Committed, LargeTransaction, Mirror, MirrorView,
 };
@@ -161,7 +162,7 @@ impl Mirror for Mirrors {
 
     async fn commit(
         &self,
-        operations: Vec<Operation>,
+        operations: Vec<Bytes>,
         metadata: CommitMetadata,
     ) -> Result<BoxFuture<'static, Result<Committed>>> {
         let (stored, is_resync) =
@@ -169,7 +170,8 @@ impl Mirror for Mirrors {
         for name in metadata.reveal {
             stored.tables.entry(name).and_modify(|table| table.has_misfit = false);
         }
-        let misfits = operations.into_iter().filter_map(|own| stored.apply(own.kind?, is_resync));
+        let operations = operations.into_iter().map(|own| Operation::decode(own).unwrap());
+        let misfits = operations.filter_map(|own| stored.apply(own.kind?, is_resync));
         let committed = Committed { misfits: misfits.collect(), ..Committed::default() };
         for name in metadata.gaps.keys() {
             stored.tables.get_mut(name).unwrap().has_gap = true;

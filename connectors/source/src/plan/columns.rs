@@ -283,15 +283,11 @@ fn add(record: &mut Record, mut new: MirrorColumn, of: &UpstreamColumn, evolutio
 
 /// Drops the NOT NULL of the columns in which `row` has NULL. An upstream may have dropped it and set
 /// it again by now. `is_given` says which of the row's places will be written.
-pub fn allow_nulls(
-    record: &mut Record,
-    row: &Row,
-    is_given: impl Fn(usize) -> bool,
-) -> Vec<Operation> {
+pub fn allow_nulls(record: &mut Record, nulls: impl Iterator<Item = usize>) -> Vec<Operation> {
     let mut operations = Vec::new();
-    for (place, _) in row.values.iter().enumerate().filter(|(_, value)| value.is_null()) {
+    for place in nulls {
         let own = &record.columns[place];
-        if own.column.not_null && !record.key.contains(&own.id) && is_given(place) {
+        if own.column.not_null && !record.key.contains(&own.id) {
             let new = Column { not_null: false, ..own.column.clone() };
             operations.extend(redefine(record, place, new));
         }

@@ -154,7 +154,7 @@ impl Cascaded {
             values.for_each(|(value, &at)| drop(record.columns[at].column.admit(value)));
             key
         };
-        let action = if step.new.is_some() { link.on_update() } else { link.on_delete() };
+        let action = link.action(&step.new);
         let new = match action {
             ReferentialAction::Cascade => step.new.clone().map(stored),
             _ => Some(places.iter().map(|_| Value::NULL).collect()),

@@ -40,10 +40,7 @@ impl<'a> Given<'a> {
     pub fn admit(&self, row: &mut Row) -> Result<(), Error> {
         let (given, expected) = (row.values.len(), self.count());
         if given != expected {
-            let table = self.table.quoted();
-            return Err(Error::invalid(format!(
-                "a row for {table} has {given} values for {expected} columns; give one for each"
-            )));
+            return Err(self.table.miscounted(given, expected));
         }
         let mut values = row.values.iter_mut().enumerate();
         values.try_for_each(|(n, value)| self.table.admit(self.place(n), value))

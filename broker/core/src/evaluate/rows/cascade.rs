@@ -9,6 +9,7 @@
 
 use std::{ops::ControlFlow, sync::Arc};
 
+use prost::Message;
 use sillage_log::IndexDef;
 use sillage_proto::{
     Error, limits,
@@ -97,7 +98,7 @@ fn take(txn: &mut Txn, links: &[Link], link: &Link, step: Step) -> Result<Vec<St
         })
     })?;
 
-    let action = if step.new.is_some() { link.on_update() } else { link.on_delete() };
+    let action = link.action(&step.new);
     let (mut batch, mut more) = (writes::open(txn, &table, [false; 3])?, Vec::new());
     let (rows, mut changed) = (keys::table_part(table.def.id, keys::Part::Rows), 0);
     for (done, (entry, key)) in entries.into_iter().enumerate() {
@@ -125,7 +126,8 @@ fn take(txn: &mut Txn, links: &[Link], link: &Link, step: Step) -> Result<Vec<St
             match &after {
                 None => writes::remove_row(txn, &mut batch, found)?,
                 Some(after) if *after == before => break,
-                Some(after) if mirror::replace(txn, &mut batch, found, after)? => {}
+                Some(after)
+                    if mirror::replace(txn, &mut batch, found, after.encode_to_vec().into())? => {}
                 Some(_) => drop(txn.draft.misfits.insert(table.def.id)),
             }
             more.extend(onward(links, link, &table, &before, after.as_ref())?);
@@ -174,8 +176,7 @@ fn onward(
         let key =
             |row: &Row| Row::from_iter(places.iter().map(|&at| row.values[at as usize].clone()));
         let (old, new) = (Some(key(before)), after.map(key));
-        let action = if new.is_some() { own.on_update() } else { own.on_delete() };
-        if old != new && action != ReferentialAction::Unspecified {
+        if old != new && own.action(&new) != ReferentialAction::Unspecified {
             steps.push(Step { link, old, new, from: Vec::new() });
         }
     }

@@ -5,15 +5,18 @@
 //! adds a missing row, and other changes of a missing row are passed over. Each of those is a
 //! *misfit*, which the source is told of.
 //!
+//! Whole rows stay in the encoding that the source gave them, which is mostly their stored form.
+//!
 //! A short key can stand for a very large row, so only here is it known what an operation costs.
 //! An operation that has grown [heavy](is_heavy) stops, and returns the rows that it has not done.
 
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 
+use bytes::Bytes;
 use prost::Message;
 use sillage_proto::{
     Reason,
-    v1::{Delete, Insert, Row, RowUpdate, Update, operation::Kind},
+    v1::{Delete, Row, operation::Kind},
 };
 use sillage_storage::fault::{Fault, Result};
 
@@ -23,6 +26,7 @@ use super::{
 };
 use crate::{
     evaluate::txn::Txn,
+    operations::{Change, Images, Inserted, Updated, malformed},
     state::{
         Table,
         rows::{Access, Found},
@@ -71,22 +75,28 @@ fn find(txn: &Txn, table: &Table, mut key: Row) -> Result<Option<Found>> {
 }
 
 /// Adds a row, or replaces the one with its key. Says whether it was added.
-fn put(txn: &mut Txn, batch: &mut TableWrites, row: Row) -> Result<bool> {
-    match writes::add_row(txn, batch, &row) {
+fn put(txn: &mut Txn, batch: &mut TableWrites, image: Bytes) -> Result<bool> {
+    let image = writes::vet(txn, batch, image)?;
+    let keyed = batch.table.keyed_values(&image)?;
+    match writes::add_image(txn, batch, image.clone(), &keyed) {
         Err(Fault::Refused(error)) if error.reason == Reason::DuplicateKey => {
-            let key = batch.table.key_of(None, &row.values)?.unwrap_or_default();
+            let key = batch.table.key_of(None, &keyed.values)?.unwrap_or_default();
             let found = batch.table.row_at(txn, key)?.ok_or(error)?;
-            writes::rewrite_all(txn, batch, [(found, row)]).map(|()| false)
+            replace(txn, batch, found, image).map(|_| false)
         }
         added => added.map(|_| true),
     }
 }
 
-/// Gives a row new values. Says whether no other row had its new key.
-pub fn replace(txn: &mut Txn, batch: &mut TableWrites, found: Found, new: &Row) -> Result<bool> {
+/// Gives a row a new image. Says whether no other row had its new key.
+pub fn replace(txn: &mut Txn, batch: &mut TableWrites, found: Found, new: Bytes) -> Result<bool> {
     let (table, old_key) = (batch.table.clone(), found.key.clone());
-    let Some(rewrite) = writes::plan_rewrite(txn, batch, 0, found, new)? else { return Ok(true) };
-    let new_key = if rewrite.moves { table.key_of(None, &new.values)? } else { None };
+    let image = writes::vet(txn, batch, new.clone())?;
+    let Some(rewrite) = writes::plan_image(txn, batch, 0, found, image) else { return Ok(true) };
+    let new_key = match rewrite.moves {
+        true => table.key_of(None, &table.keyed_values(&new)?.values)?,
+        false => None,
+    };
     let new_key = new_key.filter(|key| *key != old_key);
     let in_the_way = new_key.map(|key| table.row_at(txn, key)).transpose()?.flatten();
     let fits = in_the_way.is_none();
@@ -94,30 +104,44 @@ pub fn replace(txn: &mut Txn, batch: &mut TableWrites, found: Found, new: &Row) 
     writes::rewrite(txn, batch, vec![rewrite]).map(|()| fits)
 }
 
-pub fn insert(txn: &mut Txn, table: &Arc<Table>, insert: Insert) -> Result<Option<Kind>> {
-    let given = Given::new(table, &[])?;
-    let rest = each(txn, table, insert.rows, |txn, batch, mut row| {
-        given.admit(&mut row)?;
-        put(txn, batch, row)
-    })?;
-    Ok(rest.map(|rows| Kind::Insert(Insert { rows, ..insert })))
+/// Gives what is left of the operation.
+pub fn write(txn: &mut Txn, table: &Arc<Table>, write: Images) -> Result<Option<Images>> {
+    Ok(match write {
+        Images::Insert(mut own) => {
+            let add = |txn: &mut Txn, batch: &mut _, row| put(txn, batch, table.admit_image(row)?);
+            let rest = each(txn, table, take(&mut own.rows), add)?;
+            rest.map(|rows| Images::Insert(Inserted { rows, ..own }))
+        }
+        Images::Update(mut own) => {
+            let given = Given::new(table, &own.columns)?;
+            let given = Some(&given).filter(|_| !own.columns.is_empty());
+            let rest = each(txn, table, take(&mut own.rows), |txn, batch, row| {
+                update(txn, batch, given, row)
+            })?;
+            rest.map(|rows| Images::Update(Updated { rows, ..own }))
+        }
+    })
 }
 
-pub fn update(txn: &mut Txn, table: &Arc<Table>, update: Update) -> Result<Option<Kind>> {
-    let given = Given::new(table, &update.columns)?;
-    let rest = each(txn, table, update.rows, |txn, batch, RowUpdate { key, values }| {
-        let mut values = values.unwrap_or_default();
-        given.admit(&mut values)?;
-        let Some(found) = find(txn, table, key.unwrap_or_default())? else {
-            if update.columns.is_empty() {
-                put(txn, batch, values)?;
-            }
-            return Ok(false);
+/// `given` has the columns that are set, unless all are.
+fn update(
+    txn: &mut Txn,
+    batch: &mut TableWrites,
+    given: Option<&Given>,
+    row: Change,
+) -> Result<bool> {
+    let Some(given) = given else {
+        let image = batch.table.admit_image(row.values)?;
+        return match find(txn, &batch.table, row.key)? {
+            Some(found) => replace(txn, batch, found, image),
+            None => put(txn, batch, image).map(|_| false),
         };
-        let new = given.fill(values, Some(&found.stored.body))?;
-        replace(txn, batch, found, &new)
-    })?;
-    Ok(rest.map(|rows| Kind::Update(Update { rows, ..update })))
+    };
+    let mut values = Row::decode(row.values).map_err(malformed)?;
+    given.admit(&mut values)?;
+    let Some(found) = find(txn, &batch.table, row.key)? else { return Ok(false) };
+    let new = given.fill(values, Some(&found.stored.body))?;
+    replace(txn, batch, found, new.encode_to_vec().into())
 }
 
 pub fn delete(txn: &mut Txn, table: &Arc<Table>, delete: Delete) -> Result<Option<Kind>> {

@@ -9,7 +9,10 @@ use std::{ops::ControlFlow, sync::Arc};
 use bytes::Bytes;
 use prost::Message;
 use sillage_log::{IndexDef, RowChange, image};
-use sillage_proto::{Error, Reason, excerpt, limits, v1::Row};
+use sillage_proto::{
+    Error, Reason, excerpt, limits,
+    v1::{Column, Row},
+};
 use sillage_sql::plan::Expression;
 use sillage_storage::fault::Result;
 
@@ -78,7 +81,7 @@ impl Rewrite {
     }
 
     fn changes(&self, places: &[u32]) -> bool {
-        image::project(&self.before, places) != image::project(&self.after, places)
+        image::differ(&self.before, &self.after, places)
     }
 
     /// The indexes in which its entry changes.
@@ -138,7 +141,7 @@ pub fn open(txn: &mut Txn, table: &Arc<Table>, events: [bool; 3]) -> Result<Tabl
 }
 
 /// The image of a row that is fit to store.
-fn encode(txn: &Txn, batch: &mut TableWrites, row: &Row) -> Result<Bytes> {
+pub fn encode(txn: &Txn, batch: &mut TableWrites, row: &Row) -> Result<Bytes> {
     if !batch.hidden {
         defaults::verify(txn, &batch.table, &batch.checks, row)?;
     }
@@ -156,6 +159,22 @@ fn encode(txn: &Txn, batch: &mut TableWrites, row: &Row) -> Result<Bytes> {
     Ok(image.into())
 }
 
+/// As [`encode`], for a row that is encoded already. It is decoded only if a rule could refuse it.
+pub fn vet(txn: &Txn, batch: &mut TableWrites, image: Bytes) -> Result<Bytes> {
+    let (table, columns) = (&batch.table, &batch.table.def.columns);
+    let required = columns.iter().rposition(|column| column.not_null).map_or(0, |last| last + 1);
+    let is_missing = |(column, value): (&Column, &[u8])| column.not_null && value == image::NULL;
+    if columns[..required].iter().zip(image::values(&image)).any(is_missing)
+        || table.identity().is_some()
+        || !batch.checks.is_empty()
+        || image.len() > limits::ROW_BYTES
+    {
+        return encode(txn, batch, &keys::decode(&image)?);
+    }
+    // The image may be a slice of its whole request, which a stream would keep for longer than it pays.
+    Ok(if txn.draft.locks.is_some() { Bytes::copy_from_slice(&image) } else { image })
+}
+
 fn log(txn: &mut Txn, batch: &TableWrites, change: RowChange) -> Result<()> {
     txn.draft.change_row(batch.table.def.id, batch.table.def.version, batch.hidden, change);
     txn.driver.tick()?;
@@ -164,7 +183,13 @@ fn log(txn: &mut Txn, batch: &TableWrites, change: RowChange) -> Result<()> {
 
 /// Inserts a row, and gives its key.
 pub fn add_row(txn: &mut Txn, batch: &mut TableWrites, row: &Row) -> Result<Bytes> {
-    let (image, table) = (encode(txn, batch, row)?, &batch.table);
+    let image = encode(txn, batch, row)?;
+    add_image(txn, batch, image, row)
+}
+
+/// Inserts a row that is fit to store. Of its values, `row` needs only the [keyed](Table::keyed_values).
+pub fn add_image(txn: &mut Txn, batch: &mut TableWrites, image: Bytes, row: &Row) -> Result<Bytes> {
+    let table = &batch.table;
     let key = match free_primary_key(txn, table, row)? {
         Some(key) => key,
         None => keys::join(&[
@@ -213,14 +238,26 @@ pub fn plan_rewrite(
     found: Found,
     new: &Row,
 ) -> Result<Option<Rewrite>> {
-    let (before, after) = (found.stored.body, encode(txn, batch, new)?);
+    let after = encode(txn, batch, new)?;
+    Ok(plan_image(txn, batch, row, found, after))
+}
+
+/// As [`plan_rewrite`], with an image that is fit to store.
+pub fn plan_image(
+    txn: &mut Txn,
+    batch: &mut TableWrites,
+    row: usize,
+    found: Found,
+    after: Bytes,
+) -> Option<Rewrite> {
+    let before = found.stored.body;
     batch.updated.extend(batch.keeps.then(|| (before.clone(), after.clone())));
     txn.draft.outcome.updated += 1;
     let mut rewrite = Rewrite { row, key: found.key, before, after, moves: false };
     let unique = batch.table.unique_indexes().map(|index| &index.columns);
     let mut keys = unique.chain([&batch.table.def.primary_key]);
     rewrite.moves = keys.any(|places| rewrite.changes(places));
-    Ok(Some(rewrite).filter(|rewrite| rewrite.before != rewrite.after))
+    Some(rewrite).filter(|rewrite| rewrite.before != rewrite.after)
 }
 
 pub fn rewrite(txn: &mut Txn, batch: &TableWrites, mut rewrites: Vec<Rewrite>) -> Result<()> {
@@ -260,7 +297,7 @@ fn arrive(txn: &mut Txn, batch: &TableWrites, rewrite: Rewrite) -> Result<()> {
     let (table, indexes) = (&batch.table, rewrite.reindexed(&batch.table));
     let Rewrite { mut key, before, after, moves, .. } = rewrite;
     if moves || !indexes.is_empty() {
-        let new = keys::decode(&after)?;
+        let new = table.keyed_values(&after)?;
         if moves {
             key = free_primary_key(txn, table, &new)?.unwrap_or(key);
         }
@@ -301,7 +338,7 @@ fn leave_indexes(
     key: &Bytes,
     image: &[u8],
 ) -> Result<()> {
-    let row = if indexes.is_empty() { Row::default() } else { keys::decode(image)? };
+    let row = if indexes.is_empty() { Row::default() } else { table.keyed_values(image)? };
     for index in indexes {
         entry(table, index, key, &row)?
             .into_iter()

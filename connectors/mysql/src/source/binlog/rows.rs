@@ -126,7 +126,7 @@ impl Rows {
             let is_json = |own: &&Storage| matches!(own, Storage::Json(_));
             let is_partial = side == 1 && self.has_partial_json && rest.packed()? & 1 == 1;
             let count = if is_partial { columns.iter().filter(is_json).count() } else { 0 };
-            let (partial, present) = (rest.part(count.div_ceil(8))?, &self.present[side]);
+            let (partial, present) = (rest.part(count.div_ceil(8))?, &self.present[side][..]);
             let count = (0..columns.len()).filter(|at| bit(present, *at)).count();
             let (nulls, mut seen, mut documents) = (rest.part(count.div_ceil(8))?, 0, 0);
             for (at, storage) in columns.iter().enumerate() {

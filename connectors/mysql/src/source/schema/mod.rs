@@ -51,6 +51,8 @@ pub struct Schema {
     pub casing: u8,
     databases: Databases,
     tables: BTreeMap<Name, Arc<Table>>,
+    /// The same, by id.
+    by_id: BTreeMap<u64, Arc<Table>>,
     last_number: u32,
     changes: Changes,
 }
@@ -73,8 +75,9 @@ impl Schema {
             if number == DATABASES {
                 schema.databases = decode(bytes)?;
             } else {
-                let table = decode::<Table>(bytes)?;
-                schema.tables.insert(schema.key(&table.database, &table.name), Arc::new(table));
+                let table = Arc::new(decode::<Table>(bytes)?);
+                schema.by_id.insert(table.id, table.clone());
+                schema.tables.insert(schema.key(&table.database, &table.name), table);
                 schema.last_number = number;
             }
         }
@@ -103,7 +106,7 @@ impl Schema {
     }
 
     pub fn by_id(&self, id: u64) -> Option<&Arc<Table>> {
-        self.tables().find(|table| table.id == id)
+        self.by_id.get(&id)
     }
 
     /// The collation of a database, if it is one that is kept.
@@ -132,12 +135,14 @@ impl Schema {
         self.changes.kept.insert(table.number, table.encode_to_vec().into());
         let table = Arc::new(table);
         self.changes.tables.insert(id, Some(table.clone()));
+        self.by_id.insert(id, table.clone());
         self.tables.insert(key, table);
         id
     }
 
     pub fn remove(&mut self, database: &str, table: &str) -> Option<Arc<Table>> {
         let table = self.tables.remove(&self.key(database, table))?;
+        self.by_id.remove(&table.id);
         self.changes.tables.insert(table.id, None);
         self.changes.kept.insert(table.number, Bytes::new());
         Some(table)
@@ -186,8 +191,16 @@ impl Schema {
     /// A copy that has no changes of its own.
     pub fn snapshot(&self) -> Arc<Schema> {
         let Schema { casing, last_number, .. } = *self;
-        let (databases, tables) = (self.databases.clone(), self.tables.clone());
-        Arc::new(Schema { casing, databases, tables, last_number, changes: Changes::default() })
+        let (databases, tables, by_id) =
+            (self.databases.clone(), self.tables.clone(), self.by_id.clone());
+        Arc::new(Schema {
+            casing,
+            databases,
+            tables,
+            by_id,
+            last_number,
+            changes: Changes::default(),
+        })
     }
 
     /// The ids of the tables that a delete, or else an update, of a table's row may cascade to.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sillage_connector::fatal;
 use sillage_proto::{
-    Result, excerpt,
+    EncodedRow, Result, excerpt,
     v1::{Row, Value},
 };
 use sillage_source::{Change, Image, Record};
@@ -54,33 +54,40 @@ pub struct Images<'a> {
 }
 
 impl Images<'_> {
-    /// `None` if the image lacks it.
-    fn value(&self, side: usize, at: usize) -> Result<Option<Value>> {
+    /// Appends a value to a row, and says whether the image has it.
+    fn read(&self, side: usize, at: usize, into: &mut EncodedRow) -> Result<bool> {
         let Mapped { table, columns, charsets, .. } = self.mapped;
-        let value = match (&self.cells[side][at], self.cells[BEFORE].get(at)) {
-            (Cell::Absent, _) => return Ok(None),
-            (Cell::Null, _) => Some(Value::NULL),
-            (Cell::Value(own), _) => {
-                columns[at].decode(&self.bytes[own.clone()], &table.columns[at], &charsets[at])
+        let done = match (&self.cells[side][at], self.cells[BEFORE].get(at)) {
+            (Cell::Absent, _) => return Ok(false),
+            (Cell::Null, _) => {
+                into.push(&Value::NULL);
+                Some(())
             }
+            (Cell::Value(own), _) => columns[at].decode(
+                &self.bytes[own.clone()],
+                &table.columns[at],
+                &charsets[at],
+                into,
+            ),
             (Cell::Partial(own), Some(Cell::Value(old))) => {
                 patched(&self.bytes[old.clone()], &self.bytes[own.clone()])
+                    .map(|new| into.push(&new))
             }
             (Cell::Partial(_), _) => None,
         };
         let name = || excerpt(&table.columns[at].name);
-        value.map(Some).ok_or_else(|| {
+        done.map(|()| true).ok_or_else(|| {
             fatal(format!("a value of its column {} cannot be had from the log", name()))
         })
     }
 
     fn image(&self, side: usize, cells: impl Iterator<Item = Option<usize>>) -> Result<Image> {
         let mut image = Image::default();
-        image.row.values.reserve(cells.size_hint().0);
         for (place, at) in cells.enumerate() {
-            let value = at.map(|at| self.value(side, at)).transpose()?.flatten();
-            image.unknown.extend(value.is_none().then_some(place));
-            image.row.values.push(value.unwrap_or_default());
+            if !at.map_or(Ok(false), |at| self.read(side, at, &mut image.row))? {
+                image.row.push(&Value::NULL);
+                image.unknown.push(place);
+            }
         }
         Ok(image)
     }
@@ -119,13 +126,15 @@ impl Images<'_> {
         if places().flatten().all(is_kept) {
             return Ok(None);
         }
-        let Image { row: old, unknown } = self.image(BEFORE, places())?;
+        let Image { row, unknown } = self.image(BEFORE, places())?;
+        let old = row.decode();
         if !unknown.is_empty() {
             return Err(fatal("its image is partial"));
         }
         let new =
             (!self.cells[AFTER].is_empty()).then(|| self.image(AFTER, places())).transpose()?;
-        let new = new.map(|Image { mut row, unknown }| {
+        let new = new.map(|Image { row, unknown }| {
+            let mut row = row.decode();
             unknown.into_iter().for_each(|at| row.values[at] = old.values[at].clone());
             row
         });

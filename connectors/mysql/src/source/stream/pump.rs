@@ -290,7 +290,7 @@ impl Pump {
         let (server, Query { database, text, sql_mode, has_failed, .. }) = (&*self.server, &query);
         let collation = |id| server.collations.by_id.get(&id).map_or("binary", String::as_str);
         let text = match server.charset(charset_of(collation(query.collations.0))).await? {
-            charset @ Charset::Mapped(_) => charset.decode(text).unwrap_or_default().into(),
+            charset @ Charset::Mapped(_) => charset.decode(text).unwrap_or_default(),
             _ => String::from_utf8_lossy(text),
         };
         let (server_collation, collations) = (collation(query.collations.1), &server.collations);

@@ -3,7 +3,7 @@
 //! The server's tables for the older character sets differ from the standards', and from one release to the
 //! next. So each table is asked of the server. A character that Unicode lacks is `?`, as for any client.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use sillage_connector::join;
 use sillage_proto::Result;
@@ -76,9 +76,9 @@ impl Charset {
     }
 
     /// `None` if the bytes are no Unicode, as half of a surrogate pair is not.
-    pub fn decode(&self, bytes: &[u8]) -> Option<String> {
+    pub fn decode<'a>(&self, bytes: &'a [u8]) -> Option<Cow<'a, str>> {
         match self {
-            Charset::Utf8(_) => str::from_utf8(bytes).ok().map(Into::into),
+            Charset::Utf8(_) => str::from_utf8(bytes).ok().map(Cow::from),
             Charset::Utf16(_, is_little) => {
                 let unit = if *is_little { u16::from_le_bytes } else { u16::from_be_bytes };
                 char::decode_utf16(bytes.as_chunks().0.iter().map(|own| unit(*own)))
@@ -91,7 +91,7 @@ impl Charset {
                 .iter()
                 .map(|own| char::from_u32(u32::from_be_bytes(*own)))
                 .collect(),
-            Charset::Mapped(map) => Some(map.decode(bytes)),
+            Charset::Mapped(map) => Some(map.decode(bytes).into()),
         }
     }
 

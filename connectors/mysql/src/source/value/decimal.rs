@@ -1,7 +1,15 @@
 //! The binary form of a `DECIMAL`: groups of nine digits in four bytes, out from the point, with the
 //! first bit flipped, and all bits too if it is negative.
 
-use std::fmt::Write;
+/// Appends a number, with zeros before it up to `least` digits. This is faster than `write!`.
+pub fn put_digits(text: &mut String, mut number: u32, least: usize) {
+    let (mut digits, mut start) = ([b'0'; 10], 10);
+    while number > 0 || 10 - start < least {
+        start -= 1;
+        (digits[start], number) = (b'0' + (number % 10) as u8, number / 10);
+    }
+    digits[start..].iter().for_each(|&digit| text.push(char::from(digit & 0x7F)));
+}
 
 /// The bytes that so many digits take.
 fn bytes_of(digits: usize) -> usize {
@@ -23,10 +31,16 @@ pub fn text(bytes: &[u8], precision: usize, scale: usize) -> Option<String> {
             let (at, byte) = bytes.next()?;
             group = group << 8 | u32::from(byte ^ mask ^ if at == 0 { 0x80 } else { 0 });
         }
-        (group < 10u32.pow(digits as u32)).then(|| write!(text, "{group:0digits$}"))?.ok()?;
+        (group < 10u32.pow(digits as u32)).then(|| put_digits(&mut text, group, digits))?;
     }
-    let (before, after) = text.split_at(whole);
-    let before = Some(before.trim_start_matches('0')).filter(|own| !own.is_empty()).unwrap_or("0");
-    let sign = if is_negative && text.contains(|digit| digit != '0') { "-" } else { "" };
-    Some([sign, before, if scale > 0 { "." } else { "" }, after].concat())
+    let zeros = text[..whole].bytes().take_while(|digit| *digit == b'0').count();
+    let has_sign = is_negative && text.contains(|digit| digit != '0');
+    if scale > 0 {
+        text.insert(whole, '.');
+    }
+    text.replace_range(..zeros, if zeros == whole { "0" } else { "" });
+    if has_sign {
+        text.insert(0, '-');
+    }
+    Some(text)
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use flate2::read::{DeflateDecoder, ZlibDecoder};
-use sillage_proto::{limits, types::real_to_stored, v1::Value};
+use sillage_proto::{EncodedRow, limits, types::real_to_stored, v1::Value};
 
 use super::{charset::Charset, decimal, json::Json, temporal::Parts};
 use crate::{
@@ -128,6 +128,7 @@ impl Storage {
     }
 
     /// Takes one value's bytes, without their length.
+    #[inline]
     pub fn take<'a>(self, row: &mut &'a [u8]) -> Option<&'a [u8]> {
         row.part(match self {
             Storage::String(width) | Storage::Compressed(width) | Storage::Json(width) => {
@@ -148,39 +149,45 @@ impl Storage {
         })
     }
 
-    /// The value of bytes that [`Storage::take`] has given, in a column that this [fits](Storage::fits).
-    pub fn decode(self, mut bytes: &[u8], column: &Column, charset: &Charset) -> Option<Value> {
-        let moment = |parts: Option<Parts>| Some(parts?.text(column.base()).into());
+    /// Appends to a row the value of bytes that [`Storage::take`] has given, in a column that this [fits](Storage::fits).
+    pub fn decode(
+        self,
+        mut bytes: &[u8],
+        column: &Column,
+        charset: &Charset,
+        into: &mut EncodedRow,
+    ) -> Option<()> {
+        let moment = |parts: Parts| parts.text(column.base()).into();
         let signed =
             |number: u64, bytes: usize| (number << (64 - 8 * bytes)) as i64 >> (64 - 8 * bytes);
-        match self {
-            Storage::Integer(count) if column.is_unsigned => {
-                Some(unsigned(bytes.little(count)?, column))
-            }
-            Storage::Integer(count) => Some(signed(bytes.little(count)?, count).into()),
-            Storage::Bit(count) => Some(unsigned(bytes.big(count)?, column)),
-            Storage::Decimal(all, after) => decimal::text(bytes, all, after).map(Into::into),
-            Storage::Float => Some(real_to_stored(f32::from_bits(bytes.little(4)? as u32)).into()),
-            Storage::Double => Some(f64::from_bits(bytes.little(8)?).into()),
+        let value: Value = match self {
+            Storage::Integer(count) if column.is_unsigned => unsigned(bytes.little(count)?, column),
+            Storage::Integer(count) => signed(bytes.little(count)?, count).into(),
+            Storage::Bit(count) => unsigned(bytes.big(count)?, column),
+            Storage::Decimal(all, after) => decimal::text(bytes, all, after)?.into(),
+            Storage::Float => real_to_stored(f32::from_bits(bytes.little(4)? as u32)).into(),
+            Storage::Double => f64::from_bits(bytes.little(8)?).into(),
             Storage::Year => {
-                bytes.little(1).map(|year| if year == 0 { 0 } else { 1900 + year as i64 }.into())
+                bytes.little(1).map(|year| if year == 0 { 0 } else { 1900 + year as i64 })?.into()
             }
-            Storage::Date => moment(Parts::date(bytes)),
-            Storage::Time(digits) => moment(Parts::time(bytes, digits)),
-            Storage::Datetime(digits) => moment(Parts::datetime(bytes, digits)),
-            Storage::Timestamp(digits) => moment(Parts::timestamp(bytes, digits)),
-            Storage::OldTime => moment(Some(Parts::time_digits(signed(bytes.little(3)?, 3)))),
-            Storage::OldDatetime => moment(Some(Parts::digits(bytes.little(8)? as i64))),
-            Storage::OldTimestamp => moment(Parts::instant(bytes.little(4)?, 0)),
+            Storage::Date => moment(Parts::date(bytes)?),
+            Storage::Time(digits) => moment(Parts::time(bytes, digits)?),
+            Storage::Datetime(digits) => moment(Parts::datetime(bytes, digits)?),
+            Storage::Timestamp(digits) => moment(Parts::timestamp(bytes, digits)?),
+            Storage::OldTime => moment(Parts::time_digits(signed(bytes.little(3)?, 3))),
+            Storage::OldDatetime => moment(Parts::digits(bytes.little(8)? as i64)),
+            Storage::OldTimestamp => moment(Parts::instant(bytes.little(4)?, 0)?),
             Storage::Enum(_) | Storage::Set(_) => {
                 let sure = |at: usize| column.labels.get(at).filter(|own| !own.is_unsure);
                 let text = |at| sure(at).map(|own: &Label| &*own.text);
-                Some(self.members(bytes)?.map(text).collect::<Option<Vec<_>>>()?.join(",").into())
+                self.members(bytes)?.map(text).collect::<Option<Vec<_>>>()?.join(",").into()
             }
-            Storage::Json(_) => Some(Json::read(bytes)?.to_string().into()),
-            Storage::String(_) => string(bytes, column, charset),
-            Storage::Compressed(_) => string(&inflate(bytes)?, column, charset),
-        }
+            Storage::Json(_) => Json::read(bytes)?.to_string().into(),
+            Storage::String(_) => return string(bytes, column, charset, into),
+            Storage::Compressed(_) => return string(&inflate(bytes)?, column, charset, into),
+        };
+        into.push(&value);
+        Some(())
     }
 
     /// The indexes of the labels that a value of an `ENUM` or a `SET` has.
@@ -221,8 +228,8 @@ fn padded<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
     Some(whole)
 }
 
-fn string(bytes: &[u8], column: &Column, charset: &Charset) -> Option<Value> {
-    Some(match column.base() {
+fn string(bytes: &[u8], column: &Column, charset: &Charset, into: &mut EncodedRow) -> Option<()> {
+    let value = match column.base() {
         Base::Uuid => uuid::Uuid::from_bytes(padded(bytes)?).to_string().into(),
         Base::Inet4 => Ipv4Addr::from(padded::<4>(bytes)?).to_string().into(),
         Base::Inet6 => Ipv6Addr::from(padded::<16>(bytes)?).to_string().into(),
@@ -233,8 +240,10 @@ fn string(bytes: &[u8], column: &Column, charset: &Charset) -> Option<Value> {
         }
         Base::Geometry | Base::Vector => bytes.into(),
         _ if column.is_binary() => bytes.into(),
-        _ => charset.decode(bytes)?.into(),
-    })
+        _ => return charset.decode(bytes).map(|text| into.push_text(&text)),
+    };
+    into.push(&value);
+    Some(())
 }
 
 /// A value of one of MariaDB's compressed columns. Its first byte is 0 if it is stored as it is.

@@ -41,7 +41,7 @@ pub fn decode(mut bytes: &[u8], column: &Column, charset: &Charset) -> Option<Va
         Base::Enum | Base::Set if column.is_binary() => String::from_utf8_lossy(bytes)[..].into(),
         Base::Geometry | Base::Vector => bytes.into(),
         _ if column.is_binary() => bytes.into(),
-        _ => charset.decode(bytes)?.into(),
+        _ => charset.decode(bytes)?.into_owned().into(),
     })
 }
 

@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use jiff::{Timestamp, civil::Date, tz::Offset};
 
+use super::decimal::put_digits;
 use crate::{connection::Reader, source::schema::table::Base};
 
 /// A value of any temporal type.
@@ -134,11 +135,8 @@ impl Parts {
 
     fn print(self, base: Base, between: char) -> String {
         let mut text = String::with_capacity(27);
-        let mut put = |number: u32, digits: u32, after: Option<char>| {
-            let places = (0..digits.max(number.checked_ilog10().unwrap_or(0) + 1)).rev();
-            text.extend(
-                places.map(|place| char::from(b'0' + (number / 10u32.pow(place) % 10) as u8)),
-            );
+        let mut put = |number: u32, digits: usize, after: Option<char>| {
+            put_digits(&mut text, number, digits);
             text.extend(after);
         };
         if base != Base::Time {

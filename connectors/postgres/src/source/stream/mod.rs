@@ -13,10 +13,7 @@ use std::collections::{HashMap, VecDeque};
 
 use async_trait::async_trait;
 use prost::Message as _;
-use sillage_proto::{
-    Result, Timestamp,
-    v1::{Row, Value},
-};
+use sillage_proto::{EncodedRow, Result, Timestamp, v1::Value};
 use sillage_source::{
     Begin, Change, Event, Field, Image, Layout, Position, Record, Stream, decode, lost,
 };
@@ -191,25 +188,22 @@ fn image(
     cells: &[Cell],
     old: &[Cell],
 ) -> Result<Image> {
-    let (mut values, mut unknown) =
-        (Vec::with_capacity(places.size_hint().1.unwrap_or_default()), Vec::new());
-    for place in places {
+    let (mut row, mut unknown) = (EncodedRow::default(), Vec::new());
+    for (count, place) in places.enumerate() {
         let cell = map[place].and_then(|at| match cells.get(at)? {
             Cell::Unchanged => old.get(at).filter(|old| matches!(old, Cell::Text(_))),
             cell => Some(cell),
         });
         match cell {
-            Some(Cell::Text(text)) => {
-                values.push(types::value(&record.columns[place].column, text)?)
-            }
-            Some(Cell::Null) => values.push(Value::NULL),
+            Some(Cell::Text(text)) => row.push(&types::value(&record.columns[place].column, text)?),
+            Some(Cell::Null) => row.push(&Value::NULL),
             _ => {
-                unknown.push(values.len());
-                values.push(Value::NULL);
+                unknown.push(count);
+                row.push(&Value::NULL);
             }
         }
     }
-    Ok(Image { row: Row { values }, unknown })
+    Ok(Image { row, unknown })
 }
 
 #[async_trait]
