@@ -25,6 +25,13 @@ use crate::source::generated::{
 on!(mariadb mysql_8_0 mysql_8_4 mysql_9: [a_source_keeps_its_promises]);
 
 const STEPS: usize = 70;
+/// With several threads, MySQL 9 can crash as a unique index rebuilds a table that has no key.
+const FLAGS: [&str; 4] = [
+    "--sql-mode=",
+    "--sync-binlog=1",
+    "--loose-innodb-ddl-threads=1",
+    "--loose-innodb-parallel-read-threads=1",
+];
 const TABLES: [&str; 5] = ["t0", "t1", "t2", "t3", "t4"];
 const STEADY: [&str; 7] = ["parent", "child", "grandchild", "coded", "heap", "tree", "notes"];
 const TYPES: [&str; 24] = [
@@ -69,7 +76,7 @@ async fn a_source_keeps_its_promises(brand: Brand) {
     let mut failed = Vec::new();
     for seed in first..first + count {
         let gtids = if seed % 2 == 1 && brand != Brand::MariaDb { &GTIDS[..] } else { &[] };
-        let rig = Rig::new(brand, 1, &[gtids, &["--sql-mode=", "--sync-binlog=1"]].concat()).await;
+        let rig = Rig::new(brand, 1, &[gtids, &FLAGS].concat()).await;
         let mut script =
             Script { rig, random: Rng::with_seed(seed), played: Vec::new(), names: 0, events: 0 };
         if AssertUnwindSafe(script.play()).catch_unwind().await.is_err() {
@@ -110,7 +117,7 @@ impl Script {
 
     async fn attempt(&mut self, sql: String) -> bool {
         let is_done = self.rig.session.try_run(&sql).await.is_ok();
-        self.played.extend(is_done.then_some(sql));
+        self.played.push(if is_done { sql } else { format!("-- failed: {sql}") });
         is_done
     }
 
