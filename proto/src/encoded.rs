@@ -5,16 +5,15 @@
 
 use prost::{
     Message,
-    encoding::{decode_varint, encode_varint, encoded_len_varint},
+    encoding::{decode_varint, encoded_len_varint},
 };
 
 use crate::{
     v1::{Row, Value, value::Kind},
-    wire::{BOOL, BYTES, DOUBLE, INTEGER, TEXT, VALUE, put_value, unzigzag},
+    wire::{BOOL, BYTES, DOUBLE, INTEGER, TEXT, VALUE, put_text, put_value, unzigzag},
 };
 
 /// A [`Row`] that is encoded as it is built.
-#[derive(Clone, PartialEq)]
 pub struct EncodedRow {
     bytes: Vec<u8>,
 }
@@ -39,17 +38,7 @@ impl EncodedRow {
     /// Appends a text, which need not be copied into a value first.
     #[inline]
     pub fn push_text(&mut self, text: &str) {
-        let length = text.len() as u64;
-        match u8::try_from(length + 2) {
-            Ok(whole @ ..0x80) => self.bytes.extend_from_slice(&[VALUE, whole, TEXT, whole - 2]),
-            _ => {
-                self.bytes.push(VALUE);
-                encode_varint(1 + encoded_len_varint(length) as u64 + length, &mut self.bytes);
-                self.bytes.push(TEXT);
-                encode_varint(length, &mut self.bytes);
-            }
-        }
-        self.bytes.extend_from_slice(text.as_bytes());
+        put_text(text, &mut self.bytes);
     }
 
     /// The encoded row.

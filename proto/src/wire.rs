@@ -80,14 +80,27 @@ fn short_text(value: &Value) -> Option<&str> {
     value.as_text().filter(|text| text.len() + 2 < 0x80)
 }
 
+/// Appends a text to an encoded row.
+#[inline]
+pub(crate) fn put_text(text: &str, out: &mut impl BufMut) {
+    let length = text.len() as u64;
+    match u8::try_from(length + 2) {
+        Ok(whole @ ..0x80) => out.put_slice(&[VALUE, whole, TEXT, whole - 2]),
+        _ => {
+            out.put_u8(VALUE);
+            encoding::encode_varint(1 + encoding::encoded_len_varint(length) as u64 + length, out);
+            out.put_u8(TEXT);
+            encoding::encode_varint(length, out);
+        }
+    }
+    out.put_slice(text.as_bytes());
+}
+
 /// Appends a value to an encoded row.
 #[inline]
 pub(crate) fn put_value(value: &Value, out: &mut impl BufMut) {
-    match (short_text(value), value.as_integer()) {
-        (Some(text), _) => {
-            out.put_slice(&[VALUE, text.len() as u8 + 2, TEXT, text.len() as u8]);
-            out.put_slice(text.as_bytes());
-        }
+    match (value.as_text(), value.as_integer()) {
+        (Some(text), _) => put_text(text, out),
         (_, Some(integer)) => {
             let zigzag = ((integer << 1) ^ (integer >> 63)).cast_unsigned();
             out.put_slice(&[VALUE, 1 + encoding::encoded_len_varint(zigzag) as u8, INTEGER]);

@@ -129,15 +129,19 @@ impl ColumnType {
             (T::Decimal, B::Double) => {
                 return Err("a float is not exact; send text".into());
             }
+            // A text has no more characters than bytes, so most need no counting.
+            (T::Text, B::Text(given))
+                if self.max_length.is_none_or(|most| given.len() <= most as usize) =>
+            {
+                None
+            }
             (T::Text, B::Text(given)) => {
-                self.length(given.len(), || given.chars().count(), "characters").map(|()| None)?
+                self.length(|| given.chars().count(), "characters").map(|()| None)?
             }
-            (T::Bytes, B::Bytes(given)) => {
-                self.length(given.len(), || given.len(), "bytes").map(|()| None)?
-            }
+            (T::Bytes, B::Bytes(given)) => self.length(|| given.len(), "bytes").map(|()| None)?,
             (T::Bytes, B::Text(given)) => {
                 let bytes = parse_hex(given).ok_or("write 0x and two hex digits for each byte")?;
-                self.length(bytes.len(), || bytes.len(), "bytes")?;
+                self.length(|| bytes.len(), "bytes")?;
                 Some(Kind::BytesValue(bytes))
             }
             (T::Date, B::Text(given)) => text(parse_date(given)?.to_string()),
@@ -180,15 +184,8 @@ impl ColumnType {
         self.scale.or(self.precision.map(|_| 0))
     }
 
-    /// No value is longer than its `bytes`, so most need no counting.
-    fn length(
-        &self,
-        bytes: usize,
-        length: impl FnOnce() -> usize,
-        unit: &str,
-    ) -> Result<(), String> {
-        let most = self.max_length.map(|most| most as usize).filter(|most| bytes > *most);
-        match most.map(|most| (most, length())) {
+    fn length(&self, length: impl FnOnce() -> usize, unit: &str) -> Result<(), String> {
+        match self.max_length.map(|most| (most as usize, length())) {
             Some((most, length)) if length > most => Err(format!("it has {length} {unit}")),
             _ => Ok(()),
         }

@@ -281,8 +281,8 @@ fn add(record: &mut Record, mut new: MirrorColumn, of: &UpstreamColumn, evolutio
     record.columns.push(new);
 }
 
-/// Drops the NOT NULL of the columns in which `row` has NULL. An upstream may have dropped it and set
-/// it again by now. `is_given` says which of the row's places will be written.
+/// Drops the NOT NULL of the columns at the places `nulls`, to which a row is about to write NULL. An
+/// upstream may have dropped it and set it again by now.
 pub fn allow_nulls(record: &mut Record, nulls: impl Iterator<Item = usize>) -> Vec<Operation> {
     let mut operations = Vec::new();
     for place in nulls {

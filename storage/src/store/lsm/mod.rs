@@ -53,7 +53,7 @@ use crate::{Error, Result};
 const MOST_MEMTABLES: usize = 2;
 /// With this many runs in level 0, a flush waits for compaction.
 const MOST_L0_RUNS: usize = 2 * RUNS_PER_COMPACTION;
-/// Gives a third of an ordinary thread's share, with which compaction still keeps up on two busy cores.
+/// Gives a third of an ordinary thread's share of a busy core.
 #[cfg(target_os = "linux")]
 const COMPACTION_NICENESS: i32 = 5;
 
@@ -253,8 +253,9 @@ impl Drop for Lsm {
 
 impl Read for Lsm {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        let probe = Probe::of(key);
         // While the lock is held, none of these memtables can be spilled.
-        let (state, probe) = (self.shared.state.lock(), Probe::of(key));
+        let state = self.shared.state.lock();
         for memtable in state.memtables.iter().rev() {
             if let Some(value) = memtable.get(key, probe, usize::MAX)? {
                 return Ok(value);

@@ -82,7 +82,8 @@ fn put(txn: &mut Txn, batch: &mut TableWrites, image: Bytes) -> Result<bool> {
         Err(Fault::Refused(error)) if error.reason == Reason::DuplicateKey => {
             let key = batch.table.key_of(None, &keyed.values)?.unwrap_or_default();
             let found = batch.table.row_at(txn, key)?.ok_or(error)?;
-            replace(txn, batch, found, image).map(|_| false)
+            let rewrites = Vec::from_iter(writes::plan_image(txn, batch, 0, found, image));
+            writes::rewrite(txn, batch, rewrites).map(|()| false)
         }
         added => added.map(|_| true),
     }

@@ -141,7 +141,7 @@ pub fn open(txn: &mut Txn, table: &Arc<Table>, events: [bool; 3]) -> Result<Tabl
 }
 
 /// The image of a row that is fit to store.
-pub fn encode(txn: &Txn, batch: &mut TableWrites, row: &Row) -> Result<Bytes> {
+fn encode(txn: &Txn, batch: &mut TableWrites, row: &Row) -> Result<Bytes> {
     if !batch.hidden {
         defaults::verify(txn, &batch.table, &batch.checks, row)?;
     }
