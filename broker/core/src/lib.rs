@@ -28,7 +28,7 @@ pub mod state;
 
 pub use evaluate::{Driver, System};
 pub use folder::{Folder, Identity, Parts};
-pub use machine::{Machine, MachineOutput};
+pub use machine::{Machine, MachineOutput, Prefetcher, Upcoming};
 pub use request::*;
 pub use request::{
     jobs::{JobEdit, RESEND, Stamp},

@@ -14,6 +14,14 @@ use sillage_proto::{
     v1::{Insert, Operation, Row, Update, operation::Kind},
 };
 
+/// The first byte of an operation of each kind that writes rows.
+pub(crate) mod tag {
+    pub const INSERT: u8 = 0x0A;
+    pub const UPDATE: u8 = 0x12;
+    pub const UPSERT: u8 = 0x1A;
+    pub const DELETE: u8 = 0x22;
+}
+
 /// Encodes operations for a request.
 pub fn encode(operations: impl IntoIterator<Item = Operation>) -> Vec<Bytes> {
     operations.into_iter().map(|operation| operation.encode_to_vec().into()).collect()
@@ -119,7 +127,9 @@ pub fn decoded_bytes(operation: &[u8]) -> usize {
 
 /// Whether it is an insert, update, upsert or delete, and no later field makes it anything else.
 pub fn writes_rows(operation: &[u8]) -> bool {
-    let [0x0A | 0x12 | 0x1A | 0x22, body @ ..] = operation else { return false };
+    let [tag::INSERT | tag::UPDATE | tag::UPSERT | tag::DELETE, body @ ..] = operation else {
+        return false;
+    };
     let mut body = body;
     decode_varint(&mut body).is_ok_and(|length| length == body.len() as u64)
 }

@@ -1,4 +1,4 @@
-//! Builds a node's parts, starts and stops its three threads, and runs the loops of the machine and
+//! Builds a node's parts, starts and stops its threads, and runs the loops of the machine and
 //! the log reader.
 //!
 //! A thread that fails or panics stops the process, as the others cannot go on without it.
@@ -13,9 +13,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender};
 use sillage_capture::LogReader;
-use sillage_core::{Machine, MachineOutput, Outcome, Parts, replication::Proposal, state::View};
+use sillage_core::{
+    Machine, MachineOutput, Outcome, Parts, Upcoming, replication::Proposal, state::View,
+};
 use sillage_proto::limits;
 use sillage_storage::Result;
 use tokio::sync::{Semaphore, mpsc};
@@ -88,9 +90,16 @@ pub fn start(
     let stop = stop_reader.clone();
     let tick = config.election_timeout / config.settings.election_ticks as u32;
     let replica_thread = ReplicaThread::new(node.clone(), tick);
+    // It is as long as the sources' backlog, which they bound. It closes with the machine's thread.
+    let (to_prefetch, upcoming) = crossbeam_channel::unbounded();
+    let (prefetcher, reads) = (machine.prefetcher(), node.reads.clone());
+    let prefetch = move |commit| prefetcher.fetch(&reads.own_view().catalog.clone(), commit);
     let handles = vec![
         spawn(&node, "replica", move || replica_thread.run(replica, &replica_inputs))?,
-        spawn(&node, "machine", move || run_machine(machine, &machine_inputs, &for_machine))?,
+        spawn(&node, "machine", move || {
+            run_machine(machine, &machine_inputs, &to_prefetch, &for_machine)
+        })?,
+        spawn(&node, "prefetch", move || upcoming.iter().try_for_each(prefetch))?,
         spawn(&node, "log-reader", move || run_reader(reader, &reader_wakes, &stop, &for_reader))?,
     ];
     Ok((node.clone(), Threads { node, stop_reader, handles }, failed))
@@ -147,6 +156,7 @@ impl MachineOutput<Ticket> for Output<'_> {
 fn run_machine(
     mut machine: Machine<Ticket>,
     inputs: &Receiver<MachineInput>,
+    prefetch: &Sender<Upcoming>,
     node: &Node,
 ) -> Result<()> {
     let mut busy = true;
@@ -155,7 +165,9 @@ fn run_machine(
         drop(node.writes.batching.try_write_for(BATCH_WAIT));
         for input in first.into_iter().chain(inputs.try_iter().take(4096)) {
             match input {
-                MachineInput::Request(request, ticket) => machine.submit(request, ticket),
+                MachineInput::Request(request, ticket) => {
+                    let _ = machine.submit(request, ticket).map(|commit| prefetch.send(commit));
+                }
                 MachineInput::RaftStatus(status) => machine.observe(&status),
                 MachineInput::DiskFull(node) => machine.set_disk_full(node),
                 MachineInput::Stop => return machine.sync(),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 const HEAD: usize = 15;
 
 /// A key of a store, for a map in memory.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
     /// The first 15 bytes, padded with zeros, and then the number of bytes that are not padding.
     head: u128,

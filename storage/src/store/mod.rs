@@ -63,6 +63,11 @@ pub trait Store: Read {
     /// Applies a batch atomically. The batch is not durable yet.
     fn write(&self, batch: &Batch) -> Result<()>;
 
+    /// Reads `keys` on this thread, so that the next lookup of each is quick. It changes no result.
+    fn prefetch(&self, _keys: Vec<Vec<u8>>) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts to make every batch so far durable.
     fn start_sync(&self) -> Result<()>;
 

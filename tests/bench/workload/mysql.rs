@@ -79,9 +79,10 @@ impl Database {
         100 * count
     }
 
-    /// Writes its dirty pages, so that this does not fall into the time that is measured.
+    /// Writes its dirty pages, and the system's, so that this does not fall into the time that is measured.
     async fn flush(&self) {
         self.session.run("FLUSH TABLES orders FOR EXPORT; UNLOCK TABLES").await;
+        rustix::fs::sync();
     }
 
     async fn add(&self, cluster: &Cluster) {

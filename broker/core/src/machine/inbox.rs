@@ -6,7 +6,15 @@
 //!
 //! Neither queue has a bound, so backpressure is up to whoever submits the requests.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use bytes::Bytes;
 
 use crate::{Command, Request, Write};
 
@@ -15,10 +23,29 @@ const STEP_BYTES: usize = 128 << 10;
 /// What a commit counts for beside its operations.
 const COMMIT_BYTES: usize = 512;
 
+/// A source's commit that waits behind a backlog.
+pub struct Upcoming {
+    pub(super) database: String,
+    pub(super) operations: Vec<Bytes>,
+    /// Where it starts among all the commits that the inbox has had, in bytes.
+    place: usize,
+    front: Arc<AtomicUsize>,
+}
+
+impl Upcoming {
+    /// Whether the machine's next step takes it, if none has yet.
+    pub(super) fn is_near(&self) -> bool {
+        self.place < self.front.load(Relaxed) + STEP_BYTES
+    }
+}
+
 pub struct Inbox<T> {
     calls: VecDeque<(Request, T)>,
     /// The sources' whole commits, with their sizes. A source sends nothing else until those are answered.
     commits: VecDeque<(usize, Request, T)>,
+    /// The places of the first of them, and of the next to come.
+    front: Arc<AtomicUsize>,
+    back: usize,
     /// How much of them this step has taken.
     taken_bytes: usize,
     is_commits_turn: bool,
@@ -26,8 +53,8 @@ pub struct Inbox<T> {
 
 impl<T> Default for Inbox<T> {
     fn default() -> Inbox<T> {
-        let (calls, commits) = Default::default();
-        Inbox { calls, commits, taken_bytes: 0, is_commits_turn: false }
+        let (calls, commits, front) = Default::default();
+        Inbox { calls, commits, front, back: 0, taken_bytes: 0, is_commits_turn: false }
     }
 }
 
@@ -36,14 +63,21 @@ impl<T> Inbox<T> {
         self.calls.is_empty() && self.commits.is_empty()
     }
 
-    pub fn push(&mut self, request: Request, ticket: T) {
-        match &request.command {
-            Some(Command::Write(Write { operations, stamp: Some(_) })) => {
-                let bytes = operations.iter().map(|operation| operation.len()).sum::<usize>();
-                self.commits.push_back((COMMIT_BYTES + bytes, request, ticket));
-            }
-            _ => self.calls.push_back((request, ticket)),
-        }
+    pub fn push(&mut self, request: Request, ticket: T) -> Option<Upcoming> {
+        let Some(Command::Write(Write { operations, stamp: Some(_) })) = &request.command else {
+            self.calls.push_back((request, ticket));
+            return None;
+        };
+        let upcoming = (self.back >= self.front.load(Relaxed) + STEP_BYTES).then(|| Upcoming {
+            database: request.database.clone(),
+            operations: operations.clone(),
+            place: self.back,
+            front: self.front.clone(),
+        });
+        let bytes = COMMIT_BYTES + operations.iter().map(|own| own.len()).sum::<usize>();
+        self.back += bytes;
+        self.commits.push_back((bytes, request, ticket));
+        upcoming
     }
 
     pub fn begin_step(&mut self) {
@@ -58,11 +92,13 @@ impl<T> Inbox<T> {
             return self.calls.pop_front().inspect(|_| self.is_commits_turn = true);
         };
         (self.taken_bytes, self.is_commits_turn) = (self.taken_bytes + bytes, false);
+        self.front.fetch_add(bytes, Relaxed);
         Some((request, ticket))
     }
 
     /// Empties it.
     pub fn tickets(&mut self) -> impl Iterator<Item = T> {
+        self.front.store(self.back, Relaxed);
         let commits = self.commits.drain(..).map(|(.., ticket)| ticket);
         self.calls.drain(..).map(|(_, ticket)| ticket).chain(commits)
     }
@@ -82,12 +118,16 @@ mod tests {
                 ..Request::default()
             }
         };
-        "ABCDE".chars().for_each(|name| inbox.push(write(Some(Box::default())), name));
-        "vwxyz".chars().for_each(|name| inbox.push(write(None), name));
+        let upcoming =
+            ['A', 'B', 'C', 'D', 'E'].map(|name| inbox.push(write(Some(Box::default())), name));
+        let [None, None, None, Some(d), Some(e)] = upcoming else { panic!("D and E wait") };
+        assert!("vwxyz".chars().all(|name| inbox.push(write(None), name).is_none()));
         let mut step = |most| {
             inbox.begin_step();
             String::from_iter(std::iter::from_fn(|| inbox.pop()).take(most).map(|(_, name)| name))
         };
-        assert_eq!([step(1), step(1), step(99), step(99)], ["v", "A", "wBxCyDz", "E"]);
+        assert_eq!([step(1), step(1)], ["v", "A"]);
+        assert!(d.is_near() && !e.is_near());
+        assert_eq!([step(99), step(99)], ["wBxCyDz", "E"]);
     }
 }

@@ -11,6 +11,7 @@ mod head;
 mod inbox;
 mod leader;
 mod open_streams;
+mod prefetch;
 mod stream;
 mod transaction;
 
@@ -18,7 +19,9 @@ use std::sync::Arc;
 
 use head::Head;
 use inbox::Inbox;
+pub use inbox::Upcoming;
 use leader::Leader;
+pub use prefetch::Prefetcher;
 use sillage_log::Index;
 use sillage_memory::Memory;
 use sillage_proto::{Error, Reason};
@@ -107,9 +110,14 @@ impl<T> Machine<T> {
         self.memory = memory;
     }
 
-    /// Queues a request. A later step answers it.
-    pub fn submit(&mut self, request: Request, ticket: T) {
-        self.inbox.push(request, ticket);
+    /// Queues a request. A later step answers it. What this returns may be given to a [`Prefetcher`].
+    pub fn submit(&mut self, request: Request, ticket: T) -> Option<Upcoming> {
+        self.inbox.push(request, ticket)
+    }
+
+    /// For another thread. The store stays open until it is dropped.
+    pub fn prefetcher(&self) -> Prefetcher {
+        Prefetcher { store: self.state.store.clone() }
     }
 
     /// Takes the latest status of this node's replica.

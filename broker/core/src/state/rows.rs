@@ -293,6 +293,14 @@ impl Table {
         }
     }
 
+    /// Where the row with a caller's primary key lies, if that is a valid key.
+    pub(crate) fn row_key(&self, mut key: Row) -> Option<Vec<u8>> {
+        let places = &self.def.primary_key;
+        self.admit_all(places, &mut key.values).ok()?;
+        let stored = self.sortable(self.prefix(None), places, key.values.iter());
+        stored.filter(|stored| !places.is_empty() && stored.len() <= 2 * limits::KEY_BYTES)
+    }
+
     /// The row that an entry of an index points to.
     pub(crate) fn follow(
         &self,

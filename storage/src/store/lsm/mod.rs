@@ -18,6 +18,7 @@ mod flush;
 mod item;
 mod layout;
 mod memtable;
+mod prefetched;
 mod sieve;
 mod snapshot;
 mod spill;
@@ -36,12 +37,14 @@ use std::{
 };
 
 use bytes::Bytes;
+use itertools::Itertools;
 use lsm_tree::Cache;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::{
     files::Files,
     memtable::{Memtable, MemtablePool},
+    prefetched::{Entry, Prefetched},
     sieve::{Probe, Sieve},
     snapshot::Snapshot,
     tree::{RUNS_PER_COMPACTION, Tree},
@@ -53,6 +56,8 @@ use crate::{Error, Result};
 const MOST_MEMTABLES: usize = 2;
 /// With this many runs in level 0, a flush waits for compaction.
 const MOST_L0_RUNS: usize = 2 * RUNS_PER_COMPACTION;
+/// How many keys a prefetch handles for each time that it takes the lock.
+const PREFETCH_KEYS: usize = 64;
 /// Gives a third of an ordinary thread's share of a busy core.
 #[cfg(target_os = "linux")]
 const COMPACTION_NICENESS: i32 = 5;
@@ -79,6 +84,7 @@ struct State {
     sieves: Vec<Arc<Sieve>>,
     /// Oldest first. The last is the active memtable, and any other is sealed.
     memtables: Vec<Arc<Memtable>>,
+    prefetched: Prefetched,
     /// Whether the files have changed since the last check for a compaction.
     may_compact: bool,
     is_compacting: bool,
@@ -87,6 +93,20 @@ struct State {
     is_stopped: bool,
     /// The failed thread's error, until a caller has been given it.
     fault: Option<Error>,
+}
+
+impl State {
+    /// What the memtables say of a key, if anything. While the state is locked, none of them can be spilled.
+    fn in_memory(&self, key: &[u8], probe: Probe) -> Result<Option<Option<Bytes>>> {
+        let mut newest_first = self.memtables.iter().rev();
+        let found = newest_first.find_map(|own| own.get(key, probe, usize::MAX).transpose());
+        Ok(found.transpose()?.or_else(|| self.files.end_before(key).then_some(None)))
+    }
+
+    /// The runs that surely lack a key, as [`Files::get_skipping`] takes them.
+    fn lacking(&self, probe: Probe) -> u64 {
+        self.sieves.iter().rev().fold(0, |bits, sieve| bits << 1 | u64::from(sieve.lacks(probe)))
+    }
 }
 
 impl Lsm {
@@ -106,6 +126,7 @@ impl Lsm {
             files: tree.files()?,
             sieves: Vec::new(),
             memtables: vec![pool.create()],
+            prefetched: Prefetched::default(),
             may_compact: true,
             is_compacting: false,
             l0_runs: tree.l0_runs(),
@@ -187,7 +208,12 @@ impl Shared {
         let mut state = self.state.lock();
         // Dropping these can delete files, which must not happen under the lock.
         let _files = std::mem::replace(&mut state.files, files);
-        let _memtables = Vec::from_iter(state.memtables.drain(..written));
+        let memtables = Vec::from_iter(state.memtables.drain(..written));
+        for memtable in &memtables {
+            let lacks =
+                |key: &[u8], probe| matches!(memtable.get(key, probe, usize::MAX), Ok(None));
+            state.prefetched.flushed(lacks);
+        }
         (state.may_compact, state.l0_runs, state.sieves) = (true, l0_runs, sieves);
         self.changed.notify_all();
         drop(state);
@@ -254,19 +280,11 @@ impl Drop for Lsm {
 impl Read for Lsm {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
         let probe = Probe::of(key);
-        // While the lock is held, none of these memtables can be spilled.
-        let state = self.shared.state.lock();
-        for memtable in state.memtables.iter().rev() {
-            if let Some(value) = memtable.get(key, probe, usize::MAX)? {
-                return Ok(value);
-            }
+        let mut state = self.shared.state.lock();
+        if let Some(value) = state.in_memory(key, probe)?.or_else(|| state.prefetched.take(key)) {
+            return Ok(value);
         }
-        if state.files.end_before(key) {
-            return Ok(None);
-        }
-        let sieves = state.sieves.iter().rev();
-        let lacking = sieves.fold(0, |bits, sieve| bits << 1 | u64::from(sieve.lacks(probe)));
-        let files = state.files.clone();
+        let (files, lacking) = (state.files.clone(), state.lacking(probe));
         drop(state);
         files.get_skipping(key, lacking)
     }
@@ -282,6 +300,29 @@ impl Store for Lsm {
         let is_full = state.memtables.last().is_some_and(|open| open.append(batch));
         drop(state);
         if is_full { self.start_sync() } else { Ok(()) }
+    }
+
+    fn prefetch(&self, keys: Vec<Vec<u8>>) -> Result<()> {
+        for keys in &keys.into_iter().chunks(PREFETCH_KEYS) {
+            let (mut wanted, state) = (Vec::new(), self.shared.state.lock());
+            for (probe, key) in keys.map(|key| (Probe::of(&key), key)) {
+                if state.in_memory(&key, probe)?.is_none() {
+                    wanted.push((key, probe, state.lacking(probe)));
+                }
+            }
+            let (files, epoch) = (state.files.clone(), state.prefetched.epoch);
+            drop(state);
+            let mut entries = Vec::with_capacity(wanted.len());
+            for (key, probe, lacking) in wanted {
+                let value = files.get_skipping(&key, lacking)?;
+                entries.extend(Entry::new(key, probe, value.as_deref()));
+            }
+            let mut state = self.shared.state.lock();
+            if state.prefetched.epoch == epoch {
+                entries.into_iter().for_each(|entry| state.prefetched.add(entry));
+            }
+        }
+        Ok(())
     }
 
     fn start_sync(&self) -> Result<()> {

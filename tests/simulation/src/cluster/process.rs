@@ -192,7 +192,9 @@ impl Applier {
     fn step(&mut self, context: &mut StepContext<'_>) -> Verdict<bool> {
         for input in self.inputs.drain(..) {
             match input {
-                MachineInput::Request(request, caller) => self.machine.submit(*request, caller),
+                MachineInput::Request(request, caller) => {
+                    drop(self.machine.submit(*request, caller))
+                }
                 MachineInput::RaftStatus(status) => self.machine.observe(&status),
             }
         }

@@ -186,3 +186,30 @@ fn a_panic_is_called_damage_only_if_a_file_is_damaged() {
         }
     }
 }
+
+#[test]
+fn a_prefetch_beside_writes_and_flushes_changes_no_lookup() {
+    let (folder, random) = (tempfile::tempdir().unwrap(), &mut fastrand::Rng::with_seed(5));
+    let (store, mut model) = (Arc::new(open_small(folder.path())), Model::new());
+    let keys = |random: &mut fastrand::Rng| Vec::from_iter((0..200).map(|_| key(random)));
+    let (held, mut own) = (Arc::downgrade(&store), random.fork());
+    let beside = std::thread::spawn(move || {
+        while let Some(store) = held.upgrade() {
+            store.prefetch(keys(&mut own)).unwrap();
+        }
+    });
+    for number in 0..300 {
+        store.prefetch(keys(random)).unwrap();
+        write(&store, &mut model, number, random);
+        if number % 3 == 0 {
+            store.sync().unwrap();
+        }
+        check(&*store, &model, random);
+    }
+    store.sync().unwrap();
+    let (key, value) = model.iter().find(|(key, _)| key.len() > 2).unwrap();
+    store.prefetch(vec![key.clone()]).unwrap();
+    assert_eq!(store.shared.state.lock().prefetched.take(key), Some(Some(value.clone().into())));
+    drop(store);
+    beside.join().unwrap();
+}
