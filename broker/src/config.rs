@@ -26,6 +26,10 @@ pub struct Config {
     pub peer_listen: String,
     /// Where it speaks PostgreSQL's protocol, or "off". `None` is the usual port, if that is free.
     pub sql_listen: Option<String>,
+    /// Where it speaks Kafka's protocol, if it does.
+    pub kafka_listen: Option<String>,
+    /// Where Kafka's clients reach it, if not there.
+    pub kafka_address: Option<String>,
     /// Whether it may listen beyond loopback with no TLS, and with no secret for "admin".
     pub insecure: bool,
     /// Its certificates.
@@ -34,7 +38,7 @@ pub struct Config {
     pub admin_password: Option<String>,
     /// The names under which a browser may reach it without TLS, beside localhost and addresses.
     pub allowed_hosts: Vec<String>,
-    /// The most connections to its API port.
+    /// The most connections to its API port, and to its Kafka port.
     pub max_connections: usize,
     /// Where its peers reach it, if not there.
     pub peer_address: Option<String>,
@@ -156,6 +160,26 @@ impl Config {
             ));
         }
         Ok(name)
+    }
+
+    /// Where Kafka's clients reach the port that listens at `bound`. They go wherever a broker tells them to, so a
+    /// port on all addresses needs a name: the node's own among its peers will do, unless that is loopback.
+    pub(crate) fn advertised_to_kafka(
+        &self,
+        bound: SocketAddr,
+        peer_address: &str,
+    ) -> Result<String, Failure> {
+        let is_loopback = peer_address.starts_with("localhost:")
+            || peer_address.parse().is_ok_and(|own: SocketAddr| own.ip().is_loopback());
+        let named = peer_address
+            .rsplit_once(':')
+            .filter(|_| !is_loopback)
+            .map(|(host, _)| format!("{host}:{}", bound.port()));
+        let own = if bound.ip().is_unspecified() { named } else { Some(bound.to_string()) };
+        let address = self.kafka_address.clone().or(own).ok_or_else(|| {
+            Failure::Usage(format!("Kafka's clients cannot reach a node at {bound}; say where they can with --kafka-address HOST:PORT"))
+        })?;
+        check_address(&address).map(|()| address).map_err(Failure::Usage)
     }
 
     /// Where peers reach the node `name`, which listens at `bound`.

@@ -5,7 +5,8 @@
 //!
 //! ```text
 //! life                  the process: open the folder, join a cluster, serve, stop
-//! web, service, sql     HTTP and the console; gRPC; SQL sessions and PostgreSQL's port
+//! web, service          HTTP and the console; gRPC
+//! sql, kafka            SQL sessions and PostgreSQL's port; Kafka's port
 //! monitor, jobs         status and metrics; running sources and syncs
 //! node                  the core's threads, and reads, writes, logins and membership
 //! peer, net             calls to other nodes; listeners and TLS
@@ -18,6 +19,7 @@ mod data;
 mod failure;
 mod founding;
 mod jobs;
+mod kafka;
 mod lag;
 mod life;
 mod memory;

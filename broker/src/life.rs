@@ -48,7 +48,8 @@ pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
         )));
     }
     let bound = |socket: &TcpListener| socket.local_addr().map_err(Failure::internal);
-    let profile = Profile {
+    let mut profile = Profile {
+        kafka_address: String::new(),
         id: identity.id,
         api_address: bound(&sockets.api)?.to_string(),
         peer_address: config.advertised(
@@ -58,6 +59,10 @@ pub fn run(config: &Config, stop: &Stop) -> Result<(), Failure> {
         )?,
         name: identity.name,
     };
+    if let Some(socket) = &sockets.kafka {
+        profile.kafka_address =
+            config.advertised_to_kafka(bound(socket)?, &profile.peer_address)?;
+    }
     sillage_storage::disk::time_syncs(|took| {
         crate::meters::METERS.fsync.observe(took.as_secs_f64())
     });
@@ -143,6 +148,9 @@ fn serve(
         if let Some(socket) = &sockets.sql {
             let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
             task::spawn(crate::sql::serve(node.clone(), socket.map_err(Failure::internal)?));
+        }
+        if let Some(clients) = sockets.kafka_clients()? {
+            task::spawn(crate::kafka::serve(node.clone(), clients));
         }
         let peers = {
             let _inside = links.enter();

@@ -1,6 +1,6 @@
 //! Divides a node's memory.
 //!
-//! A fixed part is in use whatever callers do: the program, the store's memtables, the log's cache,
+//! A fixed part is in use whatever callers do: the program, the store's memtables, the caches of the log and of topics,
 //! and the queues between peers. Five eighths of the rest are the budget that statements,
 //! transactions, calls, pages and jobs lease from. The remainder covers the allocator's slack, and
 //! the one large commit that the node may be applying.

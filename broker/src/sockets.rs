@@ -1,7 +1,7 @@
-//! Opens a node's three ports: the API, SQL, and the one for peers.
+//! Opens a node's ports: the API, SQL, Kafka's, and the one for peers.
 //!
-//! Unless the node is configured as insecure, no port listens beyond loopback without TLS, and the
-//! API and SQL ports do not until "admin" has a secret.
+//! Unless the node is configured as insecure, no port listens beyond loopback without TLS, and none
+//! but the peers' does until "admin" has a secret.
 
 use std::{net::TcpListener, sync::Arc};
 
@@ -20,6 +20,7 @@ pub struct Sockets {
     pub api: TcpListener,
     pub peers: TcpListener,
     pub sql: Option<TcpListener>,
+    pub kafka: Option<TcpListener>,
     pub tls: Arc<Tls>,
     max_connections: usize,
 }
@@ -53,6 +54,12 @@ impl Sockets {
                 Some(address) => Some(bind(address, "--sql-listen")?),
                 None => bind(SQL_ADDRESS, "--sql-listen").inspect_err(taken).ok(),
             },
+            kafka: config
+                .kafka_listen
+                .as_deref()
+                .filter(|own| *own != "off")
+                .map(|own| bind(own, "--kafka-listen"))
+                .transpose()?,
             tls: Arc::new(Tls::open(config.tls.clone(), config.insecure)?),
             max_connections: config.max_connections,
         };
@@ -73,11 +80,17 @@ impl Sockets {
 
     /// Whether callers on other machines can reach the node.
     pub fn has_far_callers(&self) -> bool {
-        is_exposed(&self.api) || self.sql.as_ref().is_some_and(is_exposed)
+        [&self.api].into_iter().chain(&self.sql).chain(&self.kafka).any(is_exposed)
     }
 
     pub fn callers(&self) -> Result<Incoming, Failure> {
         net::accept(&self.api, Port::Api, self.tls.clone(), self.max_connections)
+    }
+
+    pub fn kafka_clients(&self) -> Result<Option<Incoming>, Failure> {
+        let accept =
+            |socket| net::accept(socket, Port::Kafka, self.tls.clone(), self.max_connections);
+        self.kafka.as_ref().map(accept).transpose()
     }
 
     pub fn peers(&self) -> Result<Incoming, Failure> {

@@ -32,11 +32,12 @@ mod tests;
 pub mod token;
 
 pub use catalog::INDEXES_PER_MICROSECOND;
-pub use changes::{Changes, DroppedInstance, Lag, Traffic};
+pub use changes::{Changes, DroppedInstance, InstanceReader, Lag, Traffic};
 pub use cleanup::{Hold, Policy, Rules};
 pub use config::{Places, Tuning};
 pub use copy::{Block, Paste, TablesCopy};
 pub use history::{InstanceHistory, ScanReport, Version};
-pub use position::{Position, SnapshotId};
-pub use read::{Condition, EncodedPage, Filters, GapStop, Limits, Query, Selection};
+pub use position::{Position, Share, SnapshotId};
+pub use read::{Condition, EncodedPage, Filters, GapStop, Limits, Query, Selection, Shards};
 pub use reader::LogReader;
+pub use table::RawChange;

@@ -21,6 +21,20 @@ pub struct Position {
     /// Set while a net range is only partly delivered.
     #[prost(message, optional, tag = "4")]
     pub net: Option<NetProgress>,
+    /// Set for a holder of a consumer's shards.
+    #[prost(message, optional, tag = "5")]
+    pub share: Option<Share>,
+}
+
+/// What a position says of the shards that its reader holds.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Share {
+    /// The commit that last changed which those are.
+    #[prost(message, required, tag = "1")]
+    pub epoch: Mark,
+    /// The end of the last page that has had changes since.
+    #[prost(message, required, tag = "2")]
+    pub delivered: Mark,
 }
 
 /// How far a net range has been delivered.
@@ -80,7 +94,8 @@ mod tests {
     #[test]
     fn a_changed_token_is_never_read_as_another() {
         let after = Mark::end_of(Lsn::new(42, 3));
-        let position = Position { history: 7, instances: vec![3, 4], after, net: None };
+        let position =
+            Position { history: 7, instances: vec![3, 4], after, net: None, share: None };
         let token = position.to_token();
         assert_eq!(Position::from_token(&token), Ok(position));
         for at in 0..token.len() {

@@ -96,7 +96,7 @@ fn cleanup(through: Lsn) -> Action {
 fn query(from: Start) -> Query {
     let selection = Selection { database: String::new(), instances: vec!["a".into(), "b".into()] };
     let (limits, mode) = (Limits::new(None).unwrap(), ReadMode::All);
-    Query { selection, from, to: None, mode, limits, filters: None, gap_stop: None }
+    Query { selection, from, to: None, mode, limits, filters: None, gap_stop: None, shards: None }
 }
 
 /// A filter whose condition, if it has one, no row meets.

@@ -27,7 +27,7 @@ use sillage_client::Client;
 use crate::{
     commands::{
         backup, capture, changes, cleanup, consumer, database, export, history, jobs, member,
-        retention, status, table,
+        retention, status, table, topic,
     },
     login::Login,
     output::FormatName,
@@ -118,12 +118,15 @@ enum ClientCommand {
     /// Manage named consumers, whose positions the cluster stores
     #[command(subcommand)]
     Consumer(consumer::Command),
+    /// Serve tables to Kafka's clients, in Debezium's format
+    #[command(subcommand)]
+    Topic(topic::Command),
     /// Mirror tables of PostgreSQL or MySQL into a database, and follow their changes
     #[command(subcommand)]
     Source(Box<jobs::Command<jobs::NewSource>>),
-    /// Keep tables of PostgreSQL, MySQL, SQLite or another cluster in step with ours
+    /// Keep tables of PostgreSQL, MySQL, SQLite or another cluster in step with ours, or call a webhook
     #[command(subcommand)]
-    Sync(Box<jobs::Command<jobs::NewSync>>),
+    Sync(Box<jobs::SyncCommand>),
     /// Compare the two ends of a sync or a source. It fails unless they are equal
     Verify(jobs::verify::Args),
     /// Say how long changes are kept
@@ -212,7 +215,8 @@ async fn call(global: Global, matches: &ArgMatches, command: ClientCommand) -> R
         ClientCommand::History(args) => history::run(args, &client, format).await,
         ClientCommand::Consumer(command) => consumer::run(command, &client, format).await,
         ClientCommand::Source(command) => jobs::run(*command, &client, format).await,
-        ClientCommand::Sync(command) => jobs::run(*command, &client, format).await,
+        ClientCommand::Topic(command) => topic::run(command, &client, format).await,
+        ClientCommand::Sync(command) => jobs::run_sync(*command, &client, format).await,
         ClientCommand::Verify(args) => jobs::verify::run(args, &client, format).await,
         ClientCommand::Retention(command) => retention::run(command, &client, format).await,
         ClientCommand::Cleanup(args) => cleanup::run(args, &client, format).await,

@@ -48,6 +48,12 @@ pub struct Args {
     /// Where to speak PostgreSQL's protocol, or off [default: 127.0.0.1:7432, if that is free]
     #[arg(long, value_name = "HOST:PORT")]
     sql_listen: Option<String>,
+    /// Where to speak Kafka's protocol [default: off]
+    #[arg(long, value_name = "HOST:PORT")]
+    kafka_listen: Option<String>,
+    /// Where Kafka's clients reach this node [default: --kafka-listen, or the host of --peer-address]
+    #[arg(long, value_name = "HOST:PORT", requires = "kafka_listen")]
+    kafka_address: Option<String>,
 
     /// Where the other nodes reach this one [default: as in --initial-cluster, or --peer-listen]
     #[arg(long, value_name = "HOST:PORT")]
@@ -117,7 +123,7 @@ struct Security {
     /// Names by which browsers and curl reach the node without TLS, or through a proxy
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     allow_host: Vec<String>,
-    /// The most connections to --listen
+    /// The most connections to --listen, and to --kafka-listen
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     max_connections: u32,
@@ -224,6 +230,8 @@ fn serve(args: Args, login: Login, tls: &Tls) -> Result<()> {
         listen: args.listen,
         peer_listen: args.peer_listen,
         sql_listen: args.sql_listen,
+        kafka_listen: args.kafka_listen,
+        kafka_address: args.kafka_address,
         insecure: args.security.insecure,
         tls: args.security.files(tls)?,
         admin_password: args.security.admin_password()?,

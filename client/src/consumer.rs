@@ -46,6 +46,19 @@ impl NewConsumer {
         self
     }
 
+    /// Splits the consumer by key into shards, which all who acquire it share. Each holder pulls and commits as
+    /// usual, and gets the changes of its own shards. Shards change hands between a commit and the next pull.
+    pub fn shards(mut self, count: u32) -> NewConsumer {
+        self.request.shards = count;
+        self
+    }
+
+    /// Sets how long a holder of shards may go without a pull or a commit before it loses them. The default is 30 seconds.
+    pub fn holder_timeout(mut self, timeout: Duration) -> NewConsumer {
+        self.request.holder_timeout = Some(wire_duration(timeout));
+        self
+    }
+
     /// Accepts an existing consumer unchanged, if it has this name and the same instances. If
     /// filters are given, the existing consumer must have the same filters too.
     pub fn if_not_exists(mut self) -> NewConsumer {
@@ -160,6 +173,15 @@ impl HeldConsumer {
         let page = required(response.page)?;
         self.pulled.clone_from(&page.position);
         Ok(page)
+    }
+
+    /// Ends the lease. The shards of a consumer that has some pass to its other holders at once.
+    pub async fn release(self) -> Result<()> {
+        let (database, name) = (self.client.database().into(), self.consumer.name);
+        self.client
+            .call(&ReleaseConsumerRequest { database, name, lease: self.lease.to_string() })
+            .await
+            .map(drop)
     }
 
     /// Makes the next pull start at the committed position again.

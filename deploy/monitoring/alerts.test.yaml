@@ -270,6 +270,19 @@ tests:
             exp_annotations:
               summary: audit waits at a gap. sillage status says what its source missed.
 
+  - name: SillageTopicBlocked
+    interval: 1m
+    input_series:
+      - {series: 'sillage_topic_blocked{job="sillage", instance="n1", database="shop", topic="orders"}', values: 0 0 1x5}
+    alert_rule_test:
+      - {alertname: SillageTopicBlocked, eval_time: 2m}
+      - alertname: SillageTopicBlocked
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {job: sillage, database: shop, topic: orders, severity: critical}
+            exp_annotations:
+              summary: orders gets no more records. sillage status gives the cause.
+
   - name: SillageJobStopped, not for a paused one
     interval: 1m
     input_series:

@@ -117,6 +117,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.consumer }} waits at a gap. sillage status says what its source missed."
+      - alert: SillageTopicBlocked
+        expr: max by (job, database, topic) (sillage_topic_blocked) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.topic }} gets no more records. sillage status gives the cause."
       - alert: SillageJobStopped
         expr: max by (job, database, kind, name) (sillage_job_state{state="stopped"}) == 1
         for: 1m

@@ -322,6 +322,12 @@ pub struct JobDef {
     /// [`HEALING_LEVEL`](crate::HEALING_LEVEL).
     #[prost(uint64, tag = "13")]
     pub node: u64,
+    /// The id of the change that a webhook was last asked to skip.
+    #[prost(string, tag = "14")]
+    pub skip: String,
+    /// How many times a webhook has been asked to replay what it skipped.
+    #[prost(uint64, tag = "15")]
+    pub replays: u64,
 }
 
 impl InstanceDef {

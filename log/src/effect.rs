@@ -7,7 +7,7 @@ use sillage_proto::v1::{CaptureJob, Gap, Retention};
 
 use crate::{
     Alteration, DatabaseDef, Id, Index, InstanceDef, JobDef, Mark, PrincipalDef, SchemaDef,
-    TableDef, ViewDef, time::Micros,
+    TableDef, TopicDef, TopicRule, ViewDef, time::Micros,
 };
 
 /// One step of a commit.
@@ -15,7 +15,7 @@ use crate::{
 pub struct Effect {
     #[prost(
         oneof = "Action",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29"
     )]
     /// `None` only if a newer release wrote the effect.
     pub action: Option<Action>,
@@ -108,6 +108,18 @@ pub enum Action {
     /// Puts a gap event in each capture instance of a mirror.
     #[prost(message, boxed, tag = "25")]
     NoteGap(Box<GapDef>),
+    /// Creates or replaces a topic.
+    #[prost(message, boxed, tag = "26")]
+    DefineTopic(Box<TopicDef>),
+    /// Drops a topic, with its cells.
+    #[prost(uint32, tag = "27")]
+    DropTopic(Id),
+    /// Removes the initial rows of a topic.
+    #[prost(uint32, tag = "28")]
+    DropInitialRows(Id),
+    /// Replaces a database's rule for topics.
+    #[prost(message, boxed, tag = "29")]
+    SetTopicRule(Box<TopicRule>),
 }
 
 /// Changes of a mirrored table that its source has missed.

@@ -14,12 +14,14 @@ use crate::{Action, Effect, Id, Index, time::Micros};
 /// A release that adds a kind of effect, or a field that must not be ignored, raises the level and
 /// marks the entries that need it. A leader writes no such entry until every member has announced
 /// that level.
-pub const LEVEL: u32 = 3;
+pub const LEVEL: u32 = 4;
 /// The level from which a commit can have an earlier time than the one before it.
 pub const REWIND_LEVEL: u32 = 2;
 /// The level from which a source stores each table's state apart, notes gaps, and gives an instance
 /// another key.
 pub const HEALING_LEVEL: u32 = 3;
+/// The level from which there are topics, Kafka groups, consumers with shards, and webhooks.
+pub const TOPIC_LEVEL: u32 = 4;
 
 /// Read access to committed entries.
 pub trait Log {

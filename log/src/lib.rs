@@ -20,11 +20,13 @@ mod entry;
 pub mod image;
 mod mark;
 pub mod time;
+mod topic;
 
 pub use definition::*;
 pub use effect::*;
 pub use entry::*;
 pub use mark::Mark;
+pub use topic::*;
 
 /// The position of an entry in the Raft log, from 1.
 pub type Index = u64;

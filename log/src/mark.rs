@@ -36,6 +36,11 @@ impl Mark {
         Lsn::new(self.index, self.place as u16)
     }
 
+    /// For the mark of a change, its number in its commit.
+    pub fn seqval(self) -> u64 {
+        self.seqval
+    }
+
     /// The last commit that lies wholly at or before the mark.
     pub fn through(self) -> Lsn {
         if self == Mark::end_of(self.lsn()) { self.lsn() } else { self.lsn().previous() }

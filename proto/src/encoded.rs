@@ -75,12 +75,13 @@ impl From<&Row> for EncodedRow {
     }
 }
 
-/// What a type must know of a value that is not NULL, to tell whether that is in its stored form.
+/// A value that is not NULL, read in place.
 #[derive(Clone, Copy)]
-pub(crate) enum Borrowed<'a> {
-    Bool,
+#[allow(missing_docs)]
+pub enum Borrowed<'a> {
+    Bool(bool),
     Integer(i64),
-    Double,
+    Double(f64),
     Text(&'a str),
     Bytes(&'a [u8]),
 }
@@ -88,9 +89,9 @@ pub(crate) enum Borrowed<'a> {
 impl<'a> From<&'a Kind> for Borrowed<'a> {
     fn from(kind: &'a Kind) -> Borrowed<'a> {
         match kind {
-            Kind::BoolValue(_) => Borrowed::Bool,
+            Kind::BoolValue(own) => Borrowed::Bool(*own),
             Kind::IntegerValue(own) => Borrowed::Integer(*own),
-            Kind::DoubleValue(_) => Borrowed::Double,
+            Kind::DoubleValue(own) => Borrowed::Double(*own),
             Kind::TextValue(own) => Borrowed::Text(own),
             Kind::BytesValue(own) => Borrowed::Bytes(own),
         }
@@ -100,15 +101,15 @@ impl<'a> From<&'a Kind> for Borrowed<'a> {
 impl<'a> Borrowed<'a> {
     /// Reads one field of a row. `None` for NULL, and for any encoding but the canonical one.
     #[inline]
-    pub(crate) fn read(field: &'a [u8]) -> Option<Borrowed<'a>> {
+    pub fn read(field: &'a [u8]) -> Option<Borrowed<'a>> {
         Some(match *sized(field.strip_prefix(&[VALUE])?)? {
             [TEXT, ref rest @ ..] => Borrowed::Text(str::from_utf8(sized(rest)?).ok()?),
             [BYTES, ref rest @ ..] => Borrowed::Bytes(sized(rest)?),
             [INTEGER, ref digits @ ..] => {
                 Borrowed::Integer(unzigzag(split_number(digits).filter(|own| own.1.is_empty())?.0))
             }
-            [DOUBLE, ref bits @ ..] if bits.len() == 8 => Borrowed::Double,
-            [BOOL, 0 | 1] => Borrowed::Bool,
+            [DOUBLE, ref bits @ ..] => Borrowed::Double(f64::from_le_bytes(bits.try_into().ok()?)),
+            [BOOL, bit @ (0 | 1)] => Borrowed::Bool(bit == 1),
             _ => return None,
         })
     }

@@ -40,6 +40,8 @@ pub const WAIT: Duration = Duration::from_secs(300);
 pub const SNAPSHOTS: usize = 256;
 /// The longest time that an unread table snapshot is kept.
 pub const SNAPSHOT_KEEP: Duration = Duration::from_secs(24 * 3600);
+/// The partitions of a topic, the shards of a consumer, and the processes that share either.
+pub const PARTITIONS: usize = 1024;
 /// The members of a cluster.
 pub const MEMBERS: usize = 32;
 /// The transactions that share one call.

@@ -80,7 +80,7 @@ pub struct Options {
     #[arg(long, value_parser = positive::<u64>())]
     #[arg(default_value = "1000000", default_value_if("quick", "true", "1000"))]
     pub fold_keys: u64,
-    /// postgres, mysql: transactions of 100 rows
+    /// postgres, kafka, mysql: transactions of 100 rows
     #[arg(long, value_parser = positive::<u64>())]
     #[arg(default_value = "10000", default_value_if("quick", "true", "20"))]
     pub backlog_transactions: u64,

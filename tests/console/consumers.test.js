@@ -1,6 +1,8 @@
+import { execFile } from "node:child_process";
 import { join } from "node:path";
+import { promisify } from "node:util";
 import { expect, shownIds, test } from "./support/fixtures.js";
-import { upTo } from "./support/node.js";
+import { freePort, upTo } from "./support/node.js";
 
 test("each consumer has its place on the timeline, its lag and its expiry", async ({ page, node }) => {
   await node.captured("orders", "id int PRIMARY KEY");
@@ -97,4 +99,26 @@ test("a sync is paused and resumed as a job, and cannot be sought", async ({ pag
       .click();
     await expect.poll(state).toBe(`JOB_STATE_${outcome}`);
   }
+});
+
+test("a Kafka group shows its topics and its lag, and can be moved", async ({ page, node }) => {
+  const address = `127.0.0.1:${await freePort()}`;
+  await node.kill();
+  await node.start(["--kafka-listen", address]);
+  await node.captured("orders", "id int PRIMARY KEY");
+  await node.insert("orders", [1]);
+  await node.command("topic", "add", "--table", "orders");
+  const read = ["-e", "-X", "auto.offset.reset=earliest", "-G", "billing", "main.dbo.orders"];
+  await promisify(execFile)("kcat", ["-b", address, ...read]);
+  await node.insert("orders", [2, 3]);
+  await page.goto(`${node.url}#/consumers`);
+
+  const group = page.locator(".consumer", { hasText: "billing" });
+  await expect(group).toContainText("Kafka group of 0 members · main · main.dbo.orders");
+  await expect(group.locator(".waiting")).toContainText("2 records");
+  await expect(group.getByRole("button")).toHaveText(["Seek"]);
+  await group.getByRole("button").click();
+  await page.getByRole("radio", { name: "Now" }).check();
+  await page.getByRole("dialog").getByRole("button", { name: "Seek" }).click();
+  await expect(group).toContainText("Caught up");
 });

@@ -123,6 +123,7 @@ impl Node {
                 let mut query = Query {
                     filters: None,
                     gap_stop: None,
+                    shards: None,
                     selection: selection.clone(),
                     from: Start::oldest(),
                     to: None,

@@ -7,6 +7,7 @@ auth: {existingSecret: login}
 tls: {existingSecret: certificate}
 storage: {size: 100Gi, className: fast}
 service: {type: LoadBalancer, annotations: {team: data}}
+kafkaAddress: $(SILLAGE_NAME).kafka.example:9092
 antiAffinity: required
 nodeAffinity:
   requiredDuringSchedulingIgnoredDuringExecution:

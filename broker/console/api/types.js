@@ -87,6 +87,9 @@
  * @property {string} problem
  * @property {string} owner
  * @property {boolean} paused
+ * @property {number} shards
+ * @property {number} holders
+ * @property {string[]} topics A Kafka group has some, and no position. Its lag counts records.
  * @property {string} [expiresIn]
  * @property {{instance: string, lsn: string}} [gap] With this as its problem, it has kept its place.
  */

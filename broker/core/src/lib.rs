@@ -33,6 +33,7 @@ pub use request::*;
 pub use request::{
     jobs::{JobEdit, RESEND, Stamp},
     sql::{Counter, Prepared, Reserve, Statement, is_deferred},
+    topics::{OffsetCommit, Preparation, TopicCommand, TopicEdit},
 };
 pub use settings::{CLOCK_TOLERANCE, Now, Settings};
 pub use sql_transaction::Transaction;

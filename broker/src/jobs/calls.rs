@@ -4,9 +4,9 @@
 use std::{sync::Arc, time::Duration};
 
 use prost::Message;
-use sillage_connector::{CheckOutcome, JobContext, OtherJob, RemoteTables, Verification};
+use sillage_connector::{Address, CheckOutcome, JobContext, OtherJob, RemoteTables, Verification};
 use sillage_core::{Command, Request};
-use sillage_log::JobDef;
+use sillage_log::{JobDef, TOPIC_LEVEL};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{self, TableName},
@@ -26,6 +26,12 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// A failure of a job's other database must not read as one of this cluster, which a client retries.
 fn of_job(error: Error) -> Error {
     if error.is_retryable() { Error::new(Reason::JobFailed, error.message) } else { error }
+}
+
+fn is_webhook(job: &Job) -> bool {
+    job.connection
+        .as_ref()
+        .is_some_and(|own| Address::parse(&own.url).is_ok_and(|address| address.is_web()))
 }
 
 impl Jobs {
@@ -181,7 +187,9 @@ impl Jobs {
         if !report.problems.is_empty() {
             return Ok(report);
         }
-        if matches!(job.kind, Some(Kind::Source(_))) {
+        if def.revision == 0 && is_webhook(&job) {
+            self.node.membership.require_level(TOPIC_LEVEL, "webhooks").await?;
+        } else if matches!(job.kind, Some(Kind::Source(_))) {
             let create = Request::of_cluster(&job.database, Command::CreateDatabase(true));
             self.node.writes.submit(create).await?;
         }
@@ -253,6 +261,27 @@ impl Jobs {
                 }
                 self.edit(going).await
             }
+            JobAction::Skip | JobAction::Replay if !is_webhook(&def.job) => {
+                Err(Error::invalid("only a webhook skips and replays changes; name one of those"))
+            }
+            JobAction::Skip => {
+                let listed =
+                    listing::list(self, ListJobsRequest { database: Some(call.database.clone()) })
+                        .await?
+                        .jobs;
+                let mut own = listed
+                    .into_iter()
+                    .filter(|own| own.job.as_ref().is_some_and(|job| job.name == def.job.name));
+                let refused =
+                    own.next().and_then(|own| own.status).unwrap_or_default().refused_change;
+                if call.change.is_empty() || ![&refused, &def.skip].contains(&&call.change) {
+                    return Err(Error::invalid(
+                        "the webhook is not blocked at that change; see its status",
+                    ));
+                }
+                self.edit(JobDef { skip: call.change.clone(), ..going }).await
+            }
+            JobAction::Replay => self.edit(JobDef { replays: def.replays + 1, ..going }).await,
             JobAction::Unspecified => {
                 Err(Error::invalid("no action is named; choose pause, resume or recopy"))
             }

@@ -24,6 +24,8 @@ const CONNECTORS: &[Connector] = &[
     sillage_sqlite::CONNECTOR,
     #[cfg(feature = "sillage")]
     sillage_sillage::CONNECTOR,
+    #[cfg(feature = "webhook")]
+    sillage_webhook::CONNECTOR,
 ];
 
 /// Picks a connector's source driver, or its sync driver.

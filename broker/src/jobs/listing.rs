@@ -91,9 +91,11 @@ pub async fn list(jobs: &Arc<Jobs>, call: ListJobsRequest) -> Result<ListJobsRes
         if let (Some(Kind::Sync(_)), Ok(consumer)) =
             (&job.kind, view.consumer(&job.database, &consumer_of(&job)))
         {
-            let (view, database) = (view.clone(), job.database.clone());
-            let describe =
-                move |changes: &_| describe_consumer(changes, &view, &database, consumer);
+            let (view, database, topics) =
+                (view.clone(), job.database.clone(), jobs.node.reads.topics.clone());
+            let describe = move |changes: &_| {
+                describe_consumer((changes, &topics), &view, &database, consumer)
+            };
             let consumer = jobs.node.reads.read_changes(describe).await?;
             if consumer.problem.is_empty() {
                 (status.lag_changes, status.lag_time) =

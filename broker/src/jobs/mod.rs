@@ -12,6 +12,7 @@ mod mirror;
 mod placement;
 mod runner;
 mod settings;
+mod store;
 mod view;
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};

@@ -22,7 +22,7 @@ use tokio::{
     task::JoinHandle,
 };
 
-use super::{Jobs, drivers, mirror::NodeMirror};
+use super::{Jobs, drivers, mirror::NodeMirror, store::NodeStore};
 
 /// What a job keeps in flight. Its commits and its pages draw on the budget themselves.
 const JOB_BYTES: usize = 8 << 20;
@@ -50,6 +50,7 @@ impl Running {
             watch::channel(JobStatus { state: JobState::Starting.into(), ..JobStatus::default() });
         let (verifications, asked) = mpsc::channel(1);
         let mirror = Arc::new(NodeMirror::new(jobs.node.clone(), &def));
+        let is_sync = matches!(def.job.kind, Some(Kind::Sync(_)));
         let run = RunContext {
             status: report,
             recopies: def.recopies,
@@ -57,9 +58,11 @@ impl Running {
             failures: 0,
             verifications: asked,
             mirror,
+            store: is_sync.then(|| Arc::new(NodeStore::new(jobs.node.clone(), &def)) as _),
+            skip: def.skip.clone(),
+            replays: def.replays,
         };
         let (revision, pulse) = (def.revision, Pulse::default());
-        let is_sync = matches!(def.job.kind, Some(Kind::Sync(_)));
         let task = crate::task::spawn_on(
             &jobs.runtime.clone(),
             keep_running(jobs, def, run, pulse.clone()),

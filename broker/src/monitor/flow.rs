@@ -1,4 +1,4 @@
-//! Describes the capture instances and the consumers of every database, with their lag, from this
+//! Describes the capture instances, the topics and the consumers of every database, with their lag, from this
 //! node's own data.
 
 use std::collections::BTreeMap;
@@ -11,9 +11,10 @@ use sillage_proto::{
     v1::{DatabaseOverview, Instance, InstanceOverview},
 };
 use sillage_storage::fault::Fault;
+use sillage_topic::Topics;
 
 use super::Monitor;
-use crate::lag::describe_consumer;
+use crate::lag::{describe_consumer, describe_topics};
 
 pub struct Flow {
     /// With no jobs.
@@ -30,6 +31,7 @@ pub struct Total {
 
 struct Survey<'a> {
     changes: &'a Changes,
+    topics: &'a Topics,
     view: &'a View,
     rights: Option<&'a Rights>,
     rates: &'a BTreeMap<Id, f64>,
@@ -77,9 +79,11 @@ impl Survey<'_> {
         consumers.retain(|one| {
             self.rights.is_none_or(|rights| rights.on_consumer(database, one).is_ok())
         });
-        let describe = |consumer| describe_consumer(self.changes, self.view, &name, consumer);
+        let describe =
+            |consumer| describe_consumer((self.changes, self.topics), self.view, &name, consumer);
         let consumers = consumers.into_iter().map(describe).collect::<Result<_, _>>()?;
-        Ok(DatabaseOverview { name, instances, consumers, jobs: Vec::new() })
+        let topics = describe_topics(self.topics, self.view, database, self.rights)?;
+        Ok(DatabaseOverview { name, instances, consumers, topics, jobs: Vec::new() })
     }
 }
 
@@ -93,9 +97,11 @@ impl Monitor {
             self.node.reads.read_log_through(view.lsn.index()),
         )
         .await;
+        let topics = self.node.reads.topics.clone();
         let survey = move |changes: &Changes| {
             let (rights, totals) = (rights.as_ref(), BTreeMap::new());
-            let mut survey = Survey { changes, view: &view, rights, rates: &rates, totals };
+            let mut survey =
+                Survey { changes, topics: &topics, view: &view, rights, rates: &rates, totals };
             let databases = view.catalog.databases().map(|database| survey.database(database));
             Ok(Flow { databases: databases.collect::<Result<_, Fault>>()?, totals: survey.totals })
         };

@@ -112,6 +112,24 @@ impl Sheet {
         add(("consumer_paused", "1 if a consumer is paused."), |one| Some(one.paused.into()))
     }
 
+    fn topics(&mut self, databases: &[DatabaseOverview]) -> Written {
+        let mut add = |about, value: fn(&Topic) -> f64| {
+            let series = databases.iter().flat_map(|database| {
+                database
+                    .topics
+                    .iter()
+                    .map(move |topic| ([&*database.name, &*topic.name], value(topic)))
+            });
+            self.add(about, ["database", "topic"], series)
+        };
+        add(("topic_retained_records", "Records that a topic keeps."), |topic| {
+            topic.records as f64
+        })?;
+        add(("topic_blocked", "1 if a topic ends at a gap, or has another problem."), |topic| {
+            f64::from(!topic.problem.is_empty())
+        })
+    }
+
     fn jobs(&mut self, entries: &[list_jobs_response::Entry]) -> Written {
         let jobs = Vec::from_iter(entries.iter().filter_map(|entry| {
             let (job, status) = entry.job.as_ref().zip(entry.status.as_ref())?;
@@ -254,6 +272,7 @@ impl Monitor {
             ))
             .and(sheet.instances(&flow.databases))
             .and(sheet.consumers(&flow.databases))
+            .and(sheet.topics(&flow.databases))
             .and(sheet.jobs(&jobs))
             .map_err(|cause| {
                 Error::new(Reason::Internal, format!("cannot write the metrics: {cause}"))

@@ -30,7 +30,7 @@ const SUSPECT_JUMP: f64 = 7.0 * 86_400.0;
 const TELL_REWIND: f64 = 3600.0;
 const RENEW_BEFORE: f64 = 14.0 * 86_400.0;
 
-/// How many of a source's blocked tables are listed.
+/// How many of a source's blocked tables are listed, and of a database's topics.
 const MOST_TABLES: usize = 10;
 
 /// Collects the problems of one thing.
@@ -92,7 +92,11 @@ pub fn find(cluster: &GetStatusResponse, databases: &[DatabaseOverview]) -> Vec<
         );
         about.add(Warning, cause, format!("run {}", about.command("capture job start")));
     }
-    for DatabaseOverview { name: database, jobs, consumers, .. } in databases {
+    for DatabaseOverview { name: database, jobs, consumers, topics, .. } in databases {
+        for topic in topics.iter().filter(|topic| !topic.problem.is_empty()).take(MOST_TABLES) {
+            About { list, subject: Subject::Topic, database, name: &topic.name }
+                .add_message(&topic.problem, "mend that");
+        }
         for (job, status) in
             jobs.iter().filter_map(|entry| entry.job.as_ref().zip(entry.status.as_ref()))
         {
@@ -280,6 +284,12 @@ fn of_consumer(mut about: About, consumer: &Consumer, has_job: bool) {
         about.add(Error, format!("it waits at {gap}"), remedy);
     } else if !consumer.problem.is_empty() && !consumer.dropped_instances.is_empty() {
         about.add(Error, cause_of(&consumer.problem), past_drop(&about, consumer));
+    } else if !consumer.problem.is_empty() && !consumer.topics.is_empty() {
+        let remedy = format!(
+            "load what it has missed from the tables, and move it with {}",
+            about.command("consumer seek")
+        );
+        about.add(Error, cause_of(&consumer.problem), remedy);
     } else if !consumer.problem.is_empty() {
         let remedy =
             format!("load a snapshot, and move it with {}", about.command("consumer seek"));

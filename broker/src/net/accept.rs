@@ -1,4 +1,4 @@
-//! Accepts connections on the API and peer ports. Each port has a limit on connections, and a
+//! Accepts connections on the API, Kafka and peer ports. Each port has a limit on connections, and a
 //! connection must finish its handshake and log in before a deadline, so idle strangers cannot fill
 //! the port.
 //!
@@ -48,6 +48,7 @@ pub type Incoming = BoxStream<'static, Result<Connection, Infallible>>;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Port {
     Api,
+    Kafka,
     Peer,
 }
 
@@ -137,7 +138,11 @@ impl Acceptor {
         let mut visitor =
             Visitor { address, has_tls: first == [TLS_RECORD], has_certificate: false };
         let configs = self.tls.current();
-        let config = if self.port == Port::Api { &configs.api } else { &configs.from_peers };
+        let config = match self.port {
+            Port::Api => &configs.api,
+            Port::Kafka => &configs.sql,
+            Port::Peer => &configs.from_peers,
+        };
         let socket: Pin<Box<dyn Socket>> = match (config, visitor.has_tls) {
             (None, true) => {
                 return Err(io::Error::other("it asks for TLS, and this node has none"));

@@ -115,16 +115,8 @@ impl Follow {
             let is_timed = ends_at_a_time(&self.query);
             let until = if is_timed { deadline.min(Instant::now() + CLOCK_POLL) } else { deadline };
             let node = &self.node;
-            let _awake = node.reads.reader_linger.watch(&node.reads.frontier);
-            let news = async {
-                loop {
-                    let notified = node.reads.notifier.any(&page.position.instances);
-                    if node.reads.changes.has_news(&self.query.selection, &page.position) {
-                        break;
-                    }
-                    notified.await;
-                }
-            };
+            let has_news = || node.reads.changes.has_news(&self.query.selection, &page.position);
+            let news = node.reads.news(&page.position.instances, has_news);
             tokio::select! {
                 biased;
                 () = news => {}

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use sillage_core::replication::{MemberChange, MemberEdit};
 use tokio::time::sleep;
 
-use super::{Node, cleanup, clock, compare, disk};
+use super::{Node, cleanup, clock, compare, disk, topics};
 use crate::{Config, Failure, reserve::Reserve};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
@@ -42,6 +42,8 @@ pub async fn run(node: Arc<Node>, config: Config, reserve: Arc<Reserve>) {
         every(LOGINS_EVERY, || async {
             node.logins.throttle.forget_old(std::time::Instant::now())
         }),
+        topics::run(&node),
+        every(CLOCK_EVERY, || async { node.reads.topics.tidy(&node.reads.own_view()) }),
         every(PLANS_EVERY, || async { node.reads.changes.drop_idle_plans() }),
     );
 }

@@ -6,28 +6,37 @@
 
 use std::sync::Arc;
 
-use sillage_capture::Changes;
+use sillage_capture::{Changes, Rules};
 use sillage_core::{CleanUp, Command, Request, state::View};
 use sillage_log::{Cleanup, time::Micros};
 use sillage_proto::{Lsn, Reason, Result};
 use sillage_storage::fault::Fault;
 use tokio::time::Instant;
 
-use super::{Node, PATIENCE, now};
+use super::{Node, PATIENCE, now, reads::Reads};
 
-async fn submit(node: &Node, view: &View, database: &str, cleanup: Cleanup) -> Result<Lsn> {
-    let command = Command::CleanUp(CleanUp { cleanup, rules_at: view.lsn.index() });
+/// The rules of a database, with the holds of its topics and groups.
+fn rules(reads: &Reads, view: &View, database: &str) -> Result<Rules, Fault> {
+    let mut rules = view.rules(database, &reads.pins)?;
+    sillage_topic::add_holds(&reads.topics, view, &mut rules).map(|()| rules)
+}
+
+async fn submit(node: &Node, view: &Arc<View>, database: &str, cleanup: Cleanup) -> Result<Lsn> {
+    let (topics, own) = (node.reads.topics.clone(), view.clone());
+    let count = move || Ok((sillage_topic::floors(&topics, &own, &cleanup)?, cleanup));
+    let (floors, cleanup) = node.reads.read_disk(count).await?;
+    let command = Command::CleanUp(CleanUp { cleanup, rules_at: view.lsn.index(), floors });
     let outcome = node.writes.submit(Request::of_cluster(database, command)).await?;
     Ok(outcome.commit.unwrap_or_default().lsn())
 }
 
 /// What is due at `time` in each database.
 async fn due(node: &Node, view: &Arc<View>, time: Micros) -> Result<Vec<(String, Cleanup)>> {
-    let (view, pins) = (view.clone(), node.reads.pins.clone());
+    let (view, reads) = (view.clone(), node.reads.clone());
     let find = move |changes: &Changes| {
         let mut due = Vec::new();
         for database in view.catalog.databases().filter(|database| database.capture_enabled) {
-            let rules = view.rules(&database.name, &pins);
+            let rules = rules(&reads, &view, &database.name);
             match rules.and_then(|rules| changes.cleanup_due(&rules, time)) {
                 Ok(cleanup) => due.extend(cleanup.map(|cleanup| (database.name.clone(), cleanup))),
                 // The log reader may not know the database yet.
@@ -74,12 +83,12 @@ pub async fn release_dropped(node: &Node) {
     if dropped.is_empty() {
         return;
     }
-    let (pins, time) = (node.reads.pins.clone(), node.membership.cleanup_clock.lock().read(now()));
+    let (reads, time) = (node.reads.clone(), node.membership.cleanup_clock.lock().read(now()));
     let release = node.reads.read_changes(move |changes| {
         for one in dropped {
             let Ok(database) = view.catalog.database(&one.database) else { continue };
             let mut is_needed = false;
-            for hold in view.rules(&one.database, &pins)?.holds {
+            for hold in rules(&reads, &view, &one.database)?.holds {
                 is_needed |= !hold.consumer.is_empty()
                     && hold.instances.contains(&one.id)
                     && changes.is_draining(&one.database, &hold)?;
@@ -105,10 +114,10 @@ pub async fn run_before(
     let deadline = Instant::now() + PATIENCE;
     loop {
         let view = node.reads.catch_up(database).await?;
-        let (rules_of, pins, name, instances) =
-            (view.clone(), node.reads.pins.clone(), database.to_owned(), instances.to_vec());
+        let (rules_of, reads, name, instances) =
+            (view.clone(), node.reads.clone(), database.to_owned(), instances.to_vec());
         let plan = node.reads.read_changes(move |changes| {
-            changes.cleanup_before(&rules_of.rules(&name, &pins)?, instances, before, force)
+            changes.cleanup_before(&rules(&reads, &rules_of, &name)?, instances, before, force)
         });
         let (Some(cleanup), count) = plan.await? else { return Ok(0) };
         match submit(node, &view, database, cleanup).await {

@@ -16,6 +16,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;
 use sillage_core::state::{ADMIN, Login, Principals, Rights, View, secret_mark};
+use sillage_frontend::Verifier;
 use sillage_proto::{Error, Reason, Result};
 
 use super::{reads::Reads, throttle::Throttle};
@@ -134,6 +135,32 @@ impl Logins {
         let message = "a caller on another machine needs a login, and admin has no password; start \
                        the nodes with SILLAGE_ADMIN_PASSWORD";
         if is_local || self.insecure { Ok(()) } else { Err(refused(message)) }
+    }
+
+    /// The verifier that a user must satisfy by SCRAM. One who cannot log in so gets a decoy that no password matches.
+    pub async fn verifier(&self, user: &str) -> Result<Verifier> {
+        let principals = self.reads.latest_view().await?.catalog.principals.clone();
+        // Seed the decoy with a secret, so that a stranger cannot tell it from a real verifier.
+        let seed =
+            principals.get(ADMIN).map(|admin| format!("{}{}", admin.verifier, admin.token_hash));
+        let stored = principals.find(user).and_then(|user| secrets::parse_verifier(&user.verifier));
+        Ok(stored.unwrap_or_else(|| secrets::decoy(user, &seed.unwrap_or_default())))
+    }
+
+    /// The caller who has satisfied the verifier `proven`, or has needed none.
+    pub fn proven(&self, user: &str, proven: Option<&Verifier>) -> Result<Caller> {
+        let principals = self.reads.own_view().catalog.principals.clone();
+        // The password may have changed during the exchange.
+        let is_current = |stored: &str| {
+            proven.is_none_or(|given| {
+                secrets::parse_verifier(stored)
+                    .is_some_and(|own| own.stored_key == given.stored_key)
+            })
+        };
+        let user = principals.find(user).filter(|user| is_current(&user.verifier));
+        let user = user.ok_or_else(|| refused("the user has just changed; log in again"))?;
+        let secret = Some(secret_mark(if proven.is_some() { &user.verifier } else { "" }));
+        Ok(Caller { name: user.name.clone(), login: Login { user: user.id, secret } })
     }
 
     async fn identify(&self, proof: &Proof) -> Result<Option<Caller>> {

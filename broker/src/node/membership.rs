@@ -204,6 +204,17 @@ impl Membership {
         join_all(self.raft.status().members.list.iter().cloned().map(greet)).await
     }
 
+    /// Checks that every member reads the log's format at `level`, which `things` need.
+    pub async fn require_level(&self, level: u32, things: &str) -> Result<()> {
+        let members = self.survey().await;
+        let Some(member) = self.first_below(&members, level) else { return Ok(()) };
+        let name = &member.name;
+        let message = format!(
+            "member {name} is down or runs a release that knows no {things}; start it with this release, or remove it"
+        );
+        Err(Error::new(Reason::Unsupported, message))
+    }
+
     /// The first of the surveyed `members` that is not known to read the log's format at `level`.
     pub fn first_below<'a>(
         &self,
@@ -235,6 +246,7 @@ impl Membership {
             has_leader: status.leader.is_some(),
             report: Some(NodeReport {
                 address: self.raft.profile.public_address(),
+                kafka_address: self.raft.profile.kafka_address.clone(),
                 version: env!("CARGO_PKG_VERSION").into(),
                 applied_lsn: self.reads.view.borrow().lsn.to_string(),
                 captured_lsn: self.reads.changes.frontier().to_string(),

@@ -28,6 +28,7 @@ mod replica_thread;
 pub mod snapshots;
 pub mod threads;
 mod throttle;
+pub mod topics;
 mod wakes;
 mod writes;
 

@@ -172,6 +172,8 @@ pub struct Profile {
     pub name: String,
     pub api_address: String,
     pub peer_address: String,
+    /// Empty if it has no Kafka port.
+    pub kafka_address: String,
 }
 
 impl Profile {

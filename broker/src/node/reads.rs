@@ -9,9 +9,10 @@ use std::sync::Arc;
 use crossbeam_channel::Sender;
 use sillage_capture::{Changes, SnapshotId, token::Token};
 use sillage_core::state::{Pins, State, View};
-use sillage_log::Index;
+use sillage_log::{Id, Index};
 use sillage_proto::{Error, Lsn, Reason, Result};
 use sillage_storage::fault::Fault;
+use sillage_topic::Topics;
 use tokio::{sync::watch, time::timeout};
 
 use super::{
@@ -25,6 +26,7 @@ use super::{
 pub struct Reads {
     raft: Arc<Raft>,
     pub changes: Arc<Changes>,
+    pub topics: Arc<Topics>,
     pub pins: Arc<Pins>,
     pub(super) view: watch::Sender<Arc<View>>,
     /// Changes with the catalog, which is far more seldom than `view`.
@@ -42,7 +44,7 @@ impl Reads {
     pub fn new(
         raft: Arc<Raft>,
         state: &State,
-        changes: Arc<Changes>,
+        (changes, topics): (Arc<Changes>, Topics),
         wake_reader: Sender<()>,
         failures: Failures,
     ) -> Reads {
@@ -53,6 +55,7 @@ impl Reads {
             view: watch::Sender::new(state.view().clone()),
             frontier: watch::Sender::new(changes.frontier()),
             changes,
+            topics: Arc::new(topics),
             catalog,
             wake_reader,
             machine_linger,
@@ -109,6 +112,18 @@ impl Reads {
     pub async fn read_log_through(&self, index: Index) -> Result<()> {
         let is_read = |frontier: &Lsn| frontier.index() >= index;
         self.reach((&self.frontier, &self.reader_linger), index, is_read).await
+    }
+
+    /// Ends once `has_news` holds, which only a change of one of `instances` can bring about.
+    pub async fn news(&self, instances: &[Id], has_news: impl Fn() -> bool) {
+        let _awake = self.reader_linger.watch(&self.frontier);
+        loop {
+            let notified = self.notifier.any(instances);
+            if has_news() {
+                return;
+            }
+            notified.await;
+        }
     }
 
     /// Waits until the node has dealt with all that is committed.

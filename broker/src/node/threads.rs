@@ -20,6 +20,7 @@ use sillage_core::{
 };
 use sillage_proto::limits;
 use sillage_storage::Result;
+use sillage_topic::Topics;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::{
@@ -67,7 +68,9 @@ pub fn start(
     machine.set_memory(memory.clone());
     let raft = Arc::new(Raft::new(profile, tls.clone(), &replica, to_replica));
     let (state, changes) = (machine.state(), reader.changes().clone());
-    let reads = Arc::new(Reads::new(raft.clone(), state, changes, wake_reader, failures.clone()));
+    let topics = Topics::new(changes.clone(), crate::memory::store_bytes(config.memory) / 6);
+    let reads =
+        Arc::new(Reads::new(raft.clone(), state, (changes, topics), wake_reader, failures.clone()));
     let clock = clock::load(&config.data, state.view().time);
     let node = Arc::new(Node {
         pages: Pages::new(reads.clone(), memory.clone(), 2 * config.settings.capture.sort_bytes),

@@ -43,6 +43,7 @@ pub(super) fn query(
         limits: Limits::new(limits)?,
         filters: sillage_core::read_filters(filters),
         gap_stop: None,
+        shards: None,
     })
 }
 

@@ -1,64 +1,28 @@
 //! `ConsumerService`: named consumers, their leases, pulls, positions and gaps.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use sillage_capture::{Changes, Position, Query, Selection, token::Token};
-use sillage_core::{
-    Command, ConsumerCommand, Outcome,
-    state::{ConsumerState, View},
-};
-use sillage_log::{HEALING_LEVEL, Index, Mark};
-use sillage_proto::{Error, Result, excerpt, v1::*};
-use tokio::time::{Instant, sleep_until};
+use sillage_capture::{Changes, Position, Selection, token::Token};
+use sillage_core::{Command, ConsumerCommand, Outcome, state::ConsumerState};
+use sillage_log::{HEALING_LEVEL, Mark, TOPIC_LEVEL, time};
+use sillage_proto::{Error, Result, limits, v1::*};
 use tonic::{Request, Response};
 
 use super::{
-    Answer, Api, RawPage, change, generated::consumer_service_server::ConsumerService,
+    Answer, Api, RawPage, duration,
+    generated::consumer_service_server::ConsumerService,
+    group::{accept_group_gap, seek_group},
+    pull::{Pull, consumer_in, lease},
     table::id_of_another_call,
 };
 use crate::{
     lag::describe_consumer as describe,
-    node::{Caller, Follow, changes},
+    node::{Caller, changes},
 };
 
-/// How often a pull that waits looks whether its lease still holds.
-const LEASE_POLL: Duration = Duration::from_secs(1);
-
-fn selection(database: &str, consumer: &ConsumerState) -> Selection {
-    Selection { database: database.to_owned(), instances: consumer.instances.clone() }
-}
-
-fn lease(text: &str) -> Result<Option<Mark>> {
-    let not_one = |_| {
-        Error::invalid(
-            "`lease` is not one; acquire the consumer, and pass on the lease that it gives",
-        )
-    };
-    Ok(Some(Mark::end_of(text.parse().map_err(not_one)?)))
-}
-
-/// What a pull gives while its consumer is paused. `None` if it must go on, so that a transaction or a
-/// net range is not left half read.
-fn paused_page(consumer: &ConsumerState, call: &PullRequest) -> Result<Option<RawPage>> {
-    if !consumer.paused {
-        return Ok(None);
-    }
-    let position = match call.position.is_empty() {
-        true => consumer.position.clone(),
-        false => Position::from_token(&call.position)?,
-    };
-    if position.net.is_some() || position.after != Mark::end_of(position.after.lsn()) {
-        return Ok(None);
-    }
-    // An empty page would say that the range holds no more.
-    if call.to.is_some() {
-        let message = format!("consumer {} is paused; resume it", excerpt(&consumer.name));
-        return Err(Error::new(ErrorReason::ConsumerPaused, message));
-    }
-    let (position, through_lsn) = (position.to_token(), position.after.through().to_string());
-    let page = Page { position, through_lsn, consumer_paused: true, ..Page::default() };
-    Ok(Some(RawPage { page: prost::Message::encode_to_vec(&page).into() }))
-}
+/// How long a holder of shards may be silent: by default, at least, and at most.
+const HOLDER_TIMEOUT: (Duration, (Duration, Duration)) =
+    (Duration::from_secs(30), (Duration::from_secs(1), Duration::from_secs(3600)));
 
 impl Api {
     /// Turns `start` into the position of a command. `current` is that of a consumer that seeks.
@@ -105,53 +69,25 @@ impl Api {
     }
 
     async fn describe(&self, database: String, consumer: ConsumerState) -> Result<Consumer> {
-        let view = self.node.reads.own_view();
-        let read = move |changes: &Changes| describe(changes, &view, &database, consumer);
+        let (view, topics) = (self.node.reads.own_view(), self.node.reads.topics.clone());
+        let read =
+            move |changes: &Changes| describe((changes, &topics), &view, &database, consumer);
         self.node.reads.read_changes(read).await
     }
 
-    /// Checks that no member would forget that a consumer accepts gaps.
-    async fn check_members_know_gaps(&self) -> Result<()> {
-        let members = self.node.membership.survey().await;
-        let Some(member) = self.node.membership.first_below(&members, HEALING_LEVEL) else {
-            return Ok(());
-        };
-        let message = format!(
-            "member {} is down or runs a release that knows no gaps; start it with this release, or \
-             create the consumer without accepting gaps",
-            member.name
-        );
-        Err(Error::new(ErrorReason::Unsupported, message))
-    }
-
-    /// Checks a lease as of the entry `index`, or later.
-    async fn check_lease(
-        &self,
-        caller: &Caller,
-        call: &PullRequest,
-        index: Index,
-    ) -> Result<ConsumerState> {
-        let view = self.node.reads.view_at(index).await?;
-        let consumer = self.consumer_in(caller, view, &call.database, &call.name).await?;
-        consumer.check_lease(lease(&call.lease)?).map(|()| consumer)
-    }
-
     async fn consumer(&self, caller: &Caller, database: &str, name: &str) -> Result<ConsumerState> {
-        self.consumer_in(caller, self.node.reads.keep_up().await?, database, name).await
+        consumer_in(self, caller, self.node.reads.keep_up().await?, (database, name)).await
     }
 
-    async fn consumer_in(
+    /// Describes a consumer as it is now.
+    async fn described(
         &self,
         caller: &Caller,
-        view: Arc<View>,
-        database: &str,
+        database: String,
         name: &str,
-    ) -> Result<ConsumerState> {
-        let (database, name) = (database.to_owned(), name.to_owned());
-        let (rights, known) = (caller.rights(&view)?, view.catalog.database(&database)?.clone());
-        let consumer =
-            self.node.reads.read_view(view, move |view| view.consumer(&database, &name)).await?;
-        rights.on_consumer(&known, &consumer).map(|()| consumer)
+    ) -> Result<Option<Consumer>> {
+        let consumer = self.consumer(caller, &database, name).await?;
+        self.describe(database, consumer).await.map(Some)
     }
 }
 
@@ -167,7 +103,23 @@ impl ConsumerService for Api {
         if accept_gaps
             && !self.consumer(&caller, &database, &name).await.is_ok_and(|known| known.accept_gaps)
         {
-            self.check_members_know_gaps().await?;
+            self.node.membership.require_level(HEALING_LEVEL, "gaps").await?;
+        }
+        let shards = call.shards;
+        let holder_timeout = time::span(duration(
+            "holder_timeout",
+            call.holder_timeout,
+            HOLDER_TIMEOUT.0,
+            HOLDER_TIMEOUT.1,
+        )?);
+        if shards as usize > limits::PARTITIONS {
+            return Err(Error::limit(
+                limits::PARTITIONS,
+                "a consumer has up to 1,024 shards; ask for fewer",
+            )
+            .into());
+        } else if shards > 0 && self.consumer(&caller, &database, &name).await.is_err() {
+            self.node.membership.require_level(TOPIC_LEVEL, "shards").await?;
         }
         let resolve = |start| self.resolve(&caller, &database, &instances, None, start);
         let compute = || async {
@@ -189,8 +141,15 @@ impl ConsumerService for Api {
                 self.node.reads.read_changes(check).await?;
             }
             let (name, filters) = (name.clone(), filters.clone());
-            let command =
-                ConsumerCommand { name, lenient: if_not_exists, filters, accept_gaps, ..placed };
+            let command = ConsumerCommand {
+                name,
+                lenient: if_not_exists,
+                filters,
+                accept_gaps,
+                shards,
+                holder_timeout,
+                ..placed
+            };
             let command = Command::CreateConsumer(command);
             Ok(caller.request(database.clone(), call.request_id.clone(), command))
         };
@@ -219,61 +178,23 @@ impl ConsumerService for Api {
         Ok(Response::new(AcquireConsumerResponse { consumer, lease }))
     }
 
+    async fn release_consumer(
+        &self,
+        call: Request<ReleaseConsumerRequest>,
+    ) -> Answer<ReleaseConsumerResponse> {
+        let (caller, call) = self.caller(call)?;
+        let command =
+            ConsumerCommand { name: call.name, lease: lease(&call.lease)?, ..Default::default() };
+        self.node
+            .writes
+            .submit(caller.request(call.database, None, Command::ReleaseConsumer(command)))
+            .await?;
+        Ok(Response::new(ReleaseConsumerResponse {}))
+    }
+
     async fn pull(&self, call: Request<PullRequest>) -> Answer<RawPage> {
         let (caller, call) = self.caller(call)?;
-        let (lease, wait) = (lease(&call.lease)?, change::wait(call.wait)?);
-        let mut consumer = self.consumer(&caller, &call.database, &call.name).await?;
-        consumer.check_lease(lease)?;
-        let deadline = Instant::now() + wait;
-        while let Some(page) = paused_page(&consumer, &call)? {
-            if Instant::now() >= deadline {
-                return Ok(Response::new(page));
-            }
-            sleep_until(deadline.min(Instant::now() + LEASE_POLL)).await;
-            consumer = self.consumer(&caller, &call.database, &call.name).await?;
-            consumer.check_lease(lease)?;
-        }
-        let from = Start::position(if call.position.is_empty() {
-            consumer.position.to_token()
-        } else {
-            call.position.clone()
-        });
-        let query = change::query(
-            selection(&call.database, &consumer),
-            Some(from),
-            call.to.clone(),
-            call.mode,
-            call.limits,
-            consumer.filters.clone(),
-        )?;
-        let gap_stop =
-            consumer.gap_stop(self.node.reads.own_view().catalog.database(&call.database)?);
-        let query = Query { gap_stop, ..query };
-        let frontier = self.node.reads.changes.frontier().index();
-        self.node.reads.capture_through(&call.database, frontier).await?;
-        let mut follow =
-            Follow::new(self.node.clone(), caller.clone(), query, Changes::pull, Freshness::Local);
-        let fenced = async {
-            loop {
-                tokio::time::sleep(LEASE_POLL).await;
-                self.check_lease(&caller, &call, 0).await?;
-            }
-        };
-        let page = tokio::select! {
-            page = follow.next(deadline.saturating_duration_since(Instant::now())) => page?,
-            fenced = fenced => return fenced,
-        };
-        if !wait.is_zero() {
-            // It may have been taken over or paused during the wait, and before the page's changes.
-            let now = self.check_lease(&caller, &call, page.0.position.after.lsn().index()).await?;
-            // The page's start is that of the call, whatever has been committed since.
-            if let Some(page) =
-                paused_page(&ConsumerState { paused: now.paused, ..consumer }, &call)?
-            {
-                return Ok(Response::new(page));
-            }
-        }
-        Ok(Response::new(page.into()))
+        Ok(Response::new(Pull { api: self, caller, call }.page().await?))
     }
 
     async fn commit_position(
@@ -295,8 +216,25 @@ impl ConsumerService for Api {
         call: Request<SeekConsumerRequest>,
     ) -> Answer<SeekConsumerResponse> {
         let (caller, SeekConsumerRequest { database, name, to, request_id }) = self.caller(call)?;
-        let ConsumerState { instances, position, .. } =
-            self.consumer(&caller, &database, &name).await?;
+        let consumer = self.consumer(&caller, &database, &name).await?;
+        if consumer.is_group() {
+            let after = match to {
+                Some(Start { at: Some(start::At::Oldest(_)) }) => None,
+                to => {
+                    let instances =
+                        self.describe(database.clone(), consumer.clone()).await?.instances;
+                    self.resolve(&caller, &database, &instances, None, to)
+                        .await?
+                        .position
+                        .map(|own| own.after)
+                }
+            };
+            seek_group(self, &caller, &database, consumer, after).await?;
+            return Ok(Response::new(SeekConsumerResponse {
+                consumer: self.described(&caller, database, &name).await?,
+            }));
+        }
+        let ConsumerState { instances, position, .. } = consumer;
         let compute = || async {
             let current = Some(position.clone());
             let placed = self.resolve(&caller, &database, &instances, current, to.clone()).await?;
@@ -322,6 +260,14 @@ impl ConsumerService for Api {
 
     async fn accept_gap(&self, call: Request<AcceptGapRequest>) -> Answer<AcceptGapResponse> {
         let (caller, AcceptGapRequest { database, name, request_id }) = self.caller(call)?;
+        let consumer = self.consumer(&caller, &database, &name).await?;
+        if consumer.is_group() {
+            let lsn = accept_group_gap(self, &caller, &database, &consumer).await?;
+            return Ok(Response::new(AcceptGapResponse {
+                consumer: self.described(&caller, database, &name).await?,
+                lsn,
+            }));
+        }
         // With no gap the leader is still asked, as it may know the request for a retry.
         let compute = || async {
             let consumer = self.consumer(&caller, &database, &name).await?;
@@ -341,9 +287,9 @@ impl ConsumerService for Api {
 
     async fn get_consumer(&self, call: Request<GetConsumerRequest>) -> Answer<GetConsumerResponse> {
         let (caller, GetConsumerRequest { database, name }) = self.caller(call)?;
-        let consumer = self.consumer(&caller, &database, &name).await?;
-        let consumer = self.describe(database, consumer).await?;
-        Ok(Response::new(GetConsumerResponse { consumer: Some(consumer) }))
+        Ok(Response::new(GetConsumerResponse {
+            consumer: self.described(&caller, database, &name).await?,
+        }))
     }
 
     async fn list_consumers(
@@ -352,12 +298,13 @@ impl ConsumerService for Api {
     ) -> Answer<ListConsumersResponse> {
         let (view, rights, ListConsumersRequest { database }) = self.latest(call).await?;
         self.node.reads.read_log_through(view.lsn.index()).await?;
-        let known = view.catalog.database(&database)?.clone();
+        let (known, topics) =
+            (view.catalog.database(&database)?.clone(), self.node.reads.topics.clone());
         let list = move |changes: &Changes| {
             view.consumers(&database)?
                 .into_iter()
                 .filter(|consumer| rights.on_consumer(&known, consumer).is_ok())
-                .map(|consumer| describe(changes, &view, &database, consumer))
+                .map(|consumer| describe((changes, &topics), &view, &database, consumer))
                 .collect()
         };
         let consumers = self.node.reads.read_changes(list).await?;

@@ -9,13 +9,16 @@ mod change;
 mod cluster;
 mod consumer;
 mod gate;
+mod group;
 mod health;
 mod job;
 mod monitor;
 pub mod peer;
+mod pull;
 mod room;
 mod sql;
 mod table;
+mod topic;
 
 use std::{sync::Arc, time::Duration};
 
@@ -134,7 +137,7 @@ pub async fn services(api: Option<Api>) -> Result<Services, Failure> {
         cluster_service_server::ClusterServiceServer,
         consumer_service_server::ConsumerServiceServer, job_service_server::JobServiceServer,
         monitor_service_server::MonitorServiceServer, sql_service_server::SqlServiceServer,
-        table_service_server::TableServiceServer,
+        table_service_server::TableServiceServer, topic_service_server::TopicServiceServer,
     };
     let routes = health::routes(api.as_ref().map(|api| api.node.clone())).await?;
     let Some(api) = api else { return Ok(gate::Gate::closed().layer(routes.prepare())) };
@@ -147,6 +150,7 @@ pub async fn services(api: Option<Api>) -> Result<Services, Failure> {
         .add_service(CatalogServiceServer::new(api.clone()))
         .add_service(ChangeServiceServer::new(api.clone()))
         .add_service(ConsumerServiceServer::new(api.clone()))
+        .add_service(TopicServiceServer::new(api.clone()))
         .add_service(MonitorServiceServer::new(api.clone()))
         .add_service(ClusterServiceServer::new(api));
     Ok(gate.layer(routes.prepare()))

@@ -3,17 +3,16 @@
 
 use std::{sync::Arc, time::Instant};
 
-use sillage_core::state::{ADMIN, Login, secret_mark};
 use sillage_frontend::{Configured, Description, Event, Verifier, Visitor};
 use sillage_pgwire::{Backend, Session};
 use sillage_proto::{
-    Error, Reason, Result,
+    Result,
     v1::{Parameter, Row, TypeKind},
 };
 use sillage_session::{Framing, Text};
 
 use super::session::{RowCheck, SqlSession};
-use crate::{node::Node, secrets};
+use crate::node::Node;
 
 /// Serves until the node retires.
 pub async fn serve(node: Arc<Node>, listener: tokio::net::TcpListener) {
@@ -57,16 +56,7 @@ impl Backend for Postgres {
         if found.is_some_and(|user| principals.needs_no_secret(user)) {
             return self.node.logins.admit_without_secret(self.is_local).map(|()| None);
         }
-        // Seed the decoy with a secret, so that a stranger cannot tell it from a real verifier.
-        let seed = principals
-            .get(ADMIN)
-            .map(|admin| format!("{}{}", admin.verifier, admin.token_hash))
-            .unwrap_or_default();
-        Ok(Some(
-            found
-                .and_then(|user| secrets::parse_verifier(&user.verifier))
-                .unwrap_or_else(|| secrets::decoy(user, &seed)),
-        ))
+        self.node.logins.verifier(user).await.map(Some)
     }
 
     async fn open(
@@ -75,22 +65,7 @@ impl Backend for Postgres {
         proven: Option<&Verifier>,
         database: &str,
     ) -> Result<Box<dyn Session>> {
-        let principals = self.node.reads.own_view().catalog.principals.clone();
-        // The password may have changed during the exchange.
-        let is_current = |stored: &str| {
-            proven.is_none_or(|given| {
-                secrets::parse_verifier(stored)
-                    .is_some_and(|own| own.stored_key == given.stored_key)
-            })
-        };
-        let user = principals.find(user).filter(|user| is_current(&user.verifier));
-        let user = user.ok_or_else(|| {
-            Error::new(Reason::Unauthenticated, "the user has just changed; log in again")
-        })?;
-        let login = Login {
-            user: user.id,
-            secret: Some(secret_mark(if proven.is_some() { &user.verifier } else { "" })),
-        };
+        let login = self.node.logins.proven(user, proven)?.login;
         Ok(Box::new(
             SqlSession::open(self.node.clone(), login, database.into(), String::new(), true)
                 .await?,

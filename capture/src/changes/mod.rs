@@ -1,11 +1,13 @@
 //! [`Changes`], the API through which the rest of a node uses its change tables.
 //!
 //! This file has the progress of capture, cleanup, copying and verification. `reads` serves pages
-//! and named consumers, and `lookup` answers questions that need no page.
+//! and named consumers, `lookup` answers questions that need no page, and `instance` reads one table
+//! change by change.
 //!
 //! Every answer is as of this node's frontier. A caller first waits for the frontier to reach the
 //! entry that it needs: only then is an answer of "unknown" or "in the future" true.
 
+mod instance;
 mod lookup;
 mod reads;
 
@@ -20,6 +22,7 @@ use sillage_proto::{Error, Lsn};
 use sillage_storage::{Dir, fault::Result};
 
 pub use self::{
+    instance::InstanceReader,
     lookup::Traffic,
     reads::{DroppedInstance, Lag},
 };

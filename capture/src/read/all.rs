@@ -33,6 +33,11 @@ pub fn read(scope: &Scope, range: &Range, query: &Query) -> Result<EncodedPage> 
         let (transform, is_new_commit) = (&transforms[n], record.mark.lsn() != last.lsn());
         let reached = if skipped > SKIPPED_BYTES && (is_new_commit || page.is_empty()) {
             Some(if is_new_commit { Mark::end_of(last.lsn()) } else { last })
+        } else if let Some(shards) = &query.shards
+            && !shards.wants(transform.instance, record.mark, &cursor.change()?)?
+        {
+            skipped += record.payload.len();
+            None
         } else if transform.is_plain() {
             page.push(record.mark, record.schema, record.payload)
         } else {

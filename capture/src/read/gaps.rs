@@ -9,7 +9,7 @@ use sillage_proto::{Error, excerpt, name::shell_word, v1::GapEvent};
 use sillage_storage::fault::Result;
 
 use super::{Scope, range::Range};
-use crate::table::Cursor;
+use crate::{catalog::Instance, table::Cursor};
 
 /// Which gaps a consumer stops at.
 #[derive(Clone)]
@@ -35,10 +35,16 @@ impl GapStop {
 pub fn first_gap(scope: &Scope, after: Mark, end: Mark) -> Result<Option<(Mark, GapEvent)>> {
     let each = scope.instances.iter().filter_map(|one| Some((one.table.gap_after(after)?, one)));
     let first = each.min_by_key(|(mark, _)| *mark).filter(|(mark, _)| *mark <= end);
-    let Some((mark, instance)) = first else { return Ok(None) };
-    let gap = Cursor::new(&instance.table, mark.just_before())?.change()?.gap;
+    first.map(|(mark, instance)| Ok((mark, gap_event(instance, mark)?))).transpose()
+}
+
+/// The gap event at `mark`. It lacks the interval if cleanup has removed that.
+pub fn gap_event(instance: &Instance, mark: Mark) -> Result<GapEvent> {
+    let cursor = Cursor::new(&instance.table, mark.just_before())?;
+    let is_kept = cursor.record().is_some_and(|record| record.mark == mark);
+    let gap = if is_kept { cursor.change()?.gap } else { None };
     let (instance, lsn) = (instance.def.schema.instance.clone(), mark.lsn().to_string());
-    Ok(Some((mark, GapEvent { instance, lsn, gap: gap.map(|gap| *gap) })))
+    Ok(GapEvent { instance, lsn, gap: gap.map(|gap| *gap) })
 }
 
 /// The part of `range` before the first gap that `stop` stops at, or `None` if there is no such gap.

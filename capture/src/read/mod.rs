@@ -15,6 +15,7 @@ mod page;
 mod plan;
 mod range;
 mod scope;
+mod shards;
 mod transform;
 
 use sillage_log::time::Micros;
@@ -26,11 +27,12 @@ use sillage_storage::fault::Result;
 
 pub use self::{
     draining::{consumer_scope, draining_scope},
-    gaps::{GapStop, first_gap},
+    gaps::{GapStop, first_gap, gap_event},
     page::{EncodedPage, Limits},
     plan::PlanCache,
     range::check_not_lost,
     scope::{Scope, Selection},
+    shards::Shards,
     transform::{Condition, Filters, Transform},
 };
 
@@ -51,6 +53,8 @@ pub struct Query {
     pub filters: Option<Filters>,
     /// For a named consumer, the gaps that it stops at. `None` reads on at every gap.
     pub gap_stop: Option<GapStop>,
+    /// For a holder of a consumer's shards, which those are. `None` keeps every key.
+    pub shards: Option<Shards>,
 }
 
 /// Reads one page. `scope` is called again for each attempt.

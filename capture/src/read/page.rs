@@ -138,9 +138,12 @@ impl Builder {
         scope: &Scope,
         transforms: &[Transform<'_>],
         range: &Range,
-        position: Position,
+        mut position: Position,
         more: bool,
     ) -> EncodedPage {
+        if let Some(share) = position.share.as_mut().filter(|_| !self.is_empty()) {
+            share.delivered = position.after;
+        }
         let needed = |id| self.schemas.get(&id).is_some_and(|&row| row < self.now.rows);
         let schemas = transforms.iter().flat_map(|transform| {
             let versions =

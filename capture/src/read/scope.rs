@@ -96,7 +96,7 @@ impl Scope {
 
     pub fn position(&self, after: Mark) -> Position {
         let instances = self.instances.iter().map(|instance| instance.def.id).collect();
-        Position { history: self.history, instances, after, net: None }
+        Position { history: self.history, instances, after, net: None, share: None }
     }
 
     /// The lowest LSN at which all the instances can be read.

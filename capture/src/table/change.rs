@@ -10,7 +10,9 @@ use sillage_proto::{
 /// The tag of `Page.changes`.
 const CHANGES: u32 = 1;
 
+/// A change. Each field means what it does in `sillage.v1.Change`.
 #[derive(Clone, PartialEq, Message)]
+#[allow(missing_docs)]
 pub struct RawChange {
     #[prost(bytes = "bytes", tag = "1")]
     pub lsn: Bytes,
@@ -54,7 +56,7 @@ impl RawChange {
         encoding::message::encode(CHANGES, self, payload);
     }
 
-    pub fn from_payload(mut payload: Bytes) -> Result<RawChange, DecodeError> {
+    pub(crate) fn from_payload(mut payload: Bytes) -> Result<RawChange, DecodeError> {
         encoding::decode_key(&mut payload)?;
         RawChange::decode_length_delimited(payload)
     }

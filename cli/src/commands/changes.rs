@@ -200,6 +200,11 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
         }
     }
     printer.flush()?;
+    if let PageReader::Consumer { held, .. } = pages
+        && held.consumer().shards > 0
+    {
+        held.release().await?;
+    }
     // A consumer's pages end early if one of its instances was dropped.
     if let Some(name) = args.consumer.as_deref().filter(|_| left > 0 && !stopped) {
         // A gap that was in the way has failed the pull.

@@ -35,6 +35,12 @@ pub enum Command {
         /// Never stop at a gap, where a source has missed changes
         #[arg(long)]
         accept_gaps: bool,
+        /// Split it by key into this many shards, which the processes that read as it share
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        shards: Option<u32>,
+        /// Such a process loses its shards once it has been silent for this long [default: 30]
+        #[arg(long, value_name = "SECONDS", requires = "shards")]
+        holder_timeout: Option<u64>,
         /// Do nothing if a consumer of these instances has this name
         #[arg(long)]
         if_not_exists: bool,
@@ -102,9 +108,22 @@ impl StartOptions {
 
 pub async fn run(command: Command, client: &Client, format: Format) -> Result<()> {
     let consumers = match command {
-        Command::Create { name, instances, start, filter, accept_gaps, if_not_exists } => {
+        Command::Create {
+            name,
+            instances,
+            start,
+            filter,
+            accept_gaps,
+            shards,
+            holder_timeout,
+            if_not_exists,
+        } => {
             let start = start.wire().unwrap_or_else(Start::oldest);
-            let new = NewConsumer::new(&name, &instances, start);
+            let new = NewConsumer::new(&name, &instances, start).shards(shards.unwrap_or(0));
+            let new = holder_timeout
+                .map(Duration::from_secs)
+                .into_iter()
+                .fold(new, NewConsumer::holder_timeout);
             let new = filter.wire().into_iter().fold(new, NewConsumer::filter);
             let new = if if_not_exists { new.if_not_exists() } else { new };
             let new = if accept_gaps { new.accept_gaps() } else { new };
@@ -152,12 +171,20 @@ pub async fn run(command: Command, client: &Client, format: Format) -> Result<()
             output::unless_empty(&filter::describe(&consumer.filters)),
             consumer.paused,
             amount::seconds_cell(format, consumer.expires_in),
-            consumer.accept_gaps
+            consumer.accept_gaps,
+            Some(consumer.shards).filter(|count| *count > 0),
+            (consumer.shards > 0 || consumer.position.is_empty()).then_some(consumer.holders),
+            Some(&consumer.topics).filter(|topics| !topics.is_empty())
         ])
     };
     let names =
         ["name", "instances", "through_lsn", "lag_changes", "lag_seconds", "updated", "problem"];
-    let names = [&names[..], &["owner", "filter", "paused", "expires_in", "accept_gaps"]].concat();
+    let names = [
+        &names[..],
+        &["owner", "filter", "paused", "expires_in", "accept_gaps"],
+        &["shards", "holders", "topics"],
+    ]
+    .concat();
     output::records(format, &names, consumers.iter().map(record))?;
     advise(client, &consumers).await;
     Ok(())
@@ -172,8 +199,9 @@ async fn advise(client: &Client, consumers: &[Consumer]) {
             output::note(format_args!("Consumer {name} ends at the drop of {dropped}."));
         }
     }
-    // The problem of one that waits at a gap names its own next step.
-    let is_lost = |consumer: &&Consumer| !consumer.problem.is_empty() && consumer.gap.is_none();
+    // The problem of a Kafka group, or of one that waits at a gap, names its own next step.
+    let is_lost =
+        |own: &&Consumer| !own.problem.is_empty() && own.gap.is_none() && own.topics.is_empty();
     let stuck = Vec::from_iter(consumers.iter().filter(is_lost));
     if !stuck.is_empty()
         && let Ok(known) = client.list_instances().await

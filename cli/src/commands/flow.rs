@@ -92,7 +92,15 @@ fn stages(format: Format, database: &DatabaseOverview) -> Vec<Value> {
             (true, false) => Some("ending"),
             (true, true) => None,
         };
-        with_lag(stage("consumer", &one.name, state, None), one)
+        with_lag(
+            stage(
+                if one.position.is_empty() { "group" } else { "consumer" },
+                &one.name,
+                state,
+                None,
+            ),
+            one,
+        )
     });
     sources.into_iter().chain(instances).chain(syncs).chain(consumers).collect()
 }

@@ -20,6 +20,7 @@ mod recovery;
 pub mod retention;
 pub mod status;
 pub mod table;
+pub mod topic;
 
 use sillage_client::{Error, Reason};
 

@@ -187,7 +187,13 @@ fn mirrored_page() -> Page {
     let time = Some("2026-01-05T09:00:00Z".parse().unwrap());
     let origin = Origin { position: "1/A".into(), time, resync: false, transaction: "77".into() };
     let gap = Gap { cause: "no slot".into(), from_position: "1/B".into(), ..Gap::default() };
-    let change = |kind: ChangeKind| Change { schema_id: 1, kind: kind.into(), ..Change::default() };
+    let lsn = || "0x000000000000002A0000".into();
+    let change = |kind: ChangeKind| Change {
+        lsn: lsn(),
+        schema_id: 1,
+        kind: kind.into(),
+        ..Change::default()
+    };
     let changes = vec![
         Change { after: Some(row![7, "a"]), origin: Some(origin), ..change(ChangeKind::Insert) },
         Change { gap: Some(gap), ..change(ChangeKind::Gap) },

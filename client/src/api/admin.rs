@@ -135,18 +135,44 @@ impl Client {
     /// Pauses a job, resumes it, or makes it copy its tables again.
     pub async fn control_job(&self, name: &str, action: JobAction) -> Result<()> {
         let (database, name) = (self.database().into(), name.into());
-        self.call(&ControlJobRequest { database, name, action: action.into(), tables: Vec::new() })
-            .await
-            .map(drop)
+        self.call(&ControlJobRequest {
+            database,
+            name,
+            action: action.into(),
+            ..Default::default()
+        })
+        .await
+        .map(drop)
     }
 
     /// Makes a job copy its tables again, and write the differences. A source can be given only some
     /// `tables`. None means all.
     pub async fn recopy_tables(&self, name: &str, tables: Vec<String>) -> Result<()> {
         let (database, name, action) = (self.database().into(), name.into(), JobAction::Recopy);
-        self.call(&ControlJobRequest { database, name, action: action.into(), tables })
-            .await
-            .map(drop)
+        self.call(&ControlJobRequest {
+            database,
+            name,
+            action: action.into(),
+            tables,
+            ..Default::default()
+        })
+        .await
+        .map(drop)
+    }
+
+    /// Has a webhook go on without `change`, the `refused_change` of its status. [`JobAction::Replay`] posts that later.
+    pub async fn skip_change(&self, name: &str, change: &str) -> Result<()> {
+        let (database, name, action) =
+            (self.database().into(), name.into(), JobAction::Skip.into());
+        self.call(&ControlJobRequest {
+            database,
+            name,
+            action,
+            change: change.into(),
+            tables: Vec::new(),
+        })
+        .await
+        .map(drop)
     }
 
     /// Drops a job. With `force`, the job is dropped even if the external database cannot be

@@ -143,7 +143,7 @@ impl Client {
     }
 
     /// Makes the caller the holder of a consumer. This fences off the previous holder, whose pulls
-    /// and commits are refused from then on.
+    /// and commits are refused from then on. A consumer with [shards](NewConsumer::shards) keeps its other holders.
     pub async fn acquire_consumer(&self, name: &str) -> Result<HeldConsumer> {
         HeldConsumer::acquire(self, name).await
     }

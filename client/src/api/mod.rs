@@ -4,3 +4,4 @@
 mod admin;
 mod changes;
 mod tables;
+mod topics;

@@ -50,6 +50,7 @@ rpcs! {
 
     "ConsumerService/CreateConsumer": CreateConsumerRequest => CreateConsumerResponse, QUICK;
     "ConsumerService/AcquireConsumer": AcquireConsumerRequest => AcquireConsumerResponse, QUICK;
+    "ConsumerService/ReleaseConsumer": ReleaseConsumerRequest => ReleaseConsumerResponse, QUICK;
     "ConsumerService/CommitPosition": CommitPositionRequest => CommitPositionResponse, QUICK;
     "ConsumerService/SeekConsumer": SeekConsumerRequest => SeekConsumerResponse, QUICK;
     "ConsumerService/PauseConsumer": PauseConsumerRequest => PauseConsumerResponse, QUICK;
@@ -57,6 +58,11 @@ rpcs! {
     "ConsumerService/GetConsumer": GetConsumerRequest => GetConsumerResponse, QUICK;
     "ConsumerService/ListConsumers": ListConsumersRequest => ListConsumersResponse, QUICK;
     "ConsumerService/DropConsumer": DropConsumerRequest => DropConsumerResponse, QUICK;
+
+    "TopicService/AddTopics": AddTopicsRequest => AddTopicsResponse, PAGE;
+    "TopicService/ListTopics": ListTopicsRequest => ListTopicsResponse, PAGE;
+    "TopicService/DropTopics": DropTopicsRequest => DropTopicsResponse, QUICK;
+    "TopicService/AcceptTopicGap": AcceptTopicGapRequest => AcceptTopicGapResponse, PAGE;
 
     "JobService/CheckJob": CheckJobRequest => CheckJobResponse, ALL_DATA;
     "JobService/AddJob": AddJobRequest => AddJobResponse, ALL_DATA;

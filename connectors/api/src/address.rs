@@ -1,5 +1,6 @@
 //! The URL of a job's remote database, with the password kept apart so that it is never printed.
-//! Only [`Address::password`] returns the password, and nothing returns any other secret.
+//! Only [`Address::password`] returns the password, only [`Address::web_url`] the query of a webhook,
+//! and nothing returns any other secret.
 //!
 //! A PostgreSQL URL is read as libpq reads it: it has any number of hosts, and a `+` is no space.
 
@@ -29,6 +30,12 @@ pub struct Address {
     password: Option<String>,
     /// The names of the other secrets that the URL had.
     withheld: Vec<String>,
+    /// That of a web address. It is its receiver's, and can hold any secret under any name.
+    query: Option<String>,
+}
+
+fn is_web(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
 }
 
 fn decoded(text: &str) -> String {
@@ -103,6 +110,11 @@ impl Address {
             url.set_password(None).map_err(|()| malformed(&"it has no host"))?;
         }
         let (mut plain, mut withheld) = (Vec::new(), Vec::new());
+        if is_web(&url) {
+            let query = url.query().map(Into::into);
+            url.set_query(None);
+            return Ok(Address { url, hosts, password, withheld, query });
+        }
         for pair in pairs(&url) {
             match name_and_value(pair, hosts.is_some()) {
                 (name, value) if PASSWORD_OPTIONS.contains(&&*name) => password = Some(value),
@@ -112,7 +124,7 @@ impl Address {
         }
         let query = plain.join("&");
         url.set_query(Some(&*query).filter(|query| !query.is_empty()));
-        Ok(Address { url, hosts, password, withheld })
+        Ok(Address { url, hosts, password, withheld, query: None })
     }
 
     /// Parses a job's connection, and reads the password from the file or the environment variable
@@ -145,6 +157,18 @@ impl Address {
     /// The URL, with no secret. For PostgreSQL, see [`Address::hosts`] and [`Address::options`].
     pub fn url(&self) -> &Url {
         &self.url
+    }
+
+    /// Whether it is an `http://` or `https://` URL.
+    pub fn is_web(&self) -> bool {
+        is_web(&self.url)
+    }
+
+    /// Such a URL with its query, to be requested and never shown.
+    pub fn web_url(&self) -> Url {
+        let mut url = self.url.clone();
+        url.set_query(self.query.as_deref());
+        url
     }
 
     /// The hosts of a PostgreSQL URL, each with its port. Either can be empty.

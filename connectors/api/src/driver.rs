@@ -10,7 +10,7 @@ use sillage_proto::{
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{Address, Mirror, Pulse};
+use crate::{Address, JobStore, Mirror, Pulse};
 
 /// All that Sillage can do with one kind of database. Each connector crate exports one.
 pub struct Connector {
@@ -140,6 +140,12 @@ pub struct RunContext {
     pub verifications: mpsc::Receiver<Verification>,
     /// The writer that a source commits through.
     pub mirror: Arc<dyn Mirror>,
+    /// Where a sync can keep its state. A source's is in its commits.
+    pub store: Option<Arc<dyn JobStore>>,
+    /// The id of the change that a webhook was last asked to skip.
+    pub skip: String,
+    /// How many times it has been asked to replay what it skipped.
+    pub replays: u64,
 }
 
 /// Asks a running job to compare the cluster's tables with the remote ones.

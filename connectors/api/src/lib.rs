@@ -17,6 +17,7 @@ mod mirror;
 mod patterns;
 mod pulse;
 mod sql;
+mod store;
 
 pub use address::Address;
 pub use compare::{Comparison, Difference, Side, key_of, list_difference};
@@ -26,3 +27,4 @@ pub use mirror::*;
 pub use patterns::Patterns;
 pub use pulse::Pulse;
 pub use sql::{join, string_literal};
+pub use store::JobStore;

@@ -25,8 +25,11 @@ mod stored;
 mod table;
 mod trail;
 
-pub use engine::SyncDriver;
-pub use plan::loops::cluster_identity;
+pub use engine::{SyncDriver, check_condition};
+pub use plan::{
+    loops::cluster_identity,
+    names::{capture_missing, find, instance_of, is_meant, rules, settings},
+};
 pub use sink::*;
 pub use stored::{Retype, Step, SyncedColumn, SyncedTable, TableRef};
 pub use table::{

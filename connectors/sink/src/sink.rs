@@ -103,23 +103,8 @@ pub trait Sink: Send + Sync {
     ) -> Result<()>;
 }
 
-/// What a sink promises of the changes that it takes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Guarantee {
-    /// Exactly once, and all tables are as of one commit.
-    OneCommit,
-    /// Exactly once, and each table is as of one commit.
-    CommitPerTable,
-    /// At least once, and in order for each key.
-    AtLeastOnce,
-}
-
 /// What a connection knows of its target.
 pub struct SinkInfo {
-    /// What it promises.
-    pub guarantee: Guarantee,
-    /// Whether it has [`Sink::read`].
-    pub is_readable: bool,
     /// Whether a transaction can hold DDL. If not, each step commits by itself.
     pub atomic_ddl: bool,
     /// Whether a schema, a table or a column cannot have a name.

@@ -36,6 +36,10 @@ service:
   type: ClusterIP
   annotations: {}
 
+# Where Kafka's clients reach a pod, such as $(SILLAGE_NAME).kafka.example.com:9092. Empty is the pod's
+# name in the cluster.
+kafkaAddress: ""
+
 # `required` puts each pod on its own machine, and `preferred` does so if it can.
 antiAffinity: preferred
 nodeAffinity: {}
@@ -59,7 +63,7 @@ disruptionBudget:
   enabled: true
 
 networkPolicy:
-  # Closes the peer port to all but the members, and the other two to all but `clients`.
+  # Closes the peer port to all but the members, and the others to all but `clients`.
   enabled: false
   # NetworkPolicy peers. The default is every pod of the namespace.
   clients:

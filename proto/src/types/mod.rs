@@ -105,7 +105,7 @@ impl ColumnType {
         use {Borrowed as B, TypeKind as T};
         let text = |text: String| Some(Kind::TextValue(text));
         Ok(match (self.kind(), given) {
-            (T::Bool, B::Bool) | (T::Float64, B::Double) => None,
+            (T::Bool, B::Bool(_)) | (T::Float64, B::Double(_)) => None,
             (T::Bool, B::Text(given)) => Some(Kind::BoolValue(parse_bool(given)?)),
             (T::Bool, B::Integer(bit @ (0 | 1))) => Some(Kind::BoolValue(bit == 1)),
             (T::Int16 | T::Int32 | T::Int64, B::Integer(given)) => {
@@ -126,7 +126,7 @@ impl ColumnType {
                 None
             }
             (T::Decimal, B::Text(given)) => text(self.decimal(given)?),
-            (T::Decimal, B::Double) => {
+            (T::Decimal, B::Double(_)) => {
                 return Err("a float is not exact; send text".into());
             }
             // A text has no more characters than bytes, so most need no counting.

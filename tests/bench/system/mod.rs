@@ -3,6 +3,7 @@
 pub mod debezium;
 mod etcd;
 mod jetstream;
+pub mod kcat;
 pub mod sillage;
 
 use std::time::Duration;

@@ -16,7 +16,9 @@ use crate::{
     report::Figure,
     system::{
         debezium::{self, SLOT},
-        eventually, sillage,
+        eventually,
+        kcat::{self, Kcat},
+        sillage,
     },
 };
 
@@ -126,7 +128,7 @@ async fn command(cluster: &Cluster, words: &[&str]) {
 }
 
 async fn mirror(source: &Database, nodes: usize) -> Cluster {
-    let cluster = Cluster::start(env!("CARGO_BIN_EXE_sillage-tested"), nodes).await;
+    let cluster = Cluster::start_with_kafka(env!("CARGO_BIN_EXE_sillage-tested"), nodes).await;
     command(&cluster, &["source", "add", "shop", &source.server.url(), "--all"]).await;
     cluster
 }
@@ -151,6 +153,26 @@ pub async fn capture(nodes: usize, options: &Options) -> Result<Vec<Figure>> {
     ensure!(read.rows == changes, "{} changes came, not {changes}", read.rows);
     command(&cluster, &["verify", "shop"]).await;
     Ok(figures)
+}
+
+/// Until librdkafka has the last record. As in Debezium's run, there are no schemas and no tombstones.
+pub async fn to_kafka(options: &Options) -> Result<Vec<Figure>> {
+    let (source, topic) = (Database::seeded(options).await?, "shop.public.orders");
+    let cluster = mirror(&source, 1).await;
+    command(&cluster, &["topic", "add", "--all", "--no-initial-rows", "--no-tombstones"]).await;
+    command(&cluster, &["source", "pause", "shop"]).await;
+    let changes = source.write_backlog(options).await?;
+    let mut kcat = Kcat::start(&cluster, topic, "%k", changes)?;
+
+    let start = Instant::now();
+    command(&cluster, &["source", "resume", "shop"]).await;
+    let sum = kcat.sum_of_keys(changes).await?;
+    let rate = Figure::rate("rows", changes, start.elapsed());
+    let peak = Figure::size(PEAK, process::peak_resident_mib(cluster[0].pid())?);
+
+    let written = [60, 30, 10].map(|each| each * options.backlog_transactions);
+    ensure!(kcat::tally(&cluster, topic, changes).await? == (written, sum), "other records came");
+    Ok(vec![rate, peak])
 }
 
 /// Until Debezium has handed on the last change.

@@ -15,6 +15,7 @@ mod replay;
 mod scale;
 mod soak;
 mod subscribers;
+mod topics;
 mod turns;
 mod writes;
 
@@ -36,7 +37,7 @@ use crate::{
     load::BATCH_ROWS,
     options::{Options, Peer},
     report::Table,
-    system::{Etcd, JetStream, Sillage, Stop, System, debezium},
+    system::{Etcd, JetStream, Sillage, Stop, System, debezium, kcat},
 };
 
 const TO_ETCD: [&str; 2] = [Sillage::NAME, Etcd::NAME];
@@ -58,6 +59,8 @@ pub enum Name {
     Postgres,
     /// That backlog, synced into another PostgreSQL beside its own logical replication
     Sync,
+    /// That backlog to a Kafka client, and a topic beside a gRPC subscription
+    Kafka,
     /// A backlog of MySQL, captured, and a first copy beside mysqldump
     Mysql,
     /// Peak memory in one huge transaction of MySQL (Sillage only)
@@ -100,7 +103,7 @@ impl Name {
         match self {
             Name::Single | Name::Replay => peer != Peer::Debezium,
             Name::Batch | Name::Latency | Name::Subscribers | Name::Failover => peer == Peer::Etcd,
-            Name::Postgres | Name::Mysql => peer == Peer::Debezium,
+            Name::Postgres | Name::Kafka | Name::Mysql => peer == Peer::Debezium,
             _ => false,
         }
     }
@@ -206,6 +209,39 @@ impl Name {
                 };
                 let table = rounds(&format!("sync: {backlog}"), runs, round).await?;
                 aim(&table, "PostgreSQL to PostgreSQL", 0, systems, 0.6);
+            }
+            Name::Kafka => {
+                let systems = [Sillage::NAME, debezium::NAME];
+                let round = async |table: &mut Table| {
+                    table.add(systems[0], backlog::to_kafka(options).await?);
+                    if options.has(Peer::Debezium) {
+                        table.add(systems[1], backlog::by_debezium(options).await?);
+                    }
+                    Ok(())
+                };
+                let table =
+                    rounds(&format!("kafka: {backlog}, from PostgreSQL"), runs, round).await?;
+                aim(&table, "PostgreSQL to a Kafka client", 0, systems, 2.0);
+                let (systems, many) = ([kcat::NAME, "gRPC"], "16 partitions");
+                let round = async |table: &mut Table| {
+                    let both = systems.into_iter().zip(topics::replay(1, options).await?);
+                    both.for_each(|(system, figures)| table.add(system, figures));
+                    let [figures, _] = topics::replay(16, options).await?;
+                    table.add(many, figures);
+                    Ok(())
+                };
+                let table = rounds("kafka: a replay of as many", runs, round).await?;
+                aim(&table, "Replay of a topic", 0, systems, 0.2);
+                aim(&table, "CPU of 16 partitions", 1, [many, kcat::NAME], 0.5);
+                let round = async |table: &mut Table| {
+                    let both = systems.into_iter().zip(topics::latency(options).await?);
+                    both.for_each(|(system, figures)| table.add(system, figures));
+                    Ok(())
+                };
+                let table =
+                    rounds("kafka: from sending a write to a reader's having it", runs, round)
+                        .await?;
+                aim(&table, "Write to a topic's reader p50", 0, systems, 0.5);
             }
             Name::Mysql => {
                 let systems = [Sillage::NAME, debezium::NAME];

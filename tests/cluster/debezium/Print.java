@@ -1,3 +1,6 @@
+import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.node.ArrayNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import io.debezium.engine.ChangeEvent;
 import io.debezium.engine.DebeziumEngine;
 import io.debezium.engine.format.Json;
@@ -8,49 +11,46 @@ import java.nio.charset.StandardCharsets;
 import java.util.Properties;
 
 /**
- * Prints the changes of the slot "debezium", one to a line, until that of the table "done". Its
- * arguments are the port and the file to print to.
+ * Runs one engine for each argument, which has its settings, and prints their records to the file
+ * "records" as kcat would. In place of a record of the table "done", it prints that word to its output.
  */
 public final class Print {
     private static final String SETTINGS = """
-        name = oracle
-        topic.prefix = oracle
-        connector.class = io.debezium.connector.postgresql.PostgresConnector
-        plugin.name = pgoutput
         database.hostname = 127.0.0.1
-        database.port = %s
-        database.user = postgres
         database.password =
-        database.dbname = postgres
-        database.sslmode = disable
-        slot.name = debezium
-        publication.name = debezium
-        snapshot.mode = no_data
         offset.storage = org.apache.kafka.connect.storage.MemoryOffsetBackingStore
-        tombstones.on.delete = false
-        # The two that docs/debezium.md states.
-        converter.schemas.enable = false
-        decimal.handling.mode = string
+        poll.interval.ms = 20
         # A row that it cannot read is left out, where it would stop for good.
         event.processing.failure.handling.mode = warn
         """;
+    private static final ObjectMapper JSON = new ObjectMapper();
 
     private Print() {}
 
     public static void main(String[] arguments) throws IOException {
-        Properties settings = new Properties();
-        settings.load(new StringReader(SETTINGS.formatted(arguments[0])));
-        try (PrintStream out = new PrintStream(arguments[1], StandardCharsets.UTF_8)) {
-            DebeziumEngine.create(Json.class).using(settings).notifying(event -> print(event, out)).build().run();
+        PrintStream out = new PrintStream("records", StandardCharsets.UTF_8);
+        for (String own : arguments) {
+            Properties settings = new Properties();
+            settings.load(new StringReader(SETTINGS + own));
+            new Thread(DebeziumEngine.create(Json.class, Json.class, Json.class).using(settings)
+                    .notifying(event -> print(event, out)).using(Print::fail).build()).start();
         }
-        System.exit(1);
+    }
+
+    private static void fail(boolean isSuccess, String message, Throwable cause) {
+        System.err.println(message);
+        Runtime.getRuntime().halt(1);
     }
 
     private static void print(ChangeEvent<String, String> event, PrintStream out) {
-        if (event.destination().equals("oracle.public.done")) {
+        if (event.destination().endsWith(".done")) {
             out.flush();
-            Runtime.getRuntime().halt(0);
+            System.out.println("done");
+            return;
         }
-        out.println(event.value());
+        ObjectNode record = JSON.createObjectNode().put("topic", event.destination());
+        ArrayNode headers = record.put("key", event.key()).put("payload", event.value()).putArray("headers");
+        event.<String>headers().forEach(header -> headers.add(header.getKey()).add(header.getValue()));
+        out.println(record);
     }
 }

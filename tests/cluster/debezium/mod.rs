@@ -5,6 +5,8 @@
 
 mod cases;
 mod engine;
+mod listed;
+mod topics;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,7 +14,10 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json, value::RawValue};
 use tokio_postgres::SimpleQueryMessage;
 
-use self::cases::{Case, DIFFERENCES, KNOWN, UNKNOWN};
+use self::{
+    cases::{Case, DIFFERENCES, KNOWN, UNKNOWN},
+    engine::Engines,
+};
 use crate::support::*;
 
 const RANDOM_ROWS: usize = 25;
@@ -154,8 +159,11 @@ async fn every_type_has_the_form_that_debezium_gives_it() {
 
     run(cases::SETUP).await;
     run(&String::from_iter(cases.iter().map(|(table, case)| create(table, case.0)))).await;
-    run("CREATE TABLE done (id int PRIMARY KEY); CREATE PUBLICATION debezium FOR ALL TABLES").await;
-    run("SELECT pg_create_logical_replication_slot('debezium', 'pgoutput')").await;
+    run(engine::BEGIN).await;
+    run(engine::PUBLISH).await;
+    // The two that docs/debezium.md states.
+    let settings = "converter.schemas.enable = false\ndecimal.handling.mode = string";
+    let engine = Engines::start([engine::postgres(&postgres, "oracle", settings)]).await;
     cluster.cli(["source", "add", "shop", &postgres.url(), "--all"]).run().await.success();
     let client = cluster.client().with_database("shop");
     let is_following = async || {
@@ -165,10 +173,11 @@ async fn every_type_has_the_form_that_debezium_gives_it() {
     for (table, case) in &cases {
         run(&fill(table, case)).await;
     }
-    run("INSERT INTO done VALUES (1)").await;
+    run(engine::END).await;
 
-    let theirs = engine::events(&postgres).await;
-    until("the last row", async || !history(&client, "public_done").await.is_empty()).await;
+    let theirs = engine.records().await.into_iter().filter_map(|record| record.payload);
+    let theirs = Vec::from_iter(theirs).join("\n");
+    until("the last row", async || rows(&client, "public.done").await.len() == 2).await;
     let changes = cluster.cli(["--database", "shop", "--format", "debezium", "changes"]);
     let output = changes.args(cases.iter().map(|(table, _)| format!("public_{table}"))).run().await;
     let (ours, theirs) = (images(output.success()), images(&theirs));

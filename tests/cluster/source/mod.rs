@@ -26,7 +26,7 @@ mod faults;
 mod gap_events;
 mod gaps;
 pub mod generated;
-mod mysql;
+pub mod mysql;
 mod partitions;
 mod rows;
 mod setup;

@@ -84,6 +84,7 @@ async fn every_grpc_method_needs_a_login_and_gives_a_user_without_rights_nothing
     let snapshot = client.create_snapshot(["t"]).await.unwrap().id;
     let position = client.create_consumer("c", ["dbo_t"], Start::oldest()).await.unwrap().position;
     let lease = client.acquire_consumer("c").await.unwrap().lease().to_string();
+    client.add_topics(["t"], TopicSettings::default()).await.unwrap();
     let time = client.map_lsn_to_time(lsn).await.unwrap();
     lock(&cluster[0], &admin).await;
     let (dbo_t, oldest) = (|| names(["dbo_t"]), Start::oldest);
@@ -125,12 +126,20 @@ async fn every_grpc_method_needs_a_login_and_gives_a_user_without_rights_nothing
         AcquireConsumerRequest { name: "c" },
         PullRequest { name: "c", lease: &lease },
         CommitPositionRequest { name: "c", lease: &lease, position: position },
+        ReleaseConsumerRequest { name: "c", lease: &lease },
         SeekConsumerRequest { name: "c", to: Start::now() },
         GetConsumerRequest { name: "c" },
         PauseConsumerRequest { name: "c", paused: true },
         AcceptGapRequest { name: "c" },
         DropConsumerRequest { name: "c" },
     );
+    denied!("TopicService":
+        AddTopicsRequest { tables: names(["t"]) },
+        DropTopicsRequest { names: names(["main.dbo.t"]) },
+        AcceptTopicGapRequest { name: "main.dbo.t", lsn: lsn.to_string() },
+    );
+    let topics: ListTopicsResponse = eve.allowed("TopicService/ListTopics", ()).await;
+    assert_eq!(topics.topics, []);
     denied!("CatalogService":
         CreateDatabaseRequest { name: "mine" },
         DropDatabaseRequest { name: "other" },

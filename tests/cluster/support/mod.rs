@@ -1,6 +1,8 @@
 //! What the tests share. Most use the table `t (id, v)`, and compare rows and changes as text.
 
 mod http;
+mod java;
+mod kcat;
 mod load;
 mod replica;
 mod text;
@@ -9,6 +11,8 @@ use std::{fs, path::Path};
 
 pub use self::http::Http;
 use futures_util::TryStreamExt;
+pub use java::Java;
+pub use kcat::{Kcat, Record};
 pub use load::Ledger;
 pub use replica::Replica;
 pub use sillage_client::{

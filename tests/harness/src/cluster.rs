@@ -31,6 +31,14 @@ impl Cluster {
         cluster
     }
 
+    /// The same, with a Kafka port on each node.
+    pub async fn start_with_kafka(binary: impl Into<PathBuf>, nodes: usize) -> Cluster {
+        let mut cluster = Cluster::new(binary, nodes);
+        cluster.nodes.iter_mut().for_each(Node::serve_kafka);
+        cluster.found().await;
+        cluster
+    }
+
     /// Nodes that are not started yet. Set their fields, then call [`Cluster::found`].
     pub fn new(binary: impl Into<PathBuf>, nodes: usize) -> Cluster {
         Cluster::new_in(&std::env::temp_dir(), binary, nodes)
@@ -126,6 +134,11 @@ impl Cluster {
     /// The API addresses of all nodes.
     pub fn endpoints(&self) -> Vec<String> {
         self.nodes.iter().map(Node::endpoint).collect()
+    }
+
+    /// The `bootstrap.servers` of Kafka's clients.
+    pub fn kafka_servers(&self) -> String {
+        Vec::from_iter(self.nodes.iter().map(Node::kafka_address)).join(",")
     }
 
     /// A client of all the nodes, which retries for as long as a test waits.

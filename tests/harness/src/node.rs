@@ -41,6 +41,7 @@ pub struct Node {
     api_port: Port,
     peer_port: Port,
     sql_port: Port,
+    kafka_port: Option<Port>,
     process: Option<Child>,
 }
 
@@ -58,6 +59,7 @@ impl Node {
             api_port: Port::reserve(),
             peer_port: Port::reserve(),
             sql_port: Port::reserve(),
+            kafka_port: None,
             process: None,
         }
     }
@@ -76,6 +78,17 @@ impl Node {
     /// The port on which it speaks PostgreSQL's protocol.
     pub fn sql_port(&self) -> u16 {
         self.sql_port.number()
+    }
+
+    /// Gives it a Kafka port.
+    pub fn serve_kafka(&mut self) {
+        self.kafka_port = Some(Port::reserve());
+        self.flag("--kafka-listen", self.kafka_address());
+    }
+
+    /// The address of that port.
+    pub fn kafka_address(&self) -> String {
+        format!("{}:{}", self.host, self.kafka_port.as_ref().expect("a Kafka port").number())
     }
 
     /// Where it listens for its peers.

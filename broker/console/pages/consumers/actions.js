@@ -7,9 +7,9 @@ import { CallError, call, isRetryable } from "../../api/client.js";
 import { now } from "../../api/time.js";
 import { confirm } from "../../ui/confirm.js";
 import { el } from "../../ui/dom.js";
-import { counted } from "../../ui/format.js";
 import { field, notice, segments } from "../../ui/parts.js";
 import { placeField, toBound } from "../../ui/places.js";
+import { backlog, isGroup } from "./readers.js";
 
 /**
  * @param {Reader} reader
@@ -22,7 +22,7 @@ export function actions(reader, context) {
   const halted = isSync ? /PAUSED|STOPPED/.test(job?.status?.state ?? "") : consumer.paused;
   return [
     !isSync && button("Seek", () => seek(reader, context)),
-    (!isSync || job?.status) &&
+    (isSync ? job?.status : !isGroup(consumer)) &&
       button(halted ? "Resume" : "Pause", () => setPaused(reader, !halted, context)),
   ];
 }
@@ -52,7 +52,7 @@ function setPaused({ database, name, isSync }, paused, { signal, refresh }) {
  * @param {Context} context
  */
 function seek({ database, consumer }, { signal, refresh }) {
-  const waiting = consumer.lagChanges === "0" ? "" : `: ${counted(consumer.lagChanges, "change")} as of now`;
+  const waiting = consumer.lagChanges === "0" ? "" : `: ${backlog(consumer)} as of now`;
   /** @type {Record<string, string>} */
   const effects = {
     place: "Going back repeats changes. Going forward skips them, and it never gets those.",
@@ -91,7 +91,10 @@ function seek({ database, consumer }, { signal, refresh }) {
     }
     refresh();
   };
-  const fenced = el("p", { class: "muted" }, "The process that holds it must acquire it again.");
+  const caveat = isGroup(consumer)
+    ? "Stop its members first."
+    : "The process that holds it must acquire it again.";
+  const fenced = el("p", { class: "muted" }, caveat);
   confirm({
     title: `Seek ${consumer.name}?`,
     body: [targets, placeRow, effect, fenced],

@@ -9,7 +9,7 @@ import { count, counted, span } from "../../ui/format.js";
 import { badge, empty, heading, matches, prose, searchBox } from "../../ui/parts.js";
 import { link, note } from "../../ui/route.js";
 import { actions } from "./actions.js";
-import { hasLostPlace, readersOf, urgency } from "./readers.js";
+import { backlog, hasLostPlace, isGroup, readersOf, urgency } from "./readers.js";
 import { timeline } from "./timeline.js";
 
 const PER_PAGE = 50;
@@ -34,7 +34,7 @@ export function consumersPage(context) {
     }
     const found = all
       .filter(({ database, consumer }) =>
-        matches(search, consumer.name, database.name, ...consumer.instances),
+        matches(search, consumer.name, database.name, ...consumer.instances, ...consumer.topics),
       )
       .sort((one, other) => urgency(other) - urgency(one));
     if (found.length === 0) {
@@ -91,9 +91,13 @@ export function consumersPage(context) {
  */
 function row(reader, time, context) {
   const { database, consumer, name, isSync, problem, tone, state } = reader;
-  const { instances, lagChanges, expiresIn } = consumer;
-  const reads = instances.length > 3 ? counted(instances.length, "instance") : instances.join(", ");
-  const owner = isSync ? "Sync" : `Owned by ${consumer.owner}`;
+  const { instances, topics, shards, holders, lagChanges, expiresIn } = consumer;
+  const names = isGroup(consumer) ? topics : instances;
+  const reads =
+    names.length > 3 ? counted(names.length, isGroup(consumer) ? "topic" : "instance") : names.join(", ");
+  let owner = isSync ? "Sync" : `Owned by ${consumer.owner}`;
+  if (isGroup(consumer)) owner += ` · Kafka group of ${counted(holders, "member")}`;
+  if (shards > 0) owner += ` · ${counted(shards, "shard")}, ${counted(holders, "holder")}`;
   const waiting = link("changes", {
     database: database.name,
     instance: instances,
@@ -103,7 +107,7 @@ function row(reader, time, context) {
     lagChanges === "0"
       ? ["Nothing"]
       : [
-          el("a", { href: waiting }, counted(lagChanges, "change")),
+          isGroup(consumer) ? backlog(consumer) : el("a", { href: waiting }, backlog(consumer)),
           el("small", {}, `for ${span(seconds(consumer.lagTime))}`),
         ];
   let expiry = ["Not while caught up"];

@@ -89,7 +89,17 @@ export function hasLostPlace({ problem, gap }) {
 }
 
 /** @param {Consumer} consumer */
-export function lagText({ lagChanges, lagTime }) {
-  if (lagChanges === "0") return "Nothing waiting";
-  return `${counted(lagChanges, "change")} · ${span(seconds(lagTime))}`;
+export function isGroup({ topics }) {
+  return topics.length > 0;
+}
+
+/** @param {Consumer} consumer */
+export function backlog(consumer) {
+  return counted(consumer.lagChanges, isGroup(consumer) ? "record" : "change");
+}
+
+/** @param {Consumer} consumer */
+export function lagText(consumer) {
+  if (consumer.lagChanges === "0") return "Nothing waiting";
+  return `${backlog(consumer)} · ${span(seconds(consumer.lagTime))}`;
 }

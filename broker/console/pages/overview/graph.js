@@ -152,6 +152,8 @@ function system(entry) {
     sillage: "Sillage",
     postgres: "PostgreSQL",
     postgresql: "PostgreSQL",
+    http: "Webhook",
+    https: "Webhook",
   };
   return kinds[entry?.job.connection.url.split(":")[0] ?? ""] ?? "A";
 }

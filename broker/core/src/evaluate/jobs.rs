@@ -97,6 +97,15 @@ pub fn claim_source(txn: &mut Txn, source: Id) -> Result<()> {
     Ok(())
 }
 
+/// Stores a job's state and records, for the run that has claimed the job last.
+pub fn save(txn: &mut Txn, stamp: Stamp) -> Result<()> {
+    if checkpoint(txn, stamp.source)?.run != stamp.run {
+        return Err(superseded().into());
+    }
+    store(txn, stamp);
+    Ok(())
+}
+
 /// Runs a source's transaction that is not streamed.
 pub fn commit_whole(txn: &mut Txn, stamp: Box<Stamp>, operations: Vec<Bytes>) -> Result<()> {
     commit_part(txn, stamp, operations, true)?;

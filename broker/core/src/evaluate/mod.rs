@@ -10,7 +10,8 @@
 //!
 //! ```text
 //! this file             one arm for each command
-//! jobs, prepared        sources and syncs; the commit of a SQL transaction
+//! jobs, topics          sources and syncs; topics
+//! prepared              the commit of a SQL transaction
 //! operations            one arm for each operation of a write
 //! ddl, consumers        definitions and capture; consumers, retention and snapshots
 //! rows, access          row writes, with constraints and triggers; users and rights
@@ -28,10 +29,11 @@ mod jobs;
 pub mod operations;
 mod prepared;
 pub mod rows;
+mod topics;
 mod txn;
 
 use access::authorize;
-use consumers::{retention, snapshots};
+use consumers::{groups, retention, snapshots};
 use ddl::databases;
 pub use host::{SqlHost, Surroundings};
 use rows::filters;
@@ -95,7 +97,16 @@ fn dispatch(txn: &mut Txn, command: Command) -> Result<()> {
         Command::PauseConsumer(command) => consumers::pause(txn, &command),
         Command::AcceptGap(command) => consumers::accept_gap(txn, command),
         Command::DropConsumer(command) => consumers::remove(txn, &command),
-        Command::CleanUp(command) => retention::clean_up(txn, command),
+        Command::RenewShare(command) => consumers::renew_share(txn, &command),
+        Command::ReleaseConsumer(command) => consumers::release(txn, &command),
+        Command::EditTopics(command) => topics::edit(txn, *command),
+        Command::CommitOffsets(commit) => groups::commit_offsets(txn, *commit),
+        Command::SaveRoster(roster) => groups::save_roster(txn, &roster),
+        Command::SaveJob(stamp) => jobs::save(txn, *stamp),
+        Command::CleanUp(mut command) => {
+            topics::raise_floors(txn, &command.cleanup, std::mem::take(&mut command.floors))?;
+            retention::clean_up(txn, command)
+        }
         Command::HoldState(keep_for) => Ok(snapshots::hold(txn, Vec::new(), keep_for)?),
     }
 }

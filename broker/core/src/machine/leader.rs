@@ -225,7 +225,9 @@ impl<T> Leader<T> {
         (commit.time, commit.database) = (self.time(now), draft.database);
         commit.origin = draft.origin.take().map(Box::new);
         let database = draft.database.and_then(|id| draft.catalog.database_by_id(id));
-        commit.links_keys = database.is_some_and(|own| own.jobs.values().any(|job| job.node != 0));
+        commit.links_keys = database.is_some_and(|own| {
+            !own.topics.is_empty() || own.jobs.values().any(|job| job.node != 0)
+        });
         let (user, context) = std::mem::take(&mut draft.author);
         for (own, given) in [(&mut commit.user, user), (&mut commit.context, context)] {
             if !given.is_empty() {

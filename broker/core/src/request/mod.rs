@@ -6,14 +6,20 @@
 
 pub(crate) mod jobs;
 pub(crate) mod sql;
+pub(crate) mod topics;
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::{Message, Oneof};
 use sillage_capture::Position;
-use sillage_log::{Cleanup, Index, Mark, time::Micros};
+use sillage_log::{Cleanup, Id, Index, Mark, time::Micros};
 use sillage_proto::{Error, Result, limits, v1};
 
-use crate::{Prepared, Reserve, Statement, state::Login};
+use crate::{
+    Prepared, Reserve, Statement,
+    state::{Login, Milestone},
+};
 
 /// Anything that changes replicated state.
 #[derive(Clone, PartialEq, Message)]
@@ -36,7 +42,7 @@ pub struct Request {
     /// What to do.
     #[prost(
         oneof = "Command",
-        tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29"
+        tags = "8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35"
     )]
     pub command: Option<Command>,
 }
@@ -112,6 +118,25 @@ pub enum Command {
     /// [`HEALING_LEVEL`](sillage_log::HEALING_LEVEL), so each knows this too.
     #[prost(message, tag = "29")]
     AcceptGap(ConsumerCommand),
+    /// Changes topics. For this command and those after it, every member must know
+    /// [`TOPIC_LEVEL`](sillage_log::TOPIC_LEVEL).
+    #[prost(message, boxed, tag = "30")]
+    EditTopics(Box<topics::TopicCommand>),
+    /// Stores offsets of a Kafka group.
+    #[prost(message, boxed, tag = "31")]
+    CommitOffsets(Box<topics::OffsetCommit>),
+    /// Stores the roster of a Kafka group, unless one of a later generation is stored.
+    #[prost(message, boxed, tag = "32")]
+    SaveRoster(Box<crate::state::Roster>),
+    /// Renews the lease of a holder of shards. If it is idle, it also takes or gives up shards.
+    #[prost(message, tag = "33")]
+    RenewShare(ConsumerCommand),
+    /// Ends a lease.
+    #[prost(message, tag = "34")]
+    ReleaseConsumer(ConsumerCommand),
+    /// Stores the state of a job that has no other place for it.
+    #[prost(message, boxed, tag = "35")]
+    SaveJob(Box<crate::Stamp>),
 }
 
 /// A transaction.
@@ -173,7 +198,7 @@ pub struct ConsumerCommand {
     #[prost(string, tag = "1")]
     pub name: String,
     /// Where to start, or move to. It names the instances by id. For a gap to accept, where the
-    /// consumer was when that was its next gap.
+    /// consumer was when that was its next gap. For a holder of shards, that of its last page.
     #[prost(message, optional, tag = "2")]
     pub position: Option<Position>,
     /// The holder's lease.
@@ -199,6 +224,12 @@ pub struct ConsumerCommand {
     /// The end of the commit of the gap to accept. `None` if the consumer had none.
     #[prost(message, optional, tag = "9")]
     pub gap: Option<Mark>,
+    /// For a consumer to create, how many shards it has, or 0.
+    #[prost(uint32, tag = "10")]
+    pub shards: u32,
+    /// And how long their holders may be silent.
+    #[prost(int64, tag = "11")]
+    pub holder_timeout: Micros,
 }
 
 /// Asks for a cleanup that has been worked out.
@@ -211,6 +242,9 @@ pub struct CleanUp {
     /// cleanup has run, the answer is LOCKED: work it out again.
     #[prost(uint64, tag = "2")]
     pub rules_at: Index,
+    /// The new floor of each topic whose instance has a cut, by the topic's id.
+    #[prost(btree_map = "uint32, message", tag = "3")]
+    pub floors: BTreeMap<Id, Milestone>,
 }
 
 impl Command {
@@ -222,7 +256,7 @@ impl Command {
                 | Command::CreateConsumer(_)
                 | Command::SeekConsumer(_)
                 | Command::AcceptGap(_)
-        )
+        ) || matches!(self, Command::EditTopics(own) if matches!(own.edit, Some(topics::TopicEdit::Prepare(_))))
     }
 
     /// Whether running it twice is the same as running it once, so that it needs no request id.
@@ -233,6 +267,10 @@ impl Command {
                 | Command::ReleaseSnapshot(_)
                 | Command::CleanUp(_)
                 | Command::RewindTime(())
+                | Command::CommitOffsets(_)
+                | Command::SaveRoster(_)
+                | Command::RenewShare(_)
+                | Command::ReleaseConsumer(_)
         )
     }
 }

@@ -7,7 +7,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use prost::Message;
-use sillage_log::{Grant, Id, InstanceDef, PrincipalDef, ViewDef};
+use sillage_log::{Grant, Id, InstanceDef, PrincipalDef, TopicDef, ViewDef};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{self, TableName},
@@ -239,6 +239,14 @@ impl Rights {
         match database.table_by_id(instance.table) {
             Some(table) => self.on_table(Privilege::Control, table),
             None => self.on_database(Privilege::Control, database),
+        }
+    }
+
+    /// Checks that the user may read a topic.
+    pub fn on_topic(&self, database: &Database, topic: &TopicDef) -> Result<()> {
+        match database.instance_by_id(topic.instance) {
+            Some(instance) => self.on_changes(database, instance),
+            None => self.on_dropped(database, &topic.first_instance),
         }
     }
 

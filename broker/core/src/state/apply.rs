@@ -22,7 +22,7 @@ use sillage_storage::{
 use super::{
     Catalog, Outcome, Pins, Rewind, View,
     garbage::Garbage,
-    keys::{self, Guard, Stored},
+    keys::{self, Guard, Stored, TopicPart},
     receipts::Receipts,
     sync_policy::SyncPolicy,
 };
@@ -430,6 +430,19 @@ impl State {
             }
             Action::SetRetention(def) => (keys::retention(def.object), true, 0),
             Action::SetCaptureJob(def) => (keys::capture_job(def.database), true, 0),
+            Action::DefineTopic(def) => (keys::object(def.id), true, def.id),
+            Action::DropTopic(id) => {
+                self.garbage.add(keys::topic(*id), &mut self.batch);
+                (keys::object(*id), false, 0)
+            }
+            Action::DropInitialRows(id) => {
+                return self
+                    .garbage
+                    .add(keys::topic_part(*id, TopicPart::Rows, &[]), &mut self.batch);
+            }
+            Action::SetTopicRule(rule) => {
+                (keys::topic_rule(rule.database), rule.settings.is_some(), 0)
+            }
             Action::CleanUp(_) | Action::RewindTime(()) | Action::NoteGap(_) => return,
         };
         self.sync_policy.has_new_rights |=

@@ -1,4 +1,4 @@
-//! The catalog: databases, schemas, tables, views, capture instances, jobs and users.
+//! The catalog: databases, schemas, tables, views, capture instances, jobs, topics and users.
 //!
 //! A catalog is copy-on-write. A change makes a new catalog that shares all unchanged parts, and
 //! whoever holds the old one keeps seeing it. Names are looked up *folded*, without regard to case,
@@ -9,7 +9,9 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use sillage_log::{Action, Id, InstanceDef, JobDef, MAIN, TriggerDef, ViewDef};
+use sillage_log::{
+    Action, Id, InstanceDef, JobDef, MAIN, TopicDef, TopicRule, TriggerDef, ViewDef,
+};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     name::{self, TableName},
@@ -50,6 +52,10 @@ pub struct Database {
     views: BTreeMap<(String, String), Arc<ViewDef>>,
     /// Its sources and syncs, by folded name.
     pub jobs: BTreeMap<String, Arc<JobDef>>,
+    /// Its topics, by name. No two topics of a cluster have one name, and case counts.
+    pub topics: BTreeMap<String, Arc<TopicDef>>,
+    /// Set if each of its new tables gets a topic.
+    pub topic_rule: Option<Arc<TopicRule>>,
     /// Built at first use, and discarded by any change of the database.
     lookups: OnceLock<Lookups>,
 }
@@ -60,6 +66,7 @@ struct Lookups {
     tables: BTreeMap<Id, Arc<Table>>,
     /// For each table, the tables that have a foreign key to it.
     children: BTreeMap<Id, Vec<Arc<Table>>>,
+    instances: BTreeMap<Id, Arc<InstanceDef>>,
     /// The instances that have a capture filter.
     filtered: Vec<Arc<InstanceDef>>,
 }
@@ -93,6 +100,11 @@ impl Catalog {
     /// The database with this id, if there is one.
     pub fn database_by_id(&self, id: Id) -> Option<&Arc<Database>> {
         self.databases().find(|database| database.id == id)
+    }
+
+    /// The topic with this name, and its database.
+    pub fn topic(&self, name: &str) -> Option<(&Arc<Database>, &Arc<TopicDef>)> {
+        self.databases().find_map(|database| Some((database, database.topics.get(name)?)))
     }
 
     fn edit(&mut self, id: Id, edit: impl FnOnce(&mut Database)) {
@@ -182,7 +194,18 @@ impl Catalog {
             Action::SetCaptureJob(def) => {
                 self.edit(def.database, |database| database.capture_job = def.job)
             }
+            Action::DefineTopic(def) => self.edit(def.database, |database| {
+                drop(database.topics.insert(def.name.clone(), Arc::new((**def).clone())))
+            }),
+            Action::DropTopic(id) => self.edit_where(
+                |database| database.topics.values().any(|def| def.id == *id),
+                |database| database.topics.retain(|_, def| def.id != *id),
+            ),
+            Action::SetTopicRule(rule) => self.edit(rule.database, |database| {
+                database.topic_rule = rule.settings.is_some().then(|| Arc::new((**rule).clone()))
+            }),
             Action::Rows(_)
+            | Action::DropInitialRows(_)
             | Action::CleanUp(_)
             | Action::Cells(_)
             | Action::RewindTime(())
@@ -245,6 +268,7 @@ impl Database {
                     }
                 }
             }
+            lookups.instances.extend(self.instances().map(|def| (def.id, def.clone())));
             lookups.filtered.extend(self.instances().filter(|def| !def.filter.is_empty()).cloned());
             lookups
         })
@@ -253,6 +277,11 @@ impl Database {
     /// The table with this id, if there is one.
     pub fn table_by_id(&self, id: Id) -> Option<&Arc<Table>> {
         self.lookups().tables.get(&id)
+    }
+
+    /// The instance with this id, if there is one.
+    pub fn instance_by_id(&self, id: Id) -> Option<&Arc<InstanceDef>> {
+        self.lookups().instances.get(&id)
     }
 
     /// The tables that have a foreign key to `parent`.
@@ -290,6 +319,16 @@ impl Database {
             let (database, table) = (excerpt(&self.name), excerpt(&wanted.to_string()));
             let message = format!("database {database} has no table {table}; {advice}");
             Error::new(Reason::UnknownTable, message)
+        })
+    }
+
+    /// The same, but a name with no schema also means the only table of that name.
+    pub(crate) fn table_in_any_schema(&self, text: &str) -> Result<&Arc<Table>> {
+        self.table(text).or_else(|error| {
+            let bare: TableName = format!("x.{text}").parse().map_err(|_| error.clone())?;
+            let mut namesakes =
+                self.tables().filter(|own| name::matches(&own.def.name, &bare.table));
+            namesakes.next().filter(|_| namesakes.next().is_none()).ok_or(error)
         })
     }
 

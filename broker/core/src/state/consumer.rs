@@ -1,7 +1,7 @@
 //! The replicated record of a named consumer: its position, its filters, its lease, and the gaps
-//! that it has accepted.
+//! that it has accepted. One with shards has a [`Sharing`] too, and a Kafka group has offsets in place of all that.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 use sillage_capture::{GapStop, Position};
@@ -12,7 +12,7 @@ use sillage_proto::{
 };
 use sillage_storage::fault::Result;
 
-use super::{Database, cells::Cells, keys};
+use super::{Database, cells::Cells, keys, sharing::Sharing};
 
 /// A consumer. It is a stored format.
 #[derive(Clone, PartialEq, Message)]
@@ -49,6 +49,32 @@ pub struct ConsumerState {
     /// The end of the last gap's commit that it has accepted since it was created or sought.
     #[prost(message, optional, tag = "10")]
     pub accepted: Option<Mark>,
+    /// Set if it has shards. `position` is then the least of theirs, and `lease` the newest holder's.
+    #[prost(message, optional, tag = "11")]
+    pub sharing: Option<Sharing>,
+    /// For a Kafka group, its offsets in each topic of the database. Otherwise empty.
+    #[prost(message, repeated, tag = "12")]
+    pub topics: Vec<Committed>,
+}
+
+/// A Kafka group's place in one topic.
+#[derive(Clone, PartialEq, Message)]
+pub struct Committed {
+    /// The topic's name.
+    #[prost(string, tag = "1")]
+    pub name: String,
+    /// The topic's id. A later topic of that name has another.
+    #[prost(uint32, tag = "2")]
+    pub topic: Id,
+    /// By partition, the offset of the next record to read.
+    #[prost(btree_map = "uint32, uint64", tag = "3")]
+    pub offsets: BTreeMap<u32, u64>,
+    /// By partition, the text that was committed with its offset, unless that is empty.
+    #[prost(btree_map = "uint32, string", tag = "4")]
+    pub metadata: BTreeMap<u32, String>,
+    /// Where each partition ended at the group's first commit. One with no offset counts as read that far.
+    #[prost(uint64, repeated, tag = "5")]
+    pub first_ends: Vec<u64>,
 }
 
 impl ConsumerState {
@@ -86,6 +112,23 @@ impl ConsumerState {
             && (filters.is_empty() || self.filters == filters)
     }
 
+    /// Whether it is a Kafka group.
+    pub fn is_group(&self) -> bool {
+        !self.topics.is_empty()
+    }
+
+    /// Refuses a Kafka group, which only Kafka's clients can read through.
+    pub fn check_not_group(&self) -> Result<(), Error> {
+        if !self.is_group() {
+            return Ok(());
+        }
+        let name = excerpt(&self.name);
+        let message = format!(
+            "consumer {name} is a Kafka group; use a Kafka client, or name another consumer"
+        );
+        Err(Error::new(Reason::InUse, message))
+    }
+
     /// Whether a sync of `database` reads through it.
     pub fn is_of_sync(&self, database: &Database) -> bool {
         let name = name::fold(&self.name);
@@ -103,12 +146,17 @@ impl ConsumerState {
 
     /// Checks that `lease` is the current holder's, which fences off any earlier holder.
     pub fn check_lease(&self, lease: Option<Mark>) -> Result<(), Error> {
-        if lease.is_some() && lease == self.lease {
-            return Ok(());
-        }
+        self.check_not_group()?;
+        let cause = match (&self.sharing, lease) {
+            (None, Some(_)) if lease == self.lease => return Ok(()),
+            (Some(sharing), Some(lease)) if sharing.has_holder(lease) => return Ok(()),
+            (None, _) => "has been taken over by another process, or moved by a seek",
+            (Some(_), _) => {
+                "has given this process's shards to others after a timeout, or was moved by a seek"
+            }
+        };
         let message = format!(
-            "consumer {} has been taken over by another process, or moved by a seek; stop, or acquire \
-             it again and go on from its committed position",
+            "consumer {} {cause}; stop, or acquire it again and go on from its committed position",
             excerpt(&self.name)
         );
         Err(Error::new(Reason::ConsumerFenced, message))

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{
     View,
-    keys::{self, Part},
+    keys::{self, Part, TopicPart},
 };
 
 /// The hashes of one node.
@@ -58,6 +58,19 @@ impl View {
             let name = excerpt(&database.name);
             let consumers = self.hash(&keys::consumer(database.id, ""))?;
             parts.insert(format!("the consumers of database {name}"), consumers);
+            for def in database.topics.values() {
+                let floor = self.floor(def.id)?;
+                let has_rows = floor.is_none_or(|floor| floor.chunk < def.chunks);
+                let own = [TopicPart::Floor, TopicPart::Milestones].into_iter();
+                let hash = own.chain(has_rows.then_some(TopicPart::Rows)).try_fold(
+                    0,
+                    |all: u64, part| {
+                        self.hash(&keys::topic_part(def.id, part, &[]))
+                            .map(|hash| all.rotate_left(1) ^ hash)
+                    },
+                )?;
+                parts.insert(format!("topic {}", def.name), hash | 1);
+            }
             for table in database.tables() {
                 let id = table.def.id;
                 let own = [Part::Rows, Part::Counter, Part::Hashes, Part::Identity]
@@ -81,6 +94,7 @@ impl View {
             .try_fold(1, |all, bucket| self.hash(bucket).map(|hash| (all ^ hash) | 1))?;
         parts.insert("the request ids".into(), receipts);
         parts.insert("the positions of sources".into(), self.hash(keys::SOURCES)?);
+        parts.insert("the members of Kafka groups".into(), self.hash(keys::KAFKA)?);
         let catalog = self.hash(keys::CATALOG)? ^ self.hash(keys::MARKER)?;
         parts.insert("the catalog".into(), catalog | 1);
         Ok(Fingerprint { parts })

@@ -2,12 +2,13 @@
 //!
 //! ```text
 //! 00                            the marker: how far the log is applied
-//! 01 id 00                      the effect that made a database, table, view, instance or job
+//! 01 id 00                      the effect that made a database, table, view, instance, job or topic
 //! 01 database 01 name           the effect that made a schema
 //! 01 database 02                the effect that enabled capture
 //! 01 id 03                      the effect that set the retention of a database or instance
 //! 01 database 04                the effect that set its capture job
 //! 01 id 05                      the effect that made a user or a role
+//! 01 database 06                the effect that set its rule for topics
 //! 02 database name              a consumer
 //! 03 bucket                     the latest first-sent time among a bucket of receipts
 //! 04 bucket user token          a receipt: the outcome of a request
@@ -17,6 +18,11 @@
 //! 07 source 00                  a source's checkpoint
 //! 07 source 01                  a source's other state
 //! 07 source 02 number           a source's record of one of its tables
+//! 08 topic 00                   the milestone before a topic's oldest record
+//! 08 topic 01 mark chunk        a later milestone
+//! 08 topic 02 chunk             some of its initial rows
+//! 09 00 name                    says that a topic has had this name
+//! 09 01 name                    the roster of a Kafka group, whose name is not folded
 //! 10 table 00 key               a row; with no primary key, its key is its number
 //! 10 table 01                   the number of the next such row
 //! 10 table 02 hash              the number of the last row whose image has this hash
@@ -43,6 +49,8 @@ pub const RECEIPTS: &[u8] = &[0x04];
 pub const GARBAGE: &[u8] = &[0x05];
 const GUARDS: &[u8] = &[0x06];
 pub const SOURCES: &[u8] = &[0x07];
+const TOPICS: &[u8] = &[0x08];
+pub const KAFKA: &[u8] = &[0x09];
 pub const TABLES: &[u8] = &[0x10];
 
 /// The kinds of key under a table's prefix.
@@ -91,6 +99,35 @@ pub fn source(id: Id) -> [Bytes; 2] {
 /// The prefix of a source's records of its tables.
 pub fn source_records(id: Id) -> Bytes {
     join(&[SOURCES, &id.to_be_bytes(), &[2]])
+}
+
+pub fn topic_rule(database: Id) -> Bytes {
+    join(&[CATALOG, &database.to_be_bytes(), &[6]])
+}
+
+/// The kinds of key under a topic's prefix.
+#[derive(Clone, Copy)]
+pub enum TopicPart {
+    Floor = 0,
+    Milestones = 1,
+    Rows = 2,
+}
+
+pub fn topic(topic: Id) -> Bytes {
+    join(&[TOPICS, &topic.to_be_bytes()])
+}
+
+pub fn topic_part(topic: Id, part: TopicPart, rest: &[u8]) -> Bytes {
+    join(&[TOPICS, &topic.to_be_bytes(), &[part as u8], rest])
+}
+
+pub fn topic_name(name: &str) -> Bytes {
+    join(&[KAFKA, &[0], name.as_bytes()])
+}
+
+/// The key of a group's roster or, with an empty name, the prefix of all.
+pub fn roster(group: &str) -> Bytes {
+    join(&[KAFKA, &[1], group.as_bytes()])
 }
 
 pub fn principal(id: Id) -> Bytes {
@@ -174,6 +211,9 @@ impl Stored {
 
 /// Decodes a message that was read from the store. A failure means that the store is damaged.
 pub fn decode<M: prost::Message + Default>(bytes: &[u8]) -> sillage_storage::Result<M> {
-    M::decode(bytes)
-        .map_err(|error| sillage_storage::Error::damaged("the folder `state`".as_ref(), error))
+    M::decode(bytes).map_err(damaged)
+}
+
+pub fn damaged(error: prost::DecodeError) -> sillage_storage::Error {
+    sillage_storage::Error::damaged("the folder `state`".as_ref(), error)
 }

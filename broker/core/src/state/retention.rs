@@ -45,10 +45,12 @@ fn policy(own: Retention, fallback: Retention) -> Policy {
 }
 
 impl View {
-    /// The rules for a cleanup of `database`, as of this view.
+    /// The rules for a cleanup of `database`, as of this view. They lack the holds of topics and of Kafka
+    /// groups, which only change tables can tell.
     pub fn rules(&self, database: &str, pins: &Pins) -> Result<Rules> {
         let database = self.catalog.database(database)?;
-        let consumers = self.consumers(&database.name)?.into_iter().map(|consumer| Hold {
+        let consumers = self.consumers(&database.name)?.into_iter().filter(|own| !own.is_group());
+        let consumers = consumers.map(|consumer| Hold {
             consumer: consumer.name,
             instances: consumer.position.instances,
             after: consumer.position.after,

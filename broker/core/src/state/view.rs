@@ -163,6 +163,12 @@ impl View {
         Ok((keys::decode::<SourceCheckpoint>(&checkpoint?)?.position, state?))
     }
 
+    /// One of a job's records. It is empty if there is none.
+    pub fn source_record(&self, source: Id, number: u32) -> Result<Bytes> {
+        let key = keys::join(&[&keys::source_records(source), &number.to_be_bytes()]);
+        Ok(self.store.cell(&key)?.map(|stored| stored.body).unwrap_or_default())
+    }
+
     /// The records that a source has stored of its tables, by number.
     pub fn source_records(&self, source: Id) -> Result<Vec<(u32, Bytes)>> {
         let mut records = Vec::new();

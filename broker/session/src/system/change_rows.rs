@@ -321,6 +321,7 @@ pub fn scan(
         limits: Limits::new(None)?,
         filters: None,
         gap_stop: None,
+        shards: None,
     };
     let mut more = from <= to;
     while more {

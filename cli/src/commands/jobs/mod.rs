@@ -10,7 +10,7 @@ pub mod verify;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use sillage_client::{
     Client,
@@ -128,6 +128,58 @@ pub async fn run<J: NewJob>(command: Command<J>, client: &Client, format: Format
             if !left.is_empty() {
                 output::note(format_args!("Left behind: {left}"));
             }
+        }
+    }
+    Ok(())
+}
+
+/// The subcommands of `sync`: those of any job, and two of webhooks.
+#[derive(clap::Subcommand)]
+pub enum SyncCommand {
+    #[command(flatten)]
+    Job(Box<Command<NewSync>>),
+    /// Have a webhook go on without the change that its receiver keeps refusing, and keep that for a replay
+    Skip {
+        name: String,
+        /// The change's id, so that no other is skipped
+        change: Option<String>,
+    },
+    /// Have a webhook post the changes that it has skipped
+    Replay { name: String },
+}
+
+pub async fn run_sync(command: SyncCommand, client: &Client, format: Format) -> Result<()> {
+    match command {
+        SyncCommand::Job(command) => return run(*command, client, format).await,
+        SyncCommand::Skip { name, change } => {
+            let client = locate(client, Some(NewSync::NOUN), &name).await?;
+            let change = change.unwrap_or(find(&client, &name).await?.1.refused_change);
+            ensure!(
+                !change.is_empty(),
+                "{name} is not blocked at a change; see `sillage sync status {name}`"
+            );
+            client.skip_change(&name, &change).await?;
+            output::note(format_args!(
+                "Skipped {change}. Post it later with `sillage sync replay {name}`"
+            ));
+        }
+        SyncCommand::Replay { name } => {
+            let client = locate(client, Some(NewSync::NOUN), &name).await?;
+            client.control_job(&name, JobAction::Replay).await?;
+            let status = loop {
+                let status = find(&client, &name).await?.1;
+                if status.state() != JobState::Starting {
+                    break status;
+                }
+                tokio::time::sleep(POLL_INTERVAL).await;
+            };
+            let is_stuck = matches!(status.state(), JobState::Retrying | JobState::Stopped);
+            if let Some(first) = status.skipped_changes.first() {
+                let left = count(status.skipped_changes.len() as u64, "change");
+                let why = if is_stuck { &status.last_error } else { &first.answer };
+                bail!("{name} still keeps {left}, such as {}: {why}", first.id);
+            }
+            output::note(format_args!("{name} has no skipped change left"));
         }
     }
     Ok(())
@@ -276,6 +328,9 @@ async fn follow_copy(
                     job.database
                 ));
                 return Ok(());
+            }
+            JobState::Blocked if !status.refused_change.is_empty() => {
+                bail!("{wanted} is blocked: {}", status.last_error)
             }
             JobState::Stopped => bail!("{wanted} has stopped: {}", status.last_error),
             JobState::Paused => {

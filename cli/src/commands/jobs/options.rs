@@ -31,11 +31,11 @@ pub struct Help {
 
 #[derive(clap::Args)]
 pub struct PasswordOptions {
-    /// A file on every node that holds the password, which is then not stored
-    #[arg(long, value_name = "PATH")]
+    /// A file on every node that holds the password, or a webhook's secret, which is then not stored
+    #[arg(long, alias = "secret-file", value_name = "PATH")]
     password_file: Option<std::path::PathBuf>,
     /// An environment variable of every node that holds it
-    #[arg(long, value_name = "NAME", conflicts_with = "password_file")]
+    #[arg(long, alias = "secret-env", value_name = "NAME", conflicts_with = "password_file")]
     password_env: Option<String>,
 }
 

@@ -15,13 +15,19 @@ use super::options::{Help, NewJob, PasswordOptions, table_settings};
 pub struct NewSync {
     /// Names the sync
     name: String,
-    /// postgres://user@host/name, mysql://user@host/name, sqlite:///path or sillage://host:port/name
+    /// postgres://user@host/name, mysql://user@host/name, sqlite:///path, sillage://host:port/name, or a webhook's https:// URL
     url: String,
     #[command(flatten)]
     tables: Tables,
     /// The target's name for one of our schemas
     #[arg(long, value_name = "SCHEMA=NAME", value_parser = pair)]
     rename_schema: Vec<(String, String)>,
+    /// For a webhook, begin with the next change, and not with the tables' rows
+    #[arg(long)]
+    no_initial_rows: bool,
+    /// For a webhook, take an http:// URL beyond loopback, though anyone on the way can read the changes
+    #[arg(long)]
+    allow_http: bool,
     #[command(flatten)]
     password: PasswordOptions,
 }
@@ -128,6 +134,8 @@ impl NewJob for NewSync {
             on_destructive: self.tables.on_destructive.map_or(0, |choice| choice as i32),
             tables: self.tables.list(all)?,
             all,
+            no_initial_rows: self.no_initial_rows,
+            allow_http: self.allow_http,
             schemas: self.rename_schema.into_iter().collect(),
         };
         let connection = Some(self.password.connection(self.url)?);

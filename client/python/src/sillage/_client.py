@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from google.protobuf.duration_pb2 import Duration
@@ -230,11 +230,15 @@ class Client:
         columns: str | Iterable[str] = (),
         if_not_exists: bool = False,
         accept_gaps: bool = False,
+        shards: int = 0,
+        holder_timeout: float = 30,
     ) -> None:
         """Creates a named consumer, with arguments as in `changes`.
 
         With `if_not_exists`, one of this name and these instances is left where it is. With
-        `accept_gaps`, it never stops at a gap.
+        `accept_gaps`, it never stops at a gap. With `shards`, it is split by key into that
+        many, which all who acquire it share. One of those loses its shards after `holder_timeout`
+        seconds without a read or a commit.
         """
         request = consumer_pb2.CreateConsumerRequest(
             database=self._database,
@@ -243,6 +247,8 @@ class Client:
             start=write_start(start),
             if_not_exists=if_not_exists,
             accept_gaps=accept_gaps,
+            shards=shards,
+            holder_timeout=timedelta(seconds=holder_timeout),
             request_id=write_id(),
             filters=write_filters(where, columns),
         )
@@ -250,7 +256,10 @@ class Client:
         self._transport.call("ConsumerService/CreateConsumer", request, answer)
 
     def acquire_consumer(self, name: str) -> Consumer:
-        """Takes a consumer over. From then on, its earlier holder gets `FencedError`."""
+        """Takes a consumer over. From then on, its earlier holder gets `FencedError`.
+
+        A consumer with shards keeps its other holders, and this one gets a share.
+        """
         request = consumer_pb2.AcquireConsumerRequest(
             database=self._database, name=name, request_id=write_id()
         )

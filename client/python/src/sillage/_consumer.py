@@ -65,3 +65,10 @@ class Consumer:
             database=self._database, name=self.name, lease=self.lease, position=position
         )
         self._transport.call("ConsumerService/CommitPosition", request, pb.CommitPositionResponse)
+
+    def release(self) -> None:
+        """Ends the lease. Its shards, if it has any, pass to the other holders at once."""
+        request = pb.ReleaseConsumerRequest(
+            database=self._database, name=self.name, lease=self.lease
+        )
+        self._transport.call("ConsumerService/ReleaseConsumer", request, pb.ReleaseConsumerResponse)

@@ -3,10 +3,9 @@
 
 use std::time::Duration;
 
-use sillage_client::Transaction;
 use sillage_proto::{
     Error, Result, cause_of, excerpt, name,
-    v1::{EnableCapture, Instance, Job, JobState, Table, job, operation::Kind},
+    v1::{Instance, Job, JobState, Table, job},
 };
 use tokio::time::Instant;
 
@@ -62,7 +61,11 @@ pub async fn ready(session: &mut Session<'_>) -> Result<Vec<Table>> {
         let due = Vec::from_iter(session.state.due().map(|index| session.state.tables[index].id));
         ready.extend(others.into_iter().filter(|own| due.contains(&own.id) && !own.unreadable));
     }
-    enable_capture(session, &instances, &ready).await.map(|()| ready)
+    let enable = names::capture_missing(&instances, &ready);
+    if !enable.is_empty() {
+        session.client().write(enable).await?;
+    }
+    Ok(ready)
 }
 
 /// Whether a source of the database may have mirrors that are as of different commits.
@@ -134,28 +137,4 @@ async fn obstacle(
         session.context.job.name,
         name::shell_word(&synced.listed)
     )))
-}
-
-/// Creates a capture instance for each of `tables` that has no usable instance.
-async fn enable_capture(
-    session: &Session<'_>,
-    instances: &[Instance],
-    tables: &[Table],
-) -> Result<()> {
-    let mut enable = Transaction::new();
-    let names = instances.iter().filter_map(|own| Some(own.schema.as_ref()?.instance.clone()));
-    let mut taken = Vec::from_iter(names);
-    for table in tables.iter().filter(|own| names::instance_of(instances, own).is_none()) {
-        let mut instance = format!("{}_{}", table.schema, table.name);
-        if instance.chars().count() > sillage_proto::limits::INSTANCE_NAME_CHARS
-            || taken.iter().any(|other| name::matches(other, &instance))
-        {
-            instance = format!("sync_{}", table.id);
-        }
-        taken.push(instance.clone());
-        let table = table.full_name().to_string();
-        let one = EnableCapture { table, instance, if_not_exists: true, ..Default::default() };
-        enable = enable.enable_database_capture().operation(Kind::EnableCapture(one));
-    }
-    if enable.is_empty() { Ok(()) } else { session.client().write(enable).await.map(drop) }
 }

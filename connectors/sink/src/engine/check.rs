@@ -37,6 +37,11 @@ pub async fn check(
     };
     let report = &mut outcome.report;
     report.problems.clone_from(&sink.info().problems);
+    if sync.no_initial_rows || sync.allow_http {
+        report
+            .problems
+            .push(problem("--no-initial-rows and --allow-http are for webhooks", "leave them out"));
+    }
     let meant = list_tables(&mut sync, &state, &ours, report);
     if sync.tables.is_empty() && meant.is_empty() && context.stored.is_none() {
         report
@@ -197,7 +202,7 @@ fn list_tables(
 }
 
 /// Checks a table's row filter by having the cluster read one row under it.
-async fn check_condition(client: &Client, rules: &SyncTable, table: &Table) -> Result<()> {
+pub async fn check_condition(client: &Client, rules: &SyncTable, table: &Table) -> Result<()> {
     if rules.condition.is_empty() {
         return Ok(());
     }

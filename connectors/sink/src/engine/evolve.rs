@@ -30,9 +30,9 @@ pub struct Plan {
 /// Fails, with nothing changed, if the change is not allowed.
 pub async fn plan(session: &mut Session<'_>, index: usize, new: &Definition<'_>) -> Result<Plan> {
     let (old, policy) = (session.state.tables[index].clone(), session.sync.on_destructive());
-    let (applies, is_readable) = (policy == OnDestructive::Apply, session.sink.info().is_readable);
+    let applies = policy == OnDestructive::Apply;
     let mut lossless = BTreeSet::new();
-    for (was, now) in kept(&old, new.columns).filter(|_| is_readable && !applies) {
+    for (was, now) in kept(&old, new.columns).filter(|_| !applies) {
         let from = was.column();
         let is_kept = |value: &Value| survives(&from, now, value);
         if !widens(from.column_type(), now.column_type())

@@ -37,6 +37,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
+pub use self::check::check_condition;
 use self::{
     apply::pull,
     follow::TICK,

@@ -21,9 +21,6 @@ use crate::{
 
 /// Compares all tables as of one new commit. A repair is one target transaction, and is read back too.
 pub async fn verify(session: &mut Session<'_>, repair: bool) -> Result<VerifyJobResponse> {
-    if !session.sink.info().is_readable {
-        return Err(fatal("this kind of target cannot be read back; compare it yourself"));
-    }
     let ours = survey::list(session).await?;
     if session.is_following {
         // The target's tables can have been altered by hand.

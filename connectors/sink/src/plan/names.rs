@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use sillage_client::Transaction;
 use sillage_connector::{JobContext, Patterns, fatal};
 use sillage_proto::{
     Error, Reason, Result, excerpt,
@@ -18,6 +19,7 @@ use crate::{
 /// How many capture instances a table can have.
 const INSTANCES: usize = 2;
 
+/// The settings of a sync.
 pub fn settings(context: &JobContext) -> Result<&v1::SyncSettings> {
     match &context.job.kind {
         Some(Kind::Sync(sync)) => Ok(sync),
@@ -80,6 +82,27 @@ pub fn instance_of<'a>(instances: &'a [Instance], table: &Table) -> Option<&'a v
     schemas
         .filter(|own| !own.keys_only && captures(own, table))
         .min_by_key(|own| own.key != table.primary_key)
+}
+
+/// The transaction that creates a capture instance for each of `tables` that has no usable one.
+pub fn capture_missing(instances: &[Instance], tables: &[Table]) -> Transaction {
+    let mut enable = Transaction::new();
+    let names = instances.iter().filter_map(|own| Some(own.schema.as_ref()?.instance.clone()));
+    let mut taken = Vec::from_iter(names);
+    for table in tables.iter().filter(|own| instance_of(instances, own).is_none()) {
+        let mut instance = format!("{}_{}", table.schema, table.name);
+        if instance.chars().count() > sillage_proto::limits::INSTANCE_NAME_CHARS
+            || taken.iter().any(|other| name::matches(other, &instance))
+        {
+            instance = format!("sync_{}", table.id);
+        }
+        taken.push(instance.clone());
+        let table = table.full_name().to_string();
+        let one = v1::EnableCapture { table, instance, if_not_exists: true, ..Default::default() };
+        enable =
+            enable.enable_database_capture().operation(v1::operation::Kind::EnableCapture(one));
+    }
+    enable
 }
 
 /// The key of the capture instance that feeds a table, or that would.

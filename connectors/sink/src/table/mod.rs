@@ -38,8 +38,7 @@ use self::{
 };
 use crate::{
     sink::{
-        Examination, Form, Guarantee, Inspection, Reconciled, Sink, SinkInfo, StateRow, ddl_error,
-        reopen,
+        Examination, Form, Inspection, Reconciled, Sink, SinkInfo, StateRow, ddl_error, reopen,
     },
     stored::{Step, SyncedTable, TableRef},
 };
@@ -62,8 +61,6 @@ impl TableSink {
     pub fn boxed(context: &JobContext, target: impl Target + 'static) -> Box<dyn Sink> {
         let own = target.info();
         let info = SinkInfo {
-            guarantee: Guarantee::OneCommit,
-            is_readable: true,
             atomic_ddl: own.dialect.atomic_ddl,
             refuses_name: own.dialect.refuses_name,
             identity: own.identity.clone(),

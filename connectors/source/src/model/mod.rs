@@ -126,6 +126,9 @@ impl Trial {
         };
         self.status.send_replace(JobStatus::default());
         let mut run = RunContext {
+            store: None,
+            skip: String::new(),
+            replays: 0,
             status: self.status.clone(),
             recopies: 0,
             table_recopies: BTreeMap::new(),

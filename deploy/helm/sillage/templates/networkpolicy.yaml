@@ -14,7 +14,7 @@ spec:
       from:
         - podSelector:
             matchLabels: {{- include "sillage.nodeLabels" . | nindent 14 }}
-    - ports: [{port: 7400}, {port: 7432}]
+    - ports: [{port: 7400}, {port: 7432}, {port: 9092}]
       from:
         - podSelector:
             matchLabels: {{- include "sillage.releaseLabels" . | nindent 14 }}

@@ -12,6 +12,7 @@ spec:
   ports:
     - {name: api, port: 7400, targetPort: api}
     - {name: sql, port: 7432, targetPort: sql}
+    - {name: kafka, port: 9092, targetPort: kafka}
 ---
 apiVersion: v1
 kind: Service
@@ -28,3 +29,4 @@ spec:
   ports:
     - {name: api, port: 7400, targetPort: api}
     - {name: peer, port: 7401, targetPort: peer}
+    - {name: kafka, port: 9092, targetPort: kafka}

@@ -65,6 +65,10 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: SILLAGE_PEER_ADDRESS
               value: $(SILLAGE_NAME).{{ include "sillage.peerDomain" . }}:7401
+            - {name: SILLAGE_KAFKA_LISTEN, value: "0.0.0.0:9092"}
+            {{- with .Values.kafkaAddress }}
+            - {name: SILLAGE_KAFKA_ADDRESS, value: {{ quote . }}}
+            {{- end }}
             - name: SILLAGE_INITIAL_CLUSTER
               valueFrom:
                 configMapKeyRef: {name: {{ $name }}-members, key: initial-cluster}
@@ -77,6 +81,7 @@ spec:
             - {name: api, containerPort: 7400}
             - {name: peer, containerPort: 7401}
             - {name: sql, containerPort: 7432}
+            - {name: kafka, containerPort: 9092}
           # Recovery after a crash can take long, and a restart would only begin it again.
           startupProbe:
             httpGet: {path: /livez, port: api}

@@ -23,7 +23,7 @@ mod migration;
 mod oracle;
 mod schema;
 mod setup;
-mod types;
+pub mod types;
 
 use sillage_harness::Cli;
 

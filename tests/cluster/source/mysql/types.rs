@@ -14,7 +14,7 @@ mod of_keys {
 }
 
 /// Types, each with the literals at its edges, which `|` parts.
-const EDGES: &[(&str, &str)] = &[
+pub const EDGES: &[(&str, &str)] = &[
     ("year", "0|1901|2155"),
     ("tinyint", "-128|127|-1"),
     ("tinyint unsigned", "255"),
@@ -68,7 +68,7 @@ const EDGES: &[(&str, &str)] = &[
     ("mediumblob", "x'FF00'"),
     ("geometry", "ST_GeomFromText('POINT(1 2)', 4326)|ST_GeomFromText('LINESTRING(0 0, 1 1)')"),
 ];
-const OF_MYSQL: &[(&str, &str)] = &[(
+pub const OF_MYSQL: &[(&str, &str)] = &[(
     "json",
     "JSON_OBJECT('a', 0.05, 'b', 2e0, 'c', CURDATE(), '', NOW(6))|'null'|'\"\\\\u0001\\\\\"é\\\\n\\\\u007f\"'|\
      JSON_ARRAY(123456789012345678901234567890.10, -1.5, CAST('-100:02:03.4' AS TIME(1)), x'01', \

@@ -65,7 +65,16 @@ impl PageRead {
     pub fn read(&self, changes: &Changes) -> sillage_storage::fault::Result<Page> {
         let (from, to, limits) = (self.from.clone(), self.to.map(End::lsn), Some(self.limits));
         let (selection, mode, limits) = (self.selection(), self.mode, Limits::new(limits)?);
-        let query = Query { filters: None, gap_stop: None, selection, from, to, mode, limits };
+        let query = Query {
+            filters: None,
+            gap_stop: None,
+            shards: None,
+            selection,
+            from,
+            to,
+            mode,
+            limits,
+        };
         let wire = v1::Page::decode(&changes.read(&query, 0)?.bytes[..]).expect("a page decodes");
         let position = Position::from_token(&wire.position)?;
         Ok(Page { changes: Change::all_of(&wire), position, wire })

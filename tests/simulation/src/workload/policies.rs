@@ -68,7 +68,11 @@ pub async fn clean_up_by(
             }
             Cause::Demand { before, force } => changes.cleanup_before(&rules, of, before, force)?.0,
         };
-        Ok(cleanup.map(|cleanup| CleanUp { cleanup, rules_at: view.lsn.index() }))
+        Ok(cleanup.map(|cleanup| CleanUp {
+            cleanup,
+            floors: Default::default(),
+            rules_at: view.lsn.index(),
+        }))
     });
     let command = match planned {
         Ok(Some(command)) => Command::CleanUp(command),

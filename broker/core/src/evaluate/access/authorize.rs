@@ -23,7 +23,7 @@ use sillage_proto::{
 use sillage_storage::fault::{Fault, Result};
 
 use crate::{
-    Command, Part, Write,
+    Command, Part, TopicEdit, Write,
     evaluate::checks::{unknown_object, unknown_schema, unknown_view},
     state::{Catalog, ConsumerState, Database, Rights, Table, cells::Cells},
 };
@@ -91,6 +91,8 @@ pub fn command(
         | Command::ClaimSource(_)
         | Command::CleanUp(_)
         | Command::HoldState(_)
+        | Command::SaveRoster(_)
+        | Command::SaveJob(_)
         | Command::RewindTime(()) => rights.require_admin()?,
         Command::CreateSnapshot(create) => {
             for name in &create.tables {
@@ -112,7 +114,16 @@ pub fn command(
         Command::CommitPosition(command)
         | Command::PauseConsumer(command)
         | Command::AcceptGap(command)
+        | Command::RenewShare(command)
+        | Command::ReleaseConsumer(command)
         | Command::DropConsumer(command) => drop(owned(&command.name)?),
+        Command::EditTopics(command) => topics(rights, database()?, command.edit.as_ref())?,
+        Command::CommitOffsets(commit) => {
+            owned(&commit.group)?;
+            let mut known =
+                commit.topics.iter().filter_map(|own| database().ok()?.topics.get(&own.name));
+            known.try_for_each(|def| rights.on_topic(database()?, def))?;
+        }
         Command::Write(_) | Command::Part(_) | Command::Statement(_) => {}
         // A SQL session sends these for a transaction that these rules have passed on its snapshot.
         Command::Prepared(_) | Command::Reserve(_) => {}
@@ -120,6 +131,27 @@ pub fn command(
         Command::Abort(_) | Command::ReleaseSnapshot(_) => {}
     }
     Ok(())
+}
+
+fn topics(rights: &Rights, database: &Database, edit: Option<&TopicEdit>) -> Result<(), Error> {
+    let owns = |name: &String| {
+        let instance =
+            database.topics.get(name).and_then(|def| database.instance_by_id(def.instance));
+        instance.map_or_else(
+            || rights.on_database(Control, database),
+            |def| rights.owns_instance(database, def),
+        )
+    };
+    match edit {
+        Some(TopicEdit::Add(add)) if !add.all => add
+            .tables
+            .iter()
+            .try_for_each(|name| rights.on_table(Control, database.table_in_any_schema(name)?)),
+        Some(TopicEdit::Drop(drop)) if !drop.all => drop.names.iter().try_for_each(owns),
+        Some(TopicEdit::AcceptGap(accept)) => owns(&accept.name),
+        Some(TopicEdit::Add(_) | TopicEdit::Drop(_)) => rights.on_database(Control, database),
+        Some(TopicEdit::FollowRule(()) | TopicEdit::Prepare(_)) | None => rights.require_admin(),
+    }
 }
 
 /// The table of this name, on which the caller has `privilege`.

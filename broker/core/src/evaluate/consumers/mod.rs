@@ -5,11 +5,13 @@
 //! the call has already resolved a start, such as a time, into a position, or found the gap to
 //! accept.
 
-mod guards;
+pub mod groups;
+pub mod guards;
+mod record;
 pub mod retention;
 pub mod snapshots;
 
-use prost::Message;
+use record::save;
 use sillage_capture::Position;
 use sillage_log::{Index, Mark};
 use sillage_proto::{Error, Reason, excerpt};
@@ -23,7 +25,7 @@ use super::{
 use crate::{
     ConsumerCommand,
     state::{
-        ConsumerState,
+        ConsumerState, Sharing,
         keys::{self, Guard},
     },
 };
@@ -34,21 +36,15 @@ fn given(position: Option<Position>) -> Result<Position, Error> {
 
 fn find(txn: &mut Txn, name: &str) -> Result<ConsumerState> {
     let database = txn.database()?;
-    ConsumerState::get(txn, &database, name)
+    let consumer = ConsumerState::get(txn, &database, name)?;
+    consumer.check_not_group()?;
+    Ok(consumer)
 }
 
 fn place_hold(txn: &mut Txn, resolved_at: Option<Index>) -> Result<()> {
     let database = txn.database()?.id;
     guards::check(txn, database, Guard::Cleanup, resolved_at.unwrap_or(Index::MAX))?;
     guards::pass(txn, database, Guard::Holds);
-    Ok(())
-}
-
-fn save(txn: &mut Txn, consumer: ConsumerState) -> Result<()> {
-    let consumer = ConsumerState { update_time: txn.time, ..consumer };
-    let key = keys::consumer(txn.database()?.id, &consumer.name);
-    txn.draft.set_cell(key, Some(consumer.encode_to_vec().into()));
-    txn.draft.outcome.consumer = Some(Box::new(consumer));
     Ok(())
 }
 
@@ -60,6 +56,8 @@ pub fn create(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
         place_hold(txn, command.resolved_at)?;
         let ConsumerCommand { name, filters, accept_gaps, .. } = command;
         let owner = txn.rights.user().id;
+        let sharing = (command.shards > 0)
+            .then(|| Sharing::new(command.shards, command.holder_timeout, position.after));
         let new = ConsumerState {
             name,
             instances,
@@ -67,12 +65,21 @@ pub fn create(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
             filters,
             owner,
             accept_gaps,
+            sharing,
             ..Default::default()
         };
         return save(txn, new);
     };
     if !command.lenient {
         return Err(taken("consumer", &command.name).into());
+    }
+    known.check_not_group()?;
+    if command.shards > 0 && command.shards != known.sharing.as_ref().map_or(0, Sharing::count) {
+        let message = format!(
+            "consumer {} has another number of shards; leave that out, or name another consumer",
+            excerpt(&known.name)
+        );
+        return Err(Error::new(Reason::AlreadyExists, message).into());
     }
     if !command.filters.is_empty() && command.filters != known.filters {
         let message = format!(
@@ -95,26 +102,54 @@ pub fn create(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
 }
 
 pub fn acquire(txn: &mut Txn, command: &ConsumerCommand) -> Result<()> {
-    let consumer = find(txn, &command.name)?;
-    save(txn, ConsumerState { lease: Some(Mark::end_of(txn.lsn)), ..consumer })
+    let (mut consumer, lease) = (find(txn, &command.name)?, Mark::end_of(txn.lsn));
+    consumer.sharing.iter_mut().try_for_each(|sharing| sharing.join(lease, txn.time))?;
+    save(txn, ConsumerState { lease: Some(lease), ..consumer })
+}
+
+pub fn release(txn: &mut Txn, command: &ConsumerCommand) -> Result<()> {
+    let mut consumer = find(txn, &command.name)?;
+    let Some(lease) = command.lease.filter(|_| consumer.check_lease(command.lease).is_ok()) else {
+        return Ok(());
+    };
+    consumer.sharing.iter_mut().for_each(|sharing| sharing.leave(lease));
+    save(txn, ConsumerState { lease: None, ..consumer })
+}
+
+pub fn renew_share(txn: &mut Txn, command: &ConsumerCommand) -> Result<()> {
+    let mut consumer = find(txn, &command.name)?;
+    consumer.check_lease(command.lease)?;
+    command.position.iter().try_for_each(|position| check_own(txn, &consumer, position))?;
+    if let Some((sharing, lease)) = consumer.sharing.as_mut().zip(command.lease) {
+        sharing.renew(lease, command.position.as_ref(), Mark::end_of(txn.lsn), txn.time);
+    }
+    save(txn, consumer)
+}
+
+fn check_own(txn: &Txn, consumer: &ConsumerState, position: &Position) -> Result<(), Error> {
+    let is_its_own = (position.history, &position.instances, position.share.is_some())
+        == (consumer.position.history, &consumer.position.instances, consumer.sharing.is_some());
+    if is_its_own && position.after.lsn() < txn.lsn {
+        return Ok(());
+    }
+    let message = format!(
+        "the position is not one of consumer {}; commit that of a page that it pulled",
+        excerpt(&consumer.name)
+    );
+    Err(Error::new(Reason::PositionDiverged, message))
 }
 
 pub fn commit_position(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
-    let (consumer, position) = (find(txn, &command.name)?, given(command.position)?);
+    let (mut consumer, position) = (find(txn, &command.name)?, given(command.position)?);
     consumer.check_lease(command.lease)?;
-    let is_its_own = (position.history, &position.instances)
-        == (consumer.position.history, &consumer.position.instances);
-    if !is_its_own || position.after.lsn() >= txn.lsn {
-        let message = format!(
-            "the position is not one of consumer {}; commit that of a page that it pulled",
-            excerpt(&consumer.name)
-        );
-        return Err(Error::new(Reason::PositionDiverged, message).into());
+    check_own(txn, &consumer, &position)?;
+    match consumer.sharing.as_mut().zip(command.lease) {
+        Some((sharing, lease)) => sharing.commit(lease, &position, txn.time),
+        None if position.is_past(&consumer.position) => consumer.position = position,
+        None => return Ok(()),
     }
-    if position.is_past(&consumer.position) {
-        save(txn, ConsumerState { position, ..consumer })?;
-        txn.draft.outcome.consumer = None;
-    }
+    save(txn, consumer)?;
+    txn.draft.outcome.consumer = None;
     Ok(())
 }
 
@@ -123,7 +158,12 @@ pub fn seek(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
     let database = txn.database()?;
     let instances = instance_names(&database, &position, Some(&consumer))?;
     place_hold(txn, command.resolved_at)?;
-    save(txn, ConsumerState { instances, position, lease: None, accepted: None, ..consumer })
+    let sharing =
+        consumer.sharing.map(|old| Sharing::new(old.count(), old.timeout, position.after));
+    save(
+        txn,
+        ConsumerState { instances, position, lease: None, accepted: None, sharing, ..consumer },
+    )
 }
 
 pub fn accept_gap(txn: &mut Txn, command: ConsumerCommand) -> Result<()> {
@@ -152,10 +192,10 @@ pub fn pause(txn: &mut Txn, command: &ConsumerCommand) -> Result<()> {
 }
 
 pub fn remove(txn: &mut Txn, command: &ConsumerCommand) -> Result<()> {
-    let database = txn.database()?.id;
-    if !command.lenient || ConsumerState::find(txn, database, &command.name)?.is_some() {
-        let name = find(txn, &command.name)?.name;
-        txn.draft.set_cell(keys::consumer(database, &name), None);
+    let database = txn.database()?;
+    if !command.lenient || ConsumerState::find(txn, database.id, &command.name)?.is_some() {
+        let name = ConsumerState::get(txn, &database, &command.name)?.name;
+        txn.draft.set_cell(keys::consumer(database.id, &name), None);
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ pub fn set(txn: &mut Txn, set: &SetRetention) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn clean_up(txn: &mut Txn, CleanUp { mut cleanup, rules_at }: CleanUp) -> Result<()> {
+pub fn clean_up(txn: &mut Txn, CleanUp { mut cleanup, rules_at, .. }: CleanUp) -> Result<()> {
     let database = txn.database()?.id;
     if database != cleanup.database {
         return Err(Error::unknown_database(txn.database).into());

@@ -1,6 +1,6 @@
 //! Creates and drops databases.
 
-use sillage_log::{Action, DatabaseDef, MAIN, SchemaDef};
+use sillage_log::{Action, DatabaseDef, MAIN, SchemaDef, TopicRule};
 use sillage_proto::{Error, Reason, Result};
 
 use super::capture;
@@ -37,6 +37,11 @@ pub fn remove(txn: &mut Txn, may_be_missing: bool) -> Result<()> {
         return Err(Error::new(Reason::InUse, message));
     }
     capture::disable_database(txn)?;
+    database.topics.values().for_each(|def| txn.draft.effect(Action::DropTopic(def.id)));
+    if database.topic_rule.is_some() {
+        let rule = TopicRule { database: database.id, ..TopicRule::default() };
+        txn.draft.effect(Action::SetTopicRule(Box::new(rule)));
+    }
     database.tables().for_each(|table| txn.draft.effect(Action::DropTable(table.def.id)));
     database.views().for_each(|view| txn.draft.effect(Action::DropView(view.id)));
     for name in database.schemas.keys() {

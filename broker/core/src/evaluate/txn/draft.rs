@@ -317,6 +317,7 @@ impl Draft {
                 | Action::CleanUp(_)
                 | Action::RewindTime(())
                 | Action::NoteGap(_)
+                | Action::DropInitialRows(_)
         ) {
             Arc::make_mut(&mut self.catalog).apply(&action);
             self.catalog_changes.push(action.clone());

@@ -61,6 +61,7 @@ fn name(column: &Column) -> String {
         Base::Char => format!("{}({size})", either("char", "binary")),
         Base::Varchar => format!("{}({size})", either("varchar", "varbinary")),
         Base::Text => either("text", "blob"),
+        Base::Geometry if size == 1 => "point".into(),
         base @ (Base::Time | Base::Datetime | Base::Timestamp) => format!("{base:?}({scale})"),
         base => format!("{base:?}"),
     };

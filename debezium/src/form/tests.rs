@@ -1,11 +1,27 @@
 //! The forms, with no outside program. The cluster test `debezium` compares them with the engine's.
 
+use sillage_proto::v1::{TimeMode, TypeKind, Value};
+
 use super::*;
+
+/// That of `changes --format debezium`.
+const PLAIN: Style = Style {
+    decimals: DecimalMode::String,
+    times: TimeMode::Adaptive,
+    unfit: Unfit::Text,
+    has_schema: false,
+};
+
+fn written(column: &Column, style: Style, value: impl Into<Value>) -> (Json, Vec<Loss>) {
+    let (value, mut out, mut losses) = (value.into(), Vec::new(), Vec::new());
+    Form::of(column, style)
+        .write(value.kind.as_ref().map(Borrowed::from), &mut out, &mut |loss| losses.push(loss));
+    (serde_json::from_slice(&out).unwrap(), losses)
+}
 
 fn convert(kind: TypeKind, theirs: &str, value: impl Into<Value>) -> (Json, Vec<Loss>) {
     let source_type = if theirs.is_empty() { String::new() } else { format!("postgres:{theirs}") };
-    let (column, mut losses) = (Column { source_type, ..Column::new("v", kind) }, Vec::new());
-    (Form::of(&column).convert(&value.into(), &mut |loss| losses.push(loss)), losses)
+    written(&Column { source_type, ..Column::new("v", kind) }, PLAIN, value)
 }
 
 const TIME: &str = "time without time zone";
@@ -113,7 +129,7 @@ fn a_type_that_sql_declared_keeps_its_precision_and_zone() {
         (TypeKind::Time, "sql:timetz", "10:00:00.25", json!("10:00:00.25Z")),
     ] {
         let column = Column { source_type: declared.into(), ..Column::new("v", kind) };
-        assert_eq!(Form::of(&column).convert(&text.into(), &mut |loss| panic!("{loss}")), expected);
+        assert_eq!(written(&column, PLAIN, text), (expected, vec![]));
     }
 }
 
@@ -178,5 +194,45 @@ fn any_text_of_any_type_gives_a_value() {
                 assert!(!json.is_null() && (is_kept || !losses.contains(&Loss::Form)), "{text}");
             }
         }
+    }
+}
+
+#[test]
+fn a_precise_decimal_is_its_unscaled_integer_in_the_fewest_bytes() {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    let (random, style) =
+        (&mut fastrand::Rng::with_seed(2), Style { decimals: DecimalMode::Precise, ..PLAIN });
+    let edges = [0, 127, 128, -128, -129, 32_767, -32_769].map(|own| own.to_string());
+    let drawn = (0..3000).map(|_| {
+        let digits = String::from_iter((0..random.usize(1..50)).map(|_| random.digit(10)));
+        format!("{}{digits}.5", if random.bool() { "-" } else { "" })
+    });
+    for text in edges.into_iter().chain(drawn) {
+        let (number, scale) =
+            text.parse::<bigdecimal::BigDecimal>().unwrap().into_bigint_and_scale();
+        let expected =
+            json!({"scale": scale, "value": BASE64_STANDARD.encode(number.to_signed_bytes_be())});
+        assert_eq!(written(&Column::new("v", TypeKind::Decimal), style, text).0, expected);
+    }
+}
+
+#[test]
+fn no_unfit_value_departs_from_its_schema() {
+    use TypeKind::*;
+    let style = Style {
+        decimals: DecimalMode::Precise,
+        unfit: Unfit::AsDebezium,
+        has_schema: true,
+        ..PLAIN
+    };
+    for (kind, theirs, not_null, text, expected, loss) in [
+        (Decimal, "postgres:numeric(5,2)", false, "NaN", json!(null), Loss::Form),
+        (Text, "postgres:integer[]", false, "{{1},{2}}", json!(null), Loss::Form),
+        (Timestamp, "mysql:datetime(0)", false, "0000-00-00 00:00:00", json!(null), Loss::Form),
+        (Date, "mysql:date", true, "2021-00-05", json!(0), Loss::Form),
+        (Timestamp, "", false, "1970-01-01T00:00:00.0000019", json!(1), Loss::Digits),
+    ] {
+        let column = Column { source_type: theirs.into(), not_null, ..Column::new("v", kind) };
+        assert_eq!(written(&column, style, text), (expected, vec![loss]), "{text}");
     }
 }

@@ -5,8 +5,14 @@
 //! whole 400-year cycles of the Gregorian calendar. All arithmetic is exact, in nanoseconds.
 
 use jiff::{SignedDuration, civil::Date};
+use serde_json::{Value as Json, json};
+use sillage_proto::v1::TimeMode;
 
-use super::{Loss, Report};
+use super::style::{Loss, Report, Unfit};
+use crate::schema::of_type;
+
+/// The precision, in fractional digits of a second, of a time or timestamp that declares none.
+pub const MICROSECONDS: u32 = 6;
 
 const SECOND: i128 = 1_000_000_000;
 const DAY: i128 = 86_400 * SECOND;
@@ -20,27 +26,101 @@ const CYCLE_DAYS: i128 = 146_097;
 const INFINITE_DAYS: [i32; 2] = [-2_147_472_692, -2_147_472_691];
 const INFINITE_MICROSECONDS: [i128; 2] = [9_223_372_036_825_200_000, -9_223_372_036_832_400_000];
 
-/// Days since 1970.
-pub fn date(text: &str) -> Option<i32> {
-    match infinity(text) {
-        Some(which) => Some(INFINITE_DAYS[which]),
-        None => (instant(text)?.0 / DAY).try_into().ok(),
+/// What a date, a time or a timestamp is given in. Except as text, a date is always in days.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unit {
+    Millis,
+    Micros,
+    Nanos,
+    /// Milliseconds, under Kafka Connect's own types.
+    Connect,
+    Iso,
+}
+
+impl Unit {
+    pub fn of(mode: TimeMode, precision: u32) -> Unit {
+        match mode {
+            TimeMode::Connect => Unit::Connect,
+            TimeMode::Isostring => Unit::Iso,
+            TimeMode::Nanoseconds => Unit::Nanos,
+            TimeMode::Adaptive | TimeMode::AdaptiveTimeMicroseconds if precision <= 3 => {
+                Unit::Millis
+            }
+            _ => Unit::Micros,
+        }
+    }
+
+    /// `what` is `Date`, `Time` or `Timestamp`.
+    pub fn schema(self, what: &str) -> Json {
+        let (of, prefix) = match (self, what) {
+            (Unit::Iso, _) => ("string", "Iso"),
+            (_, "Date") | (Unit::Millis | Unit::Connect, "Time") => ("int32", ""),
+            (Unit::Millis | Unit::Connect, _) => ("int64", ""),
+            (Unit::Micros, _) => ("int64", "Micro"),
+            (Unit::Nanos, _) => ("int64", "Nano"),
+        };
+        let package = if self == Unit::Connect {
+            "org.apache.kafka.connect.data"
+        } else {
+            "io.debezium.time"
+        };
+        of_type(of, &format!("{package}.{prefix}{what}"))
+    }
+
+    /// Converts nanoseconds to this unit.
+    fn count(self, nanos: i128, unfit: Unfit, report: Report) -> Option<Json> {
+        let size = match self {
+            Unit::Millis | Unit::Connect => 1_000_000,
+            Unit::Micros => 1000,
+            Unit::Nanos | Unit::Iso => 1,
+        };
+        let count = nanos.div_euclid(size);
+        let fitted = i64::try_from(count).ok()?;
+        match (count * size == nanos, unfit) {
+            (true, _) => {}
+            (false, Unfit::Text) => return None,
+            // Whoever chooses that mode asks for milliseconds.
+            (false, _) if self == Unit::Connect => {}
+            (false, _) => report(Loss::Digits),
+        }
+        Some(fitted.into())
     }
 }
 
-/// Milliseconds or microseconds since midnight.
-pub fn time(text: &str, precision: u32) -> Option<i64> {
-    count(clock(text)?, precision)
+/// Days since 1970.
+pub fn date(text: &str, unit: Unit) -> Option<Json> {
+    Some(match (infinity(text), unit) {
+        (Some(which), Unit::Iso) => {
+            json!(format_date(i128::from(INFINITE_DAYS[which]) * DAY) + "Z")
+        }
+        (Some(which), _) => json!(INFINITE_DAYS[which]),
+        (None, Unit::Iso) => json!(format_date(instant(text)?.0) + "Z"),
+        (None, _) => json!(i32::try_from(instant(text)?.0 / DAY).ok()?),
+    })
 }
 
-/// Milliseconds or microseconds since 1970.
-pub fn timestamp(text: &str, precision: u32) -> Option<i64> {
+/// The time since midnight. MySQL's can be negative, or over a day.
+pub fn time(text: &str, unit: Unit, unfit: Unfit, report: Report) -> Option<Json> {
+    match (signed_clock(text)?, unit) {
+        (nanos @ 0..DAY, Unit::Iso) => Some(Json::String(format_utc(nanos, 0))),
+        (_, Unit::Iso) => None,
+        (nanos, Unit::Connect) if !(0..=DAY).contains(&nanos) => None,
+        (nanos, _) => unit.count(nanos, unfit, report),
+    }
+}
+
+/// The time since 1970.
+pub fn timestamp(text: &str, unit: Unit, unfit: Unfit, report: Report) -> Option<Json> {
     let infinities = INFINITE_MICROSECONDS.map(|micros| micros * 1000);
-    let nanos = match infinity(text) {
-        Some(which) => infinities[which],
-        None => Some(instant(text)?.0).filter(|nanos| !infinities.contains(nanos))?,
+    let nanos = match (infinity(text), unit) {
+        (Some(which), Unit::Nanos) => return Some(json!([i64::MAX, i64::MIN][which])),
+        (Some(which), _) => infinities[which],
+        (None, _) => Some(instant(text)?.0).filter(|nanos| !infinities.contains(nanos))?,
     };
-    count(nanos, precision)
+    match unit {
+        Unit::Iso => Some(Json::String(format_instant(nanos, 0))),
+        _ => unit.count(nanos, unfit, report),
+    }
 }
 
 /// A time of day in UTC, with the fewest fractional digits that are exact.
@@ -62,13 +142,21 @@ pub fn timestamp_tz(text: &str, precision: u32, report: Report) -> Option<String
     if offset != 0 {
         report(Loss::Offset);
     }
+    Some(format_instant(nanos, precision))
+}
+
+fn format_date(nanos: i128) -> String {
     let days = nanos.div_euclid(DAY);
     let date = EPOCH + SignedDuration::from_hours(24 * days.rem_euclid(CYCLE_DAYS) as i64);
-    let year = i128::from(date.year()) + days.div_euclid(CYCLE_DAYS) * CYCLE_YEARS;
-    let year =
-        if (0..=9999).contains(&year) { format!("{year:04}") } else { format!("{year:+05}") };
-    let time = format_utc(nanos.rem_euclid(DAY), precision);
-    Some(format!("{year}-{:02}-{:02}T{time}", date.month(), date.day()))
+    let year = i64::from(date.year()) + (days.div_euclid(CYCLE_DAYS) * CYCLE_YEARS) as i64;
+    match year {
+        0..=9999 => format!("{year:04}-{:02}-{:02}", date.month(), date.day()),
+        _ => format!("{year:+05}-{:02}-{:02}", date.month(), date.day()),
+    }
+}
+
+fn format_instant(nanos: i128, precision: u32) -> String {
+    format_date(nanos) + "T" + &format_utc(nanos.rem_euclid(DAY), precision)
 }
 
 /// Microseconds, from a text such as `1 year -2 mons +3 days -04:05:06.5`.
@@ -90,7 +178,7 @@ pub fn interval(text: &str, report: Report) -> Option<i64> {
         };
         nanos = nanos.checked_add(part)?;
     }
-    let micros = count(nanos, super::MICROSECONDS)?;
+    let micros = i64::try_from(nanos / 1000).ok().filter(|_| nanos % 1000 == 0)?;
     if has_months {
         report(Loss::Months);
     }
@@ -100,12 +188,6 @@ pub fn interval(text: &str, report: Report) -> Option<i64> {
 /// For an infinity, its index in [`INFINITE_DAYS`] and [`INFINITE_MICROSECONDS`].
 fn infinity(text: &str) -> Option<usize> {
     ["infinity", "-infinity"].iter().position(|name| *name == text)
-}
-
-/// Converts nanoseconds to the unit that Debezium uses for `precision`, if the result is exact.
-fn count(nanos: i128, precision: u32) -> Option<i64> {
-    let unit = if precision <= 3 { 1_000_000 } else { 1000 };
-    (nanos / unit).try_into().ok().filter(|_| nanos % unit == 0)
 }
 
 /// Parses a date with an optional time, offset and `BC`. Returns the nanoseconds since 1970 in UTC,
@@ -146,7 +228,8 @@ fn clock(text: &str) -> Option<i128> {
 }
 
 fn format_utc(nanos: i128, precision: u32) -> String {
-    let (seconds, fraction) = (nanos / SECOND, format!("{:09}", nanos % SECOND));
+    let (nanos, second) = (nanos as u64, SECOND as u64);
+    let (seconds, fraction) = (nanos / second, format!("{:09}", nanos % second));
     let fraction = &fraction[..fraction.trim_end_matches('0').len().max(precision as usize)];
     let point = if fraction.is_empty() { "" } else { "." };
     format!("{:02}:{:02}:{:02}{point}{fraction}Z", seconds / 3600, seconds / 60 % 60, seconds % 60)

@@ -7,15 +7,34 @@ use serde_json::{Map, Value as Json};
 /// PostgreSQL's limit on the dimensions of an array, which bounds the recursion here.
 const DIMENSIONS: usize = 6;
 
-/// Splits a type name such as `time(3) with time zone` into the name without its modifier, and the
-/// modifier if that is a single number.
-pub fn type_name(text: &str) -> (String, Option<u32>) {
+/// A type's name, such as `time(3) with time zone` or `numeric(10,2)`.
+pub struct TypeName {
+    /// The name without its modifiers.
+    pub base: String,
+    /// The first modifier.
+    pub size: Option<u32>,
+    /// The second, unless it is negative.
+    pub scale: Option<u32>,
+}
+
+impl TypeName {
+    /// Whether it is the extension type `of`, which can be in any schema.
+    pub fn is_extension(&self, of: &str) -> bool {
+        self.base.rsplit('.').next() == Some(of)
+    }
+}
+
+pub fn type_name(text: &str) -> TypeName {
+    /// No type has more digits than this, and a larger number would be that many zeros.
+    const MOST_DIGITS: u32 = 2000;
     let parts = || {
         let (head, rest) = text.rsplit_once('(')?;
-        let (size, tail) = rest.split_once(')')?;
-        Some(([head, tail].concat(), size.parse().ok()))
+        let (modifiers, tail) = rest.split_once(')')?;
+        let (size, scale) = modifiers.split_once(',').unwrap_or((modifiers, ""));
+        let scale = scale.parse().ok().filter(|scale| *scale <= MOST_DIGITS);
+        Some(TypeName { base: [head, tail].concat(), size: size.parse().ok(), scale })
     };
-    parts().unwrap_or_else(|| (text.into(), None))
+    parts().unwrap_or_else(|| TypeName { base: text.into(), size: None, scale: None })
 }
 
 /// Strips the explicit bounds from an array such as `[0:1]={1,2}`. Returns whether it had any, and
