@@ -7,7 +7,7 @@ use sillage_proto::{
 };
 
 use crate::{
-    form::{Form, Loss, Style, Unfit},
+    form::{Form, Loss, Style, Unfit, text_of},
     put, put_text, schema,
     source::{Commit, Rendered, Source, Subject, Upstream, count},
 };
@@ -82,6 +82,8 @@ pub struct Encoder {
     key: Vec<(usize, Form)>,
     /// With schemas, what precedes the payload of a key, and that of a value. Otherwise empty.
     heads: [Vec<u8>; 2],
+    /// What precedes a value that has null in a required column. Its columns are all optional.
+    loose_head: Vec<u8>,
     source: Source,
     has_transactions: bool,
 }
@@ -128,15 +130,15 @@ impl Encoder {
             &format!("{}.Key", subject.topic),
             key.iter().map(|own| schemas[own.0].clone()),
         );
-        let heads =
-            [of_key, schema::envelope(subject.topic, subject.upstream, schemas)].map(|schema| {
-                match format.schemas {
-                    true => format!("{{\"schema\":{schema},\"payload\":").into_bytes(),
-                    false => Vec::new(),
-                }
-            });
+        let head = |schema| match format.schemas {
+            true => format!("{{\"schema\":{schema},\"payload\":").into_bytes(),
+            false => Vec::new(),
+        };
+        let loose = schemas.iter().map(|own| schema::with(own.clone(), "optional", true));
+        let loose_head = head(schema::envelope(subject.topic, subject.upstream, loose.collect()));
+        let heads = [of_key, schema::envelope(subject.topic, subject.upstream, schemas)].map(head);
         let source = Source::new(subject, &table.table_schema, &table.table_name);
-        Encoder { fields, key, heads, source, has_transactions: format.transactions }
+        Encoder { fields, key, heads, loose_head, source, has_transactions: format.transactions }
     }
 
     /// Whether the table has a key.
@@ -182,39 +184,48 @@ impl Encoder {
         }
     }
 
+    /// Says whether a required column is null.
     fn row(
         &self,
         row: Option<&[u8]>,
         image: Image,
         out: &mut Vec<u8>,
         report: &mut dyn FnMut(Lost),
-    ) {
-        let Some(row) = row else { return out.extend_from_slice(b"null") };
-        let mut before = b'{';
+    ) -> bool {
+        let Some(row) = row else {
+            out.extend_from_slice(b"null");
+            return false;
+        };
+        let (mut before, mut is_loose) = (b'{', false);
         for (field, value) in
             self.fields.iter().zip(EncodedRow::fields(row)).filter(|own| own.0.is_shown)
         {
             out.push(std::mem::replace(&mut before, b','));
             out.extend_from_slice(&field.label);
             let value = Borrowed::read(value);
-            let text = if let Some(Borrowed::Text(text)) = value { text } else { "" };
             field.form.write(value, out, &mut |loss| {
+                let text = &value.map(text_of).unwrap_or_default();
                 report(Lost { loss, image, column: &field.name, text })
             });
+            is_loose |= field.form.is_required && out.ends_with(b"null");
         }
         out.extend_from_slice(if before == b'{' { b"{}" } else { b"}" });
+        is_loose
     }
 }
 
 impl CommitEncoder<'_> {
     /// Appends the value of a change, and passes each loss to `report`.
     pub fn value(&self, event: &Event, out: &mut Vec<u8>, report: &mut dyn FnMut(Lost)) {
-        let head = &self.encoder.heads[1];
+        let (start, head) = (out.len(), &self.encoder.heads[1]);
         out.extend_from_slice(head);
         out.extend_from_slice(b"{\"before\":");
-        self.encoder.row(event.before, Image::Before, out, report);
+        let mut is_loose = self.encoder.row(event.before, Image::Before, out, report);
         out.extend_from_slice(b",\"after\":");
-        self.encoder.row(event.after, Image::After, out, report);
+        is_loose |= self.encoder.row(event.after, Image::After, out, report);
+        if is_loose {
+            out.splice(start..start + head.len(), self.encoder.loose_head.iter().copied());
+        }
         out.extend_from_slice(b",\"source\":");
         self.source.write(event.seqval, out);
         out.extend_from_slice(b",\"transaction\":");
@@ -222,9 +233,9 @@ impl CommitEncoder<'_> {
             None => out.extend_from_slice(b"null"),
             Some(start) => {
                 out.extend_from_slice(start);
-                put(out, &event.seqval.into());
+                put(out, &event.seqval);
                 out.extend_from_slice(b",\"data_collection_order\":");
-                put(out, &event.in_table.into());
+                put(out, &event.in_table);
                 out.push(b'}');
             }
         }

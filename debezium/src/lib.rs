@@ -17,10 +17,17 @@ pub use form::{Loss, Unfit};
 pub use source::{Commit, Subject, Upstream};
 
 /// Appends JSON. Neither a vector nor any of our values can fail.
-fn put(out: &mut Vec<u8>, json: &serde_json::Value) {
+fn put(out: &mut Vec<u8>, json: &(impl serde::Serialize + ?Sized)) {
     let _ = serde_json::to_writer(out, json);
 }
 
+/// Most text needs no escape, and this finds that out many bytes at a time.
 fn put_text(out: &mut Vec<u8>, text: &str) {
-    let _ = serde_json::to_writer(out, text);
+    if text.bytes().fold(false, |any, byte| any | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
+    {
+        return put(out, text);
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }

@@ -193,7 +193,7 @@ impl Rendered {
     pub fn write(&self, seqval: u64, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.head);
         if let Some((less, tail)) = &self.tail {
-            put(out, &seqval.saturating_sub(*less).into());
+            put(out, &seqval.saturating_sub(*less));
             out.extend_from_slice(tail);
         }
     }
@@ -228,7 +228,7 @@ impl Source {
                 Holds::Version => put_text(&mut out, env!("CARGO_PKG_VERSION")),
                 Holds::Connector => put_text(&mut out, self.upstream.name()),
                 Holds::Prefix => put_text(&mut out, &self.prefix),
-                Holds::Time(unit) => put(&mut out, &count(time, unit).into()),
+                Holds::Time(unit) => put(&mut out, &count(time, unit)),
                 Holds::Snapshot if commit.is_snapshot => put_text(&mut out, "true"),
                 Holds::Snapshot => {
                     put_text(&mut out, if is_resync { "incremental" } else { "false" })
@@ -236,18 +236,17 @@ impl Source {
                 Holds::Database => put_text(&mut out, &self.database),
                 Holds::Schema => put_text(&mut out, &self.schema),
                 Holds::Table => put_text(&mut out, &self.table),
-                Holds::Sequence => put(
-                    &mut out,
-                    &wal_offset(position).map(|lsn| format!("[null,\"{lsn}\"]")).into(),
-                ),
-                Holds::TxId => put(&mut out, &transaction.parse::<u64>().ok().into()),
-                Holds::Lsn => put(&mut out, &wal_offset(position).into()),
+                Holds::Sequence => {
+                    put(&mut out, &wal_offset(position).map(|lsn| format!("[null,\"{lsn}\"]")))
+                }
+                Holds::TxId => put(&mut out, &transaction.parse::<u64>().ok()),
+                Holds::Lsn => put(&mut out, &wal_offset(position)),
                 Holds::Gtid => put(
                     &mut out,
-                    &Some(transaction).filter(|own| !own.is_empty() && *own != position).into(),
+                    &Some(transaction).filter(|own| !own.is_empty() && *own != position),
                 ),
                 Holds::File => put_text(&mut out, file),
-                Holds::Position => put(&mut out, &place.parse::<u64>().unwrap_or(0).into()),
+                Holds::Position => put(&mut out, &place.parse::<u64>().unwrap_or(0)),
                 Holds::CommitLsn => put_text(&mut out, &commit.lsn.to_string()),
                 Holds::Number(less) => {
                     (rendered.head, rendered.tail) =

@@ -58,7 +58,4 @@ pub struct TopicRule {
     /// The ascending ids of the tables that have had one.
     #[prost(uint32, repeated, tag = "3")]
     pub served: Vec<Id>,
-    /// The end of the commit that made the rule.
-    #[prost(message, required, tag = "4")]
-    pub since: Mark,
 }

@@ -36,7 +36,7 @@ pub enum Command {
         #[arg(long)]
         accept_gaps: bool,
         /// Split it by key into this many shards, which the processes that read as it share
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=sillage_proto::limits::PARTITIONS as i64))]
         shards: Option<u32>,
         /// Such a process loses its shards once it has been silent for this long [default: 30]
         #[arg(long, value_name = "SECONDS", requires = "shards")]

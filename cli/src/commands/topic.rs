@@ -52,7 +52,7 @@ pub struct Add {
     #[arg(long, group = "which")]
     all: bool,
     /// How many partitions each topic has
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=sillage_proto::limits::PARTITIONS as i64))]
     partitions: u32,
     /// Begin with the next change, and not with the table's rows
     #[arg(long)]

@@ -55,12 +55,15 @@ impl Receiver {
                 "a webhook's URL has no user, as its requests are signed; take that out",
             ));
         }
-        let secret = address
-            .password()
-            .map(|text| text.trim())
-            .and_then(|text| BASE64.decode(text.strip_prefix("whsec_").unwrap_or(text)).ok());
+        let make = "`echo whsec_$(openssl rand -base64 32)` makes one";
+        let text = address.password().ok_or_else(|| {
+            fatal(format!("each URL of a webhook needs the receiver's secret; name its file with --secret-file ({make})"))
+        })?;
+        // Tools wrap a long one.
+        let text = String::from_iter(text.split_whitespace());
+        let secret = BASE64.decode(text.strip_prefix("whsec_").unwrap_or(&text)).ok();
         let secret = secret.filter(|secret| SECRET_BYTES.contains(&secret.len())).ok_or_else(|| {
-            fatal("a webhook needs a secret of 24 to 64 bytes in base64, which its receiver has too; make one with `echo whsec_$(openssl rand -base64 32)`, and name its file with --secret-file")
+            fatal(format!("the webhook's secret is not 24 to 64 bytes in base64; give only the secret, with no quotes ({make})"))
         })?;
         let host = url.host_str().map(|host| host.trim_matches(['[', ']']));
         let tls =

@@ -340,7 +340,15 @@ impl Run<'_> {
             let mut pages = self
                 .client
                 .read_snapshot(read.page_token(&state.page).max_rows(BATCH.0).max_bytes(BATCH.1));
-            while let Some(page) = pages.try_next().await? {
+            let explain = |error: Error| match error.reason {
+                Reason::UnknownColumn => fatal(format!(
+                    "the condition on {} fails: {}; remove the table with `sillage sync alter --remove-table`, and add it with another",
+                    table.name,
+                    cause_of(&error.message)
+                )),
+                _ => error,
+            };
+            while let Some(page) = pages.try_next().await.map_err(explain)? {
                 let numbers = self.courier.state.rows_before + 1..;
                 self.courier
                     .deliver(&Vec::from_iter(

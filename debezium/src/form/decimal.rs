@@ -5,7 +5,7 @@ use bigdecimal::BigDecimal;
 use serde_json::{Value as Json, json};
 use sillage_proto::v1::DecimalMode;
 
-use crate::schema;
+use crate::{put, put_text, schema};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Decimal {
@@ -56,34 +56,44 @@ impl Decimal {
                 json!(text.parse::<f64>().ok().filter(|own| own.is_finite())?)
             }
             _ => {
-                // As Debezium does. So equal keys, such as 1.1 and 1.10, have the same bytes.
-                let is_trimmed = self.scale.is_none() && text.contains('.');
-                let text = if is_trimmed { text.trim_end_matches('0') } else { text };
-                let own = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
-                let value = unscaled(
-                    text,
-                    self.scale.map_or(Some(0), |all| (all as usize).checked_sub(own))?,
-                )?;
-                if self.scale.is_some() {
-                    Json::String(value)
-                } else {
-                    json!({"scale": own, "value": value})
-                }
+                let mut out = Vec::new();
+                self.write_precise(text, &mut out).then(|| serde_json::from_slice(&out).ok())??
             }
         })
     }
+
+    /// Appends the precise form, unless the mode is another or that cannot hold the value. Says whether it has.
+    pub fn write_precise(self, text: &str, out: &mut Vec<u8>) -> bool {
+        let (whole, fraction) =
+            text.split_at(text.bytes().take_while(|sign| *sign != b'.').count());
+        // As Debezium does. So equal keys, such as 1.1 and 1.10, have the same bytes.
+        let fraction = fraction.get(1..).unwrap_or_default().trim_end_matches('0');
+        let zeros = self.scale.map_or(Some(0), |all| (all as usize).checked_sub(fraction.len()));
+        let zeros =
+            zeros.filter(|_| !matches!(self.mode, DecimalMode::String | DecimalMode::Double));
+        let Some(value) = zeros.and_then(|zeros| unscaled(whole, fraction, zeros)) else {
+            return false;
+        };
+        if self.scale.is_none() {
+            out.extend_from_slice(b"{\"scale\":");
+            put(out, &fraction.len());
+            out.extend_from_slice(b",\"value\":");
+        }
+        put_text(out, &value);
+        out.extend(self.scale.is_none().then_some(b'}'));
+        true
+    }
 }
 
-/// Base64 of the digits of `text` and so many zeros, as a big-endian integer in the fewest bytes.
-fn unscaled(text: &str, zeros: usize) -> Option<String> {
-    let unsigned = text.strip_prefix('-').unwrap_or(text);
-    let digits =
-        unsigned.bytes().filter(|digit| *digit != b'.').chain(std::iter::repeat_n(b'0', zeros));
-    if !digits.clone().all(|digit| digit.is_ascii_digit()) {
+/// Base64 of the digits of both parts and so many zeros, as a big-endian integer in the fewest bytes.
+fn unscaled(whole: &str, fraction: &str, zeros: usize) -> Option<String> {
+    let unsigned = whole.strip_prefix('-').unwrap_or(whole);
+    let digits = unsigned.bytes().chain(fraction.bytes()).chain(std::iter::repeat_n(b'0', zeros));
+    if whole.is_empty() || !digits.clone().all(|digit| digit.is_ascii_digit()) {
         return None;
     }
-    let sign = if unsigned.len() < text.len() { -1 } else { 1 };
-    if unsigned.len() + zeros > i128::MAX.ilog10() as usize {
+    let sign = if unsigned.len() < whole.len() { -1 } else { 1 };
+    if unsigned.len() + fraction.len() + zeros > i128::MAX.ilog10() as usize {
         let whole = BigDecimal::parse_bytes(&Vec::from_iter(digits), 10)? * BigDecimal::from(sign);
         return Some(BASE64_STANDARD.encode(whole.into_bigint_and_scale().0.to_signed_bytes_be()));
     }

@@ -187,9 +187,10 @@ impl Element {
         }
     }
 
-    /// Reads a value of a type that MySQL stores as bytes.
+    /// Reads a value that is stored as bytes.
     pub fn of_bytes(self, bytes: &[u8]) -> Option<Json> {
         match self {
+            Element::Bytes => Some(base64(bytes)),
             Element::Geometry | Element::Point => {
                 let (srid, wkb) = bytes.split_first_chunk()?;
                 let srid = Some(i32::from_le_bytes(*srid)).filter(|srid| *srid != 0);
@@ -216,7 +217,8 @@ impl Element {
     /// this form cannot hold the value.
     pub fn read(self, text: &str, unfit: Unfit, report: Report) -> Option<Json> {
         Some(match self {
-            Element::Text(_) | Element::Geometry | Element::Vector => json!(text),
+            Element::Text(_) => json!(text),
+            Element::Geometry | Element::Vector => return None,
             Element::Bool => json!(either(text, "f", "t")?),
             Element::Integer(_) | Element::Year => match text.parse::<i64>() {
                 Ok(number) => json!(number),
@@ -270,7 +272,7 @@ pub fn float(value: f64) -> Json {
     }
 }
 
-pub fn base64(bytes: &[u8]) -> Json {
+fn base64(bytes: &[u8]) -> Json {
     Json::String(BASE64_STANDARD.encode(bytes))
 }
 

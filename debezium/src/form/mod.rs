@@ -10,15 +10,17 @@ mod literal;
 mod style;
 mod temporal;
 
+use std::borrow::Cow;
+
 use serde_json::{Value as Json, json};
 use sillage_proto::{
     Borrowed,
-    v1::{Column, DecimalMode},
+    v1::{Column, DecimalMode, Value},
 };
 
 pub use self::style::{Loss, Style, Unfit};
 use self::{
-    element::{Element, base64, float},
+    element::{Element, float},
     style::Report,
 };
 use crate::{put, put_text};
@@ -30,7 +32,17 @@ pub struct Form {
     /// The separator of the elements if the column is an array, and otherwise `None`.
     delimiter: Option<char>,
     style: Style,
-    is_required: bool,
+    pub is_required: bool,
+}
+
+pub fn text_of(value: Borrowed<'_>) -> Cow<'_, str> {
+    match value {
+        Borrowed::Text(text) => text.into(),
+        Borrowed::Bool(own) => own.to_string().into(),
+        Borrowed::Integer(own) => own.to_string().into(),
+        Borrowed::Double(own) => Value::from(own).to_string().into(),
+        Borrowed::Bytes(own) => Value::from(own.to_vec()).to_string().into(),
+    }
 }
 
 impl Form {
@@ -70,37 +82,32 @@ impl Form {
     /// Appends a stored value in this form, and passes each loss to `report`.
     #[inline]
     pub fn write(&self, value: Option<Borrowed>, out: &mut Vec<u8>, report: Report) {
-        match (value, self.element, self.delimiter) {
-            (Some(Borrowed::Text(text)), Element::Text(_), None) => put_text(out, text),
-            (None, ..) => out.extend_from_slice(b"null"),
-            (Some(value), ..) => put(out, &self.convert(value, report)),
+        let Some(value) = value else { return out.extend_from_slice(b"null") };
+        if let Some(delimiter) = self.delimiter {
+            return put(out, &self.array(&text_of(value), delimiter, report));
         }
+        let converted = match (value, self.element) {
+            (Borrowed::Text(text), Element::Text(_)) => return put_text(out, text),
+            (Borrowed::Bool(value), Element::Bool | Element::Bit) => return put(out, &value),
+            (Borrowed::Integer(value), Element::Integer(_)) => return put(out, &value),
+            (Borrowed::Double(value), Element::Float(_)) => Some(float(value)),
+            (Borrowed::Bytes(bytes), _) => self.element.of_bytes(bytes),
+            (Borrowed::Text(text), Element::Decimal(own)) if own.write_precise(text, out) => return,
+            _ => None,
+        };
+        // After a change of type, an old value is still of the old type.
+        put(out, &converted.unwrap_or_else(|| self.scalar(&text_of(value), report)))
     }
 
-    fn convert(&self, value: Borrowed, report: Report) -> Json {
-        match (value, self.delimiter) {
-            (Borrowed::Bool(value), _) => json!(value),
-            (Borrowed::Integer(value), _) if matches!(self.element, Element::MysqlBits(_)) => {
-                self.scalar(&value.to_string(), report)
-            }
-            (Borrowed::Integer(value), _) => json!(value),
-            (Borrowed::Double(value), _) => float(value),
-            (Borrowed::Bytes(bytes), _) => {
-                self.element.of_bytes(bytes).unwrap_or_else(|| base64(bytes))
-            }
-            (Borrowed::Text(text), None) => self.scalar(text, report),
-            (Borrowed::Text(text), Some(delimiter)) => {
-                let (has_bounds, elements) = literal::without_bounds(text);
-                if has_bounds {
-                    report(Loss::Bounds);
-                }
-                let array =
-                    literal::array(elements, delimiter, &mut |text| self.scalar(text, report));
-                // A schema has one dimension.
-                let is_nested = |array: &Json| self.style.has_schema && array[0].is_array();
-                array.filter(|array| !is_nested(array)).unwrap_or_else(|| self.unfit(text, report))
-            }
+    fn array(&self, text: &str, delimiter: char, report: Report) -> Json {
+        let (has_bounds, elements) = literal::without_bounds(text);
+        if has_bounds {
+            report(Loss::Bounds);
         }
+        let array = literal::array(elements, delimiter, &mut |text| self.scalar(text, report));
+        // A schema has one dimension.
+        let is_nested = |array: &Json| self.style.has_schema && array[0].is_array();
+        array.filter(|array| !is_nested(array)).unwrap_or_else(|| self.unfit(text, report))
     }
 
     fn scalar(&self, text: &str, report: Report) -> Json {

@@ -19,7 +19,7 @@ const DAY: i128 = 86_400 * SECOND;
 /// Debezium's length of a month: a twelfth of 365.25 days.
 const MONTH: i128 = DAY * 1461 / 48;
 const EPOCH: Date = Date::constant(1970, 1, 1);
-const CYCLE_YEARS: i128 = 400;
+const CYCLE_YEARS: i64 = 400;
 const CYCLE_DAYS: i128 = 146_097;
 
 /// What Debezium gives for `infinity` and `-infinity`. No date of PostgreSQL is that early.
@@ -125,7 +125,8 @@ pub fn timestamp(text: &str, unit: Unit, unfit: Unfit, report: Report) -> Option
 
 /// A time of day in UTC, with the fewest fractional digits that are exact.
 pub fn time_tz(text: &str, report: Report) -> Option<String> {
-    let (local, offset) = zoned_clock(text)?;
+    let mut scanner = Scanner(text.as_bytes());
+    let (local, offset) = scanner.zoned_clock().and_then(|both| scanner.end(both))?;
     let utc = (local - offset).rem_euclid(DAY);
     if utc != local {
         report(Loss::Offset);
@@ -148,7 +149,7 @@ pub fn timestamp_tz(text: &str, precision: u32, report: Report) -> Option<String
 fn format_date(nanos: i128) -> String {
     let days = nanos.div_euclid(DAY);
     let date = EPOCH + SignedDuration::from_hours(24 * days.rem_euclid(CYCLE_DAYS) as i64);
-    let year = i64::from(date.year()) + (days.div_euclid(CYCLE_DAYS) * CYCLE_YEARS) as i64;
+    let year = i64::from(date.year()) + days.div_euclid(CYCLE_DAYS) as i64 * CYCLE_YEARS;
     match year {
         0..=9999 => format!("{year:04}-{:02}-{:02}", date.month(), date.day()),
         _ => format!("{year:+05}-{:02}-{:02}", date.month(), date.day()),
@@ -194,37 +195,67 @@ fn infinity(text: &str) -> Option<usize> {
 /// and the offset.
 fn instant(text: &str) -> Option<(i128, i128)> {
     let before_christ = text.strip_suffix(" BC");
-    let text = before_christ.unwrap_or(text);
-    let (date, time) = text.split_once(['T', ' ']).unwrap_or((text, "0"));
-    let mut parts = date.rsplitn(3, '-');
-    let (day, month) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
-    let year = i128::from(parts.next()?.parse::<i32>().ok()?);
+    let mut scanner = Scanner(before_christ.unwrap_or(text).as_bytes());
+    let year = scanner.sign() * i64::from(i32::try_from(scanner.number()?).ok()?);
     let year = if before_christ.is_some() { 1 - year } else { year };
-    let date = Date::new(year.rem_euclid(CYCLE_YEARS) as i16, month, day).ok()?;
-    let cycles = year.div_euclid(CYCLE_YEARS) * CYCLE_DAYS * DAY;
-    let (time, offset) = zoned_clock(time)?;
-    Some((cycles + date.duration_since(EPOCH).as_nanos() + time - offset, offset))
-}
-
-/// A time of day and its offset, which is zero if it has none.
-fn zoned_clock(text: &str) -> Option<(i128, i128)> {
-    let (time, offset) = text.split_at(text.find(['Z', '+', '-']).unwrap_or(text.len()));
-    Some((clock(time)?, if matches!(offset, "" | "Z") { 0 } else { signed_clock(offset)? }))
+    let mut part = || scanner.take(b'-').then(|| scanner.number()?.try_into().ok())?;
+    let date = Date::new(year.rem_euclid(CYCLE_YEARS) as i16, part()?, part()?).ok()?;
+    let cycles = i128::from(year.div_euclid(CYCLE_YEARS)) * CYCLE_DAYS * DAY;
+    let has_time = scanner.take(b'T') || scanner.take(b' ');
+    let (time, offset) = if has_time { scanner.zoned_clock()? } else { (0, 0) };
+    scanner.end((cycles + date.duration_since(EPOCH).as_nanos() + time - offset, offset))
 }
 
 fn signed_clock(text: &str) -> Option<i128> {
-    text.strip_prefix('-').map_or_else(|| clock(text), |rest| Some(-clock(rest)?))
+    let mut scanner = Scanner(text.as_bytes());
+    scanner.signed_clock().and_then(|nanos| scanner.end(nanos))
 }
 
-/// Parses `H[:MM[:SS[.fraction]]]`, with any number of hours, into nanoseconds.
-fn clock(text: &str) -> Option<i128> {
-    let number = |digits: &str| digits.parse::<u64>().ok().map(i128::from);
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
-    let mut nanos = number(fraction)? * 10_i128.pow(9_usize.checked_sub(fraction.len())? as u32);
-    for (digits, seconds) in whole.splitn(3, ':').zip([3600, 60, 1]) {
-        nanos += number(digits)? * seconds * SECOND;
+/// The rest of a text that is read from the left.
+struct Scanner<'a>(&'a [u8]);
+
+impl Scanner<'_> {
+    fn take(&mut self, sign: u8) -> bool {
+        self.0.strip_prefix(&[sign]).map(|rest| self.0 = rest).is_some()
     }
-    Some(nanos)
+
+    fn end<T>(&self, read: T) -> Option<T> {
+        self.0.is_empty().then_some(read)
+    }
+
+    fn sign(&mut self) -> i64 {
+        if self.take(b'+') || !self.take(b'-') { 1 } else { -1 }
+    }
+
+    fn number(&mut self) -> Option<u64> {
+        let digits;
+        (digits, self.0) =
+            self.0.split_at(self.0.iter().take_while(|own| own.is_ascii_digit()).count());
+        let fits = (1..=u64::MAX.ilog10() as usize).contains(&digits.len());
+        fits.then(|| digits.iter().fold(0, |all, digit| 10 * all + u64::from(digit - b'0')))
+    }
+
+    /// Reads `H[:MM[:SS[.fraction]]]`, with any sign and any number of hours, as nanoseconds.
+    fn signed_clock(&mut self) -> Option<i128> {
+        let (sign, mut nanos) = (self.sign(), i128::from(self.number()?) * 3600 * SECOND);
+        for unit in [60 * SECOND, SECOND] {
+            if self.take(b':') {
+                nanos += i128::from(self.number()?) * unit;
+            }
+        }
+        if self.take(b'.') {
+            let (before, fraction) = (self.0.len(), self.number()?);
+            nanos += i128::from(fraction)
+                * 10_i128.pow(9_usize.checked_sub(before - self.0.len())? as u32);
+        }
+        Some(i128::from(sign) * nanos)
+    }
+
+    /// A time of day and its offset, which is zero if it has none.
+    fn zoned_clock(&mut self) -> Option<(i128, i128)> {
+        let time = self.signed_clock()?;
+        Some((time, if self.0.is_empty() || self.take(b'Z') { 0 } else { self.signed_clock()? }))
+    }
 }
 
 fn format_utc(nanos: i128, precision: u32) -> String {

@@ -233,15 +233,22 @@ impl Name {
                 let table = rounds("kafka: a replay of as many", runs, round).await?;
                 aim(&table, "Replay of a topic", 0, systems, 0.2);
                 aim(&table, "CPU of 16 partitions", 1, [many, kcat::NAME], 0.5);
-                let round = async |table: &mut Table| {
-                    let both = systems.into_iter().zip(topics::latency(options).await?);
-                    both.for_each(|(system, figures)| table.add(system, figures));
-                    Ok(())
-                };
-                let table =
-                    rounds("kafka: from sending a write to a reader's having it", runs, round)
-                        .await?;
-                aim(&table, "Write to a topic's reader p50", 0, systems, 0.5);
+                for (node, is_on_leader) in [("the leader", true), ("a follower", false)] {
+                    let round = async |table: &mut Table| {
+                        let both =
+                            systems.into_iter().zip(topics::latency(is_on_leader, options).await?);
+                        both.for_each(|(system, figures)| table.add(system, figures));
+                        Ok(())
+                    };
+                    let title = format!("kafka: from sending a write to its being read on {node}");
+                    aim(
+                        &rounds(&title, runs, round).await?,
+                        &format!("Write to a topic on {node} p50"),
+                        0,
+                        systems,
+                        0.5,
+                    );
+                }
             }
             Name::Mysql => {
                 let systems = [Sillage::NAME, debezium::NAME];

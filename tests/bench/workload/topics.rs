@@ -1,4 +1,4 @@
-//! A topic read by librdkafka, beside the same changes read over gRPC from the leader of the same cluster.
+//! A topic read by librdkafka, beside the same changes read over gRPC from the node that serves the topic.
 
 use std::time::Instant;
 
@@ -22,19 +22,24 @@ use crate::{
 
 const TOPIC: &str = "main.dbo.orders";
 
-async fn start(partitions: u32) -> Result<(Cluster, Client)> {
+/// Gives a client of the leader, and one of the node that serves the topic.
+async fn start(partitions: u32, is_on_leader: bool) -> Result<(Cluster, Client, Client)> {
     let cluster = Cluster::start_with_kafka(env!("CARGO_BIN_EXE_sillage-tested"), NODES).await;
-    let client = cluster.client_from(cluster.leader().await);
-    client.write(setup()).await?;
+    cluster.client().write(setup()).await?;
     let add =
         cluster.cli(["topic", "add", "--table", TABLE, "--partitions", &partitions.to_string()]);
     add.run().await.success();
-    Ok((cluster, client))
+    let server = cluster.kafka_server_of(TOPIC).await;
+    let leader = if is_on_leader { server } else { (server + 1) % NODES };
+    cluster.cli(["member", "transfer", &cluster[leader].name]).run().await.success();
+    let (writer, reader) = (cluster.client_from(leader), cluster.client_from(server));
+    Ok((cluster, writer, reader))
 }
 
 /// The rate of a backlog, and the CPU time of all nodes, for librdkafka and then for gRPC.
 pub async fn replay(partitions: u32, options: &Options) -> Result<[Vec<Figure>; 2]> {
-    let ((cluster, client), rows) = (start(partitions).await?, 100 * options.backlog_transactions);
+    let ((cluster, client, reader), rows) =
+        (start(partitions, true).await?, 100 * options.backlog_transactions);
     let written =
         Clients::sharing(client.clone(), options).write(load::inserts(rows, BATCH_ROWS)).await?;
     for node in &cluster.nodes {
@@ -54,7 +59,7 @@ pub async fn replay(partitions: u32, options: &Options) -> Result<[Vec<Figure>; 
     let sum = Kcat::start(&cluster, TOPIC, "%k", rows)?.sum_of_keys(rows).await?;
     let of_kafka = figures(began)?;
     let began = (Instant::now(), cpu()?);
-    take(&mut client.follow().await?, rows).await?.check("the changes", written)?;
+    take(&mut reader.follow().await?, rows).await?.check("the changes", written)?;
     let of_grpc = figures(began)?;
 
     let values = kcat::tally(&cluster, TOPIC, rows).await?;
@@ -63,8 +68,8 @@ pub async fn replay(partitions: u32, options: &Options) -> Result<[Vec<Figure>; 
 }
 
 /// From sending a write of one row until a lone reader has it, for librdkafka and then for gRPC.
-pub async fn latency(options: &Options) -> Result<[Vec<Figure>; 2]> {
-    let ((cluster, client), rows) = (start(1).await?, options.latency_rows);
+pub async fn latency(is_on_leader: bool, options: &Options) -> Result<[Vec<Figure>; 2]> {
+    let ((cluster, client, reader), rows) = (start(1, is_on_leader).await?, options.latency_rows);
     let mut batches = load::inserts::<Client>(2 * rows, 1);
     let mut kcat = Kcat::start_live(&cluster, TOPIC, "%k", rows)?;
     let mut keys = 0..;
@@ -72,7 +77,7 @@ pub async fn latency(options: &Options) -> Result<[Vec<Figure>; 2]> {
         ensure!(Some(kcat.sum_of_keys(1).await?) == keys.next(), "another record came");
         Ok(())
     });
-    let (of_kafka, mut feed) = (of_kafka.await?, client.follow().await?);
+    let (of_kafka, mut feed) = (of_kafka.await?, reader.follow().await?);
     take(&mut feed, rows).await?;
     let of_grpc = time(&client, batches, async |written| {
         take(&mut feed, 1).await?.check("a change", written)

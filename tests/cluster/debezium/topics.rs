@@ -243,7 +243,8 @@ async fn those_of_mysql_are_debeziums() {
             (0..if *of == "point" { 0 } else { 12 }).map(|_| types::literal(&mut random, of));
         let values = edges.split('|').chain(["NULL"]).map(String::from).chain(drawn);
         let rows = Vec::from_iter(values.enumerate().map(|(id, value)| format!("({id}, {value})")));
-        session.run(&format!("INSERT INTO t{n} VALUES {}", rows.join(", "))).await;
+        let rows = rows.join(", ").replace("NOW(6)", "TIMESTAMP '2020-01-02 03:04:05.123456'");
+        session.run(&format!("INSERT INTO t{n} VALUES {rows}")).await;
         let query =
             format!("SELECT IFNULL(CONVERT(v USING utf8mb4), 'null') FROM t{n} ORDER BY id");
         printed.insert(format!("t{n}"), session.run(&query).await);

@@ -1,4 +1,4 @@
-//! Real clients. Each program in `programs` but `Tools` is a member of a group. It takes the servers, the group, the
+//! Real clients. `Member` and each `with_…` in `programs` is a member of a group. It takes the servers, the group, the
 //! topic and perhaps a login, and prints each record's partition, offset and key in one write, before it commits.
 
 use std::{collections::BTreeSet, env, fs, path::Path, time::Duration};
@@ -96,12 +96,18 @@ async fn survive(program: Program) {
         .await;
     };
     write_until(&cluster, &mut members).await;
-    let leader = cluster.leader().await;
+    // The leader is also the coordinator and, once it has been made so, the node that serves the topic.
+    let leader = cluster.kafka_server_of(TOPIC).await;
+    run(&cluster, &format!("member transfer {}", cluster[leader].name)).await;
+    write_until(&cluster, &mut members).await;
     cluster[leader].kill();
     write_until(&cluster, &mut members).await;
     members.pop().unwrap().kill().await.unwrap();
     cluster[leader].start().await;
     write_until(&cluster, &mut members).await;
+    assert!(
+        cluster.cli(["consumer", "drop", "team"]).run().await.failure().contains("has members")
+    );
     until("the lag to reach zero", async || {
         assert_running(&mut members, &cluster);
         client.get_consumer("team").await.unwrap().lag_changes == 0

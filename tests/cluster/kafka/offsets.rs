@@ -29,6 +29,16 @@ async fn assert_consistent(kcat: &Kcat, records: &[Record], random: &mut Rng) {
     }
 }
 
+/// Restarts the nodes one by one, so that only one has its Kafka port.
+async fn serve_only(cluster: &mut Cluster, server: usize) {
+    for (place, node) in cluster.nodes.iter_mut().enumerate() {
+        let value = node.flags.iter().position(|flag| flag == "--kafka-listen").unwrap() + 1;
+        node.flags[value] = if place == server { node.kafka_address() } else { "off".into() };
+        node.kill();
+        node.start().await;
+    }
+}
+
 async fn assert_out_of_range(kcat: &Kcat, partition: u32, offset: u64) {
     let (strict, [partition, offset]) = (
         kcat.clone().set("auto.offset.reset=error"),
@@ -61,11 +71,9 @@ async fn every_node_gives_the_same_records_before_and_after_cleanup() {
     assert!(fold(&all) == rows(&client, "t").await);
     assert!(all.iter().any(|record| record.value()["op"] == "r"));
     assert_consistent(&kcat, &all, &mut random).await;
-    // A node's partitions pass to the others while it is down.
     for node in 0..3 {
-        cluster[node].kill();
+        serve_only(&mut cluster, node).await;
         assert!(kcat.read(TOPIC).await == all);
-        cluster[node].start().await;
     }
 
     run(&cluster, &format!("cleanup --before {middle}")).await;

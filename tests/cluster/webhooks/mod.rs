@@ -201,3 +201,23 @@ async fn a_receiver_over_tls_must_be_trusted_and_its_library_takes_the_signature
     cluster[0].start().await;
     assert_eq!(next().await, "read");
 }
+
+#[tokio::test]
+async fn a_condition_that_no_longer_reads_is_named_and_can_be_replaced() {
+    let ((cluster, client), receiver) = (start(1).await, Receiver::start().await);
+    commit(&client, insert(1, "a").insert("t", [row![2, "b"]])).await;
+    add(&cluster, &receiver.url)
+        .args(["--table", "t", "--where", "t=v = 'b'"])
+        .run()
+        .await
+        .success();
+    cluster.cli(["sql", "-c", "ALTER TABLE t RENAME COLUMN v TO w"]).run().await.success();
+    cluster.cli(["sync", "recopy", "hook"]).run().await;
+    until("the stop", async || status(&client).await.state() == JobState::Stopped).await;
+    let error = status(&client).await.last_error;
+    assert!(error.contains("the condition on dbo.t fails"), "{error}");
+    for words in [&["--remove-table", "t"][..], &["--table", "t", "--where", "t=w = 'a'"]] {
+        cluster.cli(["sync", "alter", "hook"]).args(words).run().await.success();
+    }
+    until("the other row", async || receiver.taken().last().unwrap()["after"]["w"] == "a").await;
+}

@@ -141,6 +141,24 @@ impl Cluster {
         Vec::from_iter(self.nodes.iter().map(Node::kafka_address)).join(",")
     }
 
+    /// Waits until kcat lists all nodes as brokers, and gives the index of the one that serves a topic.
+    pub async fn kafka_server_of(&self, topic: &str) -> usize {
+        eventually("all nodes to be brokers", async || {
+            let mut kcat = tokio::process::Command::new("kcat");
+            let output =
+                kcat.args(["-L", "-J", "-b", &self.kafka_servers(), "-t", topic]).output().await;
+            let listed: serde_json::Value =
+                serde_json::from_slice(&output.expect("kcat on the PATH").stdout).ok()?;
+            let brokers =
+                listed["brokers"].as_array().filter(|all| all.len() == self.nodes.len())?;
+            let leader = brokers
+                .iter()
+                .find(|own| own["id"] == listed["topics"][0]["partitions"][0]["leader"])?;
+            self.nodes.iter().position(|node| leader["name"] == node.kafka_address())
+        })
+        .await
+    }
+
     /// A client of all the nodes, which retries for as long as a test waits.
     pub fn client(&self) -> Client {
         self.client_from(0)

@@ -39,7 +39,7 @@ pub fn edit(txn: &mut Txn, command: TopicCommand) -> Result<()> {
     txn.draft.level = TOPIC_LEVEL;
     match command.edit.ok_or_else(|| Error::invalid("no change of topics is named"))? {
         TopicEdit::Add(request) => add(txn, &database, request),
-        TopicEdit::FollowRule(()) => follow_rule(txn),
+        TopicEdit::FollowRule(()) => follow_rule(txn, true),
         TopicEdit::Drop(request) => remove(txn, &database, &request),
         TopicEdit::Prepare(preparation) => prepare(txn, &database, preparation),
         TopicEdit::AcceptGap(request) => {
@@ -94,7 +94,7 @@ fn settle(database: &Database, settings: Option<TopicSettings>) -> Result<TopicS
 }
 
 fn add(txn: &mut Txn, database: &Database, request: AddTopicsRequest) -> Result<()> {
-    let (settings, now) = (settle(database, request.settings)?, Mark::end_of(txn.lsn));
+    let settings = settle(database, request.settings)?;
     if request.all != request.tables.is_empty() {
         return Err(Error::invalid("either tables or all must be named; choose one").into());
     }
@@ -106,13 +106,13 @@ fn add(txn: &mut Txn, database: &Database, request: AddTopicsRequest) -> Result<
                 && current.instance_by_id(def.instance).is_some_and(|own| own.table == table.def.id)
         };
         if !known.is_some_and(is_same) {
-            create(txn, table, &settings, now)?;
+            create(txn, table, &settings)?;
         }
     }
     match &database.topic_rule {
         _ if !request.all => return Ok(()),
         Some(rule) if rule.settings.as_ref() != Some(&settings) => {
-            let message = "all tables of the database get topics already, with other settings; drop all topics first, or name tables";
+            let message = "all tables of the database get topics already, with other settings; name tables, or drop all topics first";
             return Err(Error::new(Reason::AlreadyExists, message).into());
         }
         _ => {}
@@ -121,19 +121,21 @@ fn add(txn: &mut Txn, database: &Database, request: AddTopicsRequest) -> Result<
     let mut served =
         Vec::from_iter(own.filter_map(|def| Some(database.instance_by_id(def.instance)?.table)));
     served.sort_unstable();
-    let rule = TopicRule { database: database.id, settings: Some(settings), served, since: now };
+    let rule = TopicRule { database: database.id, settings: Some(settings), served };
     txn.draft.effect(Action::SetTopicRule(Box::new(rule)));
-    follow_rule(txn)
+    follow_rule(txn, database.topic_rule.is_some())
 }
 
-/// A table that can have no topic is passed over, and the list of topics says why.
-fn follow_rule(txn: &mut Txn) -> Result<()> {
+/// A table that can have no topic is passed over, and the list of topics says why. One that comes later
+/// starts with its rows, which may have been written before it was captured.
+fn follow_rule(txn: &mut Txn, is_later: bool) -> Result<()> {
     let (catalog, database) = (txn.draft.catalog.clone(), txn.database()?);
     let Some(mut rule) = database.topic_rule.as_deref().cloned() else { return Ok(()) };
-    let settings = rule.settings.clone().unwrap_or_default();
+    let mut settings = rule.settings.clone().unwrap_or_default();
+    settings.no_initial_rows &= !is_later;
     for (table, plan) in TopicPlan::due(&catalog, &database) {
         if plan.is_ok_and(|plan| txn.draft.catalog.topic(&plan.name).is_none()) {
-            create(txn, table, &settings, rule.since)?;
+            create(txn, table, &settings)?;
             rule.served.push(table.def.id);
         }
     }
@@ -165,8 +167,7 @@ fn enable_capture(txn: &mut Txn, table: &Table) -> Result<Arc<InstanceDef>> {
     Ok(txn.database()?.instance(&instance)?.clone())
 }
 
-/// The topic gets no change up to `start`.
-fn create(txn: &mut Txn, table: &Table, settings: &TopicSettings, start: Mark) -> Result<()> {
+fn create(txn: &mut Txn, table: &Table, settings: &TopicSettings) -> Result<()> {
     let database = txn.database()?;
     let TopicPlan { name, instance } =
         TopicPlan::of(&txn.draft.catalog, &database, table, settings)?;
@@ -186,7 +187,7 @@ fn create(txn: &mut Txn, table: &Table, settings: &TopicSettings, start: Mark) -
         first_instance: InstanceDef { schema, ..(*instance).clone() },
         settings: settings.clone(),
         upstream,
-        start,
+        start: Mark::end_of(txn.lsn),
         name_reused,
         ..TopicDef::default()
     };

@@ -170,6 +170,7 @@ pub async fn fetch(call: &Call<'_>, request: &mut Reader, head: Writer) -> Resul
         Ok(Asked { offset, bytes: size(own.i32()?) })
     })?);
     let deadline = Instant::now() + Duration::from_millis(size(wait) as u64).min(limits::WAIT);
+    let most = most.min(asked.values().flat_map(|all| all.values()).map(|own| own.bytes).sum());
     let (host, most, mut access) =
         (&*call.server.host, most.clamp(1, RESPONSE_BYTES), call.latest().await?);
     loop {

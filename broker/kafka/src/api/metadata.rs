@@ -21,11 +21,12 @@ const TOPIC_RESOURCE: i8 = 2;
 /// The source of a setting that is the topic's own.
 const TOPIC_SETTING: i8 = 1;
 
-/// Any broker can serve any partition. This spreads them, and moves only those of a broker that comes or goes.
-fn leader(brokers: &[Broker], topic: Id, partition: u32) -> i32 {
+/// Any broker can serve any partition, but each that serves one of a topic's must count all of them. So this spreads
+/// whole topics, and moves only those of a broker that comes or goes.
+fn leader(brokers: &[Broker], topic: Id) -> i32 {
     let score = |id: &i32| {
         let mut hasher = DefaultHasher::new();
-        (id, topic, partition).hash(&mut hasher);
+        (id, topic).hash(&mut hasher);
         hasher.finish()
     };
     brokers.iter().map(|broker| broker.id).max_by_key(score).unwrap_or(-1)
@@ -59,11 +60,11 @@ pub async fn metadata(call: &Call<'_>, request: &mut Reader, out: &mut Writer) -
             .topic(name)
             .and_then(|(_, def)| def.is_ready.then_some(def).ok_or(code::LEADER_NOT_AVAILABLE));
         let (id, partitions) = topic.map_or((0, 0), |def| (def.id, def.settings.partitions));
+        let leader = leader(&cluster.brokers, id);
         out.i16(code::of(&topic)).string(name).since(1, |out| out.i8(0)).array(
             0..partitions,
             |out, partition| {
                 // With no epoch, clients do not look for a log that a new leader has cut short, and none is.
-                let leader = leader(&cluster.brokers, id, partition);
                 out.i16(code::NONE).i32(partition as i32).i32(leader).since(7, |out| out.i32(-1));
                 for _ in ["replicas", "those in sync"] {
                     out.array(&cluster.brokers, |out, broker| out.i32(broker.id));

@@ -41,14 +41,16 @@ pub fn save_roster(txn: &mut Txn, roster: &Roster) -> Result<()> {
     Ok(())
 }
 
+pub fn check_empty(txn: &mut Txn, group: &str) -> Result<()> {
+    Roster::find(txn, group)?
+        .map_or(Ok(()), |_| Err(fenced(group, "has members; stop them first").into()))
+}
+
 pub fn commit_offsets(txn: &mut Txn, commit: OffsetCommit) -> Result<()> {
     let (database, OffsetCommit { group, member, generation, topics }) = (txn.database()?, commit);
     check_name("consumer", &group)?;
     match Roster::find(txn, &group)? {
-        None if member.is_empty() => {}
-        Some(_) if member.is_empty() => {
-            return Err(fenced(&group, "has members; stop them first").into());
-        }
+        _ if member.is_empty() => check_empty(txn, &group)?,
         Some(roster)
             if roster.generation <= generation
                 && roster.members.iter().any(|own| own.id == member) => {}

@@ -194,8 +194,11 @@ pub fn pause(txn: &mut Txn, command: &ConsumerCommand) -> Result<()> {
 pub fn remove(txn: &mut Txn, command: &ConsumerCommand) -> Result<()> {
     let database = txn.database()?;
     if !command.lenient || ConsumerState::find(txn, database.id, &command.name)?.is_some() {
-        let name = ConsumerState::get(txn, &database, &command.name)?.name;
-        txn.draft.set_cell(keys::consumer(database.id, &name), None);
+        let consumer = ConsumerState::get(txn, &database, &command.name)?;
+        if consumer.is_group() {
+            groups::check_empty(txn, &consumer.name)?;
+        }
+        txn.draft.set_cell(keys::consumer(database.id, &consumer.name), None);
     }
     Ok(())
 }
