@@ -61,8 +61,8 @@ pub struct Extent {
 /// What a fetch has come to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fetched {
-    /// The offset is a record's, or the partition's end.
-    Records,
+    /// The offset is a record's, or the partition's end. This one is the next to ask for.
+    Until(u64),
     /// It is neither.
     OutOfRange,
 }
@@ -241,7 +241,7 @@ impl Topic<'_> {
             }
             offset = batch::write(&run, (partition, end_at(&extent.end)), offset, until, out);
         }
-        Ok(Fetched::Records)
+        Ok(Fetched::Until(offset))
     }
 
     /// The offset and the time of a partition's first record at or after `time`.

@@ -11,6 +11,7 @@ use sillage_memory::Lease;
 use sillage_proto::{Error, Reason, Result, name};
 use sillage_storage::fault::Fault;
 
+use super::ahead::ReadAhead;
 use crate::{
     code::{self, Code},
     group::Coordinator,
@@ -21,17 +22,18 @@ use crate::{
 pub struct Server {
     pub(crate) host: Arc<dyn Host>,
     pub(crate) groups: Coordinator,
+    pub(super) ahead: Arc<ReadAhead>,
 }
 
 impl Server {
     /// It coordinates no group yet.
     pub fn new(host: Arc<dyn Host>) -> Server {
-        Server { groups: Coordinator::new(host.clone()), host }
+        Server { groups: Coordinator::new(host.clone()), host, ahead: Arc::default() }
     }
 
-    /// Ends the members of groups that have timed out. It never returns.
+    /// Ends the members of groups that have timed out, and frees what was read ahead in vain. It never returns.
     pub async fn keep_time(&self) {
-        self.groups.keep_time().await
+        tokio::join!(self.groups.keep_time(), self.ahead.keep_tidy());
     }
 }
 

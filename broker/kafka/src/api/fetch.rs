@@ -1,14 +1,17 @@
 //! Reads partitions: their records, and their offsets.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use sillage_log::{Id, Mark, TopicDef};
 use sillage_memory::Lease;
 use sillage_proto::{Result, limits};
 use sillage_topic::{Extent, Fetched, Topic};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::call::{Access, Call};
+use super::{
+    ahead::{ReadAhead, Wanted},
+    call::{Access, Call},
+};
 use crate::{
     code::{self, Code},
     host::Host,
@@ -66,16 +69,19 @@ struct Reply {
     has_failed: bool,
     /// Each topic, with the mark up to which it was read.
     read: Vec<(Arc<TopicDef>, Mark)>,
+    /// By topic, what the next fetch will ask of the partitions that have more.
+    next: BTreeMap<String, Vec<Wanted>>,
 }
 
 fn read(
-    host: &dyn Host,
+    (host, ahead): (&dyn Host, &ReadAhead),
     access: Option<&Access>,
     asked: &Partitions<Asked>,
     most: usize,
     out: Writer,
 ) -> Reply {
-    let mut reply = Reply { out, record_bytes: 0, has_failed: false, read: Vec::new() };
+    let mut reply =
+        Reply { out, record_bytes: 0, has_failed: false, read: Vec::new(), next: BTreeMap::new() };
     let topics =
         Vec::from_iter(asked.iter().map(|(name, own)| (name, own, open(host, access, name))));
     let has_records = |extent, (&partition, own): (&i32, &Asked)| {
@@ -94,7 +100,8 @@ fn read(
         reply.out.string(name).i32(partitions.len() as i32);
         for (&partition, own) in *partitions {
             let opened = opened.as_ref().map_err(|code| *code);
-            let code = write_partition(host, opened, (partition, own), (share, most), &mut reply);
+            let code =
+                write_partition((host, ahead), opened, (partition, own), (share, most), &mut reply);
             reply.has_failed |= ![code::NONE, code::UNKNOWN_SERVER_ERROR].contains(&code);
         }
         if let Some(((_, def), (_, extent))) =
@@ -107,7 +114,7 @@ fn read(
 }
 
 fn write_partition(
-    host: &dyn Host,
+    (host, ahead): (&dyn Host, &ReadAhead),
     opened: Result<&(Topic, Extent), Code>,
     (partition, asked): (i32, &Asked),
     (share, most): (usize, usize),
@@ -123,13 +130,30 @@ fn write_partition(
         // A record over the limits is let through, or its reader would never get past it.
         let bytes = share.min(asked.bytes).max(1) * usize::from(reply.record_bytes < 2 * most);
         let offset = u64::try_from(asked.offset).map_err(|_| code::OFFSET_OUT_OF_RANGE)?;
-        match topic.fetch(extent, (partition as u32, offset), start + bytes, &mut out.out) {
-            Ok(Fetched::Records) if extent.gap.is_some() && asked.offset == end => {
-                Err(code::UNKNOWN_SERVER_ERROR)
+        let wanted = Wanted { topic: topic.def.id, partition: partition as u32, offset, bytes };
+        let expected = ahead.take(wanted);
+        let fetched = match expected.as_ref().and_then(|own| own.records(topic, extent)) {
+            Some((records, next)) => {
+                out.out.extend_from_slice(records);
+                Ok(Fetched::Until(*next))
             }
-            Ok(Fetched::Records) => Ok(()),
-            Ok(Fetched::OutOfRange) => Err(code::OFFSET_OUT_OF_RANGE),
-            Err(fault) => Err(retry(host, fault)),
+            None => topic.fetch(extent, (wanted.partition, offset), start + bytes, &mut out.out),
+        };
+        match fetched.map_err(|fault| retry(host, fault))? {
+            Fetched::OutOfRange => Err(code::OFFSET_OUT_OF_RANGE),
+            _ if extent.gap.is_some() && asked.offset == end => Err(code::UNKNOWN_SERVER_ERROR),
+            // Records much over the limit would be more than is leased.
+            Fetched::Until(offset)
+                if (offset as i64) < end && (1..2 * bytes).contains(&(out.out.len() - start)) =>
+            {
+                reply
+                    .next
+                    .entry(topic.def.name.clone())
+                    .or_default()
+                    .push(Wanted { offset, ..wanted });
+                Ok(())
+            }
+            Fetched::Until(_) => Ok(()),
         }
     });
     if let Err(code) = fetched {
@@ -159,6 +183,29 @@ fn is_quick(host: &dyn Host, access: &Access, asked: &Partitions<Asked>) -> bool
     })
 }
 
+/// Starts to render what the next fetch will ask for, if there is memory to spare.
+async fn read_ahead(call: &Call<'_>, access: Access, next: BTreeMap<String, Vec<Wanted>>) {
+    let (host, bytes) =
+        (call.server.host.clone(), next.values().flatten().map(|own| 2 * own.bytes).sum());
+    let Ok(Ok(lease)) = timeout(Duration::ZERO, host.lease(bytes)).await else { return };
+    let lease = Arc::new(lease);
+    let expect = |wanted| call.server.ahead.expect(wanted, lease.clone());
+    let expected = Vec::from_iter(
+        next.into_iter().map(|(name, all)| (name, Vec::from_iter(all.into_iter().map(expect)))),
+    );
+    tokio::task::spawn_blocking(move || {
+        // Large rows can take more than was leased.
+        let mut left = bytes;
+        for (name, all) in expected {
+            let (topic, extent) = open(&*host, Some(&access), &name).ok()?;
+            for own in all {
+                left = left.checked_sub(own.records(&topic, &extent)?.0.len())?;
+            }
+        }
+        Some(())
+    });
+}
+
 pub async fn fetch(call: &Call<'_>, request: &mut Reader, head: Writer) -> Result<(Writer, Lease)> {
     let size = |number: i32| number.max(0) as usize;
     let (_replica, wait, least, most) =
@@ -178,11 +225,12 @@ pub async fn fetch(call: &Call<'_>, request: &mut Reader, head: Writer) -> Resul
             (head.clone(), access.as_ref().is_some_and(|own| is_quick(host, own, &asked)));
         let lease = host.lease(if is_quick { 0 } else { 2 * most }).await?;
         let reply = if is_quick {
-            read(host, access.as_ref(), &asked, most, out)
+            read((host, &call.server.ahead), access.as_ref(), &asked, most, out)
         } else {
-            let (access, asked) = (access.clone(), asked.clone());
+            let (access, asked, ahead) = (access.clone(), asked.clone(), call.server.ahead.clone());
             out.out.reserve(most + most / 8);
-            call.blocking(move |host| read(host, access.as_ref(), &asked, most, out)).await?
+            call.blocking(move |host| read((host, &ahead), access.as_ref(), &asked, most, out))
+                .await?
         };
         let Some(before) = access else { return Ok((reply.out, lease)) };
         // The records can be of commits after one that took the right to read them away.
@@ -194,6 +242,9 @@ pub async fn fetch(call: &Call<'_>, request: &mut Reader, head: Writer) -> Resul
                 || Instant::now() >= deadline)
         {
             lease.resize(reply.out.out.len())?;
+            if !reply.next.is_empty() {
+                read_ahead(call, before, reply.next).await;
+            }
             return Ok((reply.out, lease));
         }
         let Reply { record_bytes, read, .. } = reply;
@@ -224,7 +275,7 @@ pub async fn list_offsets(call: &Call<'_>, request: &mut Reader, out: &mut Write
     let asked = request.partitions(|own| own.since(4, Reader::i32).and_then(|_epoch| own.i64()))?;
     let access = call.latest().await?;
     let find = move |host: &dyn Host| {
-        let of_topic = |(name, partitions): (String, std::collections::BTreeMap<i32, i64>)| {
+        let of_topic = |(name, partitions): (String, BTreeMap<i32, i64>)| {
             let opened = open(host, access.as_ref(), &name);
             let of_partition = |(partition, time)| {
                 (

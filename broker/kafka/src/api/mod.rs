@@ -1,6 +1,7 @@
 //! The requests that a broker answers. Each function reads its request and writes its response, field by field, in
 //! the order of Kafka's protocol guide.
 
+mod ahead;
 mod call;
 mod fetch;
 mod groups;
