@@ -35,8 +35,17 @@ async fn a_group_is_replicated_is_listed_and_holds_cleanup_back() {
     commit(&client, insert(3, "c")).await;
     run(&cluster, "cleanup --before now --force").await;
     assert_ne!(client.get_consumer("billing").await.unwrap().problem, "");
-    let strict = kcat.clone().set("auto.offset.reset=error");
+    let strict = kcat
+        .clone()
+        .set("auto.offset.reset=error")
+        .set("session.timeout.ms=3000")
+        .set("heartbeat.interval.ms=300");
     let error = strict.records(&["-G", "billing", TOPIC]).await.unwrap_err();
     assert!(error.contains("out of range"), "{error}");
+    // It has failed without leaving.
+    until("its session to end", async || {
+        client.get_consumer("billing").await.unwrap().holders == 0
+    })
+    .await;
     run(&cluster, "consumer drop billing").await;
 }

@@ -17,6 +17,9 @@ use crate::code::{self, Code};
 /// The most that the subscriptions of a group's members take, so that its roster can be stored.
 const SUBSCRIPTION_BYTES: usize = 16 << 20;
 
+/// How long an empty group waits for more members. Clients also count on such a pause to learn their topics.
+const GATHER: Duration = Duration::from_secs(1);
+
 /// An answer that comes later. If the group is forgotten, none does.
 pub type Answer<T> = oneshot::Receiver<Result<T, Code>>;
 
@@ -40,6 +43,8 @@ struct Presence {
 pub struct Group {
     pub roster: Roster,
     phase: Phase,
+    /// No generation with members begins before this.
+    gathered: Instant,
     /// By the member's id.
     present: HashMap<String, Presence>,
 }
@@ -82,7 +87,7 @@ impl Group {
     pub fn stored(roster: Roster, now: Instant) -> Group {
         let present =
             roster.members.iter().map(|member| (member.id.clone(), Presence::new(now))).collect();
-        Group { roster, phase: Phase::Stable, present }
+        Group { roster, phase: Phase::Stable, gathered: now, present }
     }
 
     /// Its state, as Kafka names that.
@@ -160,6 +165,21 @@ impl Group {
             return Err(code::GROUP_MAX_SIZE_REACHED);
         }
         let (caller, answer) = oneshot::channel();
+        let is_repeat = |own: &GroupMember| {
+            (&own.id, &own.protocols, &own.subscriptions)
+                == (&member.id, &member.protocols, &member.subscriptions)
+        };
+        match self.roster.members.split_first() {
+            None => self.gathered = now + GATHER.min(millis(member.rebalance_timeout)),
+            // It has only missed its answer. A leader, though, joins again to assign anew.
+            Some((_, rest))
+                if rest.iter().any(is_repeat) && !matches!(self.phase, Phase::Joining(_)) =>
+            {
+                let _ = caller.send(Ok(self.joined(&member.id)));
+                return Ok(answer);
+            }
+            Some(_) => {}
+        }
         let presence = Presence { join: Some(caller), _lease: lease, ..Presence::new(now) };
         let members = &mut self.roster.members;
         let place = members.iter().position(|own| !is_other(&own));
@@ -192,7 +212,7 @@ impl Group {
                 }
             }
         }
-        if self.present.values().any(|own| own.join.is_none()) {
+        if self.present.values().any(|own| own.join.is_none() || now < self.gathered) {
             return;
         }
         self.roster.generation = self.roster.generation.saturating_add(1);
@@ -201,23 +221,27 @@ impl Group {
         let is_shared = |name: &&String| members.iter().all(|own| own.protocols.contains(name));
         self.roster.protocol = leader.protocols.iter().find(is_shared).cloned().unwrap_or_default();
         self.phase = Phase::Syncing(self.deadline(now));
-        let mut all = Vec::from_iter(
-            members
-                .iter()
-                .map(|own| (own.id.clone(), own.instance.clone(), self.subscription(own))),
-        );
         for member in members {
-            let joined = Joined {
-                generation: self.roster.generation,
-                protocol: self.roster.protocol.clone(),
-                leader: leader.id.clone(),
-                member: member.id.clone(),
-                members: std::mem::take(&mut all),
-            };
+            let joined = self.joined(&member.id);
             if let Some(presence) = self.present.get_mut(&member.id) {
                 presence.heard = now;
                 presence.join.take().map(|caller| caller.send(Ok(joined)));
             }
+        }
+    }
+
+    fn joined(&self, member: &str) -> Joined {
+        let Roster { generation, protocol, members, .. } = &self.roster;
+        let leader = members.first().map(|own| own.id.clone()).unwrap_or_default();
+        let told = if leader == member { &members[..] } else { &[] };
+        let members =
+            told.iter().map(|own| (own.id.clone(), own.instance.clone(), self.subscription(own)));
+        Joined {
+            generation: *generation,
+            protocol: protocol.clone(),
+            leader,
+            member: member.into(),
+            members: members.collect(),
         }
     }
 
@@ -329,7 +353,7 @@ impl Group {
         };
         let lost =
             Vec::from_iter(self.roster.members.iter().filter(is_lost).map(|own| own.id.clone()));
-        if !lost.is_empty() {
+        if !lost.is_empty() || matches!(self.phase, Phase::Joining(_)) {
             self.remove(&lost, now);
         }
     }
@@ -398,6 +422,27 @@ mod tests {
             }
         };
         Ok(roster)
+    }
+
+    #[test]
+    fn those_who_start_together_and_one_who_asks_again_share_one_generation() {
+        let start = Instant::now();
+        let mut group = Group::stored(Roster::default(), start);
+        let mut clients =
+            [(); 3].map(|()| Client { id: String::new(), generation: 0, doing: Doing::Nothing });
+        for turn in 0..90 {
+            let (now, client) = (start + millis(10 * turn), &mut clients[turn as usize % 3]);
+            if turn == 61 {
+                client.doing = Doing::Nothing;
+            }
+            group.expire(now);
+            if step(client, &mut group, turn.to_string(), now).unwrap().is_some() {
+                group.saved(true, now);
+            }
+        }
+        assert!(
+            clients.iter().all(|own| own.generation == 1 && matches!(own.doing, Doing::Reading(_)))
+        );
     }
 
     #[test]

@@ -20,8 +20,8 @@ consumer = KafkaConsumer(
     heartbeat_interval_ms=500,
     **security,
 )
-while True:
-    for records in consumer.poll(200).values():
-        for record in records:
-            sys.stdout.write(f"{record.partition} {record.offset} {record.key.decode()}\n")
-            sys.stdout.flush()
+# A leader of release 3.0 that joins again for new metadata stalls if a poll times out meanwhile.
+# The iterator has no timeout.
+for record in consumer:
+    sys.stdout.write(f"{record.partition} {record.offset} {record.key.decode()}\n")
+    sys.stdout.flush()
