@@ -77,7 +77,7 @@ fn describe_group(
     let (mut consumer, mut lag, mut through) =
         (Consumer { holders, ..Consumer::default() }, Lag::default(), view.lsn);
     for committed in &group.topics {
-        let def = database.topics.get(&committed.name).filter(|def| def.id == committed.topic);
+        let def = committed.topic_in(database);
         let Some(topic) = def.and_then(|def| topics.open(view, database, def)) else { continue };
         let (extent, name) = (topic.extent()?, &committed.name);
         let place = group_place(&topic, &extent, committed)?;

@@ -97,6 +97,20 @@ pub struct CommitEncoder<'a> {
     times: Vec<u8>,
 }
 
+/// What precedes the payload of a key, that of a value, and that of a value whose columns are all optional.
+fn heads(subject: Subject, fields: &[Field], key: &[(usize, Form)]) -> [Vec<u8>; 3] {
+    let column = |own: &Field, is_loose: bool| {
+        schema::field(&own.name, own.form.schema(), is_loose || !own.form.is_required)
+    };
+    let envelope = |is_loose| {
+        let columns = fields.iter().map(|own| column(own, is_loose));
+        schema::envelope(subject.topic, subject.upstream, columns.collect())
+    };
+    let of_key = key.iter().map(|(place, _)| column(&fields[*place], false));
+    [schema::structure(&format!("{}.Key", subject.topic), of_key), envelope(false), envelope(true)]
+        .map(|schema| format!("{{\"schema\":{schema},\"payload\":").into_bytes())
+}
+
 impl Encoder {
     /// `unfit` says what becomes of a value that its form cannot hold. In a key it always stays text, so that no
     /// two keys become one.
@@ -112,12 +126,11 @@ impl Encoder {
             (given, _) => given,
         };
         let style = Style { decimals: format.decimals(), times, unfit, has_schema: format.schemas };
-        let (mut fields, mut schemas) = (Vec::new(), Vec::new());
+        let mut fields = Vec::new();
         for column in &table.columns {
             let (form, mut label) = (Form::of(column, style), Vec::new());
             put_text(&mut label, &column.name);
             label.push(b':');
-            schemas.push(schema::field(&column.name, form.schema(), !column.not_null));
             let is_shown = !table.keys_only || table.key.contains(&column.name);
             fields.push(Field { name: column.name.clone(), label, form, is_shown });
         }
@@ -126,17 +139,11 @@ impl Encoder {
         let in_key =
             |place| (place, Form::of(&table.columns[place], Style { unfit: Unfit::Text, ..style }));
         let key = Vec::from_iter(places.map(in_key));
-        let of_key = schema::structure(
-            &format!("{}.Key", subject.topic),
-            key.iter().map(|own| schemas[own.0].clone()),
-        );
-        let head = |schema| match format.schemas {
-            true => format!("{{\"schema\":{schema},\"payload\":").into_bytes(),
-            false => Vec::new(),
+        let [of_key, of_value, loose_head] = match format.schemas {
+            true => heads(subject, &fields, &key),
+            false => Default::default(),
         };
-        let loose = schemas.iter().map(|own| schema::with(own.clone(), "optional", true));
-        let loose_head = head(schema::envelope(subject.topic, subject.upstream, loose.collect()));
-        let heads = [of_key, schema::envelope(subject.topic, subject.upstream, schemas)].map(head);
+        let heads = [of_key, of_value];
         let source = Source::new(subject, &table.table_schema, &table.table_name);
         Encoder { fields, key, heads, loose_head, source, has_transactions: format.transactions }
     }

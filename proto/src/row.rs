@@ -43,6 +43,20 @@ impl Value {
     }
 }
 
+/// Exact JSON: a value that no JSON number holds is its text.
+impl serde::Serialize for Value {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
+        match &self.kind {
+            None => out.serialize_none(),
+            Some(Kind::BoolValue(value)) => out.serialize_bool(*value),
+            Some(Kind::IntegerValue(value)) => out.serialize_i64(*value),
+            Some(Kind::DoubleValue(value)) if value.is_finite() => out.serialize_f64(*value),
+            Some(Kind::TextValue(text)) => out.serialize_str(text),
+            Some(Kind::DoubleValue(_) | Kind::BytesValue(_)) => out.collect_str(self),
+        }
+    }
+}
+
 /// Prints the text that a column of the value's type reads back as the same value, or `NULL`.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

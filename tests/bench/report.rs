@@ -61,6 +61,11 @@ impl Table {
         }
     }
 
+    /// Adds a run that has measured two systems.
+    pub fn add_both(&mut self, systems: [&str; 2], runs: [Vec<Figure>; 2]) {
+        systems.into_iter().zip(runs).for_each(|(system, run)| self.add(system, run));
+    }
+
     /// How many times as good as the system `b` the system `a` is, if both ran.
     pub fn merit(&self, measure: usize, [a, b]: [&str; 2]) -> Option<f64> {
         let find = |system| self.0.iter().find(|series| series.system == system);

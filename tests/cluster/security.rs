@@ -30,20 +30,20 @@ const PASSWORD: &str = "correct horse";
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 /// A folder of `sillage certs`, with a certificate for nodes, `tls`, and one for callers, `app`.
-struct Ca(PathBuf);
+pub struct Ca(PathBuf);
 
 /// A certificate and its key.
 type Identity = Option<(PathBuf, PathBuf)>;
 
 impl Ca {
-    async fn make(cluster: &Cluster, name: &str) -> Ca {
+    pub async fn make(cluster: &Cluster, name: &str) -> Ca {
         let folder = cluster.folder().join(name);
         cluster.cli(["certs"]).arg(&folder).run().await.success();
         cluster.cli(["certs", "--client", "app"]).arg(&folder).run().await.success();
         Ca(folder)
     }
 
-    fn file(&self, name: &str) -> PathBuf {
+    pub fn file(&self, name: &str) -> PathBuf {
         self.0.join(name)
     }
 
@@ -51,7 +51,7 @@ impl Ca {
         Some((self.file(&format!("{name}.crt")), self.file(&format!("{name}.key"))))
     }
 
-    fn equip(&self, node: &mut Node) {
+    pub fn equip(&self, node: &mut Node) {
         for (flag, file) in
             [("--tls-cert", "tls.crt"), ("--tls-key", "tls.key"), ("--tls-ca", "ca.crt")]
         {
@@ -65,7 +65,7 @@ impl Ca {
         identity.into_iter().fold(builder, |builder, (cert, key)| builder.tls_identity(cert, key))
     }
 
-    fn admin(&self, node: &Node) -> Client {
+    pub fn admin(&self, node: &Node) -> Client {
         let builder = self.client(node, self.identity("app")).password("admin", PASSWORD);
         builder.retry_for(sillage_harness::PATIENCE).build().unwrap()
     }

@@ -77,11 +77,27 @@ pub struct Connection {
     _permit: OwnedSemaphorePermit,
 }
 
+/// Limits how often a port warns of those whom it turns away.
+#[derive(Default)]
+pub struct Warnings(Mutex<Option<Instant>>);
+
+impl Warnings {
+    /// Whether one may be logged now. If so, it counts as logged.
+    pub fn admit(&self) -> bool {
+        let mut last = self.0.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
+}
+
 struct Acceptor {
     port: Port,
     tls: Arc<Tls>,
     permits: Arc<Semaphore>,
-    warned_at: Mutex<Option<Instant>>,
+    warnings: Warnings,
 }
 
 /// Accepts connections on a listener, at most `most` at a time, on the current runtime.
@@ -93,8 +109,8 @@ pub fn accept(
 ) -> Result<Incoming, Failure> {
     let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
     let sockets = TcpIncoming::from(socket.map_err(Failure::internal)?).with_nodelay(Some(true));
-    let (permits, warned_at) = (Arc::new(Semaphore::new(most)), Mutex::default());
-    let acceptor = Arc::new(Acceptor { port, tls, permits, warned_at });
+    let (permits, warnings) = (Arc::new(Semaphore::new(most)), Warnings::default());
+    let acceptor = Arc::new(Acceptor { port, tls, permits, warnings });
     let sockets = sockets.then(async |socket| {
         if socket.is_err() {
             sleep(ACCEPT_PAUSE).await;
@@ -116,9 +132,7 @@ impl Acceptor {
             // Browsers open sockets that they never use.
             Err(_) => return None,
         };
-        let mut warned_at = self.warned_at.lock();
-        if warned_at.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
-            *warned_at = Some(Instant::now());
+        if self.warnings.admit() {
             let from = from.map(tracing::field::display);
             tracing::warn!(port = ?self.port, from, "turned a connection away: {error}");
         }

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use tonic::body::Body;
 use tower::util::BoxCloneService;
 
-pub use accept::{Incoming, Origin, Port, accept};
+pub use accept::{Incoming, Origin, Port, Warnings, accept};
 pub use tls::{Tls, TlsFiles};
 
 type Service = BoxCloneService<http::Request<Body>, http::Response<Body>, Infallible>;

@@ -26,7 +26,7 @@ pub async fn seek_group(
     let find = move || {
         let mut moved = Vec::new();
         for old in group.topics {
-            let def = known.topics.get(&old.name).filter(|def| def.id == old.topic);
+            let def = old.topic_in(&known);
             let Some(topic) = def.and_then(|def| topics.open(&view, &known, def)) else { continue };
             let extent = topic.extent()?;
             let at = after.map(|mark| topic.milestone_at(mark.min(extent.through))).transpose()?;

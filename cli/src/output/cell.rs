@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
-use sillage_client::v1::{Value, value::Kind};
+use sillage_client::v1::Value;
 
 /// One value of a record.
 #[derive(Clone, Copy, Debug)]
@@ -45,14 +45,7 @@ impl Serialize for Cell<'_> {
         match *self {
             Cell::Text(text) => out.serialize_str(text),
             Cell::Json(json) => json.serialize(out),
-            Cell::Value(value) => match &value.kind {
-                None => out.serialize_none(),
-                Some(Kind::BoolValue(value)) => out.serialize_bool(*value),
-                Some(Kind::IntegerValue(value)) => out.serialize_i64(*value),
-                Some(Kind::DoubleValue(value)) if value.is_finite() => out.serialize_f64(*value),
-                Some(Kind::TextValue(text)) => out.serialize_str(text),
-                Some(Kind::DoubleValue(_) | Kind::BytesValue(_)) => out.collect_str(value),
-            },
+            Cell::Value(value) => value.serialize(out),
         }
     }
 }

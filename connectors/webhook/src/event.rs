@@ -5,7 +5,7 @@ use serde_json::{Map, Value as Json, json};
 use sillage_proto::{
     Timestamp,
     name::{self, TableName},
-    v1::{Change, ChangeKind, Column, Row, SyncSettings, SyncTable, Value, value::Kind},
+    v1::{Change, ChangeKind, Column, Row, SyncSettings, SyncTable},
 };
 
 use crate::state::{Place, Tracked};
@@ -15,17 +15,6 @@ pub struct Event {
     pub id: String,
     pub table: String,
     pub json: Bytes,
-}
-
-fn value(value: &Value) -> Json {
-    match &value.kind {
-        None => Json::Null,
-        Some(Kind::BoolValue(own)) => json!(own),
-        Some(Kind::IntegerValue(own)) => json!(own),
-        Some(Kind::DoubleValue(own)) if own.is_finite() => json!(own),
-        Some(Kind::TextValue(own)) => json!(own),
-        Some(Kind::DoubleValue(_) | Kind::BytesValue(_)) => json!(value.to_string()),
-    }
 }
 
 fn time(time: Option<Timestamp>) -> Option<String> {
@@ -84,7 +73,7 @@ impl Shape {
     fn image(&self, row: &Row, places: impl Iterator<Item = usize>) -> Map<String, Json> {
         places
             .filter_map(|place| {
-                Some((self.columns.get(place)?.clone()?, value(row.values.get(place)?)))
+                Some((self.columns.get(place)?.clone()?, json!(row.values.get(place)?)))
             })
             .collect()
     }

@@ -64,13 +64,14 @@ impl Decimal {
 
     /// Appends the precise form, unless the mode is another or that cannot hold the value. Says whether it has.
     pub fn write_precise(self, text: &str, out: &mut Vec<u8>) -> bool {
+        if matches!(self.mode, DecimalMode::String | DecimalMode::Double) {
+            return false;
+        }
         let (whole, fraction) =
             text.split_at(text.bytes().take_while(|sign| *sign != b'.').count());
         // As Debezium does. So equal keys, such as 1.1 and 1.10, have the same bytes.
         let fraction = fraction.get(1..).unwrap_or_default().trim_end_matches('0');
         let zeros = self.scale.map_or(Some(0), |all| (all as usize).checked_sub(fraction.len()));
-        let zeros =
-            zeros.filter(|_| !matches!(self.mode, DecimalMode::String | DecimalMode::Double));
         let Some(value) = zeros.and_then(|zeros| unscaled(whole, fraction, zeros)) else {
             return false;
         };

@@ -22,6 +22,7 @@ use crate::{
     },
 };
 
+const BINARY: &str = env!("CARGO_BIN_EXE_sillage-tested");
 const SETTINGS: [&str; 5] = [
     "fsync = on",
     "wal_level = logical",
@@ -127,8 +128,7 @@ async fn command(cluster: &Cluster, words: &[&str]) {
     cluster.cli(["--database", "shop"]).args(words).run().await.success();
 }
 
-async fn mirror(source: &Database, nodes: usize) -> Cluster {
-    let cluster = Cluster::start_with_kafka(env!("CARGO_BIN_EXE_sillage-tested"), nodes).await;
+async fn mirror(source: &Database, cluster: Cluster) -> Cluster {
     command(&cluster, &["source", "add", "shop", &source.server.url(), "--all"]).await;
     cluster
 }
@@ -136,7 +136,7 @@ async fn mirror(source: &Database, nodes: usize) -> Cluster {
 /// Until a subscriber has decoded the last change.
 pub async fn capture(nodes: usize, options: &Options) -> Result<Vec<Figure>> {
     let source = Database::seeded(options).await?;
-    let cluster = mirror(&source, nodes).await;
+    let cluster = mirror(&source, Cluster::start(BINARY, nodes).await).await;
     command(&cluster, &["source", "pause", "shop"]).await;
     let changes = source.write_backlog(options).await?;
     let client = cluster.client().with_database("shop");
@@ -158,7 +158,7 @@ pub async fn capture(nodes: usize, options: &Options) -> Result<Vec<Figure>> {
 /// Until librdkafka has the last record. As in Debezium's run, there are no schemas and no tombstones.
 pub async fn to_kafka(options: &Options) -> Result<Vec<Figure>> {
     let (source, topic) = (Database::seeded(options).await?, "shop.public.orders");
-    let cluster = mirror(&source, 1).await;
+    let cluster = mirror(&source, Cluster::start_with_kafka(BINARY, 1).await).await;
     command(&cluster, &["topic", "add", "--all", "--no-initial-rows", "--no-tombstones"]).await;
     command(&cluster, &["source", "pause", "shop"]).await;
     let changes = source.write_backlog(options).await?;
@@ -189,7 +189,7 @@ pub async fn by_debezium(options: &Options) -> Result<Vec<Figure>> {
 /// Through a source and a sync on one node.
 pub async fn through_sillage(options: &Options) -> Result<Vec<Figure>> {
     let (source, target) = (Database::seeded(options).await?, Database::start().await?);
-    let cluster = mirror(&source, 1).await;
+    let cluster = mirror(&source, Cluster::start(BINARY, 1).await).await;
     command(&cluster, &["sync", "add", "copy", &target.server.url(), "--all"]).await;
     command(&cluster, &["source", "pause", "shop"]).await;
     let (changes, start) = (source.write_backlog(options).await?, Instant::now());

@@ -224,8 +224,7 @@ impl Name {
                 aim(&table, "PostgreSQL to a Kafka client", 0, systems, 2.0);
                 let (systems, many) = ([kcat::NAME, "gRPC"], "16 partitions");
                 let round = async |table: &mut Table| {
-                    let both = systems.into_iter().zip(topics::replay(1, options).await?);
-                    both.for_each(|(system, figures)| table.add(system, figures));
+                    table.add_both(systems, topics::replay(1, options).await?);
                     let [figures, _] = topics::replay(16, options).await?;
                     table.add(many, figures);
                     Ok(())
@@ -235,9 +234,7 @@ impl Name {
                 aim(&table, "CPU of 16 partitions", 1, [many, kcat::NAME], 0.5);
                 for (node, is_on_leader) in [("the leader", true), ("a follower", false)] {
                     let round = async |table: &mut Table| {
-                        let both =
-                            systems.into_iter().zip(topics::latency(is_on_leader, options).await?);
-                        both.for_each(|(system, figures)| table.add(system, figures));
+                        table.add_both(systems, topics::latency(is_on_leader, options).await?);
                         Ok(())
                     };
                     let title = format!("kafka: from sending a write to its being read on {node}");
@@ -264,8 +261,7 @@ impl Name {
                 aim(&table, "Its memory", 1, systems, 2.0);
                 let systems = [Sillage::NAME, "mysqldump | mysql"];
                 let round = async |table: &mut Table| {
-                    let both = systems.into_iter().zip(mysql::first_copy(options).await?);
-                    both.for_each(|(system, figures)| table.add(system, figures));
+                    table.add_both(systems, mysql::first_copy(options).await?);
                     Ok(())
                 };
                 let table = rounds("mysql: a first copy of as many", runs, round).await?;
@@ -282,8 +278,7 @@ impl Name {
             Name::Net => {
                 let systems = ["net", "a replay"];
                 let round = async |table: &mut Table| {
-                    let both = systems.into_iter().zip(own::net_and_replay(options).await?);
-                    both.for_each(|(system, figures)| table.add(system, figures));
+                    table.add_both(systems, own::net_and_replay(options).await?);
                     Ok(())
                 };
                 let title =

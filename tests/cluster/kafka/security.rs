@@ -1,26 +1,18 @@
 //! TLS, logins and rights on the Kafka port.
 
 use super::*;
+use crate::security::Ca;
 
 pub const PASSWORD: &str = "corr=ct,horse";
 
 /// One node with TLS, where "ann" may read the topic, which has one record, and "eve" may not. Gives the CA's file too.
 pub async fn secure() -> (Cluster, Client, String) {
     let mut cluster = Cluster::new(BINARY, 1);
-    let folder = cluster.folder().join("certs");
-    cluster.cli(["certs"]).arg(&folder).run().await.success();
-    for (flag, file) in
-        [("--tls-cert", "tls.crt"), ("--tls-key", "tls.key"), ("--tls-ca", "ca.crt")]
-    {
-        cluster[0].flag(flag, folder.join(file).display());
-    }
-    cluster[0].env.push(("SILLAGE_ADMIN_PASSWORD".into(), PASSWORD.into()));
+    let ca = Ca::make(&cluster, "certs").await;
+    ca.equip(&mut cluster[0]);
     cluster[0].serve_kafka();
     cluster.found().await;
-    let admin = Client::builder(cluster.endpoints())
-        .tls_ca(folder.join("ca.crt"))
-        .password("admin", PASSWORD);
-    let admin = admin.retry_for(sillage_harness::PATIENCE).build().unwrap();
+    let admin = ca.admin(&cluster[0]);
     commit(&admin, captured_table("t")).await;
     let users = ["ann", "bob", "eve"]
         .iter()
@@ -33,7 +25,7 @@ pub async fn secure() -> (Cluster, Client, String) {
     admin.add_topics(["t"], TopicSettings::default()).await.unwrap();
     until("the topic", async || admin.list_topics().await.unwrap()[0].ready).await;
     commit(&admin, insert(1, "secret")).await;
-    (cluster, admin, folder.join("ca.crt").display().to_string())
+    (cluster, admin, ca.file("ca.crt").display().to_string())
 }
 
 const RIGHTS: [Privilege; 1] = [Privilege::Select];

@@ -76,10 +76,7 @@ fn settle(database: &Database, settings: Option<TopicSettings>) -> Result<TopicS
         || TimeMode::try_from(format.times).is_err()
     {
         return Err(Error::invalid("the mode of decimals or of times is not known; leave it out"));
-    } else if settings
-        .prefix
-        .contains(|sign: char| !sign.is_ascii_alphanumeric() && !"._-".contains(sign))
-    {
+    } else if settings.prefix.contains(TopicPlan::forbids) {
         let prefix = excerpt(&settings.prefix);
         return Err(Error::invalid(format!(
             "{prefix} cannot be a prefix; use letters, digits, dots, _ and -"

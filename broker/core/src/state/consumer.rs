@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 use sillage_capture::{GapStop, Position};
-use sillage_log::{Id, Mark, time::Micros};
+use sillage_log::{Id, Mark, TopicDef, time::Micros};
 use sillage_proto::{
     Error, Reason, excerpt, limits, name,
     v1::{ChangeFilter, job::Kind},
@@ -75,6 +75,13 @@ pub struct Committed {
     /// Where each partition ended at the group's first commit. One with no offset counts as read that far.
     #[prost(uint64, repeated, tag = "5")]
     pub first_ends: Vec<u64>,
+}
+
+impl Committed {
+    /// Its topic, unless that has been dropped.
+    pub fn topic_in<'a>(&self, database: &'a Database) -> Option<&'a TopicDef> {
+        database.topics.get(&self.name).map(|def| &**def).filter(|def| def.id == self.topic)
+    }
 }
 
 impl ConsumerState {

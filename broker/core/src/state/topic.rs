@@ -96,10 +96,15 @@ pub struct TopicPlan {
 }
 
 impl TopicPlan {
+    /// Whether Kafka allows no such character in a topic's name.
+    pub(crate) fn forbids(sign: char) -> bool {
+        !sign.is_ascii_alphanumeric() && !"._-".contains(sign)
+    }
+
     /// The name of a table's topic.
     pub fn name_of(table: &Table, settings: &TopicSettings) -> String {
         let name = format!("{}.{}.{}", settings.prefix, table.def.schema, table.def.name);
-        name.replace(|sign: char| !sign.is_ascii_alphanumeric() && !"._-".contains(sign), "_")
+        name.replace(TopicPlan::forbids, "_")
     }
 
     /// Fails if the table cannot get that topic.

@@ -131,9 +131,13 @@ impl Group {
         (member, instance): (&str, Option<&str>),
         generation: i32,
         now: Instant,
-    ) -> Result<(), Code> {
+    ) -> Result<Phase, Code> {
         self.hear(member, instance, now)?;
-        if generation == self.roster.generation { Ok(()) } else { Err(code::ILLEGAL_GENERATION) }
+        if generation == self.roster.generation {
+            Ok(self.phase)
+        } else {
+            Err(code::ILLEGAL_GENERATION)
+        }
     }
 
     fn deadline(&self, now: Instant) -> Instant {
@@ -298,11 +302,9 @@ impl Group {
         generation: i32,
         now: Instant,
     ) -> Result<(), Code> {
-        self.check(who, generation, now)?;
-        if matches!(self.phase, Phase::Joining(_)) {
-            Err(code::REBALANCE_IN_PROGRESS)
-        } else {
-            Ok(())
+        match self.check(who, generation, now)? {
+            Phase::Joining(_) => Err(code::REBALANCE_IN_PROGRESS),
+            _ => Ok(()),
         }
     }
 
@@ -313,11 +315,9 @@ impl Group {
         generation: i32,
         now: Instant,
     ) -> Result<(), Code> {
-        self.check(who, generation, now)?;
-        if matches!(self.phase, Phase::Syncing(_) | Phase::Saving) {
-            Err(code::REBALANCE_IN_PROGRESS)
-        } else {
-            Ok(())
+        match self.check(who, generation, now)? {
+            Phase::Syncing(_) | Phase::Saving => Err(code::REBALANCE_IN_PROGRESS),
+            _ => Ok(()),
         }
     }
 

@@ -49,20 +49,20 @@ pub fn check_empty(txn: &mut Txn, group: &str) -> Result<()> {
 pub fn commit_offsets(txn: &mut Txn, commit: OffsetCommit) -> Result<()> {
     let (database, OffsetCommit { group, member, generation, topics }) = (txn.database()?, commit);
     check_name("consumer", &group)?;
-    match Roster::find(txn, &group)? {
-        _ if member.is_empty() => check_empty(txn, &group)?,
-        Some(roster)
-            if roster.generation <= generation
-                && roster.members.iter().any(|own| own.id == member) => {}
-        _ => return Err(fenced(&group, "has rebalanced; join it again").into()),
+    let admits = |roster: Roster| {
+        roster.generation <= generation && roster.members.iter().any(|own| own.id == member)
+    };
+    if member.is_empty() {
+        check_empty(txn, &group)?;
+    } else if !Roster::find(txn, &group)?.is_some_and(admits) {
+        return Err(fenced(&group, "has rebalanced; join it again").into());
     }
     let mut consumer = match ConsumerState::find(txn, database.id, &group)? {
         Some(known) if known.is_group() && known.name == group => known,
         Some(known) => return Err(taken("consumer", &known.name).into()),
         None => ConsumerState { name: group, owner: txn.rights.user().id, ..Default::default() },
     };
-    let is_current =
-        |own: &Committed| database.topics.get(&own.name).is_some_and(|def| def.id == own.topic);
+    let is_current = |own: &Committed| own.topic_in(&database).is_some();
     consumer.topics.retain(is_current);
     let mut holds_more = false;
     for given in topics {
