@@ -88,8 +88,8 @@ fn conclude(answers: &[(String, Result<Fingerprint>)]) -> (Verdict, Vec<String>)
         if camps.len() > 1 {
             let camps: Vec<_> = camps.values().map(|nodes| nodes.join(" and ")).collect();
             differences.push(format!(
-                "{part} differs between {}; replace the node that is outvoted",
-                camps.join(", and ")
+                "the nodes disagree on {part}: {}; replace the node that is outvoted",
+                camps.join(" against ")
             ));
         } else if camps.values().map(Vec::len).sum::<usize>() < answered {
             gaps.push(format!(

@@ -59,7 +59,7 @@ struct Marker {
     rewind: Option<Rewind>,
 }
 
-/// A position inside a large commit.
+/// A position inside an entry.
 #[derive(Clone, Copy, PartialEq, Message)]
 struct Partial {
     /// The commit's place in its entry.
@@ -113,6 +113,8 @@ pub struct State {
     /// The table snapshot that the last commit asked for, with its database. It is pinned once the
     /// batch is written.
     to_pin: Option<(Option<Id>, SnapshotDef)>,
+    /// Garbage under whose prefix the next commit writes. It is deleted once the batch is written.
+    to_clear: Option<Bytes>,
     sync_policy: SyncPolicy,
     settings: Settings,
 }
@@ -162,6 +164,7 @@ impl State {
             batch: Batch::default(),
             batch_bytes: 0,
             to_pin: None,
+            to_clear: None,
             sync_policy: SyncPolicy::default(),
             settings: *settings,
         };
@@ -267,6 +270,7 @@ impl State {
         while self.applied() < committed
             && self.batch_bytes < self.settings.entry_bytes
             && self.to_pin.is_none()
+            && self.to_clear.is_none()
         {
             let entry = match self.unfinished.take() {
                 Some(entry) => entry,
@@ -279,6 +283,9 @@ impl State {
         self.batch.put(keys::MARKER, &[&self.marker.encode_to_vec()]);
         self.store.write(&self.batch)?;
         self.batch.clear();
+        if let Some(prefix) = self.to_clear.take() {
+            self.garbage.finish(&prefix, &*self.store)?;
+        }
         if self.unfinished.is_none() {
             self.view = self.marker.view(&*self.store, &self.catalog);
             if let Some((database, def)) = self.to_pin.take() {
@@ -304,20 +311,23 @@ impl State {
         Ok(Unfinished { lsn, commits, effects, end, keep_from })
     }
 
-    /// Applies an entry. If the batch fills up inside a large commit, returns what is left.
+    /// Applies an entry. If the batch must end inside it, returns what is left.
     fn apply_entry(&mut self, log: &dyn Log, mut entry: Unfinished) -> Result<Option<Unfinished>> {
         while let Some(commit) = entry.commits.front_mut() {
             let mut effects =
                 entry.effects.take().unwrap_or_else(|| Effects::take(entry.lsn.index(), commit));
+            self.to_clear = (commit.receipt.as_ref())
+                .and_then(|receipt| self.receipts.opens(commit.time, receipt))
+                .filter(|prefix| self.garbage.holds(prefix));
+            if self.to_clear.is_some() {
+                return Ok(Some(self.pause(entry, effects)));
+            }
             while let Some(actions) = effects.next(log)? {
                 actions
                     .into_iter()
                     .for_each(|action| self.apply_effect(entry.lsn, commit.database, action));
                 if effects.fragments_left() > 0 && self.batch_bytes >= self.settings.entry_bytes {
-                    let (place, fragments_left) =
-                        (entry.lsn.place().into(), effects.fragments_left() as u64);
-                    self.marker.partial = Some(Partial { place, fragments_left });
-                    return Ok(Some(Unfinished { effects: Some(effects), ..entry }));
+                    return Ok(Some(self.pause(entry, effects)));
                 }
             }
             if commit.time < self.marker.time {
@@ -342,6 +352,13 @@ impl State {
             ..self.marker
         };
         Ok(None)
+    }
+
+    /// Notes in the marker that `effects` are left of the first commit of `entry`.
+    fn pause(&mut self, entry: Unfinished, effects: Effects) -> Unfinished {
+        let (place, fragments_left) = (entry.lsn.place().into(), effects.fragments_left() as u64);
+        self.marker.partial = Some(Partial { place, fragments_left });
+        Unfinished { effects: Some(effects), ..entry }
     }
 
     fn put(&mut self, key: Bytes, value: Option<&[u8]>) {

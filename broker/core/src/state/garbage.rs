@@ -1,8 +1,9 @@
 //! Deletes the keys of dropped objects and forgotten receipts in small steps, so that no commit
 //! waits for a large deletion.
 //!
-//! A commit only records the obsolete key prefix in the store. Nothing reads or writes under that
-//! prefix again, so each node can delete the keys at its own pace.
+//! A commit only records the obsolete key prefix in the store. Nothing reads or writes under a
+//! prefix while it is recorded, so each node can delete the keys at its own pace. Only a bucket of
+//! receipts is ever used again, when commit time returns to it, and its deletion is finished first.
 
 use std::{
     collections::VecDeque,
@@ -38,6 +39,19 @@ impl Garbage {
     pub fn add(&mut self, prefix: Bytes, batch: &mut Batch) {
         batch.put(&keys::join(&[keys::GARBAGE, &prefix]), &[]);
         self.prefixes.push_back((prefix.clone(), prefix));
+    }
+
+    pub fn holds(&self, prefix: &Bytes) -> bool {
+        self.prefixes.iter().any(|(held, _)| held == prefix)
+    }
+
+    /// Deletes all that is left under `prefix`, ahead of the other garbage.
+    pub fn finish(&mut self, prefix: &Bytes, store: &dyn Store) -> Result<()> {
+        while let Some(place) = self.prefixes.iter().position(|(held, _)| held == prefix) {
+            self.prefixes.swap(0, place);
+            self.collect(store)?;
+        }
+        Ok(())
     }
 
     /// Deletes up to [`KEYS_PER_STEP`] keys, and returns whether there was any garbage.

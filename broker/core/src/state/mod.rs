@@ -31,6 +31,8 @@ mod sharing;
 mod source;
 mod sync_policy;
 mod table;
+#[cfg(test)]
+mod tests;
 mod topic;
 mod view;
 

@@ -47,6 +47,10 @@ fn bucket_of(time: Micros) -> u32 {
     (time / BUCKET).clamp(0, u32::MAX.into()) as u32
 }
 
+fn bucket_for(time: Micros, receipt: &Receipt) -> u32 {
+    bucket_of(time.max(receipt.first_sent))
+}
+
 /// Whether `bucket` is to be forgotten at the commit time `time`.
 fn is_due(bucket: u32, time: Micros) -> bool {
     bucket.saturating_add(1) < bucket_of(time)
@@ -117,8 +121,14 @@ impl Receipts {
         Ok(None)
     }
 
+    /// The prefix of the bucket that `receipt` goes in, if it will be the first there.
+    pub fn opens(&self, time: Micros, receipt: &Receipt) -> Option<Bytes> {
+        let bucket = bucket_for(time, receipt);
+        (!self.buckets.contains_key(&bucket)).then(|| key(bucket, &[]))
+    }
+
     pub fn add(&mut self, lsn: Lsn, time: Micros, receipt: &Receipt, batch: &mut Batch) {
-        let bucket = bucket_of(time.max(receipt.first_sent));
+        let bucket = bucket_for(time, receipt);
         let (latest, unsaved) = self.buckets.entry(bucket).or_insert((Micros::MIN, true));
         (*latest, *unsaved) = (receipt.first_sent.max(*latest), true);
         batch.put(&key(bucket, &receipt.key), &[&Stored::head(lsn, 0), &receipt.outcome]);
