@@ -1,6 +1,6 @@
 //! Reads topics with kcat, and so with librdkafka.
 
-use std::process::Stdio;
+use std::{net::TcpStream, process::Stdio};
 
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -41,23 +41,31 @@ impl Record {
 }
 
 #[derive(Clone)]
-pub struct Kcat(Vec<String>);
+pub struct Kcat {
+    servers: String,
+    options: Vec<String>,
+}
 
 impl Kcat {
     pub fn of(cluster: &Cluster) -> Kcat {
-        let kcat = Kcat(["-q", "-b", &cluster.kafka_servers()].map(String::from).into());
+        let kcat = Kcat { servers: cluster.kafka_servers(), options: vec!["-q".into()] };
         kcat.set("fetch.wait.max.ms=20").set("check.crcs=true").set("auto.offset.reset=earliest")
     }
 
     /// Adds a setting of librdkafka.
     pub fn set(mut self, setting: impl Into<String>) -> Kcat {
-        self.0.extend(["-X".into(), setting.into()]);
+        self.options.extend(["-X".into(), setting.into()]);
         self
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
+        // A live server goes first. If the first refuses before librdkafka has added the others, it
+        // reports that all brokers are down, and kcat exits.
+        let mut servers = Vec::from_iter(self.servers.split(','));
+        servers.sort_by_cached_key(|server| TcpStream::connect(server).is_err());
         let mut kcat = Command::new("kcat");
-        kcat.args(&self.0).args(args).stdin(Stdio::null()).kill_on_drop(true);
+        kcat.args(["-b", &servers.join(",")]).args(&self.options);
+        kcat.args(args).stdin(Stdio::null()).kill_on_drop(true);
         kcat
     }
 
