@@ -381,3 +381,89 @@ tests:
           - exp_labels: {job: sillage, database: main, name: shop, severity: warning}
             exp_annotations:
               summary: The source shop is paused, so PostgreSQL's WAL grows, or MySQL's binlog expires. Resume or drop it.
+
+  - name: SillageBackupOld, each CronJob has its own limit, and a good backup ends it
+    interval: 1m
+    input_series:
+      - {series: 'kube_cronjob_created{namespace="shop", cronjob="sillage-backup"}', values: 0x60}
+      - {series: 'kube_cronjob_spec_starting_deadline_seconds{namespace="shop", cronjob="sillage-backup"}', values: 1800x60}
+      - {series: 'kube_cronjob_status_last_successful_time{namespace="shop", cronjob="sillage-backup"}', values: 600x49 3000x10}
+      - {series: 'kube_cronjob_created{namespace="weekly", cronjob="sillage-backup"}', values: 0x60}
+      - {series: 'kube_cronjob_spec_starting_deadline_seconds{namespace="weekly", cronjob="sillage-backup"}', values: 691200x60}
+      - {series: 'kube_cronjob_status_last_successful_time{namespace="weekly", cronjob="sillage-backup"}', values: 600x60}
+      - {series: 'kube_cronjob_created{namespace="shop", cronjob="other-backup"}', values: 0x60}
+      - {series: 'kube_cronjob_spec_starting_deadline_seconds{namespace="shop", cronjob="other-backup"}', values: 60x60}
+      - {series: 'kube_cronjob_status_last_successful_time{namespace="shop", cronjob="other-backup"}', values: 60x60}
+    alert_rule_test:
+      - {alertname: SillageBackupOld, eval_time: 44m}
+      - alertname: SillageBackupOld
+        eval_time: 47m
+        exp_alerts:
+          - exp_labels: {namespace: shop, cronjob: sillage-backup, severity: critical}
+            exp_annotations:
+              summary: shop/sillage-backup has made no good backup within backup.maxAge. Read the log of its last Job.
+      - {alertname: SillageBackupOld, eval_time: 51m}
+
+  - name: SillageBackupOld, none has ever succeeded, as two exporters report
+    interval: 1m
+    input_series:
+      - {series: 'kube_cronjob_created{namespace="shop", cronjob="sillage-backup", instance="a"}', values: 0x40}
+      - {series: 'kube_cronjob_created{namespace="shop", cronjob="sillage-backup", instance="b"}', values: 0x40}
+      - {series: 'kube_cronjob_spec_starting_deadline_seconds{namespace="shop", cronjob="sillage-backup", instance="a"}', values: 1800x40}
+      - {series: 'kube_cronjob_spec_starting_deadline_seconds{namespace="shop", cronjob="sillage-backup", instance="b"}', values: 1800x40}
+    alert_rule_test:
+      - {alertname: SillageBackupOld, eval_time: 34m}
+      - alertname: SillageBackupOld
+        eval_time: 37m
+        exp_alerts:
+          - exp_labels: {namespace: shop, cronjob: sillage-backup, severity: critical}
+            exp_annotations:
+              summary: shop/sillage-backup has made no good backup within backup.maxAge. Read the log of its last Job.
+
+  - name: SillageBackupUnknown, the metrics were never there, and a cluster with no schedule is left alone
+    interval: 1m
+    input_series:
+      - {series: 'up{job="shop/sillage", instance="n1", namespace="shop", backup_cronjob="sillage-backup"}', values: 1x20}
+      - {series: 'up{job="shop/sillage", instance="n2", namespace="shop", backup_cronjob="sillage-backup"}', values: 0x20}
+      - {series: 'up{job="trial/sillage", instance="n3", namespace="trial"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: SillageBackupUnknown, eval_time: 14m}
+      - alertname: SillageBackupUnknown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {namespace: shop, cronjob: sillage-backup, severity: warning}
+            exp_annotations:
+              summary: The age of the last backup of shop/sillage-backup is unknown. Check that the CronJob exists, and that kube-state-metrics is scraped.
+
+  - name: SillageBackupUnknown, the metrics go away, and another namespace's do not stand in
+    interval: 1m
+    input_series:
+      - {series: 'up{job="shop/sillage", instance="n1", namespace="shop", backup_cronjob="sillage-backup"}', values: 1x30}
+      - {series: 'kube_cronjob_created{namespace="shop", cronjob="sillage-backup"}', values: 0x9 stale}
+      - {series: 'kube_cronjob_spec_starting_deadline_seconds{namespace="shop", cronjob="sillage-backup"}', values: 1800x9 stale}
+      - {series: 'up{job="weekly/sillage", instance="n2", namespace="weekly", backup_cronjob="sillage-backup"}', values: 1x30}
+      - {series: 'kube_cronjob_created{namespace="weekly", cronjob="sillage-backup"}', values: 0x30}
+      - {series: 'kube_cronjob_spec_starting_deadline_seconds{namespace="weekly", cronjob="sillage-backup"}', values: 691200x30}
+    alert_rule_test:
+      - {alertname: SillageBackupUnknown, eval_time: 24m}
+      - alertname: SillageBackupUnknown
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {namespace: shop, cronjob: sillage-backup, severity: warning}
+            exp_annotations:
+              summary: The age of the last backup of shop/sillage-backup is unknown. Check that the CronJob exists, and that kube-state-metrics is scraped.
+
+  - name: SillageBackupUnknown, the limit is not exported, and the nodes have no label
+    interval: 1m
+    input_series:
+      - {series: 'kube_cronjob_info{namespace="shop", cronjob="sillage-backup"}', values: 1x20}
+      - {series: 'kube_cronjob_created{namespace="shop", cronjob="sillage-backup"}', values: 0x20}
+      - {series: 'kube_cronjob_info{namespace="shop", cronjob="other-backup"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: SillageBackupUnknown, eval_time: 14m}
+      - alertname: SillageBackupUnknown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {namespace: shop, cronjob: sillage-backup, severity: warning}
+            exp_annotations:
+              summary: The age of the last backup of shop/sillage-backup is unknown. Check that the CronJob exists, and that kube-state-metrics is scraped.

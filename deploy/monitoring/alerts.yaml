@@ -166,3 +166,32 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The source {{ $labels.name }} is paused, so PostgreSQL's WAL grows, or MySQL's binlog expires. Resume or drop it."
+
+  # These read what kube-state-metrics says of the Helm chart's CronJob.
+  - name: sillage-backup
+    rules:
+      # The chart puts backup.maxAge in the starting deadline. Until a run succeeds, there is no
+      # time of a success, and the age is that of the CronJob.
+      - alert: SillageBackupOld
+        expr: >-
+          time() - (
+            max by (namespace, cronjob) (kube_cronjob_status_last_successful_time{cronjob=~".*sillage.*-backup"})
+            or max by (namespace, cronjob) (kube_cronjob_created{cronjob=~".*sillage.*-backup"})
+          ) > max by (namespace, cronjob) (kube_cronjob_spec_starting_deadline_seconds)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.cronjob }} has made no good backup within backup.maxAge. Read the log of its last Job."
+      # The chart's ServiceMonitor gives the nodes the label backup_cronjob.
+      - alert: SillageBackupUnknown
+        expr: >-
+          group by (namespace, cronjob) (
+            label_replace(up{backup_cronjob!=""}, "cronjob", "$1", "backup_cronjob", "(.*)")
+            or kube_cronjob_info{cronjob=~".*sillage.*-backup"}
+          ) unless on (namespace, cronjob) (
+            kube_cronjob_created and on (namespace, cronjob) kube_cronjob_spec_starting_deadline_seconds
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The age of the last backup of {{ $labels.namespace }}/{{ $labels.cronjob }} is unknown. Check that the CronJob exists, and that kube-state-metrics is scraped."

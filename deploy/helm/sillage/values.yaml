@@ -77,9 +77,44 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
+# The nodes' identity in a cloud, for Iceberg syncs. With neither, they have the namespace's default account.
+serviceAccount:
+  # A ServiceAccount of your own.
+  existing: ""
+  # With any, the chart creates a ServiceAccount that has them.
+  annotations: {}
+
+backup:
+  # When to take one, such as "0 3 * * *". Empty is never.
+  schedule: ""
+  timeZone: Etc/UTC
+  # s3://BUCKET/PREFIX/, or pvc://CLAIM for an existing claim. Give each release its own.
+  destination: ""
+  # How many to keep. 0 deletes none.
+  keep: 7
+  # SillageBackupOld fires when the last good one is older than this, in m, h or d. Make it longer than
+  # the schedule's longest gap plus one run.
+  maxAge: 26h
+  # A run that takes longer, with its retries, is stopped.
+  timeout: 6h
+  # A Secret whose keys become variables, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  existingSecret: ""
+  # As above, for the backup's pod. It does not share the nodes' account.
+  serviceAccount:
+    existing: ""
+    annotations: {}
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
 logFormat: json
 # Flags of `sillage serve`. They win over the variables that the chart sets.
 extraArgs: []
 extraEnv: []
+# Whole Secrets or ConfigMaps as variables, such as [{secretRef: {name: lake}}].
+extraEnvFrom: []
 extraVolumes: []
 extraVolumeMounts: []

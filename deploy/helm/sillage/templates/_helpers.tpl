@@ -24,6 +24,34 @@
 {{ default (printf "%s-tls" (include "sillage.name" .)) .Values.tls.existingSecret }}
 {{- end -}}
 
+{{/* The alerts find the CronJob by this name: it has `sillage` in it, and ends with `-backup`. */}}
+{{- define "sillage.backupName" -}}
+{{- $name := include "sillage.name" . -}}
+{{- $name = printf (ternary "%s-backup" "%s-sillage-backup" (contains "sillage" $name)) $name -}}
+{{- if gt (len $name) 52 -}}
+{{- fail (printf "%s is over the 52 characters of a CronJob's name; set a shorter fullnameOverride" $name) -}}
+{{- end -}}
+{{- $name -}}
+{{- end -}}
+
+{{/* Empty is the namespace's default account. After --reuse-values, a newer value can be absent. */}}
+{{- define "sillage.nodeAccount" -}}
+{{- with .Values.serviceAccount -}}
+{{ ternary .existing (include "sillage.name" $) (empty .annotations) }}
+{{- end -}}
+{{- end -}}
+
+{{- define "sillage.backupAccount" -}}
+{{- with .Values.backup.serviceAccount -}}
+{{ ternary .existing (include "sillage.backupName" $) (empty .annotations) }}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes a duration of the schema, such as 26h. */}}
+{{- define "sillage.seconds" -}}
+{{ mul (regexFind "^[0-9]+" .) (get (dict "m" 60 "h" 3600 "d" 86400) (trunc -1 .)) }}
+{{- end -}}
+
 {{/* The count before this upgrade. That of the StatefulSet would be wrong after a `kubectl scale`. */}}
 {{- define "sillage.formerReplicas" -}}
 {{- $members := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-members" (include "sillage.name" .)) -}}
@@ -38,6 +66,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "sillage.nodeLabels" -}}
 {{ include "sillage.releaseLabels" . }}
 app.kubernetes.io/component: node
+{{- end -}}
+
+{{- define "sillage.backupLabels" -}}
+{{ include "sillage.releaseLabels" . }}
+app.kubernetes.io/component: backup
 {{- end -}}
 
 {{- define "sillage.labels" -}}

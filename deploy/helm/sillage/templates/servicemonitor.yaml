@@ -25,4 +25,8 @@ spec:
       # The alerts and the dashboard tell clusters apart by their job.
       relabelings:
         - {action: replace, targetLabel: job, replacement: {{ .Release.Namespace }}/{{ include "sillage.name" . }}}
+        {{- if (.Values.backup).schedule }}
+        # By this, an alert knows that the CronJob's metrics should be there.
+        - {action: replace, targetLabel: backup_cronjob, replacement: {{ include "sillage.backupName" . }}}
+        {{- end }}
 {{- end }}

@@ -22,6 +22,9 @@ spec:
         {{- end }}
     spec:
       {{- include "sillage.pod" . | nindent 6 }}
+      {{- with include "sillage.nodeAccount" . }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
       {{- with .Values.topologySpreadConstraints }}
       topologySpreadConstraints: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -57,6 +60,9 @@ spec:
         - name: sillage
           {{- include "sillage.container" . | nindent 10 }}
           args: {{ prepend .Values.extraArgs "serve" | toJson }}
+          {{- with .Values.extraEnvFrom }}
+          envFrom: {{- toYaml . | nindent 12 }}
+          {{- end }}
           env:
             {{- include "sillage.loginEnv" . | nindent 12 }}
             - {name: SILLAGE_ENDPOINTS, value: "localhost:7400"}
