@@ -4,6 +4,7 @@
 //! stdout, as with `| head`, is not a failure.
 
 mod amount;
+mod backups;
 mod certs;
 mod commands;
 mod demo;
@@ -20,7 +21,7 @@ mod tls;
 
 use std::{io, process::ExitCode, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 use sillage_client::Client;
 
@@ -104,7 +105,7 @@ enum ClientCommand {
     Status,
     /// Run SQL from the command line, a file or standard input, or at a prompt
     Sql(sql::Args),
-    /// Load a CSV, TSV or JSON Lines file into a table, as one transaction
+    /// Load a CSV, TSV, JSON Lines or Parquet file into a table, as one transaction
     Import(Box<import::Args>),
     /// Print a table as of one commit, with that commit's LSN on stderr
     Export(export::Args),
@@ -124,7 +125,7 @@ enum ClientCommand {
     /// Mirror tables of PostgreSQL or MySQL into a database, and follow their changes
     #[command(subcommand)]
     Source(Box<jobs::Command<jobs::NewSource>>),
-    /// Keep tables of PostgreSQL, MySQL, SQLite or another cluster in step with ours, or call a webhook
+    /// Keep tables of PostgreSQL, MySQL, SQLite, Iceberg or another cluster in step with ours, or call a webhook
     #[command(subcommand)]
     Sync(Box<jobs::SyncCommand>),
     /// Compare the two ends of a sync or a source. It fails unless they are equal
@@ -143,7 +144,7 @@ enum ClientCommand {
     /// Add, remove and compare nodes, and choose the leader
     #[command(subcommand)]
     Member(member::Command),
-    /// Write all databases, with their changes and consumers, to one file
+    /// Write all databases, with their changes and consumers, to one file, here or in S3
     Backup(backup::Args),
 }
 
@@ -202,14 +203,21 @@ async fn call(global: Global, matches: &ArgMatches, command: ClientCommand) -> R
         .retry_for(retry_for)
         .connect_for(if is_explicit { retry_for } else { CONNECT_FOR });
     let client = login.apply(tls.apply(builder)?, matches)?.build()?;
-    let (name, is_changes) = (format, matches!(command, ClientCommand::Changes(_)));
-    let format = name.of_records().or(is_changes.then_some(output::Format::Json));
-    let format = format.context("that format is only for `sillage changes`; use json")?;
+    let name = format;
+    let format = match (name.of_records(), &command, name) {
+        (Some(format), ..) => format,
+        (None, ClientCommand::Changes(_), _)
+        | (None, ClientCommand::Export(_), FormatName::Parquet) => output::Format::Json,
+        (None, _, FormatName::Parquet) => {
+            bail!("that format is only for `sillage export` and `sillage changes`; use csv")
+        }
+        (None, ..) => bail!("that format is only for `sillage changes`; use json"),
+    };
     match command {
         ClientCommand::Status => status::run(&client, format).await,
         ClientCommand::Sql(args) => sql::run(args, &client, format).await,
         ClientCommand::Import(args) => import::run(*args, &client, format).await,
-        ClientCommand::Export(args) => export::run(args, &client, format).await,
+        ClientCommand::Export(args) => export::run(args, &client, name).await,
         ClientCommand::Capture(command) => capture::run(command, &client, format).await,
         ClientCommand::Changes(args) => changes::run(args, &client, name).await,
         ClientCommand::History(args) => history::run(args, &client, format).await,

@@ -1,16 +1,16 @@
 //! `sillage restore`: makes the data folder of a new cluster's first node from a backup. It works
 //! offline.
 
-use std::{fs::File, io, path::PathBuf};
+use std::{io, path::PathBuf};
 
 use anyhow::{Context, Result};
 use sillage_broker::Filegroup;
 
-use crate::output;
+use crate::{backups::Place, output};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file that `sillage backup` wrote, or - for stdin
+    /// The file or the s3://bucket/key that `sillage backup` wrote, or - for stdin. With a / at its end, the newest there
     file: PathBuf,
     /// The new node's data folder, which must be empty or missing
     #[arg(long, value_name = "DIR")]
@@ -24,10 +24,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let path = args.file.display();
+    let (runtime, mut path) = (tokio::runtime::Runtime::new()?, Place::from(args.file.clone()));
+    if path.is_series() {
+        path = runtime.block_on(path.newest())?;
+        output::note(format_args!("The newest backup is {path}"));
+    }
     let mut backup: Box<dyn io::Read> = match args.file.to_str() {
         Some("-") => Box::new(io::stdin()),
-        _ => Box::new(File::open(&args.file).with_context(|| format!("cannot open {path}"))?),
+        _ => path.open(&runtime).with_context(|| format!("cannot open {path}"))?,
     };
     let lsn =
         sillage_broker::restore(&mut backup, &args.data, args.name.as_deref(), &args.filegroup);

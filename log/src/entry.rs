@@ -20,7 +20,8 @@ pub const REWIND_LEVEL: u32 = 2;
 /// The level from which a source stores each table's state apart, notes gaps, and gives an instance
 /// another key.
 pub const HEALING_LEVEL: u32 = 3;
-/// The level from which there are topics, Kafka groups, consumers with shards, and webhooks.
+/// The level from which there are topics, Kafka groups, consumers with shards, webhooks, Iceberg syncs
+/// and logs.
 pub const TOPIC_LEVEL: u32 = 4;
 
 /// Read access to committed entries.

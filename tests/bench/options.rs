@@ -28,6 +28,9 @@ pub struct Options {
     /// The folder of mysqldump and mysql [default: on the PATH]
     #[arg(long, value_name = "DIR")]
     pub mysql_clients: Option<PathBuf>,
+    /// A Python that has DuckDB, with the packages of its extensions
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    pub python: PathBuf,
     /// Peers to leave out
     #[arg(long, value_name = "PEER", value_delimiter = ',')]
     without: Vec<Peer>,
@@ -80,10 +83,14 @@ pub struct Options {
     #[arg(long, value_parser = positive::<u64>())]
     #[arg(default_value = "1000000", default_value_if("quick", "true", "1000"))]
     pub fold_keys: u64,
-    /// postgres, kafka, mysql: transactions of 100 rows
+    /// postgres, kafka, mysql, lake: transactions of 100 rows
     #[arg(long, value_parser = positive::<u64>())]
     #[arg(default_value = "10000", default_value_if("quick", "true", "20"))]
     pub backlog_transactions: u64,
+    /// lake-scale: rows in the table. A tenth of them are updated
+    #[arg(long, value_parser = RangedU64ValueParser::<u64>::new().range(1000..))]
+    #[arg(default_value = "10000000", default_value_if("quick", "true", "1000"))]
+    pub lake_rows: u64,
 
     /// failover: leaders to stop in each way, to take the median of
     #[arg(long, value_parser = positive::<usize>())]

@@ -20,6 +20,7 @@ mod fixtures;
 mod following;
 mod in_step;
 mod kafka;
+mod lake;
 mod limits;
 mod members;
 mod memory;

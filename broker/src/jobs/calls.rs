@@ -28,6 +28,12 @@ fn of_job(error: Error) -> Error {
     if error.is_retryable() { Error::new(Reason::JobFailed, error.message) } else { error }
 }
 
+fn is_lake_or_log(job: &Job) -> bool {
+    let address = job.connection.as_ref().and_then(|own| Address::parse(&own.url).ok());
+    address.is_some_and(|own| own.url().scheme().starts_with("iceberg"))
+        || matches!(&job.kind, Some(Kind::Sync(sync)) if sync.log)
+}
+
 fn is_webhook(job: &Job) -> bool {
     job.connection
         .as_ref()
@@ -189,6 +195,8 @@ impl Jobs {
         }
         if def.revision == 0 && is_webhook(&job) {
             self.node.membership.require_level(TOPIC_LEVEL, "webhooks").await?;
+        } else if def.revision == 0 && is_lake_or_log(&job) {
+            self.node.membership.require_level(TOPIC_LEVEL, "Iceberg syncs and logs").await?;
         } else if matches!(job.kind, Some(Kind::Source(_))) {
             let create = Request::of_cluster(&job.database, Command::CreateDatabase(true));
             self.node.writes.submit(create).await?;

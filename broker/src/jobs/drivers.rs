@@ -24,6 +24,10 @@ const CONNECTORS: &[Connector] = &[
     sillage_sqlite::CONNECTOR,
     #[cfg(feature = "sillage")]
     sillage_sillage::CONNECTOR,
+    #[cfg(feature = "iceberg")]
+    sillage_iceberg::FOLDER,
+    #[cfg(feature = "iceberg")]
+    sillage_iceberg::CATALOG,
     #[cfg(feature = "webhook")]
     sillage_webhook::CONNECTOR,
 ];

@@ -22,7 +22,7 @@ use tokio::{
     task::JoinHandle,
 };
 
-use super::{Jobs, drivers, mirror::NodeMirror, store::NodeStore};
+use super::{Jobs, drivers, mirror::NodeMirror};
 
 /// What a job keeps in flight. Its commits and its pages draw on the budget themselves.
 const JOB_BYTES: usize = 8 << 20;
@@ -58,7 +58,6 @@ impl Running {
             failures: 0,
             verifications: asked,
             mirror,
-            store: is_sync.then(|| Arc::new(NodeStore::new(jobs.node.clone(), &def)) as _),
             skip: def.skip.clone(),
             replays: def.replays,
         };

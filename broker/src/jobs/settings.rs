@@ -40,7 +40,9 @@ pub fn altered(stored: Job, call: AlterJobRequest, tables: &[TableName]) -> Resu
     let connection = call.connection.clone().or(stored.connection.clone());
     let mut job = Job { connection, ..stored.clone() };
     let is_for_source = !call.source_tables.is_empty() || call.drift_percent.is_some();
-    let is_for_sync = !call.sync_tables.is_empty() || call.on_destructive.is_some();
+    let is_for_sync = !call.sync_tables.is_empty()
+        || call.on_destructive.is_some()
+        || call.commit_every.is_some();
     match &mut job.kind {
         Some(Kind::Source(source)) if !is_for_sync => {
             let listed = source.tables.iter().filter_map(|listed| listed.table.parse().ok());
@@ -57,6 +59,7 @@ pub fn altered(stored: Job, call: AlterJobRequest, tables: &[TableName]) -> Resu
             let new = call.sync_tables.into_iter().filter(|new| !sync.tables.contains(new));
             sync.tables.extend(Vec::from_iter(new));
             sync.on_destructive = call.on_destructive.unwrap_or(sync.on_destructive);
+            sync.commit_every = call.commit_every.or(sync.commit_every);
         }
         _ => {
             return Err(Error::invalid(

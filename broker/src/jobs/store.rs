@@ -6,7 +6,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use sillage_connector::JobStore;
 use sillage_core::{Command, Request, Stamp};
-use sillage_log::{Id, JobDef, Mark};
+use sillage_log::{Id, Mark};
 use sillage_proto::Result;
 
 use crate::node::Node;
@@ -20,8 +20,8 @@ pub struct NodeStore {
 }
 
 impl NodeStore {
-    pub fn new(node: Arc<Node>, def: &JobDef) -> NodeStore {
-        NodeStore { node, database: def.job.database.clone(), job: def.id, run: Mutex::default() }
+    pub fn new(node: Arc<Node>, database: &str, job: Id) -> NodeStore {
+        NodeStore { node, database: database.into(), job, run: Mutex::default() }
     }
 }
 

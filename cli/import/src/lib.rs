@@ -1,4 +1,4 @@
-//! Reads CSV, TSV and JSON Lines into typed rows. The crate is synchronous, and does not talk to a
+//! Reads CSV, TSV, JSON Lines and Parquet into typed rows. The crate is synchronous, and does not talk to a
 //! cluster.
 //!
 //! An [`Input`] is a file that can be reread, and all work is done in passes over it:

@@ -1,31 +1,39 @@
-//! `sillage backup`: writes all databases to one file. The backup goes to a temporary file, which
-//! is renamed only once it is complete and synced. So a failed backup leaves nothing behind, and
-//! does not damage an older backup of the same name.
+//! `sillage backup`: writes all databases to one file, to one object in S3, or to stdout.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, IsTerminal, Seek, Write},
+    fs::{File, Permissions},
+    io::{self, IsTerminal, Write},
+    num::NonZero,
     os::{fd::AsFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
+    pin::pin,
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::json;
-use sillage_client::{Client, Error, Streaming, v1::BackupResponse};
+use sillage_client::{Client, Error};
 
 use crate::{
     amount,
+    backups::Place,
     output::{self, Format},
     signals,
 };
 
-/// How many times a backup to a file is tried, if its stream keeps breaking.
+/// How many times a backup is tried, if its stream keeps breaking.
 const ATTEMPTS: usize = 3;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the backup broke off")]
+struct BrokenOff;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The file to write, or - for stdout
+    /// The file or the s3://bucket/key to write, or - for stdout. With a / at its end, the backup is named by its time
     file: PathBuf,
+    /// With a / at the end, then delete all but this many of the backups that are named so
+    #[arg(long, value_name = "N")]
+    keep: Option<NonZero<usize>>,
     /// Take what one node has. It needs no majority, and may lack the last writes
     #[arg(long)]
     local: bool,
@@ -41,21 +49,34 @@ struct Backup {
 }
 
 pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
+    let named = Place::from(args.file.clone());
+    ensure!(
+        args.keep.is_none() || named.is_series(),
+        "--keep is for a folder; end the place with a /, as in backups/"
+    );
     if args.file == Path::new("-") {
         ensure!(!io::stdout().is_terminal(), "a backup is binary; name a file, or redirect stdout");
         if let Err(error) = make_stdout_private() {
             output::note(format_args!("Other users may be able to read the backup: {error}"));
         }
-        let Backup { lsn, bytes } = copy(client.backup(args.local).await?, io::stdout()).await?;
+        // Not kept as an `io::Error`, or a closed pipe would pass for success with half a backup.
+        let write = async |bytes: &[u8]| {
+            let written = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
+            written.map_err(|error| anyhow!("cannot write the backup: {error}"))
+        };
+        let Backup { lsn, bytes } = copy(client, args.local, write).await?;
         output::note(format_args!("Backed up {} as of LSN {lsn}", amount::size_text(bytes)));
         return Ok(());
     }
-    let interrupted = signals::catch()?;
-    let Backup { lsn, bytes } = tokio::select! {
-        backup = to_file(&args, client) => backup?,
-        interrupted = interrupted => return Err(interrupted.into()),
-    };
-    let record = json!([args.file.to_string_lossy(), lsn, amount::size_cell(format, bytes)]);
+    let place = if named.is_series() { named.next() } else { named.clone() };
+    let Backup { lsn, bytes } = to_place(&place, &args, client).await?;
+    if let Some(keep) = args.keep {
+        let kept = |error: anyhow::Error| {
+            error.context(format!("{place} is whole, but older backups are left"))
+        };
+        named.prune(&place, keep.get()).await.map_err(kept)?;
+    }
+    let record = json!([place.to_string(), lsn, amount::size_cell(format, bytes)]);
     Ok(output::records(format, &["file", "lsn", "size"], [record])?)
 }
 
@@ -68,50 +89,44 @@ fn make_stdout_private() -> io::Result<()> {
     Ok(())
 }
 
-async fn to_file(args: &Args, client: &Client) -> Result<Backup> {
-    let (path, shown) = (&args.file, args.file.display());
-    if let Ok(existing) = fs::symlink_metadata(path) {
-        // The rename would replace a device or a link, instead of writing through it.
-        ensure!(existing.is_file(), "{shown} is not a regular file; name one, or - for stdout");
-        ensure!(args.force, "{shown} exists; name another file, or replace it with --force");
-    }
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    ensure!(folder.is_dir(), "there is no folder {}; make it first", folder.display());
-    // The temporary file has mode 0600, and is deleted when dropped.
-    let mut partial = (tempfile::Builder::new().prefix(".sillage-backup-").tempfile_in(folder))
-        .map_err(|error| anyhow!("cannot make a file in {}: {}", folder.display(), error.kind()))?;
-
-    let file = partial.as_file_mut();
-    let mut attempt = 1;
-    let backup = loop {
-        match copy(client.backup(args.local).await?, &mut *file).await {
-            Err(error)
-                if attempt < ATTEMPTS && error.downcast_ref().is_some_and(Error::is_retryable) =>
-            {
-                output::note("The backup broke off. Starting again.");
-                file.set_len(0).and_then(|()| file.rewind())?;
-                attempt += 1;
-            }
-            backup => break backup?,
+async fn to_place(place: &Place, args: &Args, client: &Client) -> Result<Backup> {
+    let (mut interrupted, mut attempt) = (pin!(signals::catch()?), 1);
+    loop {
+        let mut draft = place.create(args.force).await?;
+        let copied = tokio::select! {
+            copied = copy(client, args.local, async |bytes| draft.write(bytes).await) => copied,
+            interrupted = &mut interrupted => Err(interrupted.into()),
+        };
+        let error = match copied {
+            Ok(backup) => return draft.finish().await.map(|()| backup),
+            Err(error) => error,
+        };
+        draft.abandon().await;
+        if attempt == ATTEMPTS || !error.is::<BrokenOff>() {
+            return Err(error);
         }
-    };
-
-    let save = || {
-        partial.as_file().sync_all()?;
-        if args.force { partial.persist(path) } else { partial.persist_noclobber(path) }?;
-        File::open(folder)?.sync_all()
-    };
-    save().with_context(|| format!("cannot save the backup as {shown}"))?;
-    Ok(backup)
+        output::note("The backup broke off. Starting again.");
+        attempt += 1;
+    }
 }
 
-async fn copy(mut parts: Streaming<BackupResponse>, mut out: impl Write) -> Result<Backup> {
+async fn copy(
+    client: &Client,
+    is_local: bool,
+    mut write: impl AsyncFnMut(&[u8]) -> Result<()>,
+) -> Result<Backup> {
+    let mut parts = client.backup(is_local).await?;
     let progress = output::spinner("{spinner} {bytes} {bytes_per_sec} {elapsed}");
     let mut backup = Backup { lsn: String::new(), bytes: 0 };
-    while let Some(part) = parts.try_next().await? {
-        // Not kept as an `io::Error`, or a closed pipe would pass for success with half a backup.
-        (out.write_all(&part.data).and_then(|()| out.flush()))
-            .map_err(|error| anyhow!("cannot write the backup: {error}"))?;
+    let failed = |error: Error| {
+        if error.is_retryable() {
+            anyhow::Error::from(error).context(BrokenOff)
+        } else {
+            error.into()
+        }
+    };
+    while let Some(part) = parts.try_next().await.map_err(failed)? {
+        write(&part.data).await?;
         backup = Backup { lsn: part.lsn, bytes: backup.bytes + part.data.len() as u64 };
         progress.set_position(backup.bytes);
     }

@@ -2,7 +2,7 @@
 //!
 //! A consumer's position is committed only after the page has been flushed to stdout, and no pull
 //! asks for more changes than `--limit` still allows. So every committed change has been printed,
-//! and the next run resumes exactly there.
+//! and the next run resumes exactly there. A Parquet file is flushed only at its end.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use sillage_client::{
     Client, Error, HeldConsumer, Lsn, NewConsumer, Pull, Read, Reason, Streaming,
-    v1::{ChangeFilter, ChangeSchema, Consumer, End, Page, ReadMode, Start, TimeRelation},
+    v1::{ChangeSchema, Consumer, End, Page, ReadMode, Start, TimeRelation},
 };
 use sillage_proto::name;
 
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     moment::{Moment, wire_time},
-    output::{self, ChangePrinter, CsvOptions, Format, FormatName},
+    output::{self, ChangeFile, ChangePrinter, CsvOptions, Format, FormatName, ParquetOptions},
 };
 
 /// The long poll of a consumer with `--follow`. When it expires, the position of the empty page is
@@ -83,6 +83,8 @@ pub struct Args {
     filter: Filter,
     #[command(flatten)]
     csv: CsvOptions,
+    #[command(flatten)]
+    parquet: ParquetOptions,
 }
 
 impl Args {
@@ -143,22 +145,75 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
         !(args.ends_by_source() && args.follow && args.consumer.is_some()),
         "a consumer cannot wait for a source time; leave out --follow, or end at an LSN"
     );
+    let is_parquet = format == FormatName::Parquet;
+    ensure!(
+        !(is_parquet && args.follow),
+        "a Parquet file is whole only at its end; leave out --follow, or sync to Iceberg with --log"
+    );
+    args.parquet.check(is_parquet)?;
     let format = format.of_records().unwrap_or(Format::Json);
     let csv = args.csv.check(format)?;
     let mut pages = PageReader::open(args, client).await?;
 
     let mut printer = ChangePrinter::new(output::stdout(), format, csv, args.audit);
     if format == Format::Csv || (format == Format::Table && args.audit) {
-        let (filters, dropped) = match &pages {
-            PageReader::Consumer { held, .. } => {
-                (held.consumer().filters.clone(), &held.consumer().dropped_instances[..])
-            }
-            _ => (Vec::from_iter(args.filter.wire()), &[][..]),
-        };
-        printer.expect(&present_schemas(args, client, &filters, dropped).await?, args.follow);
+        printer.expect(&present_schemas(args, client, &pages).await?, args.follow);
     }
-
     let mut envelopes = output::DebeziumPrinter::new(output::stdout(), client.database());
+    let has_more = if is_parquet {
+        to_parquet(args, client, &mut pages).await?
+    } else {
+        let print =
+            |page: &Page| if is_debezium { envelopes.page(page) } else { printer.page(page) };
+        let has_more = read(args, client, &mut pages, true, print).await?;
+        printer.flush().map(|()| has_more)?
+    };
+    if let PageReader::Consumer { held, .. } = pages
+        && held.consumer().shards > 0
+    {
+        held.release().await?;
+    }
+    // A consumer's pages end early if one of its instances was dropped.
+    if let Some(name) = args.consumer.as_deref().filter(|_| !has_more) {
+        // A gap that was in the way has failed the pull.
+        let Consumer { problem, gap, .. } = client.get_consumer(name).await?;
+        ensure!(problem.is_empty() || gap.is_some(), "{problem}");
+    }
+    Ok(())
+}
+
+/// As [`read`]. After an error too, the file is ended, and has the changes that the consumer is committed at.
+async fn to_parquet(args: &Args, client: &Client, pages: &mut PageReader) -> Result<bool> {
+    let (present, mut file, mut position) =
+        (present_schemas(args, client, pages).await?, None, None);
+    let start = |more: &[ChangeSchema]| {
+        ChangeFile::new(&[&present[..], more].concat(), args.audit, &args.parquet)
+    };
+    let write = |page: &Page| {
+        if file.is_none() && !page.changes.is_empty() {
+            file = Some(start(&page.schemas)?);
+        }
+        file.iter_mut().try_for_each(|file| file.page(page))?;
+        position = Some(page.position.clone());
+        Ok(())
+    };
+    let has_more = read(args, client, pages, false, write).await;
+    file.map_or_else(|| start(&[]), Ok)?.finish()?;
+    if let (PageReader::Consumer { held, .. }, Some(position)) = (pages, position) {
+        held.commit(&position).await?;
+    }
+    has_more
+}
+
+/// Gives each page to `print`, and then `commits` a consumer. Returns whether it has ended at the limit, or at a
+/// stopped capture job.
+async fn read(
+    args: &Args,
+    client: &Client,
+    pages: &mut PageReader,
+    commits: bool,
+    mut print: impl FnMut(&Page) -> Result<()>,
+) -> Result<bool> {
     let mut left = args.limit.unwrap_or(u64::MAX);
     let mut stopped = false;
     let mut paused = matches!(&pages, PageReader::Consumer { held, .. } if held.consumer().paused);
@@ -176,12 +231,9 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
             paused = page.consumer_paused;
             output::note(if paused { "The consumer is paused." } else { "The consumer goes on." });
         }
-        match is_debezium {
-            true => envelopes.page(&page)?,
-            false => printer.page(&page)?,
-        }
+        print(&page)?;
         output::note_gaps(&page);
-        if let PageReader::Consumer { held, .. } = &pages {
+        if let (PageReader::Consumer { held, .. }, true) = (&pages, commits) {
             held.commit(&page.position).await?;
         }
         left = left.saturating_sub(page.changes.len() as u64);
@@ -199,35 +251,28 @@ async fn print(args: &Args, client: &Client, format: FormatName) -> Result<()> {
             break;
         }
     }
-    printer.flush()?;
-    if let PageReader::Consumer { held, .. } = pages
-        && held.consumer().shards > 0
-    {
-        held.release().await?;
-    }
-    // A consumer's pages end early if one of its instances was dropped.
-    if let Some(name) = args.consumer.as_deref().filter(|_| left > 0 && !stopped) {
-        // A gap that was in the way has failed the pull.
-        let Consumer { problem, gap, .. } = client.get_consumer(name).await?;
-        ensure!(problem.is_empty() || gap.is_some(), "{problem}");
-    }
-    Ok(())
+    Ok(left == 0 || stopped)
 }
 
-/// The schemas that a change committed now would have, after `filters`. An instance that has taken
-/// the name of a `dropped` instance is left out, as the consumer does not read it.
+/// The schemas that a change committed now would have, after its filters. An instance that has taken
+/// the name of a dropped instance is left out, as the consumer does not read it.
 async fn present_schemas(
     args: &Args,
     client: &Client,
-    filters: &[ChangeFilter],
-    dropped: &[String],
+    pages: &PageReader,
 ) -> Result<Vec<ChangeSchema>> {
+    let (filters, dropped) = match pages {
+        PageReader::Consumer { held, .. } => {
+            (held.consumer().filters.clone(), &held.consumer().dropped_instances[..])
+        }
+        _ => (Vec::from_iter(args.filter.wire()), &[][..]),
+    };
     let instances = client.list_instances().await?;
     let is_read = |wanted: &&String| !dropped.iter().any(|gone| name::matches(gone, wanted));
     let named =
         args.instances.iter().filter(is_read).filter_map(|name| instances::find(&instances, name));
     let schemas = named.filter_map(|instance| instance.schema.clone());
-    Ok(schemas.map(|schema| filter::narrow(schema, filters)).collect())
+    Ok(schemas.map(|schema| filter::narrow(schema, &filters)).collect())
 }
 
 /// Whether `page`, the last that a stopped capture job has captured, is sure to reach `--to`.

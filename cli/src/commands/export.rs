@@ -8,10 +8,14 @@ use std::{
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use sillage_client::{Client, SnapshotRead, v1::Snapshot};
+use sillage_client::{
+    Client, SnapshotRead,
+    v1::{Row, Snapshot, Table},
+};
+use sillage_proto::excerpt;
 
 use crate::{
-    output::{self, Cell, CsvOptions, Format, Printer},
+    output::{self, Cell, CsvOptions, Format, FormatName, ParquetOptions, ParquetPrinter, Printer},
     signals,
 };
 
@@ -28,10 +32,13 @@ pub struct Args {
     keep_snapshot: bool,
     #[command(flatten)]
     csv: CsvOptions,
+    #[command(flatten)]
+    parquet: ParquetOptions,
 }
 
-pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
-    let csv = args.csv.check(format)?;
+pub async fn run(args: Args, client: &Client, format: FormatName) -> Result<()> {
+    args.csv.check(format.of_records().unwrap_or(Format::Json))?;
+    args.parquet.check(format == FormatName::Parquet)?;
     let snapshot = client.create_snapshot([&args.table]).await?;
 
     // Handle signals on another task, as this thread may be blocked on a full pipe.
@@ -42,7 +49,7 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
         std::process::exit(interrupted.exit_code.into());
     });
 
-    let result = print(&snapshot, client, format, csv).await;
+    let result = print(&snapshot, client, format, &args).await;
     if args.keep_snapshot && result.is_ok() {
         output::note(format_args!("Kept as snapshot {}", snapshot.id));
     } else {
@@ -54,19 +61,28 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
 async fn print(
     snapshot: &Snapshot,
     client: &Client,
-    format: Format,
-    csv: CsvOptions,
+    format: FormatName,
+    args: &Args,
 ) -> Result<()> {
     let table = snapshot.tables.first().context("the snapshot has no table; see the node's log")?;
     let name = table.full_name().to_string();
     output::note(format_args!("{name} as of LSN {}", snapshot.lsn));
 
     let names = Vec::from_iter(table.columns.iter().map(|column| column.name.as_str()));
-    let mut printer = Printer::new(output::stdout(), format, csv, &names)?;
     // Rows on the terminal show their own progress, and a bar would be drawn among them.
     let progress =
         if io::stdout().is_terminal() { ProgressBar::hidden() } else { output::progress(None) };
     let mut pages = client.read_snapshot(SnapshotRead::new(&snapshot.id, &name));
+    let Some(format) = format.of_records() else {
+        let mut printer = ParquetPrinter::new(&table.columns, &args.parquet)?;
+        while let Some(page) = pages.try_next().await? {
+            printer
+                .rows(&page.rows, |row, at| (describe(table, &page.rows[row]), names[at].into()))?;
+            progress.inc(page.rows.len() as u64);
+        }
+        return printer.finish();
+    };
+    let mut printer = Printer::new(output::stdout(), format, args.csv, &names)?;
     while let Some(page) = pages.try_next().await? {
         for row in &page.rows {
             printer.record(row.values.iter().map(Cell::Value))?;
@@ -75,6 +91,19 @@ async fn print(
         progress.inc(page.rows.len() as u64);
     }
     Ok(())
+}
+
+/// Names a row by its key.
+fn describe(table: &Table, row: &Row) -> String {
+    let key = table
+        .columns
+        .iter()
+        .zip(&row.values)
+        .filter(|(column, _)| table.primary_key.contains(&column.name));
+    let key = Vec::from_iter(
+        key.map(|(column, value)| format!("{}={}", column.name, excerpt(&value.to_string()))),
+    );
+    if key.is_empty() { "a row".into() } else { format!("the row {}", key.join(", ")) }
 }
 
 async fn release(client: &Client, id: &str) {

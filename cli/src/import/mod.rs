@@ -12,7 +12,7 @@ use sillage_client::{
     Client, Reason,
     v1::{CreateSchema, CreateTable, EnableCapture, EnableDatabaseCapture, Table, operation::Kind},
 };
-use sillage_import::{Input, Load, Mode, Options, TypeOverride};
+use sillage_import::{Load, Mode, Options, TypeOverride};
 use sillage_proto::name::TableName;
 
 use self::send::Uploader;
@@ -22,7 +22,7 @@ use crate::output::{self, Format};
 pub struct Args {
     /// The table, as table or schema.table
     table: TableName,
-    /// A CSV, TSV or JSON Lines file, or - for standard input
+    /// A Parquet file, a CSV, TSV or JSON Lines file that may be in gzip or zstd, or - for standard input
     file: PathBuf,
     /// Make the table, with types that hold every row of the file
     #[arg(long)]
@@ -87,7 +87,7 @@ async fn import(
 ) -> Result<()> {
     let progress = source.progress.clone();
     progress.set_message("reading");
-    let input = Input::new(&args.file, source, args.options, existing.as_ref())?;
+    let input = source.into_input(&args.file, args.options, existing.as_ref())?;
     let mode = if args.upsert { Mode::Upsert } else { Mode::Insert };
     let load = Arc::new(match existing {
         Some(table) => Load::new(input, table, mode)?,

@@ -206,7 +206,7 @@ pub(super) fn schema_index(page: &Page, change: &Change) -> Result<usize> {
     index.context("the node sent a change without its schema; see the node's log")
 }
 
-fn op(kind: ChangeKind) -> &'static str {
+pub(super) fn op(kind: ChangeKind) -> &'static str {
     match kind {
         ChangeKind::Insert => "insert",
         ChangeKind::Update => "update",
@@ -291,13 +291,13 @@ impl<'a> NewColumn<'a> {
 }
 
 /// The names of the columns in an update mask.
-struct Changed<'a> {
+pub(super) struct Changed<'a> {
     mask: &'a [u8],
     schema: &'a ChangeSchema,
 }
 
 impl<'a> Changed<'a> {
-    fn of(change: &'a Change, schema: &'a ChangeSchema) -> Option<Changed<'a>> {
+    pub fn of(change: &'a Change, schema: &'a ChangeSchema) -> Option<Changed<'a>> {
         (!change.update_mask.is_empty()).then_some(Changed { mask: &change.update_mask, schema })
     }
 }

@@ -8,6 +8,7 @@ mod cell;
 mod changes;
 mod csv;
 mod debezium;
+mod parquet;
 mod provenance;
 mod results;
 mod table;
@@ -23,8 +24,13 @@ use serde::Serializer;
 
 use self::table::Table;
 pub use self::{
-    cell::Cell, changes::ChangePrinter, debezium::DebeziumPrinter, provenance::note_gaps,
-    results::ResultPrinter, table::printable,
+    cell::Cell,
+    changes::ChangePrinter,
+    debezium::DebeziumPrinter,
+    parquet::{ChangeFile, ParquetOptions, ParquetPrinter},
+    provenance::note_gaps,
+    results::ResultPrinter,
+    table::printable,
 };
 
 /// How a list of records is printed.
@@ -47,16 +53,18 @@ pub enum FormatName {
     Csv,
     /// For `changes` only: Debezium's JSON envelope
     Debezium,
+    /// For `export` and `changes` only: one Parquet file
+    Parquet,
 }
 
 impl FormatName {
-    /// The format for records, or `None` for Debezium's envelope, which is only for changes.
+    /// The format for records, or `None` for one that only some commands have.
     pub fn of_records(self) -> Option<Format> {
         match self {
             FormatName::Table => Some(Format::Table),
             FormatName::Json => Some(Format::Json),
             FormatName::Csv => Some(Format::Csv),
-            FormatName::Debezium => None,
+            FormatName::Debezium | FormatName::Parquet => None,
         }
     }
 }

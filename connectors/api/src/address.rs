@@ -102,7 +102,9 @@ impl Address {
             }
         }
         let rest = [url.path(), url.fragment().unwrap_or_default()];
-        if url.fragment().is_some() || (url.scheme() != "sqlite" && rest[0].contains('@')) {
+        if url.fragment().is_some()
+            || (!matches!(url.scheme(), "sqlite" | "iceberg") && rest[0].contains('@'))
+        {
             return Err(malformed(&"it has a # or an @ after its host"));
         }
         let mut password = url.password().map(decoded);

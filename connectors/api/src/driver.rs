@@ -79,6 +79,8 @@ pub struct JobContext {
     pub temp: PathBuf,
     /// What a sync beats at each step. The node shows one that stops doing so as blocked.
     pub pulse: Pulse,
+    /// Where a sync that has been added can keep its state. A source's is in its commits.
+    pub store: Option<Arc<dyn JobStore>>,
 }
 
 impl JobContext {
@@ -140,8 +142,6 @@ pub struct RunContext {
     pub verifications: mpsc::Receiver<Verification>,
     /// The writer that a source commits through.
     pub mirror: Arc<dyn Mirror>,
-    /// Where a sync can keep its state. A source's is in its commits.
-    pub store: Option<Arc<dyn JobStore>>,
     /// The id of the change that a webhook was last asked to skip.
     pub skip: String,
     /// How many times it has been asked to replay what it skipped.

@@ -1,4 +1,4 @@
-//! Where a job keeps its state if its other end cannot, as a webhook's receiver cannot.
+//! Where a job keeps its state if its other end cannot, as a webhook's receiver or a lake cannot.
 
 use std::collections::BTreeMap;
 

@@ -7,8 +7,8 @@
 //!
 //! Invariants:
 //!
-//! - The target holds the only record of progress, so a run can end at any moment. The consumer only
-//!   holds back cleanup and issues the leases.
+//! - The target holds the record of progress, so a run can end at any moment. The consumer only holds
+//!   back cleanup and issues the leases. Where tables commit one by one, `apart` says how that holds.
 //! - A table is either as of the position, or it is *due*: its changes are passed over until a load
 //!   has made it equal to a snapshot. The stored state says which, and so does the status.
 //! - A first load, a recopy, a retype and a write that had the wrong effect all make a table due.
@@ -18,6 +18,7 @@
 
 #![deny(missing_docs)]
 
+mod apart;
 mod engine;
 mod plan;
 mod sink;
@@ -25,6 +26,7 @@ mod stored;
 mod table;
 mod trail;
 
+pub use apart::Bookmark;
 pub use engine::{SyncDriver, check_condition};
 pub use plan::{
     loops::cluster_identity,

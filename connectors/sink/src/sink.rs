@@ -28,6 +28,8 @@ pub(crate) const RELOAD: &str = "reload";
 /// The fact on an error that names the target's table which has refused a row, where a foreign key can
 /// be the cause.
 pub(crate) const UNORDERED: &str = "unordered";
+/// The fact on an error that names a table of the target which cannot hold one of our values.
+pub(crate) const UNFIT: &str = "unfit_table";
 /// The fact on an error after which nothing is wrong, but the sink must be opened again.
 pub(crate) const REOPEN: &str = "reopen";
 
@@ -79,13 +81,14 @@ pub trait Sink: Send + Sync {
     async fn alter(&mut self, index: usize, after: &SyncedTable, step: &Step) -> Result<()>;
     /// Drops a table, if it exists, as [`Sink::alter`] would.
     async fn drop_table(&mut self, table: &TableRef) -> Result<()>;
-    /// Stores the position, and the state if one is given, and commits.
+    /// Stores the position, and the state if one is given, and commits. The tables are those of the last
+    /// [`Sink::open`].
     async fn commit(&mut self, position: &str, state: Option<&str>) -> Result<()>;
 
     /// Those of `tables` that can be filled across many transactions, in the order to do that in. Each
     /// comes with whether a fill of it has begun; any other must be empty.
     async fn fillable(&mut self, tables: &[(usize, bool)]) -> Result<Vec<usize>>;
-    /// Adds rows to a table that is being filled.
+    /// Adds rows to a table that is being filled, or to a log.
     async fn fill(&mut self, index: usize, rows: Vec<Row>) -> Result<()>;
     /// Makes tables equal to their pages, in a transaction that has not written their rows yet.
     async fn reconcile(&mut self, tables: Vec<Reconciled>) -> Result<()>;
@@ -107,6 +110,9 @@ pub trait Sink: Send + Sync {
 pub struct SinkInfo {
     /// Whether a transaction can hold DDL. If not, each step commits by itself.
     pub atomic_ddl: bool,
+    /// Whether each table commits by itself, with a [`Bookmark`](crate::Bookmark). A commit is then costly, and
+    /// a table may be committed only as of a whole commit of ours.
+    pub commits_tables_apart: bool,
     /// Whether a schema, a table or a column cannot have a name.
     pub refuses_name: fn(&str) -> bool,
     /// As [`RemoteTables::identity`](sillage_connector::RemoteTables::identity).
@@ -159,6 +165,8 @@ pub struct Inspection {
     pub fingerprint: Vec<u32>,
     /// The fingerprint that it had before the inspection itself altered it, if that did.
     pub was: Option<Vec<u32>>,
+    /// Whether the target can tell that it is no longer as the sync has left it.
+    pub is_altered: bool,
     /// What can change its rows without the sync's knowing.
     pub notes: Vec<Problem>,
 }
@@ -197,7 +205,7 @@ pub fn fenced() -> Error {
 }
 
 /// The error after which nothing is wrong, but the sink must be opened again.
-pub(crate) fn reopen(why: impl Into<String>) -> Error {
+pub fn reopen(why: impl Into<String>) -> Error {
     retry(why).with(REOPEN, true)
 }
 
@@ -210,17 +218,24 @@ pub(crate) fn moved() -> Error {
     retry("the sync's position in its target has moved; it goes on from there")
 }
 
-pub(crate) fn unwritable(Problem { cause, fix }: &Problem) -> Error {
+/// The error for a table that cannot be written.
+pub fn unwritable(Problem { cause, fix }: &Problem) -> Error {
     fatal(format!("{cause}; mend that ({}), and resume the sync", fix.trim_end_matches(';')))
 }
 
-pub(crate) fn missing(name: &TableRef) -> Error {
+/// The error for a table that the target has lost.
+pub fn missing(name: &TableRef) -> Error {
     fatal(format!("the target no longer has {name}; run `sillage sync recopy` to make it anew"))
 }
 
 /// The error for a write that has changed more rows of a table than it should have, or fewer.
 pub fn miscounted(table: &TableRef, what: impl Into<String>) -> Error {
     Error::new(Reason::JobFailed, what).with(RELOAD, table)
+}
+
+/// The error for a value that a table cannot hold. That table is blocked, and the others go on.
+pub fn unfit(table: &TableRef, what: impl Into<String>) -> Error {
+    miscounted(table, what).with(UNFIT, table)
 }
 
 /// The error for a [`Sink::read`] whose rows nobody receives any more.

@@ -125,9 +125,20 @@ pub struct SyncedTable {
     /// The last [`Inspection::fingerprint`](crate::Inspection), unless the sync has altered the table since.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fingerprint: Vec<u32>,
+    /// An LSN up to which it has every commit, though the position may be before that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ahead: Option<String>,
+    /// For a log, the LSN after which it has every change, in the columns that it has now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) logged_after: Option<String>,
 }
 
 impl SyncedTable {
+    /// Whether it waits for a load.
+    pub fn is_due(&self) -> bool {
+        self.due.is_some()
+    }
+
     /// The target's names of the key's columns.
     pub fn key_names(&self) -> Vec<String> {
         let column = |id: &u32| self.columns.iter().find(|own| own.id == *id);

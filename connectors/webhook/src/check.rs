@@ -13,6 +13,11 @@ pub async fn check(context: &JobContext) -> Result<CheckOutcome> {
         (sillage_sink::settings(context)?.clone(), context.client.list_tables().await?);
     let (mut outcome, mut errors) = (CheckOutcome::default(), Vec::new());
     errors.extend(Receiver::new(&context.address, &sync).err());
+    if sync.log || sync.commit_every.is_some() {
+        errors.push(sillage_connector::fatal(
+            "a webhook posts each change at once; leave out --log and --commit-every",
+        ));
+    }
     let old: &[SyncTable] = match context.stored.as_ref().and_then(|job| job.kind.as_ref()) {
         Some(Kind::Sync(old)) => &old.tables,
         _ => &[],

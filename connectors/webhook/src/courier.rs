@@ -42,8 +42,10 @@ pub struct Courier<'a> {
 impl Courier<'_> {
     pub fn new<'a>(context: &'a JobContext, run: &RunContext) -> Result<Courier<'a>> {
         let receiver = Receiver::new(&context.address, sillage_sink::settings(context)?)?;
-        let store =
-            run.store.clone().ok_or_else(|| fatal("a webhook is no source; add it as a sync"))?;
+        let store = context
+            .store
+            .clone()
+            .ok_or_else(|| fatal("a webhook is no source; add it as a sync"))?;
         let (status, skip) = (run.status.clone(), run.skip.clone());
         Ok(Courier {
             context,

@@ -1,6 +1,7 @@
 //! What a workload needs of a system under test, so that one piece of code drives them all.
 
 pub mod debezium;
+pub mod duckdb;
 mod etcd;
 mod jetstream;
 pub mod kcat;

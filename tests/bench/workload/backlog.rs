@@ -22,7 +22,7 @@ use crate::{
     },
 };
 
-const BINARY: &str = env!("CARGO_BIN_EXE_sillage-tested");
+pub const BINARY: &str = env!("CARGO_BIN_EXE_sillage-tested");
 const SETTINGS: [&str; 5] = [
     "fsync = on",
     "wal_level = logical",
@@ -41,8 +41,8 @@ const CONTENTS: &str = "SELECT count(*) || ' ' || sum(hashtext(orders::text)) FR
 
 pub const PEAK: &str = "peak resident MiB of one process";
 
-struct Database {
-    server: Postgres,
+pub struct Database {
+    pub server: Postgres,
     session: tokio_postgres::Client,
 }
 
@@ -56,7 +56,11 @@ impl Database {
 
     /// With 40 rows for each transaction that is to come.
     async fn seeded(options: &Options) -> Result<Database> {
-        let (source, rows) = (Database::start().await?, 40 * options.backlog_transactions);
+        Database::with_rows(40 * options.backlog_transactions).await
+    }
+
+    pub async fn with_rows(rows: u64) -> Result<Database> {
+        let source = Database::start().await?;
         source
             .run(&format!(
                 "INSERT INTO orders SELECT {VALUES} FROM generate_series(1::bigint, {rows}) n"
@@ -65,7 +69,7 @@ impl Database {
         source.run("ANALYZE orders").await.map(|()| source)
     }
 
-    async fn run(&self, sql: &str) -> Result<()> {
+    pub async fn run(&self, sql: &str) -> Result<()> {
         Ok(self.session.batch_execute(sql).await?)
     }
 
@@ -74,7 +78,7 @@ impl Database {
     }
 
     /// Waits until nothing reads the slot, and gives the number of changes, which is also the last key.
-    async fn write_backlog(&self, options: &Options) -> Result<u64> {
+    pub async fn write_backlog(&self, options: &Options) -> Result<u64> {
         eventually("the slot is idle", async || {
             ensure!(
                 self.holds("count(*) = 1 AND NOT bool_or(active) FROM pg_replication_slots")
@@ -124,7 +128,7 @@ impl Database {
     }
 }
 
-async fn command(cluster: &Cluster, words: &[&str]) {
+pub async fn command(cluster: &Cluster, words: &[&str]) {
     cluster.cli(["--database", "shop"]).args(words).run().await.success();
 }
 

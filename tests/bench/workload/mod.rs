@@ -5,6 +5,7 @@ mod cpu;
 mod elections;
 mod failover;
 mod growth;
+mod lake;
 mod large_rows;
 mod latency;
 mod memory;
@@ -37,7 +38,7 @@ use crate::{
     load::BATCH_ROWS,
     options::{Options, Peer},
     report::Table,
-    system::{Etcd, JetStream, Sillage, Stop, System, debezium, kcat},
+    system::{Etcd, JetStream, Sillage, Stop, System, debezium, duckdb, kcat},
 };
 
 const TO_ETCD: [&str; 2] = [Sillage::NAME, Etcd::NAME];
@@ -65,6 +66,10 @@ pub enum Name {
     Mysql,
     /// Peak memory in one huge transaction of MySQL (Sillage only)
     MysqlMemory,
+    /// That backlog of PostgreSQL to Iceberg, and a first load beside DuckDB
+    Lake,
+    /// A large table in Iceberg: its load, its scans under updates, and the node's memory (one run)
+    LakeScale,
     /// Net changes, beside a replay of the same range
     Net,
     /// Writes with capture, beside writes without
@@ -94,6 +99,7 @@ impl Name {
                 | Name::Crowd
                 | Name::Memory
                 | Name::MysqlMemory
+                | Name::LakeScale
                 | Name::Scale
                 | Name::Soak
         )
@@ -103,7 +109,7 @@ impl Name {
         match self {
             Name::Single | Name::Replay => peer != Peer::Debezium,
             Name::Batch | Name::Latency | Name::Subscribers | Name::Failover => peer == Peer::Etcd,
-            Name::Postgres | Name::Kafka | Name::Mysql => peer == Peer::Debezium,
+            Name::Postgres | Name::Kafka | Name::Mysql | Name::Lake => peer == Peer::Debezium,
             _ => false,
         }
     }
@@ -274,6 +280,48 @@ impl Name {
                         format!("mysql-memory: {rows} rows at once, {kind}, in {budget} MiB");
                     alone(&title, mysql::transaction(options, is_compressed).await?);
                 }
+            }
+            Name::Lake => {
+                let systems = [Sillage::NAME, debezium::NAME];
+                let round = async |table: &mut Table| {
+                    table.add(systems[0], lake::backlog(options).await?);
+                    if options.has(Peer::Debezium) {
+                        table.add(systems[1], backlog::by_debezium(options).await?);
+                    }
+                    Ok(())
+                };
+                aim(
+                    &rounds(&format!("lake: {backlog}"), runs, round).await?,
+                    "PostgreSQL to Iceberg",
+                    0,
+                    systems,
+                    2.0,
+                );
+                let systems = [Sillage::NAME, duckdb::NAME];
+                let round = async |table: &mut Table| {
+                    table.add_both(systems, lake::first_load(options).await?);
+                    Ok(())
+                };
+                aim(
+                    &rounds("lake: a first load of as many", runs, round).await?,
+                    "A first load of Iceberg",
+                    0,
+                    systems,
+                    1.0,
+                );
+            }
+            Name::LakeScale => {
+                let (large, rows) = (lake::large(options).await?, options.lake_rows);
+                for (work, systems, figures, wanted) in [
+                    ("A large first load", [Sillage::NAME, duckdb::NAME], large.first_load, 1.0),
+                    ("A scan after updates", ["updated", "a fresh table"], large.scans, 1.0 / 1.5),
+                ] {
+                    let mut table = Table::default();
+                    table.add_both(systems, figures);
+                    table.print(&format!("lake-scale: {}, of {rows} rows", work.to_lowercase()));
+                    aim(&table, work, 0, systems, wanted);
+                }
+                alone(&format!("lake-scale: all that in {} MiB", lake::BUDGET_MIB), large.costs);
             }
             Name::Net => {
                 let systems = ["net", "a replay"];

@@ -157,7 +157,8 @@ async fn mysql_keeps_what_its_columns_have(brand: Brand) {
         CREATE TABLE f (v float PRIMARY KEY); CREATE TABLE u (id int PRIMARY KEY, t int, CONSTRAINT own FOREIGN KEY (t) REFERENCES t (id))";
     pair.theirs.run(theirs).await;
     pair.theirs.run("CREATE USER ada@'127.0.0.1'; GRANT SELECT ON shop.* TO ada@'127.0.0.1'").await;
-    let pair = Pair { url: pair.url.replace("root@", "ada@"), ..pair };
+    let url = pair.url.replace("root@", "ada@");
+    let pair = pair.at(url);
     pair.theirs.run(&pair.check(all()).await.problems[0].fix).await;
     pair.add(all()).await;
     pair.at_once(&[

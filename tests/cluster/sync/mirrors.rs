@@ -16,7 +16,7 @@ async fn start(setup: &str) -> (Rig, Db, Pair) {
 async fn start_into_mariadb(setup: &str) -> (Rig, Server, Db, Pair) {
     let ((rig, source, pair), mysql) = tokio::join!(start(setup), Server::mysql(Brand::MariaDb));
     let place = mysql.create(Flavor::Mysql, "reports", rig.cluster.folder()).await;
-    let pair = Pair { url: place.url(), theirs: place.connect().await, place, ..pair };
+    let pair = Pair { theirs: place.connect().await, place: place.clone(), ..pair }.at(place.url());
     (rig, mysql, source, pair)
 }
 
@@ -97,7 +97,7 @@ async fn a_type_with_no_cast_reaches_other_kinds_of_target_and_one_that_skips_it
     let urls = [format!("sqlite://{}", file.display()), format!("sillage://{node}/copy")];
     let mut others = Vec::new();
     for (name, url) in ["file", "copy"].into_iter().zip(urls) {
-        let other = Pair { url, ..rig.pair_from("shop", name).await };
+        let other = rig.pair_from("shop", name).await.at(url);
         other.add(apply()).await;
         others.push(other);
     }
@@ -249,7 +249,7 @@ async fn a_later_partition_of_a_table_that_all_has_found_is_a_loop() {
     let (rig, source, pair) =
         start("CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id)").await;
     source.run("CREATE TABLE later PARTITION OF p DEFAULT").await;
-    let pair = Pair { url: rig.postgres().url(), ..pair };
+    let pair = pair.at(rig.postgres().url());
     for (target, is_loop) in [("later", true), ("apart", false)] {
         let tables = vec![SyncTable { target: target.into(), ..table("p") }];
         let found = pair.check(SyncSettings { tables, ..Default::default() }).await.problems;
@@ -272,7 +272,7 @@ async fn a_target_that_shares_rows_with_the_source_is_a_loop() {
     let add = rig.cluster.cli(["source", "add", "shop", &url]);
     add.args(["--table", "p", "--table", "q1", "--table", "heir"]).run().await.success();
     source.run("CREATE TABLE later PARTITION OF p DEFAULT").await;
-    let pair = Pair { url, ..rig.pair_from("shop", "back").await };
+    let pair = rig.pair_from("shop", "back").await.at(url);
     for (target, is_loop) in [("later", true), ("q", true), ("base", true), ("q2", false)] {
         let tables = vec![SyncTable { target: target.into(), ..table("p") }];
         let found = pair.check(SyncSettings { tables, ..Default::default() }).await.problems;

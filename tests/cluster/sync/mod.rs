@@ -10,8 +10,9 @@ mod generated;
 mod harmless;
 mod health;
 mod links;
+mod logs;
 mod mirrors;
-mod rig;
+pub mod rig;
 pub mod server;
 mod tables;
 mod values;
@@ -87,6 +88,8 @@ scenarios!(
     harmless::a_write_that_misses_its_row_heals_ours_and_spares_theirs,
     harmless::rows_with_columns_of_their_own_trade_unique_values,
     links::a_missing_database_or_an_unknown_certificate_is_named,
+    logs::a_log_has_every_change_once_and_outlives_changes_of_schema,
+    logs::a_log_can_start_empty_and_verify_finds_a_missing_change,
     writers::only_the_latest_lease_writes,
 );
 

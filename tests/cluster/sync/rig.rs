@@ -1,5 +1,7 @@
 //! A node that syncs, a server that is its target, and SQL for both.
 
+use std::ops::{Deref, DerefMut};
+
 use super::server::{Db, Flavor, Place, Server};
 use crate::support::*;
 
@@ -9,15 +11,34 @@ pub struct Rig {
     pub server: Server,
 }
 
-/// A database on each side, with the name of the sync between them.
-pub struct Pair {
-    pub flavor: Flavor,
+/// A database of ours, with the name and the URL of its sync.
+pub struct Synced {
     pub name: String,
     pub url: String,
-    pub place: Place,
     pub client: Client,
     pub ours: Db,
+}
+
+/// The same, with the database on the other side.
+pub struct Pair {
+    pub sync: Synced,
+    pub flavor: Flavor,
+    pub place: Place,
     pub theirs: Db,
+}
+
+impl Deref for Pair {
+    type Target = Synced;
+
+    fn deref(&self) -> &Synced {
+        &self.sync
+    }
+}
+
+impl DerefMut for Pair {
+    fn deref_mut(&mut self) -> &mut Synced {
+        &mut self.sync
+    }
 }
 
 impl Rig {
@@ -45,7 +66,12 @@ impl Rig {
         let (url, theirs) = (place.url(), place.connect().await);
         let client = self.cluster.client().with_database(database);
         let ours = Db::wire(self.cluster[0].sql_port(), "admin", database).await;
-        Pair { flavor: self.flavor, name: name.into(), url, place, client, ours, theirs }
+        Pair {
+            sync: Synced { name: name.into(), url, client, ours },
+            flavor: self.flavor,
+            place,
+            theirs,
+        }
     }
 }
 
@@ -67,7 +93,7 @@ pub fn assert_says(text: &str, parts: &[&str]) {
     assert!(parts.iter().all(|part| text.contains(part)), "not all of {parts:?} are in: {text}");
 }
 
-impl Pair {
+impl Synced {
     pub fn job(&self, settings: SyncSettings) -> Job {
         Job {
             database: self.client.database().into(),
@@ -138,6 +164,14 @@ impl Pair {
         let verified = self.client.verify_job(&self.name, false).await.unwrap();
         assert!(verified.tables.iter().all(|table| table.differences == 0), "{verified:?}");
         verified.tables.iter().map(|table| table.rows).sum()
+    }
+}
+
+impl Pair {
+    /// The pair, with another URL for its sync.
+    pub fn at(mut self, url: String) -> Pair {
+        self.url = url;
+        self
     }
 
     /// Asserts that the target comes to give these rows, and verifies.

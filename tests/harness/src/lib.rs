@@ -26,6 +26,7 @@ mod mysql;
 mod node;
 mod port;
 mod postgres;
+mod seaweed;
 mod wait;
 
 pub use certificates::{Certificate, make_certificates};
@@ -35,4 +36,5 @@ pub use mysql::{Brand, Mysql, MysqlSession};
 pub use node::Node;
 pub use port::Port;
 pub use postgres::{Postgres, Release};
+pub use seaweed::Seaweed;
 pub use wait::{PATIENCE, eventually, until, within};

@@ -2,7 +2,7 @@
 //!
 //! Every row of the file fits the inferred table. The types also leave room for later rows:
 //! integers are 64 bits wide, text and decimals have no size limit, and only the key columns are
-//! `NOT NULL`.
+//! `NOT NULL`. A Parquet file keeps the types that it has.
 
 mod class;
 mod evidence;
@@ -33,13 +33,15 @@ impl Load {
         types: &[TypeOverride],
         mode: Mode,
     ) -> Result<Load> {
-        check_header(&input.reader()?, &input)?;
+        let reader = input.reader()?;
+        check_header(&reader, &input)?;
         let findings = proof::find(&input, |name| {
             let chosen = types
                 .iter()
                 .rfind(|chosen| bind::find([name].into_iter(), &chosen.column).is_some());
-            chosen.map(|chosen| chosen.column_type.kind())
+            chosen.map(|chosen| chosen.column_type).or(reader.declared(name)).map(|of| of.kind())
         })?;
+        drop(reader);
         let (table, notes) = propose(&input, &findings, name, key, types)?;
         Ok(Load::assemble(input, table, mode, findings, notes))
     }
@@ -77,7 +79,7 @@ fn propose(
         let names = names.iter().copied();
         bind::find(names.clone(), wanted).ok_or_else(|| bind::unknown(option, wanted, names))
     };
-    let mut chosen = vec![None; names.len()];
+    let mut chosen = Vec::from_iter(names.iter().map(|name| reader.declared(name)));
     for TypeOverride { column, column_type } in types {
         chosen[find("--type", column)?] = Some(*column_type);
     }

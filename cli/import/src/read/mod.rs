@@ -3,11 +3,12 @@
 //!
 //! `text` decodes the bytes, and `split` cuts delimited text into fields. `sniff` determines the
 //! file's layout once, with `sample` and `backslash`. `delimited` and `json` then read the records
-//! of each pass. A column of the file is identified by its index, which is called its *slot*.
+//! of each pass, as `parquet` does for a file that is no text. A column of the file is identified by its index, which is called its *slot*.
 
 mod backslash;
 mod delimited;
 mod json;
+mod parquet;
 mod record;
 mod sample;
 mod shape;
@@ -18,20 +19,37 @@ mod text;
 use std::path::Path;
 
 pub(crate) use record::{Field, Record, Syntax};
-use sillage_proto::v1::Table;
+use sillage_parquet::Source;
+use sillage_proto::v1::{ColumnType, Table};
 pub(crate) use text::too_long;
 pub use text::{Rereadable, read_text};
 
-use self::{delimited::Delimited, json::Json, shape::TextFile, sniff::Layout, text::Text};
+use self::{
+    delimited::Delimited, json::Json, parquet::Parquet, shape::TextFile, sniff::Layout, text::Text,
+};
 use crate::{Error, Options, Result};
 
 /// A file whose layout is known.
 pub struct Input {
-    source: Box<dyn Rereadable>,
-    layout: Layout,
+    content: Content,
     pub(crate) options: Options,
     /// Notes for the user on how the layout was determined.
     pub(crate) notes: Vec<String>,
+}
+
+enum Content {
+    Text(Box<dyn Rereadable>, Layout),
+    Parquet(Box<parquet::File>),
+}
+
+/// Gives a file with no header the names of its table's columns.
+fn with_names(mut options: Options, table: Option<&Table>) -> Result<Options> {
+    if options.no_header && options.columns.is_empty() {
+        let table =
+            table.ok_or_else(|| Error::new("a new table needs names; give them with --columns"))?;
+        options.columns.extend(table.columns.iter().map(|column| column.name.clone()));
+    }
+    Ok(options)
 }
 
 impl Input {
@@ -40,41 +58,48 @@ impl Input {
     pub fn new(
         name: &Path,
         source: impl Rereadable + 'static,
-        mut options: Options,
+        options: Options,
         table: Option<&Table>,
     ) -> Result<Input> {
-        if options.no_header && options.columns.is_empty() {
-            let table = table
-                .ok_or_else(|| Error::new("a new table needs names; give them with --columns"))?;
-            options.columns.extend(table.columns.iter().map(|column| column.name.clone()));
-        }
+        let options = with_names(options, table)?;
         let file = TextFile { source: &source, options: &options, skip: options.skip.unwrap_or(0) };
         let mut notes = Vec::new();
         let layout = sniff::layout(name, file, table, &mut notes)?;
-        Ok(Input { source: Box::new(source), layout, options, notes })
+        Ok(Input { content: Content::Text(Box::new(source), layout), options, notes })
+    }
+
+    /// As [`Input::new`], for a Parquet file.
+    pub fn parquet(
+        source: impl Source + Send + Sync + 'static,
+        options: Options,
+        table: Option<&Table>,
+    ) -> Result<Input> {
+        let content = Content::Parquet(parquet::open(Box::new(source), &options)?.into());
+        Ok(Input { content, options: with_names(options, table)?, notes: Vec::new() })
     }
 
     /// Starts a pass over the records.
     pub(crate) fn reader(&self) -> Result<Reader<'_>> {
-        let (source, options) = (&*self.source, &self.options);
-        Ok(match self.layout {
-            Layout::Json => {
-                let text = Text::open(source, options.encoding, options.skip.unwrap_or(0))?;
+        let options = &self.options;
+        Ok(match self.content {
+            Content::Parquet(ref file) => Reader::Parquet(Box::new(Parquet::new(file, options)?)),
+            Content::Text(ref source, Layout::Json) => {
+                let text = Text::open(&**source, options.encoding, options.skip.unwrap_or(0))?;
                 Reader::Json(Box::new(Json::new(text, options)?))
             }
-            Layout::Delimited(shape) => {
-                let splitter =
-                    TextFile { source, options, skip: shape.skip }.split(shape.dialect)?;
+            Content::Text(ref source, Layout::Delimited(shape)) => {
+                let splitter = TextFile { source: &**source, options, skip: shape.skip }
+                    .split(shape.dialect)?;
                 Reader::Delimited(Box::new(Delimited::new(splitter, shape, options)?))
             }
         })
     }
 
-    /// The field separator. For JSON it is a comma.
+    /// The field separator. For a file that has none it is a comma.
     pub(crate) fn delimiter(&self) -> u8 {
-        match self.layout {
-            Layout::Json => b',',
-            Layout::Delimited(shape) => shape.dialect.delimiter,
+        match self.content {
+            Content::Text(_, Layout::Delimited(shape)) => shape.dialect.delimiter,
+            _ => b',',
         }
     }
 }
@@ -83,6 +108,7 @@ impl Input {
 pub(crate) enum Reader<'a> {
     Delimited(Box<Delimited<'a>>),
     Json(Box<Json<'a>>),
+    Parquet(Box<Parquet<'a>>),
 }
 
 impl Reader<'_> {
@@ -91,6 +117,7 @@ impl Reader<'_> {
         match self {
             Reader::Delimited(reader) => reader.next(record),
             Reader::Json(reader) => reader.next(record),
+            Reader::Parquet(reader) => reader.next(record),
         }
     }
 
@@ -99,13 +126,19 @@ impl Reader<'_> {
         match self {
             Reader::Delimited(reader) => &reader.names,
             Reader::Json(reader) => &reader.keys.names,
+            Reader::Parquet(reader) => &reader.names,
         }
+    }
+
+    /// The type that the file itself gives a column.
+    pub fn declared(&self, name: &str) -> Option<ColumnType> {
+        if let Reader::Parquet(reader) = self { reader.declared(name) } else { None }
     }
 
     pub fn header_line(&self) -> Option<u64> {
         match self {
             Reader::Delimited(reader) => reader.header_line,
-            Reader::Json(_) => None,
+            Reader::Json(_) | Reader::Parquet(_) => None,
         }
     }
 
@@ -114,7 +147,7 @@ impl Reader<'_> {
     pub fn notes<'c>(&self, text_column: impl Fn(usize) -> Option<&'c str>) -> Vec<String> {
         match self {
             Reader::Delimited(reader) => reader.notes(text_column),
-            Reader::Json(_) => Vec::new(),
+            Reader::Json(_) | Reader::Parquet(_) => Vec::new(),
         }
     }
 }

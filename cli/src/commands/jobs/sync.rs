@@ -10,22 +10,26 @@ use sillage_proto::name::DEFAULT_SCHEMA;
 use sillage_proto::name::split_column;
 
 use super::options::{Help, NewJob, PasswordOptions, table_settings};
+use crate::amount;
 
 #[derive(clap::Args)]
 pub struct NewSync {
     /// Names the sync
     name: String,
-    /// postgres://user@host/name, mysql://user@host/name, sqlite:///path, sillage://host:port/name, or a webhook's https:// URL
+    /// postgres://user@host/name, mysql://user@host/name, sqlite:///path, sillage://host:port/name, iceberg:///folder, iceberg+https://catalog, or a webhook's https:// URL
     url: String,
     #[command(flatten)]
     tables: Tables,
     /// The target's name for one of our schemas
     #[arg(long, value_name = "SCHEMA=NAME", value_parser = pair)]
     rename_schema: Vec<(String, String)>,
-    /// For a webhook, begin with the next change, and not with the tables' rows
+    /// Append a row for each change, with its operation, LSN, time and user, in place of the current rows
+    #[arg(long)]
+    log: bool,
+    /// For a webhook or a log, begin with the next change, and not with the tables' rows
     #[arg(long)]
     no_initial_rows: bool,
-    /// For a webhook, take an http:// URL beyond loopback, though anyone on the way can read the changes
+    /// For a webhook or a catalog, take an http:// URL beyond loopback, though anyone on the way can read the changes
     #[arg(long)]
     allow_http: bool,
     #[command(flatten)]
@@ -58,6 +62,9 @@ pub struct Tables {
     /// What to do when a table or a column is dropped, or a column is narrowed [default: stop]
     #[arg(long, value_enum)]
     on_destructive: Option<Destructive>,
+    /// Commit in the target at most this often, such as 1m [default: 10s for Iceberg, otherwise at once]
+    #[arg(long, value_name = "TIME", value_parser = amount::parse_duration)]
+    commit_every: Option<sillage_proto::Duration>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -132,6 +139,8 @@ impl NewJob for NewSync {
         let settings = SyncSettings {
             except: self.tables.except.clone(),
             on_destructive: self.tables.on_destructive.map_or(0, |choice| choice as i32),
+            commit_every: self.tables.commit_every,
+            log: self.log,
             tables: self.tables.list(all)?,
             all,
             no_initial_rows: self.no_initial_rows,
@@ -146,13 +155,14 @@ impl NewJob for NewSync {
     fn alteration(options: Alteration, _: Job) -> Result<AlterJobRequest> {
         let Alteration { tables, remove_table: remove_tables, remove_except } = options;
         let on_destructive = tables.on_destructive.map(|choice| choice as i32);
-        let (all, except) = (tables.all, tables.except.clone());
+        let (all, except, commit_every) = (tables.all, tables.except.clone(), tables.commit_every);
         let sync_tables = tables.list(all)?;
         Ok(AlterJobRequest {
             sync_tables,
             on_destructive,
             remove_tables,
             remove_except,
+            commit_every,
             all,
             except,
             ..Default::default()

@@ -12,16 +12,21 @@ use tokio::time::Instant;
 use super::session::{Blocked, Session};
 use crate::{
     plan::names,
-    sink::REOPEN,
+    sink::{REOPEN, UNFIT},
     stored::{SyncState, SyncedTable},
 };
 
 /// How long a blocked table waits, for its source and for a person.
 const HEALING_PAUSE: Duration = Duration::from_millis(500);
 const BLOCKED_PAUSE: Duration = Duration::from_secs(3);
+/// The same after a load that has failed, which is costly to repeat.
+const UNFIT_PAUSE: Duration = Duration::from_secs(900);
 
 fn block(session: &mut Session<'_>, id: u64, cause: String, pause: Duration) {
-    session.legacy.blocked.insert(id, Blocked { cause, until: Instant::now() + pause });
+    session.legacy.blocked.insert(
+        id,
+        Blocked { cause, until: Instant::now() + pause, is_unfit: pause == UNFIT_PAUSE },
+    );
 }
 
 /// Blocks the tables whose load has failed for a row that refers to one which is yet to come, and returns the
@@ -31,6 +36,17 @@ pub fn postpone(session: &mut Session<'_>, error: Error) -> Error {
     for id in session.loading.clone() {
         block(session, id, cause.clone(), BLOCKED_PAUSE);
     }
+    error.with(REOPEN, true)
+}
+
+/// Blocks the table that cannot hold a value, if that is what a load has failed for. Returns the error that ends
+/// the session.
+pub fn set_aside(session: &mut Session<'_>, error: Error) -> Error {
+    let is_it = |own: &&SyncedTable| {
+        own.due.is_some() && error.facts.get(UNFIT) == Some(&own.target.to_string())
+    };
+    let Some(id) = session.state.tables.iter().find(is_it).map(|own| own.id) else { return error };
+    block(session, id, error.message.clone(), UNFIT_PAUSE);
     error.with(REOPEN, true)
 }
 
@@ -59,7 +75,12 @@ pub async fn ready(session: &mut Session<'_>) -> Result<Vec<Table>> {
     if !ready.is_empty() {
         // Tables that refer to each other may load only together, whenever each was blocked.
         let due = Vec::from_iter(session.state.due().map(|index| session.state.tables[index].id));
-        ready.extend(others.into_iter().filter(|own| due.contains(&own.id) && !own.unreadable));
+        let is_unfit = |id| session.legacy.blocked.get(&id).is_some_and(|own| own.is_unfit);
+        ready.extend(
+            others
+                .into_iter()
+                .filter(|own| due.contains(&own.id) && !own.unreadable && !is_unfit(own.id)),
+        );
     }
     let enable = names::capture_missing(&instances, &ready);
     if !enable.is_empty() {

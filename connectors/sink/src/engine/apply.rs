@@ -18,10 +18,17 @@ use sillage_proto::{
     Lsn, Reason, Result,
     v1::{Change, ChangeKind, ChangeSchema, Page},
 };
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::Instant};
 
-use super::{evolve, rows, session::Session, status};
-use crate::plan::evolve::{Definition, needs_load};
+use super::{
+    evolve, log, rows,
+    session::{COSTLY_COMMITS, Session},
+    status,
+};
+use crate::{
+    plan::evolve::{Definition, needs_load},
+    sink::reopen,
+};
 
 /// From this many pages on, a target transaction ends with the next page that ends on a commit.
 const PAGES_IN_A_TRANSACTION: usize = 16;
@@ -43,10 +50,18 @@ fn find<'a>(
     Some((index, schema))
 }
 
+/// Whether a table has a change already, as it is [ahead](crate::apart).
+fn has(session: &Session, index: usize, change: &Change) -> bool {
+    session.state.tables[index].ahead.as_ref().is_some_and(|lsn| change.lsn <= *lsn)
+}
+
 /// Hands a page's rows to the sink, and takes its changes of schema. Returns whether there were any.
 async fn apply(session: &mut Session<'_>, routes: &mut Routes, page: &mut Page) -> Result<bool> {
     let (mut waiting, mut has_new_state) = (Vec::with_capacity(page.changes.len()), false);
     session.status.send_modify(|status| status.rows += page.changes.len() as u64);
+    if session.sync.log {
+        log::record(page);
+    }
     for mut change in take(&mut page.changes) {
         let applied = session.state.inside.as_ref();
         let is_applied =
@@ -55,7 +70,9 @@ async fn apply(session: &mut Session<'_>, routes: &mut Routes, page: &mut Page) 
         if is_applied || change.kind() == ChangeKind::Gap {
             continue;
         } else if change.kind() == ChangeKind::Schema {
-            if let Some((index, schema)) = find(session, &page.schemas, &change) {
+            if let Some((index, schema)) = find(session, &page.schemas, &change)
+                && !has(session, index, &change)
+            {
                 session.sink.write(take(&mut waiting)).await?;
                 Box::pin(alter(session, index, schema, &change)).await?;
                 routes.clear();
@@ -66,7 +83,12 @@ async fn apply(session: &mut Session<'_>, routes: &mut Routes, page: &mut Page) 
         let route = match routes.entry(change.schema_id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let route = find(session, &page.schemas, &change).map(|(index, schema)| {
+                let found = find(session, &page.schemas, &change);
+                // The table may no longer have the columns of such a change.
+                if found.is_some_and(|(index, _)| has(session, index, &change)) {
+                    continue;
+                }
+                let route = found.map(|(index, schema)| {
                     let ids = Vec::from_iter(schema.columns.iter().map(|own| own.id));
                     rows::indexes(&session.state.tables[index], &ids).map(|own| (index, own))
                 });
@@ -91,13 +113,26 @@ async fn alter(
 ) -> Result<()> {
     let ChangeSchema { columns, fills, key, .. } = schema;
     // A change that is not allowed stops the sync here, while all tables are as of one commit.
-    let plan =
+    let mut plan =
         evolve::plan(session, index, &Definition { columns, fills, key, is_load: false }).await?;
     let (table, before) =
         (&mut session.state.tables[index], (event.lsn.clone(), event.seqval.saturating_sub(1)));
-    if let Some(cause) = needs_load(table, columns) {
-        table.make_due(cause, before);
-        return Ok(());
+    let retyped = needs_load(table, columns);
+    match &retyped {
+        Some(_) if session.sync.log => {}
+        // It cannot be committed with a part of this commit, so it stays as it was before the transaction.
+        Some(cause) if session.sink.info().commits_tables_apart => {
+            session.legacy.due.push((table.listed.clone(), cause.clone()));
+            return Err(reopen(cause));
+        }
+        Some(cause) => {
+            table.make_due(cause, before);
+            return Ok(());
+        }
+        None => {}
+    }
+    if retyped.is_some() {
+        plan.states().for_each(|table| table.logged_after = Some(event.lsn.clone()));
     }
     let splits = !(plan.steps.is_empty() || session.sink.info().atomic_ddl);
     if splits {
@@ -136,8 +171,11 @@ pub async fn pull(consumer: &mut HeldConsumer, pull: &Pull) -> Result<Page> {
 pub async fn transact(session: &mut Session<'_>, mut page: Page, more: &Pull) -> Result<Page> {
     session.sink.begin().await?;
     let (mut routes, mut has_new_state) = (Routes::new(), false);
+    let (began, every) = (Instant::now(), session.commit_every());
     for pages in 1.. {
-        let is_last = !page.partial_transaction && (!page.more || pages >= PAGES_IN_A_TRANSACTION);
+        let is_long =
+            pages >= PAGES_IN_A_TRANSACTION && began.elapsed() >= every.min(COSTLY_COMMITS);
+        let is_last = !page.partial_transaction && (!page.more || is_long);
         // A task of its own, as decoding a page would hold up the writes.
         let mut pulling = JoinSet::new();
         if !is_last {
@@ -155,6 +193,9 @@ pub async fn transact(session: &mut Session<'_>, mut page: Page, more: &Pull) ->
     match is_past || has_new_state {
         true => session.commit(through).await?,
         false => session.save(through, None).await?,
+    }
+    if !page.more {
+        session.next_commit = began + every;
     }
     Ok(page)
 }

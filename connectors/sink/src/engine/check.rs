@@ -1,11 +1,15 @@
 //! Finds everything that would keep a sync from running, and changes nothing. A table that the sync
 //! has already loaded is taken as the state in the target describes it, and is not checked again.
 
+use std::time::Duration;
+
 use sillage_client::{Client, SnapshotRead};
 use sillage_connector::{CheckOutcome, JobContext, OtherJob, fatal, problem, problem_from};
 use sillage_proto::{
     Error, Result,
-    v1::{JobReport, SyncSettings, SyncTable, Table, job::Kind, job_report::Problem},
+    v1::{
+        JobReport, OnDestructive, SyncSettings, SyncTable, Table, job::Kind, job_report::Problem,
+    },
 };
 use tokio::time::timeout;
 
@@ -15,6 +19,9 @@ use crate::{
     sink::{Access, Connect, Examination, Sink, StateRow, missing, moved, unwritable},
     stored::{SyncState, SyncedTable},
 };
+
+/// The longest `commit_every`.
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 fn finding(error: Error) -> Problem {
     problem_from(&error.message, "check the URL, the user and the password")
@@ -37,11 +44,7 @@ pub async fn check(
     };
     let report = &mut outcome.report;
     report.problems.clone_from(&sink.info().problems);
-    if sync.no_initial_rows || sync.allow_http {
-        report
-            .problems
-            .push(problem("--no-initial-rows and --allow-http are for webhooks", "leave them out"));
-    }
+    report.problems.extend(check_options(context, &mut sync));
     let meant = list_tables(&mut sync, &state, &ours, report);
     if sync.tables.is_empty() && meant.is_empty() && context.stored.is_none() {
         report
@@ -102,7 +105,7 @@ pub async fn check(
             });
             add(report, &synced.listed, found.problems);
             report.warnings.extend(found.warnings);
-            if found.has_rows {
+            if found.has_rows && !sync.log {
                 let cause = format!(
                     "{} has rows, which will be overwritten where ours differ",
                     synced.target
@@ -120,6 +123,37 @@ pub async fn check(
     let relatives = sink.relatives(&names).await?;
     check_other_jobs(&client.status().await?.cluster_id, others, relatives, &mut outcome);
     Ok(outcome)
+}
+
+/// Refuses options that do not go together, and spells out what a log does at a destructive change.
+fn check_options(context: &JobContext, sync: &mut SyncSettings) -> Vec<Problem> {
+    let every = sync.commit_every.map_or(Ok(Duration::ZERO), Duration::try_from);
+    if sync.log && sync.on_destructive() == OnDestructive::Unspecified {
+        sync.set_on_destructive(OnDestructive::Keep);
+    }
+    let faults = [
+        (
+            sync.no_initial_rows && !sync.log,
+            "--no-initial-rows is for webhooks and logs",
+            "leave it out",
+        ),
+        (
+            sync.allow_http && !context.address.url().scheme().contains("http"),
+            "--allow-http is for webhooks and catalogs",
+            "leave it out",
+        ),
+        (
+            sync.log && sync.on_destructive() != OnDestructive::Keep,
+            "a log keeps every table and column that it has had",
+            "leave out --on-destructive",
+        ),
+        (
+            !every.is_ok_and(|every| every <= LONGEST_WAIT),
+            "--commit-every is from 0 to 1 day",
+            "give another time",
+        ),
+    ];
+    faults.into_iter().filter(|fault| fault.0).map(|(_, cause, fix)| problem(cause, fix)).collect()
 }
 
 async fn open(context: &JobContext, connect: Connect) -> Result<(Box<dyn Sink>, SyncState)> {

@@ -30,7 +30,11 @@ pub fn remove_from_state(
     for synced @ SyncedTable { listed, target, .. } in &gone {
         if !is_back(listed) && evolve::is_stop(policy) {
             return Err(evolve::destructive(format!("table {listed} was dropped")));
-        } else if is_back(listed) && !is_recopy && policy != OnDestructive::Apply {
+        } else if is_back(listed)
+            && !is_recopy
+            && !session.sync.log
+            && policy != OnDestructive::Apply
+        {
             return Err(fatal(format!(
                 "table {listed} was made anew; run `sillage sync alter` with --on-destructive apply \
                  to have {target} made anew too, or drop that or give it the new key yourself, and \

@@ -27,12 +27,19 @@ pub struct Plan {
     pub end: SyncedTable,
 }
 
+impl Plan {
+    /// The table's state after each step, and at the end.
+    pub fn states(&mut self) -> impl Iterator<Item = &mut SyncedTable> {
+        self.steps.iter_mut().map(|(_, after)| after).chain([&mut self.end])
+    }
+}
+
 /// Fails, with nothing changed, if the change is not allowed.
 pub async fn plan(session: &mut Session<'_>, index: usize, new: &Definition<'_>) -> Result<Plan> {
     let (old, policy) = (session.state.tables[index].clone(), session.sync.on_destructive());
     let applies = policy == OnDestructive::Apply;
     let mut lossless = BTreeSet::new();
-    for (was, now) in kept(&old, new.columns).filter(|_| !applies) {
+    for (was, now) in kept(&old, new.columns).filter(|_| !applies && !session.sync.log) {
         let from = was.column();
         let is_kept = |value: &Value| survives(&from, now, value);
         if !widens(from.column_type(), now.column_type())
@@ -46,6 +53,7 @@ pub async fn plan(session: &mut Session<'_>, index: usize, new: &Definition<'_>)
         on_destructive: policy,
         to: new,
         lossless: &lossless,
+        is_log: session.sync.log,
     };
     let (mut steps, mut end) = evolution.steps(session.sink.info(), &old)?;
     if end.key.is_empty() && !steps.is_empty() {
@@ -77,6 +85,7 @@ pub fn anew(session: &Session<'_>, old: &SyncedTable, new: &Definition<'_>) -> R
         on_destructive: OnDestructive::Apply,
         to: new,
         lossless: &BTreeSet::new(),
+        is_log: false,
     };
     let (_, end) = evolution.steps(session.sink.info(), old)?;
     let key = names::key_ids(&end.columns, new.key).unwrap_or_default();

@@ -12,7 +12,7 @@ use tokio::{time::Instant, try_join};
 use super::{rows, session::Session, status};
 
 /// How long a transaction takes pages.
-const FILL_FOR: Duration = Duration::from_secs(1);
+pub const FILL_FOR: Duration = Duration::from_secs(1);
 
 /// Goes on with the fills that an earlier run has begun, if their snapshot is still held. A table that is
 /// blocked needs a later one.

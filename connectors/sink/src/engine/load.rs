@@ -13,16 +13,17 @@ use sillage_proto::{
     Error, Lsn, Reason, Result, cause_of,
     v1::{ChangeSchema, OnDestructive, Snapshot, Table},
 };
+use tokio::time::Instant;
 
 use super::{
     admit,
     evolve::{self, Plan},
-    fill, follow, rows,
+    fill, follow, log, rows,
     session::{SNAPSHOT_KEEP, Session},
     status, survey,
 };
 use crate::{
-    plan::{evolve::Definition, names},
+    plan::{self, evolve::Definition, names},
     sink::{RELOAD, Reconciled, UNORDERED, ddl_error, reopen},
     stored::{Step, SyncedTable},
 };
@@ -34,7 +35,9 @@ pub fn mends(session: &Session<'_>, error: &Error) -> Option<Vec<(String, String
         |fact| tables.iter().position(|own| error.facts.get(fact) == Some(&own.target.to_string()));
     // A source heals one table at a time, so a row can come before the row that it refers to.
     let is_mirrored = |index: &usize| session.mirrors.contains(&tables[*index].id);
-    let index = named(RELOAD).or(named(UNORDERED).filter(is_mirrored))?;
+    // A load would pass over changes that a log is to get.
+    let index =
+        named(RELOAD).or(named(UNORDERED).filter(is_mirrored)).filter(|_| !session.sync.log)?;
     let due = session
         .sink
         .bound_to(index)
@@ -87,7 +90,7 @@ async fn load_tables(session: &mut Session<'_>, tables: &[Table]) -> Result<()> 
         && (session.state.due().any(is_behind)
             || was_healing
             || (has_mirrors && admit::is_healing(session).await?));
-    Err(if can_pass { admit::postpone(session, error) } else { error })
+    Err(if can_pass { admit::postpone(session, error) } else { admit::set_aside(session, error) })
 }
 
 /// The schema of the capture instance that feeds each table, by the table's id.
@@ -98,10 +101,11 @@ async fn schemas(session: &Session<'_>, tables: &[Table]) -> Result<BTreeMap<u64
 }
 
 /// One table of a load.
-struct Part<'a> {
+struct Part {
     index: usize,
-    table: &'a Table,
-    instance: &'a ChangeSchema,
+    table: Table,
+    /// Our names of the key's columns.
+    key: Vec<String>,
 }
 
 async fn load(
@@ -116,7 +120,11 @@ async fn load(
     let mut parts = Vec::new();
     for table in &snapshot.tables {
         let instance = &schemas[&table.id];
-        parts.push(Part { index: enlist(session, table, instance)?, table, instance });
+        let index = enlist(session, table, instance)?;
+        parts.push(match session.sync.log {
+            true => Part { index, table: plan::log::table(table), key: plan::log::key() },
+            false => Part { index, table: table.clone(), key: instance.key.clone() },
+        });
     }
     session.attach(&session.state.tables.clone(), lsn).await?;
     session.state.inside = None;
@@ -139,7 +147,31 @@ async fn load(
     session.sink.open(&session.state.tables);
     survey::inspect(session, parts.iter().map(|part| part.index)).await?;
 
+    // Tables that commit apart are loaded one by one, so an interrupted load keeps those that are done.
+    let together = if session.sink.info().commits_tables_apart { 1 } else { parts.len().max(1) };
+    let (mut plans, mut began) = (plans.into_iter(), Instant::now());
     session.sink.begin().await?;
+    for parts in parts.chunks(together) {
+        if began.elapsed() >= fill::FILL_FOR {
+            session.commit(lsn).await?;
+            status::report(session);
+            session.sink.begin().await?;
+            began = Instant::now();
+        }
+        write(session, (&snapshot.id, lsn), parts, &mut plans).await?;
+    }
+    session.state.snapshot = None;
+    session.commit(lsn).await?;
+    finish(session).await
+}
+
+/// Alters tables by their plans and gives them their rows, in the open transaction. It leaves one open.
+async fn write(
+    session: &mut Session<'_>,
+    (snapshot, lsn): (&str, Lsn),
+    parts: &[Part],
+    plans: &mut impl Iterator<Item = Option<Plan>>,
+) -> Result<()> {
     for (part, plan) in parts.iter().zip(plans) {
         let Some(plan) = plan else { continue };
         match evolve::take(session, part.index, plan, lsn).await {
@@ -149,28 +181,33 @@ async fn load(
             taken => taken?,
         }
     }
+    if session.sync.log {
+        for Part { index, table, .. } in parts {
+            log::append(session, (snapshot, lsn), *index, table).await?;
+            session.state.tables[*index].due = None;
+        }
+        return Ok(());
+    }
     let fillable = Vec::from_iter(parts.iter().map(|part| (part.index, false)));
     let fillable = session.sink.fillable(&fillable).await?;
     for part in parts.iter().filter(|part| fillable.contains(&part.index)) {
         add_key(session, part).await?;
         let due = session.state.tables[part.index].due.get_or_insert_default();
-        (due.fill, due.deletes) = (Some(rows::start_of(part.table)), true);
+        (due.fill, due.deletes) = (Some(rows::start_of(&part.table)), true);
     }
     if !fillable.is_empty() {
-        session.state.snapshot = Some(snapshot.id.clone());
+        session.state.snapshot = Some(snapshot.into());
         session.commit(lsn).await?;
-        fill::fill(session, &snapshot.id, fillable.clone()).await?;
+        fill::fill(session, snapshot, fillable.clone()).await?;
         session.sink.begin().await?;
     }
-    parts.retain(|part| !fillable.contains(&part.index));
-    reconcile(session, (&snapshot.id, lsn), &parts).await?;
+    let parts = Vec::from_iter(parts.iter().filter(|part| !fillable.contains(&part.index)));
+    reconcile(session, (snapshot, lsn), &parts).await?;
     for part in &parts {
         add_key(session, part).await?;
     }
     parts.iter().for_each(|part| session.state.tables[part.index].due = None);
-    session.state.snapshot = None;
-    session.commit(lsn).await?;
-    finish(session).await
+    Ok(())
 }
 
 async fn finish(session: &mut Session<'_>) -> Result<()> {
@@ -207,15 +244,15 @@ fn enlist(session: &mut Session<'_>, table: &Table, instance: &ChangeSchema) -> 
 }
 
 /// Plans a table's change to the snapshot's columns. One that the target lacks gets those at once, and no plan.
-async fn prepare(session: &mut Session<'_>, part: &Part<'_>) -> Result<Option<Plan>> {
-    let (Part { index, table, instance }, fills) = (part, &BTreeMap::new());
+async fn prepare(session: &mut Session<'_>, part: &Part) -> Result<Option<Plan>> {
+    let (Part { index, table, key }, fills) = (part, &BTreeMap::new());
     let old = session.state.tables[*index].clone();
     if session.legacy.remade.remove(&old.id) {
         session.sink.begin().await?;
         session.sink.drop_table(&old.target).await?;
         session.save(session.position, None).await?;
     }
-    let new = Definition { columns: &table.columns, fills, key: &instance.key, is_load: true };
+    let new = Definition { columns: &table.columns, fills, key, is_load: true };
     if !session.sink.examine(&old, &[]).await?.columns.is_empty() {
         return evolve::plan(session, *index, &new).await.map(Some);
     }
@@ -224,7 +261,7 @@ async fn prepare(session: &mut Session<'_>, part: &Part<'_>) -> Result<Option<Pl
 }
 
 /// A table that cannot lose its key in the target is made anew there, if that is allowed.
-fn cannot_rekey(session: &mut Session<'_>, part: &Part<'_>) -> Error {
+fn cannot_rekey(session: &mut Session<'_>, part: &Part) -> Error {
     let SyncedTable { id, listed, target, .. } = &session.state.tables[part.index];
     if session.sync.on_destructive() == OnDestructive::Apply {
         session.legacy.remade.insert(*id);
@@ -237,9 +274,9 @@ fn cannot_rekey(session: &mut Session<'_>, part: &Part<'_>) -> Error {
 }
 
 /// Gives a table the key that it has here, if it lacks that.
-async fn add_key(session: &mut Session<'_>, part: &Part<'_>) -> Result<()> {
+async fn add_key(session: &mut Session<'_>, part: &Part) -> Result<()> {
     let mut end = session.state.tables[part.index].clone();
-    let key = names::key_ids(&end.columns, &part.instance.key).unwrap_or_default();
+    let key = names::key_ids(&end.columns, &part.key).unwrap_or_default();
     let is_new = std::mem::replace(&mut end.key, key).is_empty() && !end.key.is_empty();
     let steps = Vec::from_iter(is_new.then(|| (Step::AddKey(end.key_names()), end.clone())));
     evolve::take(session, part.index, Plan { steps, end }, session.position).await
@@ -249,10 +286,10 @@ async fn add_key(session: &mut Session<'_>, part: &Part<'_>) -> Result<()> {
 async fn reconcile(
     session: &mut Session<'_>,
     (snapshot, lsn): (&str, Lsn),
-    parts: &[Part<'_>],
+    parts: &[&Part],
 ) -> Result<()> {
     let (mut tables, applies) = (Vec::new(), session.sync.on_destructive() == OnDestructive::Apply);
-    for &Part { index, table, .. } in parts {
+    for &&Part { index, ref table, .. } in parts {
         let (status, synced) = (session.status.clone(), &session.state.tables[index]);
         let (name, due) = (synced.listed.clone(), synced.due.clone().unwrap_or_default());
         let trail = match &due.since {

@@ -13,6 +13,7 @@ mod evolve;
 mod fill;
 mod follow;
 mod load;
+mod log;
 mod rows;
 mod session;
 mod start;
@@ -34,7 +35,7 @@ use sillage_proto::{
 use tokio::{
     select,
     sync::watch,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 
 pub use self::check::check_condition;
@@ -219,6 +220,11 @@ async fn serve(session: &mut Session<'_>, run: &mut RunContext) -> Result<Infall
 /// With no table in step there is nothing to pull, and this only pauses.
 async fn next_page(session: &mut Session<'_>, first: &Pull) -> Result<Option<Page>> {
     if session.is_following {
+        // Changes wait here for the target's next commit, and not in a transaction there.
+        while Instant::now() < session.next_commit {
+            sleep_until(session.next_commit.min(Instant::now() + TICK)).await;
+            session.context.pulse.beat();
+        }
         return pull(session.consumer()?, first).await.map(Some);
     }
     sleep(TICK / 2).await;

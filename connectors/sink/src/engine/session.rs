@@ -41,6 +41,8 @@ pub struct Legacy {
 pub struct Blocked {
     pub cause: String,
     pub until: Instant,
+    /// Whether the table itself is at fault, so that it must not join the load of another.
+    pub is_unfit: bool,
 }
 
 pub struct Session<'a> {
@@ -71,6 +73,8 @@ pub struct Session<'a> {
     pub checked_at: Instant,
     /// When the consumer was last committed.
     pub released_at: Instant,
+    /// When the target may next commit changes.
+    pub next_commit: Instant,
     /// When our tables are next listed.
     pub next_listing: Instant,
     /// When the target's tables are next inspected, and the index of the first of them.
@@ -81,6 +85,9 @@ pub struct Session<'a> {
 
 /// How long a snapshot outlives a run that ended without releasing it.
 pub const SNAPSHOT_KEEP: Duration = Duration::from_secs(3600);
+
+/// How often a target commits by default, if its commits are costly.
+pub const COSTLY_COMMITS: Duration = Duration::from_secs(10);
 
 impl<'a> Session<'a> {
     /// Connects to the target, and reads the sync's state. It does not claim the target yet.
@@ -113,6 +120,7 @@ impl<'a> Session<'a> {
             consumer: None,
             checked_at: now,
             released_at: now,
+            next_commit: now,
             next_listing: now,
             next_inspection: (now, 0),
             notes: BTreeMap::new(),
@@ -125,6 +133,13 @@ impl<'a> Session<'a> {
 
     pub fn consumer(&mut self) -> Result<&mut HeldConsumer> {
         self.consumer.as_mut().ok_or_else(fenced)
+    }
+
+    /// The least time between two commits of changes.
+    pub fn commit_every(&self) -> Duration {
+        let default =
+            if self.sink.info().commits_tables_apart { COSTLY_COMMITS } else { Duration::ZERO };
+        self.sync.commit_every.and_then(|every| every.try_into().ok()).unwrap_or(default)
     }
 
     /// The last change that the tables which are not due have had.
@@ -220,6 +235,7 @@ impl<'a> Session<'a> {
     /// As [`Session::save`], always storing the state.
     pub async fn commit(&mut self, position: Lsn) -> Result<()> {
         let state = self.state.encode()?;
+        self.sink.open(&self.state.tables);
         self.save(position, Some(state)).await
     }
 

@@ -20,12 +20,16 @@ pub fn report(session: &Session<'_>) {
     for (id, table, due) in synced.chain(wanted) {
         let (state, cause) = match (due, blocked.get(&id)) {
             (None, _) => (TableState::Following, ""),
-            (Some(due), Some(own)) if due.cause.is_empty() => (TableState::Blocked, &*own.cause),
+            (Some(due), Some(own)) if due.cause.is_empty() || own.is_unfit => {
+                (TableState::Blocked, &*own.cause)
+            }
             (Some(_), Some(own)) => (TableState::Healing, &*own.cause),
             (Some(due), None) if due.cause.is_empty() => (TableState::Copying, ""),
             (Some(due), None) => (TableState::Healing, &*due.cause),
         };
-        is_awaited |= session.loading.contains(&id) || due.is_some_and(|due| due.is_requested);
+        let is_unfit = blocked.get(&id).is_some_and(|own| own.is_unfit);
+        is_awaited |=
+            session.loading.contains(&id) || (due.is_some_and(|due| due.is_requested) && !is_unfit);
         let (rows, bytes) =
             due.and_then(|due| due.fill.as_ref()).map(|at| (at.rows, at.bytes)).unwrap_or_default();
         let (table, state, cause) = (table.clone(), state.into(), cause.into());

@@ -77,13 +77,18 @@ pub async fn inspect(
             Err(_) if session.state.inside.is_some() && table.fingerprint.is_empty() => {}
             Ok(found) => {
                 let parts = found.was.as_ref().unwrap_or(&found.fingerprint);
-                if table.fingerprint.iter().any(|part| !parts.contains(part)) {
+                // The owner of a log may prune it.
+                let has_lost =
+                    !session.sync.log && table.fingerprint.iter().any(|part| !parts.contains(part));
+                if has_lost || found.is_altered {
                     table.make_due("it was altered or emptied in the target", mark.clone());
                 }
                 has_changed |= table.fingerprint != found.fingerprint;
                 table.fingerprint = found.fingerprint;
                 session.notes.insert(table.id, found.notes);
             }
+            // A load would pass over changes that the log is to get.
+            Err(error) if session.sync.log => return Err(error),
             Err(error) => {
                 table.make_due(cause_of(&error.message), mark);
                 return session.store().await.and(Err(error));
@@ -101,7 +106,7 @@ pub fn find_mirrors(session: &mut Session<'_>, ours: &[Table]) {
 pub fn find_wanted(session: &mut Session<'_>, ours: &[Table], is_recopy: bool) -> Result<()> {
     names::relist(session.sync, &mut session.state.tables, ours);
     let (sync, state) = (session.sync, &session.state);
-    let applies = sync.on_destructive() == OnDestructive::Apply;
+    let applies = sync.on_destructive() == OnDestructive::Apply || sync.log;
     let mut known = BTreeSet::from_iter(state.tables.iter().map(|synced| synced.id));
     let mut wanted = Vec::new();
     for rules in sync.tables.iter().filter(|rules| state.synced(&rules.table).is_none()) {

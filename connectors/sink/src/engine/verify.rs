@@ -10,7 +10,7 @@ use sillage_proto::{
 use tokio::{sync::mpsc, try_join};
 
 use super::{
-    follow, load, rows,
+    follow, load, log, rows,
     session::{SNAPSHOT_KEEP, Session},
     status, survey,
 };
@@ -21,6 +21,11 @@ use crate::{
 
 /// Compares all tables as of one new commit. A repair is one target transaction, and is read back too.
 pub async fn verify(session: &mut Session<'_>, repair: bool) -> Result<VerifyJobResponse> {
+    if repair && session.sync.log {
+        return Err(fatal(
+            "a log is only appended to; leave out --repair, or add a snapshot to it with `sillage sync recopy`",
+        ));
+    }
     let ours = survey::list(session).await?;
     if session.is_following {
         // The target's tables can have been altered by hand.
@@ -63,7 +68,10 @@ async fn verify_at(
         let dropped =
             || fatal(format!("table {} was dropped; see `sillage sync list`", synced.listed));
         let table = snapshot.tables.iter().find(|own| own.id == synced.id).ok_or_else(dropped)?;
-        let found = compare(session, &snapshot.id, index, table).await?;
+        let found = match session.sync.log {
+            true => log::compare(session, index, table, snapshot.lsn.parse()?).await?,
+            false => compare(session, &snapshot.id, index, table).await?,
+        };
         differing.extend((repair && found.differences > 0).then_some((index, table)));
         tables.push(found);
     }

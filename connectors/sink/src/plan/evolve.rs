@@ -38,6 +38,8 @@ pub struct Evolution<'a> {
     pub on_destructive: OnDestructive,
     /// The ids of the retyped columns whose values in the target all have the new type too.
     pub lossless: &'a BTreeSet<u32>,
+    /// Whether the table is a log, whose values are never converted.
+    pub is_log: bool,
 }
 
 /// Whether a destructive change stops the sync.
@@ -103,12 +105,14 @@ impl Evolution<'_> {
             let was = old.columns.iter().find(|was| was.id == column.id);
             let is_namesake = |own: &String| name::matches(own, &column.name);
             let target = match was {
-                Some(was) if was.target != was.name && !is_parked(was) => Some(&*was.target),
-                Some(_) => Some(&*column.name),
+                Some(was) if was.target != was.name && !is_parked(was) => {
+                    Some(was.target.as_str().into())
+                }
+                Some(_) => Some(column.name.as_str().into()),
                 None if is_left_out || old.excluded_names.values().any(is_namesake) => None,
                 None => names::column_name(self.rules, self.to.columns, column),
             };
-            let Some(target) = target else {
+            let Some(target) = target.as_deref() else {
                 new.excluded.extend((!is_left_out).then_some(column.id));
                 new.excluded_names.insert(column.id, column.name.clone());
                 continue;
@@ -140,6 +144,9 @@ impl Evolution<'_> {
     /// key stays only if it must, as its values name the rows.
     fn keeps_beside(&self, was: &SyncedColumn, now: &SyncedColumn, is_in_key: bool) -> bool {
         let (from, to) = (was.column(), now.column());
+        if self.is_log {
+            return !keeps_values(&from, &to) && !keeps_values(&to, &from);
+        }
         self.on_destructive == OnDestructive::Keep
             && !self.lossless.contains(&was.id)
             && !widens(from.column_type(), to.column_type())

@@ -4,5 +4,6 @@
 
 pub mod canonical;
 pub mod evolve;
+pub mod log;
 pub mod loops;
 pub mod names;

@@ -1,7 +1,7 @@
 //! Resolves a sync's settings: which tables they mean, what each table and column is called in the
 //! target, and which capture instance feeds each table.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use sillage_client::Transaction;
 use sillage_connector::{JobContext, Patterns, fatal};
@@ -11,6 +11,7 @@ use sillage_proto::{
     v1::{self, Column, Instance, SyncTable, Table, job::Kind},
 };
 
+use super::log;
 use crate::{
     sink::{STATE_TABLE, SinkInfo},
     stored::{Due, SyncedColumn, SyncedTable, TableRef},
@@ -175,13 +176,16 @@ pub fn column_name<'a>(
     rules: &'a SyncTable,
     all: &[Column],
     column: &'a Column,
-) -> Option<&'a str> {
+) -> Option<Cow<'a, str>> {
+    if let Some(stamp) = log::stamp_name(column) {
+        return Some(stamp.into());
+    }
     let names = all.iter().map(|column| &*column.name);
     let means =
         |text| name::position(names.clone(), text).is_some_and(|at| all[at].id == column.id);
     let mapped = rules.column_names.iter().find(|(ours, _)| means(ours));
     let is_out = rules.excluded_columns.iter().any(|excluded| means(excluded));
-    (!is_out).then(|| &**mapped.map_or(&column.name, |(_, theirs)| theirs))
+    (!is_out).then(|| mapped.map_or(&column.name, |(_, theirs)| theirs).into())
 }
 
 /// The rules for a table that replaces the dropped table `former`. It keeps the renames and
@@ -229,8 +233,12 @@ pub fn new_table(
         }
     }
     let (mut columns, mut excluded) = (Vec::<SyncedColumn>::new(), BTreeMap::new());
-    for column in &table.columns {
-        match column_name(rules, &table.columns, column) {
+    let (all, key) = match sync.log {
+        true => (&log::columns(&table.columns), &*log::key()),
+        false => (&table.columns, key),
+    };
+    for column in all {
+        match column_name(rules, all, column).as_deref() {
             Some(target) if columns.iter().any(|own| name::matches(&own.target, target)) => {
                 let name = excerpt(target);
                 let why =
@@ -262,6 +270,8 @@ pub fn new_table(
         kept: Vec::new(),
         due: Some(Due::default()),
         fingerprint: Vec::new(),
+        ahead: None,
+        logged_after: None,
     })
 }
 

@@ -142,6 +142,7 @@ impl Mapping {
             followers = children::followers(target, &layout, children, &names).await?;
         }
         let inspection = Inspection {
+            is_altered: false,
             fingerprint: findings::fingerprint(synced, &def),
             was: None,
             notes: findings::triggers(&synced.target, &def),

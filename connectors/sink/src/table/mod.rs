@@ -62,6 +62,7 @@ impl TableSink {
         let own = target.info();
         let info = SinkInfo {
             atomic_ddl: own.dialect.atomic_ddl,
+            commits_tables_apart: false,
             refuses_name: own.dialect.refuses_name,
             identity: own.identity.clone(),
             default_schema: own.default_schema.clone(),

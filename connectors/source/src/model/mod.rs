@@ -123,10 +123,10 @@ impl Trial {
             client: sillage_client::Client::builder(["127.0.0.1:1"]).build().unwrap(),
             temp: std::env::temp_dir(),
             pulse: Default::default(),
+            store: None,
         };
         self.status.send_replace(JobStatus::default());
         let mut run = RunContext {
-            store: None,
             skip: String::new(),
             replays: 0,
             status: self.status.clone(),

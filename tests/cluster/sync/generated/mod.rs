@@ -6,6 +6,7 @@
 //! shares no code with the sync finds. The variables are those of the source's test.
 
 mod house;
+mod lakes;
 mod lane;
 mod odd;
 mod reader;

@@ -64,6 +64,11 @@ impl Expected {
             _ => self.query('`', ""),
         };
         let rows = db.cells(&query).await.with_context(|| format!("{query:.300}"))?;
+        Ok(self.compare(&query, rows))
+    }
+
+    /// How the rows that `query` has given differ, if they do.
+    pub fn compare(&self, query: &str, rows: Vec<Cells>) -> Option<String> {
         let (mut missing, mut extra) = (self.rows.clone(), Vec::new());
         for row in self.lines(rows) {
             match missing.iter().position(|own| *own == row) {
@@ -75,8 +80,7 @@ impl Expected {
             String::from_iter(rows.iter().take(5).map(|row| format!("\n  {row:.600}")))
         };
         let differs = !(missing.is_empty() && extra.is_empty());
-        Ok(differs
-            .then(|| format!("{query:.300} lacks:{}\nand has:{}", list(&missing), list(&extra))))
+        differs.then(|| format!("{query:.300} lacks:{}\nand has:{}", list(&missing), list(&extra)))
     }
 }
 

@@ -1,0 +1,282 @@
+//! Adds, removes and rewrites a table's rows, for its next snapshot.
+//!
+//! A new row goes to the end of an open data file, and a removed one is found through the index, and marked in
+//! its file. An update is both. The index is built from the files when the first row is removed, so a table
+//! that is only appended to never has one.
+
+use std::collections::HashMap;
+
+use prost::Message;
+use roaring::{RoaringBitmap, RoaringTreemap};
+use sillage_connector::key_of;
+use sillage_parquet::{Cell, Field};
+use sillage_proto::{
+    Result,
+    v1::{Change, Row},
+};
+
+use super::{
+    attempt::Attempt,
+    compaction::FULL_BYTES,
+    contents::{Contents, DataFile, id_range},
+    data::{self, Draft},
+    index::{Index, Scratch},
+    layout::{Indexed, Layout},
+};
+
+/// A data file ends at this many rows, however small they are, which bounds the cost of its deletes.
+const FULL_ROWS: u64 = 4 << 20;
+
+/// The values of a row's foreign columns.
+type Foreign = Vec<Cell<'static>>;
+
+/// The data file that takes new rows.
+struct Open {
+    draft: Draft,
+    first_id: u64,
+    deleted: RoaringBitmap,
+}
+
+pub struct Rows {
+    pub contents: Contents,
+    /// With what it was built for.
+    index: Option<(Index, Indexed)>,
+    open: Option<Open>,
+    /// What rows that have left their keys take with them, by their new keys.
+    moving: HashMap<Vec<u8>, Foreign>,
+    /// How many rows have been removed since this was last reset.
+    pub removed: u64,
+}
+
+impl Rows {
+    pub fn new(contents: Contents) -> Rows {
+        Rows { contents, index: None, open: None, moving: HashMap::new(), removed: 0 }
+    }
+
+    /// The size of the rows that wait in memory.
+    pub fn waiting_bytes(&self) -> usize {
+        self.open.as_ref().map_or(0, |open| open.draft.writer.waiting_bytes())
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.open.as_mut().map_or(Ok(()), |open| open.draft.flush())
+    }
+
+    /// Ends the open file.
+    pub fn close(&mut self, attempt: &Attempt) -> Result<()> {
+        let Some(Open { draft, first_id, deleted }) = self.open.take() else { return Ok(()) };
+        let entry = draft.finish(attempt)?;
+        let ids = id_range(first_id, entry.rows);
+        self.contents.data.insert(first_id, DataFile::new(entry, ids, deleted));
+        Ok(())
+    }
+
+    /// Forgets the index, unless it suits this layout.
+    pub fn fit(&mut self, layout: &Layout) {
+        self.index.take_if(|own| own.1 != layout.indexed());
+    }
+
+    fn add(
+        &mut self,
+        attempt: &mut Attempt,
+        layout: &Layout,
+        cells: &mut [Cell],
+        foreign: Foreign,
+    ) -> Result<()> {
+        layout.foreign.iter().zip(foreign).for_each(|(&at, cell)| cells[at] = cell);
+        let id = self.contents.next_id;
+        let open = match &mut self.open {
+            Some(open) => open,
+            None => self.open.insert(Open {
+                draft: Draft::new(attempt, &layout.fields)?,
+                first_id: id,
+                deleted: RoaringBitmap::new(),
+            }),
+        };
+        open.draft.push(cells)?;
+        self.contents.next_id += 1;
+        if let Some((index, _)) = &mut self.index {
+            index.push(
+                layout.identity.iter().map(|&at| &cells[at]),
+                id,
+                layout.foreign.iter().map(|&at| &cells[at]),
+            )?;
+        }
+        let is_full = open.draft.writer.written_bytes() as u64 >= FULL_BYTES
+            || open.draft.writer.rows() >= FULL_ROWS;
+        if is_full { self.close(attempt) } else { Ok(()) }
+    }
+
+    fn build_index(
+        &mut self,
+        attempt: &Attempt,
+        layout: &Layout,
+        scratch: &Scratch,
+    ) -> Result<Index> {
+        self.close(attempt)?;
+        self.contents.check_known()?;
+        let mut index = scratch.index(!layout.key.is_empty(), attempt.files.waiter.clone())?;
+        let fields = Vec::from_iter(
+            layout.identity.iter().chain(&layout.foreign).map(|&at| layout.fields[at].clone()),
+        );
+        for file in self.contents.data.values() {
+            let mut ids = live_ids(file);
+            data::scan(
+                &attempt.files,
+                (&file.listed.entry, &file.deleted),
+                &fields,
+                &mut |cells| {
+                    let (identity, foreign) = cells.split_at(layout.identity.len());
+                    index.push(identity.iter(), ids.next().unwrap_or(u64::MAX), foreign.iter())
+                },
+            )?;
+        }
+        Ok(index)
+    }
+
+    /// Marks a row as deleted, and returns whether it was there.
+    fn delete(&mut self, id: u64) -> bool {
+        self.removed += 1;
+        match &mut self.open {
+            Some(open) if id >= open.first_id => open.deleted.insert((id - open.first_id) as u32),
+            _ => self.contents.delete(id),
+        }
+    }
+
+    /// Applies changes, and returns the first row that was to be removed and is not there.
+    pub fn apply<'a>(
+        &mut self,
+        (attempt, layout, scratch): (&mut Attempt, &Layout, &Scratch),
+        changes: &'a [Change],
+    ) -> Result<Option<&'a Row>> {
+        let mut cells = Vec::new();
+        for Change { before, after, other_key, .. } in changes {
+            let mut foreign = Foreign::new();
+            if let Some(row) = before {
+                layout.identify(row, &mut cells)?;
+                let index = match &mut self.index {
+                    Some((index, _)) => index,
+                    None => {
+                        let index = self.build_index(attempt, layout, scratch)?;
+                        &mut self.index.insert((index, layout.indexed())).0
+                    }
+                };
+                let Some(found) = index.pop(cells.iter())?.filter(|found| self.delete(found.0))
+                else {
+                    return Ok(Some(row));
+                };
+                foreign = found.1;
+            }
+            match (after, other_key) {
+                (Some(row), _) => {
+                    if other_key.is_some() && !self.moving.is_empty() {
+                        foreign = self
+                            .moving
+                            .remove(&key_of(&layout.key, row).encode_to_vec())
+                            .unwrap_or(foreign);
+                    }
+                    layout.fill(row, &mut cells)?;
+                    self.add(attempt, layout, &mut cells, foreign)?;
+                }
+                (None, Some(key)) if foreign.iter().any(|own| *own != Cell::Null) => {
+                    self.moving.insert(key.encode_to_vec(), foreign);
+                }
+                (None, _) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn append(&mut self, attempt: &mut Attempt, layout: &Layout, rows: &[Row]) -> Result<()> {
+        let mut cells = Vec::new();
+        rows.iter().try_for_each(|row| {
+            layout.fill(row, &mut cells)?;
+            self.add(attempt, layout, &mut cells, Foreign::new())
+        })
+    }
+
+    /// Replaces all rows with those of `pages`, which keep their foreign columns. Returns how many rows that
+    /// has deleted of the files that are `guarded`.
+    pub fn replace(
+        &mut self,
+        (attempt, layout, scratch): (&mut Attempt, &Layout, &Scratch),
+        pages: impl Iterator<Item = Result<Vec<Row>>>,
+        guarded: impl Fn(&str) -> bool,
+    ) -> Result<u64> {
+        self.close(attempt)?;
+        let is_guarded = |file: &&DataFile| guarded(&file.listed.entry.location);
+        let old = Vec::from_iter(self.contents.data.keys().copied());
+        let needs_old =
+            self.contents.data.values().any(|own| is_guarded(&own) || !layout.foreign.is_empty());
+        let mut index = match self.index.take().filter(|_| needs_old) {
+            None if needs_old => Some(self.build_index(attempt, layout, scratch)?),
+            built => built.map(|own| own.0),
+        };
+        for page in pages {
+            let (page, mut cells) = (page?, Vec::new());
+            for row in &page {
+                layout.fill(row, &mut cells)?;
+                let found = index
+                    .as_mut()
+                    .map(|index| index.pop(layout.identity.iter().map(|&at| &cells[at])));
+                let found =
+                    found.transpose()?.flatten().filter(|found| self.contents.delete(found.0));
+                self.add(
+                    attempt,
+                    layout,
+                    &mut cells,
+                    found.map(|found| found.1).unwrap_or_default(),
+                )?;
+            }
+        }
+        self.close(attempt)?;
+        let lost = old
+            .iter()
+            .map(|first| &self.contents.data[first])
+            .filter(is_guarded)
+            .map(DataFile::live_rows)
+            .sum();
+        old.into_iter().for_each(|first| self.contents.remove(first));
+        self.contents.clear_deletes();
+        Ok(lost)
+    }
+
+    /// Writes the live rows of neighbouring files as one file. They are read as `from`, and written as `to`.
+    pub fn rewrite(
+        &mut self,
+        attempt: &mut Attempt,
+        run: &[u64],
+        (from, to): (&[Field], &[Field]),
+        convert: &dyn Fn(&mut [Cell]) -> Result<()>,
+    ) -> Result<()> {
+        self.contents.check_known()?;
+        let (mut draft, mut ids) = (Draft::new(attempt, to)?, RoaringTreemap::new());
+        for first in run {
+            let file = &self.contents.data[first];
+            data::scan(&attempt.files, (&file.listed.entry, &file.deleted), from, &mut |cells| {
+                convert(cells)?;
+                draft.push(cells)
+            })?;
+            ids.append(live_ids(file)).expect("the files are in the order of their ids");
+            self.contents.remove(*first);
+        }
+        self.contents
+            .data
+            .insert(run[0], DataFile::new(draft.finish(attempt)?, ids, RoaringBitmap::new()));
+        Ok(())
+    }
+
+    pub fn end_transaction(&mut self) {
+        self.moving = HashMap::new();
+    }
+}
+
+/// The ids of a file's rows that are not deleted, in their order.
+fn live_ids(file: &DataFile) -> impl Iterator<Item = u64> {
+    let mut deleted = file.deleted.iter().peekable();
+    file.ids
+        .iter()
+        .zip(0..)
+        .filter(move |(_, at)| deleted.next_if_eq(at).is_none())
+        .map(|own| own.0)
+}
