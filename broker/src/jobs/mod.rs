@@ -168,11 +168,9 @@ impl Jobs {
             client: client.build()?,
             temp: self.node.reads.changes.temp().path().into(),
             pulse: Default::default(),
-            store: id
-                .filter(|_| matches!(job.kind, Some(sillage_proto::v1::job::Kind::Sync(_))))
-                .map(|id| {
-                    Arc::new(store::NodeStore::new(self.node.clone(), &job.database, id)) as _
-                }),
+            store: id.filter(|_| matches!(job.kind, Some(Kind::Sync(_)))).map(|id| {
+                Arc::new(store::NodeStore::new(self.node.clone(), &job.database, id)) as _
+            }),
         })
     }
 

@@ -102,7 +102,7 @@ pub fn find(cluster: &GetStatusResponse, databases: &[DatabaseOverview]) -> Vec<
         {
             let is_source = matches!(job.kind, Some(job::Kind::Source(_)));
             let subject = if is_source { Subject::Source } else { Subject::Sync };
-            of_job(About { list, subject, database, name: &job.name }, status);
+            of_job(About { list, subject, database, name: &job.name }, job, status);
         }
         for consumer in consumers {
             let sync = consumer.name.strip_prefix("sync.");
@@ -222,8 +222,12 @@ fn of_node(mut about: About, node: &Node, has_leader: bool) {
     }
 }
 
-fn of_job(mut about: About, status: &JobStatus) {
+fn of_job(mut about: About, job: &Job, status: &JobStatus) {
     let is_source = about.subject == Subject::Source;
+    let pace = match &job.kind {
+        Some(job::Kind::Sync(sync)) => seconds(sync.commit_every),
+        _ => 0.0,
+    };
     let resume = about.command(if is_source { "source resume" } else { "sync resume" });
     let lag = seconds(status.lag_time);
     status.notes.iter().for_each(|note| about.add(Warning, &note.cause, &note.fix));
@@ -264,7 +268,7 @@ fn of_job(mut about: About, status: &JobStatus) {
             format!("its target is not as of one commit: {}", status.out_of_step),
             format!("see {}", about.command("sync status")),
         ),
-        _ if lag >= JOB_BEHIND => about.add(
+        _ if lag >= JOB_BEHIND + pace => about.add(
             Warning,
             format!("it is {} behind, at {:.0} rows a second", rough(lag), status.rows_per_second),
             "look for a large transaction, or for load or locks in the other database",

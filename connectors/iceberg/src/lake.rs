@@ -16,8 +16,8 @@ use sillage_proto::{
     v1::{Change, Row, job_report::Problem},
 };
 use sillage_sink::{
-    Access, Bookmark, Examination, Inspection, StateRow, SyncedTable, TableRef, missing, reopen,
-    unwritable,
+    Access, Bookmark, Examination, Inspection, StateRow, SyncedTable, TableRef, Trail, missing,
+    reopen, unwritable,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -275,7 +275,7 @@ impl Lake {
     pub fn replace(
         &mut self,
         index: usize,
-        pages: impl Iterator<Item = Result<Vec<Row>>>,
+        load: (impl Iterator<Item = Result<Vec<Row>>>, &Trail),
         deletes: bool,
     ) -> Result<()> {
         self.join(index, true)?;
@@ -286,7 +286,7 @@ impl Lake {
             Standing::Changed => Guard::Others,
             _ => Guard::All,
         };
-        self.join(index, true).and_then(|(table, synced)| table.replace(synced, pages, guard))
+        self.join(index, true).and_then(|(table, synced)| table.replace(synced, load, guard))
     }
 
     /// Has a table dropped once the state that lacks it is stored.

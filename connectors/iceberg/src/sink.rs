@@ -173,7 +173,7 @@ impl Sink for LakeSink {
     }
 
     async fn reconcile(&mut self, tables: Vec<Reconciled>) -> Result<()> {
-        for Reconciled { index, mut pages, deletes, .. } in tables {
+        for Reconciled { index, mut pages, trail, deletes } in tables {
             let (sender, mut receiver) = mpsc::channel(PAGES_AHEAD);
             let read = async move {
                 loop {
@@ -193,7 +193,11 @@ impl Sink for LakeSink {
             };
             try_join!(
                 read,
-                self.call(move |lake| lake.replace(index, std::iter::from_fn(next), deletes))
+                self.call(move |lake| lake.replace(
+                    index,
+                    (std::iter::from_fn(next), &trail),
+                    deletes
+                ))
             )?;
         }
         Ok(())

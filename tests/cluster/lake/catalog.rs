@@ -53,7 +53,6 @@ async fn lost_answers_late_commits_and_a_frozen_writer_lose_and_double_nothing()
     writer.during(&lake.client, freeze).await;
     lake.settle().await;
     assert_exactly_once(&cluster, &writer, [&lake, &log]).await;
-    assert!(cluster.nodes.iter().all(|node| !node.log().contains("s3cret")));
 
     let check = async |url: String| {
         let output = cluster
@@ -75,10 +74,19 @@ async fn lost_answers_late_commits_and_a_frozen_writer_lose_and_double_nothing()
         (format!("iceberg+http://app@{gateway}"), "--password-file"),
         (format!("iceberg+http://{gateway}?sigv4=s3"), "no keys for S3"),
         (format!("iceberg+http://{gateway}?secret=s3cret"), "unknown option"),
-        (outside.signed_url().replace(Seaweed::SECRET, "wrong-s3cret"), "check the sync's login"),
     ] {
         assert_says(check(url).await.failure(), &[cause]);
     }
+    // This catalog takes any signature, and its S3 does not.
+    let url = outside.signed_url().replace(Seaweed::SECRET, "wrong-s3cret");
+    lake.alter(AlterJobRequest {
+        connection: Some(Connection { url, password: None }),
+        ..Default::default()
+    })
+    .await;
+    writer.write(&lake.client).await;
+    assert_says(&lake.failure(JobState::Retrying).await, &["S3 refuses", "SignatureDoesNotMatch"]);
+    assert!(cluster.nodes.iter().all(|node| !node.log().contains("s3cret")));
     assert!(!cluster.cli(["sync", "list"]).run().await.success().contains("s3cret"));
 }
 

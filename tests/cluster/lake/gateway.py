@@ -2,6 +2,7 @@
 delays commits when it is told to."""
 
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs
@@ -24,6 +25,11 @@ class Gateway(ThreadingHTTPServer):
         self.vended["s3.region"] = "us-east-1"
         self.planned, self.held = {}, {}
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def handle_error(self, request, address):
+        # A run that ends hangs up on its requests.
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, address)
 
     def signed(self, method, url, body, headers):
         request = AWSRequest(method, url, headers, body)

@@ -34,7 +34,7 @@ macro_rules! scenarios {
         async fn run_all(outside: &Outside, is_catalog: bool) {
             let cluster = &start_for(outside, 1).await;
             let all = [$((stringify!($name), async move {
-                let name = &stringify!($name)[..20];
+                let name = stringify!($name)[..20].trim_end_matches('_');
                 $module::$name(match is_catalog {
                     true => Lake::in_catalog(cluster, name, outside).await,
                     false => Lake::in_folder(cluster, name, Some(outside)).await,

@@ -13,7 +13,7 @@ pub async fn commits_are_paced_and_an_idle_table_has_none(lake: Lake<'_>) {
     for id in 1..20 {
         commit(&lake.client, insert(id, "a")).await;
     }
-    until("the lag to show", async || lake.status().await.lag_changes >= Some(19)).await;
+    until("the lag to show", async || lake.status().await.lag_changes == Some(19)).await;
     let lsns = async || {
         Vec::from_iter(
             lake.snapshots("t")

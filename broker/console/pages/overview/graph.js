@@ -152,6 +152,9 @@ function system(entry) {
     sillage: "Sillage",
     postgres: "PostgreSQL",
     postgresql: "PostgreSQL",
+    iceberg: "Iceberg",
+    "iceberg+http": "Iceberg",
+    "iceberg+https": "Iceberg",
     http: "Webhook",
     https: "Webhook",
   };

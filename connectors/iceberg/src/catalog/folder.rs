@@ -80,8 +80,18 @@ fn write(
 }
 
 fn write_hint(folder: &Path, version: u64) -> Result<()> {
-    write(folder, version.to_string().as_bytes(), |draft| fs::rename(draft, folder.join(HINT)))
-        .map_err(|error| disk_error(folder, error))
+    let replace = |name: &str, bytes: &[u8]| {
+        write(folder, bytes, |draft| fs::rename(draft, folder.join(name)))
+    };
+    let (text, sum) = (version.to_string(), format!(".{HINT}.crc"));
+    let mut written = replace(HINT, text.as_bytes());
+    // Hadoop keeps a checksum beside a hint that it has written: its bytes for each sum, and the sums.
+    if folder.join(&sum).exists() {
+        let bytes =
+            [*b"crc\0", 512u32.to_be_bytes(), crc32fast::hash(text.as_bytes()).to_be_bytes()];
+        written = written.and_then(|()| replace(&sum, bytes.as_flattened()));
+    }
+    written.map_err(|error| disk_error(folder, error))
 }
 
 /// Removes a version, if we wrote it.

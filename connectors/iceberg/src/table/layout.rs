@@ -134,6 +134,15 @@ impl Layout {
         ))
     }
 
+    /// The cells of an identity that is given alone. `None` if no row can have it.
+    pub fn of_key<'a>(&self, key: &'a Row) -> Option<Vec<Cell<'a>>> {
+        self.identity
+            .iter()
+            .zip(&key.values)
+            .map(|(&at, value)| self.fields[at].of.cell(value).ok())
+            .collect()
+    }
+
     /// Names a row for an error.
     pub fn describe(&self, row: &Row) -> String {
         let values = Vec::from_iter(

@@ -22,7 +22,9 @@ use sillage_proto::{
     Result, excerpt,
     v1::{Change, Row},
 };
-use sillage_sink::{BATCH_BYTES, Step, SyncedTable, TableRef, miscounted, unfit, unwritable};
+use sillage_sink::{
+    BATCH_BYTES, Step, SyncedTable, TableRef, Trail, miscounted, unfit, unwritable,
+};
 
 pub use self::{
     attempt::random_id, evolve::first_schema, index::Scratch, layout::Layout, sweep::purge,
@@ -172,17 +174,17 @@ impl Table {
         self.write(synced, |rows, (attempt, layout, _)| rows.append(attempt, layout, new))
     }
 
-    /// Makes the table equal to `pages`.
+    /// Makes the table equal to a load's pages.
     pub fn replace(
         &mut self,
         synced: &SyncedTable,
-        pages: impl Iterator<Item = Result<Vec<Row>>>,
+        load: (impl Iterator<Item = Result<Vec<Row>>>, &Trail),
         guard: Guard,
     ) -> Result<()> {
         let origin = origins(&self.loaded.metadata);
         let is_guarded =
             |file: &str| guard == Guard::All || (guard == Guard::Others && origin(file).is_none());
-        match self.write(synced, |rows, with| rows.replace(with, pages, is_guarded))? {
+        match self.write(synced, |rows, with| rows.replace(with, load, is_guarded))? {
             0 => Ok(()),
             lost => Err(fatal(format!(
                 "{} has rows that this sync has not written, {lost} in all; run `sillage sync recopy` to delete them",

@@ -14,6 +14,7 @@ use sillage_proto::{
     Result,
     v1::{Change, Row},
 };
+use sillage_sink::Trail;
 
 use super::{
     attempt::Attempt,
@@ -143,6 +144,15 @@ impl Rows {
         }
     }
 
+    /// What a row has taken with it from another key.
+    fn arrive(&mut self, layout: &Layout, row: &Row) -> Option<Foreign> {
+        if self.moving.is_empty() {
+            None
+        } else {
+            self.moving.remove(&key_of(&layout.key, row).encode_to_vec())
+        }
+    }
+
     /// Applies changes, and returns the first row that was to be removed and is not there.
     pub fn apply<'a>(
         &mut self,
@@ -169,12 +179,10 @@ impl Rows {
             }
             match (after, other_key) {
                 (Some(row), _) => {
-                    if other_key.is_some() && !self.moving.is_empty() {
-                        foreign = self
-                            .moving
-                            .remove(&key_of(&layout.key, row).encode_to_vec())
-                            .unwrap_or(foreign);
-                    }
+                    let foreign = other_key
+                        .as_ref()
+                        .and_then(|_| self.arrive(layout, row))
+                        .unwrap_or(foreign);
                     layout.fill(row, &mut cells)?;
                     self.add(attempt, layout, &mut cells, foreign)?;
                 }
@@ -196,11 +204,11 @@ impl Rows {
     }
 
     /// Replaces all rows with those of `pages`, which keep their foreign columns. Returns how many rows that
-    /// has deleted of the files that are `guarded`.
+    /// has deleted of the files that are `guarded`, beside those that `trail` shows to be ours.
     pub fn replace(
         &mut self,
         (attempt, layout, scratch): (&mut Attempt, &Layout, &Scratch),
-        pages: impl Iterator<Item = Result<Vec<Row>>>,
+        (pages, trail): (impl Iterator<Item = Result<Vec<Row>>>, &Trail),
         guarded: impl Fn(&str) -> bool,
     ) -> Result<u64> {
         self.close(attempt)?;
@@ -212,22 +220,31 @@ impl Rows {
             None if needs_old => Some(self.build_index(attempt, layout, scratch)?),
             built => built.map(|own| own.0),
         };
+        // The old row with this identity, which is then accounted for.
+        let mut take = |rows: &mut Rows, identity: Option<Vec<Cell>>| -> Result<Option<Foreign>> {
+            let Some((index, identity)) = index.as_mut().zip(identity) else { return Ok(None) };
+            Ok(index
+                .pop(identity.iter())?
+                .filter(|found| rows.contents.delete(found.0))
+                .map(|found| found.1))
+        };
+        for (old, new) in if needs_old { trail.moves() } else { Vec::new() } {
+            let foreign = take(self, layout.of_key(&old))?;
+            self.moving.extend(foreign.map(|foreign| (new.encode_to_vec(), foreign)));
+        }
         for page in pages {
             let (page, mut cells) = (page?, Vec::new());
             for row in &page {
                 layout.fill(row, &mut cells)?;
-                let found = index
-                    .as_mut()
-                    .map(|index| index.pop(layout.identity.iter().map(|&at| &cells[at])));
-                let found =
-                    found.transpose()?.flatten().filter(|found| self.contents.delete(found.0));
-                self.add(
-                    attempt,
-                    layout,
-                    &mut cells,
-                    found.map(|found| found.1).unwrap_or_default(),
-                )?;
+                let identity = needs_old
+                    .then(|| layout.identity.iter().map(|&at| cells[at].clone()).collect());
+                let foreign = take(self, identity)?;
+                let foreign = self.arrive(layout, row).or(foreign);
+                self.add(attempt, layout, &mut cells, foreign.unwrap_or_default())?;
             }
+        }
+        for key in trail.left() {
+            while take(self, layout.of_key(&key))?.is_some() {}
         }
         self.close(attempt)?;
         let lost = old

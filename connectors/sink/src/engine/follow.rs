@@ -46,7 +46,10 @@ pub async fn step(session: &mut Session<'_>, mut page: Page, more: &Pull) -> Res
     }
     session.context.pulse.beat();
     session.status.send_modify(|status| status.position = session.position.to_string());
-    if session.released_at.elapsed() >= TICK || (is_idle && !page.more) {
+    // Before a wait for the next commit too, or the changes that the target has would count as lag.
+    if session.next_commit.max(Instant::now()) >= session.released_at + TICK
+        || (is_idle && !page.more)
+    {
         release(session, &page).await?;
     }
     let has_come_to_rest = std::mem::replace(&mut session.is_idle, is_idle) != is_idle && is_idle;

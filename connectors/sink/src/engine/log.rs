@@ -19,8 +19,11 @@ use crate::{
 
 /// Makes a page of changes the inserts of their logs.
 pub fn record(page: &mut Page) {
+    for change in &mut page.changes {
+        let schema = page.schemas.iter().find(|own| own.id == change.schema_id);
+        log::record(change, schema.map_or(&[], |own| &own.columns));
+    }
     page.schemas.iter_mut().for_each(log::reshape);
-    page.changes.iter_mut().for_each(log::record);
 }
 
 /// Adds a snapshot's rows to a log in the open transaction, after a gap if changes were passed over.

@@ -5,7 +5,11 @@
 
 use sillage_proto::{
     Timestamp,
-    v1::{Change, ChangeKind, ChangeSchema, Column, ColumnType, Row, Table, TypeKind, Value},
+    types::{Moment, Variant, after_partial_date, parse_nonfinite},
+    v1::{
+        Change, ChangeKind, ChangeSchema, Column, ColumnType, Row, Table, TypeKind, Value,
+        value::Kind,
+    },
 };
 
 /// The columns that say what happened. Their ids are the highest, and our names for them are reserved.
@@ -50,7 +54,11 @@ pub fn columns(ours: &[Column]) -> Vec<Column> {
         let of = ColumnType { max_length: (id == FIRST_ID).then_some(LSN_CHARS), ..kind.into() };
         Column { id, not_null: id < FIRST_ID + 3, ..Column::new(format!("{RESERVED}{name}"), of) }
     };
-    let optional = ours.iter().map(|own| Column { not_null: false, ..own.clone() });
+    // A type that we cannot check could refuse a value which the table once had.
+    let optional = ours.iter().map(|own| match own.column_type().variant {
+        Variant::Foreign(_) => Column { id: own.id, ..Column::new(&own.name, TypeKind::Text) },
+        _ => Column { not_null: false, ..own.clone() },
+    });
     stamp_ids().zip(STAMPS).map(stamp).chain(optional).collect()
 }
 
@@ -76,8 +84,26 @@ pub fn of_load(lsn: &str, seqval: i64, at: Option<Timestamp>) -> Stamp {
     [lsn.into(), seqval.into(), op.into(), time(at), Value::NULL, Value::NULL]
 }
 
-/// Makes a change the insert of its row in the log. A change of schema stays as it is.
-pub fn record(change: &mut Change) {
+/// While a mirror heals after a change of type, a row can still have a value of the old type. The log has
+/// that in its kept column, and gets NULL for it in the new one.
+fn conform(column: &Column, value: &mut Value) {
+    let (of, is_mysql) = (column.column_type(), column.is_of_mysql());
+    let is_sources_own = |text: &str| match of.kind() {
+        TypeKind::Decimal => parse_nonfinite(text).is_some(),
+        TypeKind::Time if is_mysql => Moment::parse_span(text).is_some(),
+        kind => {
+            Moment::parse(kind, text).is_some() || (is_mysql && after_partial_date(text).is_some())
+        }
+    };
+    if column.is_open() && of.admit(&mut value.clone()).is_err() {
+        value.kind.take_if(|kind| !matches!(kind, Kind::TextValue(text) if is_sources_own(text)));
+    } else if !column.is_open() && of.admit(value).is_err() {
+        *value = Value::NULL;
+    }
+}
+
+/// Makes a change of a table with these columns the insert of its row in the log. A change of schema stays as it is.
+pub fn record(change: &mut Change, columns: &[Column]) {
     let op = match change.kind() {
         ChangeKind::Insert => "insert",
         ChangeKind::Update | ChangeKind::Upsert => "update",
@@ -93,7 +119,10 @@ pub fn record(change: &mut Change) {
         change.user.as_str().into(),
         time(change.origin.as_ref().filter(|own| !own.resync).and_then(|own| own.time)),
     ];
-    let image = change.after.take().or(change.before.take()).unwrap_or_default();
+    let mut image = change.after.take().or(change.before.take()).unwrap_or_default();
+    if change.origin.is_some() && change.kind() != ChangeKind::Insert {
+        columns.iter().zip(&mut image.values).for_each(|(column, value)| conform(column, value));
+    }
     (change.before, change.other_key) = (None, None);
     change.after = Some(Row::from_iter(stamp.into_iter().chain(image.values)));
     change.set_kind(ChangeKind::Insert);
