@@ -106,10 +106,13 @@ pub fn restore(
         open((path, OsEngines::DEFAULT_MEMORY), Ok(name), filegroups, |_| Ok(()))?;
     folder.expect_data()?;
     let (settings, mut chunk) = (Settings::default(), vec![0; 1 << 20]);
+    let mut unread = None;
     let mut restore = || {
         let mut incoming = folder.receive(&settings)?;
-        while let length @ 1.. =
-            backup.read(&mut chunk).map_err(Error::io("the backup".as_ref()))?
+        while let length @ 1.. = backup
+            .read(&mut chunk)
+            .inspect_err(|error| unread = Some(error.to_string()))
+            .map_err(Error::io("the backup".as_ref()))?
         {
             incoming.push(&chunk[..length])?;
         }
@@ -124,7 +127,12 @@ pub fn restore(
     let failure = match restore() {
         Ok(lsn) => return Ok(lsn),
         Err(Fault::Refused(error)) => Failure::Usage(format!("{error}; nothing was restored")),
-        Err(Fault::Storage(fault)) => fault.into(),
+        Err(Fault::Storage(fault)) => match unread {
+            Some(cause) => Failure::Usage(format!(
+                "nothing was restored, as the backup cannot be read: {cause}"
+            )),
+            None => fault.into(),
+        },
     };
     folder.erase_unused()?;
     Err(failure)

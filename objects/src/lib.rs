@@ -63,7 +63,7 @@ fn is_set(variable: &str) -> bool {
 
 impl Settings {
     fn builder(&self) -> Result<AmazonS3Builder> {
-        let mut builder = profile::apply(AmazonS3Builder::from_env())?;
+        let mut builder = profile::settings(self.keys.is_none())?;
         if let Some(endpoint) = &self.endpoint {
             builder = builder.with_config(Key::S3Endpoint, endpoint);
         }
@@ -125,7 +125,7 @@ const GIVE_KEYS: &str =
 /// the request's token.
 pub fn explain(error: object_store::Error) -> Error {
     use object_store::Error::*;
-    let text = causes(&error);
+    let text = causes(&error).replace("Generic S3 error: ", "");
     let code =
         text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|own| own.0);
     let head = text.split(['<', '{']).next().unwrap_or_default().trim_end_matches([' ', ':', '\n']);

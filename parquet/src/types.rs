@@ -134,8 +134,10 @@ impl Type {
             _ => None,
         };
         cell.ok_or(match self {
-            Type::Date => "it holds only real dates",
-            Type::Timestamp | Type::TimestampTz => "it holds only real times, to the microsecond",
+            Type::Date => "it holds only finite, whole dates",
+            Type::Timestamp | Type::TimestampTz => {
+                "it holds only finite times before the year 294247, to the microsecond"
+            }
             Type::Decimal { .. } => "it holds only numbers of that size",
             _ => "it holds no such value",
         })

@@ -22,6 +22,13 @@ pub fn value(field: Field, to: ColumnType, written: Notation, line: u64) -> Resu
         return Ok(Value::NULL);
     }
     let respelled = match kind {
+        // Older writers do not mark their text, or their UUIDs.
+        T::Text | T::Json if field.syntax == Syntax::Binary => {
+            let bytes =
+                hex::decode(&text[2..]).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            Some(bytes.ok_or("its bytes are not UTF-8; load them into a column of bytes")?)
+        }
+        T::Uuid if field.syntax == Syntax::Binary => Some(text[2..].into()),
         _ if is_number_type(kind) => number(Field { text, ..field }, kind, written.mark)?,
         _ if is_date_type(kind) => notation::date(text, written.order),
         T::Time => notation::clock(text),

@@ -17,7 +17,7 @@ const STALE: Duration = Duration::from_secs(3600);
 
 pub struct Draft {
     /// It has mode 0600, and is deleted when dropped.
-    file: NamedTempFile,
+    file: Option<NamedTempFile>,
     path: PathBuf,
     replaces: bool,
 }
@@ -42,22 +42,20 @@ impl Draft {
             (tempfile::Builder::new().prefix(DRAFT).tempfile_in(folder)).map_err(|error| {
                 anyhow!("cannot make a file in {}: {}", folder.display(), error.kind())
             })?;
-        Ok(Draft { file, path: path.into(), replaces })
+        Ok(Draft { file: Some(file), path: path.into(), replaces })
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file
-            .as_file_mut()
-            .write_all(bytes)
-            .map_err(|error| anyhow!("cannot write the backup: {error}"))
+        let file = self.file.as_mut().expect("it is not finished").as_file_mut();
+        file.write_all(bytes).map_err(|error| anyhow!("cannot write the backup: {error}"))
     }
 
-    pub fn finish(self) -> Result<()> {
-        let Draft { file, path, replaces } = self;
+    pub fn finish(&mut self) -> Result<()> {
+        let (file, path) = (self.file.take().expect("it is not finished"), &self.path);
         let save = || {
             file.as_file().sync_all()?;
-            if replaces { file.persist(&path) } else { file.persist_noclobber(&path) }?;
-            File::open(folder_of(&path))?.sync_all()
+            if self.replaces { file.persist(path) } else { file.persist_noclobber(path) }?;
+            File::open(folder_of(path))?.sync_all()
         };
         save().with_context(|| format!("cannot save the backup as {}", path.display()))
     }

@@ -21,7 +21,7 @@ pub struct Place {
 /// A backup that is being written. Dropping it leaves nothing on a disk; in S3, [`Draft::abandon`] does that.
 pub enum Draft {
     Disk(disk::Draft),
-    S3(s3::Draft),
+    S3(Box<s3::Draft>),
 }
 
 impl From<PathBuf> for Place {
@@ -95,7 +95,7 @@ impl Place {
     /// Starts a backup. With `replaces`, it may take the place of another.
     pub async fn create(&self, replaces: bool) -> Result<Draft> {
         Ok(match self.url() {
-            Some(url) => Draft::S3(s3::Draft::new(url, replaces).await?),
+            Some(url) => Draft::S3(s3::Draft::new(url, replaces).await?.into()),
             None => Draft::Disk(disk::Draft::new(&self.path, replaces)?),
         })
     }
@@ -117,14 +117,14 @@ impl Draft {
         }
     }
 
-    pub async fn finish(self) -> Result<()> {
+    pub async fn finish(&mut self) -> Result<()> {
         match self {
             Draft::Disk(own) => own.finish(),
             Draft::S3(own) => own.finish().await,
         }
     }
 
-    pub async fn abandon(self) {
+    pub async fn abandon(&mut self) {
         if let Draft::S3(own) = self {
             own.abandon().await;
         }

@@ -1,17 +1,25 @@
 //! Backups in S3. Each is streamed, in both directions, and needs no disk.
 
-use std::io::{self, Read};
+use std::{
+    io::{self, Read},
+    time::Duration,
+};
 
 use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
-use object_store::{ObjectStore, ObjectStoreExt, WriteMultipart, aws::AmazonS3, path::Path};
+use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, aws::AmazonS3, path::Path};
 use sillage_objects::Settings;
-use tokio::runtime::{Handle, Runtime};
+use tokio::{
+    runtime::{Handle, Runtime},
+    task::JoinSet,
+    time::timeout,
+};
 
-/// An upload has at most 10,000 parts, which makes 312 GiB.
 const PART_BYTES: usize = 32 << 20;
-const MOST_BYTES: usize = 10_000 * PART_BYTES;
+/// S3's limit.
+const MOST_PARTS: usize = 10_000;
+const ABANDON_FOR: Duration = Duration::from_secs(3);
 const PARTS_AT_ONCE: usize = 2;
 
 /// Only its message, so that it never passes for an error of the cluster.
@@ -32,43 +40,77 @@ fn open_object(url: &str) -> Result<(AmazonS3, Path)> {
 }
 
 pub struct Draft {
-    upload: WriteMultipart,
-    bytes: usize,
+    url: String,
+    replaces: bool,
+    upload: Box<dyn MultipartUpload>,
+    part: Vec<u8>,
+    sending: JoinSet<object_store::Result<()>>,
+    parts: usize,
+}
+
+async fn check_free(url: &str) -> Result<()> {
+    let (bucket, key) = open_object(url)?;
+    match bucket.head(&key).await {
+        Ok(_) => Err(anyhow!("{url} exists; name another, or replace it with --force")),
+        Err(object_store::Error::NotFound { .. }) => Ok(()),
+        Err(error) => Err(explain(error)),
+    }
 }
 
 impl Draft {
     pub async fn new(url: &str, replaces: bool) -> Result<Draft> {
         let (bucket, key) = open_object(url)?;
         if !replaces {
-            match bucket.head(&key).await {
-                Ok(_) => {
-                    return Err(anyhow!("{url} exists; name another, or replace it with --force"));
-                }
-                Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(explain(error)),
-            }
+            check_free(url).await?;
         }
         let upload = bucket.put_multipart(&key).await.map_err(explain)?;
-        Ok(Draft { upload: WriteMultipart::new_with_chunk_size(upload, PART_BYTES), bytes: 0 })
+        Ok(Draft {
+            url: url.into(),
+            replaces,
+            upload,
+            part: Vec::new(),
+            sending: JoinSet::new(),
+            parts: 0,
+        })
     }
 
-    pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.bytes += bytes.len();
-        ensure!(
-            self.bytes <= MOST_BYTES,
-            "the backup is over 312 GiB; pipe `sillage backup -` to a tool that uploads larger parts"
-        );
-        self.upload.wait_for_capacity(PARTS_AT_ONCE).await.map_err(explain)?;
-        self.upload.write(bytes);
+    pub async fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+        // Some servers take only parts of one size.
+        while let Some(rest) = bytes.split_off(..PART_BYTES - self.part.len()) {
+            self.part.extend_from_slice(rest);
+            self.send(PARTS_AT_ONCE - 1).await?;
+        }
+        self.part.extend_from_slice(bytes);
         Ok(())
     }
 
-    pub async fn finish(self) -> Result<()> {
-        self.upload.finish().await.map(drop).map_err(explain)
+    /// Sends the part, and waits until at most `left` are on their way.
+    async fn send(&mut self, left: usize) -> Result<()> {
+        if !self.part.is_empty() {
+            self.parts += 1;
+            ensure!(
+                self.parts <= MOST_PARTS,
+                "the backup is over 312 GiB; pipe `sillage backup -` to a tool that uploads larger parts"
+            );
+            self.sending.spawn(self.upload.put_part(std::mem::take(&mut self.part).into()));
+        }
+        while self.sending.len() > left {
+            self.sending.join_next().await.transpose()?.transpose().map_err(explain)?;
+        }
+        Ok(())
     }
 
-    pub async fn abandon(self) {
-        let _ = self.upload.abort().await;
+    pub async fn finish(&mut self) -> Result<()> {
+        self.send(0).await?;
+        if !self.replaces {
+            check_free(&self.url).await?;
+        }
+        self.upload.complete().await.map(drop).map_err(explain)
+    }
+
+    pub async fn abandon(&mut self) {
+        self.sending.shutdown().await;
+        let _ = timeout(ABANDON_FOR, self.upload.abort()).await;
     }
 }
 

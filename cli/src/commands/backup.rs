@@ -6,7 +6,6 @@ use std::{
     num::NonZero,
     os::{fd::AsFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
-    pin::pin,
 };
 
 use anyhow::{Result, anyhow, ensure};
@@ -15,7 +14,7 @@ use sillage_client::{Client, Error};
 
 use crate::{
     amount,
-    backups::Place,
+    backups::{Draft, Place},
     output::{self, Format},
     signals,
 };
@@ -69,7 +68,15 @@ pub async fn run(args: Args, client: &Client, format: Format) -> Result<()> {
         return Ok(());
     }
     let place = if named.is_series() { named.next() } else { named.clone() };
-    let Backup { lsn, bytes } = to_place(&place, &args, client).await?;
+    let (interrupted, mut open) = (signals::catch()?, None);
+    let backup = tokio::select! {
+        backup = to_place(&place, &args, client, &mut open) => backup,
+        interrupted = interrupted => Err(interrupted.into()),
+    };
+    if let Some(mut draft) = open.filter(|_| backup.is_err()) {
+        draft.abandon().await;
+    }
+    let Backup { lsn, bytes } = backup?;
     if let Some(keep) = args.keep {
         let kept = |error: anyhow::Error| {
             error.context(format!("{place} is whole, but older backups are left"))
@@ -89,21 +96,20 @@ fn make_stdout_private() -> io::Result<()> {
     Ok(())
 }
 
-async fn to_place(place: &Place, args: &Args, client: &Client) -> Result<Backup> {
-    let (mut interrupted, mut attempt) = (pin!(signals::catch()?), 1);
+/// Leaves a backup that is not whole in `open`, however it ends.
+async fn to_place(
+    place: &Place,
+    args: &Args,
+    client: &Client,
+    open: &mut Option<Draft>,
+) -> Result<Backup> {
+    let mut attempt = 1;
     loop {
-        let mut draft = place.create(args.force).await?;
-        let copied = tokio::select! {
-            copied = copy(client, args.local, async |bytes| draft.write(bytes).await) => copied,
-            interrupted = &mut interrupted => Err(interrupted.into()),
-        };
-        let error = match copied {
+        let draft = open.insert(place.create(args.force).await?);
+        match copy(client, args.local, async |bytes| draft.write(bytes).await).await {
             Ok(backup) => return draft.finish().await.map(|()| backup),
-            Err(error) => error,
-        };
-        draft.abandon().await;
-        if attempt == ATTEMPTS || !error.is::<BrokenOff>() {
-            return Err(error);
+            Err(error) if attempt == ATTEMPTS || !error.is::<BrokenOff>() => return Err(error),
+            Err(_) => draft.abandon().await,
         }
         output::note("The backup broke off. Starting again.");
         attempt += 1;

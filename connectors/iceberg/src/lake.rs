@@ -210,7 +210,13 @@ impl Lake {
             fingerprint: ours.map(|own| own.0.id).chain([0]).map(part).collect(),
             was: None,
             is_altered: !self.is_in_step(synced, table)?,
-            notes: self.notes.get(&name).cloned().into_iter().collect(),
+            notes: self
+                .notes
+                .get(&name)
+                .cloned()
+                .into_iter()
+                .chain(self.shared.options.unmet(synced))
+                .collect(),
         })
     }
 
@@ -280,10 +286,14 @@ impl Lake {
     ) -> Result<()> {
         self.join(index, true)?;
         let synced = &self.synced[index];
-        let guard = match self.standing(synced.id, &self.tables[&synced.target]) {
+        let table = &self.tables[&synced.target];
+        let guard = match self.standing(synced.id, table) {
             _ if deletes => Guard::None,
             Standing::InStep => Guard::None,
             Standing::Changed => Guard::Others,
+            _ if Mark::of(&table.loaded.metadata).is_some_and(|own| own.sync == self.uid) => {
+                Guard::Others
+            }
             _ => Guard::All,
         };
         self.join(index, true).and_then(|(table, synced)| table.replace(synced, load, guard))

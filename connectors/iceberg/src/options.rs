@@ -3,9 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use jiff::{Span, SpanRelativeTo};
-use sillage_connector::{Address, fatal};
-use sillage_proto::{Result, excerpt};
-use sillage_sink::TableRef;
+use sillage_connector::{Address, fatal, problem};
+use sillage_proto::{Result, excerpt, v1::job_report::Problem};
+use sillage_sink::{SyncedTable, TableRef};
 use url::{Position, Url};
 
 const KEEP: Duration = Duration::from_secs(3600);
@@ -67,6 +67,26 @@ impl Options {
 
     pub fn get(&self, name: &str) -> Option<&str> {
         self.pairs.iter().rfind(|pair| pair.0 == name).map(|pair| &*pair.1)
+    }
+
+    /// A note for each option `text` that names a column which the table lacks.
+    pub fn unmet(&self, table: &SyncedTable) -> impl Iterator<Item = Problem> {
+        let start = text_option(&table.target, "");
+        let named = self
+            .pairs
+            .iter()
+            .filter(|pair| pair.0 == "text")
+            .filter_map(move |pair| pair.1.strip_prefix(&start));
+        named.filter(|name| table.columns.iter().all(|own| own.target != *name)).map(|name| {
+            problem(
+                format!(
+                    "the URL's option text names {}, which {} lacks",
+                    excerpt(name),
+                    table.target
+                ),
+                "mend it with `sillage sync alter --url`",
+            )
+        })
     }
 
     /// Whether a column is to be text, whatever its type here.

@@ -132,6 +132,18 @@ async fn duckdb_reads_our_parquet_and_we_read_its() {
             "0,1e-300,0.0000000000,,0x00ff,NULL,NULL,NULL"
         ]
     );
+    sql(&cluster, "CREATE TABLE old (t text, u uuid)").await;
+    duckdb(format!(
+        "COPY (SELECT encode('é') t, unhex(repeat('0a', 16)) u) TO '{}'",
+        file.display()
+    ))
+    .await;
+    import(&cluster, "old", &file).await.success();
+    assert_eq!(rows(&cluster.client(), "old").await, ["é,0a0a0a0a-0a0a-0a0a-0a0a-0a0a0a0a0a0a"]);
+    assert_says(
+        import(&cluster, "x --create --columns a,", &file).await.failure(),
+        &["column 2 has no name"],
+    );
     let theirs = "SELECT -5::tinyint a, 4294967295::uinteger b, 18446744073709551615::ubigint c, 0.1::float d, \
         -1.25::decimal(4,2) e, '10:00:00.5'::time f, '2020-01-01 00:00:00.123456789'::timestamp_ns g, \
         '1960-01-01 00:00:00.5'::timestamp_ms h, '0a0b0c0d-0000-4000-8000-000000000001'::uuid i, '[1]'::json j, \

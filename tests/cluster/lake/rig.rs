@@ -38,7 +38,7 @@ pub fn millis(millis: i32) -> Option<sillage_proto::Duration> {
 }
 
 impl<'a> Lake<'a> {
-    async fn new(cluster: &Cluster, name: &str, url: String) -> Synced {
+    async fn synced(cluster: &Cluster, name: &str, url: String) -> Synced {
         cluster.client().create_database_if_not_exists(name).await.unwrap();
         let (client, ours) = (
             cluster.client().with_database(name),
@@ -53,13 +53,13 @@ impl<'a> Lake<'a> {
         outside: Option<&'a Outside>,
     ) -> Lake<'a> {
         let folder = cluster.folder().join(format!("{name}.lake"));
-        let sync = Lake::new(cluster, name, format!("iceberg://{}?", folder.display())).await;
+        let sync = Lake::synced(cluster, name, format!("iceberg://{}?", folder.display())).await;
         Lake { sync, folder: Some(folder), outside }
     }
 
     pub async fn in_catalog(cluster: &Cluster, name: &str, outside: &'a Outside) -> Lake<'a> {
         Lake {
-            sync: Lake::new(cluster, name, outside.signed_url()).await,
+            sync: Lake::synced(cluster, name, outside.signed_url()).await,
             folder: None,
             outside: Some(outside),
         }

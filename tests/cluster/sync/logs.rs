@@ -49,18 +49,19 @@ pub async fn a_log_has_every_change_once_and_outlives_changes_of_schema(pair: Pa
 
 pub async fn a_log_can_start_empty_and_verify_finds_a_missing_change(pair: Pair) {
     pair.ours.run("CREATE TABLE t (id int, _op text); INSERT INTO t VALUES (1, 'a')").await;
-    assert_says(&findings(&pair.check(log()).await.problems), &["_op", "--rename-column"]);
-    let rules = SyncTable { column_names: [("_op".into(), "op".into())].into(), ..table("t") };
-    let settings = SyncSettings { tables: vec![rules], no_initial_rows: true, ..log() };
+    let settings = SyncSettings { no_initial_rows: true, ..log() };
     let applies = SyncSettings { on_destructive: OnDestructive::Apply.into(), ..settings.clone() };
     assert_says(&findings(&pair.check(applies).await.problems), &["a log keeps"]);
     pair.add(settings).await;
     pair.ours.run("INSERT INTO t VALUES (2, 'b'); DELETE FROM t WHERE id = 1").await;
     pair.assert_rows(
-        "SELECT _op, id, op FROM t ORDER BY _lsn, _seqval",
+        "SELECT _op, id, _op_ FROM t ORDER BY _lsn, _seqval",
         &["insert,2,b", "delete,1,a"],
     )
     .await;
+
+    pair.ours.run("ALTER TABLE t ADD COLUMN _user int; INSERT INTO t VALUES (3, 'c', 4)").await;
+    pair.assert_rows("SELECT _user, _user_ FROM t WHERE id = 3", &["admin,4"]).await;
 
     pair.theirs.run("DELETE FROM t WHERE id = 1").await;
     assert_eq!(pair.client.verify_job(&pair.name, false).await.unwrap().tables[0].differences, 1);
@@ -68,4 +69,10 @@ pub async fn a_log_can_start_empty_and_verify_finds_a_missing_change(pair: Pair)
         &pair.client.verify_job(&pair.name, true).await.unwrap_err().message,
         &["only appended to"],
     );
+
+    // Nobody has logged the changes in between.
+    pair.client.drop_job(&pair.name, false).await.unwrap();
+    pair.add(log()).await;
+    let ops = ["insert", "insert", "gap", "snapshot", "snapshot"];
+    pair.assert_rows("SELECT _op FROM t ORDER BY _lsn, _seqval", &ops).await;
 }

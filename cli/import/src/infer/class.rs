@@ -35,6 +35,7 @@ pub fn classify(field: Field, written: Notation) -> Option<Class> {
     let text = field.text;
     Some(match field.syntax {
         Syntax::Null => return None,
+        Syntax::Binary => Class::Typed(TypeKind::Bytes),
         Syntax::Document => Class::Typed(TypeKind::Json),
         Syntax::Literal => literal(text),
         Syntax::Plain if text.is_empty() => return None,

@@ -49,11 +49,20 @@ impl<'a> Parquet<'a> {
                 "the file has {count} columns; give --columns a name for each"
             )));
         }
+        for (at, name) in names.iter().enumerate() {
+            if name.is_empty() || names[..at].contains(name) {
+                let message = format!(
+                    "column {} has no name of its own; name them all with --columns",
+                    at + 1
+                );
+                return Err(Error::new(message));
+            }
+        }
         let mut columns = Vec::new();
         for (slot, name) in
             names.iter().enumerate().filter(|(_, name)| !bind::is_ignored(name, options))
         {
-            let unknown = "it is a list, a struct, a map or of another type that no column has; write it as \
+            let unknown = "no column can hold its type, such as a list, a struct or a half float; write it as \
                            JSON or as text, or leave it out with --ignore";
             columns.push((
                 slot,
@@ -88,7 +97,7 @@ impl<'a> Parquet<'a> {
             let refuse = || {
                 Error::at(
                     self.line,
-                    "its value is out of range, or is not UTF-8; mend it where the file was written",
+                    "its value is infinite, out of range, or not UTF-8; mend it where the file was written",
                 )
             };
             let value = of
@@ -98,6 +107,7 @@ impl<'a> Parquet<'a> {
                 _ if value.is_null() => record.push(slot, Syntax::Null, ""),
                 (Some(text), TypeKind::Text) => record.push(slot, Syntax::String, text),
                 (Some(text), _) => record.push(slot, Syntax::Literal, text),
+                (None, TypeKind::Bytes) => record.push(slot, Syntax::Binary, &value.to_string()),
                 (None, _) => record.push(slot, Syntax::Literal, &value.to_string()),
             }?;
         }

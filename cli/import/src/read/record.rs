@@ -21,6 +21,8 @@ pub enum Syntax {
     Literal,
     /// A JSON object or array, as written.
     Document,
+    /// The bytes of a Parquet file, as `0x` and hex digits.
+    Binary,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -19,7 +19,7 @@ pub const RECORD_BYTES: usize = 2 * limits::ROW_BYTES + (1 << 20);
 /// Advice for a file that is not text in the assumed encoding.
 pub const NOT_TEXT: &str = "name the file's encoding with --encoding, such as windows-1252 (Excel in \
                             Western Europe and the Americas) or utf-16le; unpack a compressed file \
-                            first, unless it is gzip or zstd, and save a workbook or another binary file as text";
+                            first, unless it is text in gzip or zstd, and save a workbook or another binary file as text";
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// Bytes that can be read more than once.

@@ -26,7 +26,7 @@ pub fn record(page: &mut Page) {
     page.schemas.iter_mut().for_each(log::reshape);
 }
 
-/// Adds a snapshot's rows to a log in the open transaction, after a gap if changes were passed over.
+/// Adds a snapshot's rows to a log in the open transaction, after a gap unless the log begins with them.
 pub async fn append(
     session: &mut Session<'_>,
     (snapshot, lsn): (&str, Lsn),
@@ -43,7 +43,9 @@ pub async fn append(
             }
         }
     };
-    if synced.due.as_ref().is_some_and(|due| due.since.is_some()) {
+    if synced.due.as_ref().is_some_and(|due| due.since.is_some())
+        || session.sink.examine(&synced, &[]).await?.has_rows
+    {
         let mut gap = Row::from_iter(synced.columns.iter().map(|_| Value::NULL));
         stamp(&mut gap, 0);
         session.sink.fill(index, vec![gap]).await?;

@@ -13,7 +13,7 @@ use sillage_proto::{
     v1::{Column, ColumnType, OnDestructive, SyncTable, TypeKind, Value},
 };
 
-use super::names;
+use super::{log, names};
 use crate::{
     sink::SinkInfo,
     stored::{Retype, Step, SyncedColumn, SyncedTable},
@@ -108,7 +108,7 @@ impl Evolution<'_> {
                 Some(was) if was.target != was.name && !is_parked(was) => {
                     Some(was.target.as_str().into())
                 }
-                Some(_) => Some(column.name.as_str().into()),
+                Some(_) => Some(log::default_name(self.to.columns, column)),
                 None if is_left_out || old.excluded_names.values().any(is_namesake) => None,
                 None => names::column_name(self.rules, self.to.columns, column),
             };

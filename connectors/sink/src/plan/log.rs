@@ -3,8 +3,10 @@
 //!
 //! Its columns are the [`STAMPS`], and then ours, none of them required. Its key is the change's place.
 
+use std::borrow::Cow;
+
 use sillage_proto::{
-    Timestamp,
+    Timestamp, name,
     types::{Moment, Variant, after_partial_date, parse_nonfinite},
     v1::{
         Change, ChangeKind, ChangeSchema, Column, ColumnType, Row, Table, TypeKind, Value,
@@ -34,8 +36,23 @@ pub fn stamp_at(id: u32) -> Option<usize> {
 }
 
 /// The target's name for a column that is a stamp.
-pub fn stamp_name(column: &Column) -> Option<String> {
+fn stamp_name(column: &Column) -> Option<String> {
     stamp_at(column.id).map(|at| format!("_{}", STAMPS[at].0))
+}
+
+/// The target's name for one of the columns `all`, if no option names it. In a log, it makes way for a stamp.
+pub fn default_name<'a>(all: &[Column], column: &'a Column) -> Cow<'a, str> {
+    let is_taken = || {
+        all.iter()
+            .take(STAMPS.len())
+            .filter_map(stamp_name)
+            .any(|own| name::matches(&own, &column.name))
+    };
+    match stamp_name(column) {
+        Some(stamp) => stamp.into(),
+        None if column.name.starts_with('_') && is_taken() => format!("{}_", column.name).into(),
+        None => column.name.as_str().into(),
+    }
 }
 
 /// The ids of the stamps.

@@ -177,15 +177,13 @@ pub fn column_name<'a>(
     all: &[Column],
     column: &'a Column,
 ) -> Option<Cow<'a, str>> {
-    if let Some(stamp) = log::stamp_name(column) {
-        return Some(stamp.into());
-    }
     let names = all.iter().map(|column| &*column.name);
     let means =
         |text| name::position(names.clone(), text).is_some_and(|at| all[at].id == column.id);
     let mapped = rules.column_names.iter().find(|(ours, _)| means(ours));
     let is_out = rules.excluded_columns.iter().any(|excluded| means(excluded));
-    (!is_out).then(|| mapped.map_or(&column.name, |(_, theirs)| theirs).into())
+    (!is_out)
+        .then(|| mapped.map_or_else(|| log::default_name(all, column), |(_, theirs)| theirs.into()))
 }
 
 /// The rules for a table that replaces the dropped table `former`. It keeps the renames and
