@@ -69,7 +69,8 @@ class Handler(BaseHTTPRequestHandler):
             form = parse_qs(body.decode())
             if form["client_id"] + form["client_secret"] != LOGIN.split(":"):
                 return self.refuse(form["client_secret"][0])
-            return self.answer(200, {"access_token": TOKEN, "token_type": "bearer", "expires_in": 4})
+            token = {"access_token": TOKEN, "token_type": "bearer", "expires_in": 4}
+            return self.answer(200, token)
         if self.headers["Authorization"] != f"Bearer {TOKEN}":
             return self.refuse(self.headers["Authorization"])
         if self.path.startswith("/v1/config"):

@@ -167,14 +167,16 @@ def unused(table):
         used.add(snapshot.manifest_list)
         manifests |= {own.manifest_path: own for own in snapshot.manifests(loaded.io)}
     for path, manifest in manifests.items():
-        used |= {path, *(own.data_file.file_path for own in manifest.fetch_manifest_entry(loaded.io))}
+        entries = manifest.fetch_manifest_entry(loaded.io)
+        used |= {path, *(own.data_file.file_path for own in entries)}
     if isinstance(table, list):
         there = [f"s3://{BUCKET}/{key}" for key in keys(loaded.location().split("/", 3)[3] + "/")]
     else:
         there = [str(path) for path in Path(table).rglob("*")]
     if lost := used - set(there):
         raise FileNotFoundError(lost)
-    return sorted(Path(own).name for own in set(there) - used if own.endswith((".parquet", ".avro")))
+    spare = (Path(own) for own in set(there) - used)
+    return sorted(own.name for own in spare if own.suffix in [".parquet", ".avro"])
 
 
 def prepare():

@@ -83,3 +83,26 @@ pub async fn files_and_snapshots_stay_few(mut lake: Lake<'_>) {
         assert_eq!(lake.unused("t").await.len(), theirs.len());
     }
 }
+
+/// As pyiceberg expires a snapshot: it takes that out of its child too.
+#[tokio::test]
+async fn a_snapshot_whose_parent_is_forgotten_keeps_the_files_that_it_has_inherited() {
+    let cluster = Cluster::start(BINARY, 1).await;
+    let lake = Lake::in_folder(&cluster, "shop", None).await;
+    lake.ours
+        .run("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a')")
+        .await;
+    lake.add(lake.all()).await;
+    commit(&lake.client, insert(2, "a")).await;
+    lake.settle().await;
+    lake.control(JobAction::Pause).await;
+    let (mut metadata, mut last) =
+        (lake.try_metadata("t").await.unwrap(), lake.snapshots("t").await.pop().unwrap());
+    last.as_object_mut().unwrap().remove("parent-snapshot-id").unwrap();
+    metadata["snapshots"] = json!([last]);
+    fs::write(lake.folder_of("t").unwrap().join("metadata/v4.metadata.json"), metadata.to_string())
+        .unwrap();
+    lake.control(JobAction::Resume).await;
+    commit(&lake.client, insert(3, "a")).await;
+    assert_eq!((lake.assert_verifies().await, lake.snapshots("t").await.len()), (3, 2));
+}

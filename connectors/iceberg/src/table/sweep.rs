@@ -3,7 +3,7 @@
 //!
 //! A file that is named for a sequence number which the table has not reached may yet be committed, so it
 //! stays. Any other stays if a snapshot has it. A snapshot of ours has only its parent's files and its own,
-//! which are named for it. So only the oldest snapshot has to be read, and those of other engines.
+//! which are named for it. So only those of other engines have to be read, and those whose parent is gone.
 
 use std::collections::HashSet;
 
@@ -33,7 +33,10 @@ pub fn sweep(loaded: &Loaded) -> Result<()> {
     for snapshot in metadata.snapshots.iter().filter(|_| !spare.is_empty()) {
         let is_ours =
             origin(&snapshot.manifest_list).is_some_and(|own| own.1 == snapshot.snapshot_id);
-        if is_ours && snapshot.parent_snapshot_id.is_none_or(|parent| kept.contains(&parent)) {
+        // An engine that expires a parent can take it out of its child, or name an earlier one there.
+        let parent = snapshot.parent_snapshot_id.and_then(|id| metadata.snapshot(id));
+        if is_ours && parent.is_some_and(|own| own.sequence_number + 1 == snapshot.sequence_number)
+        {
             continue;
         }
         needed.insert(name_of(&snapshot.manifest_list).to_owned());
