@@ -24,6 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for response in PAGE_RESPONSES {
         api = api.extern_path(format!(".sillage.v1.{response}"), "crate::service::RawPage");
     }
+    api = api.extern_path(".sillage.v1.ReadSnapshotResponse", "::sillage_proto::EncodedRows");
     // These leave their operations encoded.
     for (request, raw) in [
         ("WriteRequest", "RawWrite"),

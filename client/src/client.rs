@@ -136,6 +136,14 @@ impl Client {
 
     /// Makes a unary call, with retries and failover.
     pub(crate) async fn call<R: Rpc>(&self, request: &R) -> Result<R::Response> {
+        self.call_as(request).await
+    }
+
+    /// The same, with the response read as another message of the same fields.
+    pub(crate) async fn call_as<R: Rpc, M: prost::Message + Default + 'static>(
+        &self,
+        request: &R,
+    ) -> Result<M> {
         self.nodes.unary(R::PATH, encode(&[request])?, R::TIMEOUT).await
     }
 

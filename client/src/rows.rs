@@ -1,6 +1,8 @@
 //! Paged reads of a table: scans, and reads of a snapshot. A page token is valid on any node, so
 //! each page is a separate call that fails over by itself.
 
+use sillage_proto::EncodedRows;
+
 use crate::{Client, Streaming, v1::*, wire::page_limits};
 
 /// Describes which rows [`Client::scan`] reads.
@@ -75,9 +77,21 @@ impl SnapshotRead {
     page_limits!();
 
     pub(crate) fn pages(self, client: &Client) -> Streaming<ReadSnapshotResponse> {
-        Streaming::paged((client.clone(), self.request), |(client, mut request)| async move {
-            let page = client.call(&request).await?;
-            request.page_token.clone_from(&page.next_page_token);
+        self.pages_as(client, |page: &ReadSnapshotResponse| &page.next_page_token)
+    }
+
+    pub(crate) fn encoded_pages(self, client: &Client) -> Streaming<EncodedRows> {
+        self.pages_as(client, |page: &EncodedRows| &page.next_page_token)
+    }
+
+    fn pages_as<P: prost::Message + Default + 'static>(
+        self,
+        client: &Client,
+        token: fn(&P) -> &String,
+    ) -> Streaming<P> {
+        Streaming::paged((client.clone(), self.request), move |(client, mut request)| async move {
+            let page = client.call_as(&request).await?;
+            request.page_token.clone_from(token(&page));
             Ok((page, (!request.page_token.is_empty()).then_some((client, request))))
         })
     }

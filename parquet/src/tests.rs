@@ -53,17 +53,18 @@ fn read(file: Bytes) -> sillage_proto::Result<Vec<Vec<Cell<'static>>>> {
 
 #[test]
 fn every_type_comes_back_as_it_was_written_and_lies_within_its_bounds() {
-    let (mut random, fields, mut file) = (fastrand::Rng::with_seed(1), fields(), Vec::new());
+    let (mut random, fields) = (fastrand::Rng::with_seed(1), fields());
     let mut row = || Vec::from_iter(fields.iter().map(|field| draw(&mut random, field.of)));
     let rows = Vec::from_iter((0..1500).map(|_| row()));
-    let mut writer = Writer::new(&mut file, fields.clone()).unwrap();
+    let mut writer = Writer::new(Vec::new(), fields.clone()).unwrap();
     for (number, row) in rows.iter().enumerate() {
         writer.push(row).unwrap();
         if [0, 1, 9].contains(&number) {
             writer.flush().unwrap();
         }
     }
-    let summary = writer.finish().unwrap();
+    let (summary, file) = writer.finish().unwrap();
+    let file = file.clone();
     assert_eq!((summary.rows, summary.bytes, summary.offsets.len()), (1500, file.len() as u64, 4));
     let reader = Reader::open(Bytes::from(file.clone())).unwrap();
     for (at, field) in fields.iter().enumerate() {
@@ -79,6 +80,16 @@ fn every_type_comes_back_as_it_was_written_and_lies_within_its_bounds() {
         }
     }
     assert!(read(file.into()).unwrap() == rows);
+}
+
+#[test]
+fn full_row_groups_keep_their_order() {
+    let field = Field { id: 1, name: "a".into(), of: Type::Binary, is_required: true };
+    let rows = Vec::from_iter((0..40).map(|byte| vec![Cell::Bytes(vec![byte; 1 << 20].into())]));
+    let mut writer = Writer::new(Vec::new(), vec![field]).unwrap();
+    rows.iter().for_each(|row| writer.push(row).unwrap());
+    let (summary, file) = writer.finish().unwrap();
+    assert!(summary.offsets.len() == 4 && read(file.clone().into()).unwrap() == rows);
 }
 
 #[test]
@@ -104,12 +115,12 @@ fn a_value_fits_exactly_or_is_refused() {
 
 #[test]
 fn a_file_that_is_cut_short_is_refused_and_no_damage_panics() {
-    let (mut random, fields, mut file) = (fastrand::Rng::with_seed(2), &fields()[..11], Vec::new());
-    let mut writer = Writer::new(&mut file, fields.to_vec()).unwrap();
+    let (mut random, fields) = (fastrand::Rng::with_seed(2), &fields()[..11]);
+    let mut writer = Writer::new(Vec::new(), fields.to_vec()).unwrap();
     for _ in 0..20 {
         writer.push(&Vec::from_iter(fields.iter().map(|own| draw(&mut random, own.of)))).unwrap();
     }
-    writer.finish().unwrap();
+    let file = writer.finish().unwrap().1.clone();
     for _ in 0..300 {
         let (mut damaged, at) = (file.clone(), random.usize(..file.len()));
         assert!(read(file[..at].to_vec().into()).is_err());

@@ -3,8 +3,9 @@
 use std::{borrow::Cow, fmt, str::FromStr};
 
 use sillage_proto::{
+    Borrowed,
     types::Moment,
-    v1::{ColumnType, TypeKind as T, Value, value::Kind},
+    v1::{ColumnType, TypeKind as T, Value},
 };
 
 /// The most digits of a decimal.
@@ -111,26 +112,34 @@ impl Type {
 
     /// A value as a cell of this type. The error says which values the type holds.
     pub fn cell(self, value: &Value) -> Result<Cell<'_>, &'static str> {
-        let Some(kind) = &value.kind else { return Ok(Cell::Null) };
-        let cell = match (self, kind) {
-            (Type::String, Kind::TextValue(text)) => Some(Cell::Bytes(text.as_bytes().into())),
-            (Type::String, _) => Some(Cell::Bytes(value.to_string().into_bytes().into())),
-            (Type::Binary, Kind::BytesValue(bytes)) => Some(Cell::Bytes(bytes[..].into())),
-            (Type::Boolean, &Kind::BoolValue(own)) => Some(Cell::Bool(own)),
-            (Type::Long, &Kind::IntegerValue(own)) => Some(Cell::Int(own)),
-            (Type::Int, &Kind::IntegerValue(own)) => {
-                i32::try_from(own).ok().map(|_| Cell::Int(own))
+        value.kind.as_ref().map_or(Ok(Cell::Null), |kind| self.fit(kind.into()))
+    }
+
+    /// The same, for a value that is read in place.
+    #[inline]
+    pub fn fit(self, value: Borrowed<'_>) -> Result<Cell<'_>, &'static str> {
+        use Borrowed as B;
+        let cell = match (self, value) {
+            (Type::String, B::Text(text)) => Some(Cell::Bytes(text.as_bytes().into())),
+            (Type::String, _) => {
+                Some(Cell::Bytes(Value::from(value).to_string().into_bytes().into()))
             }
-            (Type::Double, &Kind::DoubleValue(own)) => Some(Cell::Double(own)),
-            (Type::Decimal { precision, scale }, Kind::TextValue(text)) => {
+            (Type::Binary, B::Bytes(bytes)) => Some(Cell::Bytes(bytes.into())),
+            (Type::Boolean, B::Bool(own)) => Some(Cell::Bool(own)),
+            (Type::Long, B::Integer(own)) => Some(Cell::Int(own)),
+            (Type::Int, B::Integer(own)) => i32::try_from(own).ok().map(|_| Cell::Int(own)),
+            (Type::Double, B::Double(own)) => Some(Cell::Double(own)),
+            (Type::Decimal { precision, scale }, B::Text(text)) => {
                 unscaled(text, precision, scale).map(Cell::Decimal)
             }
-            (Type::Decimal { precision, scale }, Kind::IntegerValue(own)) => {
+            (Type::Decimal { precision, scale }, B::Integer(own)) => {
                 unscaled(&own.to_string(), precision, scale).map(Cell::Decimal)
             }
-            (Type::Date, Kind::TextValue(text)) => since_1970(T::Date, text, DAY_NANOS),
-            (Type::Timestamp, Kind::TextValue(text)) => since_1970(T::Timestamp, text, 1000),
-            (Type::TimestampTz, Kind::TextValue(text)) => since_1970(T::TimestampTz, text, 1000),
+            (Type::Date, B::Text(text)) => {
+                finite(T::Date, text).map(|own| Cell::Int(i64::from(own.day) + EPOCH_DAYS))
+            }
+            (Type::Timestamp, B::Text(text)) => microseconds(T::Timestamp, text),
+            (Type::TimestampTz, B::Text(text)) => microseconds(T::TimestampTz, text),
             _ => None,
         };
         cell.ok_or(match self {
@@ -161,12 +170,16 @@ impl Type {
     }
 }
 
-/// A date or a timestamp, in whole units of `unit` nanoseconds.
-fn since_1970(kind: T, text: &str, unit: i128) -> Option<Cell<'static>> {
-    let nanos =
-        Moment::parse(kind, text).filter(|own| own.is_finite())?.total_nanos() + EPOCH_NANOS;
-    let units = nanos / unit;
-    i64::try_from(units).ok().filter(|_| units * unit == nanos).map(Cell::Int)
+fn finite(kind: T, text: &str) -> Option<Moment> {
+    Moment::parse(kind, text).filter(|own| own.is_finite())
+}
+
+fn microseconds(kind: T, text: &str) -> Option<Cell<'static>> {
+    let Moment { day, nanos, .. } = finite(kind, text).filter(|own| own.nanos % 1000 == 0)?;
+    (i64::from(day) + EPOCH_DAYS)
+        .checked_mul(86_400_000_000)?
+        .checked_add(nanos / 1000)
+        .map(Cell::Int)
 }
 
 /// The date or the timestamp that is `nanos` after the start of 1970.
@@ -178,14 +191,18 @@ pub fn moment(kind: T, nanos: i128) -> Option<Value> {
 
 fn unscaled(text: &str, precision: u32, scale: u32) -> Option<i128> {
     let (sign, digits) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let point = digits.bytes().position(|own| own == b'.').unwrap_or(digits.len());
+    let (whole, fraction) =
+        (digits[..point].trim_start_matches('0'), digits.get(point + 1..).unwrap_or_default());
     let fraction = fraction.trim_end_matches('0');
-    let mut all = 0i128;
-    for digit in whole.bytes().chain(fraction.bytes()) {
-        all = all.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into())?;
-    }
-    let all = all.checked_mul(10i128.pow(scale.checked_sub(fraction.len() as u32)?))?;
-    (!whole.is_empty() && all < 10i128.pow(precision)).then_some(sign * all)
+    let zeros = (scale as usize)
+        .checked_sub(fraction.len())
+        .filter(|_| point > 0 && whole.len() <= (precision - scale) as usize)?;
+    let mut all = whole.bytes().chain(fraction.bytes()).chain(std::iter::repeat_n(b'0', zeros));
+    all.try_fold(0i128, |all, digit| {
+        digit.is_ascii_digit().then(|| all * 10 + i128::from(digit - b'0'))
+    })
+    .map(|all| sign * all)
 }
 
 fn decimal_text(unscaled: i128, scale: u32) -> String {

@@ -1,8 +1,14 @@
 //! Writes a Parquet file. Rows wait in memory, column by column, until they make a row group.
+//! A full one is encoded on another thread, while the next gathers.
 //!
 //! The files use only what every reader has: pages of version 1, plain and dictionary encoding, and zstd.
 
-use std::{io::Write, mem::take, sync::Arc};
+use std::{
+    io::Write,
+    mem::take,
+    sync::Arc,
+    thread::{self, JoinHandle},
+};
 
 use bytes::Bytes;
 use parquet::{
@@ -23,7 +29,7 @@ use crate::types::{Cell, Type, from_big_endian};
 
 /// A row group ends at either of these.
 const GROUP_ROWS: usize = 1 << 18;
-const GROUP_BYTES: usize = 16 << 20;
+const GROUP_BYTES: usize = 12 << 20;
 /// A column with more distinct values than fit in here gains little from a dictionary.
 const DICTIONARY_BYTES: usize = 64 << 10;
 /// How many values are encoded at a time.
@@ -73,13 +79,16 @@ struct Buffer {
     /// Booleans, integers, the bits of floats, or where each string of `bytes` ends.
     numbers: Vec<i64>,
     bytes: Vec<u8>,
-    nulls: i64,
-    nans: i64,
 }
 
 /// Writes rows to `W`.
 pub struct Writer<W: Write + Send> {
-    file: SerializedFileWriter<W>,
+    /// `None` while `encoding` has it, and after that has failed.
+    file: Option<SerializedFileWriter<W>>,
+    encoding: Option<JoinHandle<Result<SerializedFileWriter<W>>>>,
+    written_bytes: usize,
+    /// How many NaNs each column has.
+    nans: Vec<i64>,
     fields: Vec<Field>,
     buffers: Vec<Buffer>,
     /// The rows in the buffers, and their size.
@@ -122,7 +131,20 @@ fn node(field: &Field) -> Result<Arc<Node>> {
     node.with_repetition(repetition).with_id(Some(field.id)).build().map(Arc::new)
 }
 
-impl<W: Write + Send> Writer<W> {
+fn encode<W: Write + Send>(
+    mut file: SerializedFileWriter<W>,
+    buffers: Vec<Buffer>,
+) -> Result<SerializedFileWriter<W>> {
+    let (mut group, mut buffers) = (file.next_row_group()?, buffers.into_iter());
+    while let (Some(mut column), Some(mut buffer)) = (group.next_column()?, buffers.next()) {
+        buffer.drain(column.untyped())?;
+        column.close()?;
+    }
+    group.close()?;
+    Ok(file)
+}
+
+impl<W: Write + Send + 'static> Writer<W> {
     /// Starts a file with these columns.
     pub fn new(out: W, fields: Vec<Field>) -> Result<Writer<W>> {
         let nodes = fields.iter().map(node).collect::<Result<_>>()?;
@@ -134,23 +156,59 @@ impl<W: Write + Send> Writer<W> {
             .build();
         let file = SerializedFileWriter::new(out, schema.into(), properties.into())?;
         let buffers = fields.iter().map(|_| Buffer::default()).collect();
-        Ok(Writer { file, fields, buffers, waiting: (0, 0), rows: 0 })
+        let nans = vec![0; fields.len()];
+        Ok(Writer {
+            file: Some(file),
+            encoding: None,
+            written_bytes: 0,
+            nans,
+            fields,
+            buffers,
+            waiting: (0, 0),
+            rows: 0,
+        })
     }
 
     /// Adds a row, with a cell of each field's type.
     pub fn push(&mut self, cells: &[Cell]) -> Result<()> {
         assert_eq!(cells.len(), self.fields.len());
-        for ((cell, buffer), field) in cells.iter().zip(&mut self.buffers).zip(&self.fields) {
+        for (at, (cell, buffer)) in cells.iter().zip(&mut self.buffers).enumerate() {
             let before = buffer.bytes.len();
-            buffer.push(field, cell)?;
+            buffer.push(&self.fields[at], cell)?;
             self.waiting.1 += 10 + buffer.bytes.len() - before;
+            if matches!(cell, Cell::Double(own) if own.is_nan()) {
+                self.nans[at] += 1;
+            }
         }
         (self.waiting.0, self.rows) = (self.waiting.0 + 1, self.rows + 1);
         if self.waiting.0 >= GROUP_ROWS || self.waiting.1 >= GROUP_BYTES {
-            self.flush()
-        } else {
-            Ok(())
+            let (file, buffers) = (self.take_file()?, self.take_group(true));
+            self.encoding = Some(
+                thread::Builder::new().name("parquet".into()).spawn(|| encode(file, buffers))?,
+            );
         }
+        Ok(())
+    }
+
+    fn take_file(&mut self) -> Result<SerializedFileWriter<W>> {
+        let file =
+            self.encoding.take().and_then(|thread| thread.join().ok()).or(self.file.take().map(Ok));
+        let file =
+            file.ok_or_else(|| ParquetError::General("an earlier write has failed".into()))??;
+        self.written_bytes = file.bytes_written();
+        Ok(file)
+    }
+
+    /// With `more`, the next group gets the room that this one has needed.
+    fn take_group(&mut self, more: bool) -> Vec<Buffer> {
+        self.waiting = (0, 0);
+        let room = |length: usize| if more { length + length / 16 } else { 0 };
+        let next = |own: &Buffer| Buffer {
+            levels: Vec::with_capacity(room(own.levels.len())),
+            numbers: Vec::with_capacity(room(own.numbers.len())),
+            bytes: Vec::with_capacity(room(own.bytes.len())),
+        };
+        self.buffers.iter_mut().map(|own| std::mem::replace(own, next(own))).collect()
     }
 
     /// The rows so far.
@@ -163,30 +221,27 @@ impl<W: Write + Send> Writer<W> {
         self.waiting.1
     }
 
-    /// The size of the row groups so far.
+    /// The size of the row groups that are known to be written.
     pub fn written_bytes(&self) -> usize {
-        self.file.bytes_written()
+        self.written_bytes
     }
 
     /// Writes the rows that wait, as a row group.
     pub fn flush(&mut self) -> Result<()> {
-        if take(&mut self.waiting).0 == 0 {
-            return Ok(());
-        }
-        let (mut group, mut buffers) = (self.file.next_row_group()?, self.buffers.iter_mut());
-        while let (Some(mut column), Some(buffer)) = (group.next_column()?, buffers.next()) {
-            buffer.drain(column.untyped())?;
-            column.close()?;
-        }
-        group.close().map(drop)
+        let file = self.take_file()?;
+        self.file =
+            Some(if self.waiting.0 == 0 { file } else { encode(file, self.take_group(false))? });
+        Ok(())
     }
 
-    /// Ends the file.
-    pub fn finish(mut self) -> Result<Summary> {
+    /// Ends the file, and lends out what it was written to.
+    pub fn finish(&mut self) -> Result<(Summary, &mut W)> {
         self.flush()?;
-        let (metadata, bytes) = (self.file.finish()?, self.file.bytes_written() as u64);
+        let file = self.take_file()?;
+        let file = self.file.insert(file);
+        let (metadata, bytes) = (file.finish()?, file.bytes_written() as u64);
         let groups = metadata.row_groups();
-        let column = |(at, (field, buffer)): (usize, (&Field, &Buffer))| {
+        let column = |(at, (field, &nans)): (usize, (&Field, &i64))| {
             let chunks = || groups.iter().map(|group| group.column(at));
             let has_values = |chunk: &&ColumnChunkMetaData| {
                 chunk.statistics().and_then(Statistics::null_count_opt)
@@ -197,13 +252,14 @@ impl<W: Write + Send> Writer<W> {
             let widest = all.collect::<Option<Vec<_>>>().into_iter().flatten().reduce(|a, b| {
                 (if b.0 < a.0 { b.0 } else { a.0 }, if b.1 > a.1 { b.1 } else { a.1 })
             });
-            let Buffer { nulls, nans, .. } = *buffer;
+            let nulls =
+                chunks().filter_map(|own| own.statistics()?.null_count_opt()).sum::<u64>() as i64;
             let bytes = chunks().map(ColumnChunkMetaData::compressed_size).sum();
             ColumnSummary { bytes, nulls, nans, bounds: widest.filter(|_| nans == 0) }
         };
-        let columns = self.fields.iter().zip(&self.buffers).enumerate().map(column).collect();
+        let columns = self.fields.iter().zip(&self.nans).enumerate().map(column).collect();
         let offsets = groups.iter().map(|group| group.column(0).byte_range().0 as i64).collect();
-        Ok(Summary { rows: self.rows, bytes, offsets, columns })
+        Ok((Summary { rows: self.rows, bytes, offsets, columns }, file.inner_mut()))
     }
 }
 
@@ -241,8 +297,9 @@ fn bounds(of: Type, statistics: &Statistics) -> Option<(Cell<'static>, Cell<'sta
 }
 
 impl Buffer {
+    #[inline]
     fn push(&mut self, field: &Field, cell: &Cell) -> Result<()> {
-        self.levels.push(i16::from(*cell != Cell::Null));
+        self.levels.push(i16::from(!matches!(cell, Cell::Null)));
         let number = match (cell, field.of) {
             (Cell::Null, _) if field.is_required => {
                 return Err(ParquetError::General(format!(
@@ -250,16 +307,10 @@ impl Buffer {
                     field.name
                 )));
             }
-            (Cell::Null, _) => {
-                self.nulls += 1;
-                return Ok(());
-            }
+            (Cell::Null, _) => return Ok(()),
             (&Cell::Bool(own), _) => own.into(),
             (&Cell::Int(own), _) => own,
-            (&Cell::Double(own), _) => {
-                self.nans += i64::from(own.is_nan());
-                own.to_bits() as i64
-            }
+            (&Cell::Double(own), _) => own.to_bits() as i64,
             (Cell::Decimal(own), Type::Decimal { precision: precision @ 19.., .. }) => {
                 self.bytes.extend_from_slice(&own.to_be_bytes()[16 - width(precision)..]);
                 self.bytes.len() as i64

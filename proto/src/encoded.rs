@@ -75,6 +75,17 @@ impl From<&Row> for EncodedRow {
     }
 }
 
+/// A [`ReadSnapshotResponse`](crate::v1::ReadSnapshotResponse) whose rows stay encoded.
+#[derive(Clone, PartialEq, Message)]
+pub struct EncodedRows {
+    /// Each is a [`Row`].
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub rows: Vec<prost::bytes::Bytes>,
+    /// Empty on the table's last page.
+    #[prost(string, tag = "2")]
+    pub next_page_token: String,
+}
+
 /// A value that is not NULL, read in place.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
@@ -94,6 +105,18 @@ impl<'a> From<&'a Kind> for Borrowed<'a> {
             Kind::DoubleValue(own) => Borrowed::Double(*own),
             Kind::TextValue(own) => Borrowed::Text(own),
             Kind::BytesValue(own) => Borrowed::Bytes(own),
+        }
+    }
+}
+
+impl From<Borrowed<'_>> for Value {
+    fn from(value: Borrowed) -> Value {
+        match value {
+            Borrowed::Bool(own) => own.into(),
+            Borrowed::Integer(own) => own.into(),
+            Borrowed::Double(own) => own.into(),
+            Borrowed::Text(own) => own.into(),
+            Borrowed::Bytes(own) => own.to_vec().into(),
         }
     }
 }

@@ -17,7 +17,7 @@ mod start;
 pub mod types;
 mod wire;
 
-pub use encoded::{Borrowed, EncodedRow};
+pub use encoded::{Borrowed, EncodedRow, EncodedRows};
 pub use error::{Error, Reason, Result, cause_of, excerpt};
 pub use lsn::Lsn;
 pub use prost_types::{Duration, Timestamp};

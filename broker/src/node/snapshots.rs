@@ -5,10 +5,7 @@
 
 use sillage_capture::Limits;
 use sillage_memory::Lease;
-use sillage_proto::{
-    Error, Reason, Result,
-    v1::{ReadSnapshotRequest, ReadSnapshotResponse},
-};
+use sillage_proto::{EncodedRows, Error, Reason, Result, v1::ReadSnapshotRequest};
 
 use super::{
     Node, now,
@@ -23,7 +20,7 @@ use crate::peer::{
 pub async fn read_own(
     node: &Node,
     SnapshotRead { request, login }: SnapshotRead,
-) -> Result<(ReadSnapshotResponse, Lease)> {
+) -> Result<(EncodedRows, Lease)> {
     let (lsn, pins) =
         (node.reads.snapshot_id(&request.snapshot)?.at.lsn(), node.reads.pins.clone());
     let mut view = node.reads.own_view();
@@ -46,7 +43,7 @@ pub async fn read_own(
 }
 
 /// Reads a page of a snapshot that any node holds.
-pub async fn read(node: &Node, request: SnapshotRead) -> Result<(ReadSnapshotResponse, Lease)> {
+pub async fn read(node: &Node, request: SnapshotRead) -> Result<(EncodedRows, Lease)> {
     let mut failure = match read_own(node, request.clone()).await {
         Err(error) if error.reason == Reason::SnapshotExpired => error,
         result => return result,

@@ -203,7 +203,7 @@ impl TableService for Api {
     async fn read_snapshot(
         &self,
         call: Request<ReadSnapshotRequest>,
-    ) -> Answer<ReadSnapshotResponse> {
+    ) -> Answer<sillage_proto::EncodedRows> {
         let (caller, request) = self.caller(call)?;
         let (page, lease) =
             snapshots::read(&self.node, SnapshotRead { request, login: caller.login }).await?;

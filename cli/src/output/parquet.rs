@@ -110,7 +110,7 @@ impl ParquetPrinter {
         cells.chunks(self.fields.len()).try_for_each(|row| self.writer.push(row)).map_err(unwritten)
     }
 
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
         self.writer.finish().map(drop).map_err(unwritten)
     }
 }

@@ -104,6 +104,14 @@ impl Client {
         read.pages(self)
     }
 
+    /// As [`Client::read_snapshot`], but leaves each row encoded, which saves a copy of every value.
+    pub fn read_snapshot_encoded(
+        &self,
+        read: SnapshotRead,
+    ) -> Streaming<sillage_proto::EncodedRows> {
+        read.encoded_pages(self)
+    }
+
     /// Releases a snapshot. It is not an error if the snapshot is already gone.
     pub async fn release_snapshot(&self, id: &str) -> Result<()> {
         self.call(&ReleaseSnapshotRequest { snapshot: id.into() }).await.map(drop)

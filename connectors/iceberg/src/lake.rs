@@ -7,6 +7,7 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -16,8 +17,8 @@ use sillage_proto::{
     v1::{Change, Row, job_report::Problem},
 };
 use sillage_sink::{
-    Access, Bookmark, Examination, Inspection, StateRow, SyncedTable, TableRef, Trail, missing,
-    reopen, unwritable,
+    Access, Bookmark, Examination, Inspection, RowPage, StateRow, SyncedTable, TableRef, Trail,
+    missing, reopen, unwritable,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -25,7 +26,7 @@ use crate::{
     catalog::{Catalog, Folder, Rest},
     ledger::{Ledger, Mark},
     options::{Options, Place},
-    table::{Guard, Layout, Scratch, Shared, Table, first_schema, purge, random_id},
+    table::{Guard, Layout, Scratch, Shared, Table, Tended, first_schema, purge, random_id},
     waiter::Waiter,
 };
 
@@ -33,6 +34,10 @@ use crate::{
 const WAITING_BYTES: usize = 20 << 20;
 /// How many tables are loaded from the catalog, or committed, at a time.
 const AT_ONCE: usize = 6;
+
+/// The pause after upkeep, in multiples of what that has taken beyond `FREE_UPKEEP`.
+const UPKEEP_PAUSE: u32 = 8;
+const FREE_UPKEEP: Duration = Duration::from_millis(100);
 
 /// How a table relates to what the ledger has for it.
 #[derive(PartialEq)]
@@ -54,6 +59,9 @@ pub struct Lake {
     tables: HashMap<TableRef, Table>,
     /// The ids of the tables that were due when the transaction began.
     were_due: HashSet<u64>,
+    /// The tables that wait for upkeep, each with the LSN of its last commit.
+    untended: HashMap<TableRef, String>,
+    next_upkeep: Instant,
     /// Why a table's last upkeep has failed.
     notes: HashMap<TableRef, Problem>,
 }
@@ -87,9 +95,20 @@ impl Lake {
         let shared =
             Arc::new(Shared { catalog, options, scratch: Scratch::new(context.temp.clone()) });
         let (ledger, uid) = (Ledger::new(context.store.clone(), waiter), context.uid.clone());
-        let (is_log, (synced, tables, were_due, notes)) =
+        let (is_log, (synced, tables, were_due, untended, notes)) =
             (sillage_sink::settings(context)?.log, Default::default());
-        let mut lake = Lake { shared, ledger, uid, is_log, synced, tables, were_due, notes };
+        let mut lake = Lake {
+            shared,
+            ledger,
+            uid,
+            is_log,
+            synced,
+            tables,
+            were_due,
+            untended,
+            next_upkeep: Instant::now(),
+            notes,
+        };
         if access == Access::Create {
             lake.recover()?;
         }
@@ -281,7 +300,7 @@ impl Lake {
     pub fn replace(
         &mut self,
         index: usize,
-        load: (impl Iterator<Item = Result<Vec<Row>>>, &Trail),
+        load: (impl Iterator<Item = Result<RowPage>>, &Trail),
         deletes: bool,
     ) -> Result<()> {
         self.join(index, true)?;
@@ -365,18 +384,33 @@ impl Lake {
         }
         self.ledger.head.position.clone_from(&position);
         self.ledger.save(state)?;
-        self.finish_drops()?;
-        names.into_iter().for_each(|name| self.tend(name, &position));
-        Ok(())
+        self.untended.extend(names.into_iter().map(|name| (name, position.clone())));
+        self.finish_drops()
     }
 
-    fn tend(&mut self, name: TableRef, position: &str) {
-        self.notes.remove(&name);
-        if let Some(Err(error)) = self.tables.get_mut(&name).map(|table| table.tend(position)) {
-            let cause =
-                format!("{name} was not compacted or cleaned up, as {}", cause_of(&error.message));
-            tracing::info!("{cause}");
-            self.notes.insert(name, problem(cause, "its next commit tries again"));
+    /// Tends the tables that have been committed. Under a backlog that would be undone at once, so it is held to a
+    /// share of the time.
+    pub fn tend(&mut self) {
+        let began = Instant::now();
+        if began < self.next_upkeep {
+            return;
         }
+        for (name, lsn) in std::mem::take(&mut self.untended) {
+            self.notes.remove(&name);
+            match self.tables.get_mut(&name).map(|table| table.tend(&lsn)) {
+                Some(Ok(Tended::Partly)) => drop(self.untended.insert(name, lsn)),
+                Some(Err(error)) => {
+                    let cause = format!(
+                        "{name} was not compacted or cleaned up, as {}",
+                        cause_of(&error.message)
+                    );
+                    tracing::info!("{cause}");
+                    self.notes.insert(name, problem(cause, "its next commit tries again"));
+                }
+                _ => {}
+            }
+        }
+        self.next_upkeep =
+            Instant::now() + began.elapsed().saturating_sub(FREE_UPKEEP) * UPKEEP_PAUSE;
     }
 }

@@ -22,7 +22,7 @@ use tokio::{
 use crate::{lake::Lake, waiter::Waiter};
 
 /// How many pages of a load are read ahead, while a row group is written.
-const PAGES_AHEAD: usize = 3;
+const PAGES_AHEAD: usize = 6;
 
 type Call = Box<dyn FnOnce(&mut Lake) + Send>;
 
@@ -161,6 +161,10 @@ impl Sink for LakeSink {
     async fn commit(&mut self, position: &str, state: Option<&str>) -> Result<()> {
         let (position, state) = (position.to_owned(), state.map(String::from));
         self.call(|lake| lake.commit(position, state)).await
+    }
+
+    async fn tend(&mut self) -> Result<()> {
+        self.calls.send(Box::new(Lake::tend)).map_err(crashed)
     }
 
     /// A table that was half filled would be as of no commit.

@@ -4,11 +4,14 @@
 //! A sink names a table by its index in the last [`Sink::open`]. A row has one value for each of that
 //! table's [columns](SyncedTable::columns), in our own form.
 
+use std::{mem::take, sync::Arc};
+
 use async_trait::async_trait;
 use futures_util::{future::BoxFuture, stream::BoxStream};
+use prost::Message;
 use sillage_connector::{JobContext, fatal, retry};
 use sillage_proto::{
-    Error, Reason, Result,
+    EncodedRows, Error, Reason, Result,
     v1::{Change, Row, job_report::Problem},
 };
 use tokio::sync::mpsc;
@@ -37,7 +40,38 @@ pub(crate) const REOPEN: &str = "reopen";
 pub type Connect = for<'a> fn(&'a JobContext, Access) -> BoxFuture<'a, Result<Box<dyn Sink>>>;
 
 /// The rows that a table should have, page by page.
-pub type Pages = BoxStream<'static, Result<Vec<Row>>>;
+pub type Pages = BoxStream<'static, Result<RowPage>>;
+
+/// A page of a snapshot. Its rows stay encoded until a sink wants them otherwise.
+pub struct RowPage {
+    /// With all of our columns.
+    pub encoded: EncodedRows,
+    /// For each of the table's columns, its place in such a row. One past the end is NULL.
+    pub places: Arc<[usize]>,
+}
+
+impl RowPage {
+    /// One of its rows, with the table's columns.
+    pub fn row(&self, encoded: &[u8]) -> Result<Row> {
+        let row = Row::decode(encoded).map_err(|error| {
+            fatal(format!("a row does not read ({error}); run `sillage member compare`"))
+        })?;
+        Ok(pick(&self.places, row))
+    }
+
+    /// All its rows.
+    pub fn rows(&self) -> Result<Vec<Row>> {
+        self.encoded.rows.iter().map(|row| self.row(row)).collect()
+    }
+}
+
+/// Projects a row to the columns at `indexes`.
+pub(crate) fn pick(indexes: &[usize], mut row: Row) -> Row {
+    if indexes.iter().copied().eq(0..row.values.len()) {
+        return row;
+    }
+    indexes.iter().map(|&at| row.values.get_mut(at).map(take).unwrap_or_default()).collect()
+}
 
 /// One connection to a target, for one sync, with at most one open transaction. After an error it is
 /// dropped, which rolls that back.
@@ -84,6 +118,12 @@ pub trait Sink: Send + Sync {
     /// Stores the position, and the state if one is given, and commits. The tables are those of the last
     /// [`Sink::open`].
     async fn commit(&mut self, position: &str, state: Option<&str>) -> Result<()>;
+
+    /// Does any upkeep that is due, outside any transaction. It is called after each commit, and about once a
+    /// second between them.
+    async fn tend(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Those of `tables` that can be filled across many transactions, in the order to do that in. Each
     /// comes with whether a fill of it has begun; any other must be empty.

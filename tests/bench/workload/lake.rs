@@ -74,9 +74,20 @@ impl<'a> Pipeline<'a> {
         let query = format!("SELECT 1 FROM public.orders WHERE {condition}");
         while mirror.query_opt(&query, &[]).await?.is_none() {
             ensure!(start.elapsed().as_secs() < 1800, "the mirror never caught up");
-            sleep(Duration::from_millis(20)).await;
+            sleep(Duration::from_millis(50)).await;
         }
         self.until_at(&client.bounds(["public_orders"]).await?.max_lsn.to_string()).await
+    }
+
+    /// Waits until the node leaves the cores to a scan.
+    async fn until_idle(&self) -> Result<()> {
+        loop {
+            let before = process::cpu_seconds(self.cluster[0].pid())?;
+            sleep(Duration::from_millis(500)).await;
+            if process::cpu_seconds(self.cluster[0].pid())? - before < 0.05 {
+                return Ok(());
+            }
+        }
     }
 
     fn folder(&self, sync: &str) -> PathBuf {
@@ -95,7 +106,7 @@ impl<'a> Pipeline<'a> {
         let (url, start) = (format!("iceberg://{}", self.folder(sync).display()), Instant::now());
         command(
             &self.cluster,
-            &["sync", "add", sync, &url, "--all", "--commit-every", "1s", "--no-wait"],
+            &["sync", "add", sync, &url, "--all", "--commit-every", "500ms", "--no-wait"],
         )
         .await;
         self.until_following().await.map(|()| start.elapsed())
@@ -182,10 +193,12 @@ pub async fn large(options: &Options) -> Result<Large> {
             .until_lake_has(&format!("id = {} AND status = 'paid'", last * stride % rows + 1))
             .await?;
         spent += start.elapsed();
+        pipeline.until_idle().await?;
         scans.push(pipeline.scan("lake").await?);
     }
     let peak = process::peak_resident_mib(pipeline.cluster[0].pid())?;
     pipeline.add("fresh").await?;
+    pipeline.until_idle().await?;
     let fresh = pipeline.scan("fresh").await?;
     pipeline.check(&[pipeline.table("lake"), pipeline.table("fresh")]).await?;
     let figures = |scans: &[[Duration; 2]]| {

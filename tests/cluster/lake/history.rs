@@ -101,7 +101,7 @@ pub async fn assert_exactly_once(cluster: &Cluster, writer: &Writer, lakes: [&La
         for table in TABLES {
             writer.check(lake, table, is_log).await;
             if lake.outside.is_some() {
-                assert_eq!(lake.unused(table).await, NONE);
+                lake.until_unused(table, 0).await;
             }
         }
     }

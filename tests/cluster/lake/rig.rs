@@ -147,11 +147,13 @@ impl<'a> Lake<'a> {
         self.assert_where(table, columns, "true", expected).await;
     }
 
-    /// The names of the files in a table's folders that no snapshot has. It fails if one of theirs is missing.
-    pub async fn unused(&self, table: &str) -> Vec<String> {
-        serde_json::from_value(
-            self.outside.unwrap().call("unused", json!({"table": self.place(table)})).await,
-        )
-        .unwrap()
+    /// Waits until a table's folders have every file of its snapshots, and this many others.
+    pub async fn until_unused(&self, table: &str, count: usize) {
+        until(&format!("a sweep of {table}"), async || {
+            let unused =
+                self.outside.unwrap().try_call("unused", json!({"table": self.place(table)})).await;
+            unused.is_ok_and(|names| names.as_array().unwrap().len() == count)
+        })
+        .await;
     }
 }

@@ -59,28 +59,30 @@ pub async fn files_and_snapshots_stay_few(mut lake: Lake<'_>) {
         lake.settle().await;
     }
     lake.assert_where("t", "v", "id = 37", &["1"]).await;
-    let snapshots = lake.snapshots("t").await;
-    let total = |name: &str| {
-        snapshots[snapshots.len() - 1]["summary"][name].as_str().unwrap().parse::<i64>().unwrap()
+    let count = |snapshot: &Json, name: &str| {
+        snapshot["summary"][name].as_str().unwrap().parse::<i64>().unwrap()
     };
-    assert!(snapshots.len() <= 3 && total("total-data-files") <= 9, "{snapshots:?}");
+    let is_tended = |last: &Json| {
+        count(last, "total-data-files") <= 8
+            && count(last, "total-position-deletes") * 10 <= count(last, "total-records")
+    };
+    let snapshots = eventually("upkeep", async || {
+        Some(lake.snapshots("t").await).filter(|all| all.last().is_some_and(is_tended))
+    })
+    .await;
+    let total = |name: &str| count(&snapshots[snapshots.len() - 1], name);
+    assert!(snapshots.len() <= 3, "{snapshots:?}");
     assert_eq!(
         (total("total-records") - total("total-position-deletes"), total("total-equality-deletes")),
         (400 + rounds, 0)
     );
-    assert!(total("total-position-deletes") * 10 <= total("total-records"));
     if let Some(folder) = lake.folder_of("t") {
         let count = |part| fs::read_dir(folder.join(part)).unwrap().count();
-        assert!(
-            count("data") <= 24 && count("metadata") <= 115,
-            "{} and {}",
-            count("data"),
-            count("metadata")
-        );
+        until("a sweep", async || count("data") <= 24 && count("metadata") <= 115).await;
         assert!(theirs.iter().all(|path| path.exists()));
     }
     if lake.outside.is_some() {
-        assert_eq!(lake.unused("t").await.len(), theirs.len());
+        lake.until_unused("t", theirs.len()).await;
     }
 }
 

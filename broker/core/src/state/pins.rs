@@ -9,8 +9,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use sillage_log::{Id, SnapshotDef, time::Micros};
 use sillage_proto::{
-    Error, Lsn, Reason, excerpt, limits,
-    v1::{Privilege, ReadSnapshotRequest, ReadSnapshotResponse},
+    EncodedRows, Error, Lsn, Reason, excerpt, limits,
+    v1::{Privilege, ReadSnapshotRequest},
 };
 use sillage_storage::fault::Result;
 
@@ -91,7 +91,7 @@ impl Pins {
         request: &ReadSnapshotRequest,
         rights: &Rights,
         steady: Micros,
-    ) -> Result<Option<ReadSnapshotResponse>> {
+    ) -> Result<Option<EncodedRows>> {
         let (view, database, def) = {
             let mut pins = self.0.lock();
             let Some(pin) = pins.get_mut(&lsn) else { return Ok(None) };

@@ -10,10 +10,10 @@ use prost::Message;
 use sillage_capture::{Limits, token::Token};
 use sillage_log::{Id, time::Micros};
 use sillage_proto::{
-    Error, Lsn, limits,
+    EncodedRows, Error, Lsn, limits,
     v1::{
-        ChangeSchema, GetRequest, GetResponse, ReadSnapshotRequest, ReadSnapshotResponse, Row,
-        ScanRequest, ScanResponse, StoredRow,
+        ChangeSchema, GetRequest, GetResponse, ReadSnapshotRequest, Row, ScanRequest, ScanResponse,
+        StoredRow,
     },
 };
 use sillage_storage::{
@@ -61,8 +61,8 @@ impl Token for PageToken {
     const WHAT: &'static str = "the token of a page of rows";
 }
 
-fn stored_row(lsn: Lsn, image: &[u8]) -> sillage_storage::Result<StoredRow> {
-    Ok(StoredRow { row: Some(keys::decode(image)?), lsn: lsn.to_string() })
+fn stored_row(lsn: Lsn, image: Bytes) -> sillage_storage::Result<StoredRow> {
+    Ok(StoredRow { row: Some(keys::decode(&image)?), lsn: lsn.to_string() })
 }
 
 impl View {
@@ -71,8 +71,7 @@ impl View {
         let table = self.catalog.database(&request.database)?.table(&request.table)?;
         let (access, mut key) = (table.access(&request.index)?, request.key.unwrap_or_default());
         let found = table.find(&*self.store, access, &mut key)?;
-        let row =
-            found.map(|found| stored_row(found.stored.lsn, &found.stored.body)).transpose()?;
+        let row = found.map(|found| stored_row(found.stored.lsn, found.stored.body)).transpose()?;
         Ok(GetResponse { row, columns: table.def.columns.clone(), lsn: self.lsn.to_string() })
     }
 
@@ -95,7 +94,7 @@ impl View {
         &self,
         table: &Table,
         request: &ReadSnapshotRequest,
-    ) -> Result<ReadSnapshotResponse> {
+    ) -> Result<EncodedRows> {
         let (span, limits) =
             ((bound(table, None)?, bound(table, None)?), Limits::new(request.limits)?);
         let bind = |text| {
@@ -108,14 +107,14 @@ impl View {
             return Err(Error::limit(limits::FILTER_BYTES, message).into());
         }
         let test = test.map(bind).transpose()?;
-        let read = |_, image: &[u8]| match test.as_ref().map_or(Ok(true), |test| test.holds(image))
+        let read = |_, image: Bytes| match test.as_ref().map_or(Ok(true), |test| test.holds(&image))
         {
-            Ok(true) => keys::decode(image).map(|row| Some(Ok(row))),
+            Ok(true) => Ok(Some(Ok(image))),
             other => Ok(other.err().map(Err)),
         };
         let (rows, next_page_token) = self.page(table, span, &request.page_token, limits, read)?;
         let rows = rows.into_iter().flatten().collect::<Result<_>>()?;
-        Ok(ReadSnapshotResponse { rows, next_page_token })
+        Ok(EncodedRows { rows, next_page_token })
     }
 
     /// Reads a page of the rows from the key prefix `from` through the key prefix `to`. Also
@@ -126,7 +125,7 @@ impl View {
         (mut from, to): (Vec<u8>, Vec<u8>),
         token: &str,
         limits: Limits,
-        read: impl Fn(Lsn, &[u8]) -> sillage_storage::Result<R>,
+        read: impl Fn(Lsn, Bytes) -> sillage_storage::Result<R>,
     ) -> Result<(Vec<R>, String)> {
         if !token.is_empty() {
             let token = PageToken::from_token(token)?;
@@ -149,7 +148,7 @@ impl View {
                 next = PageToken { table: table.def.id, key }.to_token();
                 return ControlFlow::Break(());
             }
-            rows.push(read(lsn, &image));
+            rows.push(read(lsn, image));
             ControlFlow::Continue(())
         })?;
         Ok((rows.into_iter().collect::<sillage_storage::Result<_>>()?, next))

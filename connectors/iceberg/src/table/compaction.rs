@@ -14,8 +14,8 @@ const WORN: u64 = 10;
 const MERGED: usize = 8;
 /// Writing this much costs no more than the commit does.
 const FREE_BYTES: u64 = 1 << 20;
-/// The rows that one compaction may write, beside those that its commit's deletes have earned.
-const ROWS_AT_ONCE: u64 = 8 << 20;
+/// A compaction takes no more files once it has this many rows.
+const ROWS_AT_ONCE: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Size {
@@ -31,8 +31,8 @@ impl Size {
     }
 }
 
-/// The runs of neighbours that each become one file, after a commit that has deleted `deleted` rows.
-pub fn plan(files: &[Size], deleted: u64) -> Vec<Range<usize>> {
+/// The runs of neighbours that each become one file in the next compaction.
+pub fn plan(files: &[Size]) -> Vec<Range<usize>> {
     let (mut runs, mut start) = (Vec::new(), 0);
     while start < files.len() {
         let (mut end, mut total, mut largest) = (start, 0, 0);
@@ -61,7 +61,7 @@ pub fn plan(files: &[Size], deleted: u64) -> Vec<Range<usize>> {
     runs.sort_by_key(|run| {
         (run.len() == 1, sum(run, |own| own.rows) * 16 / (sum(run, |own| own.deleted) + 1))
     });
-    let mut left = ROWS_AT_ONCE + 2 * WORN * deleted;
+    let mut left = ROWS_AT_ONCE;
     runs.retain(|run| {
         let rest = left.saturating_sub(sum(run, |own| own.rows));
         std::mem::replace(&mut left, rest) > 0
@@ -82,20 +82,23 @@ mod tests {
             for _ in 0..1500 {
                 let (rows, all) =
                     (random.u64(1..most_rows), files.iter().map(|own| own.rows).sum::<u64>());
-                let mut deleted = 0;
                 for file in files.iter_mut().filter(|_| deletes) {
                     let share = (rows / 2 * file.rows / all).min(file.rows - file.deleted - 1);
-                    (file.deleted, deleted) = (file.deleted + share, deleted + share);
+                    file.deleted += share;
                 }
                 files.push(Size { bytes: rows * 30, rows, deleted: 0 });
                 added += rows;
-                let mut runs = plan(&files, deleted);
-                runs.sort_by_key(|run| run.start);
-                assert!(runs.windows(2).all(|pair| pair[0].end <= pair[1].start));
-                for run in runs.into_iter().rev() {
-                    let rows = files[run.clone()].iter().map(|own| own.rows - own.deleted).sum();
-                    files.splice(run, [Size { bytes: rows * 30, rows, deleted: 0 }]);
-                    written += rows;
+                while let mut runs = plan(&files)
+                    && !runs.is_empty()
+                {
+                    runs.sort_by_key(|run| run.start);
+                    assert!(runs.windows(2).all(|pair| pair[0].end <= pair[1].start));
+                    for run in runs.into_iter().rev() {
+                        let rows =
+                            files[run.clone()].iter().map(|own| own.rows - own.deleted).sum();
+                        files.splice(run, [Size { bytes: rows * 30, rows, deleted: 0 }]);
+                        written += rows;
+                    }
                 }
                 let total = |part: fn(&Size) -> u64| files.iter().map(part).sum::<u64>();
                 assert!(

@@ -54,8 +54,8 @@ impl Draft {
         self.writer.flush().map_err(failed)
     }
 
-    pub fn finish(self, attempt: &Attempt) -> Result<Entry> {
-        let summary = self.writer.finish().map_err(failed)?;
+    pub fn finish(mut self, attempt: &Attempt) -> Result<Entry> {
+        let summary = self.writer.finish().map_err(failed)?.0;
         attempt.files.publish(&self.location, self.file)?;
         Ok(Entry::new(self.location, (attempt.snapshot, attempt.sequence), &self.fields, summary))
     }
@@ -125,17 +125,17 @@ pub fn encode_deletes(
     of: &str,
     positions: &RoaringBitmap,
 ) -> Result<(Entry, Vec<u8>)> {
-    let mut bytes = Vec::new();
-    let mut writer = Writer::new(&mut bytes, delete_fields()).map_err(failed)?;
+    let mut writer = Writer::new(Vec::new(), delete_fields()).map_err(failed)?;
     for position in positions {
         writer
             .push(&[Cell::Bytes(of.as_bytes().into()), Cell::Int(position.into())])
             .map_err(failed)?;
     }
-    let (summary, added) = (writer.finish().map_err(failed)?, (attempt.snapshot, attempt.sequence));
+    let ((summary, bytes), added) =
+        (writer.finish().map_err(failed)?, (attempt.snapshot, attempt.sequence));
     Ok((
         Entry::new(attempt.parquet(), added, &delete_fields(), summary).deletes_of(PATH_ID, of),
-        bytes,
+        std::mem::take(bytes),
     ))
 }
 

@@ -5,12 +5,13 @@
 //! Rows with one identity form a stack, whose top is under the identity itself. Every step is then one lookup.
 
 use std::{
+    collections::HashSet,
     ops::{Bound, ControlFlow},
     path::PathBuf,
     sync::Arc,
 };
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use parking_lot::Mutex;
 use sillage_connector::retry;
 use sillage_parquet::Cell;
@@ -20,6 +21,7 @@ use sillage_storage::{
     disk::OsDisk,
     store::{Batch, Engines, OsEngines, Store, prefix_end},
 };
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::waiter::Waiter;
 
@@ -28,7 +30,7 @@ const STORE_BYTES: usize = 64 << 20;
 /// A longer identity keeps its start, for locality, and is otherwise hashed.
 const KEY_BYTES: usize = 48;
 const KEPT_BYTES: usize = 20;
-const BATCH_WRITES: usize = 2048;
+const BATCH_BYTES: usize = 64 << 10;
 
 /// The one store of all tables' indexes. It is made when the first is needed.
 pub struct Scratch {
@@ -61,7 +63,7 @@ impl Scratch {
             ),
         };
         *held = Some((store.clone(), count + 1));
-        let (key, value, batch) = Default::default();
+        let (key, value, batch, waiting, leaving) = Default::default();
         Ok(Index {
             store,
             prefix: count.to_be_bytes(),
@@ -70,7 +72,9 @@ impl Scratch {
             key,
             value,
             batch,
-            waiting: 0,
+            waiting,
+            waiting_bytes: 0,
+            leaving,
         })
     }
 }
@@ -82,9 +86,12 @@ pub struct Index {
     waiter: Waiter,
     key: Vec<u8>,
     value: Vec<u8>,
-    /// The writes that no lookup has needed yet, and their count.
+    /// The writes that no lookup has needed yet, the hashes of their identities, and their size.
     batch: Batch,
-    waiting: usize,
+    waiting: HashSet<u64>,
+    waiting_bytes: usize,
+    /// The key of an entry that is removed, and is not yet in the batch.
+    leaving: Vec<u8>,
 }
 
 fn encode(cell: &Cell, out: &mut Vec<u8>) {
@@ -135,11 +142,37 @@ impl Index {
     }
 
     fn flush(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.waiting) > 0 {
-            self.store.write(&self.batch).map_err(failed)?;
-            self.batch.clear();
-        }
+        self.store.write(&self.batch).map_err(failed)?;
+        self.batch.clear();
+        self.waiting.clear();
+        self.waiting_bytes = 0;
         Ok(())
+    }
+
+    /// Sets or removes the entry at which the index is aimed. A removal waits, as an update puts the entry back.
+    fn set(&mut self, value: Option<&[u8]>) -> Result<()> {
+        if !self.leaving.is_empty() && self.leaving != self.key {
+            self.batch.remove(&self.leaving);
+            self.waiting.insert(xxh3_64(&self.leaving));
+        }
+        self.leaving.clear();
+        match value {
+            Some(value) => self.batch.put(&self.key, &[value]),
+            None => self.leaving.extend(&self.key),
+        }
+        self.waiting.insert(xxh3_64(&self.key));
+        self.waiting_bytes += self.key.len() + value.map_or(0, <[u8]>::len);
+        if self.waiting_bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    /// The entry at which the index is aimed.
+    fn top(&mut self) -> Result<Option<Bytes>> {
+        if self.leaving == self.key {
+            return Ok(None);
+        } else if self.waiting.contains(&xxh3_64(&self.key)) {
+            self.flush()?;
+        }
+        self.store.get(&self.key).map_err(failed)
     }
 
     /// Adds a row.
@@ -151,20 +184,18 @@ impl Index {
     ) -> Result<()> {
         self.aim(identity);
         let mut depth = 0;
-        if !self.is_unique {
-            self.flush()?;
-            if let Some(top) = self.store.get(&self.key).map_err(failed)? {
-                depth = (&top[..]).get_u32() + 1;
-                self.batch.put(&self.buried(depth - 1), &[&top]);
-            }
+        if !self.is_unique
+            && let Some(top) = self.top()?
+        {
+            depth = (&top[..]).get_u32() + 1;
+            self.batch.put(&self.buried(depth - 1), &[&top]);
         }
-        self.value.clear();
-        self.value.put_u32(depth);
-        self.value.put_u64(id);
-        others.for_each(|cell| encode(cell, &mut self.value));
-        self.batch.put(&self.key, &[&self.value]);
-        self.waiting += 1 + self.value.len() / 512;
-        if self.waiting >= BATCH_WRITES { self.flush() } else { Ok(()) }
+        let mut value = std::mem::take(&mut self.value);
+        value.clear();
+        value.put_u32(depth);
+        value.put_u64(id);
+        others.for_each(|cell| encode(cell, &mut value));
+        self.set(Some(&value)).map(|()| self.value = value)
     }
 
     /// Removes a row with this identity, and gives its id and its other columns.
@@ -173,45 +204,34 @@ impl Index {
         identity: impl Iterator<Item = &'a Cell<'a>>,
     ) -> Result<Option<(u64, Vec<Cell<'static>>)>> {
         self.aim(identity);
-        self.flush()?;
-        let Some(top) = self.store.get(&self.key).map_err(failed)? else { return Ok(None) };
-        let mut rest = &top[..];
-        match rest.get_u32().checked_sub(1).map(|depth| self.buried(depth)) {
-            Some(below) => {
-                self.batch.set(&self.key, self.store.get(&below).map_err(failed)?.as_deref());
-                self.batch.remove(&below);
-            }
-            None => self.batch.remove(&self.key),
+        let Some(top) = self.top()? else { return Ok(None) };
+        let (mut rest, mut next) = (&top[..], None);
+        if let Some(below) = rest.get_u32().checked_sub(1).map(|depth| self.buried(depth)) {
+            next = self.store.get(&below).map_err(failed)?;
+            self.batch.remove(&below);
         }
-        self.waiting += 1;
+        self.set(next.as_deref())?;
         Ok(Some((rest.get_u64(), std::iter::from_fn(|| decode(&mut rest)).collect())))
     }
 
     fn clear(&mut self) -> Result<()> {
         let (mut last, end) = (self.prefix.to_vec(), prefix_end(&self.prefix));
-        self.batch.clear();
-        self.waiting = 0;
-        while self.waiter.step().is_ok() {
-            let from = last.clone();
+        loop {
+            self.waiter.step().and_then(|()| self.flush())?;
+            let (from, mut bytes) = (last.clone(), 0);
             let mut remove = |key: &[u8], _: &[u8]| {
                 self.batch.remove(key);
                 key.clone_into(&mut last);
-                self.waiting += 1;
-                if self.waiting < BATCH_WRITES {
-                    ControlFlow::Continue(())
-                } else {
-                    ControlFlow::Break(())
-                }
+                bytes += key.len();
+                if bytes < BATCH_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             };
             self.store
                 .scan((Bound::Excluded(&from), end.as_ref().map(Vec::as_slice)), &mut remove)
                 .map_err(failed)?;
-            if self.waiting == 0 {
-                break;
+            if bytes == 0 {
+                return Ok(());
             }
-            self.flush()?;
         }
-        Ok(())
     }
 }
 
@@ -219,5 +239,39 @@ impl Index {
 impl Drop for Index {
     fn drop(&mut self) {
         let _ = self.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn rows_come_back_as_from_a_map_of_stacks_and_a_dropped_index_leaves_nothing() {
+        let (folder, (waiter, _sink)) =
+            (tempfile::tempdir().unwrap(), Waiter::new(Default::default()));
+        let (scratch, mut random) =
+            (Scratch::new(folder.path().into()), fastrand::Rng::with_seed(1));
+        for (is_unique, keys) in [(true, 3), (true, 9000), (false, 3), (false, 9000)] {
+            let (mut index, mut model) =
+                (scratch.index(is_unique, waiter.clone()).unwrap(), HashMap::<_, Vec<_>>::new());
+            for id in 0..20_000 {
+                let key = random.usize(..keys);
+                let identity = [Cell::Bytes(vec![7; key % 3 * 40].into()), Cell::Int(key as i64)];
+                let (stack, others) =
+                    (model.entry(key).or_default(), vec![Cell::Null, Cell::Int(-(id as i64))]);
+                if random.bool() || (is_unique && !stack.is_empty()) {
+                    assert_eq!(index.pop(identity.iter()).unwrap(), stack.pop());
+                } else {
+                    index.push(identity.iter(), id, others.iter()).unwrap();
+                    stack.push((id, others));
+                }
+            }
+            let store = index.store.clone();
+            drop(index);
+            store.scan_prefix(&[], &mut |key, _| panic!("{key:?} is left")).unwrap();
+        }
     }
 }

@@ -4,7 +4,7 @@
 use sillage_connector::{key_of, problem};
 use sillage_parquet::{Cell, Field, Type};
 use sillage_proto::{
-    Result, excerpt,
+    Borrowed, EncodedRow, Result, excerpt,
     v1::{Row, job_report::Problem},
 };
 use sillage_sink::{SyncedTable, TableRef, unfit};
@@ -157,7 +157,26 @@ impl Layout {
         (0..self.fields.len()).try_for_each(|at| self.cell(at, row).map(|cell| cells.push(cell)))
     }
 
-    /// The same, with only the cells of the row's identity.
+    /// As [`Layout::fill`], for an encoded row whose `values` this reads in place. `None` leaves it to that.
+    pub fn fill_encoded<'a>(
+        &self,
+        (row, places): (&'a [u8], &[usize]),
+        values: &mut Vec<&'a [u8]>,
+        cells: &mut Vec<Cell<'a>>,
+    ) -> Option<()> {
+        values.clear();
+        values.extend(EncodedRow::fields(row));
+        cells.clear();
+        for (field, source) in self.fields.iter().zip(&self.sources) {
+            cells.push(match *values.get(places[(*source)?])? {
+                EncodedRow::NULL => Some(Cell::Null).filter(|_| !field.is_required)?,
+                value => field.of.fit(Borrowed::read(value)?).ok()?,
+            });
+        }
+        Some(())
+    }
+
+    /// As [`Layout::fill`], with only the cells of the row's identity.
     pub fn identify<'a>(&self, row: &'a Row, cells: &mut Vec<Cell<'a>>) -> Result<()> {
         cells.clear();
         self.identity.iter().try_for_each(|&at| self.cell(at, row).map(|cell| cells.push(cell)))

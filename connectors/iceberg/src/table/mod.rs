@@ -23,7 +23,7 @@ use sillage_proto::{
     v1::{Change, Row},
 };
 use sillage_sink::{
-    BATCH_BYTES, Step, SyncedTable, TableRef, Trail, miscounted, unfit, unwritable,
+    BATCH_BYTES, RowPage, Step, SyncedTable, TableRef, Trail, miscounted, unfit, unwritable,
 };
 
 pub use self::{
@@ -60,6 +60,12 @@ pub enum Guard {
     /// Those in files that another engine has written.
     Others,
     All,
+}
+
+/// Whether more upkeep can be due.
+pub enum Tended {
+    Fully,
+    Partly,
 }
 
 pub struct Table {
@@ -178,7 +184,7 @@ impl Table {
     pub fn replace(
         &mut self,
         synced: &SyncedTable,
-        load: (impl Iterator<Item = Result<Vec<Row>>>, &Trail),
+        load: (impl Iterator<Item = Result<RowPage>>, &Trail),
         guard: Guard,
     ) -> Result<()> {
         let origin = origins(&self.loaded.metadata);
@@ -362,7 +368,7 @@ impl Table {
     }
 
     /// Compacts and sweeps after a commit at `lsn`. If that fails, the table can still be written.
-    pub fn tend(&mut self, lsn: &str) -> Result<()> {
+    pub fn tend(&mut self, lsn: &str) -> Result<Tended> {
         let compacted = self.compact(lsn).inspect_err(|_| (self.rows, self.attempt) = (None, None));
         if self.needs_sweep {
             sweep::sweep(&self.loaded)?;
@@ -371,9 +377,9 @@ impl Table {
         compacted
     }
 
-    fn compact(&mut self, lsn: &str) -> Result<()> {
+    fn compact(&mut self, lsn: &str) -> Result<Tended> {
         // If they are not known, another engine has committed since.
-        let Some(rows) = &mut self.rows else { return Ok(()) };
+        let Some(rows) = &mut self.rows else { return Ok(Tended::Fully) };
         let size = |own: &contents::DataFile| Size {
             bytes: own.listed.entry.bytes,
             rows: own.listed.entry.rows,
@@ -381,9 +387,9 @@ impl Table {
         };
         let (firsts, sizes): (Vec<_>, Vec<_>) =
             rows.contents.data.iter().map(|(first, own)| (*first, size(own))).unzip();
-        let runs = compaction::plan(&sizes, std::mem::take(&mut rows.removed));
+        let runs = compaction::plan(&sizes);
         if runs.is_empty() {
-            return Ok(());
+            return Ok(Tended::Fully);
         }
         let fields = layout::fields(&self.name, &self.schema).map_err(|own| unwritable(&own))?;
         let (rows, attempt) = self.open()?;
@@ -391,7 +397,9 @@ impl Table {
             rows.rewrite(attempt, &firsts[run], (&fields, &fields), &|_| Ok(()))
         })?;
         let summary = [(LSN.into(), lsn.into()), ("operation".into(), "replace".into())];
-        self.publish(summary.into(), BTreeMap::new(), Vec::new()).map(|commit| self.settle(commit))
+        self.publish(summary.into(), BTreeMap::new(), Vec::new())
+            .map(|commit| self.settle(commit))?;
+        Ok(Tended::Partly)
     }
 }
 

@@ -14,7 +14,7 @@ use sillage_proto::{
     Result,
     v1::{Change, Row},
 };
-use sillage_sink::Trail;
+use sillage_sink::{RowPage, Trail};
 
 use super::{
     attempt::Attempt,
@@ -45,13 +45,11 @@ pub struct Rows {
     open: Option<Open>,
     /// What rows that have left their keys take with them, by their new keys.
     moving: HashMap<Vec<u8>, Foreign>,
-    /// How many rows have been removed since this was last reset.
-    pub removed: u64,
 }
 
 impl Rows {
     pub fn new(contents: Contents) -> Rows {
-        Rows { contents, index: None, open: None, moving: HashMap::new(), removed: 0 }
+        Rows { contents, index: None, open: None, moving: HashMap::new() }
     }
 
     /// The size of the rows that wait in memory.
@@ -137,7 +135,6 @@ impl Rows {
 
     /// Marks a row as deleted, and returns whether it was there.
     fn delete(&mut self, id: u64) -> bool {
-        self.removed += 1;
         match &mut self.open {
             Some(open) if id >= open.first_id => open.deleted.insert((id - open.first_id) as u32),
             _ => self.contents.delete(id),
@@ -208,7 +205,7 @@ impl Rows {
     pub fn replace(
         &mut self,
         (attempt, layout, scratch): (&mut Attempt, &Layout, &Scratch),
-        (pages, trail): (impl Iterator<Item = Result<Vec<Row>>>, &Trail),
+        (pages, trail): (impl Iterator<Item = Result<RowPage>>, &Trail),
         guarded: impl Fn(&str) -> bool,
     ) -> Result<u64> {
         self.close(attempt)?;
@@ -233,8 +230,17 @@ impl Rows {
             self.moving.extend(foreign.map(|foreign| (new.encode_to_vec(), foreign)));
         }
         for page in pages {
-            let (page, mut cells) = (page?, Vec::new());
-            for row in &page {
+            let (page, mut values, mut plain) = (page?, Vec::new(), Vec::new());
+            for encoded in &page.encoded.rows {
+                if !needs_old
+                    && layout
+                        .fill_encoded((encoded, &page.places), &mut values, &mut plain)
+                        .is_some()
+                {
+                    self.add(attempt, layout, &mut plain, Foreign::new())?;
+                    continue;
+                }
+                let (row, mut cells) = (&page.row(encoded)?, Vec::new());
                 layout.fill(row, &mut cells)?;
                 let identity = needs_old
                     .then(|| layout.identity.iter().map(|&at| cells[at].clone()).collect());

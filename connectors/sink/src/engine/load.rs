@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     plan::{self, evolve::Definition, names},
-    sink::{RELOAD, Reconciled, UNORDERED, ddl_error, reopen},
+    sink::{RELOAD, Reconciled, RowPage, UNORDERED, ddl_error, reopen},
     stored::{Step, SyncedTable},
 };
 
@@ -297,10 +297,14 @@ async fn reconcile(
             Some(since) => rows::trail(session, index, since, lsn).await?,
         };
         let deletes = applies || due.deletes || trail.is_none();
-        let pages =
-            rows::pages(session, snapshot, index, &rows::start_of(table))?.map_ok(move |page| {
-                status::count(&status, &name, page.rows.len() as u64, page.encoded_len() as u64);
-                page.rows
+        let pages = rows::encoded_pages(session, snapshot, index, &rows::start_of(table))?
+            .inspect_ok(move |RowPage { encoded, .. }| {
+                status::count(
+                    &status,
+                    &name,
+                    encoded.rows.len() as u64,
+                    encoded.encoded_len() as u64,
+                );
             });
         tables.push(Reconciled {
             index,

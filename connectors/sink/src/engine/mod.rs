@@ -192,6 +192,7 @@ async fn serve(session: &mut Session<'_>, run: &mut RunContext) -> Result<Infall
     loop {
         load::load_due(session).await?;
         status::report(session);
+        session.sink.tend().await?;
         if let Some(asked) = session.legacy.verification.take() {
             answer(session, asked).await?;
         }
@@ -224,6 +225,7 @@ async fn next_page(session: &mut Session<'_>, first: &Pull) -> Result<Option<Pag
         while Instant::now() < session.next_commit {
             sleep_until(session.next_commit.min(Instant::now() + TICK)).await;
             session.context.pulse.beat();
+            session.sink.tend().await?;
         }
         return pull(session.consumer()?, first).await.map(Some);
     }

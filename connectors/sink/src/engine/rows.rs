@@ -1,6 +1,6 @@
 //! Reads the rows of either side: ours from a snapshot or the change tables, and the target's back from its sink.
 
-use std::{collections::HashMap, mem::take};
+use std::{collections::HashMap, sync::Arc};
 
 use futures_util::{Stream, StreamExt};
 use sillage_client::{Read, SnapshotRead};
@@ -15,8 +15,10 @@ use sillage_proto::{
 use tokio::{sync::mpsc, try_join};
 
 use super::session::Session;
+pub(super) use crate::sink::pick;
 use crate::{
     plan::evolve::keeps_values,
+    sink::RowPage,
     stored::{Fill, Mark, SyncedColumn, SyncedTable, TableRef},
     trail::Trail,
 };
@@ -32,14 +34,6 @@ pub fn indexes(synced: &SyncedTable, ids: &[u32]) -> Result<Vec<usize>> {
     synced.columns.iter().map(|own| find(own.id)).collect()
 }
 
-/// Projects a row to the columns at `indexes`.
-pub fn pick(indexes: &[usize], mut row: Row) -> Row {
-    if indexes.iter().copied().eq(0..row.values.len()) {
-        return row;
-    }
-    indexes.iter().map(|&at| row.values.get_mut(at).map(take).unwrap_or_default()).collect()
-}
-
 /// The start of a snapshot's table.
 pub fn start_of(table: &Table) -> Fill {
     let columns = table.columns.iter().map(|column| column.id).collect();
@@ -53,22 +47,37 @@ pub fn pages(
     index: usize,
     from: &Fill,
 ) -> Result<impl Stream<Item = Result<ReadSnapshotResponse>> + use<>> {
+    let decode = |page: RowPage| {
+        Ok(ReadSnapshotResponse {
+            rows: page.rows()?,
+            next_page_token: page.encoded.next_page_token,
+        })
+    };
+    Ok(encoded_pages(session, snapshot, index, from)?.map(move |page| decode(page?)))
+}
+
+/// The same, still encoded.
+pub fn encoded_pages(
+    session: &Session<'_>,
+    snapshot: &str,
+    index: usize,
+    from: &Fill,
+) -> Result<impl Stream<Item = Result<RowPage>> + use<>> {
     let (synced, pulse) = (&session.state.tables[index], session.context.pulse.clone());
-    let indexes = indexes(synced, &from.columns)?;
+    let places = Arc::<[usize]>::from(indexes(synced, &from.columns)?);
     let read = SnapshotRead::new(snapshot, &from.name).page_token(&from.token);
     let SyncTable { table, condition, .. } = session.rules(&synced.listed)?;
     let (read, has_condition) = (read.condition(&condition), !condition.is_empty());
-    Ok(session.client().read_snapshot(read).map(move |page| {
-        let mut page = page.map_err(|error| match error.reason {
+    Ok(session.client().read_snapshot_encoded(read).map(move |page| {
+        let encoded = page.map_err(|error| match error.reason {
             Reason::UnknownColumn if has_condition => fatal(format!(
                 "the --where condition of {table} fails ({}); remove that table from the sync, and add it again",
                 cause_of(&error.message)
             )),
             _ => error,
         })?;
-        page.rows = page.rows.into_iter().map(|row| pick(&indexes, row)).collect();
         pulse.beat();
-        Ok(page)
+        Ok(RowPage { encoded, places: places.clone() })
     }))
 }
 

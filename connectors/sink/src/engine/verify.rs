@@ -86,10 +86,10 @@ async fn verify_at(
 async fn mend(session: &mut Session<'_>, snapshot: &str, tables: &[(usize, &Table)]) -> Result<()> {
     let mut all = Vec::new();
     for &(index, table) in tables {
-        let pages = rows::pages(session, snapshot, index, &rows::start_of(table))?;
+        let pages = rows::encoded_pages(session, snapshot, index, &rows::start_of(table))?;
         all.push(Reconciled {
             index,
-            pages: pages.map_ok(|page| page.rows).boxed(),
+            pages: pages.boxed(),
             trail: Default::default(),
             deletes: true,
         });

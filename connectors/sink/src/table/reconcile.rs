@@ -54,8 +54,8 @@ pub async fn reconcile(
             continue;
         };
         let mut next = table.pages.try_next().await?;
-        while let Some(rows) = next {
-            let insert = waiting.insert(target, mapping, mapping.fit_all(rows)?);
+        while let Some(page) = next {
+            let insert = waiting.insert(target, mapping, mapping.fit_all(page.rows()?)?);
             next = try_join!(table.pages.try_next(), insert)?.0;
         }
     }
@@ -70,8 +70,8 @@ async fn compare(
     waiting: &mut Repair,
 ) -> Result<()> {
     let mut comparison = Comparison::new(&mapping.listed, mapping.layout.key.clone(), temp);
-    while let Some(rows) = pages.try_next().await? {
-        comparison.push(Side::Origin, mapping.fit_all(rows)?).await?;
+    while let Some(page) = pages.try_next().await? {
+        comparison.push(Side::Origin, mapping.fit_all(page.rows()?)?).await?;
     }
     let (sender, mut receiver) = mpsc::channel::<Vec<Row>>(1);
     let take = async {
