@@ -4,8 +4,12 @@
 
 use std::{borrow::Borrow, time::Duration};
 
+use bytes::Bytes;
+
 use crate::{
-    Client, Lsn, Result, new_request_id,
+    Client, Lsn, Result,
+    encoded::{EncodedPage, EncodedPull},
+    new_request_id,
     transport::{Timeout, encode},
     v1::*,
     wire::{names, page_limits, required, wire_duration},
@@ -158,7 +162,23 @@ impl HeldConsumer {
     /// Reads the next page. The first pull starts after the committed position, and each later pull
     /// after the page before it. Pulling commits nothing, and is cancel safe: no page is lost.
     pub async fn pull(&mut self, pull: impl Borrow<Pull>) -> Result<Page> {
-        let request = &pull.borrow().request;
+        let page = required(self.ask::<PullResponse>(pull.borrow()).await?.page)?;
+        self.pulled.clone_from(&page.position);
+        Ok(page)
+    }
+
+    /// As [`HeldConsumer::pull`], but gives the changes beside the page, each still an encoded [`Change`].
+    pub async fn pull_encoded(&mut self, pull: impl Borrow<Pull>) -> Result<(Page, Vec<Bytes>)> {
+        let EncodedPage { rest, changes } =
+            required(self.ask::<EncodedPull>(pull.borrow()).await?.page)?;
+        self.pulled.clone_from(&rest.position);
+        Ok((rest, changes))
+    }
+
+    async fn ask<R: prost::Message + Default + 'static>(
+        &self,
+        Pull { request }: &Pull,
+    ) -> Result<R> {
         let head = PullRequest {
             database: self.client.database().into(),
             name: self.consumer.name.clone(),
@@ -168,11 +188,7 @@ impl HeldConsumer {
         };
         let timeout = Timeout::changes(request.mode(), request.wait);
         let path = "/sillage.v1.ConsumerService/Pull";
-        let response: PullResponse =
-            self.client.nodes.unary(path, encode(&[&head, request])?, timeout).await?;
-        let page = required(response.page)?;
-        self.pulled.clone_from(&page.position);
-        Ok(page)
+        self.client.nodes.unary(path, encode(&[&head, request])?, timeout).await
     }
 
     /// Ends the lease. The shards of a consumer that has some pass to its other holders at once.

@@ -37,6 +37,7 @@ mod backup;
 mod changes;
 mod client;
 mod consumer;
+mod encoded;
 mod in_place;
 mod login;
 mod rows;

@@ -62,6 +62,7 @@ fn unknown_scheme(context: &JobContext, refusal: &str, role: Role) -> Error {
 /// The sync engine still does all that needs no target, such as dropping the sync's consumer.
 const UNKNOWN_SYNC: SyncDriver = SyncDriver {
     is_local: false,
+    memory_bytes: sillage_connector::JOB_BYTES,
     connect: |context, _| {
         Box::pin(async { Err(unknown_scheme(context, "a sync cannot write to", |own| own.sync)) })
     },

@@ -24,8 +24,6 @@ use tokio::{
 
 use super::{Jobs, drivers, mirror::NodeMirror};
 
-/// What a job keeps in flight. Its commits and its pages draw on the budget themselves.
-const JOB_BYTES: usize = 8 << 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// How long a sync can go without a step before it counts as blocked.
@@ -133,10 +131,11 @@ async fn keep_running(jobs: Arc<Jobs>, def: Arc<JobDef>, mut run: RunContext, pu
             if jobs.wanted().get(&def.id).is_none_or(|latest| latest.revision != def.revision) {
                 return Err(Error::new(Reason::Unavailable, "the job has just been changed"));
             }
-            let _lease = jobs.node.pages.wait_for_memory("the job", JOB_BYTES).await?;
+            let driver = drivers::of(&def.job)?;
+            let _lease = jobs.node.pages.wait_for_memory("the job", driver.memory_bytes()).await?;
             let context =
                 JobContext { pulse: pulse.clone(), ..jobs.context(&def.job, Some(def.id))? };
-            drivers::of(&def.job)?.run(&context, &mut run).await
+            driver.run(&context, &mut run).await
         };
         let (began, crashed) = (Instant::now(), |_| {
             Err(Error::new(Reason::Internal, "the job failed; see its node's log"))

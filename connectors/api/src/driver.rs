@@ -12,6 +12,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{Address, JobStore, Mirror, Pulse};
 
+/// What most jobs take of a memory budget.
+pub const JOB_BYTES: usize = 8 << 20;
+
 /// All that Sillage can do with one kind of database. Each connector crate exports one.
 pub struct Connector {
     /// The URL schemes that choose this connector, as error messages list them.
@@ -43,6 +46,11 @@ pub trait Driver: Send + Sync {
     /// Keeps watch on a source's database until that fails, whether or not the source runs.
     async fn attend(&self, _: &JobContext, _: &watch::Sender<Attendance>) -> Result<Infallible> {
         std::future::pending().await
+    }
+
+    /// What a run takes of its node's memory budget.
+    fn memory_bytes(&self) -> usize {
+        JOB_BYTES
     }
 
     /// Whether its other database is a file, so that a job must stay with one node.

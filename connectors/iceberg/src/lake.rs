@@ -5,20 +5,17 @@
 //! an earlier run has made that commit, and [recovery](Lake::recover) takes it in. Otherwise it is loaded.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 use sillage_connector::{JobContext, problem, problem_from};
-use sillage_proto::{
-    Result, cause_of,
-    v1::{Change, Row, job_report::Problem},
-};
+use sillage_proto::{Result, cause_of, v1::job_report::Problem};
 use sillage_sink::{
-    Access, Bookmark, Examination, Inspection, RowPage, StateRow, SyncedTable, TableRef, Trail,
-    missing, reopen, unwritable,
+    Access, Bookmark, EncodedChange, Examination, Inspection, RowPage, StateRow, SyncedTable,
+    TableRef, Trail, missing, reopen, unwritable,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -31,7 +28,7 @@ use crate::{
 };
 
 /// The most rows that wait in memory, in all tables.
-const WAITING_BYTES: usize = 20 << 20;
+const WAITING_BYTES: usize = 16 << 20;
 /// How many tables are loaded from the catalog, or committed, at a time.
 const AT_ONCE: usize = 6;
 
@@ -271,19 +268,11 @@ impl Lake {
         Ok((table, synced))
     }
 
-    pub fn write(&mut self, changes: Vec<(usize, Change)>) -> Result<()> {
-        let mut by_table = BTreeMap::<usize, Vec<Change>>::new();
-        changes
-            .into_iter()
-            .for_each(|(index, change)| by_table.entry(index).or_default().push(change));
-        for (index, changes) in by_table {
-            self.join(index, false).and_then(|(table, synced)| table.apply(synced, &changes))?;
+    pub fn write(&mut self, mut changes: Vec<EncodedChange>) -> Result<()> {
+        changes.sort_by_key(|own| own.index);
+        for own in changes.chunk_by(|a, b| a.index == b.index) {
+            self.join(own[0].index, false).and_then(|(table, synced)| table.apply(synced, own))?;
         }
-        self.limit_memory()
-    }
-
-    pub fn append(&mut self, index: usize, rows: &[Row]) -> Result<()> {
-        self.join(index, false).and_then(|(table, synced)| table.append(synced, rows))?;
         self.limit_memory()
     }
 

@@ -26,6 +26,8 @@ mod waiter;
 use sillage_connector::Connector;
 use sillage_sink::{Connect, SyncDriver};
 
+/// The row groups that are being written, the pages on their way, and the caches of the index.
+const MEMORY_BYTES: usize = 112 << 20;
 const CONNECT: Connect = |context, access| Box::pin(sink::connect(context, access));
 
 /// The connector for `iceberg:///FOLDER`.
@@ -33,7 +35,7 @@ pub const FOLDER: Connector = Connector {
     schemes: &["iceberg"],
     aliases: &[],
     source: None,
-    sync: Some(&SyncDriver { is_local: true, connect: CONNECT }),
+    sync: Some(&SyncDriver { is_local: true, memory_bytes: MEMORY_BYTES, connect: CONNECT }),
 };
 
 /// The connector for a REST catalog, whose tables are in S3.
@@ -41,5 +43,5 @@ pub const CATALOG: Connector = Connector {
     schemes: &["iceberg+https"],
     aliases: &["iceberg+http"],
     source: None,
-    sync: Some(&SyncDriver { is_local: false, connect: CONNECT }),
+    sync: Some(&SyncDriver { is_local: false, memory_bytes: MEMORY_BYTES, connect: CONNECT }),
 };

@@ -1,9 +1,13 @@
 //! The [`Sink`] of a lake. It passes each call to the thread that has the [`Lake`], which ends with the sink.
 
-use std::sync::mpsc as std_mpsc;
+use std::{
+    collections::VecDeque,
+    sync::{Arc, mpsc as std_mpsc},
+};
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
+use prost::Message;
 use sillage_connector::{JobContext, retry};
 use sillage_proto::{
     Error, Result,
@@ -11,8 +15,8 @@ use sillage_proto::{
     v1::{Change, Row},
 };
 use sillage_sink::{
-    Access, Examination, Form, Inspection, Reconciled, Sink, SinkInfo, StateRow, Step, SyncedTable,
-    TableRef, missing, receiver_gone,
+    Access, EncodedChange, Examination, Form, Images, Inspection, Reconciled, Sink, SinkInfo,
+    StateRow, Step, SyncedTable, TableRef, missing, receiver_gone,
 };
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -21,16 +25,18 @@ use tokio::{
 
 use crate::{lake::Lake, waiter::Waiter};
 
-/// How many pages of a load are read ahead, while a row group is written.
-const PAGES_AHEAD: usize = 6;
+/// How many pages can wait for the lake's thread.
+const PAGES_AHEAD: usize = 5;
 
 type Call = Box<dyn FnOnce(&mut Lake) + Send>;
 
 struct LakeSink {
     info: SinkInfo,
     calls: std_mpsc::Sender<Call>,
-    /// The number of each table's columns.
-    widths: Vec<usize>,
+    /// The answers to the writes that are under way, oldest first.
+    writes: VecDeque<oneshot::Receiver<Result<()>>>,
+    /// For each table, the numbers of its columns.
+    places: Vec<Arc<[usize]>>,
     _alive: watch::Sender<()>,
 }
 
@@ -52,22 +58,57 @@ pub async fn connect(context: &JobContext, access: Access) -> Result<Box<dyn Sin
     let info = SinkInfo {
         atomic_ddl: true,
         commits_tables_apart: true,
+        takes_encoded: true,
         refuses_name: |_| false,
         identity: identity.await.map_err(crashed)??,
         default_schema: Some(DEFAULT_SCHEMA.into()),
         problems: Vec::new(),
     };
-    Ok(Box::new(LakeSink { info, calls, widths: Vec::new(), _alive }))
+    Ok(Box::new(LakeSink { info, calls, writes: VecDeque::new(), places: Vec::new(), _alive }))
 }
 
 impl LakeSink {
     async fn call<T: Send + 'static>(
-        &self,
+        &mut self,
         work: impl FnOnce(&mut Lake) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.await_writes(0).await?;
+        self.send(work)?.await.map_err(crashed)?
+    }
+
+    fn send<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Lake) -> Result<T> + Send + 'static,
+    ) -> Result<oneshot::Receiver<Result<T>>> {
         let (answer, answered) = oneshot::channel();
         self.calls.send(Box::new(|lake| drop(answer.send(work(lake))))).map_err(crashed)?;
-        answered.await.map_err(crashed)?
+        Ok(answered)
+    }
+
+    /// Waits until at most `left` writes are unanswered, and fails if one has failed.
+    async fn await_writes(&mut self, left: usize) -> Result<()> {
+        while self.writes.len() > left {
+            (&mut self.writes[0]).await.map_err(crashed)??;
+            self.writes.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Encodes changes whose rows have their tables' columns.
+    fn encode(
+        &self,
+        changes: impl Iterator<Item = (usize, [Option<Row>; 3])>,
+    ) -> Vec<EncodedChange> {
+        let encode = |(index, rows): (usize, [Option<Row>; 3])| {
+            let [before, after, other_key] =
+                rows.map(|row| row.map(|row| row.encode_to_vec().into()));
+            EncodedChange {
+                index,
+                places: self.places[index].clone(),
+                images: Images { schema_id: 0, before, after, other_key },
+            }
+        };
+        changes.map(encode).collect()
     }
 }
 
@@ -119,7 +160,7 @@ impl Sink for LakeSink {
     }
 
     fn open(&mut self, tables: &[SyncedTable]) {
-        self.widths = tables.iter().map(|own| own.columns.len()).collect();
+        self.places = tables.iter().map(|own| (0..own.columns.len()).collect()).collect();
         let tables = tables.to_vec();
         let _ = self.calls.send(Box::new(|lake| lake.synced = tables));
     }
@@ -140,7 +181,15 @@ impl Sink for LakeSink {
     }
 
     async fn write(&mut self, changes: Vec<(usize, Change)>) -> Result<()> {
-        self.call(|lake| lake.write(changes)).await
+        let changes = self.encode(
+            changes.into_iter().map(|(index, own)| (index, [own.before, own.after, own.other_key])),
+        );
+        self.write_encoded(changes).await
+    }
+
+    async fn write_encoded(&mut self, changes: Vec<EncodedChange>) -> Result<()> {
+        self.writes.push_back(self.send(|lake| lake.write(changes))?);
+        self.await_writes(PAGES_AHEAD).await
     }
 
     async fn alter(&mut self, index: usize, after: &SyncedTable, step: &Step) -> Result<()> {
@@ -173,7 +222,10 @@ impl Sink for LakeSink {
     }
 
     async fn fill(&mut self, index: usize, rows: Vec<Row>) -> Result<()> {
-        self.call(move |lake| lake.append(index, &rows)).await
+        self.write_encoded(
+            self.encode(rows.into_iter().map(|row| (index, [None, Some(row), None]))),
+        )
+        .await
     }
 
     async fn reconcile(&mut self, tables: Vec<Reconciled>) -> Result<()> {
@@ -212,7 +264,7 @@ impl Sink for LakeSink {
     }
 
     fn forms(&self, index: usize) -> Vec<Form> {
-        vec![Form::Exact; self.widths[index]]
+        vec![Form::Exact; self.places[index].len()]
     }
 
     async fn read(

@@ -20,6 +20,7 @@ pub const CONNECTOR: Connector = Connector {
     source: Some(&source::SourceDriver),
     sync: Some(&SyncDriver {
         is_local: false,
+        memory_bytes: sillage_connector::JOB_BYTES,
         connect: |context, _| Box::pin(sink::connect(context)),
     }),
 };

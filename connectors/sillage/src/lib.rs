@@ -14,6 +14,7 @@ pub const CONNECTOR: Connector = Connector {
     source: None,
     sync: Some(&SyncDriver {
         is_local: false,
+        memory_bytes: sillage_connector::JOB_BYTES,
         connect: |context, _| Box::pin(sink::connect(context)),
     }),
 };

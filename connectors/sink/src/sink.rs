@@ -7,6 +7,7 @@
 use std::{mem::take, sync::Arc};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures_util::{future::BoxFuture, stream::BoxStream};
 use prost::Message;
 use sillage_connector::{JobContext, fatal, retry};
@@ -51,18 +52,43 @@ pub struct RowPage {
 }
 
 impl RowPage {
-    /// One of its rows, with the table's columns.
-    pub fn row(&self, encoded: &[u8]) -> Result<Row> {
-        let row = Row::decode(encoded).map_err(|error| {
-            fatal(format!("a row does not read ({error}); run `sillage member compare`"))
-        })?;
-        Ok(pick(&self.places, row))
-    }
-
-    /// All its rows.
+    /// Its rows, with the table's columns.
     pub fn rows(&self) -> Result<Vec<Row>> {
-        self.encoded.rows.iter().map(|row| self.row(row)).collect()
+        self.encoded.rows.iter().map(|row| decode_row(row, &self.places)).collect()
     }
+}
+
+/// A change of a row.
+pub struct EncodedChange {
+    /// Its table.
+    pub index: usize,
+    /// As [`RowPage::places`].
+    pub places: Arc<[usize]>,
+    /// Its rows.
+    pub images: Images,
+}
+
+/// The fields of a [`Change`] that a sink needs, with each row still encoded.
+#[derive(Message)]
+#[allow(missing_docs)]
+pub struct Images {
+    #[prost(uint32, tag = "4")]
+    pub schema_id: u32,
+    #[prost(bytes = "bytes", optional, tag = "6")]
+    pub before: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "7")]
+    pub after: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = "14")]
+    pub other_key: Option<Bytes>,
+}
+
+pub(crate) fn undecodable(error: prost::DecodeError) -> Error {
+    fatal(format!("a row does not read ({error}); run `sillage member compare`"))
+}
+
+/// An encoded row's values at `places`.
+pub fn decode_row(encoded: &[u8], places: &[usize]) -> Result<Row> {
+    Row::decode(encoded).map(|row| pick(places, row)).map_err(undecodable)
 }
 
 /// Projects a row to the columns at `indexes`.
@@ -110,6 +136,10 @@ pub trait Sink: Send + Sync {
     async fn begin(&mut self) -> Result<()>;
     /// Takes the next changes of rows, each with its table. They can be written as late as the commit.
     async fn write(&mut self, changes: Vec<(usize, Change)>) -> Result<()>;
+    /// The same for changes that are still encoded, which only a sink that [asks](SinkInfo::takes_encoded) gets.
+    async fn write_encoded(&mut self, _: Vec<EncodedChange>) -> Result<()> {
+        unreachable!("the sink has not asked for these")
+    }
     /// Takes a step that leaves the table as `after`. A step that is done already does nothing. If DDL
     /// is not [atomic](SinkInfo::atomic_ddl), no transaction is open.
     async fn alter(&mut self, index: usize, after: &SyncedTable, step: &Step) -> Result<()>;
@@ -153,6 +183,8 @@ pub struct SinkInfo {
     /// Whether each table commits by itself, with a [`Bookmark`](crate::Bookmark). A commit is then costly, and
     /// a table may be committed only as of a whole commit of ours.
     pub commits_tables_apart: bool,
+    /// Whether it reads values in place, so that changes are best not decoded for it.
+    pub takes_encoded: bool,
     /// Whether a schema, a table or a column cannot have a name.
     pub refuses_name: fn(&str) -> bool,
     /// As [`RemoteTables::identity`](sillage_connector::RemoteTables::identity).

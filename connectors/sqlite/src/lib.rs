@@ -19,6 +19,7 @@ pub const CONNECTOR: Connector = Connector {
     source: None,
     sync: Some(&SyncDriver {
         is_local: true,
+        memory_bytes: sillage_connector::JOB_BYTES,
         connect: |context, access| Box::pin(sink::connect(context, access)),
     }),
 };

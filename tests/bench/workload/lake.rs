@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::backlog::{BINARY, Database, PEAK, command};
 use crate::{load, options::Options, process, report::Figure, system::duckdb};
 
-pub const BUDGET_MIB: u64 = 256;
+pub const BUDGET_MIB: u64 = 512;
 /// In how many steps the updates come. The table is scanned after each.
 const STEPS: u64 = 8;
 const SCANS: usize = 5;

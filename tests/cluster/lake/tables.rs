@@ -70,6 +70,31 @@ pub async fn every_type_arrives_by_load_and_by_stream(lake: Lake<'_>) {
     lake.assert_rows("heap", "id", &[]).await;
 }
 
+/// A transaction of many pages, with rows that move, and a change of schema in its midst.
+pub async fn large_transactions_arrive_whole(lake: Lake<'_>) {
+    lake.ours.run("CREATE TABLE t (id int PRIMARY KEY, secret int, v text, old int)").await;
+    commit(&lake.client, tx().insert("t", (0..1500).map(|id| row![id, 0, noise(id, 1500), id])))
+        .await;
+    let tables = vec![SyncTable { excluded_columns: names(["secret"]), ..table("t") }];
+    lake.add(SyncSettings { tables, on_destructive: OnDestructive::Keep.into(), ..lake.all() })
+        .await;
+    let moves = "UPDATE t SET id = id + 1500";
+    lake.at_once(&[
+        moves,
+        "ALTER TABLE t DROP COLUMN old",
+        moves,
+        "DELETE FROM t WHERE id % 2 = 0",
+    ])
+    .await;
+    lake.assert_where("t", "id old", "id > 4496", &["4497,1497", "4499,1499"]).await;
+    assert!(
+        lake.snapshots("t").await[1]["summary"]
+            .get("added-records")
+            .is_some_and(|count| count != "750"),
+        "it was loaded"
+    );
+}
+
 pub async fn columns_keep_their_ids_through_changes_of_schema(lake: Lake<'_>) {
     lake.ours
         .run("CREATE TABLE t (id int PRIMARY KEY, a text NOT NULL, b text, d decimal(5,2), n int)")

@@ -9,7 +9,7 @@ use std::ops::Range;
 pub const FULL_BYTES: u64 = 128 << 20;
 pub const SMALL_BYTES: u64 = FULL_BYTES / 4;
 /// A file is written again once one of so many of its rows is deleted.
-const WORN: u64 = 10;
+const WORN: u64 = 20;
 /// How many small files are worth a merge.
 const MERGED: usize = 8;
 /// Writing this much costs no more than the commit does.
@@ -109,7 +109,7 @@ mod tests {
                 assert!(files.iter().all(|own| own.bytes <= FULL_BYTES + 30 * MERGED as u64));
             }
             assert!(
-                written <= added * if deletes { 12 } else { 7 },
+                written <= added * if deletes { 22 } else { 7 },
                 "{seed}: {written} for {added}"
             );
         }

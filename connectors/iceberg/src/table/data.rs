@@ -1,6 +1,10 @@
 //! A table's Parquet files: those of rows, and those of position deletes.
 
-use std::{collections::HashMap, fs::File};
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{self, Write},
+};
 
 use roaring::RoaringBitmap;
 use sillage_connector::{fatal, retry};
@@ -16,6 +20,7 @@ use crate::{
 /// The ids that Iceberg reserves for the columns of a position delete.
 const PATH_ID: i32 = 2_147_483_546;
 const POSITION_ID: i32 = 2_147_483_545;
+const SYNC_BYTES: usize = 8 << 20;
 
 fn failed(error: WriteError) -> Error {
     retry(format!("a Parquet file cannot be written ({error}); check the disk of the sync's node"))
@@ -27,9 +32,32 @@ pub fn unreadable(location: &str, cause: &str) -> Error {
     ))
 }
 
+/// A file that is synced as it grows, so that the wait for the disk falls on the thread that encodes.
+pub struct Output {
+    file: File,
+    /// `None` if it only waits for its upload.
+    unsynced: Option<usize>,
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let count = self.file.write(bytes)?;
+        self.unsynced = self.unsynced.map(|own| own + count);
+        if self.unsynced >= Some(SYNC_BYTES) {
+            self.unsynced = Some(0);
+            self.file.sync_data()?;
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
 /// A data file that is being written.
 pub struct Draft {
-    pub writer: Writer<File>,
+    pub writer: Writer<Output>,
     file: File,
     location: String,
     fields: Vec<Field>,
@@ -39,10 +67,12 @@ impl Draft {
     pub fn new(attempt: &mut Attempt, fields: &[Field]) -> Result<Draft> {
         let location = attempt.parquet();
         let file = attempt.files.create(&location)?;
-        let writer = file
-            .try_clone()
-            .map_err(WriteError::from)
-            .and_then(|own| Writer::new(own, fields.into()));
+        let writer = file.try_clone().map_err(WriteError::from).and_then(|own| {
+            Writer::new(
+                Output { file: own, unsynced: attempt.files.bucket.is_none().then_some(0) },
+                fields.into(),
+            )
+        });
         Ok(Draft { writer: writer.map_err(failed)?, file, location, fields: fields.into() })
     }
 

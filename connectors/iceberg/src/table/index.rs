@@ -26,7 +26,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::waiter::Waiter;
 
 /// What the store's memtables and cache are sized by. A scratch store takes about half of it.
-const STORE_BYTES: usize = 64 << 20;
+const STORE_BYTES: usize = 96 << 20;
 /// A longer identity keeps its start, for locality, and is otherwise hashed.
 const KEY_BYTES: usize = 48;
 const KEPT_BYTES: usize = 20;

@@ -7,7 +7,7 @@ use sillage_proto::{
     Borrowed, EncodedRow, Result, excerpt,
     v1::{Row, job_report::Problem},
 };
-use sillage_sink::{SyncedTable, TableRef, unfit};
+use sillage_sink::{SyncedTable, TableRef, decode_row, unfit};
 
 use crate::{options::text_option, spec::metadata::Schema};
 
@@ -151,34 +151,57 @@ impl Layout {
         format!("the row ({}) of {}", values.join(", "), self.name)
     }
 
-    /// Puts a cell for each field in `cells`. The foreign ones are NULL.
-    pub fn fill<'a>(&self, row: &'a Row, cells: &mut Vec<Cell<'a>>) -> Result<()> {
-        cells.clear();
-        (0..self.fields.len()).try_for_each(|at| self.cell(at, row).map(|cell| cells.push(cell)))
-    }
-
-    /// As [`Layout::fill`], for an encoded row whose `values` this reads in place. `None` leaves it to that.
-    pub fn fill_encoded<'a>(
+    /// Puts the cells of a row's fields in `cells`: those `of` its identity, or else all. Foreign ones are NULL.
+    pub fn read<'a>(
         &self,
-        (row, places): (&'a [u8], &[usize]),
-        values: &mut Vec<&'a [u8]>,
+        row: &Split<'a>,
+        of: Option<&[usize]>,
         cells: &mut Vec<Cell<'a>>,
-    ) -> Option<()> {
-        values.clear();
-        values.extend(EncodedRow::fields(row));
+    ) -> Result<()> {
         cells.clear();
-        for (field, source) in self.fields.iter().zip(&self.sources) {
-            cells.push(match *values.get(places[(*source)?])? {
-                EncodedRow::NULL => Some(Cell::Null).filter(|_| !field.is_required)?,
-                value => field.of.fit(Borrowed::read(value)?).ok()?,
+        for place in 0..of.map_or(self.fields.len(), <[_]>::len) {
+            let at = of.map_or(place, |of| of[place]);
+            let field = &self.fields[at];
+            let cell = match self.sources[at].map_or(EncodedRow::NULL, |source| row.value(source)) {
+                EncodedRow::NULL => Some(Cell::Null).filter(|_| !field.is_required),
+                value => Borrowed::read(value).and_then(|value| field.of.fit(value).ok()),
+            };
+            cells.push(match cell {
+                Some(cell) => cell,
+                None => self.cell(at, &row.decode()?)?.into_owned(),
             });
         }
-        Some(())
+        Ok(())
     }
 
-    /// As [`Layout::fill`], with only the cells of the row's identity.
-    pub fn identify<'a>(&self, row: &'a Row, cells: &mut Vec<Cell<'a>>) -> Result<()> {
-        cells.clear();
-        self.identity.iter().try_for_each(|&at| self.cell(at, row).map(|cell| cells.push(cell)))
+    /// A row's key, encoded as a row.
+    pub fn key_of(&self, row: &Split) -> Vec<u8> {
+        self.key.iter().flat_map(|&at| row.value(at)).copied().collect()
+    }
+}
+
+/// One of our rows, whose values stay encoded. It is used again for each next row.
+#[derive(Default)]
+pub struct Split<'a> {
+    encoded: &'a [u8],
+    places: &'a [usize],
+    values: Vec<&'a [u8]>,
+}
+
+impl<'a> Split<'a> {
+    /// `places` says where the row has each of the table's columns.
+    pub fn take(&mut self, encoded: &'a [u8], places: &'a [usize]) -> &Self {
+        (self.encoded, self.places) = (encoded, places);
+        self.values.clear();
+        self.values.extend(EncodedRow::fields(encoded));
+        self
+    }
+
+    fn value(&self, column: usize) -> &'a [u8] {
+        self.values.get(self.places[column]).unwrap_or(&EncodedRow::NULL)
+    }
+
+    pub fn decode(&self) -> Result<Row> {
+        decode_row(self.encoded, self.places)
     }
 }

@@ -18,12 +18,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use sillage_connector::fatal;
 use sillage_parquet::Cell;
-use sillage_proto::{
-    Result, excerpt,
-    v1::{Change, Row},
-};
+use sillage_proto::{Result, excerpt, v1::Row};
 use sillage_sink::{
-    BATCH_BYTES, RowPage, Step, SyncedTable, TableRef, Trail, miscounted, unfit, unwritable,
+    BATCH_BYTES, EncodedChange, RowPage, Step, SyncedTable, TableRef, Trail, miscounted, unfit,
+    unwritable,
 };
 
 pub use self::{
@@ -164,20 +162,16 @@ impl Table {
         done
     }
 
-    pub fn apply(&mut self, synced: &SyncedTable, changes: &[Change]) -> Result<()> {
+    pub fn apply(&mut self, synced: &SyncedTable, changes: &[EncodedChange]) -> Result<()> {
         self.write(synced, |rows, (attempt, layout, scratch)| {
             match rows.apply((attempt, layout, scratch), changes)? {
                 Some(row) => Err(miscounted(
                     &synced.target,
-                    format!("the lake lacks {}; run `sillage sync recopy`", layout.describe(row)),
+                    format!("the lake lacks {}; run `sillage sync recopy`", layout.describe(&row)),
                 )),
                 None => Ok(()),
             }
         })
-    }
-
-    pub fn append(&mut self, synced: &SyncedTable, new: &[Row]) -> Result<()> {
-        self.write(synced, |rows, (attempt, layout, _)| rows.append(attempt, layout, new))
     }
 
     /// Makes the table equal to a load's pages.

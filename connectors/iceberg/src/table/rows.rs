@@ -8,13 +8,9 @@ use std::collections::HashMap;
 
 use prost::Message;
 use roaring::{RoaringBitmap, RoaringTreemap};
-use sillage_connector::key_of;
 use sillage_parquet::{Cell, Field};
-use sillage_proto::{
-    Result,
-    v1::{Change, Row},
-};
-use sillage_sink::{RowPage, Trail};
+use sillage_proto::{Result, v1::Row};
+use sillage_sink::{EncodedChange, Images, RowPage, Trail};
 
 use super::{
     attempt::Attempt,
@@ -22,7 +18,7 @@ use super::{
     contents::{Contents, DataFile, id_range},
     data::{self, Draft},
     index::{Index, Scratch},
-    layout::{Indexed, Layout},
+    layout::{Indexed, Layout, Split},
 };
 
 /// A data file ends at this many rows, however small they are, which bounds the cost of its deletes.
@@ -142,25 +138,22 @@ impl Rows {
     }
 
     /// What a row has taken with it from another key.
-    fn arrive(&mut self, layout: &Layout, row: &Row) -> Option<Foreign> {
-        if self.moving.is_empty() {
-            None
-        } else {
-            self.moving.remove(&key_of(&layout.key, row).encode_to_vec())
-        }
+    fn arrive(&mut self, layout: &Layout, row: &Split) -> Option<Foreign> {
+        if self.moving.is_empty() { None } else { self.moving.remove(&layout.key_of(row)) }
     }
 
     /// Applies changes, and returns the first row that was to be removed and is not there.
-    pub fn apply<'a>(
+    pub fn apply(
         &mut self,
         (attempt, layout, scratch): (&mut Attempt, &Layout, &Scratch),
-        changes: &'a [Change],
-    ) -> Result<Option<&'a Row>> {
-        let mut cells = Vec::new();
-        for Change { before, after, other_key, .. } in changes {
+        changes: &[EncodedChange],
+    ) -> Result<Option<Row>> {
+        let (mut row, mut cells) = (Split::default(), Vec::new());
+        for EncodedChange { places, images: Images { before, after, other_key, .. }, .. } in changes
+        {
             let mut foreign = Foreign::new();
-            if let Some(row) = before {
-                layout.identify(row, &mut cells)?;
+            if let Some(before) = before {
+                layout.read(row.take(before, places), Some(&layout.identity), &mut cells)?;
                 let index = match &mut self.index {
                     Some((index, _)) => index,
                     None => {
@@ -170,34 +163,23 @@ impl Rows {
                 };
                 let Some(found) = index.pop(cells.iter())?.filter(|found| self.delete(found.0))
                 else {
-                    return Ok(Some(row));
+                    return row.decode().map(Some);
                 };
                 foreign = found.1;
             }
             match (after, other_key) {
-                (Some(row), _) => {
-                    let foreign = other_key
-                        .as_ref()
-                        .and_then(|_| self.arrive(layout, row))
-                        .unwrap_or(foreign);
-                    layout.fill(row, &mut cells)?;
-                    self.add(attempt, layout, &mut cells, foreign)?;
+                (Some(after), _) => {
+                    layout.read(row.take(after, places), None, &mut cells)?;
+                    let moved = other_key.as_ref().and_then(|_| self.arrive(layout, &row));
+                    self.add(attempt, layout, &mut cells, moved.unwrap_or(foreign))?;
                 }
                 (None, Some(key)) if foreign.iter().any(|own| *own != Cell::Null) => {
-                    self.moving.insert(key.encode_to_vec(), foreign);
+                    self.moving.insert(key.to_vec(), foreign);
                 }
                 (None, _) => {}
             }
         }
         Ok(None)
-    }
-
-    pub fn append(&mut self, attempt: &mut Attempt, layout: &Layout, rows: &[Row]) -> Result<()> {
-        let mut cells = Vec::new();
-        rows.iter().try_for_each(|row| {
-            layout.fill(row, &mut cells)?;
-            self.add(attempt, layout, &mut cells, Foreign::new())
-        })
     }
 
     /// Replaces all rows with those of `pages`, which keep their foreign columns. Returns how many rows that
@@ -230,22 +212,13 @@ impl Rows {
             self.moving.extend(foreign.map(|foreign| (new.encode_to_vec(), foreign)));
         }
         for page in pages {
-            let (page, mut values, mut plain) = (page?, Vec::new(), Vec::new());
+            let (page, mut row, mut cells) = (page?, Split::default(), Vec::new());
             for encoded in &page.encoded.rows {
-                if !needs_old
-                    && layout
-                        .fill_encoded((encoded, &page.places), &mut values, &mut plain)
-                        .is_some()
-                {
-                    self.add(attempt, layout, &mut plain, Foreign::new())?;
-                    continue;
-                }
-                let (row, mut cells) = (&page.row(encoded)?, Vec::new());
-                layout.fill(row, &mut cells)?;
+                layout.read(row.take(encoded, &page.places), None, &mut cells)?;
                 let identity = needs_old
                     .then(|| layout.identity.iter().map(|&at| cells[at].clone()).collect());
                 let foreign = take(self, identity)?;
-                let foreign = self.arrive(layout, row).or(foreign);
+                let foreign = self.arrive(layout, &row).or(foreign);
                 self.add(attempt, layout, &mut cells, foreign.unwrap_or_default())?;
             }
         }

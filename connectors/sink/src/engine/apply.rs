@@ -10,12 +10,15 @@
 use std::{
     collections::{HashMap, hash_map::Entry},
     mem::take,
+    sync::Arc,
 };
 
+use bytes::Bytes;
+use prost::Message;
 use sillage_client::{HeldConsumer, Pull};
 use sillage_connector::retry;
 use sillage_proto::{
-    Lsn, Reason, Result,
+    Error, Lsn, Reason, Result,
     v1::{Change, ChangeKind, ChangeSchema, Page},
 };
 use tokio::{task::JoinSet, time::Instant};
@@ -27,7 +30,7 @@ use super::{
 };
 use crate::{
     plan::evolve::{Definition, needs_load},
-    sink::reopen,
+    sink::{EncodedChange, Images, reopen, undecodable},
 };
 
 /// From this many pages on, a target transaction ends with the next page that ends on a commit.
@@ -35,7 +38,7 @@ const PAGES_IN_A_TRANSACTION: usize = 16;
 
 /// By schema id: the index of the table, and the index in an image of each synced column. `None` for a
 /// table that takes no changes.
-type Routes = HashMap<u32, Option<(usize, Vec<usize>)>>;
+type Routes = HashMap<u32, Option<(usize, Arc<[usize]>)>>;
 
 /// The schema of a change, and the index of its table unless that takes no changes.
 fn find<'a>(
@@ -53,6 +56,24 @@ fn find<'a>(
 /// Whether a table has a change already, as it is [ahead](crate::apart).
 fn has(session: &Session, index: usize, change: &Change) -> bool {
     session.state.tables[index].ahead.as_ref().is_some_and(|lsn| change.lsn <= *lsn)
+}
+
+/// The changes as they are, if each is of a row and has a known route.
+fn route_encoded(routes: &Routes, changes: &[Bytes]) -> Option<Vec<EncodedChange>> {
+    let mut routed = Vec::with_capacity(changes.len());
+    for change in changes {
+        let images = Images::decode(change.clone())
+            .ok()
+            .filter(|own| own.before.is_some() || own.after.is_some())?;
+        routed.extend(
+            routes.get(&images.schema_id)?.clone().map(|(index, places)| EncodedChange {
+                index,
+                places,
+                images,
+            }),
+        );
+    }
+    Some(routed)
 }
 
 /// Hands a page's rows to the sink, and takes its changes of schema. Returns whether there were any.
@@ -90,7 +111,7 @@ async fn apply(session: &mut Session<'_>, routes: &mut Routes, page: &mut Page) 
                 }
                 let route = found.map(|(index, schema)| {
                     let ids = Vec::from_iter(schema.columns.iter().map(|own| own.id));
-                    rows::indexes(&session.state.tables[index], &ids).map(|own| (index, own))
+                    rows::indexes(&session.state.tables[index], &ids).map(|own| (index, own.into()))
                 });
                 new.insert(route.transpose()?)
             }
@@ -156,14 +177,18 @@ async fn alter(
 
 /// Pulls a page. Errors about the consumer or its position become retryable.
 pub async fn pull(consumer: &mut HeldConsumer, pull: &Pull) -> Result<Page> {
+    consumer.pull(pull).await.map_err(passable)
+}
+
+fn passable(error: Error) -> Error {
     use Reason::*;
-    consumer.pull(pull).await.map_err(|error| match error.reason {
+    match error.reason {
         // A new run finds out which of these it can get past.
         ConsumerFenced | UnknownConsumer | UnknownInstance | PositionDiverged | LsnExpired => {
             retry(error.message)
         }
         _ => error,
-    })
+    }
 }
 
 /// Runs one target transaction that starts with `page`, pulling further pages with `more`. Returns
@@ -172,6 +197,9 @@ pub async fn transact(session: &mut Session<'_>, mut page: Page, more: &Pull) ->
     session.sink.begin().await?;
     let (mut routes, mut has_new_state) = (Routes::new(), false);
     let (began, every) = (Instant::now(), session.commit_every());
+    // The changes of `page`, if they have not been decoded.
+    let (mut encoded, is_encoded) =
+        (Vec::new(), session.sink.info().takes_encoded && !session.sync.log);
     for pages in 1.. {
         let is_long =
             pages >= PAGES_IN_A_TRANSACTION && began.elapsed() >= every.min(COSTLY_COMMITS);
@@ -180,13 +208,30 @@ pub async fn transact(session: &mut Session<'_>, mut page: Page, more: &Pull) ->
         let mut pulling = JoinSet::new();
         if !is_last {
             let (mut consumer, more) = (session.consumer()?.clone(), more.clone());
-            let next = async move { pull(&mut consumer, &more).await.map(|page| (page, consumer)) };
-            pulling.spawn(next);
+            pulling.spawn(async move {
+                let pulled = match is_encoded {
+                    true => consumer.pull_encoded(&more).await,
+                    false => consumer.pull(&more).await.map(|page| (page, Vec::new())),
+                };
+                pulled.map(|pulled| (pulled, consumer)).map_err(passable)
+            });
         }
-        has_new_state |= apply(session, &mut routes, &mut page).await?;
+        match route_encoded(&routes, &encoded).filter(|_| !encoded.is_empty()) {
+            Some(changes) => {
+                session.status.send_modify(|status| status.rows += encoded.len() as u64);
+                session.sink.write_encoded(changes).await?;
+            }
+            None => {
+                for change in take(&mut encoded) {
+                    page.changes.push(Change::decode(change).map_err(undecodable)?);
+                }
+                has_new_state |= apply(session, &mut routes, &mut page).await?;
+            }
+        }
         session.context.pulse.beat();
         let Some(pulled) = pulling.join_next().await else { break };
-        (page, *session.consumer()?) = pulled.map_err(|error| retry(error.to_string()))??;
+        ((page, encoded), *session.consumer()?) =
+            pulled.map_err(|error| retry(error.to_string()))??;
     }
     let through: Lsn = page.through_lsn.parse()?;
     let is_past = session.state.inside.take_if(|(lsn, _)| *lsn <= page.through_lsn).is_some();

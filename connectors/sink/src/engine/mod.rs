@@ -62,6 +62,8 @@ pub struct SyncDriver {
     pub connect: Connect,
     /// Whether its targets are files of one node.
     pub is_local: bool,
+    /// As [`Driver::memory_bytes`].
+    pub memory_bytes: usize,
 }
 
 fn silent<T>(_: T) -> Error {
@@ -113,6 +115,10 @@ impl Driver for SyncDriver {
         }
         let left = |table: &SyncedTable| format!("any index sillage_rows… of {}", table.target);
         Ok(join(&indexed, ", ", left))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.memory_bytes
     }
 
     fn is_local(&self) -> bool {

@@ -63,6 +63,7 @@ impl TableSink {
         let info = SinkInfo {
             atomic_ddl: own.dialect.atomic_ddl,
             commits_tables_apart: false,
+            takes_encoded: false,
             refuses_name: own.dialect.refuses_name,
             identity: own.identity.clone(),
             default_schema: own.default_schema.clone(),

@@ -4,7 +4,7 @@
 
 use sillage_connector::fatal;
 use sillage_proto::{
-    Result, excerpt,
+    EncodedRow, Result, excerpt,
     v1::{Column, ColumnType, TypeKind, Value},
 };
 use tokio_postgres::types::Type as Pg;
@@ -53,11 +53,23 @@ pub fn form(oid: u32) -> u32 {
     if oid == Pg::VARCHAR.oid() { Pg::TEXT.oid() } else { oid }
 }
 
+/// Adds a [`value`] to a row. Text goes in with no copy of its own.
+pub fn push(row: &mut EncodedRow, column: &Column, printed: &[u8]) -> Result<()> {
+    use TypeKind::*;
+    match (column.r#type.unwrap_or_default().kind(), str::from_utf8(printed)) {
+        (Text | Json | Uuid | Date | Time | Timestamp | TimestampTz, Ok(text)) => {
+            row.push_text(text)
+        }
+        _ => row.push(&value(column, printed)?),
+    }
+    Ok(())
+}
+
 /// Parses a value as PostgreSQL printed it. Dates and decimals stay text, which the mirror
 /// normalizes.
 pub fn value(column: &Column, printed: &[u8]) -> Result<Value> {
     let read = |text: &str| -> Option<Value> {
-        Some(match column.column_type().kind() {
+        Some(match column.r#type.unwrap_or_default().kind() {
             TypeKind::Bool => (text == "t").into(),
             TypeKind::Int16 | TypeKind::Int32 | TypeKind::Int64 => text.parse::<i64>().ok()?.into(),
             TypeKind::Float64 => text.parse::<f64>().ok()?.into(),

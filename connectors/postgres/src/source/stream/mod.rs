@@ -195,7 +195,7 @@ fn image(
             cell => Some(cell),
         });
         match cell {
-            Some(Cell::Text(text)) => row.push(&types::value(&record.columns[place].column, text)?),
+            Some(Cell::Text(text)) => types::push(&mut row, &record.columns[place].column, text)?,
             Some(Cell::Null) => row.push(&Value::NULL),
             _ => {
                 unknown.push(count);
