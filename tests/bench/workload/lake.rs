@@ -197,6 +197,8 @@ pub async fn large(options: &Options) -> Result<Large> {
         scans.push(pipeline.scan("lake").await?);
     }
     let peak = process::peak_resident_mib(pipeline.cluster[0].pid())?;
+    // The budget has room for one.
+    command(&pipeline.cluster, &["sync", "drop", "lake"]).await;
     pipeline.add("fresh").await?;
     pipeline.until_idle().await?;
     let fresh = pipeline.scan("fresh").await?;
