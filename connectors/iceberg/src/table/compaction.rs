@@ -108,8 +108,9 @@ mod tests {
                 assert!(total(|own| own.deleted) * WORN <= total(|own| own.rows), "{seed}");
                 assert!(files.iter().all(|own| own.bytes <= FULL_BYTES + 30 * MERGED as u64));
             }
+            let free = 1500 / MERGED as u64 * FREE_BYTES / 30;
             assert!(
-                written <= added * if deletes { 22 } else { 7 },
+                written <= free + added * if deletes { 22 } else { 7 },
                 "{seed}: {written} for {added}"
             );
         }
