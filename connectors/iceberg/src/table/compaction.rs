@@ -79,6 +79,7 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let (most_rows, deletes) = (1 << random.u32(4..20), seed % 2 == 0);
             let (mut files, mut added, mut written) = (Vec::<Size>::new(), 0, 0);
+            let mut written_free = 0;
             for _ in 0..1500 {
                 let (rows, all) =
                     (random.u64(1..most_rows), files.iter().map(|own| own.rows).sum::<u64>());
@@ -96,6 +97,13 @@ mod tests {
                     for run in runs.into_iter().rev() {
                         let rows =
                             files[run.clone()].iter().map(|own| own.rows - own.deleted).sum();
+                        let largest =
+                            files[run.clone()].iter().map(Size::live_bytes).max().unwrap();
+                        // Only the allowance lets such a lopsided merge through.
+                        if run.len() > 1 && 3 * largest > rows * 30 {
+                            assert!(3 * largest <= rows * 30 + FREE_BYTES, "{seed}");
+                            written_free += rows;
+                        }
                         files.splice(run, [Size { bytes: rows * 30, rows, deleted: 0 }]);
                         written += rows;
                     }
@@ -108,6 +116,10 @@ mod tests {
                 assert!(total(|own| own.deleted) * WORN <= total(|own| own.rows), "{seed}");
                 assert!(files.iter().all(|own| own.bytes <= FULL_BYTES + 30 * MERGED as u64));
             }
+            assert!(
+                written - written_free <= added * if deletes { 22 } else { 7 },
+                "{seed}: {written} less {written_free} for {added}"
+            );
             let free = 1500 / MERGED as u64 * FREE_BYTES / 30;
             assert!(
                 written <= free + added * if deletes { 22 } else { 7 },
