@@ -1,7 +1,7 @@
 //! How the lake's thread waits for the network, and learns that its sink has been dropped.
 
 use sillage_connector::{Pulse, retry};
-use sillage_proto::Result;
+use sillage_proto::{Error, Result};
 use tokio::{runtime::Handle, select, sync::watch};
 
 #[derive(Clone)]
@@ -12,6 +12,10 @@ pub struct Waiter {
     sink: watch::Receiver<()>,
 }
 
+fn ended<T>(_: T) -> Error {
+    retry("the sync's run has ended")
+}
+
 impl Waiter {
     /// A waiter that works for as long as the sender lives.
     pub fn new(pulse: Pulse) -> (Waiter, watch::Sender<()>) {
@@ -19,14 +23,10 @@ impl Waiter {
         (Waiter { runtime: Handle::current(), pulse, sink }, sender)
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.sink.has_changed().is_err()
-    }
-
     /// Notes progress, and fails if the work is no longer wanted.
     pub fn step(&self) -> Result<()> {
         self.pulse.beat();
-        if self.has_ended() { Err(retry("the sync's run has ended")) } else { Ok(()) }
+        self.sink.has_changed().map(drop).map_err(ended)
     }
 
     pub fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -34,7 +34,7 @@ impl Waiter {
         let done = self.runtime.block_on(async {
             select! {
                 biased;
-                _ = sink.changed() => Err(retry("the sync's run has ended")),
+                closed = sink.changed() => Err(ended(closed)),
                 done = work => done,
             }
         })?;

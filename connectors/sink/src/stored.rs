@@ -139,10 +139,14 @@ impl SyncedTable {
         self.due.is_some()
     }
 
+    /// The places of the key's columns in `columns`.
+    pub fn key_places(&self) -> impl Iterator<Item = usize> {
+        self.key.iter().filter_map(|id| self.columns.iter().position(|own| own.id == *id))
+    }
+
     /// The target's names of the key's columns.
     pub fn key_names(&self) -> Vec<String> {
-        let column = |id: &u32| self.columns.iter().find(|own| own.id == *id);
-        self.key.iter().filter_map(column).map(|own| own.target.clone()).collect()
+        self.key_places().map(|at| self.columns[at].target.clone()).collect()
     }
 
     /// Has the table loaded. One that is due already keeps its cause.

@@ -86,9 +86,7 @@ impl Layout {
             );
             return Err(problem(cause, "make it optional"));
         }
-        let key = Vec::from_iter(
-            synced.key.iter().filter_map(|id| columns.iter().position(|own| own.id == *id)),
-        );
+        let key = Vec::from_iter(synced.key_places());
         let identity =
             if key.is_empty() { places } else { key.iter().map(|&at| places[at]).collect() };
         Ok(Layout { name, fields, sources, identity, foreign, key })

@@ -13,7 +13,7 @@ use tokio::{sync::mpsc, try_join};
 
 use super::{rows, session::Session, status};
 use crate::{
-    plan::{canonical::canonical, log},
+    plan::{canonical::canonical_row, log},
     stored::{Fill, SyncedTable},
 };
 
@@ -87,16 +87,8 @@ pub async fn compare(
     let columns = Vec::from_iter(
         synced.columns.iter().map(|own| own.column()).zip(session.sink.forms(index)),
     );
-    let same = |row: Row| -> Row {
-        columns
-            .iter()
-            .zip(row.values)
-            .map(|((column, form), value)| canonical(column, *form, value))
-            .collect()
-    };
-    let key =
-        synced.key.iter().filter_map(|id| synced.columns.iter().position(|own| own.id == *id));
-    let key = Vec::from_iter(key);
+    let same = |row| canonical_row(&columns, row);
+    let key = Vec::from_iter(synced.key_places());
     let mut comparison =
         Comparison::new(&table.full_name().to_string(), key.clone(), &session.context.temp);
     if after < to {

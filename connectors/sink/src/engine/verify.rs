@@ -15,7 +15,7 @@ use super::{
     status, survey,
 };
 use crate::{
-    plan::canonical::canonical,
+    plan::canonical::canonical_row,
     sink::{Form, Reconciled},
 };
 
@@ -123,10 +123,7 @@ async fn compare(
         .filter(|(_, (_, form))| *form != Form::Computed)
         .map(|(at, (own, form))| (at, (own.column(), form)))
         .unzip();
-    let same = |row: Row| -> Row {
-        let pairs = columns.iter().zip(row.values);
-        pairs.map(|((column, form), value)| canonical(column, *form, value)).collect()
-    };
+    let same = |row| canonical_row(&columns, row);
     let key = synced.key.iter().filter_map(|id| columns.iter().position(|(own, _)| own.id == *id));
     let mut comparison =
         Comparison::new(&table.full_name().to_string(), key.collect(), &session.context.temp);

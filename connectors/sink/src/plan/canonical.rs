@@ -7,13 +7,19 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 use sillage_proto::{
     types::{Variant, parse_timestamp, parse_timestamp_tz, real_from_stored, real_to_stored},
-    v1::{Column, ColumnType, TypeKind as T, Value, value::Kind},
+    v1::{Column, ColumnType, Row, TypeKind as T, Value, value::Kind},
 };
 
 use crate::sink::Form;
 
 /// The deepest JSON that is compared by its meaning.
 const JSON_DEPTH: usize = 128;
+
+/// A row with each value [`canonical`].
+pub fn canonical_row(columns: &[(Column, Form)], row: Row) -> Row {
+    let pairs = columns.iter().zip(row.values);
+    pairs.map(|((column, form), value)| canonical(column, *form, value)).collect()
+}
 
 /// The one form of all that stand for the same value of `column`. What is no such value stays as it is.
 pub fn canonical(column: &Column, form: Form, value: Value) -> Value {

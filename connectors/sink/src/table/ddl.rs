@@ -83,8 +83,7 @@ pub async fn alter(
 
 /// Our columns of a table's key, under the target's names.
 pub fn key_columns(table: &SyncedTable) -> Vec<Column> {
-    let column = |id: &u32| table.columns.iter().find(|own| own.id == *id);
-    table.key.iter().filter_map(column).map(|own| own.column()).collect()
+    table.key_places().map(|at| table.columns[at].column()).collect()
 }
 
 /// Whether a column of the target needs another type, now that ours has gone `from` one `to` another.
