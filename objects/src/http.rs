@@ -1,32 +1,21 @@
 //! The one HTTP client of a process for S3 and for catalogs. It follows no redirect, which could take a
 //! secret to another host.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::OnceLock, time::Duration};
 
+use async_trait::async_trait;
 use object_store::{
     ClientOptions,
-    client::{HttpClient, HttpConnector},
+    client::{HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService},
 };
 use reqwest::redirect::Policy;
-use rustls::{ClientConfig, RootCertStore};
 use sillage_proto::{Error, Result};
+use sillage_tls::{Authorities, is_loopback};
 use url::{Host, Url};
 
 const CONNECT_FOR: Duration = Duration::from_secs(3);
 /// Long enough for a part of an upload on a slow link.
 const SILENCE: Duration = Duration::from_secs(120);
-
-/// Whether a URL is of this machine.
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(own)) => own.is_loopback(),
-        Some(Host::Ipv6(own)) => own.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
-}
 
 /// An error and its deepest cause, which says most.
 pub fn causes(error: &dyn std::error::Error) -> String {
@@ -45,22 +34,37 @@ pub fn client() -> Result<HttpClient> {
 }
 
 fn build() -> Result<HttpClient, Box<dyn std::error::Error>> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    if roots.is_empty() {
-        roots.roots = webpki_roots::TLS_SERVER_ROOTS.into();
+    let tls = Authorities::of_system().web_client()?;
+    let builder = || {
+        reqwest::Client::builder()
+            .tls_backend_preconfigured(tls.clone())
+            .redirect(Policy::none())
+            .connect_timeout(CONNECT_FOR)
+            .read_timeout(SILENCE)
+            .user_agent(concat!("sillage/", env!("CARGO_PKG_VERSION")))
+    };
+    Ok(HttpClient::new(Routes { direct: builder().no_proxy().build()?, usual: builder().build()? }))
+}
+
+/// Whether a URL means another place to a proxy than to us: this machine, or its link, where a platform hands
+/// out keys. Both are asked in plain text.
+fn is_near(url: &Url) -> bool {
+    is_loopback(url) || matches!(url.host(), Some(Host::Ipv4(own)) if own.is_link_local())
+}
+
+#[derive(Debug)]
+struct Routes {
+    direct: reqwest::Client,
+    /// It heeds the proxy variables.
+    usual: reqwest::Client,
+}
+
+#[async_trait]
+impl HttpService for Routes {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let is_direct = Url::parse(&request.uri().to_string()).is_ok_and(|url| is_near(&url));
+        if is_direct { &self.direct } else { &self.usual }.call(request).await
     }
-    #[expect(deprecated, reason = "the other provider needs cmake to build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let client = reqwest::Client::builder()
-        .tls_backend_preconfigured(tls.with_root_certificates(roots).with_no_client_auth())
-        .redirect(Policy::none())
-        .connect_timeout(CONNECT_FOR)
-        .read_timeout(SILENCE)
-        .user_agent(concat!("sillage/", env!("CARGO_PKG_VERSION")));
-    Ok(HttpClient::new(client.build()?))
 }
 
 /// Gives each bucket the [`client`].
@@ -76,5 +80,20 @@ impl Shared {
 impl HttpConnector for Shared {
     fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(self.0.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_this_machine_and_its_link_are_near() {
+        let near = ["localhost:8181", "127.8.0.1", "[::1]:9000", "169.254.3.4"];
+        let far = ["localhost.example.com", "127.0.0.1.example.com", "10.0.0.1", "[2001:db8::1]"];
+        for host in near.iter().chain(&far) {
+            let url = format!("http://{host}/").parse().unwrap();
+            assert_eq!(is_near(&url), near.contains(host), "{host}");
+        }
     }
 }

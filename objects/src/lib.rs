@@ -18,9 +18,10 @@ use object_store::{
     path::Path,
 };
 use sillage_proto::{Error, Reason, Result, excerpt};
+pub use sillage_tls::is_loopback;
 use url::Url;
 
-pub use self::http::{causes, client, is_loopback};
+pub use self::http::{causes, client};
 
 /// How long one request is tried again. Its caller reports a longer failure.
 const RETRY_FOR: Duration = Duration::from_secs(5);

@@ -10,7 +10,7 @@ use ring::hmac;
 use sillage_connector::{Address, fatal};
 use sillage_proto::{Result, v1::SyncSettings};
 use sillage_tls::Authorities;
-use url::{Host, Url};
+use url::Url;
 
 /// How long the receiver has to answer.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -41,11 +41,7 @@ impl Receiver {
     /// Checks the address and the secret. It sends nothing.
     pub fn new(address: &Address, sync: &SyncSettings) -> Result<Receiver> {
         let url = address.web_url();
-        let is_loopback = match url.host() {
-            Some(Host::Ipv4(own)) => own.is_loopback(),
-            Some(Host::Ipv6(own)) => own.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
+        let is_loopback = sillage_tls::is_loopback(&url);
         if url.scheme() == "http" && !is_loopback && !sync.allow_http {
             return Err(fatal(
                 "anyone on the way can read what goes to an http:// URL; use https://, or add --allow-http",

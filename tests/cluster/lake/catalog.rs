@@ -1,6 +1,12 @@
 //! A REST catalog: its logins, and commits whose fate is unknown.
 
+use std::sync::{Arc, Mutex};
+
 use sillage_harness::Seaweed;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpListener,
+};
 
 use super::{history::*, *};
 
@@ -106,4 +112,49 @@ async fn a_url_that_cannot_work_is_refused_before_anything_is_sent() {
             &[cause],
         );
     }
+}
+
+/// A server that refuses every request, with its address and the first lines that it has got.
+async fn refuser() -> (String, Arc<Mutex<Vec<String>>>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, lines) = (listener.local_addr().unwrap(), Arc::<Mutex<Vec<_>>>::default());
+    let got = lines.clone();
+    tokio::spawn(async move {
+        while let Ok((mut socket, _)) = listener.accept().await {
+            let mut request = [0; 8192];
+            let length = socket.read(&mut request).await.unwrap();
+            let line = request[..length].split(|byte| *byte == b'\r').next().unwrap();
+            got.lock().unwrap().push(String::from_utf8_lossy(line).into());
+            let answer = "HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
+            socket.write_all(answer.as_bytes()).await.unwrap();
+        }
+    });
+    (address.to_string(), lines)
+}
+
+#[tokio::test]
+async fn a_proxy_gets_nothing_that_is_meant_for_this_machine() {
+    let ((proxy, proxied), (server, served)) = (refuser().await, refuser().await);
+    let mut cluster = Cluster::new(BINARY, 1);
+    let env = [
+        ("HTTP_PROXY", format!("http://{proxy}")),
+        ("NO_PROXY", String::new()),
+        ("AWS_ENDPOINT_URL", format!("http://{server}")),
+        ("AWS_ACCESS_KEY_ID", "id".into()),
+        ("AWS_SECRET_ACCESS_KEY", "s3cret".into()),
+    ];
+    cluster[0].env.extend(env.clone().map(|(name, value)| (name.into(), value)));
+    cluster.found().await;
+    let check = async |host: &str| {
+        let url = format!("iceberg+http://{host}?token=s3cret");
+        cluster.cli(["sync", "check", "lake", &url, "--all", "--allow-http"]).run().await.failure();
+    };
+    check(&server).await;
+    let backup = cluster.cli(["backup", "s3://bucket/one"]);
+    env.iter().fold(backup, |cli, (name, value)| cli.env(name, value)).run().await.failure();
+    assert_eq!(*proxied.lock().unwrap(), NONE);
+    assert_says(&served.lock().unwrap().concat(), &["GET /v1/config", " /bucket"]);
+
+    check("catalog.invalid").await;
+    assert_says(&proxied.lock().unwrap().concat(), &["GET http://catalog.invalid/v1/config"]);
 }

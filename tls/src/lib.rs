@@ -1,5 +1,5 @@
-//! The part of TLS that connectors share: the authorities that a URL names, and whether a server's certificate
-//! is trusted. Files are read again for each connection, so certificates can be rotated.
+//! The part of TLS that connectors and buckets share: the authorities that a URL names, and whether a server's
+//! certificate is trusted. Files are read again for each connection, so certificates can be rotated.
 
 mod certificate;
 mod trust;
@@ -8,13 +8,26 @@ use std::{fmt::Display, io, path::Path, sync::Arc};
 
 pub use certificate::Certificate;
 use rustls::{
-    ClientConfig, ConfigBuilder, SupportedProtocolVersion,
+    ClientConfig, ConfigBuilder, RootCertStore, SupportedProtocolVersion, WantsVerifier,
     client::WantsClientCert,
     pki_types::{CertificateDer, pem::PemObject},
 };
-use sillage_connector::retry;
-use sillage_proto::{Error, Result, excerpt};
+use sillage_proto::{Error, Reason, Result, excerpt};
 pub use trust::Authorities;
+use url::{Host, Url};
+
+fn retry(message: String) -> Error {
+    Error::new(Reason::Unavailable, message)
+}
+
+/// Whether a URL is of this machine. It then needs no TLS, and must not be reached through a proxy.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(own)) => own.is_loopback(),
+        Some(Host::Ipv6(own)) => own.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
 
 impl Authorities {
     /// Those in the file that `sslrootcert` names.
@@ -29,6 +42,26 @@ impl Authorities {
             found => Authorities::Listed(found.certs),
         }
     }
+
+    /// A client for any host of the web that one of these vouches for.
+    pub fn web_client(self) -> Result<ClientConfig> {
+        let mut roots = RootCertStore::empty();
+        match self {
+            Authorities::Listed(all) => drop(roots.add_parsable_certificates(all)),
+            Authorities::Bundled => roots.roots = webpki_roots::TLS_SERVER_ROOTS.into(),
+        }
+        Ok(builder(rustls::DEFAULT_VERSIONS)?.with_root_certificates(roots).with_no_client_auth())
+    }
+}
+
+fn builder(
+    versions: &[&'static SupportedProtocolVersion],
+) -> Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
+    #[expect(deprecated, reason = "the other provider needs cmake to build")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(versions)
+        .map_err(|cause| Error::invalid(format!("{cause}; check the URL's TLS versions")))
 }
 
 /// A client that takes only a certificate which one of `authorities` has signed, and which names `host`. With no
@@ -38,15 +71,10 @@ pub fn client(
     host: Option<&str>,
     versions: &[&'static SupportedProtocolVersion],
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
-    #[expect(deprecated, reason = "the other provider needs cmake to build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let algorithms = provider.signature_verification_algorithms;
+    let builder = builder(versions)?;
+    let algorithms = builder.crypto_provider().signature_verification_algorithms;
     let verifier = trust::Verifier { authorities, host: host.map(Into::into), algorithms };
-    Ok(ClientConfig::builder_with_provider(provider)
-        .with_protocol_versions(versions)
-        .map_err(|cause| Error::invalid(format!("{cause}; check the URL's TLS versions")))?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier)))
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
 /// The error to give if a handshake has failed because the certificate of `server` is not trusted.
