@@ -25,3 +25,13 @@ extraArgs: [--filegroup, bulk=/bulk]
 extraEnv: [{name: SILLAGE_LOG, value: info}]
 extraVolumes: [{name: bulk, emptyDir: {}}]
 extraVolumeMounts: [{name: bulk, mountPath: /bulk}]
+extraEnvFrom: [{secretRef: {name: lake}}]
+serviceAccount: {annotations: {role: lake}}
+backup:
+  schedule: "0 3 * * *"
+  destination: s3://backups/broker/
+  existingSecret: bucket
+  serviceAccount: {annotations: {role: backup}}
+  extraEnv: [{name: AWS_REGION, value: eu-west-1}]
+  extraVolumes: [{name: authorities, emptyDir: {}}]
+  extraVolumeMounts: [{name: authorities, mountPath: /authorities}]

@@ -23,10 +23,8 @@ const BLOCKED_PAUSE: Duration = Duration::from_secs(3);
 const UNFIT_PAUSE: Duration = Duration::from_secs(900);
 
 fn block(session: &mut Session<'_>, id: u64, cause: String, pause: Duration) {
-    session.legacy.blocked.insert(
-        id,
-        Blocked { cause, until: Instant::now() + pause, is_unfit: pause == UNFIT_PAUSE },
-    );
+    let until = Instant::now() + pause;
+    session.legacy.blocked.insert(id, Blocked { cause, until, is_unfit: false });
 }
 
 /// Blocks the tables whose load has failed for a row that refers to one which is yet to come, and returns the
@@ -46,7 +44,8 @@ pub fn set_aside(session: &mut Session<'_>, error: Error) -> Error {
         own.due.is_some() && error.facts.get(UNFIT) == Some(&own.target.to_string())
     };
     let Some(id) = session.state.tables.iter().find(is_it).map(|own| own.id) else { return error };
-    block(session, id, error.message.clone(), UNFIT_PAUSE);
+    let (cause, until) = (error.message.clone(), Instant::now() + UNFIT_PAUSE);
+    session.legacy.blocked.insert(id, Blocked { cause, until, is_unfit: true });
     error.with(REOPEN, true)
 }
 
