@@ -4,8 +4,12 @@
 //! without decoding, and with no allocation for each value.
 
 use prost::{
-    Message,
-    encoding::{decode_varint, encoded_len_varint},
+    DecodeError, Message,
+    bytes::{Buf, BufMut, Bytes},
+    encoding::{
+        DecodeContext, WireType, bytes, decode_varint, encode_key, encode_varint,
+        encoded_len_varint, skip_field, string,
+    },
 };
 
 use crate::{
@@ -76,14 +80,69 @@ impl From<&Row> for EncodedRow {
 }
 
 /// A [`ReadSnapshotResponse`](crate::v1::ReadSnapshotResponse) whose rows stay encoded.
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct EncodedRows {
-    /// Each is a [`Row`].
-    #[prost(bytes = "bytes", repeated, tag = "1")]
-    pub rows: Vec<prost::bytes::Bytes>,
+    /// The rows, one after another, and where each ends.
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
     /// Empty on the table's last page.
-    #[prost(string, tag = "2")]
     pub next_page_token: String,
+}
+
+impl EncodedRows {
+    const ROWS: u32 = 1;
+    const TOKEN: u32 = 2;
+
+    /// Appends an encoded [`Row`].
+    #[inline]
+    pub fn push(&mut self, row: &[u8]) {
+        self.bytes.extend_from_slice(row);
+        self.ends.push(self.bytes.len());
+    }
+
+    /// Each is an encoded [`Row`].
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        let mut start = 0;
+        self.ends.iter().map(move |&end| &self.bytes[std::mem::replace(&mut start, end)..end])
+    }
+}
+
+impl Message for EncodedRows {
+    fn encode_raw(&self, out: &mut impl BufMut) {
+        for row in self.rows() {
+            encode_key(Self::ROWS, WireType::LengthDelimited, out);
+            encode_varint(row.len() as u64, out);
+            out.put_slice(row);
+        }
+        string::encode(Self::TOKEN, &self.next_page_token, out);
+    }
+
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        input: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        match tag {
+            Self::ROWS => {
+                self.bytes.reserve(input.remaining());
+                let mut row = Bytes::new();
+                bytes::merge(wire_type, &mut row, input, context).map(|()| self.push(&row))
+            }
+            Self::TOKEN => string::merge(wire_type, &mut self.next_page_token, input, context),
+            _ => skip_field(wire_type, tag, input, context),
+        }
+    }
+
+    fn encoded_len(&self) -> usize {
+        let heads = self.rows().map(|row| 1 + encoded_len_varint(row.len() as u64)).sum::<usize>();
+        heads + self.bytes.len() + string::encoded_len(Self::TOKEN, &self.next_page_token)
+    }
+
+    fn clear(&mut self) {
+        *self = EncodedRows::default();
+    }
 }
 
 /// A value that is not NULL, read in place.
@@ -205,6 +264,22 @@ mod tests {
             }
             assert_eq!(built.bytes(), row.encode_to_vec());
             assert!(built.nulls().eq((0..row.values.len()).filter(|&at| row.values[at].is_null())));
+        }
+    }
+
+    #[test]
+    fn a_page_of_encoded_rows_is_a_page_of_rows_on_the_wire() {
+        let random = &mut fastrand::Rng::with_seed(6);
+        for count in 0..50 {
+            let mut row = |_| Row::from_iter((0..random.u8(..4)).map(|_| value(random)));
+            let (rows, next_page_token) =
+                ((0..count).map(&mut row).collect(), "t".repeat(count % 3));
+            let page = crate::v1::ReadSnapshotResponse { rows, next_page_token };
+            let encoded = EncodedRows::decode(&page.encode_to_vec()[..]).unwrap();
+            assert!(encoded.rows().eq(page.rows.iter().map(Row::encode_to_vec)));
+            let again = encoded.encode_to_vec();
+            assert_eq!(again.len(), encoded.encoded_len());
+            assert_eq!(Ok(page), Message::decode(&again[..]));
         }
     }
 

@@ -54,7 +54,7 @@ pub struct RowPage {
 impl RowPage {
     /// Its rows, with the table's columns.
     pub fn rows(&self) -> Result<Vec<Row>> {
-        self.encoded.rows.iter().map(|row| decode_row(row, &self.places)).collect()
+        self.encoded.rows().map(|row| decode_row(row, &self.places)).collect()
     }
 }
 

@@ -31,6 +31,13 @@ pub fn parse_time(text: &str) -> Parsed<Time> {
 
 /// Reads a date and time with no zone. A date alone means its midnight.
 pub fn parse_timestamp(text: &str) -> Parsed<DateTime> {
+    match plain(text.as_bytes()) {
+        Some((at, b'T' | b' ')) => Ok(at),
+        _ => parse_any_timestamp(text),
+    }
+}
+
+pub(super) fn parse_any_timestamp(text: &str) -> Parsed<DateTime> {
     let pieces = pieces(text).ok_or("write a time that exists, as 2011-06-12T14:30:00")?;
     if pieces.offset().is_some() {
         return Err("its zone would be lost; use a timestamptz column");
@@ -50,29 +57,32 @@ pub fn parse_timestamp_tz(text: &str) -> Parsed<(DateTime, Offset)> {
 /// differs only by a space for the `T`, as databases print it. Such input is checked without a full
 /// parse.
 pub(super) fn timestamp_text(text: &str) -> Parsed<Option<String>> {
-    Ok(match separator_if_plain(text.as_bytes()) {
+    Ok(match plain(text.as_bytes()).map(|own| own.1) {
         Some(b'T') => None,
         Some(b' ') => Some([&text[..10], "T", &text[11..]].concat()),
         _ => Some(parse_timestamp(text)?.to_string()),
     })
 }
 
-/// The byte between the date and the time, if both are valid and already in their stored forms.
-fn separator_if_plain(text: &[u8]) -> Option<u8> {
+/// A date and a time with the byte between them, if both are valid and already in their stored forms.
+fn plain(text: &[u8]) -> Option<(DateTime, u8)> {
     let (head, fraction) = text.split_first_chunk::<19>()?;
     let two = |at: usize| match [head[at], head[at + 1]].map(|digit| digit.wrapping_sub(b'0')) {
         [tens @ 0..10, ones @ 0..10] => Some((tens * 10 + ones).cast_signed()),
         _ => None,
     };
-    Date::new(i16::from(two(0)?) * 100 + i16::from(two(2)?), two(5)?, two(8)?).ok()?;
-    Time::new(two(11)?, two(14)?, two(17)?, 0).ok()?;
-    let is_shortest = match fraction {
-        [b'.', digits @ .., b'1'..=b'9'] => {
-            digits.len() < 9 && digits.iter().all(u8::is_ascii_digit)
+    let date = Date::new(i16::from(two(0)?) * 100 + i16::from(two(2)?), two(5)?, two(8)?).ok()?;
+    let nanos = match fraction {
+        [] => 0,
+        [b'.', digits @ ..] if digits.len() <= 9 && !matches!(digits, [] | [.., b'0']) => {
+            let add =
+                |all: i32, own: &u8| own.is_ascii_digit().then(|| all * 10 + i32::from(own - b'0'));
+            digits.iter().try_fold(0, add)? * 10i32.pow(9 - digits.len() as u32)
         }
-        other => other.is_empty(),
+        _ => return None,
     };
-    (is_shortest && [4, 7, 13, 16].map(|at| head[at]) == *b"--::").then_some(head[10])
+    let time = Time::new(two(11)?, two(14)?, two(17)?, nanos).ok()?;
+    ([4, 7, 13, 16].map(|at| head[at]) == *b"--::").then_some((date.to_datetime(time), head[10]))
 }
 
 pub(super) fn timestamp_tz_text(text: &str) -> Parsed<String> {

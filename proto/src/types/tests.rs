@@ -101,7 +101,9 @@ fn text_that_is_only_checked_is_what_parsing_and_printing_would_give() {
             let quick = temporal::timestamp_text(&text);
             checked[0] += usize::from(quick == Ok(None));
             let quick = quick.map(|own| own.unwrap_or(text.clone()));
-            assert_eq!(quick, parse_timestamp(&text).map(|time| time.to_string()), "{text}");
+            let parsed = temporal::parse_any_timestamp(&text);
+            assert_eq!(quick, parsed.map(|time| time.to_string()), "{text}");
+            assert_eq!(parse_timestamp(&text), parsed, "{text}");
         }
         let text = mistype("-120.50");
         for (precision, scale) in [(None, None), (Some(5), Some(2)), (Some(3), Some(0))] {

@@ -200,10 +200,13 @@ impl Stored {
         (lsn, value.get(Stored::HEAD..).unwrap_or_default())
     }
 
+    /// The version of an encoded value.
+    pub fn version(value: &[u8]) -> u32 {
+        value.get(10..).and_then(<[u8]>::first_chunk).copied().map_or(0, u32::from_be_bytes)
+    }
+
     pub fn decode(mut value: Bytes) -> Stored {
-        let lsn = Stored::split(&value).0;
-        let version =
-            value.get(10..).and_then(<[u8]>::first_chunk).copied().map_or(0, u32::from_be_bytes);
+        let (lsn, version) = (Stored::split(&value).0, Stored::version(&value));
         value.advance(value.len().min(Stored::HEAD));
         Stored { lsn, version, body: value }
     }

@@ -169,22 +169,27 @@ impl Table {
 
     /// Adds and removes the columns that the table has gained and lost since the row was written.
     pub(crate) fn upgrade(&self, mut stored: Stored) -> Stored {
-        let shifts = &self.def.shifts;
-        let missed = &shifts[shifts.partition_point(|shift| shift.version <= stored.version)..];
-        if !missed.is_empty() {
-            let mut values: Vec<_> =
-                image::values(&stored.body).map(std::borrow::Cow::from).collect();
-            for shift in missed {
-                match shift.dropped.map(|place| place as usize) {
-                    Some(place) => {
-                        drop(values.drain(place.min(values.len())..values.len().min(place + 1)))
-                    }
-                    None => values.push(image::encode(&shift.fill).into()),
-                }
-            }
-            stored.body = values.concat().into();
+        if let Some(body) = self.upgraded(stored.version, &stored.body) {
+            stored.body = body.into();
         }
         stored
+    }
+
+    /// The same for an image of the definition `version`. `None` if it stays as it is.
+    pub(crate) fn upgraded(&self, version: u32, body: &[u8]) -> Option<Vec<u8>> {
+        let shifts = &self.def.shifts;
+        let missed = &shifts[shifts.partition_point(|shift| shift.version <= version)..];
+        missed.first()?;
+        let mut values: Vec<_> = image::values(body).map(std::borrow::Cow::from).collect();
+        for shift in missed {
+            match shift.dropped.map(|place| place as usize) {
+                Some(place) => {
+                    drop(values.drain(place.min(values.len())..values.len().min(place + 1)))
+                }
+                None => values.push(image::encode(&shift.fill).into()),
+            }
+        }
+        Some(values.concat())
     }
 
     /// The row that lies at `key`.

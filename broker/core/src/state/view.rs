@@ -61,8 +61,8 @@ impl Token for PageToken {
     const WHAT: &'static str = "the token of a page of rows";
 }
 
-fn stored_row(lsn: Lsn, image: Bytes) -> sillage_storage::Result<StoredRow> {
-    Ok(StoredRow { row: Some(keys::decode(&image)?), lsn: lsn.to_string() })
+fn stored_row(lsn: Lsn, image: &[u8]) -> sillage_storage::Result<StoredRow> {
+    Ok(StoredRow { row: Some(keys::decode(image)?), lsn: lsn.to_string() })
 }
 
 impl View {
@@ -71,7 +71,8 @@ impl View {
         let table = self.catalog.database(&request.database)?.table(&request.table)?;
         let (access, mut key) = (table.access(&request.index)?, request.key.unwrap_or_default());
         let found = table.find(&*self.store, access, &mut key)?;
-        let row = found.map(|found| stored_row(found.stored.lsn, found.stored.body)).transpose()?;
+        let row =
+            found.map(|found| stored_row(found.stored.lsn, &found.stored.body)).transpose()?;
         Ok(GetResponse { row, columns: table.def.columns.clone(), lsn: self.lsn.to_string() })
     }
 
@@ -79,8 +80,12 @@ impl View {
     pub fn scan(&self, request: ScanRequest) -> Result<ScanResponse> {
         let table = self.catalog.database(&request.database)?.table(&request.table)?;
         let span = (bound(table, request.from_key)?, bound(table, request.to_key)?);
-        let (rows, next_page_token) =
-            self.page(table, span, &request.page_token, Limits::new(request.limits)?, stored_row)?;
+        let (limits, mut rows) = (Limits::new(request.limits)?, Vec::new());
+        let next_page_token =
+            self.page(table, span, &request.page_token, limits, |lsn, image| {
+                rows.push(stored_row(lsn, image)?);
+                Ok(())
+            })?;
         Ok(ScanResponse {
             rows,
             columns: table.def.columns.clone(),
@@ -107,26 +112,27 @@ impl View {
             return Err(Error::limit(limits::FILTER_BYTES, message).into());
         }
         let test = test.map(bind).transpose()?;
-        let read = |_, image: Bytes| match test.as_ref().map_or(Ok(true), |test| test.holds(&image))
-        {
-            Ok(true) => Ok(Some(Ok(image))),
-            other => Ok(other.err().map(Err)),
-        };
-        let (rows, next_page_token) = self.page(table, span, &request.page_token, limits, read)?;
-        let rows = rows.into_iter().flatten().collect::<Result<_>>()?;
-        Ok(EncodedRows { rows, next_page_token })
+        let mut rows = EncodedRows::default();
+        rows.next_page_token =
+            self.page(table, span, &request.page_token, limits, |_, image| {
+                if test.as_ref().map_or(Ok(true), |test| test.holds(image))? {
+                    rows.push(image);
+                }
+                Ok(())
+            })?;
+        Ok(rows)
     }
 
-    /// Reads a page of the rows from the key prefix `from` through the key prefix `to`. Also
+    /// Visits a page of the rows from the key prefix `from` through the key prefix `to`, and
     /// returns the next page's token, which is empty after the last page.
-    fn page<R>(
+    fn page(
         &self,
         table: &Table,
         (mut from, to): (Vec<u8>, Vec<u8>),
         token: &str,
         limits: Limits,
-        read: impl Fn(Lsn, Bytes) -> sillage_storage::Result<R>,
-    ) -> Result<(Vec<R>, String)> {
+        mut visit: impl FnMut(Lsn, &[u8]) -> Result<()>,
+    ) -> Result<String> {
         if !token.is_empty() {
             let token = PageToken::from_token(token)?;
             if token.table != table.def.id || token.key.len() > limits::KEY_BYTES {
@@ -135,23 +141,26 @@ impl View {
             }
             from = from.max([&keys::table_part(token.table, Part::Rows)[..], &token.key].concat());
         }
-        let (mut rows, mut bytes, mut next) = (Vec::new(), 0, String::new());
+        let (mut rows, mut bytes, mut next) = (0, 0, Ok(String::new()));
         let end = prefix_end(&to);
         let most_rows = PAGE_OVERHEAD_BYTES / (128 + 48 * table.def.columns.len());
         let range = (Bound::Included(&from[..]), end.as_ref().map(Vec::as_slice));
         self.store.scan(range, &mut |key, value| {
-            let Stored { lsn, body: image, .. } =
-                table.upgrade(Stored::decode(value.to_vec().into()));
-            bytes += image.len() + ROW_OVERHEAD_BYTES;
-            if !limits.admit(rows.len() + 1, bytes) || rows.len() >= most_rows {
+            let (lsn, body) = Stored::split(value);
+            let upgraded = table.upgraded(Stored::version(value), body);
+            let image = upgraded.as_deref().unwrap_or(body);
+            (rows, bytes) = (rows + 1, bytes + image.len() + ROW_OVERHEAD_BYTES);
+            if !limits.admit(rows, bytes) || rows > most_rows {
                 let key = key[keys::TABLE_PART_BYTES..].to_vec();
-                next = PageToken { table: table.def.id, key }.to_token();
-                return ControlFlow::Break(());
+                next = Ok(PageToken { table: table.def.id, key }.to_token());
+            } else if let Err(fault) = visit(lsn, image) {
+                next = Err(fault);
+            } else {
+                return ControlFlow::Continue(());
             }
-            rows.push(read(lsn, image));
-            ControlFlow::Continue(())
+            ControlFlow::Break(())
         })?;
-        Ok((rows.into_iter().collect::<sillage_storage::Result<_>>()?, next))
+        next
     }
 
     /// The position and the state that a source has stored.

@@ -213,7 +213,7 @@ impl Rows {
         }
         for page in pages {
             let (page, mut row, mut cells) = (page?, Split::default(), Vec::new());
-            for encoded in &page.encoded.rows {
+            for encoded in page.encoded.rows() {
                 layout.read(row.take(encoded, &page.places), None, &mut cells)?;
                 let identity = needs_old
                     .then(|| layout.identity.iter().map(|&at| cells[at].clone()).collect());

@@ -302,7 +302,7 @@ async fn reconcile(
                 status::count(
                     &status,
                     &name,
-                    encoded.rows.len() as u64,
+                    encoded.rows().len() as u64,
                     encoded.encoded_len() as u64,
                 );
             });

@@ -14,8 +14,7 @@ use std::{
 use bytes::Bytes;
 use itertools::Itertools;
 use lsm_tree::{
-    BoxedIterator, InternalValue, KeyRange, SeqNo, Slice, Table, ValueType, merge::Merger,
-    mvcc_stream::MvccStream, table::filter::standard_bloom,
+    InternalValue, KeyRange, SeqNo, Slice, Table, ValueType, table::filter::standard_bloom,
 };
 use parking_lot::RwLock;
 use xxhash_rust::xxh3::Xxh3;
@@ -23,8 +22,9 @@ use xxhash_rust::xxh3::Xxh3;
 use super::{
     item::{Pairs, fault, value_of},
     layout::{self, StoredSpan},
+    merge::Merge,
 };
-use crate::{Error, Result, store::Span};
+use crate::{Error, Result};
 
 pub struct Files {
     /// The sorted runs, newest first. Within a run, files are in the order of their keys.
@@ -126,12 +126,6 @@ impl Files {
         head.map(|head| layout::join(key, &head, &self.path, |key| self.stored(key, 0))).transpose()
     }
 
-    /// The keys of `span`, each with its value or, for a large value, its head.
-    pub fn range(&self, span: Span<'_>) -> Pairs<'_> {
-        let pairs = self.stored_range(layout::stored_span(span));
-        Box::new(pairs.map_ok(|(key, value)| (layout::plain_key(key), Some(value))))
-    }
-
     /// The newest value of a stored key.
     fn stored(&self, key: &[u8], lacking: u64) -> Result<Option<Slice>> {
         let hash = standard_bloom::Builder::get_hash(key);
@@ -152,8 +146,19 @@ impl Files {
         &self,
         span: StoredSpan,
     ) -> impl Iterator<Item = Result<(Slice, Slice)>> + use<'_> {
-        let mut readers: Vec<BoxedIterator<'_>> = Vec::new();
-        for run in &self.runs {
+        let mut pairs = Merge::new(self.layers(span, |key| key));
+        std::iter::from_fn(move || pairs.next_pair().transpose())
+            .filter_map_ok(|(key, value)| Some((key, value?)))
+    }
+
+    /// The pairs that each run has in `span`, newest run first. Their keys go through `key`, which keeps their
+    /// order, and a large value is cut to its head.
+    pub fn layers<'a>(
+        &'a self,
+        span: StoredSpan,
+        key: impl Fn(Slice) -> Slice + Copy + 'a,
+    ) -> Vec<Pairs<'a>> {
+        let layer = |run: &'a Vec<Arc<File>>| {
             let start = match &span.0 {
                 Included(key) | Excluded(key) => run.partition_point(|file| file.keys.max() < key),
                 Unbounded => 0,
@@ -162,17 +167,17 @@ impl Files {
                 Included(key) | Excluded(key) => run.partition_point(|file| file.keys.min() <= key),
                 Unbounded => run.len(),
             };
-            if start < end {
-                let span = span.clone();
-                let items = move |file: &Arc<File>| file.opened.read().table.range(span.clone());
-                readers.push(Box::new(run[start..end].iter().flat_map(items)));
-            }
-        }
-        MvccStream::new(Merger::new(readers)).filter_map(|item| match item {
-            Ok(item) if item.key.value_type != ValueType::Value => None,
-            item => {
-                Some(item.map(|item| (item.key.user_key, item.value)).map_err(fault(&self.path)))
-            }
-        })
+            let (files, span) = (run.get(start..end).filter(|own| !own.is_empty())?, span.clone());
+            let items =
+                files.iter().flat_map(move |file| file.opened.read().table.range(span.clone()));
+            let pair = move |item: lsm_tree::Result<InternalValue>| match item {
+                Ok(InternalValue { key: own, value }) => {
+                    Ok((key(own.user_key), (own.value_type == ValueType::Value).then_some(value)))
+                }
+                Err(error) => Err(fault(&self.path)(error)),
+            };
+            Some(Box::new(items.map(pair)) as Pairs<'a>)
+        };
+        self.runs.iter().filter_map(layer).collect()
     }
 }

@@ -40,6 +40,7 @@ pub fn stored_key(key: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
+#[inline]
 pub fn plain_key(stored: Slice) -> Slice {
     match stored.strip_prefix(ESCAPE) {
         Some(rest) => [&[0xFF], rest].concat().into(),

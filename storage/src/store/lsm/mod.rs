@@ -18,6 +18,7 @@ mod flush;
 mod item;
 mod layout;
 mod memtable;
+mod merge;
 mod prefetched;
 mod sieve;
 mod snapshot;

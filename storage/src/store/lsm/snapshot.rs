@@ -1,12 +1,11 @@
 //! A snapshot of the whole store: memtables layered over files. A key's write in a newer layer
 //! hides the key's writes in all older layers.
 
-use std::{cmp::Ordering, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use itertools::Itertools;
 
-use super::{files::Files, item::Pair, layout, memtable::MemtableSnapshot};
+use super::{files::Files, item::Pairs, layout, memtable::MemtableSnapshot, merge::Merge};
 use crate::{
     Result,
     store::{Read, Span, Visitor},
@@ -30,18 +29,11 @@ impl Read for Snapshot {
     }
 
     fn scan(&self, span: Span<'_>, visit: &mut Visitor<'_>) -> Result<()> {
-        let order = |later: &Result<Pair>, earlier: &Result<Pair>| match (later, earlier) {
-            (Ok((later, _)), Ok((earlier, _))) => later[..].cmp(&earlier[..]),
-            (Err(_), _) => Ordering::Less,
-            (_, Err(_)) => Ordering::Greater,
-        };
-        let mut pairs = self.files.range(span);
-        for memtable in &self.memtables {
-            let both = memtable.range(span).merge_join_by(pairs, order);
-            pairs = Box::new(both.map(|either| either.into_left()));
-        }
-        for pair in pairs {
-            let (key, Some(head)) = pair? else { continue };
+        let memtables = self.memtables.iter().rev().map(|own| Box::new(own.range(span)) as Pairs);
+        let runs = self.files.layers(layout::stored_span(span), layout::plain_key);
+        let mut pairs = Merge::new(memtables.chain(runs).collect());
+        while let Some(pair) = pairs.next_pair()? {
+            let (key, Some(head)) = pair else { continue };
             // Layers read ahead, so a large value is fetched only once it is known to be wanted.
             let whole = if head.len() == layout::PIECE_BYTES { self.get(&key)? } else { None };
             if visit(&key, whole.as_deref().unwrap_or(&head)).is_break() {

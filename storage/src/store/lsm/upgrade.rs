@@ -42,13 +42,13 @@ fn has_oversized_value(files: &Files) -> Result<bool> {
 }
 
 fn cut_values(tree: &Tree, files: &Files, pool: &Arc<MemtablePool>) -> Result<()> {
-    let mut pairs = files.range((Unbounded, Unbounded));
+    let mut pairs = files.stored_range(layout::stored_span((Unbounded, Unbounded)));
     loop {
         let memtable = pool.create();
         for pair in pairs.by_ref() {
-            if let (key, Some(value)) = pair?
-                && value.len() > layout::PIECE_BYTES
-                && memtable.append(&Batch::from_iter([(key, Some(value))]))
+            let (key, value) = pair?;
+            if value.len() > layout::PIECE_BYTES
+                && memtable.append(&Batch::from_iter([(layout::plain_key(key), Some(value))]))
             {
                 break;
             }

@@ -143,7 +143,7 @@ async fn load(sim: &Sim, lsn: Lsn, table: &str, random: &mut Rng) -> Verdict<Opt
             pages.find_map(Result::<_, Fault>::transpose)
         });
         let Some(page) = page.transpose()? else { return Ok(None) };
-        rows.extend(page.rows.into_iter().map(|row| row_of(&prost::Message::decode(row).unwrap())));
+        rows.extend(page.rows().map(|row| row_of(&prost::Message::decode(row).unwrap())));
         request.page_token = page.next_page_token;
         if request.page_token.is_empty() {
             return Ok(Some(rows));
