@@ -7,6 +7,7 @@
 
 mod logical;
 mod read;
+mod strings;
 mod types;
 mod write;
 

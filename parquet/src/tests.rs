@@ -93,6 +93,34 @@ fn full_row_groups_keep_their_order() {
 }
 
 #[test]
+fn strings_come_back_from_many_pages_with_their_bounds_however_many_are_null_or_equal() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for (nulls, distinct, longest) in
+        [(0, 1 << 30, 40), (3, 1 << 30, 9), (8, 1 << 30, 200), (3, 50, 40), (3, 1 << 30, 400)]
+    {
+        let field = Field { id: 1, name: "a".into(), of: Type::String, is_required: nulls == 0 };
+        let mut cell = |_| match fastrand::Rng::with_seed(random.u64(..distinct)) {
+            _ if random.u8(..10) < nulls => Cell::Null,
+            mut own => Cell::Bytes(
+                vec![own.alphanumeric() as u8; own.usize(..longest)]
+                    .into_iter()
+                    .chain(own.u32(..).to_string().bytes())
+                    .collect(),
+            ),
+        };
+        let rows = Vec::from_iter((0..45_003).map(|number| vec![cell(number)]));
+        let mut writer = Writer::new(Vec::new(), vec![field]).unwrap();
+        rows.iter().for_each(|row| writer.push(row).unwrap());
+        let (summary, file) = writer.finish().unwrap();
+        let (least, most) = summary.columns[0].bounds.clone().unwrap();
+        let strings = Vec::from_iter(rows.iter().flatten().filter(|own| **own != Cell::Null));
+        assert!(strings.iter().all(|own| least <= **own && **own <= most));
+        assert_eq!(summary.columns[0].nulls as usize, rows.len() - strings.len());
+        assert!(read(file.clone().into()).unwrap() == rows);
+    }
+}
+
+#[test]
 fn a_value_fits_exactly_or_is_refused() {
     for (of, text, cell) in [
         ("decimal(5,2)", "-123.4", Some(Cell::Decimal(-12340))),

@@ -25,13 +25,14 @@ use parquet::{
     schema::types::Type as Node,
 };
 
-use crate::types::{Cell, Type, from_big_endian};
+use crate::{
+    strings::{self, DICTIONARY_BYTES, Strings},
+    types::{Cell, Type, from_big_endian},
+};
 
 /// A row group ends at either of these.
 const GROUP_ROWS: usize = 1 << 18;
 const GROUP_BYTES: usize = 12 << 20;
-/// A column with more distinct values than fit in here gains little from a dictionary.
-const DICTIONARY_BYTES: usize = 64 << 10;
 /// How many values are encoded at a time.
 const SLICE: usize = 4096;
 
@@ -78,6 +79,7 @@ struct Buffer {
     levels: Vec<i16>,
     /// Booleans, integers, the bits of floats, or where each string of `bytes` ends.
     numbers: Vec<i64>,
+    /// Each string, and each long decimal, after its length.
     bytes: Vec<u8>,
 }
 
@@ -135,10 +137,19 @@ fn encode<W: Write + Send>(
     mut file: SerializedFileWriter<W>,
     buffers: Vec<Buffer>,
 ) -> Result<SerializedFileWriter<W>> {
-    let (mut group, mut buffers) = (file.next_row_group()?, buffers.into_iter());
-    while let (Some(mut column), Some(mut buffer)) = (group.next_column()?, buffers.next()) {
-        buffer.drain(column.untyped())?;
-        column.close()?;
+    let columns = file.schema_descr().columns().to_vec();
+    let mut group = file.next_row_group()?;
+    for (of, mut buffer) in columns.into_iter().zip(buffers) {
+        let strings =
+            Strings { levels: &buffer.levels, ends: &buffer.numbers, plain: &buffer.bytes };
+        if of.physical_type() == Physical::BYTE_ARRAY
+            && let Some(statistics) = strings.statistics()
+        {
+            strings.write(&mut group, of, statistics)?;
+        } else if let Some(mut column) = group.next_column()? {
+            buffer.drain(column.untyped())?;
+            column.close()?;
+        }
     }
     group.close()?;
     Ok(file)
@@ -153,6 +164,7 @@ impl<W: Write + Send + 'static> Writer<W> {
             .set_compression(Compression::ZSTD(Default::default()))
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true)
             .build();
         let file = SerializedFileWriter::new(out, schema.into(), properties.into())?;
         let buffers = fields.iter().map(|_| Buffer::default()).collect();
@@ -297,7 +309,7 @@ fn bounds(of: Type, statistics: &Statistics) -> Option<(Cell<'static>, Cell<'sta
 }
 
 impl Buffer {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, field: &Field, cell: &Cell) -> Result<()> {
         self.levels.push(i16::from(!matches!(cell, Cell::Null)));
         let number = match (cell, field.of) {
@@ -312,12 +324,12 @@ impl Buffer {
             (&Cell::Int(own), _) => own,
             (&Cell::Double(own), _) => own.to_bits() as i64,
             (Cell::Decimal(own), Type::Decimal { precision: precision @ 19.., .. }) => {
-                self.bytes.extend_from_slice(&own.to_be_bytes()[16 - width(precision)..]);
+                strings::put(&own.to_be_bytes()[16 - width(precision)..], &mut self.bytes);
                 self.bytes.len() as i64
             }
             (&Cell::Decimal(own), _) => own as i64,
             (Cell::Bytes(own), _) => {
-                self.bytes.extend_from_slice(own);
+                strings::put(own, &mut self.bytes);
                 self.bytes.len() as i64
             }
         };
@@ -326,32 +338,31 @@ impl Buffer {
     }
 
     fn drain(&mut self, column: &mut ColumnWriter) -> Result<()> {
-        let (bytes, mut start) = (Bytes::from(take(&mut self.bytes)), 0);
-        let mut string = |end: i64| {
-            ByteArray::from(bytes.slice(std::mem::replace(&mut start, end as usize)..end as usize))
-        };
+        let (bytes, numbers) = (Bytes::from(take(&mut self.bytes)), self.numbers.iter().copied());
+        let strings =
+            strings::ranges(&self.numbers).map(|range| ByteArray::from(bytes.slice(range)));
         match column {
-            ColumnWriter::BoolColumnWriter(to) => self.encode(to, |own| own != 0),
-            ColumnWriter::Int32ColumnWriter(to) => self.encode(to, |own| own as i32),
-            ColumnWriter::Int64ColumnWriter(to) => self.encode(to, |own| own),
+            ColumnWriter::BoolColumnWriter(to) => self.encode(to, numbers.map(|own| own != 0)),
+            ColumnWriter::Int32ColumnWriter(to) => self.encode(to, numbers.map(|own| own as i32)),
+            ColumnWriter::Int64ColumnWriter(to) => self.encode(to, numbers),
             ColumnWriter::DoubleColumnWriter(to) => {
-                self.encode(to, |own| f64::from_bits(own as u64))
+                self.encode(to, numbers.map(|own| f64::from_bits(own as u64)))
             }
-            ColumnWriter::ByteArrayColumnWriter(to) => self.encode(to, string),
+            ColumnWriter::ByteArrayColumnWriter(to) => self.encode(to, strings),
             ColumnWriter::FixedLenByteArrayColumnWriter(to) => {
-                self.encode(to, |own| string(own).into())
+                self.encode(to, strings.map(Into::into))
             }
             _ => unreachable!("no field has such a type"),
         }
     }
 
     fn encode<D: DataType>(
-        &mut self,
+        &self,
         to: &mut ColumnWriterImpl<D>,
-        value: impl FnMut(i64) -> D::T,
+        mut values: impl Iterator<Item = D::T>,
     ) -> Result<()> {
-        let (mut values, mut slice) = (take(&mut self.numbers).into_iter().map(value), Vec::new());
-        for levels in take(&mut self.levels).chunks(SLICE) {
+        let mut slice = Vec::new();
+        for levels in self.levels.chunks(SLICE) {
             slice.clear();
             slice.extend(values.by_ref().take(levels.iter().filter(|level| **level > 0).count()));
             to.write_batch(&slice, Some(levels), None)?;

@@ -63,6 +63,12 @@ impl EncodedRow {
             .map(|own| own.0)
     }
 
+    /// The bytes of a field that is text. Those of a stored row are known to be UTF-8, and are not checked.
+    #[inline]
+    pub fn text_bytes(field: &[u8]) -> Option<&[u8]> {
+        sized(sized(field.strip_prefix(&[VALUE])?)?.strip_prefix(&[TEXT])?)
+    }
+
     /// The values of any encoded row, each with its tag and length. Any of them, joined, form a row.
     #[inline]
     pub fn fields(mut row: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -92,6 +98,11 @@ pub struct EncodedRows {
 impl EncodedRows {
     const ROWS: u32 = 1;
     const TOKEN: u32 = 2;
+
+    /// An empty page, with room for this many bytes of rows.
+    pub fn with_capacity(bytes: usize) -> EncodedRows {
+        EncodedRows { bytes: Vec::with_capacity(bytes), ..EncodedRows::default() }
+    }
 
     /// Appends an encoded [`Row`].
     #[inline]

@@ -109,3 +109,29 @@ impl Ledger {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_kept<T: Serialize + serde::de::DeserializeOwned>(stored: &str) {
+        let read = serde_json::to_value(serde_json::from_str::<T>(stored).unwrap()).unwrap();
+        assert_eq!(read, stored.parse::<serde_json::Value>().unwrap());
+    }
+
+    /// These texts never change.
+    #[test]
+    fn what_format_1_has_stored_is_read_whole() {
+        assert_kept::<Head>(
+            r#"{"version":1,"lease":"a","position":"0x000000000000024A0000","commits":{"8":85089959946976},
+                "drops":[[{"schema":"dbo","table":"u"},"720b93cf-ccda-8b71-bd58-800000000001"]]}"#,
+        );
+        assert_kept::<Mark>(
+            r#"{"sync":"cd99c4bd004921c4_9","snapshot":85089959946976,"after":72493266397952,"bookmark":{
+                "lsn":"0x000000000000024A0000","is_load":true,"table":{"listed":"dbo.t","id":8,"instance":"dbo_t",
+                "target":{"schema":"dbo","table":"t"},"columns":[{"id":1,"name":"id","target":"id","kind":3,
+                "precision":null,"scale":null,"max_length":null,"not_null":true,"source_type":""}],"key":[1],
+                "excluded":[],"kept":[],"fingerprint":[3493660402,694558839]}}}"#,
+        );
+    }
+}

@@ -135,12 +135,18 @@ impl<'a> Pipeline<'a> {
         Ok([ours, theirs].map(|time| vec![Figure::rate("rows", rows, time)]))
     }
 
-    /// The median time of each of the queries.
-    async fn scan(&self, sync: &str) -> Result<[Duration; 2]> {
-        let query = |list: &str| vec![format!("SELECT {list} FROM {}", self.table(sync)); SCANS];
-        let mut all = duckdb::run(&QUERIES.map(query).concat(), self.options).await?;
-        all.chunks_mut(SCANS).for_each(<[_]>::sort);
-        Ok([0, 1].map(|at| all[at * SCANS + SCANS / 2].0))
+    /// For each of the queries, its median time on each of two lakes, which take turns.
+    async fn scan(&self, syncs: [&str; 2]) -> Result<[[Duration; 2]; 2]> {
+        let turn =
+            |list: &str| syncs.map(|sync| format!("SELECT {list} FROM {}", self.table(sync)));
+        let statements = QUERIES.map(|list| vec![turn(list); SCANS].concat()).concat();
+        let all = duckdb::run(&statements, self.options).await?;
+        let median = |query: usize, side: usize| {
+            let mut times =
+                Vec::from_iter((0..SCANS).map(|n| all[2 * (query * SCANS + n) + side].0));
+            *times.select_nth_unstable(SCANS / 2).1
+        };
+        Ok([0, 1].map(|query| [0, 1].map(|side| median(query, side))))
     }
 }
 
@@ -176,6 +182,9 @@ pub async fn large(options: &Options) -> Result<Large> {
     let (rows, stride) = (options.lake_rows, load::stride(options.lake_rows));
     let pipeline = Pipeline::start(rows, Some(BUDGET_MIB), options).await?;
     let (first_load, step) = (pipeline.first_load(rows).await?, rows / 10 / STEPS);
+    // That table stays as it is. The budget has room for one sync.
+    command(&pipeline.cluster, &["sync", "drop", "lake"]).await;
+    pipeline.add("updated").await?;
     let (mut scans, mut spent) = (Vec::new(), Duration::ZERO);
     for first in (0..STEPS).map(|number| number * step) {
         let (last, start) = (first + step - 1, Instant::now());
@@ -194,23 +203,23 @@ pub async fn large(options: &Options) -> Result<Large> {
             .await?;
         spent += start.elapsed();
         pipeline.until_idle().await?;
-        scans.push(pipeline.scan("lake").await?);
+        scans.push(pipeline.scan(["updated", "lake"]).await?);
     }
     let peak = process::peak_resident_mib(pipeline.cluster[0].pid())?;
-    // The budget has room for one.
-    command(&pipeline.cluster, &["sync", "drop", "lake"]).await;
-    pipeline.add("fresh").await?;
-    pipeline.until_idle().await?;
-    let fresh = pipeline.scan("fresh").await?;
-    pipeline.check(&[pipeline.table("lake"), pipeline.table("fresh")]).await?;
-    let figures = |scans: &[[Duration; 2]]| {
-        let slowest = |at: usize| scans.iter().map(|own| own[at]).max().unwrap_or_default();
+    pipeline.check(&[pipeline.table("updated")]).await?;
+    let figures = |side: usize| {
+        let ratio = |[updated, fresh]: &[Duration; 2]| updated.div_duration_f64(*fresh);
+        let worst = |query: usize| {
+            let steps = scans.iter().map(|own| own[query]);
+            steps.max_by(|a, b| ratio(a).total_cmp(&ratio(b))).unwrap_or_default()[side]
+        };
         vec![
-            Figure::millis("all columns, after the last update", scans[scans.len() - 1][0]),
-            Figure::millis("all columns, at the slowest step", slowest(0)),
-            Figure::millis("two columns, at the slowest step", slowest(1)),
+            Figure::millis("all columns, at the worst step", worst(0)),
+            Figure::millis("all columns, after the last update", scans[scans.len() - 1][0][side]),
+            Figure::millis("two columns, at the worst step", worst(1)),
+            Figure::millis("two columns, after the last update", scans[scans.len() - 1][1][side]),
         ]
     };
     let costs = vec![Figure::size(PEAK, peak), Figure::rate("updates", step * STEPS, spent)];
-    Ok(Large { first_load, scans: [figures(&scans), figures(&[fresh])], costs })
+    Ok(Large { first_load, scans: [0, 1].map(figures), costs })
 }

@@ -51,6 +51,7 @@ macro_rules! scenarios {
 scenarios!(
     tables::every_type_arrives_by_load_and_by_stream,
     tables::large_transactions_arrive_whole,
+    tables::many_short_strings_arrive_with_their_nulls,
     tables::columns_keep_their_ids_through_changes_of_schema,
     tables::a_kept_column_keeps_its_values_under_any_key,
     tables::a_value_that_does_not_fit_blocks_only_its_table,

@@ -95,6 +95,15 @@ pub async fn large_transactions_arrive_whole(lake: Lake<'_>) {
     );
 }
 
+pub async fn many_short_strings_arrive_with_their_nulls(lake: Lake<'_>) {
+    lake.ours.run("CREATE TABLE t (id int PRIMARY KEY, a text NOT NULL, b text)").await;
+    let row = |id: i64| row![id, format!("é{id:08}"), (id % 3 > 0).then(|| format!("{id:>12}"))];
+    commit(&lake.client, tx().insert("t", (0..21_000).map(row))).await;
+    lake.add(lake.all()).await;
+    let last = ["é00020997,NULL", "é00020998,       20998", "é00020999,       20999"];
+    lake.assert_where("t", "a b", "id > 20996", &last).await;
+}
+
 pub async fn columns_keep_their_ids_through_changes_of_schema(lake: Lake<'_>) {
     lake.ours
         .run("CREATE TABLE t (id int PRIMARY KEY, a text NOT NULL, b text, d decimal(5,2), n int)")

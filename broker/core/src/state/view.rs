@@ -112,7 +112,7 @@ impl View {
             return Err(Error::limit(limits::FILTER_BYTES, message).into());
         }
         let test = test.map(bind).transpose()?;
-        let mut rows = EncodedRows::default();
+        let mut rows = EncodedRows::with_capacity(limits.bytes().min(limits::DEFAULT_PAGE_BYTES));
         rows.next_page_token =
             self.page(table, span, &request.page_token, limits, |_, image| {
                 if test.as_ref().map_or(Ok(true), |test| test.holds(image))? {

@@ -160,7 +160,14 @@ impl Layout {
         for place in 0..of.map_or(self.fields.len(), <[_]>::len) {
             let at = of.map_or(place, |of| of[place]);
             let field = &self.fields[at];
-            let cell = match self.sources[at].map_or(EncodedRow::NULL, |source| row.value(source)) {
+            let value = self.sources[at].map_or(EncodedRow::NULL, |source| row.value(source));
+            if field.of == Type::String
+                && let Some(text) = EncodedRow::text_bytes(value)
+            {
+                cells.push(Cell::Bytes(text.into()));
+                continue;
+            }
+            let cell = match value {
                 EncodedRow::NULL => Some(Cell::Null).filter(|_| !field.is_required),
                 value => Borrowed::read(value).and_then(|value| field.of.fit(value).ok()),
             };

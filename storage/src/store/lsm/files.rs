@@ -4,9 +4,10 @@
 //! that, so compaction never has to keep old versions of a key.
 
 use std::{
+    cmp::Ordering::{Greater, Less},
     fs,
     io::{BufRead, BufReader},
-    ops::Bound::{Excluded, Included, Unbounded},
+    ops::Bound::{self, Excluded, Included, Unbounded},
     path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering},
 };
@@ -71,6 +72,20 @@ impl File {
             return opened.table.range(Slice::from(key)..=Slice::from(key)).next().transpose();
         }
         opened.table.get(key, SeqNo::MAX, hash)
+    }
+
+    /// lsm-tree searches every block for each bound, so one that the file does not reach is left out.
+    fn range(
+        &self,
+        span: &StoredSpan,
+    ) -> impl Iterator<Item = lsm_tree::Result<InternalValue>> + use<> {
+        let needed = |bound: &Bound<Slice>, beyond, edge: &Slice| match bound {
+            Included(key) | Excluded(key) if key.cmp(edge) == beyond => Unbounded,
+            _ => bound.clone(),
+        };
+        let (low, high) =
+            (needed(&span.0, Less, self.keys.min()), needed(&span.1, Greater, self.keys.max()));
+        self.opened.read().table.range((low, high))
     }
 
     /// Reads the whole file, and checks its checksum.
@@ -168,8 +183,7 @@ impl Files {
                 Unbounded => run.len(),
             };
             let (files, span) = (run.get(start..end).filter(|own| !own.is_empty())?, span.clone());
-            let items =
-                files.iter().flat_map(move |file| file.opened.read().table.range(span.clone()));
+            let items = files.iter().flat_map(move |file| file.range(&span));
             let pair = move |item: lsm_tree::Result<InternalValue>| match item {
                 Ok(InternalValue { key: own, value }) => {
                     Ok((key(own.user_key), (own.value_type == ValueType::Value).then_some(value)))
