@@ -22,7 +22,7 @@ use sillage_proto::{Error, Result};
 use crate::{
     MAGIC,
     logical::Logical,
-    types::{Cell, Type, from_big_endian},
+    types::{Cell, DAY_NANOS, Type, from_big_endian},
 };
 
 /// The most rows of a batch, and about its most bytes.
@@ -262,7 +262,7 @@ fn read_column(
             let &[low, high, day] = own.data() else { return None };
             let days = i128::from(day as i32) - JULIAN_1970;
             cell(Cell::Decimal(
-                days * 86_400_000_000_000 + i128::from(i64::from(high) << 32 | i64::from(low)),
+                days * DAY_NANOS + i128::from(i64::from(high) << 32 | i64::from(low)),
             ))
         }),
     }

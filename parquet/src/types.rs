@@ -12,7 +12,7 @@ use sillage_proto::{
 pub const DIGITS: u32 = 38;
 /// From 1970, where Parquet counts from, to 2000, where a [`Moment`] does.
 const EPOCH_DAYS: i64 = 10_957;
-const DAY_NANOS: i128 = 86_400_000_000_000;
+pub const DAY_NANOS: i128 = 86_400_000_000_000;
 const EPOCH_NANOS: i128 = EPOCH_DAYS as i128 * DAY_NANOS;
 
 /// A column's type. It prints and parses as Iceberg names it.

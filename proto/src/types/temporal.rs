@@ -60,7 +60,7 @@ pub(super) fn timestamp_text(text: &str) -> Parsed<Option<String>> {
     Ok(match plain(text.as_bytes()).map(|own| own.1) {
         Some(b'T') => None,
         Some(b' ') => Some([&text[..10], "T", &text[11..]].concat()),
-        _ => Some(parse_timestamp(text)?.to_string()),
+        _ => Some(parse_any_timestamp(text)?.to_string()),
     })
 }
 

@@ -196,10 +196,7 @@ impl Name {
                 let round = async |table: &mut Table| {
                     table.add("1 node", backlog::capture(1, options).await?);
                     table.add("3 nodes", backlog::capture(3, options).await?);
-                    if options.has(Peer::Debezium) {
-                        table.add(debezium::NAME, backlog::by_debezium(options).await?);
-                    }
-                    Ok(())
+                    add_debezium(table, options).await
                 };
                 let table = rounds(&format!("postgres: {backlog}"), runs, round).await?;
                 aim(&table, "PostgreSQL capture on 1 node", 0, ["1 node", debezium::NAME], 2.5);
@@ -220,10 +217,7 @@ impl Name {
                 let systems = [Sillage::NAME, debezium::NAME];
                 let round = async |table: &mut Table| {
                     table.add(systems[0], backlog::to_kafka(options).await?);
-                    if options.has(Peer::Debezium) {
-                        table.add(systems[1], backlog::by_debezium(options).await?);
-                    }
-                    Ok(())
+                    add_debezium(table, options).await
                 };
                 let table =
                     rounds(&format!("kafka: {backlog}, from PostgreSQL"), runs, round).await?;
@@ -285,10 +279,7 @@ impl Name {
                 let systems = [Sillage::NAME, debezium::NAME];
                 let round = async |table: &mut Table| {
                     table.add(systems[0], lake::backlog(options).await?);
-                    if options.has(Peer::Debezium) {
-                        table.add(systems[1], backlog::by_debezium(options).await?);
-                    }
-                    Ok(())
+                    add_debezium(table, options).await
                 };
                 aim(
                     &rounds(&format!("lake: {backlog}"), runs, round).await?,
@@ -404,4 +395,12 @@ impl Name {
         }
         Ok(standings)
     }
+}
+
+/// Adds Debezium's figures for PostgreSQL's backlog, unless that peer is left out.
+async fn add_debezium(table: &mut Table, options: &Options) -> Result<()> {
+    if options.has(Peer::Debezium) {
+        table.add(debezium::NAME, backlog::by_debezium(options).await?);
+    }
+    Ok(())
 }

@@ -150,8 +150,7 @@ async fn a_proxy_gets_nothing_that_is_meant_for_this_machine() {
         cluster.cli(["sync", "check", "lake", &url, "--all", "--allow-http"]).run().await.failure();
     };
     check(&server).await;
-    let backup = cluster.cli(["backup", "s3://bucket/one"]);
-    env.iter().fold(backup, |cli, (name, value)| cli.env(name, value)).run().await.failure();
+    cluster.cli(["backup", "s3://bucket/one"]).envs(&env).run().await.failure();
     assert_eq!(*proxied.lock().unwrap(), NONE);
     assert_says(&served.lock().unwrap().concat(), &["GET /v1/config", " /bucket"]);
 

@@ -178,11 +178,7 @@ async fn back_up_a_series(
     env: &[(&str, &str)],
 ) -> Vec<String> {
     let (client, mut names) = (cluster.client(), Vec::<String>::new());
-    let cli = |line: String| {
-        env.iter()
-            .fold(cluster.cli(line.split(' ')), |cli, (name, value)| cli.env(name, value))
-            .run()
-    };
+    let cli = |line: String| cluster.cli(line.split(' ')).envs(env).run();
     for id in 0..3 {
         commit(&client, insert(id, "a")).await;
         let second = jiff::Timestamp::now().as_second();
@@ -263,11 +259,7 @@ async fn backups_go_to_s3_and_back_with_keys_from_a_file_and_show_no_secret() {
         ("s3://backups/x", ("AWS_PROFILE", "other"), "has no aws_access_key_id"),
         ("s3://backups/x", ("AWS_ENDPOINT_URL", "http://s3.invalid"), "AWS_ALLOW_HTTP"),
     ] {
-        let cli = env
-            .iter()
-            .chain([&more])
-            .fold(cluster.cli(["backup", place]), |cli, (name, value)| cli.env(name, value));
-        let output = cli.run().await;
+        let output = cluster.cli(["backup", place]).envs(&env).env(more.0, more.1).run().await;
         assert!(
             output.failure().contains(cause) && !output.stderr.contains("s3cret"),
             "{}",

@@ -73,6 +73,15 @@ def spark():
     return builder.getOrCreate()
 
 
+def spark_session(catalog, folder):
+    """A new session, in which a catalog of this name has the tables in a folder."""
+    session, prefix = spark().newSession(), f"spark.sql.catalog.{catalog}"
+    session.conf.set(prefix, "org.apache.iceberg.spark.SparkCatalog")
+    for name, value in {"type": "hadoop", "warehouse": folder, "cache-enabled": "false"}.items():
+        session.conf.set(f"{prefix}.{name}", str(value))
+    return session
+
+
 @functools.cache
 def s3():
     return boto3.client("s3", endpoint_url=S3, region_name="us-east-1")
@@ -129,20 +138,14 @@ def read(reader, table, columns, condition="true", snapshot=None):
             (FOLDER / "bucket" / key).parent.mkdir(parents=True, exist_ok=True)
             body = s3().get_object(Bucket=BUCKET, Key=key)["Body"].read()
             (FOLDER / "bucket" / key).write_bytes(body)
-    session = spark().newSession()
-    session.conf.set("spark.sql.catalog.default_iceberg", "org.apache.iceberg.spark.SparkCatalog")
-    for name, value in {"type": "hadoop", "warehouse": FOLDER, "cache-enabled": "false"}.items():
-        session.conf.set(f"spark.sql.catalog.default_iceberg.{name}", str(value))
+    session = spark_session("default_iceberg", FOLDER)
     rows = session.read.format("iceberg").load(table).where(condition).collect()
     return cells([row[name] for name in columns] for row in rows)
 
 
 def spark_sql(folder, statements):
     """Runs statements on the lake in a folder, which is the catalog `lake`."""
-    session = spark().newSession()
-    session.conf.set("spark.sql.catalog.lake", "org.apache.iceberg.spark.SparkCatalog")
-    for name, value in {"type": "hadoop", "warehouse": folder, "cache-enabled": "false"}.items():
-        session.conf.set(f"spark.sql.catalog.lake.{name}", value)
+    session = spark_session("lake", folder)
     return [cells(session.sql(sql).collect()) for sql in statements][-1]
 
 

@@ -27,12 +27,7 @@ pub async fn commits_are_paced_and_an_idle_table_has_none(lake: Lake<'_>) {
 
     // A verification does not wait for the hour.
     let verified = lake.client.verify_job(&lake.name, false).await.unwrap();
-    assert_eq!(
-        Vec::from_iter(verified.tables.iter().map(|own| own.rows + own.differences))
-            .iter()
-            .sum::<u64>(),
-        20
-    );
+    assert_eq!(verified.tables.iter().map(|own| own.rows + own.differences).sum::<u64>(), 20);
     assert_eq!(lsns().await[2..], [verified.lsn]);
     assert_eq!(lake.try_metadata("idle").await, idle);
 }

@@ -2,7 +2,7 @@
 //! address.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     path::Path,
     process::{ExitStatus, Stdio},
 };
@@ -56,6 +56,12 @@ impl Cli {
     /// Sets an environment variable.
     pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Cli {
         self.command.env(name, value.into());
+        self
+    }
+
+    /// Sets several environment variables.
+    pub fn envs(mut self, all: &[(&str, impl AsRef<OsStr>)]) -> Cli {
+        self.command.envs(all.iter().map(|(name, value)| (name, value)));
         self
     }
 

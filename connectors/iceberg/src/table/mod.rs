@@ -17,7 +17,7 @@ mod sweep;
 use std::{collections::BTreeMap, sync::Arc};
 
 use sillage_connector::fatal;
-use sillage_parquet::Cell;
+use sillage_parquet::{Cell, Field};
 use sillage_proto::{Result, excerpt, v1::Row};
 use sillage_sink::{
     BATCH_BYTES, EncodedChange, RowPage, Step, SyncedTable, TableRef, Trail, miscounted, unfit,
@@ -118,6 +118,10 @@ impl Table {
         self.adopt(loaded, self.loaded.metadata.current().map(|own| own.snapshot_id));
     }
 
+    fn fields(&self) -> Result<Vec<Field>> {
+        layout::fields(&self.name, &self.schema).map_err(|own| unwritable(&own))
+    }
+
     fn rows(&mut self) -> Result<&mut Rows> {
         let rows =
             self.rows.take().map_or_else(|| Contents::read(&self.loaded).map(Rows::new), Ok)?;
@@ -211,7 +215,7 @@ impl Table {
             return Ok(false);
         };
         let (Rewrite::Fill(at, _) | Rewrite::Convert(at, ..)) = rewrite;
-        let to = layout::fields(&self.name, &self.schema).map_err(|own| unwritable(&own))?;
+        let to = self.fields()?;
         let (mut from, of) = (to.clone(), to[at].of);
         if let Rewrite::Convert(_, old, _) = &rewrite {
             (from[at].id, from[at].of) = (old.id, old.of().unwrap_or(of));
@@ -276,10 +280,7 @@ impl Table {
         mut send: impl FnMut(Vec<Row>) -> Result<()>,
     ) -> Result<()> {
         self.close()?;
-        let (all, files) = (
-            layout::fields(&self.name, &self.schema).map_err(|own| unwritable(&own))?,
-            self.loaded.files.clone(),
-        );
+        let (all, files) = (self.fields()?, self.loaded.files.clone());
         let fields = Vec::from_iter(
             columns.iter().filter_map(|name| all.iter().find(|own| own.name == *name).cloned()),
         );
@@ -385,7 +386,7 @@ impl Table {
         if runs.is_empty() {
             return Ok(Tended::Fully);
         }
-        let fields = layout::fields(&self.name, &self.schema).map_err(|own| unwritable(&own))?;
+        let fields = self.fields()?;
         let (rows, attempt) = self.open()?;
         runs.into_iter().try_for_each(|run| {
             rows.rewrite(attempt, &firsts[run], (&fields, &fields), &|_| Ok(()))

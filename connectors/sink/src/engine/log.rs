@@ -9,7 +9,6 @@ use sillage_proto::{
     Lsn, Result,
     v1::{ChangeFilter, ChangeKind, End, Page, Row, Start, Table, TableComparison, Value},
 };
-use tokio::{sync::mpsc, try_join};
 
 use super::{rows, session::Session, status};
 use crate::{
@@ -104,21 +103,13 @@ pub async fn compare(
             pulse.beat();
         }
     }
-    let ((sender, mut receiver), after) = (mpsc::channel::<Vec<Row>>(1), after.to_string());
-    let take = async {
-        while let Some(rows) = receiver.recv().await {
-            let is_later =
-                |row: &Row| row.values[key[0]].as_text().is_some_and(|lsn| *lsn > *after);
-            comparison
-                .push(Side::Copy, rows.into_iter().filter(is_later).map(same).collect())
-                .await?;
-            pulse.beat();
-        }
-        Ok(())
-    };
+    let after = after.to_string();
+    let is_later = |row: &Row| row.values[key[0]].as_text().is_some_and(|lsn| *lsn > *after);
     let names = Vec::from_iter(synced.columns.iter().map(|own| own.target.clone()));
-    try_join!(session.sink.read(&synced.target, &names, sender), take)?;
-    pulse.during(comparison.finish(None)).await
+    rows::compare_target(session, index, &names, comparison, |row| {
+        is_later(&row).then(|| same(row))
+    })
+    .await
 }
 
 /// The rows that a log should have for a page, with NULL in the columns that it has gained since.

@@ -4,12 +4,12 @@ use std::{collections::HashMap, sync::Arc};
 
 use futures_util::{Stream, StreamExt};
 use sillage_client::{Read, SnapshotRead};
-use sillage_connector::{fatal, key_of, retry};
+use sillage_connector::{Comparison, Side, fatal, key_of, retry};
 use sillage_proto::{
     Lsn, Reason, Result, cause_of,
     v1::{
         ChangeFilter, ChangeSchema, Column, End, ReadSnapshotResponse, Row, Start, SyncTable,
-        Table, Value,
+        Table, TableComparison, Value,
     },
 };
 use tokio::{sync::mpsc, try_join};
@@ -144,6 +144,27 @@ fn key_indexes(synced: &SyncedTable, schema: &ChangeSchema) -> Option<Vec<usize>
     let theirs =
         schema.key.iter().map(|name| schema.columns.iter().position(|own| own.name == *name));
     ours.collect::<Option<Vec<_>>>().filter(|ours| theirs.eq(ours.iter().copied().map(Some)))
+}
+
+/// Ends a comparison that has our rows, by reading the table at `index` back. `form` gives a row of the target as
+/// it is compared, or `None` to leave it out.
+pub async fn compare_target(
+    session: &mut Session<'_>,
+    index: usize,
+    columns: &[String],
+    mut comparison: Comparison,
+    form: impl Fn(Row) -> Option<Row>,
+) -> Result<TableComparison> {
+    let ((sender, mut receiver), pulse) = (mpsc::channel::<Vec<Row>>(1), &session.context.pulse);
+    let take = async {
+        while let Some(rows) = receiver.recv().await {
+            comparison.push(Side::Copy, rows.into_iter().filter_map(&form).collect()).await?;
+            pulse.beat();
+        }
+        Ok(())
+    };
+    try_join!(session.sink.read(&session.state.tables[index].target, columns, sender), take)?;
+    pulse.during(comparison.finish(None)).await
 }
 
 /// Whether `holds` is true of every value in a column of the target.

@@ -5,9 +5,8 @@ use futures_util::{StreamExt, TryStreamExt};
 use sillage_connector::{Comparison, Side, fatal};
 use sillage_proto::{
     Result,
-    v1::{Row, Snapshot, Table, TableComparison, VerifyJobResponse},
+    v1::{Snapshot, Table, TableComparison, VerifyJobResponse},
 };
-use tokio::{sync::mpsc, try_join};
 
 use super::{
     follow, load, log, rows,
@@ -117,7 +116,7 @@ async fn compare(
     table: &Table,
 ) -> Result<TableComparison> {
     let mut pages = rows::pages(session, snapshot, index, &rows::start_of(table))?;
-    let (synced, pulse) = (&session.state.tables[index], &session.context.pulse);
+    let synced = &session.state.tables[index];
     let columns = synced.columns.iter().zip(session.sink.forms(index)).enumerate();
     let (places, columns): (Vec<_>, Vec<_>) = columns
         .filter(|(_, (_, form))| *form != Form::Computed)
@@ -131,15 +130,6 @@ async fn compare(
         let rows = page.rows.into_iter().map(|row| same(rows::pick(&places, row)));
         comparison.push(Side::Origin, rows.collect()).await?;
     }
-    let (sender, mut receiver) = mpsc::channel::<Vec<Row>>(1);
-    let take = async {
-        while let Some(rows) = receiver.recv().await {
-            comparison.push(Side::Copy, rows.into_iter().map(same).collect()).await?;
-            pulse.beat();
-        }
-        Ok(())
-    };
     let names = Vec::from_iter(columns.iter().map(|(own, _)| own.name.clone()));
-    try_join!(session.sink.read(&synced.target, &names, sender), take)?;
-    pulse.during(comparison.finish(None)).await
+    rows::compare_target(session, index, &names, comparison, |row| Some(same(row))).await
 }

@@ -14,14 +14,12 @@ use std::{
 
 use bytes::Bytes;
 use itertools::Itertools;
-use lsm_tree::{
-    InternalValue, KeyRange, SeqNo, Slice, Table, ValueType, table::filter::standard_bloom,
-};
+use lsm_tree::{InternalValue, KeyRange, SeqNo, Slice, Table, table::filter::standard_bloom};
 use parking_lot::RwLock;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
-    item::{Pairs, fault, value_of},
+    item::{Pairs, fault, pair_of, value_of},
     layout::{self, StoredSpan},
     merge::Merge,
 };
@@ -160,10 +158,10 @@ impl Files {
     pub fn stored_range(
         &self,
         span: StoredSpan,
-    ) -> impl Iterator<Item = Result<(Slice, Slice)>> + use<'_> {
-        let mut pairs = Merge::new(self.layers(span, |key| key));
-        std::iter::from_fn(move || pairs.next_pair().transpose())
-            .filter_map_ok(|(key, value)| Some((key, value?)))
+    ) -> Result<impl Iterator<Item = Result<(Slice, Slice)>> + use<'_>> {
+        let mut merge = Merge::new(self.layers(span, |key| key))?;
+        let pairs = std::iter::from_fn(move || merge.next_pair().transpose());
+        Ok(pairs.filter_map_ok(|(key, value)| Some((key, value?))))
     }
 
     /// The pairs that each run has in `span`, newest run first. Their keys go through `key`, which keeps their
@@ -184,10 +182,8 @@ impl Files {
             };
             let (files, span) = (run.get(start..end).filter(|own| !own.is_empty())?, span.clone());
             let items = files.iter().flat_map(move |file| file.range(&span));
-            let pair = move |item: lsm_tree::Result<InternalValue>| match item {
-                Ok(InternalValue { key: own, value }) => {
-                    Ok((key(own.user_key), (own.value_type == ValueType::Value).then_some(value)))
-                }
+            let pair = move |item: lsm_tree::Result<InternalValue>| match item.map(pair_of) {
+                Ok((stored, value)) => Ok((key(stored), value)),
                 Err(error) => Err(fault(&self.path)(error)),
             };
             Some(Box::new(items.map(pair)) as Pairs<'a>)

@@ -35,7 +35,7 @@ fn replaced<'a>(
     let from = |key: &[u8]| {
         files.stored_range((Bound::Included(length_key(key)), Bound::Excluded(PIECES.into())))
     };
-    let (mut updates, mut lengths, mut misses) = (BTreeMap::new(), from(&[]), 0);
+    let (mut updates, mut lengths, mut misses) = (BTreeMap::new(), from(&[])?, 0);
     while let Some((stored, length)) = lengths.next().transpose()? {
         let key = &stored[LENGTHS.len()..];
         let Some(written) = memtable.first_key_from(key) else { break };
@@ -45,7 +45,7 @@ fn replaced<'a>(
         } else {
             misses += 1;
             if misses % STEPS_PER_SEEK == 0 {
-                lengths = from(written);
+                lengths = from(written)?;
             }
         }
     }

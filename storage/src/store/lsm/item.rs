@@ -10,9 +10,15 @@ use crate::{Error, Result};
 pub type Pair = (Slice, Option<Slice>);
 pub type Pairs<'a> = Box<dyn Iterator<Item = Result<Pair>> + 'a>;
 
+/// One of lsm-tree's items as a pair.
+#[inline]
+pub fn pair_of(InternalValue { key, value }: InternalValue) -> Pair {
+    (key.user_key, (key.value_type == ValueType::Value).then_some(value))
+}
+
 /// The value of one of lsm-tree's items. `None` for a tombstone.
 pub fn value_of(item: InternalValue) -> Option<Slice> {
-    (item.key.value_type == ValueType::Value).then_some(item.value)
+    pair_of(item).1
 }
 
 /// A pair as one of lsm-tree's items, with the sequence number `number`.

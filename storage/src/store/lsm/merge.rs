@@ -17,16 +17,21 @@ struct Cursor<'a> {
 }
 
 pub struct Merge<'a> {
-    /// Layers that have not been read yet.
-    unread: Vec<Pairs<'a>>,
     /// The one whose head comes next is last.
     cursors: Vec<Cursor<'a>>,
 }
 
 impl<'a> Merge<'a> {
     /// `layers` are newest first. Within a layer, the newest pair of a key comes first.
-    pub fn new(layers: Vec<Pairs<'a>>) -> Merge<'a> {
-        Merge { cursors: Vec::with_capacity(layers.len()), unread: layers }
+    pub fn new(layers: Vec<Pairs<'a>>) -> Result<Merge<'a>> {
+        let mut merge = Merge { cursors: Vec::with_capacity(layers.len()) };
+        for (age, mut rest) in layers.into_iter().enumerate() {
+            if let Some(head) = rest.next().transpose()? {
+                merge.cursors.push(Cursor { head, age, rest });
+                merge.settle();
+            }
+        }
+        Ok(merge)
     }
 
     /// Moves the last cursor to its place.
@@ -53,23 +58,10 @@ impl<'a> Merge<'a> {
         Ok(Some(pair))
     }
 
-    fn start(&mut self) -> Result<()> {
-        for (age, mut rest) in std::mem::take(&mut self.unread).into_iter().enumerate() {
-            if let Some(head) = rest.next().transpose()? {
-                self.cursors.push(Cursor { head, age, rest });
-                self.settle();
-            }
-        }
-        Ok(())
-    }
-
     /// The next key's pair, which may be a tombstone. After an error there are no more.
     #[inline]
     pub fn next_pair(&mut self) -> Result<Option<Pair>> {
         let mut next = || {
-            if !self.unread.is_empty() {
-                self.start()?;
-            }
             let Some(pair) = self.pop()? else { return Ok(None) };
             while self.cursors.last().is_some_and(|older| older.head.0[..] == pair.0[..]) {
                 self.pop()?;
@@ -102,7 +94,7 @@ mod tests {
                 expected.entry(key).or_insert(value);
             });
             let boxed = |layer: Vec<Pair>| Box::new(layer.into_iter().map(Ok)) as Pairs;
-            let mut merge = Merge::new(layers.into_iter().map(boxed).collect());
+            let mut merge = Merge::new(layers.into_iter().map(boxed).collect()).unwrap();
             assert!(std::iter::from_fn(|| merge.next_pair().unwrap()).eq(expected));
         }
     }

@@ -31,7 +31,7 @@ impl Read for Snapshot {
     fn scan(&self, span: Span<'_>, visit: &mut Visitor<'_>) -> Result<()> {
         let memtables = self.memtables.iter().rev().map(|own| Box::new(own.range(span)) as Pairs);
         let runs = self.files.layers(layout::stored_span(span), layout::plain_key);
-        let mut pairs = Merge::new(memtables.chain(runs).collect());
+        let mut pairs = Merge::new(memtables.chain(runs).collect())?;
         while let Some(pair) = pairs.next_pair()? {
             let (key, Some(head)) = pair else { continue };
             // Layers read ahead, so a large value is fetched only once it is known to be wanted.

@@ -13,7 +13,7 @@ use lsm_tree::{
 };
 
 use super::{
-    item::{Pair, fault, item, value_of},
+    item::{Pair, fault, item, pair_of, value_of},
     layout,
     tree::Tree,
 };
@@ -80,7 +80,8 @@ impl Spill {
         (self.0.range(layout::stored_span(span)))
             .filter_ok(move |item| item.key.seqno < length as SeqNo)
             .dedup_by(|a, b| matches!((a, b), (Ok(a), Ok(b)) if a.key.user_key == b.key.user_key))
-            .map_ok(|item| (layout::plain_key(item.key.user_key.clone()), value_of(item)))
+            .map_ok(pair_of)
+            .map_ok(|(key, value)| (layout::plain_key(key), value))
             .map(|pair| pair.map_err(fault(&self.0.path)))
     }
 }

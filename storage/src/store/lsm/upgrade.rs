@@ -42,7 +42,7 @@ fn has_oversized_value(files: &Files) -> Result<bool> {
 }
 
 fn cut_values(tree: &Tree, files: &Files, pool: &Arc<MemtablePool>) -> Result<()> {
-    let mut pairs = files.stored_range(layout::stored_span((Unbounded, Unbounded)));
+    let mut pairs = files.stored_range(layout::stored_span((Unbounded, Unbounded)))?;
     loop {
         let memtable = pool.create();
         for pair in pairs.by_ref() {

@@ -123,6 +123,6 @@ fn no_piece_outlives_its_value() {
         // A large value has a length beside its pieces, and an empty one has only its key.
         let expected: usize = lengths.values().map(|length| 1 + length / PIECE_BYTES).sum();
         let files = store.shared.state.lock().files.clone();
-        assert_eq!(files.stored_range((Unbounded, Unbounded)).count(), expected);
+        assert_eq!(files.stored_range((Unbounded, Unbounded)).unwrap().count(), expected);
     }
 }
