@@ -7,6 +7,8 @@
 //! life                  the process: open the folder, join a cluster, serve, stop
 //! web, service          HTTP and the console; gRPC
 //! sql, kafka            SQL sessions and PostgreSQL's port; Kafka's port
+//! past, undo            the commit that a time means; the script that takes a commit back
+//! past, undo            moments of the past; scripts that take a commit back
 //! monitor, jobs         status and metrics; running sources and syncs
 //! node                  the core's threads, and reads, writes, logins and membership
 //! peer, net             calls to other nodes; listeners and TLS
@@ -27,6 +29,7 @@ mod meters;
 mod monitor;
 mod net;
 mod node;
+mod past;
 mod peer;
 mod reserve;
 mod secrets;
@@ -34,6 +37,7 @@ mod service;
 mod sockets;
 mod sql;
 mod task;
+mod undo;
 mod web;
 
 pub use config::{Config, Filegroup, Founder, Stop};

@@ -147,7 +147,7 @@ fn serve(
         let api = task::spawn(web::serve(api, config.allowed_hosts.clone(), sockets.callers()?));
         if let Some(socket) = &sockets.sql {
             let socket = socket.try_clone().and_then(tokio::net::TcpListener::from_std);
-            task::spawn(crate::sql::serve(node.clone(), socket.map_err(Failure::internal)?));
+            task::spawn(crate::sql::serve(jobs.clone(), socket.map_err(Failure::internal)?));
         }
         if let Some(clients) = sockets.kafka_clients()? {
             task::spawn(crate::kafka::serve(node.clone(), clients));

@@ -75,9 +75,19 @@ pub struct SnapshotId {
     /// The id of the cluster history that the snapshot belongs to.
     #[prost(fixed64, tag = "1")]
     pub history: u64,
-    /// The end of the commit at which the snapshot was taken.
+    /// The end of the commit that the snapshot shows.
     #[prost(message, required, tag = "2")]
     pub at: Mark,
+    /// For a snapshot of the past, the end of the later commit at which it was taken.
+    #[prost(message, optional, tag = "3")]
+    pub taken: Option<Mark>,
+}
+
+impl SnapshotId {
+    /// The end of the commit at which the nodes pinned their state for it.
+    pub fn pin(&self) -> Mark {
+        self.taken.unwrap_or(self.at)
+    }
 }
 
 impl Token for SnapshotId {

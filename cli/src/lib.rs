@@ -28,7 +28,7 @@ use sillage_client::Client;
 use crate::{
     commands::{
         backup, capture, changes, cleanup, consumer, database, export, history, jobs, member,
-        retention, status, table, topic,
+        retention, status, table, topic, undo,
     },
     login::Login,
     output::FormatName,
@@ -109,6 +109,8 @@ enum ClientCommand {
     Import(Box<import::Args>),
     /// Print a table as of one commit, with that commit's LSN on stderr
     Export(export::Args),
+    /// Print the SQL that takes a commit back
+    Undo(undo::Args),
     /// Choose the tables whose changes are kept
     #[command(subcommand)]
     Capture(capture::Command),
@@ -218,6 +220,7 @@ async fn call(global: Global, matches: &ArgMatches, command: ClientCommand) -> R
         ClientCommand::Sql(args) => sql::run(args, &client, format).await,
         ClientCommand::Import(args) => import::run(*args, &client, format).await,
         ClientCommand::Export(args) => export::run(args, &client, name).await,
+        ClientCommand::Undo(args) => undo::run(args, &client, format).await,
         ClientCommand::Capture(command) => capture::run(command, &client, format).await,
         ClientCommand::Changes(args) => changes::run(args, &client, name).await,
         ClientCommand::History(args) => history::run(args, &client, format).await,

@@ -33,13 +33,13 @@
 #![warn(missing_docs)]
 
 mod api;
-mod backup;
 mod changes;
 mod client;
 mod consumer;
 mod encoded;
 mod in_place;
 mod login;
+mod parts;
 mod rows;
 mod sql;
 mod streaming;

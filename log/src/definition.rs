@@ -88,6 +88,9 @@ pub struct TableDef {
     /// Whether a change of the mirror's source has not fitted its rows, so that a heal is due.
     #[prost(bool, tag = "18")]
     pub has_misfit: bool,
+    /// Whether the mirror has had a gap since it was last healed.
+    #[prost(bool, tag = "19")]
+    pub has_gap: bool,
 }
 
 /// An index.

@@ -221,6 +221,9 @@ pub struct SnapshotDef {
     /// How long the snapshot is kept while nobody reads it.
     #[prost(int64, tag = "2")]
     pub keep_for: Micros,
+    /// For a snapshot of the past, the end of the commit that it shows. The changes after that are held too.
+    #[prost(message, optional, tag = "3")]
+    pub past: Option<Mark>,
 }
 
 /// How long changes are kept.

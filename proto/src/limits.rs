@@ -75,6 +75,8 @@ pub const STORED_SQL_BYTES: usize = 64 << 10;
 pub const FILTER_BYTES: usize = 16 << 10;
 /// The memory that one statement may use to sort, group or join.
 pub const QUERY_BYTES: usize = 256 * MIB;
+/// The most savepoints that a transaction has at once.
+pub const SAVEPOINTS: usize = 100_000;
 /// How deep triggers nest.
 pub const TRIGGER_NESTING: usize = 32;
 /// The SQL sessions that one node serves at a time.

@@ -13,6 +13,8 @@ use crate::{
 const FORMAT: Format = Format { kind: b"SORT", version: 1 };
 /// The merge holds one frame of each run.
 const FRAME_BYTES: usize = 32 << 10;
+/// How much of a frame's first item the index of a [`Sorted`] keeps.
+const INDEXED_BYTES: usize = 256;
 
 /// Collects items in any order, and returns them sorted.
 pub struct Sorter {
@@ -79,6 +81,27 @@ impl Sorter {
         Ok(())
     }
 
+    /// Keeps all items in ascending order, to be read many times.
+    pub fn finish(self) -> Result<Sorted> {
+        let (dir, mut sorted, mut frame) = (self.dir.clone(), Sorted::default(), Vec::new());
+        self.drain(|item| {
+            if frame.len() >= FRAME_BYTES {
+                let writer = match &mut sorted.file {
+                    Some(writer) => writer,
+                    None => sorted.file.insert(Writer::create(dir.create_unnamed()?, FORMAT)),
+                };
+                writer.append(&[&frame]);
+                writer.flush()?;
+                sorted.index.push((indexed(item).into(), writer.end()));
+                frame.clear();
+            }
+            frame.put_u32_le(item.len() as u32);
+            frame.put_slice(item);
+            Ok(())
+        })?;
+        Ok(Sorted { last_frame: frame.into(), ..sorted })
+    }
+
     /// Visits all items in ascending order.
     pub fn drain(mut self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         if self.spill.is_some() {
@@ -103,6 +126,44 @@ impl Sorter {
     }
 }
 
+fn indexed(item: &[u8]) -> &[u8] {
+    &item[..item.len().min(INDEXED_BYTES)]
+}
+
+/// Items in ascending order. All but the last frame of them lie in an unnamed file.
+#[derive(Default)]
+pub struct Sorted {
+    file: Option<Writer>,
+    /// For each frame but the first, the start of its first item, and its offset.
+    index: Vec<(Box<[u8]>, u64)>,
+    last_frame: Bytes,
+}
+
+impl Sorted {
+    /// About how much memory it holds.
+    pub fn memory_bytes(&self) -> usize {
+        self.last_frame.len() + self.index.len() * (INDEXED_BYTES + 32)
+    }
+
+    /// The items that are not below `least`.
+    pub fn from<'a>(&'a self, least: &'a [u8]) -> impl Iterator<Item = Result<Bytes>> + 'a {
+        let below = self.index.partition_point(|(first, _)| **first < *indexed(least));
+        let start = self.index[..below].last().map_or(segment::START, |(_, offset)| *offset);
+        let end = self.file.as_ref().map_or(start, Writer::end);
+        let mut stored = RunReader { unread: start..end, frame: Bytes::new() };
+        let mut last = self.last_frame.clone();
+        let stored =
+            std::iter::from_fn(move || stored.next(self.file.as_ref()?.file()).transpose());
+        let last = std::iter::from_fn(move || (!last.is_empty()).then(|| Ok(take_item(&mut last))));
+        stored.chain(last).skip_while(move |item| item.as_ref().is_ok_and(|item| **item < *least))
+    }
+}
+
+fn take_item(frame: &mut Bytes) -> Bytes {
+    let length = frame.get_u32_le() as usize;
+    frame.split_to(length)
+}
+
 /// Reads one spilled run, a frame at a time.
 struct RunReader {
     unread: Range<u64>,
@@ -117,8 +178,7 @@ impl RunReader {
             }
             (self.frame, self.unread.start) = segment::read(file, self.unread.start)?;
         }
-        let length = self.frame.get_u32_le() as usize;
-        Ok(Some(self.frame.split_to(length)))
+        Ok(Some(take_item(&mut self.frame)))
     }
 }
 

@@ -26,7 +26,7 @@ mod settings;
 mod sql_transaction;
 pub mod state;
 
-pub use evaluate::{Driver, System};
+pub use evaluate::{Driver, Savepoint, System};
 pub use folder::{Folder, Identity, Parts};
 pub use machine::{Machine, MachineOutput, Prefetcher, Upcoming};
 pub use request::*;

@@ -16,7 +16,9 @@ use sillage_storage::fault::Result;
 
 use crate::{
     Counter, Now, Prepared, Reserve, Written,
-    evaluate::{Draft, Driver, Locks, ReadSet, SqlHost, Surroundings, Txn, operations, rows},
+    evaluate::{
+        Draft, Driver, Locks, ReadSet, Savepoint, SqlHost, Surroundings, Txn, operations, rows,
+    },
     request::sql::Basis,
     state::{
         Catalog, Login, Rights, View,
@@ -123,6 +125,17 @@ impl Transaction {
         })
     }
 
+    /// Notes the state to which [`Transaction::restore`] goes back. The caller keeps `more_bytes` with it.
+    pub fn save(&mut self, more_bytes: usize) -> Result<Savepoint> {
+        let saved = self.draft.save(more_bytes);
+        Ok(self.draft.make_room(0).map(|()| saved)?)
+    }
+
+    /// Undoes all that was written since `saved`, which must be its own and not undone itself.
+    pub fn restore(&mut self, saved: &Savepoint) {
+        self.draft.restore(saved);
+    }
+
     /// Runs `read` on the tables as the transaction sees them.
     pub fn read<T>(
         &mut self,
@@ -150,7 +163,7 @@ impl Transaction {
         })
     }
 
-    /// Runs an INSERT, UPDATE or DELETE. After an error, the transaction must be dropped.
+    /// Runs an INSERT, UPDATE or DELETE. After an error, the transaction must be dropped or restored.
     pub fn write(
         &mut self,
         driver: &dyn Driver,
@@ -165,7 +178,7 @@ impl Transaction {
         Ok(written)
     }
 
-    /// Runs operations. After an error, the transaction must be dropped.
+    /// Runs operations. After an error, the transaction must be dropped or restored.
     pub fn operations(&mut self, driver: &dyn Driver, operations: Vec<Operation>) -> Result<()> {
         self.evaluate(driver, |txn| operations::run(txn, operations))
     }

@@ -6,6 +6,8 @@
 
 #![deny(missing_docs)]
 
+pub mod postgres;
+
 use std::net::IpAddr;
 
 use sillage_proto::v1::{Column, Ready, TypeKind, sql_result};
@@ -58,14 +60,16 @@ pub enum Event {
     /// Columns, rows, a notice or the end of a statement, as `SqlResult` documents them.
     Result(sql_result::Kind),
     /// `COPY ... FROM STDIN` is waiting for rows. A `Done` result follows the last row.
-    CopyIn(CopyIn),
+    CopyIn(Copying),
+    /// `COPY ... TO STDOUT` has begun. Its rows follow with no columns before them, and then a `Done`.
+    CopyOut(Copying),
     /// The text has ended. This is always the last event.
     Ready(Ready),
 }
 
-/// The input that a `COPY ... FROM STDIN` expects.
+/// The data of a COPY.
 #[derive(Clone, Debug)]
-pub struct CopyIn {
+pub struct Copying {
     /// The columns of each row.
     pub columns: Vec<Column>,
     /// The statement's options, unchecked: each name in lower case, with its value if it has one.

@@ -14,7 +14,7 @@ use pgwire::{
         },
     },
 };
-use sillage_frontend::Verifier;
+use sillage_frontend::{Verifier, postgres::SERVER_VERSION};
 use sillage_proto::{Error, Reason, excerpt};
 
 use crate::{
@@ -29,10 +29,9 @@ use crate::{
 const MECHANISM: &str = "SCRAM-SHA-256";
 const DEFAULT_DATABASE: &str = "main";
 
-/// The settings reported to every client. Drivers choose features by the number that starts
-/// `server_version`.
+/// The settings reported to every client.
 const SETTINGS: [(&str, &str); 9] = [
-    ("server_version", concat!("16.0 (Sillage ", env!("CARGO_PKG_VERSION"), ")")),
+    ("server_version", SERVER_VERSION),
     ("server_encoding", "UTF8"),
     ("client_encoding", "UTF8"),
     ("DateStyle", "ISO, MDY"),

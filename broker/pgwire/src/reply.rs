@@ -7,6 +7,7 @@ use pgwire::messages::{
     data::{DataRow, FieldDescription, RowDescription},
     response::{CommandComplete, ErrorResponse, NoticeResponse},
 };
+use sillage_frontend::postgres;
 use sillage_proto::{
     Error, Reason, Result, excerpt,
     v1::{Column, Row, sql_result::Done},
@@ -14,7 +15,7 @@ use sillage_proto::{
 
 use crate::{
     error::at,
-    types::{self, Format, Formats},
+    types::{Format, Formats},
     value,
 };
 
@@ -81,7 +82,7 @@ pub fn complete(done: &Done) -> CommandComplete {
 pub fn columns(columns: &[Column], formats: &Formats) -> Result<RowDescription> {
     count(columns)?;
     let field = |(index, column): (usize, &Column)| {
-        let (oid, size, modifier) = types::describe(column.column_type());
+        let (oid, size, modifier) = postgres::describe(column.column_type());
         let format = i16::from(formats.of(index) == Format::Binary);
         FieldDescription::new(clean(&column.name), 0, 0, oid, size, modifier, format)
     };

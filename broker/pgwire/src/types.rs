@@ -1,49 +1,19 @@
 //! Maps Sillage's types to PostgreSQL's, and tracks the format, text or binary, of each value.
 //!
 //! A column is sent as the one PostgreSQL type for its kind or variant, while several PostgreSQL
-//! types can be received as one kind. An unknown kind is sent as text, as the protos promise.
+//! types can be received as one kind.
 
 use pgwire::api::Type;
+use sillage_frontend::postgres;
 use sillage_proto::{
     Result,
-    types::Variant,
     v1::{ColumnType, TypeKind},
 };
 
 use crate::error::{unsupported, violation};
 
-/// PostgreSQL adds the size of a length word to every modifier.
-const MODIFIER_BASE: u32 = 4;
-
-pub fn of_kind(kind: TypeKind) -> Type {
-    match kind {
-        TypeKind::Bool => Type::BOOL,
-        TypeKind::Int16 => Type::INT2,
-        TypeKind::Int32 => Type::INT4,
-        TypeKind::Int64 => Type::INT8,
-        TypeKind::Float64 => Type::FLOAT8,
-        TypeKind::Decimal => Type::NUMERIC,
-        TypeKind::Text | TypeKind::Unspecified => Type::TEXT,
-        TypeKind::Bytes => Type::BYTEA,
-        TypeKind::Date => Type::DATE,
-        TypeKind::Time => Type::TIME,
-        TypeKind::Timestamp => Type::TIMESTAMP,
-        TypeKind::TimestampTz => Type::TIMESTAMPTZ,
-        TypeKind::Uuid => Type::UUID,
-        // Not jsonb, which promises a normal form.
-        TypeKind::Json => Type::JSON,
-    }
-}
-
 pub fn of_column(column: ColumnType) -> Type {
-    match (column.variant, column.kind(), column.max_length) {
-        (Variant::Real, ..) => Type::FLOAT4,
-        (Variant::Char, ..) => Type::BPCHAR,
-        (Variant::Jsonb, ..) => Type::JSONB,
-        (Variant::Zoned, ..) => Type::TIMETZ,
-        (Variant::Varchar, ..) | (_, TypeKind::Text, Some(_)) => Type::VARCHAR,
-        (_, kind, _) => of_kind(kind),
-    }
+    Type::from_oid(postgres::describe(column).0).unwrap_or(Type::TEXT)
 }
 
 /// The kind that holds a PostgreSQL type's values, or `Unspecified` if there is none.
@@ -77,31 +47,6 @@ pub fn declared(oid: u32) -> Result<Option<Type>> {
         None => oid.to_string(),
     };
     Err(unsupported(format!("Sillage has no type for PostgreSQL's type {name}; send text")))
-}
-
-/// The OID, size and modifier of a column's type. The last two are -1 where there is none.
-pub fn describe(column: ColumnType) -> (u32, i16, i32) {
-    let size = match column.kind() {
-        _ if column.variant == Variant::Real => 4,
-        _ if column.variant == Variant::Zoned => 12,
-        TypeKind::Bool => 1,
-        TypeKind::Int16 => 2,
-        TypeKind::Int32 | TypeKind::Date => 4,
-        TypeKind::Int64 | TypeKind::Float64 => 8,
-        TypeKind::Time | TypeKind::Timestamp | TypeKind::TimestampTz => 8,
-        TypeKind::Uuid => 16,
-        _ => -1,
-    };
-    let modifier = match (column.kind(), column.precision) {
-        (TypeKind::Decimal, Some(precision)) => Some(precision << 16 | column.scale.unwrap_or(0)),
-        (TypeKind::Text, _) => column.max_length,
-        _ => None,
-    };
-    let modifier = match column.variant {
-        Variant::Digits(digits @ ..6) => Some(digits.into()),
-        _ => modifier.and_then(|m| i32::try_from(m.checked_add(MODIFIER_BASE)?).ok()),
-    };
-    (of_column(column).oid(), size, modifier.unwrap_or(-1))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

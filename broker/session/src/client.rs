@@ -1,6 +1,6 @@
 //! The client's side of a session: the texts that it sends, and where their results go.
 
-use sillage_frontend::CopyIn;
+use sillage_frontend::Event;
 use sillage_proto::{
     Result,
     v1::{Column, Parameter, RequestId, Row, sql_result},
@@ -46,8 +46,8 @@ pub trait Client {
     /// Fails once the text has been canceled.
     fn check_canceled(&self) -> Result<()>;
 
-    /// Asks the client for the rows of a COPY.
-    fn start_copy(&self, copy: CopyIn) -> Result<()>;
+    /// Tells the client that a COPY begins, with [`Event::CopyIn`] or [`Event::CopyOut`].
+    fn start_copy(&self, copy: Event) -> Result<()>;
 
     /// Waits for the next rows of the COPY. Returns `None` after the last.
     fn copy_rows(&self) -> Result<Option<Vec<Row>>>;

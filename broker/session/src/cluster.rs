@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sillage_capture::Changes;
 use sillage_core::{Now, Outcome, Part, Request, state::View};
-use sillage_log::Index;
+use sillage_log::{Id, Index, time::Micros};
 use sillage_memory::Memory;
 use sillage_proto::{Error, Lsn, Result, v1::Operation};
 use sillage_storage::fault::Fault;
@@ -17,6 +17,15 @@ pub trait Cluster: Send + Sync {
     /// Returns the change tables, after waiting until the database is captured through the log
     /// entry `index` or its capture job is stopped.
     fn changes(&self, database: &str, index: Index) -> Result<&Changes>;
+
+    /// The last commit at `time`, by the clock of `source` or else the cluster's, and a snapshot that has it.
+    /// Waits until no earlier commit can still come.
+    fn commit_at(
+        &self,
+        database: &str,
+        source: Option<Id>,
+        time: Micros,
+    ) -> Result<(Arc<View>, Lsn)>;
 
     /// Sends a request to the leader, and waits for the outcome.
     fn submit(&self, request: Request) -> Result<Outcome>;

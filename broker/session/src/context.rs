@@ -2,6 +2,7 @@
 
 use prost::Message;
 use sillage_core::Transaction;
+use sillage_frontend::{Copying, Event};
 use sillage_proto::{
     Error, Lsn, limits,
     v1::{
@@ -90,7 +91,7 @@ impl<'a> Context<'a> {
         columns: Vec<Column>,
         rows: impl IntoIterator<Item = Row>,
     ) -> Result<u64> {
-        let mut writer = RowWriter::start(self.outbox, columns)?;
+        let mut writer = RowWriter::start(self.outbox, columns, None)?;
         rows.into_iter().try_for_each(|row| writer.push(row))?;
         writer.flush()
     }
@@ -113,8 +114,18 @@ pub struct RowWriter<'a> {
 }
 
 impl<'a> RowWriter<'a> {
-    pub fn start(outbox: &'a Outbox<'a>, columns: Vec<Column>) -> Result<RowWriter<'a>> {
-        outbox.send(Kind::Columns(Columns { columns }))?;
+    /// With `copy`, the rows are the data of a COPY that has those options.
+    pub fn start(
+        outbox: &'a Outbox<'a>,
+        columns: Vec<Column>,
+        copy: Option<&[(String, Option<String>)]>,
+    ) -> Result<RowWriter<'a>> {
+        match copy.map(Vec::from) {
+            Some(options) => {
+                outbox.client.start_copy(Event::CopyOut(Copying { columns, options }))?
+            }
+            None => outbox.send(Kind::Columns(Columns { columns }))?,
+        }
         Ok(RowWriter { outbox, rows: Vec::new(), bytes: 0, count: 0 })
     }
 

@@ -5,7 +5,7 @@
 
 use prost::Message;
 use sillage_core::Part;
-use sillage_frontend::CopyIn;
+use sillage_frontend::{Copying, Event};
 use sillage_proto::{
     Error, excerpt,
     v1::{Column, Insert, Operation, Privilege, Row, TypeKind, operation::Kind},
@@ -71,7 +71,10 @@ pub fn run(
         let named = names.iter().map(|name| Ok(table.def.columns[table.place(name)?].clone()));
         if names.is_empty() { Ok(table.def.columns.clone()) } else { named.collect() }
     })?;
-    cx.outbox.client.start_copy(CopyIn { columns: columns.clone(), options: options.to_vec() })?;
+    cx.outbox.client.start_copy(Event::CopyIn(Copying {
+        columns: columns.clone(),
+        options: options.to_vec(),
+    }))?;
     let mut stream = (!cx.session.is_in_transaction()).then(|| cx.session.cluster.stream());
     let (mut rows, mut bytes, mut sent) = (Vec::new(), 0, 0);
     loop {

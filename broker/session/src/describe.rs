@@ -12,7 +12,9 @@ use sillage_sql::{
 };
 use sillage_storage::fault::Result;
 
-use crate::{client::Client, outbox::Outbox, procedures::Procedure, run::check, session::Session};
+use crate::{
+    client::Client, outbox::Outbox, path, procedures::Procedure, run::check, session::Session,
+};
 
 /// Describes a text that arrived over PostgreSQL's protocol. `declared` holds the parameter
 /// types that the client has fixed; the rest are inferred, or else are text. An error fails an
@@ -34,7 +36,11 @@ pub fn describe(
         for _ in 0..checked.statements {
             let next = checked.only.take().map(Ok).or_else(|| script.next_statement().transpose());
             let Some(statement) = next.transpose()? else { break };
-            for statement in statement.flatten() {
+            let qualified = match path::apply(session, outbox, (sql, checked.reading), &statement) {
+                Err(fault) if is_first => return Err(fault),
+                applied => applied.ok().flatten().map(|(_, qualified)| qualified),
+            };
+            for statement in qualified.as_ref().unwrap_or(&statement).flatten() {
                 match describe_one(session, statement, &mut variables, &mut parameters, outbox) {
                     Ok(found) => columns = columns.take().or(found),
                     Err(fault) if is_first => return Err(fault),
@@ -61,7 +67,7 @@ fn describe_one(
 ) -> Result<Option<Vec<Column>>> {
     let (mut values, mut query, mut columns) = (Vec::new(), None, None);
     match &statement.kind {
-        Kind::Commit | Kind::Rollback => {}
+        Kind::Commit | Kind::Rollback | Kind::RollbackTo(_) => {}
         Kind::Control(Control::Declare(list)) => {
             for (name, of, value) in list {
                 variables.declare(name, Datum::Null, *of)?;
@@ -74,7 +80,9 @@ fn describe_one(
             | Control::If { condition: value, .. },
         ) => values.push((value, None)),
         _ if session.check_not_failed().is_err() => session.check_not_failed()?,
-        Kind::Query(given) | Kind::Control(Control::Fetch(_, given)) => query = Some(given),
+        Kind::Query(given)
+        | Kind::CopyOut { query: given, .. }
+        | Kind::Control(Control::Fetch(_, given)) => query = Some(given),
         Kind::Write(write) => {
             let plan = session.with_transaction(outbox, |txn, driver, _| {
                 txn.describe(driver, variables, write, parameters)
@@ -100,7 +108,7 @@ fn describe_one(
             for (value, of) in values {
                 binder.value(value, of).or_else(|_| binder.value(value, None))?;
             }
-            let plan = query.map(|query| binder.query(query)).transpose()?;
+            let plan = query.map(|query| binder.result(query)).transpose()?;
             *parameters = binder.into_parameters();
             let plan = plan.filter(|_| matches!(statement.kind, Kind::Query(_)));
             Ok(columns.or(plan.map(|plan| plan.columns)))

@@ -26,6 +26,10 @@ impl Driver for SessionDriver<'_> {
         Ok(Some(self.system.cluster.submit(request)?.reserved))
     }
 
+    fn skips_triggers(&self) -> bool {
+        self.system.settings.skips_triggers()
+    }
+
     fn system(&self) -> Option<&dyn System> {
         Some(&self.system)
     }

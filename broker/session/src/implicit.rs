@@ -74,7 +74,7 @@ fn step(cx: &mut Context<'_>, statement: &Statement, start: Mark) -> Result<()> 
         cx.outbox.hold(log.sent);
         cx.session.implicit = Some(Implicit { replay: Some(log) });
     }
-    if is_boundary || matches!(statement.kind, Kind::Copy { .. }) {
+    if is_boundary || matches!(statement.kind, Kind::Copy { .. } | Kind::CopyOut { .. }) {
         stop_recording(cx)?;
     }
     statement::run(cx, statement).map(drop)

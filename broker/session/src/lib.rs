@@ -11,7 +11,8 @@
 //! run, describe      entry points: parse a text, then run or describe it
 //! implicit           PostgreSQL's implicit transaction, and its retry after a conflict
 //! statement          dispatches one statement
-//! copy, procedures   COPY and EXEC
+//! copy, procedures   COPY FROM and EXEC
+//! path, savepoint    search_path; savepoints
 //! write              decides where a write runs: on the leader, or on a snapshot
 //! transaction        commit, autocommit, BEGIN, COMMIT and ROLLBACK
 //! context            a session while it runs one text
@@ -31,9 +32,11 @@ mod describe;
 mod driver;
 mod implicit;
 mod outbox;
+mod path;
 mod procedures;
 mod replay;
 mod run;
+mod savepoint;
 mod session;
 mod settings;
 mod statement;

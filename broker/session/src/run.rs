@@ -34,7 +34,7 @@ pub fn run(session: &mut Session, text: &Text, client: &dyn Client) -> Ready {
         _ if session.implicit.is_some() => TransactionState::Unspecified,
         Status::Idle => TransactionState::Unspecified,
         Status::Open { .. } => TransactionState::Open,
-        Status::Failed(_) => TransactionState::Failed,
+        Status::Failed(..) => TransactionState::Failed,
     };
     Ready { failure, database: session.database.clone(), transaction: transaction.into() }
 }

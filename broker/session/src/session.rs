@@ -24,7 +24,7 @@ use crate::{
     driver::SessionDriver,
     outbox::Outbox,
     replay::ReplayLog,
-    settings::{READ_ONLY, Settings, parse_switch, spell},
+    settings::{READ_ONLY, SKIP_TRIGGERS, Settings, parse_switch, spell},
     system::{Builtins, VERSION},
 };
 
@@ -39,6 +39,8 @@ pub struct Session {
     /// Set while the transaction is implicit, that is, not started by BEGIN.
     pub(crate) implicit: Option<Implicit>,
     pub(crate) settings: Settings,
+    /// The savepoints of the open transaction, the oldest first.
+    pub(crate) savepoints: Vec<Savepoint>,
     /// The table of SET IDENTITY_INSERT, whose identity column an INSERT may give values to.
     pub(crate) identity_insert: Option<TableName>,
 }
@@ -51,8 +53,16 @@ pub enum Status {
         /// The snapshot and the writes. `None` until a statement needs them.
         transaction: Option<Box<Transaction>>,
     },
-    /// The transaction's work has been dropped, for this reason.
-    Failed(&'static str),
+    /// The transaction has failed, for this reason. Its work is kept only if it has a savepoint.
+    Failed(&'static str, Option<Box<Transaction>>),
+}
+
+/// A state that the open transaction can go back to.
+pub struct Savepoint {
+    pub name: String,
+    pub work: sillage_core::Savepoint,
+    pub settings: Settings,
+    pub read_only: bool,
 }
 
 /// An implicit transaction.
@@ -85,6 +95,7 @@ impl Session {
             status: Status::Idle,
             implicit: None,
             settings: Settings::new(context),
+            savepoints: Vec::new(),
             identity_insert: None,
         };
         session.enter(Status::Idle);
@@ -143,6 +154,12 @@ impl Session {
             Scope::Local => {
                 return Err(misuse("25P01", "SET LOCAL needs a transaction; BEGIN first"));
             }
+            Scope::Session if name == SKIP_TRIGGERS && value.is_some() => {
+                return Err(instead(
+                    "SET skip_triggers for a whole session",
+                    "BEGIN, and SET LOCAL it",
+                ));
+            }
             // T-SQL's SET is not transactional.
             Scope::Session => [!is_inside || reading == Reading::Script, true],
         };
@@ -191,6 +208,7 @@ impl Session {
         let count = i32::from(!matches!(status, Status::Idle));
         if count == 0 {
             self.implicit = None;
+            self.savepoints.clear();
             self.settings.roll_back();
         }
         // This cannot run out of memory: the variable keeps its size.
@@ -198,21 +216,34 @@ impl Session {
         std::mem::replace(&mut self.status, status)
     }
 
-    /// Drops the work of the open transaction, if any, which then accepts only its end. `why` goes
-    /// into the error for later statements.
+    /// Fails the open transaction, if any, which then accepts only its end or a rollback to a savepoint. `why`
+    /// goes into the error for later statements.
     pub fn fail_transaction(&mut self, why: &'static str) {
-        if self.is_in_transaction() {
-            self.status = Status::Failed(why);
+        if let Status::Open { transaction, .. } = &mut self.status {
+            self.status =
+                Status::Failed(why, transaction.take().filter(|_| !self.savepoints.is_empty()));
         }
     }
 
+    /// Fails the open transaction for good, and frees its snapshot.
+    pub fn abandon_transaction(&mut self, why: &'static str) {
+        if self.holds_work() {
+            self.status = Status::Failed(why, None);
+        }
+    }
+
+    /// Whether a transaction is open, or can be revived.
+    pub fn holds_work(&self) -> bool {
+        matches!(self.status, Status::Open { .. } | Status::Failed(_, Some(_)))
+    }
+
     /// Whether a transaction is open, and has not failed.
-    pub fn is_in_transaction(&self) -> bool {
+    pub(crate) fn is_in_transaction(&self) -> bool {
         matches!(self.status, Status::Open { .. })
     }
 
     pub(crate) fn check_not_failed(&self) -> Result<(), Error> {
-        let Status::Failed(why) = self.status else { return Ok(()) };
+        let Status::Failed(why, _) = self.status else { return Ok(()) };
         let step = if self.implicit.is_some() { "" } else { "ROLLBACK, and " };
         let message = format!("the transaction has ended, as {why}; {step}run it again");
         Err(Error::new(Reason::TransactionAborted, message).with("sqlstate", "25P02"))
@@ -255,7 +286,7 @@ impl Session {
     }
 
     /// Whether a write would be refused now.
-    fn is_read_only(&self) -> bool {
+    pub(crate) fn is_read_only(&self) -> bool {
         match self.status {
             Status::Open { read_only, .. } => read_only,
             _ => self.settings.is_read_only(),
@@ -269,8 +300,13 @@ impl Session {
         transaction: &Transaction,
     ) -> Result<SessionDriver<'a>> {
         let is_implicit = self.implicit.is_some();
-        let mut system = Builtins::new(&*self.cluster, transaction, &self.database, is_implicit)?;
-        system.accepts_gaps = self.settings.accepts_gaps();
+        let system = Builtins::new(
+            &*self.cluster,
+            transaction,
+            &self.database,
+            &self.settings,
+            is_implicit,
+        )?;
         Ok(SessionDriver { outbox, header: self.request(None), system })
     }
 

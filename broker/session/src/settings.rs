@@ -6,14 +6,20 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use sillage_proto::{Error, Reason, Result, excerpt, limits};
-use sillage_sql::error::{bad_value, instead};
+use sillage_frontend::postgres::SERVER_VERSION;
+use sillage_proto::{Error, Reason, Result, excerpt, limits, name::DEFAULT_SCHEMA};
+use sillage_sql::{
+    error::{bad_value, instead},
+    syntax::Script,
+};
 
 /// The values that a setting accepts.
 enum Accepts {
     Text,
     Switch,
     Milliseconds,
+    /// A list of schemas.
+    Names,
     /// Any of these `|`-separated values, all of which ask for what Sillage does anyway.
     Same(&'static str),
     /// Like `Same`, but SHOW returns the value that was set rather than the default.
@@ -27,6 +33,8 @@ const STYLES: &str = "iso|iso,mdy|iso,dmy|iso,ymd|mdy,iso|dmy,iso|ymd,iso";
 const UTC: &str = "utc|etc/utc|gmt|etc/gmt|uct|universal|zulu|z|0|+00|+00:00|gmt+00:00|gmt-00:00";
 /// The access mode of the open transaction, which the session holds rather than [`Settings`].
 pub const READ_ONLY: &str = "transaction_read_only";
+pub const SEARCH_PATH: &str = "search_path";
+pub const SKIP_TRIGGERS: &str = "skip_triggers";
 const ACCEPT_GAPS: &str = "accept_gaps";
 const DEFAULT_READ_ONLY: &str = "default_transaction_read_only";
 
@@ -51,10 +59,14 @@ const SETTINGS: &[(&str, &str, Accepts)] = &[
     ("extra_float_digits", "1", Accepts::Among("1|2|3")),
     ("IntervalStyle", "postgres", Accepts::Same("postgres")),
     ("lock_timeout", "0", Accepts::Same("0")),
+    ("max_index_keys", "32", Accepts::Same("32")),
     ("nocount", "off", Accepts::Switch),
     ("quoted_identifier", "on", ON),
-    ("search_path", "dbo", Accepts::Same("dbo")),
+    (SEARCH_PATH, DEFAULT_SCHEMA, Accepts::Names),
     ("server_encoding", "UTF8", Accepts::Same("utf8")),
+    ("server_version", SERVER_VERSION, Accepts::Same(SERVER_VERSION)),
+    ("server_version_num", "160000", Accepts::Same("160000")),
+    (SKIP_TRIGGERS, "off", Accepts::Switch),
     ("standard_conforming_strings", "on", ON),
     ("statement_timeout", "0", Accepts::Milliseconds),
     ("TimeZone", "UTC", Accepts::Same(UTC)),
@@ -77,7 +89,7 @@ const TUNING: [&str; 7] = [
 /// The settings that have been set, by canonical name. The rest have their defaults.
 pub type Values = BTreeMap<&'static str, String>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     /// What the client connected with, which RESET goes back to.
     initial: Values,
@@ -119,6 +131,10 @@ fn milliseconds(value: &str) -> Option<u32> {
     digits.parse::<u32>().ok()?.checked_mul(units.iter().find(|(name, _)| *name == unit.trim())?.1)
 }
 
+fn schemas(list: &str) -> Result<Vec<String>> {
+    if ["", "\"\""].contains(&list.trim()) { Ok(Vec::new()) } else { Script::parse_names(list) }
+}
+
 /// Validates a value. Returns the setting's canonical name and the value's canonical spelling.
 fn parse(name: &str, value: &str) -> Result<(&'static str, String)> {
     let (name, default, accepts) = find(name)?;
@@ -132,6 +148,9 @@ fn parse(name: &str, value: &str) -> Result<(&'static str, String)> {
     };
     let value = match accepts {
         Accepts::Text => value.into(),
+        Accepts::Names => schemas(value)
+            .map(|_| value.into())
+            .map_err(|_| refusal("write schemas with commas between them".into()))?,
         Accepts::Switch => spell(parse_switch(name, value)?),
         Accepts::Milliseconds => milliseconds(value)
             .ok_or_else(|| refusal("write a whole number of ms, s, min or h".into()))?
@@ -168,6 +187,34 @@ impl Settings {
     /// Whether a read of all changes goes on at a gap.
     pub fn accepts_gaps(&self) -> bool {
         self.current.get(ACCEPT_GAPS).is_some_and(|value| value == "on")
+    }
+
+    pub fn skips_triggers(&self) -> bool {
+        self.current.get(SKIP_TRIGGERS).is_some_and(|value| value == "on")
+    }
+
+    pub fn has_default_path(&self) -> bool {
+        self.current.get(SEARCH_PATH).is_none_or(|path| path == DEFAULT_SCHEMA)
+    }
+
+    /// The schemas of `search_path`, with `user` in place of `$user`.
+    pub fn search_path(&self, user: &str) -> Vec<String> {
+        let path = schemas(self.current.get(SEARCH_PATH).map_or(DEFAULT_SCHEMA, String::as_str));
+        path.into_iter()
+            .flatten()
+            .map(|schema| if schema == "$user" { user.into() } else { schema })
+            .collect()
+    }
+
+    /// The name and the current value of each setting.
+    pub fn all(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        SETTINGS.iter().filter_map(|(name, ..)| self.get(name).ok())
+    }
+
+    /// About how much memory a copy takes.
+    pub fn bytes(&self) -> usize {
+        let all = self.outcomes.iter().flatten().chain([&self.initial, &self.current]);
+        all.map(|values| 512 + values.values().map(String::len).sum::<usize>()).sum()
     }
 
     pub fn statement_timeout(&self) -> Option<Duration> {
@@ -220,6 +267,12 @@ impl Settings {
                 Err(_) if TUNING.iter().any(|known| known.eq_ignore_ascii_case(name)) => {
                     warnings.push(format!("the setting {name} has no effect"));
                     continue;
+                }
+                Ok((SKIP_TRIGGERS, _)) => {
+                    return Err(instead(
+                        "skip_triggers for a whole session",
+                        "BEGIN, and SET LOCAL it",
+                    ));
                 }
                 parsed => parsed?,
             };

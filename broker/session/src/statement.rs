@@ -13,14 +13,15 @@ use sillage_sql::{
     interpret,
     syntax::{Kind, Query, Reading, Scope, Statement, check_database},
 };
-use sillage_storage::fault::Result;
+use sillage_storage::fault::{Fault, Result};
 
 use crate::{
+    client::Text,
     cluster::lsn_of,
     context::{Context, RowWriter},
-    copy,
+    copy, path,
     procedures::Procedure,
-    transaction, write,
+    savepoint, transaction, write,
 };
 
 /// Runs a top-level statement under `statement_timeout`. `Break` means that it ran a RETURN.
@@ -28,7 +29,19 @@ pub fn run(cx: &mut Context<'_>, statement: &Statement) -> Result<Flow> {
     cx.outbox.set_timeout(cx.session.settings.statement_timeout());
     cx.outbox.check_canceled()?;
     cx.session.declare_zone()?;
-    interpret(cx, statement)
+    let source = (&*cx.text.sql, cx.reading);
+    let Some((sql, qualified)) = path::apply(cx.session, cx.outbox, source, statement)? else {
+        return interpret(cx, statement);
+    };
+    let text =
+        &Text { sql, parameters: Vec::new(), id: cx.text.id.clone(), framing: cx.text.framing };
+    let mut cx = Context { session: cx.session, outbox: cx.outbox, text, reading: cx.reading };
+    interpret(&mut cx, &qualified).map_err(|fault| match fault {
+        Fault::Refused(error) if let Some(line) = error.fact::<u64>("line") => {
+            error.with("line", statement.line + line - 1).into()
+        }
+        other => other,
+    })
 }
 
 impl Stage for Context<'_> {
@@ -50,11 +63,12 @@ impl Stage for Context<'_> {
 }
 
 fn perform(cx: &mut Context<'_>, statement: &Statement) -> Result<()> {
-    if !matches!(statement.kind, Kind::Commit | Kind::Rollback) {
+    if !matches!(statement.kind, Kind::Commit | Kind::Rollback | Kind::RollbackTo(_)) {
         cx.session.check_not_failed()?;
     }
     match &statement.kind {
-        Kind::Query(query) => select(cx, query),
+        Kind::Query(query) => select(cx, query, None),
+        Kind::CopyOut { query, options } => select(cx, query, Some(options)),
         Kind::Write(write) => {
             let sql = &cx.text.sql[statement.span.clone()];
             write::statement(cx, write, write.respelled.as_deref().unwrap_or(sql))
@@ -82,6 +96,9 @@ fn perform(cx: &mut Context<'_>, statement: &Statement) -> Result<()> {
         Kind::Begin { .. } | Kind::Commit | Kind::Rollback => {
             transaction::control(cx, &statement.kind)
         }
+        Kind::Savepoint(name) => savepoint::set(cx, name),
+        Kind::Release(name) => savepoint::release(cx, name),
+        Kind::RollbackTo(name) => savepoint::roll_back(cx, name),
         Kind::Execute { name, arguments, status } => {
             name.check_database(&cx.session.database)?;
             let procedure = Procedure::find(name)?;
@@ -118,17 +135,21 @@ fn perform(cx: &mut Context<'_>, statement: &Statement) -> Result<()> {
     }
 }
 
-fn select(cx: &mut Context<'_>, query: &Query) -> Result<()> {
+fn select(
+    cx: &mut Context<'_>,
+    query: &Query,
+    copy: Option<&[(String, Option<String>)]>,
+) -> Result<()> {
     let outbox = cx.outbox;
     let count = cx.read(|host| {
-        let plan = Binder::new(host).query(query)?;
-        let mut writer = RowWriter::start(outbox, plan.columns.clone())?;
+        let plan = Binder::new(host).result(query)?;
+        let mut writer = RowWriter::start(outbox, plan.columns.clone(), copy)?;
         Executor::new(host).rows(&plan, &mut |row| {
             writer.push(row.iter().map(Datum::to_value).collect()).map(Flow::Continue)
         })?;
         writer.flush()
     })?;
-    cx.done("SELECT", Some(count), None)
+    cx.done(if copy.is_some() { "COPY" } else { "SELECT" }, Some(count), None)
 }
 
 /// Refuses IF EXISTS or IF NOT EXISTS on a quoted name that matches an object only if case is

@@ -9,7 +9,10 @@ use std::{
 };
 
 use sillage_memory::Memory;
-use sillage_proto::v1::{Column, ColumnType, TypeKind};
+use sillage_proto::{
+    Lsn,
+    v1::{Column, ColumnType, TypeKind},
+};
 
 use crate::{Datum, Result, syntax::Name};
 
@@ -25,7 +28,8 @@ pub type Handle = Arc<dyn Any + Send + Sync>;
 /// The data, functions, variables, clock and randomness that a statement can use.
 pub trait Host {
     /// Resolves a name in FROM. If the name is inside a view, `definer` is that view's owner.
-    fn resolve(&self, name: &Name, definer: Option<Owner>) -> Result<FromItem>;
+    /// `when` is its `FOR SYSTEM_TIME`, or that of a view around it.
+    fn resolve(&self, name: &Name, definer: Option<Owner>, when: Option<When>) -> Result<FromItem>;
 
     /// A function that is not built in, if the host has one of this name.
     fn function(&self, name: &Name, definer: Option<Owner>) -> Result<Option<Function>>;
@@ -52,6 +56,18 @@ pub trait Host {
 
     /// Called once for each small unit of work. The host cancels the statement by failing.
     fn tick(&self) -> Result<()>;
+}
+
+/// What `FOR SYSTEM_TIME` asks for.
+#[derive(Clone, Copy)]
+pub enum When {
+    Lsn(Lsn),
+    /// In microseconds since 1970.
+    Time(i64),
+    /// A moment that a parameter will give. The statement is only being described.
+    Undecided,
+    /// Every version of each row.
+    All,
 }
 
 /// What a name in FROM stands for.
@@ -92,6 +108,8 @@ pub struct Scan<'a> {
     /// Whether each row ends with a locator: extra bytes by which the host finds the row again, to
     /// update or delete it.
     pub locate: bool,
+    /// For each column, whether the statement reads it. The others may hold anything.
+    pub used: &'a [bool],
 }
 
 /// The rows with given values in a key's leading columns, and within bounds in the next one. No
@@ -107,9 +125,9 @@ pub struct Seek<'a> {
 /// The signature of a scalar function that the host implements.
 pub struct Function {
     pub parameters: Vec<TypeKind>,
-    /// Whether its last argument can be left out.
-    pub last_optional: bool,
-    pub result: TypeKind,
+    /// How many of its last arguments can be left out.
+    pub optional: usize,
+    pub result: ColumnType,
     pub handle: Handle,
 }
 

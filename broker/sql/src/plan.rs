@@ -2,7 +2,7 @@
 //! and the executor only reads it.
 //!
 //! Each SELECT works on one wide row of slots. The columns of its FROM items lie side by side in
-//! that row, and the results of its aggregates follow them. A column reference is a slot's
+//! that row, and the results of its aggregates, window functions and set-returning functions follow them. A column reference is a slot's
 //! position, with the number of queries to go outwards if the subquery is correlated.
 
 use std::{
@@ -11,7 +11,10 @@ use std::{
     sync::Arc,
 };
 
-use sillage_proto::v1::{Column, ColumnType, TypeKind};
+use sillage_proto::{
+    types::array::Element,
+    v1::{Column, ColumnType, TypeKind},
+};
 
 use crate::{
     Datum, Handle, Relation,
@@ -60,6 +63,10 @@ pub(crate) enum Action {
     Coalesce,
     /// `IN` with a list of constants, which is sorted for binary search.
     Among(Vec<Datum>),
+    /// `= ANY` and the like: whether the comparison holds between a value and any item of an array.
+    AnyItem(Comparison),
+    /// `ARRAY[...]`.
+    Array(Element),
     Builtin(Named<Arc<Builtin>>, TypeKind),
     Host(Named<Handle>),
     Subquery(Named<Arc<Subquery>>, Wanted),
@@ -142,6 +149,8 @@ pub(crate) struct Subquery {
 pub(crate) enum Wanted {
     Value,
     Exists,
+    /// `ARRAY(...)`: its values, in order.
+    Array(Element),
     /// `= ANY` and the like: whether the comparison holds between the operands and any row.
     Any(Comparison),
 }
@@ -226,6 +235,8 @@ pub struct Plan {
     /// The body's rows can have more values than `columns`. The extra ones are sort keys.
     pub(crate) body: Body,
     pub(crate) distinct: bool,
+    /// The positions of the values of DISTINCT ON. Of the rows that share those, the first by `order` stays.
+    pub(crate) distinct_on: Vec<usize>,
     pub(crate) order: Vec<Sort>,
     pub(crate) offset: Option<Scalar>,
     pub(crate) limit: Option<Scalar>,
@@ -233,7 +244,15 @@ pub struct Plan {
 
 impl Plan {
     pub(crate) fn new(columns: Vec<Column>, body: Body) -> Plan {
-        Plan { columns, body, distinct: false, order: Vec::new(), offset: None, limit: None }
+        Plan {
+            columns,
+            body,
+            distinct: false,
+            distinct_on: Vec::new(),
+            order: Vec::new(),
+            offset: None,
+            limit: None,
+        }
     }
 }
 
@@ -252,7 +271,7 @@ pub(crate) enum Body {
     },
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Sort {
     pub place: usize,
     pub descending: bool,
@@ -267,6 +286,8 @@ pub(crate) struct Select {
     /// Nested loops, the outermost first.
     pub steps: Vec<Step>,
     pub group: Option<Group>,
+    /// What fills each slot after those of the FROM items.
+    pub computed: Vec<Computed>,
     pub outputs: Vec<Scalar>,
 }
 
@@ -286,11 +307,13 @@ pub(crate) enum Input {
         relation: Arc<Relation>,
         arguments: Vec<Scalar>,
         locate: bool,
+        /// For each column, whether the statement reads it.
+        used: Vec<bool>,
     },
     /// A derived table, a view or a CTE, and how many levels out its own outer query lies.
     Query(Arc<Plan>, usize),
-    /// `generate_series`: the start, the end and the step.
-    Series(Vec<Scalar>),
+    /// A set-returning function. Each row ends with its number, from 1.
+    Set(SetCall),
 }
 
 /// An access path. It finds at least the matching rows, and may find more.
@@ -319,15 +342,24 @@ pub(crate) enum Candidates {
 
 pub(crate) struct Group {
     pub keys: Vec<Scalar>,
-    pub aggregates: Vec<Aggregate>,
     pub having: Option<Scalar>,
+}
+
+/// A value that takes more than one row to work out, or gives more than one. The three kinds are worked out
+/// in this order, so each can read those before it.
+#[derive(PartialEq)]
+pub(crate) enum Computed {
+    Aggregate(Aggregate),
+    Window(Window),
+    Set(SetCall),
 }
 
 #[derive(PartialEq)]
 pub(crate) struct Aggregate {
     pub fold: Fold,
-    /// The value, and for `StringAgg` the separator.
+    /// The value, for `StringAgg` the separator, and then the keys of `order`.
     pub operands: Vec<Scalar>,
+    pub order: Vec<Sort>,
     pub distinct: bool,
     pub filter: Option<Scalar>,
 }
@@ -341,6 +373,78 @@ pub(crate) enum Fold {
     Min,
     Max,
     StringAgg,
+    ArrayAgg(Element),
+}
+
+/// A call of a window function.
+#[derive(PartialEq)]
+pub(crate) struct Window {
+    pub function: WindowFunction,
+    /// The keys of PARTITION BY, and then those of ORDER BY.
+    pub keys: Vec<Scalar>,
+    /// How many of `keys` are those of PARTITION BY.
+    pub partition: usize,
+    /// One for each of `keys`.
+    pub order: Vec<Sort>,
+    pub frame: WindowFrame,
+}
+
+#[derive(PartialEq)]
+pub(crate) enum WindowFunction {
+    RowNumber,
+    Rank,
+    DenseRank,
+    PercentRank,
+    CumeDist,
+    Ntile(Scalar),
+    /// `lead`, or with the direction -1 `lag`: the value, the distance, and the default.
+    Shifted(i64, [Scalar; 3]),
+    /// `nth_value`: the value, and its number in the frame. `None` is the last.
+    Nth(Scalar, Option<Scalar>),
+    Aggregate(Aggregate),
+}
+
+/// The rows around the current one that a window function reads. An absent end is that of the partition.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct WindowFrame {
+    /// Whether the ends count groups of peers, which are equal by ORDER BY, and not rows.
+    pub by_peers: bool,
+    pub start: Option<i64>,
+    pub end: Option<i64>,
+}
+
+impl Window {
+    /// Every expression that it evaluates for a row.
+    pub fn scalars(&self) -> impl Iterator<Item = &Scalar> {
+        let (own, more) = match &self.function {
+            WindowFunction::Ntile(count) => (std::slice::from_ref(count), None),
+            WindowFunction::Shifted(_, operands) => (&operands[..], None),
+            WindowFunction::Nth(value, number) => (std::slice::from_ref(value), number.as_ref()),
+            WindowFunction::Aggregate(own) => (&own.operands[..], own.filter.as_ref()),
+            _ => (&[][..], None),
+        };
+        self.keys.iter().chain(own).chain(more)
+    }
+}
+
+/// A call of a function that gives any number of values.
+#[derive(PartialEq)]
+pub(crate) struct SetCall {
+    pub function: SetFunction,
+    pub operands: Vec<Scalar>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SetFunction {
+    /// `generate_series`: the start, the end and the step.
+    Series,
+    Unnest,
+    /// `generate_subscripts`: the array and a dimension.
+    Subscripts,
+    /// `_pg_expandarray`: each item with its number.
+    Expand,
+    /// `pg_partition_ancestors`, which gives nothing, as no table is a partition.
+    Ancestors,
 }
 
 /// A bound INSERT, UPDATE or DELETE: a query for the rows to write. The host does the writing.

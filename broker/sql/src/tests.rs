@@ -14,7 +14,7 @@ const ROWS: i64 = 1000;
 struct Counting(Cell<usize>);
 
 impl Host for Counting {
-    fn resolve(&self, _: &Name, _: Option<Owner>) -> Result<FromItem> {
+    fn resolve(&self, _: &Name, _: Option<Owner>, _: Option<When>) -> Result<FromItem> {
         let column = |name| Column::new(name, TypeKind::Int32).required();
         let key = |place| Key { columns: vec![place], unique: place == 0, skips_nulls: false };
         let (columns, keys) = (["id", "tens", "plain"].map(column).into(), vec![key(0), key(1)]);

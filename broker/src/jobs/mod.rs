@@ -21,7 +21,7 @@ use attendant::Attendant;
 use bytes::Bytes;
 use runner::Running;
 use sillage_client::Client;
-use sillage_connector::{Address, JobContext};
+use sillage_connector::{Address, JobContext, undo};
 use sillage_core::{Command, JobEdit, Request};
 use sillage_log::{Id, JobDef};
 use sillage_proto::{
@@ -35,10 +35,11 @@ use crate::{
     peer::wire::{Ask, JobCall, JobRequest},
 };
 
+const DIALECT_PATIENCE: Duration = Duration::from_secs(50);
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Jobs {
-    node: Arc<Node>,
+    pub node: Arc<Node>,
     runtime: Handle,
     running: Mutex<BTreeMap<Id, Running>>,
     /// One for each source, while this node leads.
@@ -92,6 +93,21 @@ impl Jobs {
             answer = answer => answer,
             () = self.node.raft.leader_lost(leader) => Err(Error::new(Reason::Unavailable, "the leader has changed; try again")),
         }
+    }
+
+    /// Reads from a source's database what a script that writes its `tables` must heed.
+    pub async fn dialect(&self, source: &JobDef, tables: Vec<undo::Table>) -> Result<undo::Target> {
+        let (driver, context) =
+            (drivers::of(&source.job)?, self.context(&source.job, Some(source.id))?);
+        let late = |_| {
+            Error::new(
+                Reason::Unavailable,
+                "the source's database does not answer; check that it runs, and try again",
+            )
+        };
+        tokio::time::timeout(DIALECT_PATIENCE, driver.dialect(&context, tables))
+            .await
+            .map_err(late)?
     }
 
     /// Has the node that runs a job answer a call about it.

@@ -21,8 +21,8 @@ pub async fn read_own(
     node: &Node,
     SnapshotRead { request, login }: SnapshotRead,
 ) -> Result<(EncodedRows, Lease)> {
-    let (lsn, pins) =
-        (node.reads.snapshot_id(&request.snapshot)?.at.lsn(), node.reads.pins.clone());
+    let (id, pins) = (node.reads.snapshot_id(&request.snapshot)?, node.reads.pins.clone());
+    let (lsn, changes, memory) = (id.pin().lsn(), node.reads.changes.clone(), node.memory.clone());
     let mut view = node.reads.own_view();
     // A privilege can have been granted or revoked just now.
     if view.lsn < lsn
@@ -31,12 +31,16 @@ pub async fn read_own(
         view = node.reads.latest_view().await?;
     }
     let rights = view.catalog.principals.rights(login)?;
+    if let Some(database) = id.taken.and_then(|_| view.catalog.database_by_id(pins.database(lsn)?))
+    {
+        node.reads.capture_through(&database.name, lsn.index()).await?;
+    }
     let asked = Limits::new(request.limits)?;
     let read = move |limits: Limits| {
         let request = ReadSnapshotRequest { limits: Some(limits.to_message()), ..request.clone() };
         let message = "the snapshot was released, went unread too long, or was lost as the nodes \
                        restarted; make a new one, and read it from its start";
-        let page = pins.read(lsn, &request, &rights, now().steady)?;
+        let page = pins.read((id, &request), &changes, (&rights, &memory), now().steady)?;
         Ok(Rows { message: page.ok_or_else(|| Error::new(Reason::SnapshotExpired, message))? })
     };
     node.pages.make_page(asked, false, read).await.map(|(rows, lease)| (rows.message, lease))

@@ -72,8 +72,11 @@ async fn make_ready(node: &Node, database: &Database, def: &TopicDef) -> Result<
         return copy(node, database, def, node.reads.own_view()).await;
     }
     table.check_readable()?;
-    let create =
-        CreateSnapshot { tables: vec![table.name().to_string()], keep_for: time::span(HOLD) };
+    let create = CreateSnapshot {
+        tables: vec![table.name().to_string()],
+        keep_for: time::span(HOLD),
+        past: None,
+    };
     let at: Mark = node
         .writes
         .submit(Request::of_cluster(&database.name, Command::CreateSnapshot(create)))

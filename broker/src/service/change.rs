@@ -1,4 +1,4 @@
-//! `ChangeService`: pages and subscriptions of changes, their bounds, times and LSNs, and cleanup.
+//! `ChangeService`: pages and subscriptions of changes, their bounds, times and LSNs, cleanup, and undo.
 
 use std::time::Duration;
 
@@ -13,7 +13,10 @@ use sillage_storage::fault::Fault;
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, RawPage, duration, generated::change_service_server::ChangeService};
-use crate::node::{Follow, cleanup};
+use crate::{
+    node::{Follow, cleanup},
+    undo,
+};
 
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(5);
 const LEAST_HEARTBEAT: Duration = Duration::from_millis(10);
@@ -154,6 +157,17 @@ impl ChangeService for Api {
         let map = move |changes: &Changes, name: String| changes.lsn_to_time(&name, lsn);
         let time = self.captured(&view, database, map).await?;
         Ok(Response::new(MapLsnToTimeResponse { time }))
+    }
+
+    type UndoStream = BoxStream<'static, Result<UndoResponse, Status>>;
+
+    async fn undo(&self, call: Request<UndoRequest>) -> Answer<Self::UndoStream> {
+        let (view, rights, UndoRequest { database, lsn }) = self.latest(call).await?;
+        let script = undo::script(&self.jobs, (view, rights), &database, lsn.parse()?).await?;
+        let parts = stream::try_unfold(script, |mut script| async move {
+            Ok(script.next_part()?.map(|part| (part, script)))
+        });
+        Ok(Response::new(parts.boxed()))
     }
 
     async fn clean_up(&self, call: Request<CleanUpRequest>) -> Answer<CleanUpResponse> {

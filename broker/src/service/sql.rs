@@ -24,7 +24,7 @@ impl SqlService for Api {
         let (caller, ExecuteRequest { database, sql, parameters, request_id, context }) =
             self.caller(call)?;
         let mut session =
-            SqlSession::open(self.node.clone(), caller.login, database, context, false).await?;
+            SqlSession::open(self.jobs.clone(), caller.login, database, context, false).await?;
         session.start(Text { sql, parameters, id: request_id, ..Text::default() }, None);
         let results = stream::try_unfold(session, async |mut session| match session.next().await {
             Event::Result(kind) => Ok(Some((
@@ -38,7 +38,7 @@ impl SqlService for Api {
                 let error = Error::new(Reason::TransactionAborted, message);
                 Err(error.with("sqlstate", "25000").into())
             }
-            Event::Ready(_) | Event::CopyIn(_) => Ok(None),
+            Event::Ready(_) | Event::CopyIn(_) | Event::CopyOut(_) => Ok(None),
         });
         Ok(Response::new(results.boxed()))
     }
@@ -50,14 +50,14 @@ impl SqlService for Api {
         call: Request<Streaming<SessionRequest>>,
     ) -> Answer<Self::SessionStream> {
         let (caller, mut requests) = self.caller(call)?;
-        let node = self.node.clone();
+        let (node, jobs) = (self.node.clone(), self.jobs.clone());
         let (answers, mut answered) = mpsc::channel(1);
         // A client may wait for the headers before it sends its first request.
         let serve = async move {
             let Some(first) = requests.message().await? else { return Ok(()) };
             let database = first.database.clone();
             let opening =
-                SqlSession::open(node.clone(), caller.login, database, String::new(), false);
+                SqlSession::open(jobs.clone(), caller.login, database, String::new(), false);
             let session = match opening.await {
                 Err(error) if error.reason == Reason::UnknownDatabase => {
                     let ready = Ready { failure: Some(error.into()), ..Ready::default() };
@@ -117,7 +117,7 @@ async fn run_texts(
             let kind = match session.next().await {
                 Event::Result(kind) => Kind::Result(SqlResult { kind: Some(kind) }),
                 Event::Ready(ready) => Kind::Ready(ready),
-                Event::CopyIn(_) => continue,
+                Event::CopyIn(_) | Event::CopyOut(_) => continue,
             };
             is_over = matches!(kind, Kind::Ready(_));
             let _ = answers.send(SessionResponse { kind: Some(kind) }).await;

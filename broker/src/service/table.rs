@@ -182,7 +182,7 @@ impl TableService for Api {
         &self,
         call: Request<CreateSnapshotRequest>,
     ) -> Answer<CreateSnapshotResponse> {
-        let (caller, CreateSnapshotRequest { database, tables, keep_for, request_id }) =
+        let (caller, CreateSnapshotRequest { database, tables, keep_for, request_id, at }) =
             self.caller(call)?;
         let keep_for = time::span(duration(
             "keep_for",
@@ -190,12 +190,19 @@ impl TableService for Api {
             DEFAULT_KEEP,
             (Duration::from_secs(1), limits::SNAPSHOT_KEEP),
         )?);
-        let command = Command::CreateSnapshot(CreateSnapshot { tables, keep_for });
-        let outcome =
-            self.node.writes.submit(caller.request(database, request_id, command)).await?;
+        let create = CreateSnapshot { tables, keep_for, past: None };
+        let request = caller.request(database, request_id, Command::CreateSnapshot(create.clone()));
+        if let Some(at) = at {
+            let rights = caller.rights(&*self.node.reads.latest_view().await?)?;
+            let snapshot =
+                crate::past::snapshot(&self.jobs, request, create, (at, &rights)).await?;
+            return Ok(Response::new(CreateSnapshotResponse { snapshot: Some(snapshot) }));
+        }
+        let outcome = self.node.writes.submit(request).await?;
         let at =
             outcome.commit.filter(|_| !outcome.tables.is_empty()).ok_or_else(id_of_another_call)?;
-        let id = SnapshotId { history: self.node.reads.changes.history(), at }.to_token();
+        let id =
+            SnapshotId { history: self.node.reads.changes.history(), at, taken: None }.to_token();
         let snapshot = Snapshot { id, lsn: at.lsn().to_string(), tables: outcome.tables };
         Ok(Response::new(CreateSnapshotResponse { snapshot: Some(snapshot) }))
     }
@@ -216,7 +223,7 @@ impl TableService for Api {
     ) -> Answer<ReleaseSnapshotResponse> {
         let (caller, call) = self.caller(call)?;
         let (at, rights) = (
-            self.node.reads.snapshot_id(&call.snapshot)?.at,
+            self.node.reads.snapshot_id(&call.snapshot)?.pin(),
             caller.rights(&*self.node.reads.latest_view().await?)?,
         );
         // One that this node cannot vouch for is left to expire.

@@ -1,22 +1,25 @@
 //! Adapts the async node to the blocking [`Cluster`] interface that a session's thread calls.
 
-use crate::node::cleanup;
 use std::sync::Arc;
 
 use sillage_capture::Changes;
 use sillage_core::{Now, Outcome, Part, Request, state::View};
-use sillage_log::Index;
+use sillage_log::{Id, Index, time::Micros};
 use sillage_proto::{Error, Lsn, Reason, Result, limits, v1::Operation};
 use sillage_session::{Cluster, Stream};
 use sillage_storage::fault::Fault;
 use tokio::{runtime::Handle, sync::Mutex, task::JoinHandle};
 
-use crate::node::{self, Node, WriteStream};
+use crate::{
+    jobs::Jobs,
+    node::{self, Node, WriteStream, cleanup},
+};
 
 /// A node, with the runtime on which a blocking thread waits for its calls.
 #[derive(Clone)]
 pub struct Blocking {
     pub node: Arc<Node>,
+    pub jobs: Arc<Jobs>,
     pub runtime: Handle,
 }
 
@@ -41,6 +44,15 @@ impl Cluster for Blocking {
     fn changes(&self, database: &str, index: Index) -> Result<&Changes> {
         self.wait(self.node.reads.capture_through(database, index))
             .map(|()| &*self.node.reads.changes)
+    }
+
+    fn commit_at(
+        &self,
+        database: &str,
+        source: Option<Id>,
+        time: Micros,
+    ) -> Result<(Arc<View>, Lsn)> {
+        self.wait(crate::past::commit_at(&self.jobs, database, source, time))
     }
 
     fn submit(&self, request: Request) -> Result<Outcome> {

@@ -12,14 +12,15 @@ use sillage_proto::{
 use sillage_session::{Framing, Text};
 
 use super::session::{RowCheck, SqlSession};
-use crate::node::Node;
+use crate::{jobs::Jobs, node::Node};
 
 /// Serves until the node retires.
-pub async fn serve(node: Arc<Node>, listener: tokio::net::TcpListener) {
+pub async fn serve(jobs: Arc<Jobs>, listener: tokio::net::TcpListener) {
+    let node = jobs.node.clone();
     let is_local = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
     sillage_pgwire::serve(
         listener,
-        Arc::new(Postgres { node: node.clone(), is_local }),
+        Arc::new(Postgres { node: node.clone(), jobs, is_local }),
         node.raft.retired(),
     )
     .await;
@@ -27,6 +28,7 @@ pub async fn serve(node: Arc<Node>, listener: tokio::net::TcpListener) {
 
 struct Postgres {
     node: Arc<Node>,
+    jobs: Arc<Jobs>,
     /// Whether the SQL port listens only on loopback.
     is_local: bool,
 }
@@ -67,7 +69,7 @@ impl Backend for Postgres {
     ) -> Result<Box<dyn Session>> {
         let login = self.node.logins.proven(user, proven)?.login;
         Ok(Box::new(
-            SqlSession::open(self.node.clone(), login, database.into(), String::new(), true)
+            SqlSession::open(self.jobs.clone(), login, database.into(), String::new(), true)
                 .await?,
         ))
     }

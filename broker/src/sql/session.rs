@@ -8,7 +8,7 @@ use std::sync::{
 
 use parking_lot::Mutex;
 use sillage_core::state::Login;
-use sillage_frontend::{Configured, CopyIn, Description, Event};
+use sillage_frontend::{Configured, Description, Event};
 use sillage_memory::Lease;
 use sillage_proto::{
     Error, Reason, Result, limits,
@@ -23,7 +23,7 @@ use tokio::{
 };
 
 use super::cluster::Blocking;
-use crate::node::Node;
+use crate::jobs::Jobs;
 
 const QUEUED_EVENTS: usize = 4;
 
@@ -146,10 +146,11 @@ impl Client for Channels {
         if self.canceler.is_set.load(Ordering::Relaxed) { Err(canceled()) } else { Ok(()) }
     }
 
-    fn start_copy(&self, copy: CopyIn) -> Result<()> {
-        let message = "COPY needs the PostgreSQL protocol; use psql, or `sillage import`";
+    fn start_copy(&self, copy: Event) -> Result<()> {
+        let message =
+            "COPY needs the PostgreSQL protocol; use psql, or `sillage import` or `export`";
         self.copy_rows.as_ref().ok_or_else(|| Error::new(Reason::Unsupported, message))?;
-        self.enqueue(Event::CopyIn(copy))
+        self.enqueue(copy)
     }
 
     fn copy_rows(&self) -> CopyRows {
@@ -160,12 +161,13 @@ impl Client for Channels {
 
 impl SqlSession {
     pub async fn open(
-        node: Arc<Node>,
+        jobs: Arc<Jobs>,
         login: Login,
         database: String,
         context: String,
         copies: bool,
     ) -> Result<SqlSession> {
+        let node = jobs.node.clone();
         let busy = |_| {
             Error::new(
                 Reason::Overloaded,
@@ -174,7 +176,7 @@ impl SqlSession {
             .with("sqlstate", "53300")
         };
         let seat = node.sessions.clone().try_acquire_owned().map_err(busy)?;
-        let cluster = Blocking { node, runtime: Handle::current() };
+        let cluster = Blocking { node, jobs, runtime: Handle::current() };
         let handle = Arc::new(cluster.clone());
         let session = spawn_blocking(move || Session::open(handle, login, &database, context))
             .await
@@ -217,13 +219,13 @@ impl SqlSession {
 
     fn start_idle_timer(&mut self) {
         let shared = Arc::downgrade(&self.shared);
-        self.idle_timer = self.shared.session.lock().is_in_transaction().then(|| {
+        self.idle_timer = self.shared.session.lock().holds_work().then(|| {
             crate::task::spawn(async move {
                 tokio::time::sleep(limits::TRANSACTION_IDLE).await;
                 if let Some(mut session) =
                     shared.upgrade().as_ref().and_then(|shared| shared.session.try_lock())
                 {
-                    session.fail_transaction("it had no statement for 10 minutes");
+                    session.abandon_transaction("it had no statement for 10 minutes");
                 }
             })
         });

@@ -10,7 +10,7 @@ use super::Changes;
 use crate::{
     INDEXES_PER_MICROSECOND, Version,
     catalog::{Gap, Instance},
-    read::gap_event,
+    read::{check_not_lost, gap_event},
     table::{Cursor, RawChange},
 };
 
@@ -52,6 +52,12 @@ impl InstanceReader {
         self.instance.table.removed().mark
     }
 
+    /// The earliest commit since which the table has every change, and a time from which it has them all.
+    pub fn origin(&self) -> (Lsn, Micros) {
+        let removed = self.instance.table.removed();
+        (self.instance.start.max(removed.mark.lsn()), self.instance.create_time.max(removed.time))
+    }
+
     /// The mark of the table's last change, which can lie past the frontier.
     pub fn end(&self) -> Mark {
         self.instance.table.end().mark
@@ -67,6 +73,11 @@ impl InstanceReader {
         self.instance.version_at(mark)
     }
 
+    /// The versions of the schema that have begun by `mark`, oldest first.
+    pub fn versions_at(&self, mark: Mark) -> &[Arc<Version>] {
+        self.instance.versions_at(mark)
+    }
+
     /// The mark of the first gap event that is kept and captured after `mark`.
     pub fn gap_after(&self, mark: Mark) -> Option<Mark> {
         self.instance.table.gap_after(mark).filter(|gap| *gap <= self.frontier())
@@ -75,6 +86,11 @@ impl InstanceReader {
     /// The gap event at a mark.
     pub fn gap_event(&self, mark: Mark) -> Result<GapEvent> {
         gap_event(&self.instance, mark)
+    }
+
+    /// Checks that `lsn` does not lie in the history that a restore lost.
+    pub fn check_not_lost(&self, lsn: Lsn) -> Result<(), Error> {
+        check_not_lost(&self.restores, lsn)
     }
 
     /// When the cluster was last restored before the commit of `mark`, if it has been.

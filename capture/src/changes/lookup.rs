@@ -179,6 +179,16 @@ impl Changes {
         }
     }
 
+    /// The first captured commit after `time`, and whether it is proven that no commit up to that time can
+    /// still come. If `selection` names instances, the time is by the clock of their source.
+    pub fn first_after(&self, selection: &Selection, time: Micros) -> Result<(Option<Lsn>, bool)> {
+        let scope = Scope::named_or_all(&self.catalog, &selection.database, &selection.instances)?;
+        match selection.instances[..] {
+            [] => scope.first_commit_from(time.saturating_add(1)).map(|lsn| (lsn, lsn.is_some())),
+            _ => scope.first_after_source_time(time),
+        }
+    }
+
     /// The time of the commit `lsn`. `None` if the timeline has no such commit.
     pub fn lsn_to_time(&self, database: &str, lsn: Lsn) -> Result<Option<Timestamp>> {
         let timeline = Scope::whole_database(&self.catalog, database)?.timeline;

@@ -112,6 +112,11 @@ impl Changes {
         self.plans.allow_spilling(allowed);
     }
 
+    /// Whether work that outgrows memory may go on in [`Changes::temp`].
+    pub fn may_spill(&self) -> bool {
+        self.plans.may_spill()
+    }
+
     /// Whether a read from `position` would return anything but an empty page. Reads no disk.
     pub fn has_news(&self, selection: &Selection, position: &Position) -> bool {
         let Ok(scope) = self.scope(selection) else { return true };

@@ -168,7 +168,7 @@ impl Plan {
             // No key is a prefix of another, so items sort by key and then by mark.
             by_key.push(&[&key, &item, &(key.len() as u32).to_be_bytes()])?;
             bytes += key.len() + item.len();
-            if bytes > tuning.sort_bytes && !plans.may_spill.load(Ordering::Relaxed) {
+            if bytes > tuning.sort_bytes && !plans.may_spill() {
                 let message = "this node is stopping, or has no disk to work out so large a net range; try \
                                another node, or a shorter range";
                 return Err(Error::new(Reason::Unavailable, message).into());
@@ -280,6 +280,10 @@ impl PlanCache {
         let _turn =
             free.unwrap_or_else(|| self.builders[end.lsn().index() as usize % BUILDERS].lock());
         Ok(slot.insert(make()?).clone())
+    }
+
+    pub fn may_spill(&self) -> bool {
+        self.may_spill.load(Ordering::Relaxed)
     }
 
     pub fn allow_spilling(&self, allowed: bool) {

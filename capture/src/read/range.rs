@@ -132,6 +132,13 @@ impl Scope {
         }
     }
 
+    /// The first commit that tells of something after `time` at the source, and whether a transaction
+    /// of the source proves that no earlier one can still come.
+    pub fn first_after_source_time(&self, time: Micros) -> Result<(Option<Lsn>, bool)> {
+        let crossings = self.crossings(time.saturating_add(1))?;
+        Ok((self.first_of(&crossings)?, crossings.iter().any(|one| one.first.is_some())))
+    }
+
     /// The first commit of a range that starts at these crossings.
     fn first_of(&self, crossings: &[Crossing]) -> Result<Option<Lsn>> {
         let timed = crossings.iter().filter_map(|one| one.first).min();

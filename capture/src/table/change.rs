@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::{DecodeError, Message, encoding};
 use sillage_proto::{
     Timestamp,
-    v1::{ChangeKind, Gap},
+    v1::{ChangeKind, Gap, Origin},
 };
 
 /// The tag of `Page.changes`.
@@ -50,6 +50,11 @@ pub fn is_event(kind: ChangeKind) -> bool {
 }
 
 impl RawChange {
+    /// Where its commit came from, if a source made that.
+    pub fn decoded_origin(&self) -> Result<Option<Origin>, DecodeError> {
+        self.origin.clone().map(Origin::decode).transpose()
+    }
+
     /// Replaces `payload` with this change, encoded as an element of `Page.changes`.
     pub fn write_payload(&self, payload: &mut Vec<u8>) {
         payload.clear();

@@ -9,12 +9,11 @@
 //! before the wanted time, which proves that no earlier one reaches it, and reads on from there. It
 //! bisects by LSN and not by block, as every node must give the same answer, and blocks differ.
 
-use prost::Message;
 use sillage_log::{
     Mark,
     time::{self, Micros},
 };
-use sillage_proto::{Lsn, v1::Origin};
+use sillage_proto::Lsn;
 use sillage_storage::Result;
 
 use super::{ChangeTable, Cursor, is_event};
@@ -49,8 +48,7 @@ fn take(table: &ChangeTable, cursor: &mut Cursor<'_>, through: Lsn) -> Result<Op
     let head = cursor.record().map(|record| (record.mark.lsn(), record.time));
     let Some((lsn, time)) = head.filter(|(lsn, _)| *lsn <= through) else { return Ok(None) };
     let change = cursor.change()?;
-    let origin = change.origin.clone().map(Origin::decode).transpose();
-    let source_time = match origin.map_err(|error| table.damaged(error))? {
+    let source_time = match change.decoded_origin().map_err(|error| table.damaged(error))? {
         Some(origin) => origin.time.filter(|_| !origin.resync).map(time::floor),
         None => Some(time).filter(|_| !is_event(change.kind())),
     };

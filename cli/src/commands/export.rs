@@ -10,11 +10,12 @@ use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use sillage_client::{
     Client, SnapshotRead,
-    v1::{Row, Snapshot, Table},
+    v1::{Row, Snapshot, Table, create_snapshot_request::At},
 };
 use sillage_proto::excerpt;
 
 use crate::{
+    moment::{Moment, wire_time},
     output::{self, Cell, CsvOptions, Format, FormatName, ParquetOptions, ParquetPrinter, Printer},
     signals,
 };
@@ -27,6 +28,9 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Args {
     /// The table, as table or schema.table
     table: String,
+    /// Print it as it was then. For a mirror, a time is its source's
+    #[arg(long, value_name = "LSN|TIME", value_parser = Moment::parse_end)]
+    at: Option<Moment>,
     /// Keep the snapshot for an hour and print its id, for `consumer create` or `seek`
     #[arg(long)]
     keep_snapshot: bool,
@@ -39,7 +43,15 @@ pub struct Args {
 pub async fn run(args: Args, client: &Client, format: FormatName) -> Result<()> {
     args.csv.check(format.of_records().unwrap_or(Format::Json))?;
     args.parquet.check(format == FormatName::Parquet)?;
-    let snapshot = client.create_snapshot([&args.table]).await?;
+    let snapshot = match args.at {
+        Some(Moment::Lsn(lsn)) => {
+            client.create_snapshot_at([&args.table], At::Lsn(lsn.to_string())).await?
+        }
+        Some(Moment::Time(time)) => {
+            client.create_snapshot_at([&args.table], At::Time(wire_time(time))).await?
+        }
+        _ => client.create_snapshot([&args.table]).await?,
+    };
 
     // Handle signals on another task, as this thread may be blocked on a full pipe.
     let (signal, owner, id) = (signals::catch()?, client.clone(), snapshot.id.clone());

@@ -21,6 +21,7 @@ pub mod retention;
 pub mod status;
 pub mod table;
 pub mod topic;
+pub mod undo;
 
 use sillage_client::{Error, Reason};
 

@@ -1,7 +1,7 @@
 //! The calls that administer a cluster: status, databases, members, backups, and jobs (sources and
 //! syncs).
 
-use crate::{Client, Lsn, Result, Streaming, backup, new_request_id, v1::*, wire::required};
+use crate::{Client, Lsn, Result, Streaming, new_request_id, parts, v1::*, wire::required};
 
 /// # Status, databases and users
 impl Client {
@@ -98,7 +98,7 @@ impl Client {
     /// with a [retryable](crate::Error::is_retryable) error: discard the parts so far, and call
     /// again. A stream that ends without an error is a complete backup.
     pub async fn backup(&self, local: bool) -> Result<Streaming<BackupResponse>> {
-        backup::open(self, local).await
+        parts::open(self, &BackupRequest { local }).await
     }
 }
 

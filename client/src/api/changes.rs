@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 
 use crate::{
     Bounds, Client, HeldConsumer, Lsn, NewConsumer, PageBytes, Read, Result, Streaming, Timestamp,
-    new_request_id, subscription,
+    new_request_id, parts, subscription,
     v1::*,
     wire::{names, required},
 };
@@ -95,6 +95,13 @@ impl Client {
     pub async fn map_lsn_to_time(&self, lsn: Lsn) -> Result<Option<Timestamp>> {
         let (database, lsn) = (self.database().into(), lsn.to_string());
         Ok(self.call(&MapLsnToTimeRequest { database, lsn }).await?.time)
+    }
+
+    /// Streams the SQL script that takes the commit `lsn` back, and runs none of it. For a commit of a source, it
+    /// is in that database's dialect. A commit that cannot be undone exactly is refused before any SQL comes.
+    pub async fn undo(&self, lsn: Lsn) -> Result<Streaming<UndoResponse>> {
+        parts::open(self, &UndoRequest { database: self.database().into(), lsn: lsn.to_string() })
+            .await
     }
 
     /// Removes the changes before the LSN `before` from `instances`, or from all capture instances

@@ -72,7 +72,7 @@ impl Client {
         &self,
         tables: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<Snapshot> {
-        self.send_create_snapshot(names(tables), None).await
+        self.send_create_snapshot(names(tables), None, None).await
     }
 
     /// Like [`Client::create_snapshot`], but the snapshot is kept for `keep_for` after its last
@@ -82,18 +82,30 @@ impl Client {
         tables: impl IntoIterator<Item = impl Into<String>>,
         keep_for: Duration,
     ) -> Result<Snapshot> {
-        self.send_create_snapshot(names(tables), Some(keep_for)).await
+        self.send_create_snapshot(names(tables), Some(keep_for), None).await
+    }
+
+    /// Like [`Client::create_snapshot`], but shows captured tables as they were at an LSN or a time. For mirrors,
+    /// a time is their source's.
+    pub async fn create_snapshot_at(
+        &self,
+        tables: impl IntoIterator<Item = impl Into<String>>,
+        at: create_snapshot_request::At,
+    ) -> Result<Snapshot> {
+        self.send_create_snapshot(names(tables), None, Some(at)).await
     }
 
     async fn send_create_snapshot(
         &self,
         tables: Vec<String>,
         keep_for: Option<Duration>,
+        at: Option<create_snapshot_request::At>,
     ) -> Result<Snapshot> {
         let request = CreateSnapshotRequest {
             database: self.database().into(),
             tables,
             keep_for: keep_for.map(wire_duration),
+            at,
             request_id: Some(new_request_id()),
         };
         required(self.call(&request).await?.snapshot)

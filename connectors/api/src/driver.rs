@@ -10,7 +10,7 @@ use sillage_proto::{
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::{Address, JobStore, Mirror, Pulse};
+use crate::{Address, JobStore, Mirror, Pulse, undo};
 
 /// What most jobs take of a memory budget.
 pub const JOB_BYTES: usize = 8 << 20;
@@ -46,6 +46,11 @@ pub trait Driver: Send + Sync {
     /// Keeps watch on a source's database until that fails, whether or not the source runs.
     async fn attend(&self, _: &JobContext, _: &watch::Sender<Attendance>) -> Result<Infallible> {
         std::future::pending().await
+    }
+
+    /// Reads what a source's database demands of a script that writes `tables`. It changes nothing there.
+    async fn dialect(&self, _: &JobContext, _: Vec<undo::Table>) -> Result<undo::Target> {
+        Err(undo::refusal("this build cannot read its source; use one that has the connector"))
     }
 
     /// What a run takes of its node's memory budget.

@@ -18,6 +18,7 @@ mod patterns;
 mod pulse;
 mod sql;
 mod store;
+pub mod undo;
 
 pub use address::Address;
 pub use compare::{Comparison, Difference, Side, key_of, list_difference};
@@ -26,5 +27,5 @@ pub use error::{fatal, problem, problem_from, retry};
 pub use mirror::*;
 pub use patterns::Patterns;
 pub use pulse::Pulse;
-pub use sql::{join, string_literal};
+pub use sql::{escaped_literal, join, string_literal};
 pub use store::JobStore;

@@ -13,3 +13,19 @@ pub fn join<T>(
 pub fn string_literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
+
+/// As [`string_literal`], but with PostgreSQL's escapes for backslashes and control characters. No setting, terminal
+/// or editor then changes what it means.
+pub fn escaped_literal(text: &str) -> String {
+    let is_special = |c: char| (c.is_control() && c != '\0') || c == '\\';
+    if !text.contains(is_special) {
+        return string_literal(text);
+    }
+    let escape = |c: char| match c {
+        '\n' => "\\n".into(),
+        '\\' => "\\\\".into(),
+        _ if is_special(c) => format!("\\u{:04X}", c as u32),
+        _ => c.to_string(),
+    };
+    format!("E{}", string_literal(&String::from_iter(text.chars().map(escape))))
+}

@@ -5,6 +5,7 @@
 //! fit. It never rounds, truncates or shifts a value, and leaves a stored form unchanged.
 //! [`Column::admit`] adds the rules of PostgreSQL's types on top.
 
+pub mod array;
 mod decimal;
 mod float;
 mod moment;
@@ -21,7 +22,7 @@ pub use moment::{Moment, after_partial_date};
 pub use temporal::{
     format_timestamp_tz, parse_date, parse_time, parse_timestamp, parse_timestamp_tz,
 };
-pub use variant::{Collation, ENUM_NOTE, Foreign, Variant};
+pub use variant::{Collation, ENUM_NOTE, Foreign, Reg, Variant};
 
 use crate::{
     Error, Reason, Result,
@@ -266,6 +267,9 @@ fn parse_hex(text: &str) -> Option<Vec<u8>> {
 /// Prints as `int64`, `text(50)` or `decimal(18,4)`.
 impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Variant::Array(of) = self.variant {
+            return write!(f, "{}[]", of.column_type());
+        }
         let name = self.kind().as_str_name().trim_start_matches("TYPE_KIND_");
         f.write_str(&name.to_lowercase().replace('_', ""))?;
         match (self.precision.or(self.max_length), self.scale) {

@@ -18,11 +18,13 @@ use prost::{
     encoding::{DecodeContext, WireType},
 };
 
+use super::array::Element;
 use crate::v1::{Column, TypeKind};
 
 const POSTGRES: &str = "postgres:";
 const MYSQL: &str = "mysql:";
 const DECLARED: &str = "sql:";
+const ARRAY: &str = "array of ";
 /// Follows the name of a type that stands for an enum.
 pub const ENUM_NOTE: &str = ";enum";
 
@@ -65,6 +67,34 @@ pub enum Variant {
     Money,
     /// What a source printed for a type that we lack.
     Foreign(Foreign),
+    /// An array that a query has made. Its kind is text.
+    Array(Element),
+    /// The number of an object in `pg_catalog`, which is read and printed as that object's name.
+    Reg(Reg),
+}
+
+/// PostgreSQL's object identifier types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Reg {
+    Class,
+    Namespace,
+    Proc,
+    Type,
+}
+
+impl Reg {
+    /// The name of the type, such as `regclass`.
+    pub fn name(self) -> &'static str {
+        ["regclass", "regnamespace", "regproc", "regtype"][self as usize]
+    }
+
+    /// The type of this name.
+    pub fn named(name: &str) -> Option<Reg> {
+        [Reg::Class, Reg::Namespace, Reg::Proc, Reg::Type]
+            .into_iter()
+            .find(|own| own.name() == name)
+    }
 }
 
 /// The PostgreSQL types that Sillage lacks, distinguished only as far as their equality differs.
@@ -165,6 +195,10 @@ impl Variant {
         use TypeKind as T;
         let (stem, sizes) = name.split_once('(').unwrap_or((name, ""));
         match (kind, stem) {
+            (T::Int64, _) => Reg::named(name).map_or(Variant::Plain, Variant::Reg),
+            (T::Text, _) if let Some(of) = name.strip_prefix(ARRAY).and_then(Element::named) => {
+                Variant::Array(of)
+            }
             (T::Float64, "real") => Variant::Real,
             (T::Decimal, "money") => Variant::Money,
             (T::Json, "jsonb") => Variant::Jsonb,
@@ -219,6 +253,8 @@ impl ColumnType {
             (Variant::Digits(digits), _) => format!("{DECLARED}{self}({digits})"),
             (Variant::Zoned, _) => format!("{DECLARED}timetz"),
             (Variant::Jsonb, _) => format!("{DECLARED}jsonb"),
+            (Variant::Array(of), _) => format!("{DECLARED}{ARRAY}{}{note}", of.name()),
+            (Variant::Reg(reg), _) => format!("{DECLARED}{}", reg.name()),
             (Variant::Money, _) => format!("{DECLARED}money"),
             (Variant::Foreign(foreign), _) => {
                 match FOREIGN.iter().find(|(known, _)| *known == foreign) {

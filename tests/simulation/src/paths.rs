@@ -45,6 +45,6 @@ paths! {
     CleanupRefused, GuardCrossed, JobStopped, JobPaced,
     // Reads.
     Page, PartialPage, EmptyPage, ReadInsideStep, LocalReadBehind, RangeRepeated, NetRange,
-    NetRangePaged, NetSpilled, ScanPaged, SnapshotFollowed, SnapshotLost, PositionCommitted,
+    NetRangePaged, NetSpilled, ScanPaged, SnapshotFollowed, SnapshotLost, PastRecalled, PastReshaped, PastExpired, PositionCommitted,
     ConsumerFenced, ReadExpired, ConsumerExpired,
 }

@@ -25,6 +25,8 @@ pub enum Checker {
     Net,
     /// A snapshot, plus the changes after it, is the table.
     Seamless,
+    /// The table as of L is the snapshot that was taken at L.
+    Faithful,
     /// Only its holder moves a consumer, and cleanup heeds its hold.
     Independent,
     /// Values arrive as they were written.

@@ -3,31 +3,26 @@
 //! Names are resolved here, so this is also where a query's `SELECT` rights are checked and its
 //! reads are recorded.
 
-use std::{
-    borrow::Cow,
-    cell::RefCell,
-    ops::{Bound, ControlFlow},
-    sync::Arc,
-};
+use std::{borrow::Cow, cell::RefCell, ops::ControlFlow, sync::Arc};
 
 use bytes::Bytes;
 use sillage_log::Id;
 use sillage_memory::Memory;
 use sillage_proto::{
-    Error, Reason, limits,
-    name::matches,
-    v1::{ColumnType, Privilege, TypeKind, Value},
+    Error, Reason,
+    name::{DEFAULT_SCHEMA, fold, matches},
+    v1::{ColumnType, Privilege, TypeKind},
 };
 use sillage_sql::{
     CHANGETABLE, Datum, Flow, FromItem, Function, Handle, Host, Key, Owner, Relation, Scan, Seek,
-    Sink, Variables, error::instead, syntax::Name,
+    Sink, Variables, When, error::instead, syntax::Name,
 };
 use sillage_storage::fault::Result;
 
 use super::txn::{System, Txn};
 use crate::{
     request::sql::deferred,
-    state::{Database, Rights, Table, cells, keys, rows::Found},
+    state::{Database, Rights, Table, keys, rows::Found},
 };
 
 /// What SQL sees beside the catalog.
@@ -98,14 +93,18 @@ impl<'a> SqlHost<'a> {
         definer.map_or(Cow::Borrowed(&self.rights), |owner| Cow::Owned(principals.rights_of(owner)))
     }
 
+    /// Whether the SQL is that of a trigger, a filter, a default or a constraint.
+    fn is_stored(&self) -> bool {
+        self.around.variables.is_none() || self.around.transition.is_some()
+    }
+
     /// The system's relations and functions. SQL that is stored with a table must also run on the
     /// leader, which has none, so it is refused them everywhere.
     fn system(&self, name: &Name) -> Result<&dyn System> {
-        let is_stored = self.around.variables.is_none() || self.around.transition.is_some();
         let what = || format!("{name} in a trigger, a filter or a constraint");
         let absent = || instead(what(), "use it in a statement");
         match self.txn.driver.system() {
-            _ if is_stored => Err(absent().into()),
+            _ if self.is_stored() => Err(absent().into()),
             system => Ok(system.ok_or_else(|| deferred(absent()))?),
         }
     }
@@ -117,55 +116,51 @@ impl<'a> SqlHost<'a> {
         visit: &mut dyn FnMut(Found) -> Result<Flow>,
     ) -> Result<Flow> {
         let index = seek.key.checked_sub(1).map(|place| &table.def.indexes[place]);
-        let equal: Vec<Value> = seek.equal.iter().map(Datum::to_value).collect();
-        // No key is this long, so one that is cut short bounds the same rows or more.
-        let entry = |last: Option<&Datum>| {
-            let last = last.map(Datum::to_value);
-            let mut entry = table.entry(index, equal.iter().chain(&last)).unwrap_or_default();
-            let is_whole = entry.len() <= 2 * limits::KEY_BYTES;
-            entry.truncate(2 * limits::KEY_BYTES);
-            (entry, is_whole)
+        let (from, to) = table.span(index, seek);
+        let is_whole = seek.equal.len() == table.key_places(index).len();
+        let found = match index {
+            Some(index) if is_whole && !index.shared => table.follow(self.txn, &from)?,
+            None if is_whole => table.row_at(self.txn, from.into())?,
+            _ => return table.walk(self.txn, index, (&from, &to), visit),
         };
-        let (prefix, _) = entry(None);
-        if equal.len() == table.key_places(index).len() && index.is_none_or(|index| !index.shared) {
-            let found = match index {
-                Some(_) => table.follow(self.txn, &prefix)?,
-                None => table.row_at(self.txn, prefix.into())?,
-            };
-            return found.map_or(Ok(ControlFlow::Continue(())), visit);
-        }
-        let edge = |bound: Bound<&Datum>, is_high: bool| match bound {
-            Bound::Unbounded if is_high => cells::after(&prefix),
-            Bound::Unbounded => prefix.clone(),
-            Bound::Included(value) | Bound::Excluded(value) => {
-                let (entry, is_whole) = entry(Some(value));
-                let takes_it = !is_whole || matches!(bound, Bound::Included(_));
-                if takes_it == is_high { cells::after(&entry) } else { entry }
-            }
-        };
-        table.walk(self.txn, index, (&edge(seek.low, false), &edge(seek.high, true)), visit)
+        found.map_or(Ok(ControlFlow::Continue(())), visit)
     }
 }
 
 impl Host for SqlHost<'_> {
-    fn resolve(&self, name: &Name, definer: Option<Owner>) -> Result<FromItem> {
+    fn resolve(&self, name: &Name, definer: Option<Owner>, when: Option<When>) -> Result<FromItem> {
         let (database, rights) = (self.database(name)?, self.rights(definer));
+        let timeless = || match when {
+            Some(_) => Err(instead(format!("FOR SYSTEM_TIME of {name}"), "name a captured table")),
+            None => Ok(()),
+        };
         let side = ["inserted", "deleted"]
             .iter()
             .position(|side| name.schema.is_none() && matches(side, &name.name));
         if let Some((side, sides)) = side.zip(self.around.transition).filter(|_| definer.is_none())
         {
+            timeless()?;
             let (columns, handle) = (sides[side].table.def.columns.clone(), sides[side].clone());
             let relation = Relation { columns, keys: Vec::new(), parameters: None, handle };
             return Ok(FromItem::Relation(Arc::new(relation)));
         }
-        let wanted = name.table();
+        let mut wanted = name.table();
+        // PostgreSQL's catalog needs no schema, but a user's own table of such a name comes first.
+
+        if name.schema.is_none()
+            && fold(&name.name).starts_with("pg_")
+            && !database.has_relation(&wanted)
+        {
+            wanted.schema = "pg_catalog".into();
+        }
         let system_schemas = ["cdc", "sys", "information_schema", "pg_catalog", CHANGETABLE];
         if system_schemas.iter().any(|own| matches(own, &wanted.schema)) {
             let message = format!(
                 "there is no {name}; see the SQL reference for the system views that there are"
             );
-            let found = self.system(name)?.relation(name, &rights)?;
+            timeless()?;
+            let name = &Name { schema: Some(wanted.schema), ..name.clone() };
+            let found = self.system(name)?.relation(name, &rights, self)?;
             let found = found.ok_or_else(|| Error::new(Reason::UnknownTable, message))?;
             return Ok(FromItem::Relation(Arc::new(found)));
         }
@@ -183,6 +178,10 @@ impl Host for SqlHost<'_> {
         }
         let table = database.table(&wanted.to_string())?;
         rights.on_table(Privilege::Select, table)?;
+        if let Some(when) = when {
+            let past = self.system(name)?.past(table, when, &rights)?;
+            return Ok(FromItem::Relation(Arc::new(past)));
+        }
         self.txn.read_table(table.def.id)?;
         self.around.named.inspect(|named| named.borrow_mut().push(table.def.id));
         Ok(FromItem::Relation(relation(table)))
@@ -196,21 +195,19 @@ impl Host for SqlHost<'_> {
                 self.txn.firing_for().unwrap_or(&caller.user().name).as_str().into(),
                 TypeKind::Text,
             ),
-            "current_database" | "db_name" => (database.name.as_str().into(), TypeKind::Text),
-            "current_schema" => (sillage_proto::name::DEFAULT_SCHEMA.into(), TypeKind::Text),
+            "current_database" | "current_catalog" | "db_name" => {
+                (database.name.as_str().into(), TypeKind::Text)
+            }
+            "current_schema" if self.is_stored() => (DEFAULT_SCHEMA.into(), TypeKind::Text),
             "scope_identity" | "lastval" => {
                 (self.variable("@@identity").map(|(value, _)| value).into(), TypeKind::Int64)
             }
             "trigger_nestlevel" => (Datum::Int(self.txn.firing.len() as i64), TypeKind::Int32),
-            _ if name.schema.is_none()
-                && self.around.variables.is_none_or(|_| self.around.transition.is_some()) =>
-            {
-                return Ok(None);
-            }
+            _ if name.schema.is_none() && self.is_stored() => return Ok(None),
             _ => return self.system(name)?.function(name, &self.rights(definer)),
         };
-        let handle = Arc::new(value);
-        Ok(Some(Function { parameters: Vec::new(), last_optional: false, result, handle }))
+        let (handle, result) = (Arc::new(value), result.into());
+        Ok(Some(Function { parameters: Vec::new(), optional: 0, result, handle }))
     }
 
     fn variable(&self, name: &str) -> Option<(Datum, ColumnType)> {
@@ -228,7 +225,11 @@ impl Host for SqlHost<'_> {
             return Ok(ControlFlow::Continue(()));
         }
         let Some(table) = handle.downcast_ref::<Table>() else {
-            return self.txn.driver.system().expect("it gave the relation").scan(scan, sink);
+            return self.txn.driver.system().expect("it gave the relation").scan(
+                scan,
+                &|| self.tick(),
+                sink,
+            );
         };
         table.check_readable()?;
         let mut visit = |found: Found| {

@@ -155,7 +155,7 @@ fn mark_mirrors(txn: &mut Txn, stamp: &Stamp) -> Result<()> {
     };
     for name in &stamp.reveal {
         redefine(txn, name, |def| {
-            (def.hidden, def.is_mistyped, def.has_misfit) = (false, false, false)
+            (def.hidden, def.is_mistyped, def.has_misfit, def.has_gap) = Default::default()
         })?;
     }
     for name in &stamp.mistyped {
@@ -168,6 +168,7 @@ fn mark_mirrors(txn: &mut Txn, stamp: &Stamp) -> Result<()> {
         txn.draft.outcome.misfits.push(name);
     }
     for (name, gap) in &stamp.gaps {
+        redefine(txn, name, |def| def.has_gap = true)?;
         let table = txn.database()?.table(name)?.def.id;
         txn.draft.effect(Action::NoteGap(Box::new(GapDef { table, gap: gap.clone() })));
     }

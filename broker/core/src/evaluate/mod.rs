@@ -39,7 +39,9 @@ pub use host::{SqlHost, Surroundings};
 use rows::filters;
 use sillage_log::Action;
 use sillage_storage::fault::{Fault, Result};
-pub use txn::{AtLeader, Budget, Draft, Driver, Locks, ReadSet, Recency, System, Txn, conflict};
+pub use txn::{
+    AtLeader, Budget, Draft, Driver, Locks, ReadSet, Recency, Savepoint, System, Txn, conflict,
+};
 
 use crate::{Command, Part, Write, state::cells::Cells};
 
@@ -107,6 +109,8 @@ fn dispatch(txn: &mut Txn, command: Command) -> Result<()> {
             topics::raise_floors(txn, &command.cleanup, std::mem::take(&mut command.floors))?;
             retention::clean_up(txn, command)
         }
-        Command::HoldState(keep_for) => Ok(snapshots::hold(txn, Vec::new(), keep_for)?),
+        Command::HoldState(keep_for) => {
+            Ok(snapshots::hold(txn, sillage_log::SnapshotDef { keep_for, ..Default::default() })?)
+        }
     }
 }

@@ -189,6 +189,9 @@ pub struct CreateSnapshot {
     /// How long it is kept unread.
     #[prost(int64, tag = "2")]
     pub keep_for: Micros,
+    /// As [`SnapshotDef::past`](sillage_log::SnapshotDef::past).
+    #[prost(message, optional, tag = "3")]
+    pub past: Option<Mark>,
 }
 
 /// Names a consumer, with whatever its command needs.

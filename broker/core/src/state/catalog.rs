@@ -294,7 +294,13 @@ impl Database {
         &self.lookups().filtered
     }
 
-    pub(crate) fn has_schema(&self, name: &str) -> bool {
+    /// Whether a table or a view has this name.
+    pub fn has_relation(&self, name: &TableName) -> bool {
+        self.find_table(name).is_some() || self.find_view(name).is_some()
+    }
+
+    /// Whether a schema has this name.
+    pub fn has_schema(&self, name: &str) -> bool {
         self.schemas.contains_key(&name::fold(name))
     }
 

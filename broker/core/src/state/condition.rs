@@ -13,7 +13,7 @@ use sillage_proto::{
     v1::{ChangeFilter, ChangeSchema, Column, ColumnType, Row, Value},
 };
 use sillage_sql::{
-    Binder, Datum, Executor, Flow, FromItem, Function, Handle, Host, Owner, Scan, Sink,
+    Binder, Datum, Executor, Flow, FromItem, Function, Handle, Host, Owner, Scan, Sink, When,
     error::instead,
     plan::Expression,
     syntax::{Name, Script},
@@ -144,7 +144,7 @@ impl Condition for Bound {
 struct Nothing(Cell<u32>);
 
 impl Host for Nothing {
-    fn resolve(&self, _: &Name, _: Option<Owner>) -> Result<FromItem> {
+    fn resolve(&self, _: &Name, _: Option<Owner>, _: Option<When>) -> Result<FromItem> {
         Err(impure())
     }
 

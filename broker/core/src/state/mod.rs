@@ -21,6 +21,7 @@ mod garbage;
 pub(crate) mod keys;
 pub(crate) mod order;
 mod outcome;
+pub mod past;
 mod pins;
 mod principals;
 mod receipts;

@@ -7,14 +7,19 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
+use sillage_capture::{Changes, SnapshotId};
 use sillage_log::{Id, SnapshotDef, time::Micros};
+use sillage_memory::Memory;
 use sillage_proto::{
     EncodedRows, Error, Lsn, Reason, excerpt, limits,
     v1::{Privilege, ReadSnapshotRequest},
 };
 use sillage_storage::fault::Result;
 
-use super::{Rights, View};
+use super::{
+    Rights, View,
+    past::{self, History, Moment},
+};
 
 /// The table snapshots of a node, by LSN.
 #[derive(Default)]
@@ -26,6 +31,8 @@ struct Pin {
     def: Arc<SnapshotDef>,
     /// When the snapshot was made or last read, by the steady clock.
     used: Micros,
+    /// For a snapshot of the past, the tables that have been read here.
+    histories: BTreeMap<Id, Arc<History>>,
 }
 
 impl Pins {
@@ -37,7 +44,10 @@ impl Pins {
         steady: Micros,
     ) {
         let mut pins = self.0.lock();
-        pins.insert(view.lsn, Pin { view, database, def: Arc::new(def), used: steady });
+        pins.insert(
+            view.lsn,
+            Pin { view, database, def: Arc::new(def), used: steady, histories: BTreeMap::new() },
+        );
         // The leader enforces the limit, but this node may still hold snapshots that the leader has
         // lost.
         if pins.len() > limits::SNAPSHOTS {
@@ -72,6 +82,11 @@ impl Pins {
         self.0.lock().get(&lsn).map(|pin| pin.view.clone())
     }
 
+    /// The database of the snapshot at `lsn`, if this node holds it.
+    pub fn database(&self, lsn: Lsn) -> Option<Id> {
+        self.0.lock().get(&lsn)?.database
+    }
+
     /// Checks that a user may read all tables of the snapshot at `lsn`, and returns whether this
     /// node holds that snapshot.
     pub fn check_readable(&self, lsn: Lsn, rights: &Rights) -> Result<bool, Error> {
@@ -84,14 +99,16 @@ impl Pins {
         tables.try_for_each(|table| rights.on_table(Privilege::Select, table)).map(|()| true)
     }
 
-    /// Reads a page of the snapshot at `lsn`, or gives `None` if this node does not hold it.
+    /// Reads a page of a snapshot, or gives `None` if this node does not hold it. For a snapshot of the past,
+    /// `changes` must have captured the commit that took it.
     pub fn read(
         &self,
-        lsn: Lsn,
-        request: &ReadSnapshotRequest,
-        rights: &Rights,
+        (id, request): (SnapshotId, &ReadSnapshotRequest),
+        changes: &Changes,
+        (rights, memory): (&Rights, &Memory),
         steady: Micros,
     ) -> Result<Option<EncodedRows>> {
+        let lsn = id.pin().lsn();
         let (view, database, def) = {
             let mut pins = self.0.lock();
             let Some(pin) = pins.get_mut(&lsn) else { return Ok(None) };
@@ -108,6 +125,30 @@ impl Pins {
             Error::new(Reason::UnknownTable, message)
         })?;
         rights.on_table(Privilege::Select, table)?;
-        view.read_snapshot(table, request).map(Some)
+        let Some(database) = database.filter(|_| id.taken.is_some()) else {
+            return view.read_snapshot(table, request).map(Some);
+        };
+        past::check_readable(database, table, rights)?;
+        let known =
+            self.0.lock().get(&lsn).and_then(|pin| pin.histories.get(&table.def.id).cloned());
+        let history = match known.filter(|known| known.is_as_of(id.at)) {
+            Some(known) => known,
+            None => {
+                let moment = Some(Moment { lsn: id.at.lsn(), time: None });
+                let new = Arc::new(History::open(
+                    &view,
+                    changes,
+                    (database, table),
+                    moment,
+                    (rights, memory),
+                )?);
+                self.0
+                    .lock()
+                    .get_mut(&lsn)
+                    .map(|pin| pin.histories.insert(table.def.id, new.clone()));
+                new
+            }
+        };
+        past::page(&history, request).map(Some)
     }
 }

@@ -62,7 +62,7 @@ impl View {
             holds.extend(instances.map(|instance| Hold {
                 consumer: String::new(),
                 instances: vec![instance.id],
-                after: Mark::end_of(lsn),
+                after: snapshot.past.unwrap_or(Mark::end_of(lsn)),
             }));
         }
         let shared = database.retention();

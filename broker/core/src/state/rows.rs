@@ -4,16 +4,17 @@
 //! holds the key of its row. A row records the version of the table that it was written under, and
 //! is upgraded as it is read, so adding or dropping a column need not rewrite it.
 
-use std::ops::ControlFlow;
+use std::ops::{Bound, ControlFlow};
 
 use bytes::{BufMut, Bytes};
 use prost::Message;
-use sillage_log::{IndexDef, image};
+use sillage_log::{IndexDef, Shift, image};
 use sillage_proto::{
     Error, excerpt, limits,
     types::Collation,
     v1::{Row, Value},
 };
+use sillage_sql::{Datum, Seek};
 use sillage_storage::fault::Result;
 
 use super::{
@@ -39,6 +40,18 @@ pub enum Access<'a> {
 pub struct Found {
     pub key: Bytes,
     pub stored: Stored,
+}
+
+/// An image after these columns have been added and dropped.
+pub fn shifted(body: &[u8], shifts: &[Shift]) -> Vec<u8> {
+    let mut values: Vec<_> = image::values(body).map(std::borrow::Cow::from).collect();
+    for shift in shifts {
+        match shift.dropped.map(|place| place as usize) {
+            Some(place) => drop(values.drain(place.min(values.len())..values.len().min(place + 1))),
+            None => values.push(image::encode(&shift.fill).into()),
+        }
+    }
+    values.concat()
 }
 
 impl Table {
@@ -122,7 +135,7 @@ impl Table {
         Some(key)
     }
 
-    fn prefix(&self, index: Option<&IndexDef>) -> Vec<u8> {
+    pub(crate) fn prefix(&self, index: Option<&IndexDef>) -> Vec<u8> {
         match index {
             Some(index) => keys::index(self.def.id, index.id),
             None => keys::table_part(self.def.id, Part::Rows),
@@ -179,17 +192,7 @@ impl Table {
     pub(crate) fn upgraded(&self, version: u32, body: &[u8]) -> Option<Vec<u8>> {
         let shifts = &self.def.shifts;
         let missed = &shifts[shifts.partition_point(|shift| shift.version <= version)..];
-        missed.first()?;
-        let mut values: Vec<_> = image::values(body).map(std::borrow::Cow::from).collect();
-        for shift in missed {
-            match shift.dropped.map(|place| place as usize) {
-                Some(place) => {
-                    drop(values.drain(place.min(values.len())..values.len().min(place + 1)))
-                }
-                None => values.push(image::encode(&shift.fill).into()),
-            }
-        }
-        Some(values.concat())
+        (!missed.is_empty()).then(|| shifted(body, missed))
     }
 
     /// The row that lies at `key`.
@@ -199,6 +202,31 @@ impl Table {
         key: Bytes,
     ) -> Result<Option<Found>> {
         Ok(cells.cell(&key)?.map(|stored| Found { key, stored: self.upgrade(stored) }))
+    }
+
+    /// The keys of the entries that a seek asks for, from the first up to but without the second. Where
+    /// the seek names all of a unique key, the first is that entry's.
+    pub(crate) fn span(&self, index: Option<&IndexDef>, seek: &Seek<'_>) -> (Vec<u8>, Vec<u8>) {
+        let equal: Vec<Value> = seek.equal.iter().map(Datum::to_value).collect();
+        // No key is this long, so one that is cut short bounds the same rows or more.
+        let entry = |last: Option<&Datum>| {
+            let last = last.map(Datum::to_value);
+            let mut entry = self.entry(index, equal.iter().chain(&last)).unwrap_or_default();
+            let is_whole = entry.len() <= 2 * limits::KEY_BYTES;
+            entry.truncate(2 * limits::KEY_BYTES);
+            (entry, is_whole)
+        };
+        let (prefix, _) = entry(None);
+        let edge = |bound: Bound<&Datum>, is_high: bool| match bound {
+            Bound::Unbounded if is_high => cells::after(&prefix),
+            Bound::Unbounded => prefix.clone(),
+            Bound::Included(value) | Bound::Excluded(value) => {
+                let (entry, is_whole) = entry(Some(value));
+                let takes_it = !is_whole || matches!(bound, Bound::Included(_));
+                if takes_it == is_high { cells::after(&entry) } else { entry }
+            }
+        };
+        (edge(seek.low, false), edge(seek.high, true))
     }
 
     /// Visits the rows whose entries in an index, or in the primary key, lie in a range of keys.

@@ -95,17 +95,17 @@ impl Table {
     }
 
     /// Its foreign keys, each with the index on its columns.
-    pub(crate) fn references(&self) -> impl Iterator<Item = (&IndexDef, Reference)> {
+    pub fn references(&self) -> impl Iterator<Item = (&IndexDef, Reference)> {
         self.def.indexes.iter().filter_map(|index| Some((index, index.reference?)))
     }
 
     /// The unique index that a foreign key refers to, or `None` for the primary key.
-    pub(crate) fn referred(&self, reference: Reference) -> Option<&IndexDef> {
+    pub fn referred(&self, reference: Reference) -> Option<&IndexDef> {
         self.unique_indexes().find(|index| Some(index.id) == reference.index)
     }
 
     /// The places of the columns of `index` or, with no index, of the primary key.
-    pub(crate) fn key_places<'a>(&'a self, index: Option<&'a IndexDef>) -> &'a [u32] {
+    pub fn key_places<'a>(&'a self, index: Option<&'a IndexDef>) -> &'a [u32] {
         index.map_or(&self.def.primary_key, |index| &index.columns)
     }
 
@@ -151,7 +151,8 @@ impl Table {
         columns.iter().map(place).collect()
     }
 
-    pub(crate) fn names(&self, places: &[u32]) -> Vec<String> {
+    /// The names of the columns at these places.
+    pub fn names(&self, places: &[u32]) -> Vec<String> {
         places.iter().map(|&place| self.def.columns[place as usize].name.clone()).collect()
     }
 

@@ -12,8 +12,8 @@ use sillage_log::{Id, time::Micros};
 use sillage_proto::{
     EncodedRows, Error, Lsn, limits,
     v1::{
-        ChangeSchema, GetRequest, GetResponse, ReadSnapshotRequest, Row, ScanRequest, ScanResponse,
-        StoredRow,
+        ChangeSchema, Column, GetRequest, GetResponse, ReadSnapshotRequest, Row, ScanRequest,
+        ScanResponse, StoredRow,
     },
 };
 use sillage_storage::{
@@ -61,6 +61,48 @@ impl Token for PageToken {
     const WHAT: &'static str = "the token of a page of rows";
 }
 
+/// Counts the rows of a page against its limits.
+pub(super) struct PageFill {
+    limits: Limits,
+    most_rows: usize,
+    rows: usize,
+    bytes: usize,
+}
+
+impl PageFill {
+    pub fn new(limits: Limits, columns: usize) -> PageFill {
+        PageFill {
+            limits,
+            most_rows: PAGE_OVERHEAD_BYTES / (128 + 48 * columns),
+            rows: 0,
+            bytes: 0,
+        }
+    }
+
+    /// Counts one more row, and says whether the page has room for it.
+    pub fn admit(&mut self, image: &[u8]) -> bool {
+        (self.rows, self.bytes) = (self.rows + 1, self.bytes + image.len() + ROW_OVERHEAD_BYTES);
+        self.limits.admit(self.rows, self.bytes) && self.rows <= self.most_rows
+    }
+}
+
+/// Tells whether an image meets the condition of a read of a snapshot.
+pub(super) fn snapshot_test(
+    request: &ReadSnapshotRequest,
+    table: &str,
+    columns: &[Column],
+) -> Result<impl Fn(&[u8]) -> Result<bool> + use<>> {
+    if request.condition.len() > limits::FILTER_BYTES {
+        let message = "the condition is over 16 KiB; shorten it";
+        return Err(Error::limit(limits::FILTER_BYTES, message).into());
+    }
+    let schema =
+        || ChangeSchema { table_name: table.into(), columns: columns.into(), ..Default::default() };
+    let text = Some(request.condition.trim()).filter(|text| !text.is_empty());
+    let test = text.map(|text| condition::bind(text, &schema())).transpose()?;
+    Ok(move |image: &[u8]| test.as_ref().map_or(Ok(true), |test| test.holds(image)))
+}
+
 fn stored_row(lsn: Lsn, image: &[u8]) -> sillage_storage::Result<StoredRow> {
     Ok(StoredRow { row: Some(keys::decode(image)?), lsn: lsn.to_string() })
 }
@@ -102,20 +144,11 @@ impl View {
     ) -> Result<EncodedRows> {
         let (span, limits) =
             ((bound(table, None)?, bound(table, None)?), Limits::new(request.limits)?);
-        let bind = |text| {
-            let (table_name, columns) = (table.def.name.clone(), table.def.columns.clone());
-            condition::bind(text, &ChangeSchema { table_name, columns, ..Default::default() })
-        };
-        let test = Some(request.condition.trim()).filter(|text| !text.is_empty());
-        if request.condition.len() > limits::FILTER_BYTES {
-            let message = "the condition is over 16 KiB; shorten it";
-            return Err(Error::limit(limits::FILTER_BYTES, message).into());
-        }
-        let test = test.map(bind).transpose()?;
+        let test = snapshot_test(request, &table.def.name, &table.def.columns)?;
         let mut rows = EncodedRows::with_capacity(limits.bytes().min(limits::DEFAULT_PAGE_BYTES));
         rows.next_page_token =
             self.page(table, span, &request.page_token, limits, |_, image| {
-                if test.as_ref().map_or(Ok(true), |test| test.holds(image))? {
+                if test(image)? {
                     rows.push(image);
                 }
                 Ok(())
@@ -141,16 +174,15 @@ impl View {
             }
             from = from.max([&keys::table_part(token.table, Part::Rows)[..], &token.key].concat());
         }
-        let (mut rows, mut bytes, mut next) = (0, 0, Ok(String::new()));
+        let (mut fill, mut next) =
+            (PageFill::new(limits, table.def.columns.len()), Ok(String::new()));
         let end = prefix_end(&to);
-        let most_rows = PAGE_OVERHEAD_BYTES / (128 + 48 * table.def.columns.len());
         let range = (Bound::Included(&from[..]), end.as_ref().map(Vec::as_slice));
         self.store.scan(range, &mut |key, value| {
             let (lsn, body) = Stored::split(value);
             let upgraded = table.upgraded(Stored::version(value), body);
             let image = upgraded.as_deref().unwrap_or(body);
-            (rows, bytes) = (rows + 1, bytes + image.len() + ROW_OVERHEAD_BYTES);
-            if !limits.admit(rows, bytes) || rows > most_rows {
+            if !fill.admit(image) {
                 let key = key[keys::TABLE_PART_BYTES..].to_vec();
                 next = Ok(PageToken { table: table.def.id, key }.to_token());
             } else if let Err(fault) = visit(lsn, image) {

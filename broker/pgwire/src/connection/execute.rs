@@ -19,7 +19,7 @@ use sillage_proto::{
 };
 
 use super::{
-    Abort, Connection,
+    Abort, Connection, copy,
     portal::{Portal, Stage},
 };
 use crate::{error::coded, limits::UNREAD_BYTES, reply, types::Formats, wire::Disconnect};
@@ -33,7 +33,7 @@ impl Connection<'_> {
         self.start(sql, Vec::new(), true).await;
         let (formats, mut columns, mut answered) = (Formats::default(), Vec::new(), false);
         loop {
-            match self.next().await? {
+            match self.next_after_copy().await? {
                 Event::Result(Kind::Columns(given)) => {
                     columns = given.columns;
                     self.wire.send(reply::columns(&columns, &formats)?)?;
@@ -47,8 +47,7 @@ impl Connection<'_> {
                     answered = true;
                     self.wire.send(reply::complete(&done))?;
                 }
-                Event::Result(Kind::Notice(_)) => {}
-                Event::CopyIn(copy) => self.copy_in(copy).await?,
+                Event::Result(Kind::Notice(_)) | Event::CopyIn(_) | Event::CopyOut(_) => {}
                 Event::Ready(ready) => {
                     return match ready.failure {
                         Some(failure) => Err(Abort::Failed(failure.into())),
@@ -100,9 +99,9 @@ impl Connection<'_> {
                 self.wire.send(row)?;
                 self.wire.flush_if_full().await?;
             } else if matches!(portal.stage, Stage::Running) {
-                match self.next().await? {
+                match self.next_after_copy().await? {
                     Event::Result(result) => portal.push(result)?,
-                    Event::CopyIn(copy) => self.copy_in(copy).await?,
+                    Event::CopyIn(_) | Event::CopyOut(_) => {}
                     Event::Ready(ready) => {
                         portal.stage = Stage::Ended(ready.failure.map(Error::from));
                     }
@@ -139,6 +138,7 @@ impl Connection<'_> {
             let kept = match self.next().await? {
                 Event::Result(result) => portal.push(result),
                 Event::CopyIn(_) => Ok(self.refuse_copy().await?),
+                Event::CopyOut(_) => Err(copy::misplaced()),
                 Event::Ready(ready) => {
                     let failure = ready.failure.map(Error::from);
                     portal.stage = Stage::Ended(failure.clone());

@@ -9,7 +9,7 @@
 //! Sync ends the batch with an empty text, unless the batch had a single text that was seen to be
 //! the last, and so could commit by itself.
 
-mod copy_in;
+mod copy;
 mod execute;
 mod portal;
 mod prepare;
@@ -241,7 +241,7 @@ impl<'a> Connection<'a> {
                 }
                 self.busy = false;
             }
-            Event::Result(_) | Event::CopyIn(_) => {}
+            Event::Result(_) | Event::CopyIn(_) | Event::CopyOut(_) => {}
         }
         Ok(event)
     }
@@ -252,7 +252,7 @@ impl<'a> Connection<'a> {
             match self.next().await? {
                 Event::Ready(ready) => return Ok(ready.failure.map(Error::from)),
                 Event::CopyIn(_) => self.refuse_copy().await?,
-                Event::Result(_) => {}
+                Event::Result(_) | Event::CopyOut(_) => {}
             }
         }
     }

@@ -44,7 +44,7 @@ impl Connection<'_> {
         }
         let parameters = (0..count).map(|index| {
             let found = described.parameters.get(index).copied().unwrap_or_default();
-            declared.get(index).cloned().flatten().unwrap_or_else(|| types::of_kind(found))
+            declared.get(index).cloned().flatten().unwrap_or_else(|| types::of_column(found.into()))
         });
         let parameters = parameters.collect();
         let (sql, columns) = (parse.query, described.columns);

@@ -6,7 +6,7 @@ use sillage_proto::Result;
 
 use super::{Record, Step, malformed, wrong_width};
 
-const SIGNATURE: &[u8] = b"PGCOPY\n\xFF\r\n\0";
+pub const SIGNATURE: &[u8] = b"PGCOPY\n\xFF\r\n\0";
 /// The signature, the flags, and the length of the header's extension.
 const HEADER_BYTES: usize = SIGNATURE.len() + 8;
 

@@ -1,4 +1,4 @@
-//! Decodes the data of a COPY into batches of rows.
+//! Decodes the data of a COPY into batches of rows. [`Encoder`] does the reverse.
 //!
 //! The data may be split into messages at any byte, and decodes to the same rows however it is
 //! split. Each byte is examined a bounded number of times. Apart from the latest message, only one
@@ -6,17 +6,19 @@
 
 mod binary;
 mod delimited;
+mod encoder;
 mod options;
 
 use bytes::BytesMut;
 use pgwire::api::Type;
-use sillage_frontend::CopyIn;
+use sillage_frontend::Copying;
 use sillage_proto::{
     Error, Result, excerpt,
     v1::{Column, Row, Value},
 };
 
-use self::options::{Header, Layout, Options};
+pub use self::encoder::Encoder;
+use self::options::{Direction, Header, Layout, Options};
 use crate::{
     error::{at, coded},
     limits::MESSAGE_BYTES,
@@ -66,8 +68,8 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(copy: CopyIn) -> Result<Decoder> {
-        let options = Options::new(&copy)?;
+    pub fn new(copy: Copying) -> Result<Decoder> {
+        let options = Options::new(&copy, Direction::In)?;
         let (header, width) = (options.header, copy.columns.len());
         Ok(Decoder {
             types: copy.columns.iter().map(|c| types::of_column(c.column_type())).collect(),
@@ -167,7 +169,7 @@ impl Decoder {
 
     fn accept(&mut self, record: Record) -> Result<()> {
         let header = std::mem::replace(&mut self.header, Header::Absent);
-        if header == Header::Skipped {
+        if header == Header::Present {
             return Ok(());
         }
         if record.len() != self.columns.len() {

@@ -1,7 +1,7 @@
 //! The options of a COPY, with PostgreSQL's defaults. An option that is not implemented is refused
 //! rather than ignored.
 
-use sillage_frontend::CopyIn;
+use sillage_frontend::Copying;
 use sillage_proto::{Error, Result, excerpt, v1::Column};
 
 use crate::{error::unsupported, value::is_utf8_name};
@@ -16,9 +16,15 @@ pub enum Layout {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Header {
     Absent,
-    Skipped,
+    Present,
     /// The header must name the columns, in order.
     Matched,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    In,
+    Out,
 }
 
 pub struct Options {
@@ -33,10 +39,12 @@ pub struct Options {
     pub force_null: Vec<usize>,
     /// The positions of the columns where the NULL text is ordinary text even without quotes.
     pub force_not_null: Vec<usize>,
+    /// The positions of the columns whose every value is written in quotes.
+    pub force_quote: Vec<usize>,
 }
 
 impl Options {
-    pub fn new(copy: &CopyIn) -> Result<Options> {
+    pub fn new(copy: &Copying, direction: Direction) -> Result<Options> {
         let format = copy.options.iter().find(|(name, _)| name == "format");
         let format = format.map(|(_, value)| value.as_deref().unwrap_or("").to_ascii_lowercase());
         let (layout, delimiter, null) = match format.as_deref() {
@@ -54,14 +62,30 @@ impl Options {
             escape: None,
             force_null: Vec::new(),
             force_not_null: Vec::new(),
+            force_quote: Vec::new(),
         };
         for (index, (name, value)) in copy.options.iter().enumerate() {
             if copy.options[..index].iter().any(|(earlier, _)| earlier == name) {
                 return Err(Error::invalid(format!("COPY has the option {} twice", excerpt(name))));
             }
+            match (name.as_str(), direction) {
+                ("force_quote", Direction::In) => {
+                    return Err(Error::invalid("FORCE_QUOTE goes with COPY TO; leave it out"));
+                }
+                ("force_null" | "force_not_null", Direction::Out) => {
+                    return Err(Error::invalid(format!(
+                        "{} goes with COPY FROM; leave it out",
+                        name.to_uppercase()
+                    )));
+                }
+                _ => {}
+            }
             options.set(name, value.as_deref(), &copy.columns)?;
         }
         options.escape = options.escape.filter(|&escape| escape != options.quote);
+        if (options.header, direction) == (Header::Matched, Direction::Out) {
+            return Err(Error::invalid("HEADER match goes with COPY FROM; write HEADER"));
+        }
         options.check()?;
         Ok(options)
     }
@@ -76,7 +100,7 @@ impl Options {
         match (name, self.layout) {
             ("format", _) => {}
             ("encoding", _) if is_utf8_name(text()?) => {}
-            ("encoding", _) => return Err(unsupported("COPY reads only UTF8; convert the data")),
+            ("encoding", _) => return Err(unsupported("COPY knows only UTF8; convert the data")),
             ("delimiter" | "null" | "header", Layout::Binary) => {
                 return Err(must("go with the text or csv format"));
             }
@@ -84,7 +108,7 @@ impl Options {
             ("null", _) => self.null = text()?.into(),
             ("header", _) => {
                 self.header = match value.unwrap_or("true").to_ascii_lowercase().as_str() {
-                    "true" | "on" | "1" => Header::Skipped,
+                    "true" | "on" | "1" => Header::Present,
                     "false" | "off" | "0" => Header::Absent,
                     "match" => Header::Matched,
                     _ => return Err(must("be true, false or match")),
@@ -94,7 +118,8 @@ impl Options {
             ("escape", Layout::Csv) => self.escape = Some(byte()?),
             ("force_null", Layout::Csv) => self.force_null = places(text()?, columns)?,
             ("force_not_null", Layout::Csv) => self.force_not_null = places(text()?, columns)?,
-            ("quote" | "escape" | "force_null" | "force_not_null", _) => {
+            ("force_quote", Layout::Csv) => self.force_quote = places(text()?, columns)?,
+            ("quote" | "escape" | "force_null" | "force_not_null" | "force_quote", _) => {
                 return Err(must("go with the csv format"));
             }
             _ => {

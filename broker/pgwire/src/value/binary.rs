@@ -3,15 +3,19 @@
 
 use bytes::{BufMut, BytesMut};
 use pgwire::api::Type;
+use sillage_frontend::postgres;
 use sillage_proto::{
     Result,
-    types::{Moment, Variant, real_from_stored},
+    types::{Moment, Variant, array, real_from_stored},
     v1::{ColumnType, TypeKind, Value, value::Kind},
 };
 use uuid::Uuid;
 
 use super::{invalid, malformed, moment, numeric, utf8};
-use crate::{error::coded, types::kind_of};
+use crate::{
+    error::coded,
+    types::{Format, kind_of, of_column},
+};
 
 const JSONB_VERSION: u8 = 1;
 
@@ -81,6 +85,7 @@ pub fn write(value: &Kind, of: ColumnType, out: &mut BytesMut) -> Result<()> {
 
 fn write_text(text: &str, of: ColumnType, out: &mut BytesMut) -> Result<()> {
     match of.kind() {
+        _ if let Some(element) = postgres::element(of) => write_array(text, element, out)?,
         TypeKind::Date => out.put_i32(moment(text, TypeKind::Date)?.day),
         kind @ (TypeKind::Time | TypeKind::Timestamp | TypeKind::TimestampTz) => {
             // The infinities are the least and the greatest number.
@@ -96,6 +101,23 @@ fn write_text(text: &str, of: ColumnType, out: &mut BytesMut) -> Result<()> {
             out.extend((of.variant == Variant::Jsonb).then_some(JSONB_VERSION));
             out.put_slice(text.as_bytes());
         }
+    }
+    Ok(())
+}
+
+/// An array is its count of dimensions, whether it has a NULL, its elements' type, the length and first
+/// subscript of each dimension, and then the elements.
+fn write_array(text: &str, of: ColumnType, out: &mut BytesMut) -> Result<()> {
+    let elements =
+        array::split(text).ok_or_else(|| invalid("the value is no array; select it as text"))?;
+    let (sent_as, has_any) = (of_column(of), !elements.is_empty());
+    let head =
+        [has_any.into(), elements.contains(&None).into(), sent_as.oid(), elements.len() as u32, 1];
+    head[..if has_any { 5 } else { 3 }].iter().for_each(|&word| out.put_u32(word));
+    for element in elements {
+        let value =
+            element.map(|text| super::read(text.as_bytes(), &sent_as, Format::Text)).transpose()?;
+        super::write(value.unwrap_or_default(), of, Format::Binary, out)?;
     }
     Ok(())
 }

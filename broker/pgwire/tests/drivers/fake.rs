@@ -11,7 +11,7 @@ use std::{collections::VecDeque, num::NonZero, sync::Arc};
 
 use async_trait::async_trait;
 use ring::{digest, hmac, pbkdf2};
-use sillage_frontend::{Configured, CopyIn, Description, Event, Verifier, Visitor};
+use sillage_frontend::{Configured, Copying, Description, Event, Verifier, Visitor};
 use sillage_pgwire::{Backend, Session};
 use sillage_proto::{
     Error, Reason, Result, row,
@@ -190,7 +190,7 @@ impl FakeSession {
             None => (option.to_lowercase(), None),
         });
         self.seen.send_modify(|seen| seen.copied.clear());
-        self.give([Event::CopyIn(CopyIn { columns, options: options.collect() })]);
+        self.give([Event::CopyIn(Copying { columns, options: options.collect() })]);
     }
 }
 

@@ -2,32 +2,43 @@
 //! change tables, both as of the transaction's snapshot.
 
 use std::{
-    cell::{OnceCell, RefCell},
-    collections::BTreeSet,
+    cell::{Cell, OnceCell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
     sync::Arc,
 };
 
 use sillage_capture::{Changes, InstanceHistory};
 use sillage_core::{
     Transaction,
-    state::{Catalog, Database, Rights, Table},
+    state::{Catalog, Database, Rights, Table, View},
 };
+use sillage_log::{Id, time::Micros};
 use sillage_proto::{Error, Lsn, Reason, excerpt, name::matches, v1::Privilege};
 use sillage_sql::{CHANGETABLE, error::misuse, syntax::Name};
 use sillage_storage::fault::Result;
 
-use crate::cluster::Cluster;
+use super::postgres::Objects;
+use crate::{cluster::Cluster, settings::Settings};
+
+type Moments = BTreeMap<(Option<Id>, Micros), (Arc<View>, Lsn)>;
 
 /// The state behind the system objects, for one statement.
 pub struct Builtins<'a> {
     pub cluster: &'a dyn Cluster,
     pub catalog: Arc<Catalog>,
     pub database: Arc<Database>,
-    /// The setting `accept_gaps`.
-    pub accepts_gaps: bool,
+    /// The transaction's snapshot.
+    pub view: Arc<View>,
+    pub settings: &'a Settings,
+    /// The commit that each time has been found to mean, for a source or for hosted tables.
+    pub moments: RefCell<Moments>,
+    /// What `pg_catalog` shows to each user.
+    pub objects: RefCell<BTreeMap<Id, Rc<Objects>>>,
+    /// Whether a view is being bound to find its columns.
+    pub is_binding_view: Cell<bool>,
     /// What the client is to be told once the statement has run.
     pub notices: RefCell<BTreeSet<String>>,
-    snapshot: Lsn,
     /// Whether an implicit transaction has written to a captured table.
     has_uncommitted_changes: bool,
     captured: OnceCell<Captured<'a>>,
@@ -45,6 +56,7 @@ impl<'a> Builtins<'a> {
         cluster: &'a dyn Cluster,
         transaction: &Transaction,
         database: &str,
+        settings: &'a Settings,
         is_implicit: bool,
     ) -> Result<Builtins<'a>> {
         let catalog = transaction.catalog().clone();
@@ -53,9 +65,12 @@ impl<'a> Builtins<'a> {
             cluster,
             catalog,
             database,
-            accepts_gaps: false,
+            view: transaction.view().clone(),
+            settings,
+            moments: RefCell::default(),
+            objects: RefCell::default(),
+            is_binding_view: Cell::default(),
             notices: RefCell::default(),
-            snapshot: transaction.view().lsn,
             has_uncommitted_changes: is_implicit && transaction.has_changes(),
             captured: OnceCell::new(),
         })
@@ -80,8 +95,8 @@ impl<'a> Builtins<'a> {
         }
         self.check_enabled()?;
         let name = &self.database.name;
-        let changes = self.cluster.changes(name, self.snapshot.index())?;
-        let (max_lsn, mut instances) = changes.histories(name, self.snapshot)?;
+        let changes = self.cluster.changes(name, self.view.lsn.index())?;
+        let (max_lsn, mut instances) = changes.histories(name, self.view.lsn)?;
         instances.retain(|found| {
             let current = self.database.instance(&found.def.schema.instance);
             current.is_ok_and(|def| def.id == found.def.id)
@@ -145,8 +160,13 @@ impl<'a> Builtins<'a> {
             || (schema.eq_ignore_ascii_case("cdc")
                 && (own.ends_with("_ct") || own.ends_with("_commits") || own.starts_with("fn_")))
             || ["fn_cdc_get_max_lsn", "change_tracking_current_version"].contains(&&*own);
+        if reads_changes { self.check_no_writes() } else { Ok(()) }
+    }
+
+    /// As [`Builtins::check_current`], for what is known to read changes.
+    pub fn check_no_writes(&self) -> Result<()> {
         let message = "changes are read after a write that has yet to commit, as a query string or a \
                        batch is one transaction; put COMMIT between the two";
-        if reads_changes { Err(misuse("25001", message).into()) } else { Ok(()) }
+        if self.has_uncommitted_changes { Err(misuse("25001", message).into()) } else { Ok(()) }
     }
 }

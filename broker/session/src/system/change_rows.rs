@@ -133,8 +133,8 @@ fn is_excluded(scan: &Scan<'_>, lsn: Lsn) -> bool {
 }
 
 /// Fails at a gap event, or has the client told of it.
-fn meet_gap(sys: &Builtins<'_>, event: &GapEvent, mode: ReadMode) -> Result<(), Error> {
-    if mode == ReadMode::All && !sys.accepts_gaps {
+pub fn meet_gap(sys: &Builtins<'_>, event: &GapEvent, mode: ReadMode) -> Result<(), Error> {
+    if mode == ReadMode::All && !sys.settings.accepts_gaps() {
         let next_step = "to read on, SET accept_gaps = on, or read before and after that LSN";
         return Err(event.refusal("the range has", next_step));
     }

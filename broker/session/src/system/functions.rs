@@ -13,10 +13,17 @@ use sillage_storage::fault::Result;
 
 use super::{builtins::Builtins, capture::all_columns, catalog::schema_id, rows::lsn};
 
-/// The value of `version()` and `@@version`.
+/// The value of `@@version`.
 pub const VERSION: &str = concat!("Sillage ", env!("CARGO_PKG_VERSION"));
 
-type Body = fn(&Builtins<'_>, &Rights, &[Datum]) -> Result<Datum>;
+pub type Body = fn(&Builtins<'_>, &Rights, &[Datum]) -> Result<Datum>;
+
+/// The handle of a function.
+pub struct Callable {
+    pub body: Body,
+    pub rights: Rights,
+    pub takes_nulls: bool,
+}
 
 /// Finds a function by name. Its handle carries the user's rights, for [`call`] to check.
 pub fn find(name: &Name, rights: &Rights) -> Option<Function> {
@@ -85,22 +92,28 @@ pub fn find(name: &Name, rights: &Rights) -> Option<Function> {
                 let found = sys.catalog.database(given.first().map_or(&sys.database.name, text));
                 Ok(found.ok().map(|found| found.id).into())
             }),
-            ("sys", "version") => (&[], T::Text, |_, _, _| Ok(VERSION.into())),
+
             _ => return None,
         };
     let last_optional =
         ["schema_name", "object_id", "db_id"].iter().any(|known| name::matches(known, &name.name));
-    let handle = Arc::new((body, rights.clone()));
-    Some(Function { parameters: parameters.to_vec(), last_optional, result, handle })
+    let handle = Arc::new(Callable { body, rights: rights.clone(), takes_nulls: false });
+    Some(Function {
+        parameters: parameters.to_vec(),
+        optional: last_optional.into(),
+        result: result.into(),
+        handle,
+    })
 }
 
 pub fn call(builtins: &Builtins<'_>, function: &Handle, arguments: &[Datum]) -> Result<Datum> {
-    let found =
-        function.downcast_ref::<(Body, Rights)>().filter(|_| !arguments.iter().any(Datum::is_null));
-    found.map_or(Ok(Datum::Null), |(body, rights)| body(builtins, rights, arguments))
+    let found = function
+        .downcast_ref::<Callable>()
+        .filter(|own| own.takes_nulls || !arguments.iter().any(Datum::is_null));
+    found.map_or(Ok(Datum::Null), |own| (own.body)(builtins, &own.rights, arguments))
 }
 
-fn text(value: &Datum) -> &str {
+pub fn text(value: &Datum) -> &str {
     value.as_text().unwrap_or_default()
 }
 

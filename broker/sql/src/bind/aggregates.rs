@@ -8,11 +8,12 @@ use sillage_proto::{
 };
 
 use super::{
+    arrays::array_of,
     coerce::{convert, no_signature},
     context::Context,
     operators::arithmetic,
     scope::Scope,
-    types::{constant, is_number, unsized_type},
+    types::{constant, is_number, settle_type, unsized_type},
 };
 use crate::{
     Result,
@@ -33,6 +34,7 @@ pub const AGGREGATES: &[&str] = &[
     "bool_or",
     "every",
     "string_agg",
+    "array_agg",
 ];
 
 /// Picks the aggregate for a name and its bound arguments. Also returns the type of its result.
@@ -61,6 +63,10 @@ pub fn aggregate(
             let to = if is_text { text } else { own };
             (if matches!(name, "max" | "bool_or") { Fold::Max } else { Fold::Min }, to, to)
         }
+        ("array_agg", [_]) => {
+            let (element, array) = array_of(own)?;
+            (Fold::ArrayAgg(element), settle_type(own), array)
+        }
         ("string_agg", &[kind, _]) if kind != T::Bytes => (Fold::StringAgg, text, text),
         _ => return Err(no_signature(name, &values)),
     };
@@ -74,7 +80,7 @@ pub fn aggregate(
     }
     let operands = values.into_iter().map(|value| convert(cx, value, to, Casting::Explicit));
     let operands = operands.map(|value| Ok(value?.scalar)).collect::<Result<_>>()?;
-    Ok((Aggregate { fold, operands, distinct, filter }, result))
+    Ok((Aggregate { fold, operands, order: Vec::new(), distinct, filter }, result))
 }
 
 /// Checks that `scalar` has the same value for all rows of a group with these `keys`.

@@ -1,27 +1,35 @@
-//! Binds function calls. A name is tried as an aggregate, as a special form such as COALESCE, as a
+//! Binds function calls. A name is tried as a window function, as an aggregate, as a set-returning function, as a special form such as COALESCE, as a
 //! built-in function of [`crate::functions`], and last as a function of the host.
 
-use sillage_proto::{Error, Reason, excerpt, v1::TypeKind as T};
+use sillage_proto::{
+    name::matches,
+    v1::{ColumnType, TypeKind as T},
+};
 use sqlparser::ast::{
     CeilFloorKind, DateTimeField, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArguments, TrimWhereField, Value,
+    FunctionArgumentClause, FunctionArguments, OrderByExpr, TrimWhereField, Value,
 };
 
 use super::{
     Binder,
     aggregates::{AGGREGATES, aggregate},
-    coerce::{builtin, host_arguments, unify},
+    arrays::{set_call, set_function},
+    coerce::{builtin, host_call, unify},
+    columns::sort,
+    json,
     literals::variable,
     operators::{arithmetic, choice, null_if},
+    scope::Allows,
     types::{apply, constant},
+    window::WINDOW_FUNCTIONS,
 };
 use crate::{
     Result,
     error::{instead, misuse, refuse_any, unsupported},
     functions::{Builtin, Shape},
-    plan::{Action, Comparison, Expression, Named, Scalar},
+    plan::{Action, Aggregate, Comparison, Computed, Expression},
     syntax::Name,
-    value::arithmetic::Operator,
+    value::{arithmetic::Operator, comparable::check_order},
 };
 
 /// The arguments of a call. Refuses named arguments and `*`.
@@ -31,6 +39,21 @@ pub fn plain_arguments(arguments: &[FunctionArg]) -> Result<Vec<&Expr>> {
         other => Err(unsupported(format!("the argument {other}")).into()),
     };
     arguments.iter().map(plain).collect()
+}
+
+/// What a call has between its parentheses, and its FILTER.
+pub struct Arguments<'a> {
+    pub values: Vec<&'a Expr>,
+    pub distinct: bool,
+    pub order: &'a [OrderByExpr],
+    pub filter: Option<&'a Expr>,
+}
+
+/// The name of a function in lower case, unless its schema is one that has no built-in functions.
+pub fn builtin_name(name: &Name) -> Option<String> {
+    let is_system =
+        |schema: &str| ["pg_catalog", "information_schema"].iter().any(|own| matches(own, schema));
+    name.schema.as_deref().is_none_or(is_system).then(|| name.name.to_lowercase())
 }
 
 impl Binder<'_> {
@@ -45,44 +68,75 @@ impl Binder<'_> {
             null_treatment,
             over,
         } = function;
-        let (list, distinct) = match args {
-            FunctionArguments::None => (&[][..], false),
+        let name = Name::of(name)?;
+        let word = builtin_name(&name).unwrap_or_default();
+        let (list, distinct, order) = match args {
+            FunctionArguments::None => (&[][..], false, &[][..]),
             FunctionArguments::List(list) => {
-                if let Some(clause) = list.clauses.first() {
-                    return Err(unsupported(format!("{clause} inside a call")).into());
-                }
-                (&list.args[..], list.duplicate_treatment == Some(DuplicateTreatment::Distinct))
+                let order = match &list.clauses[..] {
+                    [] => &[][..],
+                    [FunctionArgumentClause::OrderBy(order)] => order,
+                    [.., clause] => {
+                        return Err(unsupported(format!("{clause} inside a call")).into());
+                    }
+                };
+                (
+                    &list.args[..],
+                    list.duplicate_treatment == Some(DuplicateTreatment::Distinct),
+                    order,
+                )
+            }
+            FunctionArguments::Subquery(query) if word == "array" => {
+                return self.array_of_query(query);
             }
             FunctionArguments::Subquery(_) => {
                 let what = "a bare subquery as an argument";
                 return Err(instead(what, "put it in parentheses").into());
             }
         };
-        let name = Name::of(name)?;
-        let is_builtin =
-            name.schema.as_deref().is_none_or(|s| s.eq_ignore_ascii_case("pg_catalog"));
-        let word = if is_builtin { name.name.to_lowercase() } else { String::new() };
         let is_aggregate = AGGREGATES.contains(&word.as_str());
-        let needs_aggregate = distinct || filter.is_some();
+        let needs_aggregate = distinct || filter.is_some() || !order.is_empty();
         refuse_any(&[
-            (over.is_some(), "a window function (OVER)"),
             (!within_group.is_empty(), "WITHIN GROUP"),
             (null_treatment.is_some(), "IGNORE NULLS"),
             (*parameters != FunctionArguments::None, "a second list of arguments"),
-            (needs_aggregate && !is_aggregate, "DISTINCT or FILTER with no aggregate"),
+            (needs_aggregate && !is_aggregate, "DISTINCT, ORDER BY or FILTER with no aggregate"),
         ])?;
         let one = Expr::value(Value::Boolean(true));
-        let arguments = match list {
+        let values = match list {
             [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if word.starts_with("count") => {
                 vec![&one]
             }
             _ => plain_arguments(list)?,
         };
-        match is_builtin {
-            true if is_aggregate => self.aggregate(&word, &arguments, distinct, filter.as_deref()),
-            true if !word.contains(' ') => self.named(&word, &arguments),
-            _ => self.hosted(&name, &arguments),
-        }
+        let arguments = Arguments { values, distinct, order, filter: filter.as_deref() };
+        let (computed, of) = match (over, set_function(&word)) {
+            (Some(over), _) => return self.window(&word, &arguments, over),
+            _ if is_aggregate => {
+                let (aggregate, of) = self.computing(&word, Allows::Aggregates, |this| {
+                    this.own_aggregate(&word, &arguments)
+                })?;
+                (Computed::Aggregate(aggregate), of)
+            }
+            (_, Some(function)) => {
+                let values =
+                    self.computing(&word, Allows::Sets, |this| this.scalars(&arguments.values))?;
+                let (call, of) = set_call(&mut self.cx, (&word, function), values)?;
+                (Computed::Set(call), of)
+            }
+            _ if WINDOW_FUNCTIONS.contains(&&*word) => {
+                return Err(misuse(
+                    "42809",
+                    format!("{word} is a window function; add OVER (...)"),
+                )
+                .into());
+            }
+            _ if word.is_empty() || word.contains(' ') => {
+                return self.hosted(&name, &arguments.values);
+            }
+            _ => return self.named(&word, &arguments.values),
+        };
+        self.scopes.current().compute(&mut self.cx, computed, of)
     }
 
     /// Binds the functions that have their own syntax, such as `EXTRACT(year FROM x)`, and refuses
@@ -145,6 +199,14 @@ impl Binder<'_> {
                 let (test, results) = (self.truth(test)?, self.scalars(results)?);
                 return choice(&mut self.cx, vec![test], results);
             }
+            ("to_json", [value]) => {
+                let value = self.scalar(value)?;
+                return json::encode(&mut self.cx, value);
+            }
+            ("json_build_object", _) => {
+                let values = self.scalars(arguments)?;
+                return json::object(&mut self.cx, values);
+            }
             ("mod", [a, b]) => {
                 let (a, b) = (self.scalar(a)?, self.scalar(b)?);
                 return arithmetic(&mut self.cx, a, Operator::Remainder, b);
@@ -155,8 +217,7 @@ impl Binder<'_> {
             _ => {}
         }
         let Some(function) = Builtin::find(name) else {
-            let name = Name { database: None, schema: None, name: name.into() };
-            return self.hosted(&name, arguments);
+            return self.hosted(&Name::bare(name), arguments);
         };
         let values = match (function.parameters.first(), arguments) {
             (Some(Shape::Part), [Expr::Identifier(part), rest @ ..])
@@ -172,47 +233,69 @@ impl Binder<'_> {
 
     /// Binds a call of one of the host's functions.
     fn hosted(&mut self, name: &Name, arguments: &[&Expr]) -> Result<Expression> {
-        let text = name.to_string();
-        let function = self.cx.host.function(name, self.cx.definer)?.ok_or_else(|| {
-            let message =
-                format!("there is no function {} here; see the SQL reference", excerpt(&text));
-            Error::new(Reason::UnknownObject, message).with("sqlstate", "42883")
-        })?;
-        let is_short = function.last_optional && arguments.len() + 1 == function.parameters.len();
-        let kinds = &function.parameters[..function.parameters.len() - usize::from(is_short)];
         let values = self.scalars(arguments)?;
-        let values = host_arguments(&mut self.cx, &text, values, kinds)?;
-        let action = Action::Host(Named { name: text, value: function.handle });
-        Ok(apply(action, values, function.result))
+        host_call(&mut self.cx, name, values)
     }
 
-    /// Adds an aggregate to the current query, unless it has an equal one, and returns a reference
-    /// to the slot of its result.
-    fn aggregate(
+    /// Runs `bind` for the operands of the function `name`, if the current clause allows its `kind`. They can
+    /// only hold the kinds that are worked out before it.
+    pub(super) fn computing<T>(
         &mut self,
         name: &str,
-        arguments: &[&Expr],
-        distinct: bool,
-        filter: Option<&Expr>,
-    ) -> Result<Expression> {
-        let misplaced = || {
-            let message = format!("{name} cannot stand here; use it in SELECT, HAVING or ORDER BY");
-            misuse("42803", message)
+        kind: Allows,
+        bind: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let (inner, sqlstate, clauses) = match kind {
+            Allows::Sets => (Allows::Windows, "0A000", "SELECT or FROM"),
+            Allows::Windows => (Allows::Aggregates, "42P20", "SELECT or ORDER BY"),
+            _ => (Allows::Nothing, "42803", "SELECT, HAVING or ORDER BY"),
         };
-        let mut aggregates = self.scopes.current().aggregates.take().ok_or_else(misplaced)?;
-        let (values, reads) = self.with_reads(|this| this.scalars(arguments))?;
+        let allowed = std::mem::replace(&mut self.scopes.current().allows, inner);
+        if allowed < kind {
+            return Err(
+                misuse(sqlstate, format!("{name} cannot stand here; use it in {clauses}")).into()
+            );
+        }
+        let bound = bind(self);
+        self.scopes.current().allows = allowed;
+        bound
+    }
+
+    fn own_aggregate(
+        &mut self,
+        name: &str,
+        arguments: &Arguments<'_>,
+    ) -> Result<(Aggregate, ColumnType)> {
+        let (bound, reads) = self.with_reads(|this| this.folded(name, arguments))?;
         if !reads.is_empty() && reads.iter().all(|(level, _)| level + 1 < self.scopes.stack.len()) {
             return Err(instead("an aggregate of an outer query's columns", "move it there").into());
         }
-        let filter = filter.map(|filter| self.test(filter)).transpose()?;
-        let (aggregate, of) = aggregate(&mut self.cx, name, values, distinct, filter)?;
-        self.cx.spend(aggregates.len())?;
-        let place = aggregates.iter().position(|other| *other == aggregate).unwrap_or_else(|| {
-            aggregates.push(aggregate);
-            aggregates.len() - 1
-        });
-        let scope = self.scopes.current();
-        scope.aggregates = Some(aggregates);
-        Ok(Expression { scalar: Scalar::column(scope.width + place), of })
+        Ok(bound)
+    }
+
+    /// Binds an aggregate, and gives the type of its result.
+    pub(super) fn folded(
+        &mut self,
+        name: &str,
+        arguments: &Arguments<'_>,
+    ) -> Result<(Aggregate, ColumnType)> {
+        let values = self.scalars(&arguments.values)?;
+        let first = values.first().map(|value| value.scalar.clone());
+        let filter = arguments.filter.map(|filter| self.test(filter)).transpose()?;
+        let (mut bound, of) = aggregate(&mut self.cx, name, values, arguments.distinct, filter)?;
+        let mark = self.cx.zone.mark();
+        for term in arguments.order {
+            let key = self.scalar(&term.expr)?;
+            check_order(key.of)?;
+            if arguments.distinct && Some(&key.scalar) != first.as_ref() {
+                let message =
+                    "with DISTINCT, an aggregate's ORDER BY can name only its value; name that";
+                return Err(misuse("42P10", message).into());
+            }
+            bound.order.push(sort(term, bound.operands.len())?);
+            bound.operands.push(key.scalar);
+        }
+        self.cx.zone.forget(mark);
+        Ok((bound, of))
     }
 }

@@ -2,12 +2,13 @@
 //! spelling of the cast decides which dialect's result applies.
 
 use sillage_proto::{
-    types::{self, Collation, Variant},
-    v1::TypeKind as T,
+    types::{self, Collation, Reg, Variant},
+    v1::{ColumnType, TypeKind as T},
 };
-use sqlparser::ast::{DataType, Expr, ObjectName};
+use sqlparser::ast::{ArrayElemTypeDef, DataType, Expr, ObjectName};
 
 use super::{
+    arrays::element,
     coerce::{builtin, convert},
     context::Context,
     types::{constant, is_dated, is_integer},
@@ -31,6 +32,20 @@ pub enum Spelling {
     Transact { is_try: bool },
 }
 
+/// The type that a cast names. It can be one that no column has: an array, or the number of an object.
+pub fn target(named: &DataType) -> Result<ColumnType> {
+    Ok(match (named, &*stem(named)) {
+        (DataType::Array(ArrayElemTypeDef::SquareBracket(of, _)), _) => {
+            element(target(of)?)?.array()
+        }
+        (_, "oid") => T::Int64.into(),
+        (_, name) if let Some(reg) = Reg::named(name) => {
+            ColumnType::from(T::Int64).with(Variant::Reg(reg))
+        }
+        _ => column_type(named)?,
+    })
+}
+
 /// Casts a bound value to the type that is written as `named`.
 pub fn cast(
     cx: &mut Context,
@@ -38,7 +53,7 @@ pub fn cast(
     named: &DataType,
     spelling: Spelling,
 ) -> Result<Expression> {
-    let (mut to, name) = (column_type(named)?, &*stem(named));
+    let (mut to, name) = (target(named)?, &*stem(named));
     if let Some(refusal) = namesake(name).filter(|_| spelling == Spelling::Postgres) {
         return Err(refusal.into());
     }
@@ -46,6 +61,16 @@ pub fn cast(
         let advice = if is_integer(value.kind()) { "write a literal" } else { "go by way of text" };
         let message = format!("{} cannot be cast to {to}; {advice}", value.of);
         return Err(misuse("42846", message).into());
+    }
+    if matches!(to.variant, Variant::Array(_)) && !matches!(value.kind(), T::Text | T::Unspecified)
+    {
+        return Err(misuse(
+            "42846",
+            format!("{} cannot be cast to {to}; write ARRAY[...]", value.of),
+        )
+        .into());
+    } else if let DataType::Array(ArrayElemTypeDef::SquareBracket(of, _)) = named {
+        refuse_any(&[(of.to_string().contains('('), "an array of a type with a size")])?;
     }
     let is_transact = matches!(spelling, Spelling::Transact { .. });
     if is_transact {
@@ -84,19 +109,17 @@ pub fn check_style(from: T, to: &DataType, styles: &[Expr]) -> Result<()> {
     Ok(refuse_any(&[(styles.len() > 1 || !(is_hex || is_iso), "CONVERT with this style")])?)
 }
 
-/// Accepts only the collations that order by code point.
-pub fn check_collation(collation: &ObjectName) -> Result<()> {
-    if !["C", "POSIX", "ucs_basic"].contains(&&*Name::of(collation)?.name) {
-        let what = "COLLATE with anything but \"C\"";
-        return Err(instead(what, "compare lower(text)").into());
-    }
-    Ok(())
-}
-
-/// Marks text as ordered by code point, whatever collation its source has.
-pub fn collate(mut value: Expression) -> Result<Expression> {
-    match value.kind() {
-        T::Text | T::Unspecified => value.of.collation = Collation::Explicit,
+/// Applies COLLATE. `default` changes nothing. The other collations that it accepts order by code point,
+/// whatever collation the text has at its source.
+pub fn collate(mut value: Expression, collation: &ObjectName) -> Result<Expression> {
+    match (value.kind(), &*Name::of(collation)?.name) {
+        (T::Text | T::Unspecified, "default") => {}
+        (T::Text | T::Unspecified, "C" | "POSIX" | "ucs_basic") => {
+            value.of.collation = Collation::Explicit
+        }
+        (T::Text | T::Unspecified, _) => {
+            return Err(instead("COLLATE with anything but \"C\"", "compare lower(text)").into());
+        }
         _ => return Err(misuse("42804", "only text has a collation; leave COLLATE out").into()),
     }
     Ok(value)

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use sillage_proto::{
+    Error, Reason, excerpt,
     types::{Collation, Foreign, Variant},
     v1::{ColumnType, TypeKind as T},
 };
@@ -24,6 +25,7 @@ use crate::{
     error::{instead, misuse},
     functions::{Builtin, Shape},
     plan::{Action, Comparison, Expression, Named, Scalar},
+    syntax::Name,
     value::{Casting, can_cast, cast, comparable},
 };
 
@@ -41,6 +43,13 @@ pub fn convert(
     }
     match (value.of.variant, to.kind()) {
         (own, _) if own == to.variant => {}
+        (Variant::Reg(reg), T::Text) => {
+            value.of = value.of.plain();
+            value = host_call(cx, &Name::bare(format!("{} out", reg.name())), vec![value])?;
+        }
+        _ if let (Variant::Reg(reg), T::Text | T::Unspecified) = (to.variant, value.kind()) => {
+            value = host_call(cx, &Name::bare(format!("{} in", reg.name())), vec![value])?;
+        }
         (Variant::Foreign(Foreign::Inet), T::Text) => {
             value.of = value.of.plain();
             value = builtin(cx, "inet text", vec![value])?;
@@ -154,6 +163,11 @@ pub fn builtin(cx: &mut Context, name: &str, mut values: Vec<Expression>) -> Res
     for (n, &(shape, of)) in given.iter().enumerate() {
         let (kind, shared) = (of.kind(), shapes[n.min(shapes.len() - 1)]);
         let to = match (shape, of.variant) {
+            (Shape::Array, Variant::Array(_)) => Some(of),
+            (Shape::Array, Variant::Foreign(foreign)) => {
+                return Err(comparable::refusal("working with", foreign).into());
+            }
+            (Shape::Array, _) | (_, Variant::Array(_)) => None,
             (Shape::Output, _) if matches!(kind, T::Text | T::Bool) => Some(of),
             (_, Variant::Foreign(foreign)) => {
                 return Err(comparable::refusal("working with", foreign).into());
@@ -180,6 +194,31 @@ pub fn builtin(cx: &mut Context, name: &str, mut values: Vec<Expression>) -> Res
     }
     let function = Named { name: name.into(), value: Arc::new(function) };
     Ok(apply(Action::Builtin(function, result.kind()), values, result))
+}
+
+/// Builds a call of a built-in function whose arguments have been given their types already.
+pub fn typed_builtin(
+    name: &str,
+    values: Vec<Expression>,
+    result: ColumnType,
+) -> Result<Expression> {
+    let function = Builtin::find(name).ok_or_else(|| no_signature(name, &values))?;
+    let function = Named { name: name.into(), value: Arc::new(function) };
+    Ok(apply(Action::Builtin(function, result.kind()), values, result))
+}
+
+/// Builds a call of one of the host's functions.
+pub fn host_call(cx: &mut Context, name: &Name, values: Vec<Expression>) -> Result<Expression> {
+    let text = name.to_string();
+    let function = cx.host.function(name, cx.definer)?.ok_or_else(|| {
+        let message =
+            format!("there is no function {} here; see the SQL reference", excerpt(&text));
+        Error::new(Reason::UnknownObject, message).with("sqlstate", "42883")
+    })?;
+    let all = function.parameters.len();
+    let kinds = &function.parameters[..values.len().clamp(all - function.optional, all)];
+    let values = host_arguments(cx, &text, values, kinds)?;
+    Ok(apply(Action::Host(Named { name: text, value: function.handle }), values, function.result))
 }
 
 /// The concrete type of the shape `wanted` in one call. An untyped literal follows the other

@@ -81,7 +81,11 @@ pub fn check_distinct(columns: &[Column], distinct: bool) -> Result<()> {
 /// Adds an ORDER BY to a set operation, VALUES or a query in parentheses. It can name only columns
 /// of the result.
 pub fn reorder(mut plan: Plan, order: &[OrderByExpr]) -> Result<Plan> {
-    if !plan.order.is_empty() || plan.limit.is_some() || plan.offset.is_some() {
+    if !plan.order.is_empty()
+        || !plan.distinct_on.is_empty()
+        || plan.limit.is_some()
+        || plan.offset.is_some()
+    {
         let outputs = (0..plan.columns.len()).map(Scalar::column).collect();
         plan = Plan::new(plan.columns.clone(), Body::Project(Box::new(plan), outputs));
     }

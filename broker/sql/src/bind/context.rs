@@ -5,7 +5,7 @@ use sillage_memory::Lease;
 use sillage_proto::{Error, limits, v1::TypeKind};
 
 use super::zone::ZoneCheck;
-use crate::{Host, Owner, Result};
+use crate::{Host, Owner, Result, When};
 
 /// The most nodes that a plan may have. The limit on a statement's text does not bound that, as
 /// views and some operators bind the same text many times.
@@ -18,6 +18,8 @@ pub struct Context<'a> {
     pub host: &'a dyn Host,
     /// The owner of the view that is being bound, if any.
     pub definer: Option<Owner>,
+    /// The `FOR SYSTEM_TIME` of that view, which holds for all its tables.
+    pub when: Option<When>,
     /// The types of `$1`, `$2`... so far. `None` unless the statement is being described.
     pub parameters: Option<Vec<TypeKind>>,
     pub zone: ZoneCheck,
@@ -29,7 +31,7 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(host: &'a dyn Host, parameters: Option<Vec<TypeKind>>) -> Context<'a> {
         let (zone, lease) = (ZoneCheck::new(host), host.memory().lease("the statement"));
-        Context { host, definer: None, parameters, zone, parts: 0, lease }
+        Context { host, definer: None, when: None, parameters, zone, parts: 0, lease }
     }
 
     /// Charges `parts` nodes, or as much work, to the budget, and lets the host cancel.

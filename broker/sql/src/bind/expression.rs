@@ -13,15 +13,16 @@ use sillage_proto::{
 };
 use sillage_storage::fault::Fault;
 use sqlparser::ast::{
-    BinaryOperator as B, CaseWhen, CastKind, DataType, Expr, Ident, InTarget, Interval, Query,
-    UnaryOperator, Value,
+    AccessExpr, BinaryOperator as B, CaseWhen, CastKind, DataType, Expr, Ident, InTarget, Interval,
+    Query, Subscript, UnaryOperator, Value,
 };
 
 use super::{
-    Binder,
+    Binder, arrays,
     casts::{self, Spelling},
     coerce::{align, builtin, convert, convert_all},
     columns::retype,
+    json,
     literals::{literal, number, variable},
     operators::{among, arithmetic, choice, compare, concatenation, shift},
     types::{
@@ -150,10 +151,12 @@ impl Binder<'_> {
             Expr::TypedString(typed) => {
                 self.cast(&Expr::Value(typed.value.clone()), &typed.data_type, Spelling::Postgres)
             }
-            Expr::Collate { expr, collation } => {
-                casts::check_collation(collation)?;
-                casts::collate(self.scalar(expr)?)
+            Expr::Collate { expr, collation } => casts::collate(self.scalar(expr)?, collation),
+            Expr::Array(array) if array.named => {
+                let items = self.scalars(&Vec::from_iter(&array.elem))?;
+                arrays::construct(&mut self.cx, items)
             }
+            Expr::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
             Expr::Function(function) => self.call(function),
             other => self.keyword_call(other),
         }
@@ -166,11 +169,54 @@ impl Binder<'_> {
             return variable(&mut self.cx, &name.value);
         }
         let word = name.value.to_lowercase();
-        let is_call = ["current_user", "session_user", "system_user", "user", "current_schema"];
+        let is_call = [
+            "current_user",
+            "session_user",
+            "system_user",
+            "user",
+            "current_schema",
+            "current_catalog",
+        ];
         if is_bare && is_call.contains(&word.as_str()) && !self.scopes.has_column(&word) {
             return self.named(&word, &[]);
         }
         Ok(self.scopes.column(&self.cx, std::slice::from_ref(name))?.0)
+    }
+
+    /// Binds subscripts and fields. The names before the first subscript can be those of a column.
+    fn access(&mut self, root: &Expr, mut chain: &[AccessExpr]) -> Result<Expression> {
+        let mut value = match root {
+            Expr::Identifier(first) => {
+                let mut parts = vec![first.clone()];
+                while let [AccessExpr::Dot(Expr::Identifier(next)), rest @ ..] = chain {
+                    parts.push(next.clone());
+                    chain = rest;
+                }
+                self.scalar(&Expr::CompoundIdentifier(parts))?
+            }
+            other => self.scalar(other)?,
+        };
+        for access in chain {
+            value = match access {
+                AccessExpr::Dot(Expr::Identifier(field)) => {
+                    arrays::field(&mut self.cx, value, &field.value)?
+                }
+                AccessExpr::Subscript(Subscript::Index { index }) => {
+                    let index = self.scalar(index)?;
+                    arrays::subscript(&mut self.cx, value, index)?
+                }
+                other => return Err(unsupported(format!("{other} after a value")).into()),
+            };
+        }
+        Ok(value)
+    }
+
+    /// Binds `ARRAY(query)`.
+    pub(super) fn array_of_query(&mut self, query: &Query) -> Result<Expression> {
+        let (subquery, types) = self.subquery(query, None)?;
+        let [of] = types[..] else { return Err(wrong_width(types.len(), 1)) };
+        let (element, of) = arrays::array_of(of)?;
+        Ok(apply(Action::Subquery(subquery, Wanted::Array(element)), Vec::new(), of))
     }
 
     fn case(
@@ -220,6 +266,16 @@ impl Binder<'_> {
             (B::StringConcat, ..) => {
                 let pair = vec![self.scalar(left)?, self.scalar(right)?];
                 return concatenation(&mut self.cx, pair);
+            }
+            (B::Arrow | B::LongArrow, ..) => {
+                let (document, key) = (self.scalar(left)?, self.scalar(right)?);
+                return json::member(&mut self.cx, document, key, *operator == B::LongArrow);
+            }
+            (B::PGRegexMatch | B::PGRegexIMatch | B::PGRegexNotMatch | B::PGRegexNotIMatch, ..) => {
+                let sign = operator.to_string();
+                let is_match =
+                    self.named(&format!("text {}", sign.trim_start_matches('!')), &[left, right])?;
+                return Ok(not(is_match, sign.starts_with('!')));
             }
             (B::Plus, ..) if is_interval(right) => return self.shifted(left, 1, right),
             (B::Minus, ..) if is_interval(right) => return self.shifted(left, -1, right),
@@ -362,7 +418,7 @@ impl Binder<'_> {
         Ok(apply(Action::Or, tests.collect::<Result<_>>()?, T::Bool))
     }
 
-    /// Binds a comparison with ANY or ALL of a subquery. ALL is rewritten as NOT ANY of the
+    /// Binds a comparison with ANY or ALL of a subquery or an array. ALL is rewritten as NOT ANY of the
     /// opposite.
     fn quantified(
         &mut self,
@@ -371,10 +427,17 @@ impl Binder<'_> {
         right: &Expr,
         all: bool,
     ) -> Result<Expression> {
-        let (Some(how), Expr::Subquery(query)) = (comparison_of(operator), right) else {
-            return Err(instead("ANY or ALL with no subquery", "use IN and a list").into());
+        let how = comparison_of(operator)
+            .ok_or_else(|| unsupported(format!("{operator} with ANY or ALL")))?;
+        let how = if all { how.negated() } else { how };
+        let any = match right {
+            Expr::Subquery(query) => self.any(left, how, query)?,
+            array => {
+                let (value, array) = (self.operand(left)?, self.scalar(array)?);
+                arrays::any_item(&mut self.cx, value, how, array)?
+            }
         };
-        Ok(not(self.any(left, if all { how.negated() } else { how }, query)?, all))
+        Ok(not(any, all))
     }
 
     fn any(&mut self, left: &Expr, how: Comparison, query: &Query) -> Result<Expression> {

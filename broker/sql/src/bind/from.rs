@@ -10,22 +10,27 @@ use sillage_proto::{
     v1::{Column, TypeKind as T},
 };
 use sqlparser::ast::{
-    Expr, Join, JoinConstraint, JoinOperator, TableAlias, TableFactor, TableWithJoins, Value,
+    Expr, Join, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor, TableVersion,
+    TableWithJoins, Value,
 };
 
 use super::{
     Binder,
-    calls::plain_arguments,
-    coerce::{host_arguments, unify},
+    arrays::{set_call, set_function},
+    calls::{builtin_name, plain_arguments},
+    coerce::host_arguments,
     columns::{as_stored, rename},
+    context::Context,
     joins::{Table, Tables},
-    scope::Item,
-    types::{is_integer, settle},
+    moment,
+    operators::compare,
+    scope::{Item, Scope, unknown_column},
+    types::{common, needs_no_cast, settle},
 };
 use crate::{
-    CHANGETABLE, FromItem, Relation, Result,
-    error::{instead, refuse_any, syntax, unsupported},
-    plan::{Action, Input, Scalar},
+    CHANGETABLE, FromItem, Relation, Result, When,
+    error::{instead, misuse, refuse_any, syntax, unsupported},
+    plan::{Action, Comparison, Input, Scalar},
     syntax::{Name, Script},
 };
 
@@ -58,6 +63,7 @@ impl Binder<'_> {
 
     /// Binds one item, and the items that are joined to it.
     fn joined(&mut self, tables: &mut Tables, item: &TableWithJoins) -> Result<()> {
+        let first = self.scopes.current().visible.len();
         self.factor(tables, &item.relation)?;
         for Join { relation, global: _, join_operator } in &item.joins {
             let (constraint, is_left) = match join_operator {
@@ -78,6 +84,7 @@ impl Binder<'_> {
             };
             let is_nested = matches!(relation, TableFactor::NestedJoin { .. });
             refuse_any(&[(is_left && is_nested, "a join in parentheses after LEFT JOIN")])?;
+            let middle = self.scopes.current().visible.len();
             self.factor(tables, relation)?;
             let conditions = match constraint {
                 JoinConstraint::On(condition) => conjuncts(self.test(condition)?),
@@ -87,8 +94,15 @@ impl Binder<'_> {
                 JoinConstraint::None => {
                     return Err(syntax("a JOIN has no condition; add ON").into());
                 }
-                JoinConstraint::Natural => return Err(instead("NATURAL JOIN", "write ON").into()),
-                _ => return Err(instead("JOIN with USING", "write ON").into()),
+                JoinConstraint::Using(names) => {
+                    using(&mut self.cx, self.scopes.current(), names, (first, middle))?
+                }
+                JoinConstraint::Natural => {
+                    return Err(instead("NATURAL JOIN", "write USING").into());
+                }
+                JoinConstraint::UsingAlias(..) => {
+                    return Err(unsupported("an alias of USING").into());
+                }
             };
             match tables.items.last_mut().filter(|_| is_left) {
                 Some(table) => table.outer = Some(conditions),
@@ -99,6 +113,7 @@ impl Binder<'_> {
     }
 
     fn factor(&mut self, tables: &mut Tables, factor: &TableFactor) -> Result<()> {
+        let (mut when, mut is_numbered) = (None, false);
         let (alias, name, arguments) = match factor {
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 return self.deeper(1, |this| this.joined(tables, table_with_joins));
@@ -125,11 +140,11 @@ impl Binder<'_> {
                 let has_hint = !with_hints.iter().all(is_met) || !index_directives.is_empty();
                 refuse_any(&[
                     (has_hint, "a table hint"),
-                    (version.is_some(), "FOR SYSTEM_TIME"),
-                    (*with_ordinality, "WITH ORDINALITY"),
                     (!partitions.is_empty() || json_path.is_some(), "a part of a table"),
                     (sample.is_some(), "TABLESAMPLE"),
                 ])?;
+                (when, is_numbered) =
+                    (version.as_ref().map(|own| self.when(own)).transpose()?, *with_ordinality);
                 let (name, args) = (Name::of(name)?, args.as_ref());
                 (alias, Some(name), args.map(|list| plain_arguments(&list.args)).transpose()?)
             }
@@ -139,17 +154,36 @@ impl Binder<'_> {
         let label =
             alias.as_ref().map(|alias| alias.name.value.as_str()).or(own).unwrap_or_default();
         if let Some((_, relation)) = tables.target.take_if(|(target, _)| matches(target, label)) {
+            refuse_any(&[(when.is_some(), "a write to the past")])?;
             return self.target(tables, label, relation);
         }
         self.scopes.current().is_hidden = true;
-        let ((input, columns), reads) = self.with_reads(|this| match (factor, &name) {
+        let ((input, mut columns), reads) = self.with_reads(|this| match (factor, &name) {
             (TableFactor::Derived { subquery, .. }, _) => this.derived(subquery),
-            (_, Some(name)) => this.input(name, arguments),
+            (_, Some(name)) => this.input(name, arguments, when),
             _ => Err(unsupported(factor).into()),
         })?;
         self.scopes.current().is_hidden = false;
+        refuse_any(&[(is_numbered && !matches!(input, Input::Set(_)), "WITH ORDINALITY here")])?;
+        columns.extend(is_numbered.then(|| Column::new("ordinality", T::Int64)));
         let item = aliased(Item::new(label, columns), alias, &input)?;
         self.add(tables, item, input, !reads.is_empty())
+    }
+
+    fn when(&mut self, version: &TableVersion) -> Result<When> {
+        refuse_any(&[(
+            self.cx.when.is_some(),
+            "FOR SYSTEM_TIME of a view that has one of its own",
+        )])?;
+        let moment = match version {
+            TableVersion::ForSystemTimeAsOf(moment) => moment,
+            // The lexer has made this of `FOR SYSTEM_TIME ALL`.
+            TableVersion::Function(_) => return Ok(When::All),
+            other => return Err(instead(other, "write FOR SYSTEM_TIME AS OF").into()),
+        };
+        let (moment, reads) = self.with_reads(|this| this.value(moment, None))?;
+        refuse_any(&[(!reads.is_empty(), "a moment that differs from row to row")])?;
+        moment::evaluate(&mut self.cx, moment)
     }
 
     /// Adds the table that an UPDATE or a DELETE writes.
@@ -160,7 +194,8 @@ impl Binder<'_> {
         relation: Arc<Relation>,
     ) -> Result<()> {
         let item = Item::new(label, relation.columns.clone());
-        let input = Input::Relation { relation, arguments: Vec::new(), locate: true };
+        let input =
+            Input::Relation { relation, arguments: Vec::new(), locate: true, used: Vec::new() };
         self.add(tables, item, input, false)
     }
 
@@ -180,12 +215,17 @@ impl Binder<'_> {
         Ok((Input::Query(Arc::new(plan), 0), columns))
     }
 
-    /// Resolves a name in FROM: a CTE, `generate_series`, `CHANGETABLE`, or what the host has.
+    /// Resolves a name in FROM: a CTE, a set-returning function, `CHANGETABLE`, or what the host has.
     fn input(
         &mut self,
         name: &Name,
         arguments: Option<Vec<&Expr>>,
+        when: Option<When>,
     ) -> Result<(Input, Vec<Column>)> {
+        let timeless =
+            || refuse_any(&[(when.is_some(), "FOR SYSTEM_TIME of anything but a table or a view")]);
+        let (set, when) =
+            (builtin_name(name).and_then(|word| set_function(&word)), when.or(self.cx.when));
         let null = Expr::value(Value::Null);
         // Rebound to shorten its lifetime, so that it can borrow `null`.
         let mut arguments = arguments;
@@ -194,12 +234,18 @@ impl Binder<'_> {
         match &mut arguments {
             None => {
                 if let Some(cte) = self.scopes.ctes.iter().rfind(|cte| is(&cte.name)) {
+                    timeless()?;
                     self.scopes.reads.extend(&cte.reads);
                     let input = Input::Query(cte.plan.clone(), self.scopes.stack.len() - cte.level);
                     return Ok((input, cte.columns.clone()));
                 }
             }
-            Some(arguments) if is("generate_series") => return self.series(arguments),
+            Some(arguments) if let Some(function) = set => {
+                timeless()?;
+                let values = self.scalars(arguments)?;
+                let (call, of) = set_call(&mut self.cx, (&name.name, function), values)?;
+                return Ok((Input::Set(call), vec![Column::new(&name.name, of)]));
+            }
             // The host is asked for `changetable.<table>`.
             Some(arguments) if is("changetable") && !arguments.is_empty() => {
                 // SQL Server's versions are numbers, where 0 means from the start, as NULL does
@@ -218,14 +264,16 @@ impl Binder<'_> {
             Some(_) => {}
         }
         let misnamed = |what: &str| syntax(format!("{} {what}", excerpt(&name.name))).into();
-        match (self.cx.host.resolve(&name, self.cx.definer)?, arguments) {
+        match (self.cx.host.resolve(&name, self.cx.definer, when)?, arguments) {
             (FromItem::View { query, columns: names, given, owner }, None) => {
                 self.cx.spend(query.len())?;
                 let query = Script::parse_query(&query)?;
                 let around = take(&mut self.scopes);
                 let definer = self.cx.definer.replace(owner);
+                refuse_any(&[(matches!(when, Some(When::All)), "FOR SYSTEM_TIME ALL of a view")])?;
+                let outer = std::mem::replace(&mut self.cx.when, when);
                 let bound = self.query(&query).and_then(|plan| as_stored(plan, &given, &name));
-                (self.scopes, self.cx.definer) = (around, definer);
+                (self.scopes, self.cx.definer, self.cx.when) = (around, definer, outer);
                 let plan = bound?;
                 let (mut columns, input) = (plan.columns.clone(), Input::Query(Arc::new(plan), 0));
                 rename(&mut columns, names.iter().map(String::as_str)).map(|()| (input, columns))
@@ -238,31 +286,57 @@ impl Binder<'_> {
                 let arguments = host_arguments(&mut self.cx, &name.name, values, kinds)?;
                 let arguments = arguments.into_iter().map(|argument| argument.scalar).collect();
                 let columns = relation.columns.clone();
-                Ok((Input::Relation { relation, arguments, locate: false }, columns))
+                Ok((
+                    Input::Relation { relation, arguments, locate: false, used: Vec::new() },
+                    columns,
+                ))
             }
             (_, None) => Err(misnamed("is a function; give its arguments in parentheses")),
             (_, Some(_)) => Err(misnamed("is no function; leave the parentheses out")),
         }
     }
+}
 
-    fn series(&mut self, arguments: &[&Expr]) -> Result<(Input, Vec<Column>)> {
-        let step = Expr::value(Value::Number("1".into(), false));
-        let given = arguments.iter().copied().chain((arguments.len() == 2).then_some(&step));
-        let values = self.scalars(&Vec::from_iter(given))?;
-        let (values, of) = unify(&mut self.cx, values, "42883", "generate_series")?;
-        if values.len() != 3 || !is_integer(of.kind()) {
-            return Err(instead("this generate_series", "give it two or three integers").into());
-        }
-        let kind = if of.kind() == T::Int16 { T::Int32 } else { of.kind() };
-        let column = Column::new("generate_series", kind);
-        Ok((Input::Series(values.into_iter().map(|value| value.scalar).collect()), vec![column]))
+/// The conditions of `USING`. The left side's columns are the visible ones from `first` up to `middle`, and the
+/// right side's are the rest. Each pair becomes one column, which is the left side's and comes first.
+fn using(
+    cx: &mut Context,
+    scope: &mut Scope,
+    names: &[ObjectName],
+    (first, middle): (usize, usize),
+) -> Result<Vec<Scalar>> {
+    let right = scope.visible.split_off(middle);
+    let (mut sides, mut conditions) = ([scope.visible.split_off(first), right], Vec::new());
+    for name in names {
+        let name = Name::of(name)?.to_string();
+        let pair = sides
+            .each_mut()
+            .map(|side| Vec::from_iter(side.extract_if(.., |own| scope.is_named(*own, &name))));
+        let (&[left], &[right]) = (&pair[0][..], &pair[1][..]) else {
+            let message =
+                format!("a side of USING has many columns named {}; write ON", excerpt(&name));
+            return Err(if pair.iter().any(Vec::is_empty) {
+                unknown_column(&name)
+            } else {
+                misuse("42702", message)
+            }
+            .into());
+        };
+        let pair = [left, right].map(|(item, place)| scope.items[item].refer(place, 0, false));
+        let wider = common(pair[0].of, pair[1].of)
+            .filter(|&to| to.kind != pair[0].of.kind || !needs_no_cast(pair[0].of, to));
+        scope.items[left.0].widened.extend(wider.map(|to| (left.1, to)));
+        conditions.push(compare(cx, pair, Comparison::Equal)?.scalar);
+        scope.visible.push(left);
     }
+    scope.visible.extend(sides.concat());
+    Ok(conditions)
 }
 
 /// Completes an item with its unique key, and with its columns' final names and types.
 fn aliased(mut item: Item, alias: &Option<TableAlias>, input: &Input) -> Result<Item> {
     match input {
-        Input::Series(_) => item.columns[0].name.clone_from(&item.label),
+        Input::Set(_) => item.columns[0].name.clone_from(&item.label),
         Input::Relation { relation, .. } => {
             let key = relation.keys.first().filter(|key| key.unique && !key.skips_nulls);
             item.key = key.map(|key| key.columns.clone());

@@ -226,7 +226,7 @@ fn is_complete(relation: &Relation, key: &Key, bound: usize) -> bool {
 }
 
 /// Plans the loops of a SELECT, and tests each condition in the outermost loop that can. The caller
-/// fills in the grouping and the outputs.
+/// has bound all else that reads the items, and fills in the grouping and the outputs.
 pub fn join(cx: &mut Context, scope: &Scope, tables: Tables) -> Result<Select> {
     let Tables { items, conditions, .. } = tables;
     let order = Planner::new(&items, &conditions).order(cx)?;
@@ -241,7 +241,11 @@ pub fn join(cx: &mut Context, scope: &Scope, tables: Tables) -> Result<Select> {
     let (gate, mut placed, mut steps) = (take(0), 0, Vec::new());
     let mut tables: Vec<_> = items.into_iter().map(Some).collect();
     for (item, access) in order {
-        let Table { input, slots, outer, .. } = tables[item].take().expect("each is placed once");
+        let Table { mut input, slots, outer, .. } =
+            tables[item].take().expect("each is placed once");
+        if let Input::Relation { used, .. } = &mut input {
+            used.clone_from(&scope.items[item].used);
+        }
         placed |= 1 << item;
         let (on, outer) = match outer {
             Some(on) => (on, Some(take(placed))),
@@ -249,13 +253,20 @@ pub fn join(cx: &mut Context, scope: &Scope, tables: Tables) -> Result<Select> {
         };
         steps.push(Step { input, slots, access, on, outer });
     }
-    Ok(Select { width: scope.width, gate, steps, group: None, outputs: Vec::new() })
+    Ok(Select {
+        width: scope.width,
+        gate,
+        steps,
+        group: None,
+        computed: Vec::new(),
+        outputs: Vec::new(),
+    })
 }
 
 /// Tries to satisfy `order` with a key of the outermost loop. Returns whether that makes a sort
 /// needless.
 pub fn take_order(select: &mut Select, order: &[Sort]) -> bool {
-    let can_order = select.group.is_none() && !order.is_empty();
+    let can_order = select.group.is_none() && select.computed.is_empty() && !order.is_empty();
     let Some(step) = select.steps.first_mut().filter(|_| can_order) else { return false };
     let Input::Relation { relation, .. } = &step.input else { return false };
     let gives = |key: &Key, fixed: usize| {

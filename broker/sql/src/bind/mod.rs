@@ -5,7 +5,7 @@
 //! The modules form three layers, and each uses only those below it:
 //!
 //! - `write` binds INSERT, UPDATE and DELETE, with the help of a [`Binder`].
-//! - `expression`, `calls`, `query` and `from` walk the syntax tree. They are mutually recursive,
+//! - `expression`, `calls`, `window`, `query` and `from` walk the syntax tree. They are mutually recursive,
 //!   as SQL is, and so they are all methods of [`Binder`].
 //! - The others are plain functions over types, bound expressions and plans, which never bind a
 //!   subexpression or a subquery. Those that need state take a `Context`.
@@ -14,6 +14,7 @@
 //! limit and grows the stack.
 
 mod aggregates;
+mod arrays;
 mod calls;
 mod casts;
 mod coerce;
@@ -22,11 +23,14 @@ mod context;
 mod expression;
 mod from;
 mod joins;
+mod json;
 mod literals;
+mod moment;
 mod operators;
 mod query;
 mod scope;
 mod types;
+mod window;
 mod write;
 mod zone;
 
@@ -37,6 +41,7 @@ pub use scope::POSTGRES;
 use scope::{Item, Read, Scope, Scopes};
 use sillage_proto::{
     limits,
+    types::Variant,
     v1::{Column, ColumnType, TypeKind},
 };
 use sqlparser::ast::{Expr, Query};
@@ -48,6 +53,7 @@ use crate::{
     error::too_deep,
     plan::{Expression, Plan, WritePlan},
     syntax::Write,
+    value::Casting,
 };
 
 /// Binds one statement.
@@ -79,6 +85,20 @@ impl<'a> Binder<'a> {
         let mut plan = self.open_query(query)?;
         plan.columns.iter_mut().for_each(types::settle);
         Ok(plan)
+    }
+
+    /// Binds a query whose rows go to a client, which gets the name of an object in place of its number.
+    pub fn result(&mut self, query: &Query) -> Result<Plan> {
+        let plan = self.query(query)?;
+        let is_reg = |column: &Column| matches!(column.column_type().variant, Variant::Reg(_));
+        if !plan.columns.iter().any(is_reg) {
+            return Ok(plan);
+        }
+        let shown = |column: &Column| {
+            if is_reg(column) { TypeKind::Text.into() } else { column.column_type() }
+        };
+        let types = Vec::from_iter(plan.columns.iter().map(shown));
+        columns::retype(&mut self.cx, plan, &types, Casting::Explicit)
     }
 
     /// Binds an expression that reads no row. If `to` is given, adds an assignment cast to that

@@ -26,6 +26,11 @@ pub fn concatenation(cx: &mut Context, pair: Vec<Expression>) -> Result<Expressi
     if pair.iter().any(|side| side.of.variant == Variant::Jsonb) {
         return Err(instead("|| of jsonb", "cast it to text to join its text").into());
     }
+    if pair.iter().any(|side| matches!(side.of.variant, Variant::Array(_))) {
+        return Err(
+            instead("|| of an array", "use array_agg over UNION ALL, or cast it to text").into()
+        );
+    }
     let is_bytes = wider(pair[0].kind(), pair[1].kind()) == Some(T::Bytes);
     builtin(cx, if is_bytes { "bytes ||" } else { "text ||" }, pair)
 }

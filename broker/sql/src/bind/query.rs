@@ -7,7 +7,7 @@ use std::sync::Arc;
 use sillage_proto::{
     Reason, excerpt, limits,
     name::matches,
-    v1::{Column, TypeKind as T},
+    v1::{Column, ColumnType, TypeKind as T},
 };
 use sillage_storage::fault::Fault;
 use sqlparser::ast::{
@@ -20,14 +20,14 @@ use super::{
     Binder,
     aggregates::check_grouped,
     coerce::unify,
-    columns::{check_distinct, check_width, combine, ordinal, rename, reorder, sort, sortable},
+    columns::{check_distinct, check_width, combine, ordinal, rename, reorder, sort},
     joins::{Tables, join, take_order},
-    scope::{Cte, Scope, unknown_label},
+    scope::{Allows, Cte, Scope, unknown_label},
 };
 use crate::{
     Datum, Result,
     error::{instead, misuse, refuse_any, syntax, too_deep, unsupported},
-    plan::{Body, Expression, Group, Plan, Scalar, Select},
+    plan::{Body, Computed, Expression, Group, Plan, Scalar, Select, Sort},
     syntax::{Name, bare, script_label},
     value::comparable::{check_equality, check_order},
 };
@@ -185,36 +185,60 @@ impl Binder<'_> {
     fn select_within(&mut self, select: &ast::Select, order: &[OrderByExpr]) -> Result<Plan> {
         let mut tables = Tables::default();
         self.tables(&mut tables, &select.from, select.selection.as_ref())?;
-        self.scopes.current().aggregates = Some(Vec::new());
+        let scope = self.scopes.current();
+        (scope.allows, scope.windows) = (Allows::Sets, select.named_window.clone());
         let (columns, outputs) = self.projection(&select.projection)?;
         let mut outputs: Vec<_> = outputs.into_iter().map(|output| output.scalar).collect();
-        let having = select.having.as_ref().map(|having| self.test(having)).transpose()?;
         let distinct = select.distinct == Some(Distinct::Distinct);
         let mut sorts = Vec::new();
         for term in order {
-            sorts.push(sort(term, self.sort_place(bare(&term.expr), &columns, &mut outputs)?)?);
+            let (place, of) = self.output_place(bare(&term.expr), &columns, &mut outputs)?;
+            check_order(of)?;
+            sorts.push(sort(term, place)?);
             check_width(outputs.len())?;
         }
         if distinct && outputs.len() > columns.len() {
             let message = "with DISTINCT, ORDER BY can name only what is selected; select it too";
             return Err(misuse("42P10", message).into());
         }
-        let aggregates = self.scopes.current().aggregates.take().unwrap_or_default();
+        let distinct_on = match &select.distinct {
+            Some(Distinct::On(keys)) => {
+                self.distinct_places(keys, &sorts, &columns, &mut outputs)?
+            }
+            _ => Vec::new(),
+        };
+        self.scopes.current().allows = Allows::Aggregates;
+        let having = select.having.as_ref().map(|having| self.test(having)).transpose()?;
+        self.scopes.current().allows = Allows::Nothing;
+        let computed = std::mem::take(&mut self.scopes.current().computed);
         check_distinct(&columns, distinct)?;
         let keys = self.group_keys(&select.group_by, &columns, &outputs)?;
         let mut group = None;
-        if !keys.is_empty() || !aggregates.is_empty() || having.is_some() {
-            for output in outputs.iter().chain(&having) {
+        if !keys.is_empty()
+            || computed.iter().any(|own| matches!(own, Computed::Aggregate(_)))
+            || having.is_some()
+        {
+            let later = computed.iter().flat_map(|own| match own {
+                Computed::Aggregate(_) => Vec::new(),
+                Computed::Window(window) => window.scalars().collect(),
+                Computed::Set(call) => call.operands.iter().collect(),
+            });
+            for output in outputs.iter().chain(&having).chain(later) {
                 check_grouped(&mut self.cx, self.scopes.current(), output, &keys)?;
             }
-            group = Some(Group { keys, aggregates, having });
+            group = Some(Group { keys, having });
         }
         let loops = join(&mut self.cx, self.scopes.current(), tables)?;
-        let mut select = Select { group, outputs, ..loops };
+        let mut select = Select { group, computed, outputs, ..loops };
         if take_order(&mut select, &sorts) {
             sorts.clear();
         }
-        Ok(Plan { distinct, order: sorts, ..Plan::new(columns, Body::Select(Box::new(select))) })
+        Ok(Plan {
+            distinct,
+            distinct_on,
+            order: sorts,
+            ..Plan::new(columns, Body::Select(Box::new(select)))
+        })
     }
 
     /// Binds a select list, or RETURNING.
@@ -273,12 +297,10 @@ impl Binder<'_> {
             return Err(unsupported(format!("*{options}")).into());
         }
         let before = outputs.len();
-        for item in &mut self.scopes.current().items {
-            if label.is_none_or(|label| matches(label, &item.label)) {
-                item.is_read = true;
-                let columns = item.columns.iter().enumerate();
-                outputs.extend(columns.map(|(n, column)| (item.column(n, 0), column.name.clone())));
-            }
+        let scope = self.scopes.current();
+        for (item, place) in Vec::from_iter(scope.columns(label)) {
+            let item = &mut scope.items[item];
+            outputs.push((item.refer(place, 0, label.is_some()), item.columns[place].name.clone()));
         }
         match (outputs.len() - before, label) {
             (0, Some(label)) => Err(unknown_label(label).into()),
@@ -287,14 +309,14 @@ impl Binder<'_> {
         }
     }
 
-    /// The position in `outputs` of a term of ORDER BY, which is appended if it is not selected. A
+    /// The position in `outputs` of a term of ORDER BY or DISTINCT ON, and its type. It is appended if it is not selected. A
     /// bare name means a column of the result before one of a table.
-    fn sort_place(
+    fn output_place(
         &mut self,
         expr: &Expr,
         columns: &[Column],
         outputs: &mut Vec<Scalar>,
-    ) -> Result<usize> {
+    ) -> Result<(usize, ColumnType)> {
         if let Expr::Identifier(name) = expr {
             let mut named = (0..columns.len()).filter(|&n| matches(&columns[n].name, &name.value));
             if let Some(first) = named.next() {
@@ -303,19 +325,48 @@ impl Binder<'_> {
                         format!("many results are named {}; rename one", excerpt(&name.value));
                     return Err(misuse("42702", message).into());
                 }
-                return sortable(columns, first);
+                return Ok((first, columns[first].column_type()));
             }
         }
         if let Some(place) = ordinal(expr, columns.len())? {
-            return sortable(columns, place);
+            return Ok((place, columns[place].column_type()));
         }
         let Expression { scalar, of } = self.scalar(expr)?;
-        check_order(of)?;
         self.cx.spend(outputs.len())?;
-        Ok(outputs.iter().position(|output| *output == scalar).unwrap_or_else(|| {
+        let place = outputs.iter().position(|output| *output == scalar).unwrap_or_else(|| {
             outputs.push(scalar);
             outputs.len() - 1
-        }))
+        });
+        Ok((place, of))
+    }
+
+    /// The positions in `outputs` of the keys of DISTINCT ON, which ORDER BY must start with.
+    fn distinct_places(
+        &mut self,
+        keys: &[Expr],
+        order: &[Sort],
+        columns: &[Column],
+        outputs: &mut Vec<Scalar>,
+    ) -> Result<Vec<usize>> {
+        let mut places = Vec::new();
+        for key in keys {
+            let (place, of) = self.output_place(bare(key), columns, outputs)?;
+            check_equality(of)?;
+            check_width(outputs.len())?;
+            places.push(place);
+        }
+        let is_same = |a: usize, b: usize| outputs[a] == outputs[b];
+        let leading =
+            order.iter().take_while(|sort| places.iter().any(|&key| is_same(key, sort.place)));
+        let has = |&key: &usize| leading.clone().any(|sort| is_same(key, sort.place));
+        if leading.clone().count() < order.len() && !places.iter().all(has) {
+            return Err(misuse(
+                "42P10",
+                "ORDER BY does not start with the keys of DISTINCT ON; put those first",
+            )
+            .into());
+        }
+        Ok(places)
     }
 
     /// Binds GROUP BY. A bare name means a column of a table before one of the result.
@@ -347,7 +398,11 @@ impl Binder<'_> {
             check_equality(of)?;
             let width = self.scopes.current().width;
             if key.reads(|slot| slot.up == 0 && slot.at >= width) {
-                return Err(misuse("42803", "GROUP BY names an aggregate; leave it out").into());
+                return Err(misuse(
+                    "42803",
+                    "GROUP BY names an aggregate, a window or a set; use a subquery",
+                )
+                .into());
             }
             if !keys.contains(&key) {
                 keys.push(key);
@@ -368,7 +423,7 @@ fn refuse_unsupported(select: &ast::Select) -> Result<()> {
         selection: _,
         group_by: _,
         having: _,
-        distinct,
+        distinct: _,
         select_modifiers,
         top,
         exclude,
@@ -379,7 +434,7 @@ fn refuse_unsupported(select: &ast::Select) -> Result<()> {
         cluster_by,
         distribute_by,
         sort_by,
-        named_window,
+        named_window: _,
         qualify,
         value_table_mode,
         flavor,
@@ -388,7 +443,6 @@ fn refuse_unsupported(select: &ast::Select) -> Result<()> {
         return Err(instead("SELECT INTO", "create the table, then INSERT from the SELECT").into());
     }
     Ok(refuse_any(&[
-        (matches!(distinct, Some(Distinct::On(_))), "DISTINCT ON"),
         (top.as_ref().is_some_and(|top| top.with_ties), "WITH TIES"),
         (top.as_ref().is_some_and(|top| top.percent), "PERCENT"),
         (select_modifiers.is_some() || value_table_mode.is_some(), "a modifier of SELECT"),
@@ -399,7 +453,6 @@ fn refuse_unsupported(select: &ast::Select) -> Result<()> {
         (!cluster_by.is_empty(), "CLUSTER BY"),
         (!distribute_by.is_empty(), "DISTRIBUTE BY"),
         (!sort_by.is_empty(), "SORT BY"),
-        (!named_window.is_empty(), "WINDOW"),
         (qualify.is_some(), "QUALIFY"),
         (*flavor != SelectFlavor::Standard, "FROM before SELECT"),
     ])?)

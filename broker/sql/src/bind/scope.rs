@@ -6,16 +6,17 @@ use std::sync::Arc;
 use sillage_proto::{
     Error, Reason, excerpt,
     name::{self, matches},
-    v1::Column,
+    v1::{Column, ColumnType},
 };
-use sqlparser::ast::Ident;
+use sqlparser::ast::{Ident, NamedWindowDefinition};
 
 use super::context::Context;
 use crate::{
     Result,
     error::misuse,
-    plan::{Aggregate, Expression, Plan, Scalar, Slot},
+    plan::{Action, Computed, Expression, Plan, Scalar, Slot},
     syntax::folded,
+    value::Casting,
 };
 
 /// The join planner keeps a set of items in a `u64`.
@@ -59,8 +60,24 @@ pub struct Scope {
     pub width: usize,
     /// Set while the next FROM item is bound, which must not see the earlier ones.
     pub is_hidden: bool,
-    /// The query's aggregates so far. `None` in a clause that allows no aggregate.
-    pub aggregates: Option<Vec<Aggregate>>,
+    /// The columns that need no label, in the order of `*`, as the positions of the item and the column.
+    pub visible: Vec<(usize, usize)>,
+    /// The query's aggregates, window functions and set-returning functions so far.
+    pub computed: Vec<Computed>,
+    /// Which of those the clause that is being bound can have.
+    pub allows: Allows,
+    /// The windows that its WINDOW clause names.
+    pub windows: Vec<NamedWindowDefinition>,
+}
+
+/// Each level includes those before it.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum Allows {
+    #[default]
+    Nothing,
+    Aggregates,
+    Windows,
+    Sets,
 }
 
 /// A FROM item, as names see it.
@@ -74,13 +91,33 @@ pub struct Item {
     pub key: Option<Vec<usize>>,
     /// Whether the columns resolve only when qualified, as those of `excluded` do.
     pub needs_label: bool,
-    /// Whether any of the columns has been referred to.
-    pub is_read: bool,
+    /// For each column, whether it has been referred to.
+    pub used: Vec<bool>,
+    /// The columns that USING has merged with one of a wider type, which they have where no label is given.
+    pub widened: Vec<(usize, ColumnType)>,
 }
 
 impl Item {
     pub fn new(label: &str, columns: Vec<Column>) -> Item {
-        Item { label: label.into(), columns, at: 0, key: None, needs_label: false, is_read: false }
+        let (used, widened) = (vec![false; columns.len()], Vec::new());
+        Item { label: label.into(), columns, at: 0, key: None, needs_label: false, used, widened }
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.used.contains(&true)
+    }
+
+    /// A reference to a column by its name, which has a label or not.
+    pub fn refer(&mut self, place: usize, up: usize, has_label: bool) -> Expression {
+        self.used[place] = true;
+        let column = self.column(place, up);
+        match self.widened.iter().rfind(|(own, _)| *own == place && !has_label) {
+            Some(&(_, of)) => Expression {
+                scalar: Scalar::Apply(Action::Cast(of, Casting::Explicit), vec![column.scalar]),
+                of,
+            },
+            None => column,
+        }
     }
 
     pub fn column(&self, place: usize, up: usize) -> Expression {
@@ -98,23 +135,52 @@ impl Scope {
             let message = format!("FROM has {} twice; give one an alias", excerpt(&item.label));
             return Err(misuse("42712", message).into());
         }
-        let at = self.width;
+        let (at, n) = (self.width, self.items.len());
+        self.visible
+            .extend((0..item.columns.len()).filter(|_| !item.needs_label).map(|place| (n, place)));
         self.width += item.columns.len();
         self.items.push(Item { at, ..item });
         Ok(())
     }
 
+    /// The columns that `*` or `label.*` stands for.
+    pub fn columns(&self, label: Option<&str>) -> impl Iterator<Item = (usize, usize)> {
+        let items = self.items.iter().enumerate();
+        let items =
+            items.filter(move |(_, item)| label.is_some_and(|label| matches(label, &item.label)));
+        let labelled =
+            items.flat_map(|(n, item)| (0..item.columns.len()).map(move |place| (n, place)));
+        labelled.chain(self.visible.iter().copied().take(if label.is_some() {
+            0
+        } else {
+            usize::MAX
+        }))
+    }
+
+    pub fn is_named(&self, (item, place): (usize, usize), wanted: &str) -> bool {
+        matches(&self.items[item].columns[place].name, wanted)
+    }
+
     /// Each column that the name could mean, as the positions of its item and of the column.
     pub fn find(&self, label: Option<&str>, wanted: &str) -> Vec<(usize, usize)> {
-        let mut found = Vec::new();
-        for (n, item) in self.items.iter().enumerate().filter(|_| !self.is_hidden) {
-            if label.map_or(!item.needs_label, |label| matches(label, &item.label)) {
-                let columns = item.columns.iter().enumerate();
-                let named = columns.filter(|(_, column)| matches(&column.name, wanted));
-                found.extend(named.map(|(at, _)| (n, at)));
-            }
-        }
-        found
+        self.columns(label)
+            .filter(|&column| !self.is_hidden && self.is_named(column, wanted))
+            .collect()
+    }
+
+    /// Adds a computed value, unless the query has an equal one, and returns a reference to its slot.
+    pub fn compute(
+        &mut self,
+        cx: &mut Context,
+        new: Computed,
+        of: ColumnType,
+    ) -> Result<Expression> {
+        cx.spend(self.computed.len())?;
+        let place = self.computed.iter().position(|other| *other == new).unwrap_or_else(|| {
+            self.computed.push(new);
+            self.computed.len() - 1
+        });
+        Ok(Expression { scalar: Scalar::column(self.width + place), of })
     }
 }
 
@@ -129,7 +195,7 @@ pub fn place(columns: &[Column], wanted: &str) -> Result<usize> {
     Ok(found.ok_or_else(|| unknown_column(wanted))?)
 }
 
-fn unknown_column(name: &str) -> Error {
+pub fn unknown_column(name: &str) -> Error {
     let message = format!(
         "there is no column {} here; check the name, or put text in 'single quotes'",
         excerpt(name)
@@ -153,10 +219,9 @@ impl Scopes {
                 [] => {}
                 [(item, place)] => {
                     let item = &mut scope.items[item];
-                    item.is_read = true;
                     self.reads.push((level, item.at + place));
                     let name = item.columns[place].name.clone();
-                    let column = item.column(place, levels - 1 - level);
+                    let column = item.refer(place, levels - 1 - level, label.is_some());
                     if let [bare] = parts {
                         self.check_case(cx, bare, &name, level)?;
                     }

@@ -6,7 +6,7 @@
 //! `real`, which an operator widens, and for `char(n)`.
 
 use sillage_proto::{
-    types::{Foreign, Variant},
+    types::{Foreign, Variant, array::Element},
     v1::{Column, ColumnType, TypeKind as T},
 };
 use sillage_storage::fault::Fault;
@@ -69,6 +69,10 @@ pub fn common(a: ColumnType, b: ColumnType) -> Option<ColumnType> {
     let variant = match (a.variant, b.variant) {
         (_, own) if a.kind() == T::Unspecified => own,
         (own, _) if b.kind() == T::Unspecified => own,
+        (Array(one), Array(other)) if one != other => {
+            Array(Element::of(common(one.column_type(), other.column_type())?)?)
+        }
+        (own @ Array(_), _) | (_, own @ Array(_)) => own,
         (Foreign(one), Foreign(other)) if one != other => Foreign(self::Foreign::Other),
         (own @ (Foreign(_) | Jsonb | Zoned), _) | (_, own @ (Foreign(_) | Jsonb | Zoned)) => own,
         (Real, _) | (_, Real) if ![a, b].contains(&T::Float64.into()) => Real,
@@ -107,6 +111,11 @@ pub fn mismatch(sqlstate: &str, what: &str, a: T, b: T) -> Fault {
     misuse(sqlstate, format!("{what} cannot take {a} with {b}; CAST one of them")).into()
 }
 
+/// The type of a function's result that is one of its arguments.
+pub fn settle_type(of: ColumnType) -> ColumnType {
+    if of.kind() == T::Unspecified { T::Text.into() } else { unsized_type(of) }
+}
+
 /// Makes a result column `text` if nothing has given it a type.
 pub fn settle(column: &mut Column) {
     if column.column_type().kind() == T::Unspecified {
@@ -130,9 +139,8 @@ pub fn needs_no_cast(from: ColumnType, to: ColumnType) -> bool {
     let fits = from.plain() == to.plain() || ColumnType::from(from.kind()) == to.plain();
     let keeps = match (from.variant, to.variant) {
         (Digits(own), Digits(most)) => own <= most,
-        (Real | Char | Jsonb, _) | (_, Real | Char | Digits(_) | Jsonb | Money) => {
-            from.variant == to.variant
-        }
+        (Real | Char | Jsonb | Array(_), _)
+        | (_, Real | Char | Digits(_) | Jsonb | Money | Array(_)) => from.variant == to.variant,
         _ => true,
     };
     widens || (fits && keeps)

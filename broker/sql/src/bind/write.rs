@@ -240,7 +240,7 @@ fn bind_change(
         let is_target = |input: &Input| matches!(input, Input::Relation { locate: true, .. });
         let item = tables.items.iter().position(|table| is_target(&table.input));
         let item = item.ok_or_else(|| unknown_label(label))?;
-        if !selection.lists_table && !binder.scopes.current().items[item].is_read {
+        if !selection.lists_table && !binder.scopes.current().items[item].is_read() {
             check_unambiguous(write, selection)?;
         }
         let (places, values): (Vec<_>, Vec<_>) =
@@ -253,7 +253,7 @@ fn bind_change(
         let rows = Plan::new(columns, Body::Select(Box::new(Select { outputs, ..loops })));
         let defaults = vec![assignments.iter().map(|(_, value)| is_default(value)).collect()];
         let plan = WritePlan { places, rows, defaults, conflict: None, returning: None };
-        Ok((plan, binder.scopes.current().items[item].is_read))
+        Ok((plan, binder.scopes.current().items[item].is_read()))
     })
 }
 

@@ -11,8 +11,9 @@ use sqlparser::ast::{BinaryOperator as Op, Expr};
 use crate::{
     Datum, Host, Result,
     error::instead,
-    plan::{Expression, Scalar},
+    plan::{Action, Expression, Scalar},
     syntax::script_label,
+    value::interval::Interval,
 };
 
 /// The host variable that holds the session's time zone. It is unset if the zone is UTC.
@@ -21,7 +22,19 @@ pub const ZONE: &str = "@@timezone";
 /// The functions that return the local time.
 const LOCAL_CLOCKS: [&str; 4] = ["current_date", "current_time", "localtime", "localtimestamp"];
 /// The functions that only compare, count or pass on a `timestamptz`.
-const KEEP_INSTANTS: [&str; 7] = ["coalesce", "count", "greatest", "least", "max", "min", "nullif"];
+const KEEP_INSTANTS: [&str; 11] = [
+    "coalesce",
+    "count",
+    "first_value",
+    "greatest",
+    "lag",
+    "last_value",
+    "lead",
+    "least",
+    "max",
+    "min",
+    "nullif",
+];
 
 /// Follows the binder through one statement. Every check passes in a session that uses UTC.
 pub struct ZoneCheck {
@@ -38,6 +51,15 @@ fn kind(value: &Expression) -> Option<T> {
         .filter(|_| !matches!(value.scalar, Scalar::Parameter(_)))
 }
 
+/// Whether a value is a time plus hours, minutes or seconds, which are as long in every zone.
+fn adds_clock_time(value: &Expression) -> bool {
+    let Scalar::Apply(Action::Builtin(function, _), operands) = &value.scalar else { return false };
+    let is_of_clock =
+        |text: &Datum| Interval::parse(&text.to_string()).is_ok_and(Interval::is_of_clock);
+    function.name == "interval +"
+        && matches!(&operands[1], Scalar::Constant(text) if is_of_clock(text))
+}
+
 impl ZoneCheck {
     pub fn new(host: &dyn Host) -> ZoneCheck {
         let zone = host.variable(ZONE).map(|(name, _)| name.to_string());
@@ -52,6 +74,11 @@ impl ZoneCheck {
     /// Call before binding an expression, and pass the result to [`Self::check_expression`].
     pub fn mark(&self) -> usize {
         self.operands.len()
+    }
+
+    /// Leaves out of the next check the expressions since `mark`, which only order or group rows.
+    pub fn forget(&mut self, mark: usize) {
+        self.operands.truncate(mark);
     }
 
     fn refuse_if(&self, depends: bool) -> Result<()> {
@@ -71,6 +98,7 @@ impl ZoneCheck {
             if matches!(expr, Expr::Function(_)) { script_label(expr) } else { String::new() };
         let keeps = match expr {
             Expr::Subquery(_) | Expr::Exists { .. } => return Ok(()),
+            Expr::BinaryOp { .. } if adds_clock_time(value) => return Ok(()),
             Expr::BinaryOp { op, .. } => {
                 matches!(op, Op::Eq | Op::NotEq | Op::Lt | Op::LtEq | Op::Gt | Op::GtEq)
             }

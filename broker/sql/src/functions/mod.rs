@@ -4,7 +4,7 @@
 //!
 //! # Adding a function
 //!
-//! Add one arm to `find` in `text`, `numbers` or `time`, and list the function in `docs/sql.md`:
+//! Add one arm to `find` in `text`, `numbers`, `time` or another file here, and list the function in `docs/sql.md`:
 //!
 //! ```text
 //! "upper" => builtin(&[TEXT], TEXT, |c| Ok(recased(c.text(0), char::to_uppercase).into())),
@@ -19,7 +19,10 @@
 //! numbers, is listed in `syntax::postgres`. Aggregates are in `bind::aggregates`, and forms that
 //! evaluate their arguments lazily, as COALESCE does, in `bind::calls`.
 
+mod arrays;
+mod json;
 mod numbers;
+mod pattern;
 mod power;
 mod text;
 mod time;
@@ -55,6 +58,8 @@ pub enum Shape {
     Padded {
         or_bytes: bool,
     },
+    /// Any array, as it is.
+    Array,
     /// The name of a part of a date, with or without quotes.
     Part,
 }
@@ -122,6 +127,10 @@ impl Builtin {
         Builtin { count: (self.count.0 - 1, self.count.1), ..self }
     }
 
+    fn taking_nulls(self) -> Builtin {
+        Builtin { takes_nulls: true, ..self }
+    }
+
     /// Lets the last parameter repeat, and passes NULLs to the body.
     fn variadic(self) -> Builtin {
         Builtin { count: (self.count.0, usize::MAX), takes_nulls: true, ..self }
@@ -155,7 +164,18 @@ impl Builtin {
                 Ok(uuid.into_uuid().to_string().into())
             })
             .volatile(),
-            _ => return [text::find, numbers::find, time::find].iter().find_map(|find| find(name)),
+            _ => {
+                return [
+                    text::find,
+                    numbers::find,
+                    time::find,
+                    arrays::find,
+                    json::find,
+                    pattern::find,
+                ]
+                .iter()
+                .find_map(|find| find(name));
+            }
         })
     }
 }

@@ -8,7 +8,7 @@ use super::{
     Shape::{Output, Padded, Printed, Sequence},
     TEXT, builtin,
 };
-use crate::{Datum, error::bad_value, value::comparable};
+use crate::{Datum, error::bad_value, syntax::quote_ident, value::comparable};
 
 const PADDED: super::Shape = Padded { or_bytes: false };
 
@@ -73,6 +73,7 @@ pub fn find(name: &str) -> Option<Builtin> {
             None => Ok(Datum::Null),
         })
         .variadic(),
+        "quote_ident" => builtin(&[TEXT], TEXT, |c| Ok(quote_ident(c.text(0)).into())),
         "text ||" => builtin(&[Printed, Printed], TEXT, |c| join(c.values, "")),
         "bytes ||" => builtin(&[Sequence, Sequence], Sequence, |c| {
             let parts: Vec<_> = c.values.iter().filter_map(Datum::as_bytes).collect();
@@ -133,7 +134,7 @@ fn lower(text: &str) -> String {
     recased(text, |own| if own == 'İ' { 'I' } else { own }.to_lowercase())
 }
 
-fn check_size(bytes: usize) -> Result<()> {
+pub fn check_size(bytes: usize) -> Result<()> {
     if bytes > limits::ROW_BYTES {
         return Err(Error::limit(limits::ROW_BYTES, "a value is over 64 MiB; make a smaller one"));
     }

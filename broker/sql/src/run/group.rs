@@ -4,10 +4,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Executor, Frame, MORE, Outer, Reservation, Row, each, loops::Emit};
+use super::{Executor, Frame, MORE, Outer, Reservation, Row, each, loops::Emit, query::compare};
 use crate::{
     Datum, Flow, Result,
-    plan::{Aggregate, Fold, Group, Select},
+    plan::{Aggregate, Computed, Fold, Group, Select},
     value::{
         Casting,
         arithmetic::{self, Operator},
@@ -17,34 +17,53 @@ use crate::{
 
 /// The running state of one aggregate in one group.
 #[derive(Clone, Default)]
-struct Accumulator {
+pub struct Accumulator {
     count: i64,
     value: Datum,
     text: String,
     seen: Option<HashSet<Datum>>,
+    /// The operands of each row, for an aggregate that keeps them all or has an order.
+    rows: Vec<Row>,
 }
 
 impl Accumulator {
-    fn add(
+    /// Adds a row, unless the aggregate's FILTER or DISTINCT leaves it out.
+    pub(super) fn add(
         &mut self,
+        run: &Executor<'_>,
         aggregate: &Aggregate,
-        mut operands: Row,
+        frame: &Frame<'_>,
         held: &mut Reservation,
     ) -> Result<()> {
-        let value = std::mem::take(&mut operands[0]);
-        if value.is_null() {
+        if !run.holds(aggregate.filter.as_slice(), frame)? {
+            return Ok(());
+        }
+        let operands = run.scalars(&aggregate.operands, frame)?;
+        let keeps_all = matches!(aggregate.fold, Fold::ArrayAgg(_));
+        if operands[0].is_null() && !keeps_all {
             return Ok(());
         }
         if aggregate.distinct {
-            if !self.seen.get_or_insert_default().insert(value.clone()) {
+            if !self.seen.get_or_insert_default().insert(operands[0].clone()) {
                 return Ok(());
             }
-            held.add_bytes(2 * value.size())?;
+            held.add_bytes(2 * operands[0].size())?;
         }
-        self.count += 1;
+        if keeps_all || !aggregate.order.is_empty() {
+            held.add(&operands)?;
+            self.rows.push(operands);
+            return Ok(());
+        }
         let before = self.value.size() + self.text.len();
-        match aggregate.fold {
-            Fold::Count => {}
+        self.fold(aggregate.fold, operands)?;
+        held.add_bytes((self.value.size() + self.text.len()).saturating_sub(before))
+    }
+
+    fn fold(&mut self, fold: Fold, mut operands: Row) -> Result<()> {
+        let value = std::mem::take(&mut operands[0]);
+        self.count += 1;
+        match fold {
+            Fold::Count | Fold::ArrayAgg(_) => {}
             Fold::StringAgg => {
                 self.text.extend(operands[1].as_text().filter(|_| self.count > 1));
                 self.text.extend(value.as_text());
@@ -56,11 +75,17 @@ impl Accumulator {
             Fold::Min => self.value = std::mem::take(&mut self.value).min(value),
             Fold::Max => self.value = std::mem::take(&mut self.value).max(value),
         }
-        held.add_bytes((self.value.size() + self.text.len()).saturating_sub(before))
+        Ok(())
     }
 
-    fn finish(self, fold: Fold) -> Result<Datum> {
-        Ok(match fold {
+    pub fn finish(mut self, aggregate: &Aggregate) -> Result<Datum> {
+        let mut rows = std::mem::take(&mut self.rows);
+        rows.sort_by(|a, b| compare(&aggregate.order, a, b));
+        if let (Fold::ArrayAgg(of), false) = (aggregate.fold, rows.is_empty()) {
+            return Ok(Datum::array(of, rows.into_iter().map(|mut row| row.swap_remove(0))));
+        }
+        rows.into_iter().try_for_each(|operands| self.fold(aggregate.fold, operands))?;
+        Ok(match aggregate.fold {
             Fold::Count => self.count.into(),
             _ if self.count == 0 => Datum::Null,
             Fold::StringAgg => self.text.into(),
@@ -81,7 +106,13 @@ impl Executor<'_> {
         outer: Outer<'_>,
         emit: &mut Emit<'_>,
     ) -> Result<Flow> {
-        let fresh = vec![Accumulator::default(); group.aggregates.len()];
+        let aggregates =
+            (select.width..).zip(&select.computed).filter_map(|(slot, own)| match own {
+                Computed::Aggregate(aggregate) => Some((slot, aggregate)),
+                _ => None,
+            });
+        let aggregates = Vec::from_iter(aggregates);
+        let fresh = vec![Accumulator::default(); aggregates.len()];
         let (mut places, mut groups, mut held) = (HashMap::new(), Vec::new(), self.hold());
         let _ = self.loops(select, outer, &mut |row| {
             let frame = &Frame { row, outer };
@@ -95,11 +126,8 @@ impl Executor<'_> {
                     *places.entry(key).or_insert(groups.len() - 1)
                 }
             };
-            for (aggregate, accumulator) in group.aggregates.iter().zip(&mut groups[place].1) {
-                if self.holds(aggregate.filter.as_slice(), frame)? {
-                    let operands = self.scalars(&aggregate.operands, frame)?;
-                    accumulator.add(aggregate, operands, &mut held)?;
-                }
+            for ((_, aggregate), accumulator) in aggregates.iter().zip(&mut groups[place].1) {
+                accumulator.add(self, aggregate, frame, &mut held)?;
             }
             MORE
         })?;
@@ -107,8 +135,9 @@ impl Executor<'_> {
             groups.push((vec![Datum::Null; select.width], fresh));
         }
         each(groups, |(mut row, accumulator)| {
-            for (aggregate, accumulator) in group.aggregates.iter().zip(accumulator) {
-                row.push(accumulator.finish(aggregate.fold)?);
+            row.resize(select.width + select.computed.len(), Datum::Null);
+            for (&(slot, aggregate), accumulator) in aggregates.iter().zip(accumulator) {
+                row[slot] = accumulator.finish(aggregate)?;
             }
             let is_kept = self.holds(group.having.as_slice(), &Frame { row: &row, outer })?;
             if is_kept { emit(&row) } else { MORE }

@@ -8,11 +8,9 @@ use std::{
     slice::from_ref,
 };
 
-use super::{Executor, Frame, MORE, Outer, Reservation, Row, each};
+use super::{Executor, Frame, MORE, Outer, Reservation, Row, each, sets};
 use crate::{
-    Datum, Flow, Result, Scan, Seek, Sink,
-    error::bad_value,
-    keys,
+    Datum, Flow, Result, Scan, Seek, Sink, keys,
     plan::{Access, Candidates, Comparison, Input, Scalar, Select, Step, Wanted},
 };
 
@@ -164,23 +162,18 @@ impl Executor<'_> {
         sink: &mut Sink<'_>,
     ) -> Result<Flow> {
         match input {
-            Input::Relation { relation, arguments, locate } => {
+            Input::Relation { relation, arguments, locate, used } => {
                 let arguments = &self.scalars(arguments, frame)?;
-                keys::scan(self.host, &Scan { relation, arguments, seek, locate: *locate }, sink)
+                keys::scan(
+                    self.host,
+                    &Scan { relation, arguments, seek, locate: *locate, used },
+                    sink,
+                )
             }
             Input::Query(plan, up) => self.query(plan, frame.out(*up), sink),
-            Input::Series(arguments) => {
-                let values = self.scalars(arguments, frame)?;
-                let [Datum::Int(start), Datum::Int(end), Datum::Int(step)] = values[..] else {
-                    return MORE;
-                };
-                if step == 0 {
-                    let message = "the step of a series is 0; give another";
-                    return Err(bad_value("22023", message).into());
-                }
-                let values = std::iter::successors(Some(start), |value| value.checked_add(step));
-                let is_inside = |value: &i64| if step > 0 { *value <= end } else { *value >= end };
-                each(values.take_while(is_inside), |value| sink(vec![value.into()]))
+            Input::Set(call) => {
+                let values = sets::values(call.function, self.scalars(&call.operands, frame)?)?;
+                each(values.zip(1i64..), |(value, number)| sink(vec![value, number.into()]))
             }
         }
     }

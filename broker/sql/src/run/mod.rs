@@ -8,6 +8,8 @@ mod group;
 mod loops;
 mod query;
 mod scalar;
+mod sets;
+mod window;
 
 use std::{
     cell::{Cell, RefCell},

@@ -5,14 +5,19 @@ use std::{
     collections::{HashMap, HashSet},
 };
 
-use super::{Executor, Frame, MORE, Outer, Row, each};
+use super::{
+    Executor, Frame, MORE, Outer, Row, each,
+    loops::Emit,
+    sets,
+    window::{self, Keyed},
+};
 use crate::{
-    Flow, Result, Sink,
+    Datum, Flow, Result, Sink,
     error::bad_value,
-    plan::{Body, Plan, Scalar, Sort},
+    plan::{Body, Computed, Plan, Scalar, Select, Sort},
 };
 
-fn compare(order: &[Sort], a: &Row, b: &Row) -> Ordering {
+pub fn compare(order: &[Sort], a: &Row, b: &Row) -> Ordering {
     let by = |sort: &Sort| match (&a[sort.place], &b[sort.place]) {
         (a, b) if a.is_null() != b.is_null() => {
             (a.is_null() != sort.nulls_first).cmp(&(b.is_null() != sort.nulls_first))
@@ -82,7 +87,9 @@ impl Executor<'_> {
     }
 
     fn distinct(&self, plan: &Plan, outer: Outer<'_>, sink: &mut Sink<'_>) -> Result<Flow> {
-        if !plan.distinct {
+        if !plan.distinct_on.is_empty() {
+            return self.distinct_on(plan, outer, sink);
+        } else if !plan.distinct {
             return self.body(&plan.body, outer, sink);
         }
         let (mut seen, mut held) = (HashSet::new(), self.hold());
@@ -95,14 +102,65 @@ impl Executor<'_> {
         })
     }
 
+    /// Holds only the first row so far of each group.
+    fn distinct_on(&self, plan: &Plan, outer: Outer<'_>, sink: &mut Sink<'_>) -> Result<Flow> {
+        let (mut places, mut firsts, mut held) = (HashMap::new(), Vec::<Row>::new(), self.hold());
+        let size = |row: &Row| row.iter().map(Datum::size).sum::<usize>();
+        let _ = self.body(&plan.body, outer, &mut |row| {
+            let key = Vec::from_iter(plan.distinct_on.iter().map(|&place| row[place].clone()));
+            match places.get(&key).map(|&place: &usize| &mut firsts[place]) {
+                Some(first) if compare(&plan.order, &row, first).is_lt() => {
+                    held.add_bytes(size(&row).saturating_sub(size(first)))?;
+                    *first = row;
+                }
+                Some(_) => {}
+                None => {
+                    held.add(&key).and(held.add(&row))?;
+                    places.insert(key, firsts.len());
+                    firsts.push(row);
+                }
+            }
+            MORE
+        })?;
+        each(firsts, sink)
+    }
+
+    /// The rows of a select after its grouping and its window functions.
+    fn windowed(&self, select: &Select, outer: Outer<'_>, emit: &mut Emit<'_>) -> Result<Flow> {
+        let grouped = |emit: &mut Emit<'_>| match &select.group {
+            Some(group) => self.groups(select, group, outer, emit),
+            None => self.loops(select, outer, emit),
+        };
+        if !select.computed.iter().any(|own| matches!(own, Computed::Window(_))) {
+            return grouped(emit);
+        }
+        let (mut rows, mut held) = (Vec::new(), self.hold());
+        let _ = grouped(&mut |row| {
+            let mut row = row.to_vec();
+            row.resize(select.width + select.computed.len(), Datum::Null);
+            held.add(&row)?;
+            rows.push(Keyed { row, keys: Row::new() });
+            MORE
+        })?;
+        for (slot, computed) in (select.width..).zip(&select.computed) {
+            if let Computed::Window(own) = computed {
+                let results = window::results(self, own, &mut rows, outer, &mut held)?;
+                rows.iter_mut().zip(results).for_each(|(keyed, result)| keyed.row[slot] = result);
+            }
+        }
+        each(rows, |keyed| emit(&keyed.row))
+    }
+
     fn body(&self, body: &Body, outer: Outer<'_>, sink: &mut Sink<'_>) -> Result<Flow> {
         match body {
             Body::Select(select) => {
                 let mut emit =
                     |row: &[_]| sink(self.scalars(&select.outputs, &Frame { row, outer })?);
-                match &select.group {
-                    Some(group) => self.groups(select, group, outer, &mut emit),
-                    None => self.loops(select, outer, &mut emit),
+                match select.computed.iter().any(|own| matches!(own, Computed::Set(_))) {
+                    true => self.windowed(select, outer, &mut |row| {
+                        sets::expand(self, select, row, outer, &mut emit)
+                    }),
+                    false => self.windowed(select, outer, &mut emit),
                 }
             }
             Body::Values(rows) => {

@@ -17,6 +17,8 @@ pub struct SubqueryResult {
     /// The rows that have no NULL.
     pub whole: BTreeSet<Row>,
     with_nulls: BTreeSet<Row>,
+    /// For an array, the value of each row in place of those two.
+    items: Row,
     count: usize,
     _held: Reservation,
 }
@@ -139,6 +141,18 @@ impl Executor<'_> {
                 _ if list.last().is_some_and(Datum::is_null) => Datum::Null,
                 _ => false.into(),
             },
+            Action::AnyItem(how) => match self.pair(operands, frame)? {
+                (value, Datum::Array(array)) => {
+                    let holds = |item: &Datum| {
+                        (!value.is_null() && !item.is_null()).then(|| how.holds(value.cmp(item)))
+                    };
+                    let mut each = array.items.iter().map(holds);
+                    let is_met = each.clone().any(|holds| holds == Some(true));
+                    (is_met || each.all(|holds| holds.is_some())).then_some(is_met).into()
+                }
+                _ => Datum::Null,
+            },
+            Action::Array(of) => Datum::array(*of, self.scalars(operands, frame)?),
             Action::Builtin(builtin, kind) => {
                 let values = &self.scalars(operands, frame)?;
                 if !builtin.value.takes_nulls && values.iter().any(Datum::is_null) {
@@ -155,6 +169,7 @@ impl Executor<'_> {
                 let result = self.subquery(&subquery.value, *wanted, frame)?;
                 match wanted {
                     Wanted::Exists => (result.count > 0).into(),
+                    Wanted::Array(of) => Datum::array(*of, result.items.clone()),
                     Wanted::Any(how) => result.any(*how, &self.scalars(operands, frame)?),
                     Wanted::Value if result.count > 1 => {
                         let message =
@@ -180,20 +195,24 @@ impl Executor<'_> {
         let enough = match wanted {
             Wanted::Exists => 1,
             Wanted::Value => 2,
-            Wanted::Any(_) => usize::MAX,
+            Wanted::Any(_) | Wanted::Array(_) => usize::MAX,
         };
         let (mut whole, mut with_nulls, mut count, mut held) =
             (BTreeSet::new(), BTreeSet::new(), 0, self.hold());
+        let mut items = Row::new();
         let _ = self.query(&subquery.plan, Some(frame), &mut |row| {
             let rows = if row.iter().any(Datum::is_null) { &mut with_nulls } else { &mut whole };
-            if !rows.contains(&row) {
+            if matches!(wanted, Wanted::Array(_)) {
+                held.add(&row)?;
+                items.extend(row);
+            } else if !rows.contains(&row) {
                 held.add(&row)?;
                 rows.insert(row);
             }
             count += 1;
             if count == enough { Ok(Flow::Break(())) } else { MORE }
         })?;
-        let result = Rc::new(SubqueryResult { whole, with_nulls, count, _held: held });
+        let result = Rc::new(SubqueryResult { whole, with_nulls, items, count, _held: held });
         if subquery.reads.is_empty() {
             self.subqueries.borrow_mut().insert(subquery, result.clone());
         }

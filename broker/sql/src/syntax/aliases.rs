@@ -67,7 +67,24 @@ pub fn is_among(word: &Word, words: &str) -> bool {
 }
 
 pub fn is_reserved(word: &Word) -> bool {
-    [CLAUSES, JOINS, RESERVED].iter().any(|words| is_among(word, words))
+    word.quote_style.is_none() && is_reserved_text(&word.value)
+}
+
+/// A name as PostgreSQL prints it: in quotes, unless it reads the same without them.
+pub fn quote_ident(name: &str) -> String {
+    let is_plain =
+        |(n, c): (usize, char)| c.is_ascii_lowercase() || c == '_' || (n > 0 && c.is_ascii_digit());
+    match !name.is_empty() && name.char_indices().all(is_plain) && !is_reserved_text(name) {
+        true => name.into(),
+        false => format!("\"{}\"", name.replace('"', "\"\"")),
+    }
+}
+
+pub fn is_reserved_text(text: &str) -> bool {
+    [CLAUSES, JOINS, RESERVED]
+        .iter()
+        .flat_map(|words| words.split(' '))
+        .any(|one| one.eq_ignore_ascii_case(text))
 }
 
 /// Whether the token with index `at` is an alias. Leaves a note if the word is contested.

@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use super::{Reading, aliases::is_reserved_text};
+
 /// The text up to the next semicolon or GO line.
 pub struct Chunk {
     pub span: Range<usize>,
@@ -12,6 +14,10 @@ pub struct Chunk {
     pub ends_batch: bool,
     /// An estimate of the chunk's tokens, which errs on the high side.
     pub tokens: usize,
+    /// The offsets of the `[` that open an array or a subscript, and no name.
+    pub brackets: Vec<usize>,
+    /// Whether one of those is a subscript, which a script would read as an alias.
+    pub has_subscript: bool,
 }
 
 fn is_word(byte: u8) -> bool {
@@ -60,23 +66,64 @@ fn dollar_quoted(text: &str) -> Option<usize> {
     Some(text[tag.len()..].find(tag).map_or(text.len(), |at| at + 2 * tag.len()))
 }
 
+/// Whether a `[` that touches the end of `before` is a subscript to PostgreSQL: it follows a value or a name.
+fn is_subscript(before: &str) -> bool {
+    let word = last_word(before);
+    let takes_name = |word: &str| {
+        let others = [
+            "between", "by", "delete", "exists", "index", "insert", "key", "set", "update", "use",
+            "view",
+        ];
+        is_reserved_text(word) || others.iter().any(|own| own.eq_ignore_ascii_case(word))
+    };
+    before.ends_with([')', '"']) || (!word.is_empty() && !takes_name(word))
+}
+
+fn last_word(text: &str) -> &str {
+    &text[text.len() - text.bytes().rev().take_while(|&byte| is_word(byte)).count()..]
+}
+
 /// The chunk that starts at `start`.
-pub fn next(text: &str, start: usize) -> Chunk {
+pub fn next(text: &str, start: usize, reading: Reading) -> Chunk {
+    let (mut brackets, mut has_subscript) = (Vec::new(), false);
     let (bytes, mut at, mut tokens) = (text.as_bytes(), start, 0);
     while at < bytes.len() {
         let rest = &bytes[at..];
         if (at == 0 || bytes[at - 1] == b'\n')
             && let Some(length) = go_line(&text[at..])
         {
-            return Chunk { span: start..at, next: at + length, ends_batch: true, tokens };
+            return Chunk {
+                span: start..at,
+                next: at + length,
+                ends_batch: true,
+                tokens,
+                brackets,
+                has_subscript,
+            };
         }
         tokens += 1;
         at += match rest {
             [b';', ..] => {
-                return Chunk { span: start..at + 1, next: at + 1, ends_batch: false, tokens };
+                return Chunk {
+                    span: start..at + 1,
+                    next: at + 1,
+                    ends_batch: false,
+                    tokens,
+                    brackets,
+                    has_subscript,
+                };
             }
             [b'\'' | b'"', ..] => quoted(rest, rest[0], false),
-            [b'[', ..] => quoted(rest, b']', false),
+            [b'[', after @ ..] => {
+                let before = &text[start..at];
+                let is_array = last_word(before.trim_ascii_end()).eq_ignore_ascii_case("array")
+                    || (after.starts_with(b"]") && !after.starts_with(b"]]"));
+                let is_subscript =
+                    !is_array && reading == Reading::Postgres && is_subscript(before);
+                has_subscript |= is_subscript;
+                brackets.extend((is_array || is_subscript).then_some(at));
+                if is_array || is_subscript { 1 } else { quoted(rest, b']', false) }
+            }
             [b'E' | b'e', b'\'', ..] => 1 + quoted(&rest[1..], b'\'', true),
             [b'-', b'-', ..] => rest.iter().take_while(|&&byte| byte != b'\n').count(),
             [b'/', b'*', ..] => comment(rest),
@@ -90,5 +137,12 @@ pub fn next(text: &str, start: usize) -> Chunk {
             }
         };
     }
-    Chunk { span: start..bytes.len(), next: bytes.len(), ends_batch: true, tokens }
+    Chunk {
+        span: start..bytes.len(),
+        next: bytes.len(),
+        ends_batch: true,
+        tokens,
+        brackets,
+        has_subscript,
+    }
 }

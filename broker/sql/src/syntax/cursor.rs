@@ -15,6 +15,7 @@ use super::{
     dialect::HybridDialect,
     findings::Findings,
     lexer::Lexer,
+    path::BareName,
     tokens::{self, is_word},
 };
 use crate::error::{syntax, unsupported};
@@ -48,6 +49,8 @@ pub struct Notes {
     pub names: BTreeMap<(Namespace, String), String>,
     /// Replacements for ranges of the text, to apply when the statement is stored or sent on.
     pub edits: Vec<(Range<usize>, String)>,
+    /// The names of tables that it gives with no schema, if the caller has asked for them.
+    pub bare: Option<Vec<BareName>>,
     /// The offset of the last word that could have been an alias, but was not taken as one.
     pub doubted: Option<usize>,
 }
@@ -63,7 +66,7 @@ pub enum Namespace {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str, reading: Reading) -> Cursor<'a> {
-        let (lexer, parser) = (Lexer::new(text), Parser::new(&HybridDialect));
+        let (lexer, parser) = (Lexer::new(text, reading), Parser::new(&HybridDialect));
         let (spans, findings, notes) = Default::default();
         Cursor { text, lexer, parser, spans, passed: 0, depth: 0, reading, findings, notes }
     }

@@ -38,6 +38,8 @@ impl Dialect for HybridDialect {
         supports_string_escape_constant,
         supports_object_name_double_dot_notation,
         supports_group_by_expr,
+        supports_table_versioning,
+        supports_array_typedef_with_brackets,
         supports_notnull_operator,
         allow_extract_custom,
         allow_extract_single_quotes

@@ -20,7 +20,7 @@ fn set_height(query: &Query) -> usize {
 
 pub fn is_too_high(tree: &impl Visit) -> bool {
     let levels = |node: Node| match node {
-        Node::Expr(_) | Node::TableFactor => 1,
+        Node::Expr(_) | Node::TableFactor(_) => 1,
         Node::Query(query) => set_height(query),
         Node::Relation(_) => 0,
     };

@@ -1,6 +1,6 @@
 //! The names of result columns that have no alias, which differ between the two readings.
 
-use sqlparser::ast::{DataType, Expr, Ident, SelectItem, SetExpr, TrimWhereField};
+use sqlparser::ast::{AccessExpr, DataType, Expr, Ident, SelectItem, SetExpr, TrimWhereField};
 
 use super::Name;
 
@@ -61,12 +61,22 @@ pub fn postgres_label(expr: &Expr) -> Option<String> {
 #[recursive::recursive]
 fn own(expr: &Expr) -> Option<String> {
     let word = match expr {
-        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => return own(inner),
+        Expr::Nested(inner)
+        | Expr::Cast { expr: inner, .. }
+        | Expr::Collate { expr: inner, .. } => return own(inner),
         Expr::Case { else_result, .. } => return own(else_result.as_ref()?),
         Expr::Identifier(name) if !name.value.starts_with('@') => return Some(folded(name)),
         Expr::CompoundIdentifier(parts) => return parts.last().map(folded),
         Expr::Function(call) => return call.name.0.last()?.as_ident().map(folded),
         Expr::Subquery(query) => return first(&query.body),
+        Expr::CompoundFieldAccess { root, access_chain } => {
+            let field = access_chain.iter().rev().find_map(|access| match access {
+                AccessExpr::Dot(field) => Some(field),
+                AccessExpr::Subscript(_) => None,
+            });
+            return own(field.unwrap_or(root));
+        }
+        Expr::Array(_) => "array",
         Expr::Exists { negated: false, .. } => "exists",
         Expr::Extract { .. } => "extract",
         Expr::Ceil { .. } => "ceil",
@@ -104,7 +114,7 @@ fn first(mut body: &SetExpr) -> Option<String> {
 }
 
 fn type_name(of: &DataType) -> String {
-    let text = of.to_string().to_lowercase().replace('"', "");
+    let text = of.to_string().to_lowercase().replace('"', "").replace("[]", "");
     let (before, rest) = text.split_once('(').unwrap_or((&text, ")"));
     let name = format!("{before}{}", rest.split_once(')').unwrap_or_default().1);
     match name.trim_start_matches("pg_catalog.").trim_end_matches(" without time zone") {

@@ -1,7 +1,7 @@
 //! Tokenizes a text one chunk at a time, and enforces the limits on a statement's tokens and memory
 //! before it allocates them. Token locations are relative to the whole text.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use sillage_memory::Lease;
 use sillage_proto::{Error, Result, limits};
@@ -10,7 +10,7 @@ use sqlparser::{
     tokenizer::{Location, Token, TokenWithSpan, Tokenizer},
 };
 
-use super::{chunks, dialect::HybridDialect, findings::Findings, tokens};
+use super::{Reading, chunks, dialect::HybridDialect, findings::Findings, tokens};
 use crate::error::syntax;
 
 /// The memory that is reserved for a token, with its share of the syntax tree and of the plan.
@@ -21,6 +21,9 @@ const QUERY_BYTES: usize = 16 << 10;
 /// A position between two chunks of a text.
 pub struct Lexer<'a> {
     text: &'a str,
+    reading: Reading,
+    /// Whether the last chunk has a subscript.
+    pub has_subscript: bool,
     /// The offset at which the next chunk starts.
     pub next: usize,
     /// The line and column of `next`.
@@ -36,15 +39,25 @@ pub struct Lexer<'a> {
 }
 
 impl<'a> Lexer<'a> {
-    pub fn new(text: &'a str) -> Lexer<'a> {
+    pub fn new(text: &'a str, reading: Reading) -> Lexer<'a> {
         let (next, at) = (if text.starts_with('\u{feff}') { 3 } else { 0 }, Location::new(1, 1));
-        Lexer { text, next, at, ends_batch: false, tokens: 0, queries: 0, lease: None }
+        Lexer {
+            text,
+            reading,
+            has_subscript: false,
+            next,
+            at,
+            ends_batch: false,
+            tokens: 0,
+            queries: 0,
+            lease: None,
+        }
     }
 
     /// Skips the remaining chunks of the batch, and does not tokenize them.
     pub fn leave_batch(&mut self) {
         while !self.ends_batch {
-            let chunk = chunks::next(self.text, self.next);
+            let chunk = chunks::next(self.text, self.next, self.reading);
             self.at.line += self.text[self.next..chunk.next].matches('\n').count() as u64;
             (self.next, self.ends_batch) = (chunk.next, chunk.ends_batch);
         }
@@ -62,7 +75,7 @@ impl<'a> Lexer<'a> {
         spans: &mut Vec<Range<usize>>,
         findings: &mut Findings,
     ) -> Result<Vec<TokenWithSpan>> {
-        let chunk = chunks::next(self.text, self.next);
+        let chunk = chunks::next(self.text, self.next, self.reading);
         if self.tokens + chunk.tokens > limits::SQL_TOKENS {
             let message = "a statement has over a million words, signs and spaces; split it, and \
                            end each part with a semicolon";
@@ -74,8 +87,14 @@ impl<'a> Lexer<'a> {
             0 | 1 => Location::new(base.line, base.column + at.column.saturating_sub(1)),
             line => Location::new(base.line + line - 1, at.column),
         };
+        // To the tokenizer every `[` starts a name, so the others pass through it as `{`.
+        let mut braced = Cow::Borrowed(text);
+        for at in chunk.brackets.iter().map(|at| at - chunk.span.start) {
+            braced.to_mut().replace_range(at..=at, "{");
+        }
+        self.has_subscript = chunk.has_subscript;
         let mut tokens =
-            Tokenizer::new(&HybridDialect, text).tokenize_with_location().map_err(|error| {
+            Tokenizer::new(&HybridDialect, &braced).tokenize_with_location().map_err(|error| {
                 let at = shift(error.location);
                 syntax(format!("{}{at}; correct the text", error.message)).with("line", at.line)
             })?;
@@ -104,8 +123,12 @@ impl<'a> Lexer<'a> {
         };
 
         spans.clear();
-        for TokenWithSpan { span, .. } in &mut tokens {
-            spans.push(offset(span.start)..offset(span.end));
+        for TokenWithSpan { span, token } in &mut tokens {
+            let bytes = offset(span.start)..offset(span.end);
+            if *token == Token::LBrace && &self.text[bytes.clone()] == "[" {
+                *token = Token::LBracket;
+            }
+            spans.push(bytes);
             (span.start, span.end) = (shift(span.start), shift(span.end));
         }
         self.tokens += chunk.tokens;

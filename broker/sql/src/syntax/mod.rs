@@ -17,6 +17,7 @@ mod height;
 mod labels;
 mod lexer;
 mod parse;
+mod path;
 mod postgres;
 mod script;
 mod spelling;
@@ -28,8 +29,10 @@ mod walk;
 
 use std::{fmt, ops::Range};
 
+pub use aliases::quote_ident;
 pub use grammar::membership;
 pub(crate) use labels::{bare, folded, script_label};
+pub use path::{Bare, qualify};
 pub use script::{Checked, Mark, Script};
 use sillage_proto::{
     Result,
@@ -61,6 +64,11 @@ pub struct Name {
 }
 
 impl Name {
+    /// A name with no schema.
+    pub fn bare(name: impl Into<String>) -> Name {
+        Name { database: None, schema: None, name: name.into() }
+    }
+
     pub(crate) fn new(parts: &[&Ident]) -> Result<Name> {
         let mut parts = parts.iter().rev().map(|part| part.value.clone());
         match (parts.next(), parts.next(), parts.next(), parts.next()) {
@@ -138,6 +146,11 @@ pub enum Kind {
         columns: Vec<String>,
         options: Vec<(String, Option<String>)>,
     },
+    /// `COPY ... TO STDOUT`.
+    CopyOut {
+        query: Box<Query>,
+        options: Vec<(String, Option<String>)>,
+    },
     /// DDL or a grant. `databases` are the databases that the statement names, each of which must
     /// be the session's. `quoted` are the tables named in double quotes, whose case matters in the
     /// PostgreSQL reading.
@@ -164,6 +177,9 @@ pub enum Kind {
     },
     Commit,
     Rollback,
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
     /// EXEC or CALL: a procedure, its named or positional arguments, and the variable for its
     /// status. An argument with no value is DEFAULT.
     Execute {
@@ -182,7 +198,7 @@ pub enum Kind {
     IdentityInsert(Option<Name>),
     Reset(String),
     Show(String),
-    /// DEALLOCATE or DISCARD, as its command and its argument.
+    /// DEALLOCATE, DISCARD, CLOSE ALL or UNLISTEN, as its command and its argument.
     Forget(String),
     Control(Control),
 }

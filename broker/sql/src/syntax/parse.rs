@@ -9,7 +9,12 @@ use sqlparser::{
 };
 
 use super::{
-    Name, Reading, column_type, cursor::Cursor, dialect::FUEL, height, postgres, spelling,
+    Name, Reading, column_type,
+    cursor::Cursor,
+    dialect::FUEL,
+    height,
+    path::{self, Bare},
+    postgres, spelling,
 };
 use crate::error::{syntax, too_deep};
 
@@ -39,6 +44,7 @@ pub fn tree<T: Visit + VisitMut>(
         if height::is_too_high(&tree) {
             return Err(too_deep());
         }
+        path::note_tree(cursor, &tree);
         if cursor.reading == Reading::Postgres {
             postgres::compare_tree(cursor, &mut tree);
         }
@@ -59,6 +65,13 @@ pub fn name(cursor: &mut Cursor) -> Result<Name> {
         return Err(cursor.expected("a name"));
     }
     Name::of(&tree(cursor, |parser| parser.parse_object_name(false))?)
+}
+
+/// Parses the name of an object that the search path applies to.
+pub fn object_name(cursor: &mut Cursor, role: Bare) -> Result<Name> {
+    let (start, name) = (cursor.start(), name(cursor)?);
+    path::note(cursor, start, &name, role);
+    Ok(name)
 }
 
 pub fn data_type(cursor: &mut Cursor) -> Result<v1::ColumnType> {

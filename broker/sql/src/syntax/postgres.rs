@@ -128,7 +128,7 @@ fn note_repeated_random(cursor: &mut Cursor, query: &Query) {
 }
 
 /// The index of the token that starts at `start`.
-fn token_of(cursor: &Cursor, start: Location) -> usize {
+pub fn token_of(cursor: &Cursor, start: Location) -> usize {
     let (mut low, mut high) = (0, cursor.spans.len());
     while low < high {
         let middle = low.midpoint(high);

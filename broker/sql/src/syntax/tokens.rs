@@ -11,7 +11,7 @@ use sqlparser::{
     tokenizer::{Location, Token, TokenWithSpan, Whitespace},
 };
 
-use crate::error::unsupported;
+use crate::error::{instead, unsupported};
 
 /// Whether `token` is the unquoted word `wanted`, in any case.
 pub fn is_word(token: &Token, wanted: &str) -> bool {
@@ -33,6 +33,8 @@ pub fn mend(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
     part_variables(tokens);
     refuse_misread(tokens)?;
     rewrite_changetable(tokens);
+    rewrite_versions(tokens);
+    unwrap_operators(tokens);
     Ok(())
 }
 
@@ -69,8 +71,16 @@ fn refuse_misread(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::LParen if is(n, "changetable") && is(n + 2, "version") => {
                 return Err(unsupported("CHANGETABLE(VERSION)"));
             }
-            Token::Word(word) if word.quote_style == Some('[') && is(n, "array") => {
-                return Err(unsupported("an ARRAY"));
+            Token::Word(_)
+                if is(n, "for")
+                    && is(n + 1, "system_time")
+                    && !is(n + 2, "as")
+                    && !is(n + 2, "all") =>
+            {
+                return Err(instead(
+                    "this FOR SYSTEM_TIME",
+                    "write AS OF, or ALL with a condition on the period",
+                ));
             }
             _ => {}
         }
@@ -92,6 +102,47 @@ fn rewrite_changetable(tokens: &mut Vec<TokenWithSpan>) {
         };
         matched != 3
     });
+}
+
+/// Makes `FOR SYSTEM_TIME ALL` read as `AT()`, which sqlparser takes for a table's version. The words with which
+/// other dialects start a version stay ordinary names.
+fn rewrite_versions(tokens: &mut [TokenWithSpan]) {
+    for n in 0..tokens.len() {
+        let is = |ahead: usize, wanted| {
+            tokens.get(n + ahead).is_some_and(|at| is_word(&at.token, wanted))
+        };
+        let (is_all, has_time) =
+            (is(0, "for") && is(1, "system_time") && is(2, "all"), is(1, "time"));
+        if is_all {
+            let new = [Token::make_keyword("AT"), Token::LParen, Token::RParen];
+            tokens[n..].iter_mut().zip(new).for_each(|(own, new)| own.token = new);
+        } else if let Token::Word(word) = &mut tokens[n].token
+            && (matches!(word.keyword, Keyword::BEFORE | Keyword::CHANGES)
+                || (word.keyword == Keyword::AT && !has_time))
+        {
+            word.keyword = Keyword::NoKeyword;
+        }
+    }
+}
+
+/// Makes `OPERATOR(pg_catalog.~)` read as `~`.
+fn unwrap_operators(tokens: &mut Vec<TokenWithSpan>) {
+    let is_it = |six: &[TokenWithSpan]| {
+        let signs = [&six[1].token, &six[3].token, &six[5].token]
+            == [&Token::LParen, &Token::Period, &Token::RParen];
+        signs && is_word(&six[0].token, "operator") && is_word(&six[2].token, "pg_catalog")
+    };
+    if !tokens.windows(6).any(is_it) {
+        return;
+    }
+    for token in std::mem::take(tokens) {
+        tokens.push(token);
+        if let Some(start) = tokens.len().checked_sub(6).filter(|&start| is_it(&tokens[start..])) {
+            let sign = tokens.swap_remove(start + 4);
+            tokens.truncate(start);
+            tokens.push(sign);
+        }
+    }
 }
 
 /// Finds the first token that PostgreSQL would join with the next, or read as another literal.

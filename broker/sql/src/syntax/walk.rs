@@ -10,7 +10,7 @@ use sqlparser::ast::{Expr, ObjectName, Query, TableFactor, Visit, Visitor};
 pub enum Node<'a> {
     Expr(&'a Expr),
     Query(&'a Query),
-    TableFactor,
+    TableFactor(&'a TableFactor),
     Relation(&'a ObjectName),
 }
 
@@ -53,12 +53,12 @@ impl Visitor for Walker<'_> {
         self.step(Step::Leave(Node::Query(query)))
     }
 
-    fn pre_visit_table_factor(&mut self, _: &TableFactor) -> ControlFlow<()> {
-        self.step(Step::Enter(Node::TableFactor))
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        self.step(Step::Enter(Node::TableFactor(factor)))
     }
 
-    fn post_visit_table_factor(&mut self, _: &TableFactor) -> ControlFlow<()> {
-        self.step(Step::Leave(Node::TableFactor))
+    fn post_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        self.step(Step::Leave(Node::TableFactor(factor)))
     }
 
     fn pre_visit_relation(&mut self, name: &ObjectName) -> ControlFlow<()> {

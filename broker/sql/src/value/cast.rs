@@ -12,7 +12,7 @@ use sillage_proto::{
     v1::{ColumnType, TypeKind as T, Value},
 };
 
-use super::{Datum, arithmetic, jsonb, time};
+use super::{Datum, arithmetic, array, jsonb, time};
 use crate::error::{bad_value, misuse, out_of_range};
 
 /// The context of a cast, which decides what happens to a value that does not fit.
@@ -55,6 +55,9 @@ fn convert(datum: Datum, of: ColumnType) -> Result<Datum> {
     let (to, is_real) = (of.kind(), of.variant == Variant::Real);
     let too_large = || out_of_range(ColumnType::from(to));
     Ok(match (datum, to) {
+        (datum, _) if let (Variant::Array(to), false) = (of.variant, datum.is_null()) => {
+            array::convert(&datum, to)?
+        }
         (datum @ Null, _) | (datum, T::Unspecified) | (datum @ Text(_), T::Text) => datum,
         (Jsonb(document), _) => convert(Text(document.text.clone()), of)?,
         (Char(text), T::Text) if of.variant == Variant::Char => Text(text),

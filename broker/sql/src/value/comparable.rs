@@ -9,7 +9,7 @@ use std::net::IpAddr;
 
 use sillage_proto::{
     Error, Result, excerpt,
-    types::{Collation, Foreign, Variant},
+    types::{Collation, Foreign, Variant, array::Element},
     v1::ColumnType,
 };
 
@@ -47,6 +47,9 @@ pub fn check_equality(of: ColumnType) -> Result<()> {
         Variant::Foreign(foreign @ (Interval | Jsonb | Citext | Array | Range | Other)) => {
             Err(refusal("comparing", foreign))
         }
+        Variant::Array(Element::Json) => {
+            Err(instead("comparing arrays of json", "cast them to jsonb[]"))
+        }
         _ if of.collation == Collation::Nondeterministic => {
             let what = "comparing text under its source's nondeterministic collation";
             Err(instead(what, BY_CODE_POINT))
@@ -59,7 +62,9 @@ pub fn check_equality(of: ColumnType) -> Result<()> {
 pub fn check_order(of: ColumnType) -> Result<()> {
     match of.variant {
         Variant::Foreign(foreign) => Err(refusal("ordering", foreign)),
-        Variant::Jsonb => Err(instead("ordering jsonb", "cast it to text, as in x::text")),
+        Variant::Jsonb | Variant::Array(Element::Jsonb) => {
+            Err(instead("ordering jsonb", "cast it to text, as in x::text"))
+        }
         _ if of.collation == Collation::Locale => {
             Err(instead("ordering text under its source's collation", BY_CODE_POINT))
         }

@@ -91,6 +91,11 @@ impl Interval {
         }
     }
 
+    /// Whether it has no months or days, and so is as long in every time zone.
+    pub fn is_of_clock(self) -> bool {
+        self.0[..2] == [0, 0]
+    }
+
     pub fn times(self, factor: i64) -> Option<Interval> {
         let [months, days, micros] = self.0.map(|part| part.checked_mul(factor));
         Some(Interval([months?, days?, micros?]))

@@ -5,6 +5,7 @@
 //! makes up for where stored keys sort differently.
 
 pub(crate) mod arithmetic;
+mod array;
 mod cast;
 pub mod comparable;
 pub(crate) mod interval;
@@ -20,6 +21,7 @@ use std::{
     sync::Arc,
 };
 
+pub use array::Array;
 use bigdecimal::{BigDecimal, Signed, ToPrimitive};
 pub use cast::{Casting, can_cast, cast};
 use jiff::{
@@ -61,6 +63,7 @@ pub enum Datum {
     /// A date or a time that is kept in PostgreSQL's spelling: an infinity, a year BC or past 9999,
     /// or 24:00.
     Far(Moment),
+    Array(Arc<Array>),
 }
 
 impl Datum {
@@ -81,6 +84,9 @@ impl Datum {
         };
         let parsed = match kind {
             TypeKind::Text if of.variant == Variant::Char => return Datum::Char(text.into()),
+            TypeKind::Text if let Variant::Array(of) = of.variant => {
+                array::convert(&text.as_str().into(), of).ok()
+            }
             TypeKind::Json if of.variant == Variant::Jsonb => {
                 return Datum::Jsonb(Document::new(text));
             }
@@ -155,9 +161,11 @@ impl Datum {
             Datum::Jsonb(document) => (*document.text).into(),
             Datum::Timestamp(at) => at.to_string().into(),
             Datum::Instant(at, offset) => types::format_timestamp_tz(*at, *offset).into(),
-            Datum::Decimal(_) | Datum::Nonfinite(_) | Datum::Time(_) | Datum::Far(_) => {
-                self.to_string().into()
-            }
+            Datum::Decimal(_)
+            | Datum::Nonfinite(_)
+            | Datum::Time(_)
+            | Datum::Far(_)
+            | Datum::Array(_) => self.to_string().into(),
         }
     }
 
@@ -245,6 +253,15 @@ impl Datum {
         if let Datum::Bytes(value) = self { Some(value) } else { None }
     }
 
+    /// A member of a `json` or `jsonb` document, which is of the same type.
+    pub(crate) fn member(&self, text: &str) -> Datum {
+        if matches!(self, Datum::Jsonb(_)) {
+            Datum::Jsonb(Document::new(text))
+        } else {
+            text.into()
+        }
+    }
+
     /// About how many bytes of memory the value takes.
     pub fn size(&self) -> usize {
         size_of::<Datum>()
@@ -252,6 +269,7 @@ impl Datum {
                 Datum::Text(text) | Datum::Char(text) => 16 + text.len(),
                 Datum::Jsonb(document) => 80 + 2 * document.text.len(),
                 Datum::Bytes(bytes) => 16 + bytes.len(),
+                Datum::Array(array) => 48 + array.items.iter().map(Datum::size).sum::<usize>(),
                 Datum::Decimal(exact) => 64 + exact.as_bigint_and_scale().0.bits() as usize / 8,
                 _ => 0,
             }
@@ -286,6 +304,7 @@ impl Ord for Datum {
             // Not PostgreSQL's order, so the binder allows only equality.
             (Jsonb(a), Jsonb(b)) => a.comparison_key().cmp(b.comparison_key()),
             (Bytes(a), Bytes(b)) => a.cmp(b),
+            (Array(a), Array(b)) => a.items.cmp(&b.items),
             (Date(a), Date(b)) => a.cmp(b),
             (Time(a), Time(b)) => a.cmp(b),
             (Timestamp(a), Timestamp(b)) => a.cmp(b),
@@ -335,6 +354,7 @@ impl Hash for Datum {
             Datum::Text(value) => value.hash(state),
             Datum::Jsonb(document) => document.comparison_key().hash(state),
             Datum::Bytes(value) => value.hash(state),
+            Datum::Array(array) => array.items.hash(state),
             Datum::Char(value) => value.trim_end_matches(' ').hash(state),
             _ => self.moment().map(Moment::total_nanos).hash(state),
         }
@@ -348,6 +368,7 @@ impl fmt::Display for Datum {
             Datum::Text(value) | Datum::Char(value) => f.write_str(value),
             Datum::Jsonb(document) => f.write_str(&document.text),
             Datum::Decimal(value) => value.write_plain_string(f),
+            Datum::Array(array) => array.fmt(f),
             Datum::Float(value) | Datum::Nonfinite(value) => {
                 f.write_str(&types::format_double(*value))
             }

@@ -16,13 +16,17 @@ mod schema;
 mod server;
 mod stream;
 mod survey;
+mod undo;
 mod upstream;
 mod value;
 
 use std::{convert::Infallible, sync::Arc};
 
 use async_trait::async_trait;
-use sillage_connector::{CheckOutcome, Driver, JobContext, OtherJob, RunContext, problem_from};
+use sillage_connector::{
+    CheckOutcome, Driver, JobContext, OtherJob, RunContext, problem_from,
+    undo::{Table, Target},
+};
 use sillage_proto::Result;
 
 use self::{server::Server, upstream::Mysql};
@@ -54,6 +58,14 @@ impl Driver for SourceDriver {
         let server = Server::meet(Endpoint::new(&context.address)?, context.temp.clone()).await?;
         let upstream = Mysql::new(server, sillage_source::settings_of(&context.job)?);
         sillage_source::run(context, run, Arc::new(upstream)).await
+    }
+
+    async fn dialect(&self, context: &JobContext, tables: Vec<Table>) -> Result<Target> {
+        undo::target(
+            &Server::meet(Endpoint::new(&context.address)?, context.temp.clone()).await?,
+            tables,
+        )
+        .await
     }
 
     async fn remove(&self, _: &JobContext) -> Result<String> {

@@ -25,6 +25,7 @@ use sillage_proto::{Error, Result};
 pub use self::{
     error::{error, get, malformed},
     parameters::Server,
+    session::SETTINGS,
     sql::Connection,
     wire::{Inbox, Outbox, Wire, send},
 };

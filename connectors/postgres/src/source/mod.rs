@@ -18,6 +18,7 @@ mod slot;
 mod stored;
 mod stream;
 mod survey;
+mod undo;
 mod upstream;
 mod walsender;
 
@@ -26,6 +27,7 @@ use std::{convert::Infallible, sync::Arc};
 use async_trait::async_trait;
 use sillage_connector::{
     Attendance, CheckOutcome, Driver, JobContext, OtherJob, RunContext, problem_from,
+    undo::{Table, Target},
 };
 use sillage_proto::Result;
 use tokio::sync::watch;
@@ -60,6 +62,10 @@ impl Driver for SourceDriver {
 
     async fn remove(&self, context: &JobContext) -> Result<String> {
         slot::remove(context).await
+    }
+
+    async fn dialect(&self, context: &JobContext, tables: Vec<Table>) -> Result<Target> {
+        undo::target(&Site::find(context).await?, tables).await
     }
 
     async fn attend(

@@ -57,6 +57,9 @@ pub fn report(engine: &mut Engine) {
         status.position = engine.upstream.show(durable.offset);
         status.lag_bytes = Some(engine.upstream.bytes_between(durable.offset, engine.end));
         status.lag_time = lag.try_into().ok();
+        if !store.writer.is_busy() || durable.offset >= engine.trusted.0 {
+            status.reached_time = engine.surveys.reached.map(Into::into);
+        }
         status.rows += std::mem::take(&mut engine.rows);
         if is_early && status.state() != state {
             return;

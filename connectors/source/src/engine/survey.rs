@@ -4,7 +4,11 @@
 //! of a later change of a table, and the survey leaves that table to the next. A walk that has read
 //! everything ends only with a survey that began afterwards, and found its table unchanged.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::FutureExt;
 use sillage_proto::{Result, name::TableName};
@@ -40,10 +44,12 @@ pub struct Surveys {
     pub applied: u64,
     /// The tables that `all` would add.
     pub unselected: Vec<TableName>,
+    /// When the last survey that has taken effect began. The stream has had every commit before that.
+    pub reached: Option<SystemTime>,
     /// The survey that is under way: when it began, and the tables that were followed then.
     running: Option<(Instant, BTreeSet<u64>)>,
     /// The oldest that waits for the stream. A stream that lags would never reach the newest.
-    waiting: Option<(u64, BTreeSet<u64>, Survey)>,
+    waiting: Option<(u64, SystemTime, BTreeSet<u64>, Survey)>,
     /// When the last ended, and how long it took.
     last: (Instant, Duration),
     /// What the mirrors have been brought to, if nothing was left undone.
@@ -52,9 +58,9 @@ pub struct Surveys {
 
 impl Surveys {
     pub fn new() -> Surveys {
-        let (begun, applied, unselected, running, waiting, settled) = Default::default();
+        let (begun, applied, unselected, reached, running, waiting, settled) = Default::default();
         let last = (Instant::now(), Duration::ZERO);
-        Surveys { begun, applied, unselected, running, waiting, last, settled }
+        Surveys { begun, applied, unselected, reached, running, waiting, last, settled }
     }
 }
 
@@ -87,15 +93,22 @@ pub fn receive(engine: &mut Engine, survey: Survey) {
         walk.cascades.prove(&survey.watermark);
         walk.proof.clone_from(&survey.watermark);
     }
-    engine.surveys.waiting.get_or_insert((engine.surveys.begun, followed, survey));
+    engine.surveys.waiting.get_or_insert((
+        engine.surveys.begun,
+        SystemTime::now() - began.elapsed(),
+        followed,
+        survey,
+    ));
 }
 
 /// Returns whether a survey has taken effect.
 pub async fn apply_if_reached(engine: &mut Engine<'_>) -> Result<bool> {
     let offset = engine.store.position.offset;
     match engine.surveys.waiting.take_if(|(.., survey)| survey.watermark.offset <= offset) {
-        Some((number, followed, survey)) => {
-            Box::pin(apply(engine, number, &followed, survey)).await.map(|()| true)
+        Some((number, began, followed, survey)) => {
+            Box::pin(apply(engine, number, &followed, survey)).await?;
+            engine.surveys.reached = Some(began);
+            Ok(true)
         }
         None => Ok(false),
     }

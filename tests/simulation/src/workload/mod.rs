@@ -2,6 +2,7 @@
 //! one more round. So a run that ends has shown that every kind of client makes progress.
 
 pub mod changes;
+mod past;
 pub mod policies;
 mod reads;
 pub mod requests;
@@ -107,6 +108,7 @@ pub async fn start(sim: &Sim, clients: &Clients, with_sql: bool) -> Verdict {
     }
     clients.add(sim, "scanner", 2 * SECOND, tables::scan);
     clients.add(sim, "copier", 3 * SECOND, tables::copy);
+    clients.add(sim, "historian", 2 * SECOND, past::recall);
     clients.add(sim, "rereader", 2 * SECOND, changes::reread);
     clients.add(sim, "time mapper", 3 * SECOND, changes::map_times);
     clients.add(sim, "comparer", 8 * SECOND, policies::compare_replicas);

@@ -1,10 +1,13 @@
 //! Clients of the table API: they write, get and scan rows, and copy table snapshots.
 
 use fastrand::Rng;
+use sillage_capture::SnapshotId;
 use sillage_core::{
     Command, CreateSnapshot,
     state::{ADMIN, Principals},
 };
+use sillage_log::Mark;
+use sillage_memory::Memory;
 use sillage_proto::{
     Lsn,
     v1::{Freshness, GetRequest, ReadSnapshotRequest, ScanRequest, StoredRow},
@@ -95,7 +98,11 @@ pub async fn scan(sim: &Sim, random: &mut Rng) -> Verdict {
 /// Loads a snapshot, follows the changes after it, and compares the copy with the table.
 pub async fn copy(sim: &Sim, random: &mut Rng) -> Verdict {
     let instance = some_instances(sim, false, random).remove(0);
-    let create = CreateSnapshot { tables: vec![instance.table.to_string()], keep_for: 5 * SECOND };
+    let create = CreateSnapshot {
+        tables: vec![instance.table.to_string()],
+        keep_for: 5 * SECOND,
+        past: None,
+    };
     let Some(at) = sim.submit_for_mark(Command::CreateSnapshot(create)).await? else {
         return Ok(());
     };
@@ -127,7 +134,7 @@ pub async fn copy(sim: &Sim, random: &mut Rng) -> Verdict {
 }
 
 /// Reads a table snapshot, each page from any node that holds it. `None` if no node does.
-async fn load(sim: &Sim, lsn: Lsn, table: &str, random: &mut Rng) -> Verdict<Option<Vec<Row>>> {
+pub async fn load(sim: &Sim, lsn: Lsn, table: &str, random: &mut Rng) -> Verdict<Option<Vec<Row>>> {
     let (mut rows, mut request) =
         (Vec::new(), ReadSnapshotRequest { table: table.into(), ..Default::default() });
     let admin = Principals::default().rights_of(ADMIN);
@@ -138,8 +145,19 @@ async fn load(sim: &Sim, lsn: Lsn, table: &str, random: &mut Rng) -> Verdict<Opt
         let page = sim.with(|cluster| {
             let mut nodes = cluster.members();
             random.shuffle(&mut nodes);
-            let pins = nodes.iter().filter_map(|&n| Some(cluster.serving(n)?.pins()));
-            let mut pages = pins.map(|pins| pins.read(lsn, &request, &admin, cluster.env.now));
+            let mut pages = nodes.iter().filter_map(|&n| cluster.serving(n)).map(|process| {
+                let id = SnapshotId {
+                    history: process.changes().history(),
+                    at: Mark::end_of(lsn),
+                    taken: None,
+                };
+                process.pins().read(
+                    (id, &request),
+                    process.changes(),
+                    (&admin, &Memory::default()),
+                    cluster.env.now,
+                )
+            });
             pages.find_map(Result::<_, Fault>::transpose)
         });
         let Some(page) = page.transpose()? else { return Ok(None) };

@@ -1,6 +1,6 @@
 //! Snapshots of tables. Creating one is a commit that has every node pin its state as of that LSN.
 
-use sillage_log::{Action, Id, SnapshotDef, time::Micros};
+use sillage_log::{Action, SnapshotDef};
 use sillage_proto::{Error, Result, limits};
 
 use super::guards;
@@ -19,16 +19,16 @@ pub fn create(txn: &mut Txn, create: &CreateSnapshot) -> Result<()> {
     }
     txn.draft.outcome.tables = tables.iter().map(|table| table.describe(&database)).collect();
     guards::pass(txn, database.id, Guard::Holds);
-    hold(txn, ids, create.keep_for)
+    hold(txn, SnapshotDef { tables: ids, keep_for: create.keep_for, past: create.past })
 }
 
-pub fn hold(txn: &mut Txn, tables: Vec<Id>, keep_for: Micros) -> Result<()> {
+pub fn hold(txn: &mut Txn, def: SnapshotDef) -> Result<()> {
     if txn.leader.is_some_and(|leader| leader.snapshots >= limits::SNAPSHOTS) {
         let message =
             "the cluster holds 256 snapshots; release one, or wait until an unread one is dropped";
         return Err(Error::limit(limits::SNAPSHOTS, message));
     }
-    txn.draft.effect(Action::HoldSnapshot(SnapshotDef { tables, keep_for }));
+    txn.draft.effect(Action::HoldSnapshot(def));
     txn.draft.ends_entry = true;
     Ok(())
 }

@@ -67,6 +67,7 @@ fn failures(
 
 /// Notes in the rows that have been written which filters they do not meet.
 pub fn apply(txn: &mut Txn) -> Result<()> {
+    txn.draft.filterings += 1;
     let database =
         txn.draft.catalog.database(txn.database).ok().filter(|_| txn.draft.unfiltered > 0).cloned();
     for (database, instance) in

@@ -8,7 +8,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use sillage_log::TriggerDef;
-use sillage_proto::{Error, Reason, excerpt, limits, v1::TypeKind};
+use sillage_proto::{
+    Error, Reason, excerpt, limits,
+    v1::{Privilege, TypeKind},
+};
 use sillage_sql::{
     Binder, Datum, Host, Stage, Variables,
     error::instead,
@@ -149,6 +152,10 @@ pub fn check_body(txn: &mut Txn, table: &Arc<Table>, statements: &[Statement]) -
 
 fn fire(txn: &mut Txn, batch: &TableWrites) -> Result<()> {
     let table = &batch.table;
+    // Only a user who could drop the triggers may go around them.
+    if !table.def.triggers.is_empty() && txn.driver.skips_triggers() {
+        return Ok(txn.rights.on_table(Privilege::Control, table)?);
+    }
     for event in (0..3).filter(|&event| batch.events[event]) {
         for (def, statements) in table.def.triggers.iter().zip(&table.parsed()?.triggers) {
             let trigger = &def.trigger;

@@ -78,6 +78,8 @@ pub struct Draft {
     /// The tables under which the transaction has written keys.
     pub tables: BTreeSet<Id>,
     pub write_bytes: usize,
+    /// Once there is a savepoint: each write's key, with what `writes` had there before.
+    journal: Option<Vec<(Key, Option<Option<Stored>>)>>,
     /// The earlier writes of a large transaction. A value is as in the store, or empty if removed.
     spilled: Option<Arc<dyn Store>>,
     /// The effects that are not yet in the log, in chunks of about `chunk_bytes`. Each is applied alone.
@@ -103,6 +105,8 @@ pub struct Draft {
     pub ends_entry: bool,
     /// How many of the latest row changes have yet to meet the capture filters.
     pub unfiltered: usize,
+    /// How many times the capture filters have been applied.
+    pub filterings: usize,
     /// On a snapshot: the row numbers that are reserved and not yet used, by table.
     pub row_numbers: BTreeMap<Id, Range<i64>>,
     /// On a snapshot: the farthest value that has been given to each table's identity.
@@ -140,12 +144,34 @@ impl Chunk {
         self.effects
     }
 
+    fn last_rows(&mut self) -> Option<&mut Vec<RowChange>> {
+        match &mut self.effects.last_mut()?.action {
+            Some(Action::Rows(rows)) => Some(&mut rows.changes),
+            _ => None,
+        }
+    }
+
     fn close_cells(&mut self) {
         if !self.cells.is_empty() {
             let cells = std::mem::take(&mut self.cells);
             self.effects.push(Action::Cells(Cells { cells }).into());
         }
     }
+}
+
+/// A draft on a snapshot as it was between two statements. Locks and reserved numbers are not part of it.
+pub struct Savepoint {
+    catalog: Arc<Catalog>,
+    tables: BTreeSet<Id>,
+    passed: BTreeMap<Id, i64>,
+    /// The lengths of `catalog_changes`, `journal` and `chunks`.
+    lengths: [usize; 3],
+    /// Of the last chunk: its bytes, its effects, and the rows of the last effect.
+    last_chunk: [usize; 3],
+    counts: [usize; 3],
+    filterings: usize,
+    ends_entry: bool,
+    level: u32,
 }
 
 fn unspill(value: Bytes) -> Option<Stored> {
@@ -160,6 +186,7 @@ impl Draft {
             database: None,
             writes: BTreeMap::new(),
             write_bytes: 0,
+            journal: None,
             spilled: None,
             chunks: Vec::new(),
             chunk_bytes,
@@ -175,6 +202,7 @@ impl Draft {
             ends_entry: false,
             tables: BTreeSet::new(),
             unfiltered: 0,
+            filterings: 0,
             row_numbers: BTreeMap::new(),
             passed: BTreeMap::new(),
             notices: Vec::new(),
@@ -227,6 +255,59 @@ impl Draft {
         self.catalog_changes
             .iter()
             .for_each(|action| Arc::make_mut(&mut self.catalog).apply(action));
+    }
+
+    /// Notes the state of a draft that never spills. The caller keeps `more_bytes` with it.
+    pub fn save(&mut self, more_bytes: usize) -> Savepoint {
+        self.request_bytes += (more_bytes + 16 * (self.tables.len() + self.passed.len())) / COPIES;
+        let last_chunk = self.chunks.last_mut().map(|chunk| {
+            chunk.close_cells();
+            [chunk.bytes, chunk.effects.len(), chunk.last_rows().map_or(0, |rows| rows.len())]
+        });
+        Savepoint {
+            catalog: self.catalog.clone(),
+            tables: self.tables.clone(),
+            passed: self.passed.clone(),
+            lengths: [
+                self.catalog_changes.len(),
+                self.journal.get_or_insert_default().len(),
+                self.chunks.len(),
+            ],
+            last_chunk: last_chunk.unwrap_or_default(),
+            counts: [self.write_bytes, self.request_bytes, self.unfiltered],
+            filterings: self.filterings,
+            ends_entry: self.ends_entry,
+            level: self.level,
+        }
+    }
+
+    /// Undoes all that was done since `saved`, even by a statement that failed halfway.
+    pub fn restore(&mut self, saved: &Savepoint) {
+        let ([catalog_changes, journal, chunks], [bytes, effects, rows]) =
+            (saved.lengths, saved.last_chunk);
+        for (key, replaced) in self.journal.get_or_insert_default().drain(journal..).rev() {
+            match replaced {
+                Some(stored) => self.writes.insert(key, stored),
+                None => self.writes.remove(&key),
+            };
+        }
+        self.catalog_changes.truncate(catalog_changes);
+        self.chunks.truncate(chunks);
+        if let Some(chunk) = self.chunks.last_mut() {
+            (chunk.bytes, chunk.cells) = (bytes, Vec::new());
+            chunk.effects.truncate(effects);
+            chunk.last_rows().into_iter().for_each(|changes| changes.truncate(rows));
+        }
+        (self.catalog, self.tables, self.passed) =
+            (saved.catalog.clone(), saved.tables.clone(), saved.passed.clone());
+        [self.write_bytes, self.request_bytes, self.unfiltered] = saved.counts;
+        (self.ends_entry, self.level, self.has_lifted) = (saved.ends_entry, saved.level, false);
+        (self.sweeps, self.backlog, self.notices) = Default::default();
+        if std::mem::replace(&mut self.filterings, saved.filterings) != saved.filterings {
+            // These rows will meet the filters anew.
+            self.unfiltered_rows()
+                .for_each(|(.., row)| (row.omit_before, row.omit_after) = Default::default());
+        }
     }
 
     /// The transaction's own write of `key`, if any. `Some(None)` is a removal.
@@ -305,7 +386,10 @@ impl Draft {
         self.write_bytes += 8 * WRITE_OVERHEAD_BYTES + key.len() + body.map_or(0, Bytes::len);
         // It has no LSN yet, and no commit will ever have this one.
         let stored = body.map(|body| Stored { lsn: Lsn::MAX, version, body: body.clone() });
-        self.writes.insert(key[..].into(), stored);
+        let replaced = self.writes.insert(key[..].into(), stored);
+        if let Some(journal) = &mut self.journal {
+            journal.push((key[..].into(), replaced));
+        }
     }
 
     /// Adds an effect that is neither a row nor a cell.

@@ -4,10 +4,14 @@
 use std::cell::{Cell, RefCell};
 
 use sillage_proto::Error;
-use sillage_sql::{Datum, Flow, Function, Handle, Relation, Scan, Sink, syntax::Name};
+use sillage_sql::{Datum, Flow, Function, Handle, Host, Relation, Scan, Sink, When, syntax::Name};
 use sillage_storage::fault::Result;
 
-use crate::{Command, Reserve, request::sql::deferred, state::Rights};
+use crate::{
+    Command, Reserve,
+    request::sql::deferred,
+    state::{Rights, Table, past::Tick},
+};
 
 /// Runs an evaluation.
 pub trait Driver {
@@ -22,19 +26,26 @@ pub trait Driver {
 
     /// `None` on the leader, whose writers must not wait for the log reader.
     fn system(&self) -> Option<&dyn System>;
+
+    /// Whether the transaction has turned triggers off.
+    fn skips_triggers(&self) -> bool {
+        false
+    }
 }
 
 /// The relations and functions that are not of hosted tables, such as those of `cdc` and `sys`.
 /// Each checks `rights` as it is handed out.
 pub trait System {
-    /// The relation of this name, if there is one.
-    fn relation(&self, name: &Name, rights: &Rights) -> Result<Option<Relation>>;
+    /// The relation of this name, if there is one. `host` binds the views whose columns it lists.
+    fn relation(&self, name: &Name, rights: &Rights, host: &dyn Host) -> Result<Option<Relation>>;
 
+    /// A table as it was, or with all the versions of its rows.
+    fn past(&self, table: &Table, when: When, rights: &Rights) -> Result<Relation>;
     /// The function of this name, if there is one.
     fn function(&self, name: &Name, rights: &Rights) -> Result<Option<Function>>;
 
     /// Reads one of its relations.
-    fn scan(&self, scan: &Scan<'_>, sink: &mut Sink<'_>) -> Result<Flow>;
+    fn scan(&self, scan: &Scan<'_>, tick: Tick<'_>, sink: &mut Sink<'_>) -> Result<Flow>;
 
     /// Calls one of its functions.
     fn call(&self, function: &Handle, arguments: &[Datum]) -> Result<Datum>;

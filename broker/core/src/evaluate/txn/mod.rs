@@ -13,7 +13,7 @@ mod recency;
 use std::sync::Arc;
 
 use draft::COPIES;
-pub use draft::{Draft, Sweep, Work};
+pub use draft::{Draft, Savepoint, Sweep, Work};
 pub use driver::{Budget, Driver, System};
 pub use locks::{Lock, Locks};
 pub use reads::{ReadSet, conflict};

@@ -37,7 +37,18 @@ pub fn transaction(cursor: &mut Cursor) -> bool {
 pub fn finish(cursor: &mut Cursor, kind: Kind) -> Result<Kind> {
     transaction(cursor);
     cursor.refuse(&["AND CHAIN", "PREPARED"])?;
-    if cursor.sees("TO") { Err(unsupported("ROLLBACK TO SAVEPOINT")) } else { Ok(kind) }
+    match kind {
+        Kind::Rollback if cursor.take("TO") => savepoint(cursor).map(Kind::RollbackTo),
+        kind => Ok(kind),
+    }
+}
+
+/// Parses the name of a savepoint, after the optional word SAVEPOINT.
+pub fn savepoint(cursor: &mut Cursor) -> Result<String> {
+    if matches!(cursor.peek_nth(1), Token::Word(_)) {
+        cursor.take("SAVEPOINT");
+    }
+    cursor.identifier()
 }
 
 pub fn declaration(cursor: &mut Cursor) -> Result<(String, ColumnType, Option<Expr>)> {

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 
 use crate::{
     error::instead,
-    syntax::{Kind, Reading, cursor::Cursor, parse},
+    syntax::{Bare, Kind, Reading, cursor::Cursor, parse},
 };
 
 /// Finishes a statement as catalog operations, with the databases and quoted tables that it named.
@@ -21,7 +21,16 @@ pub fn operations(cursor: &mut Cursor, command: &str, kinds: Vec<Op>) -> Result<
 
 /// Parses a table's name into the form that operations carry, and notes its database and quoting.
 pub fn table_name(cursor: &mut Cursor) -> Result<String> {
-    let name = parse::name(cursor)?;
+    name_as(cursor, Bare::Relation)
+}
+
+/// As [`table_name`], for a table or a view that the statement creates.
+pub fn new_name(cursor: &mut Cursor) -> Result<String> {
+    name_as(cursor, Bare::New)
+}
+
+fn name_as(cursor: &mut Cursor, role: Bare) -> Result<String> {
+    let name = parse::object_name(cursor, role)?;
     cursor.notes.databases.extend(name.database.clone());
     if cursor.reading == Reading::Postgres && cursor.text[..cursor.end()].ends_with('"') {
         cursor.notes.quoted.push(name.table());

@@ -40,11 +40,9 @@ const REFUSED: &[&str] = &[
     "NOTIFY",
     "OPEN",
     "PREPARE",
-    "RELEASE",
     "RESTORE",
     "REVERT",
     "SAVE",
-    "SAVEPOINT",
     "VACUUM",
     "WAITFOR",
     "WHILE",
@@ -78,6 +76,15 @@ pub fn statement(cursor: &mut Cursor) -> Result<Statement> {
     if !is_compound {
         end_statement(cursor, &kind);
     }
+    // Any other statement may be stored, or sent to the leader, and is then read as a script.
+    if cursor.lexer.has_subscript && !matches!(kind, Kind::Query(_) | Kind::CopyOut { .. }) {
+        let what = "a subscript outside a query";
+        cursor.note_divergence(
+            cursor.parser.index().saturating_sub(1),
+            what,
+            "use unnest, or put a space before an alias",
+        );
+    }
     let span = start..cursor.end();
     match &mut kind {
         Kind::Write(write) => write.respelled = spelling::respelled(cursor, span.clone(), edits),
@@ -94,6 +101,12 @@ pub fn statement(cursor: &mut Cursor) -> Result<Statement> {
 }
 
 fn statement_kind(cursor: &mut Cursor) -> Result<Kind> {
+    // A pool sends these to reset a connection. There are no cursors and no channels to let go of.
+    if cursor.take("CLOSE ALL") {
+        return Ok(Kind::Forget("CLOSE CURSOR ALL".into()));
+    } else if cursor.take("UNLISTEN") {
+        return cursor.expect_token(Token::Mul).map(|()| Kind::Forget("UNLISTEN".into()));
+    }
     cursor.refuse(REFUSED)?;
     cursor.notes.databases.clear();
     if ["SELECT", "WITH", "VALUES"].iter().any(|word| cursor.sees(word))
@@ -136,6 +149,8 @@ fn statement_kind(cursor: &mut Cursor) -> Result<Kind> {
         }
         "COMMIT" | "END" => control::finish(cursor, Kind::Commit)?,
         "ROLLBACK" | "ABORT" => control::finish(cursor, Kind::Rollback)?,
+        "SAVEPOINT" => Kind::Savepoint(cursor.identifier()?),
+        "RELEASE" => Kind::Release(control::savepoint(cursor)?),
         "EXEC" | "EXECUTE" => control::execute(cursor)?,
         "CALL" => control::call(cursor)?,
         "SET" => settings::set(cursor)?,

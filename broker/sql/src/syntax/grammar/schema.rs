@@ -9,12 +9,12 @@ use sqlparser::tokenizer::Token;
 
 use super::{
     access,
-    ddl::{operations, refuse_options, restrict, table_name},
+    ddl::{new_name, operations, refuse_options, restrict, table_name},
     table,
 };
 use crate::{
     error::{instead, unsupported},
-    syntax::{Kind, Name, Reading, cursor::Cursor, parse, spelling},
+    syntax::{Bare, Kind, Name, Reading, cursor::Cursor, parse, path, spelling},
 };
 
 /// Parses what follows `CREATE [OR REPLACE]`, for any object but a trigger.
@@ -65,7 +65,7 @@ fn create_index(cursor: &mut Cursor, unique: bool, lenient: bool) -> Result<Op> 
 }
 
 pub fn create_view(cursor: &mut Cursor, or_replace: bool) -> Result<Kind> {
-    let (view, columns) = (table_name(cursor)?, cursor.optional_names()?);
+    let (view, columns) = (new_name(cursor)?, cursor.optional_names()?);
     cursor.refuse(&["WITH"])?;
     cursor.expect("AS")?;
     let query = spelling::text_of(cursor, parse::query)?;
@@ -116,14 +116,14 @@ pub fn drop(cursor: &mut Cursor) -> Result<Kind> {
             "TABLE" => Op::DropTable(v1::DropTable { table: table_name(cursor)?, if_exists }),
             "VIEW" => Op::DropView(v1::DropView { view: table_name(cursor)?, if_exists }),
             "INDEX" => {
-                let (name, table) = part_of_table(cursor)?;
+                let (name, table) = part_of_table(cursor, Bare::Index)?;
                 // PostgreSQL looks only in the default schema.
                 let default = (cursor.reading == Reading::Postgres).then_some(DEFAULT_SCHEMA);
                 let schema = name.schema.or(default.map(String::from)).unwrap_or_default();
                 Op::DropIndex(v1::DropIndex { name: name.name, table, if_exists, schema })
             }
             "TRIGGER" => {
-                let (mut name, table) = part_of_table(cursor)?;
+                let (mut name, table) = part_of_table(cursor, Bare::Trigger)?;
                 if !table.is_empty() {
                     name.schema = Some(table.parse::<TableName>()?.schema);
                 }
@@ -138,8 +138,11 @@ pub fn drop(cursor: &mut Cursor) -> Result<Kind> {
 }
 
 /// Reads `name [ON table]`.
-fn part_of_table(cursor: &mut Cursor) -> Result<(Name, String)> {
-    let name = parse::name(cursor)?;
+fn part_of_table(cursor: &mut Cursor, role: Bare) -> Result<(Name, String)> {
+    let (start, name) = (cursor.start(), parse::object_name(cursor, role)?);
+    if cursor.sees("ON") {
+        path::forget(cursor, start);
+    }
     cursor.notes.databases.extend(name.database.clone());
     let table = cursor.take("ON").then(|| table_name(cursor)).transpose()?;
     Ok((name, table.unwrap_or_default()))

@@ -3,7 +3,7 @@
 use sillage_proto::Result;
 use sqlparser::{ast::Expr, tokenizer::Token};
 
-use crate::syntax::{Control, Kind, Scope, cursor::Cursor, parse};
+use crate::syntax::{Bare, Control, Kind, Scope, cursor::Cursor, parse, quote_ident};
 
 const LEVELS: &[&str] =
     &["SERIALIZABLE", "REPEATABLE READ", "READ COMMITTED", "READ UNCOMMITTED", "SNAPSHOT"];
@@ -17,7 +17,7 @@ pub fn set(cursor: &mut Cursor) -> Result<Kind> {
         return Ok(Kind::Control(Control::Assign(name, value.into())));
     }
     if cursor.take("IDENTITY_INSERT") {
-        let table = parse::name(cursor)?;
+        let table = parse::object_name(cursor, Bare::Relation)?;
         let state = cursor.expect_any(&["ON", "OFF"], "ON or OFF")?;
         return Ok(Kind::IdentityInsert(Some(table).filter(|_| state == "ON")));
     }
@@ -45,6 +45,9 @@ pub fn set(cursor: &mut Cursor) -> Result<Kind> {
     }
     let value = match cursor.take("DEFAULT") || (!has_sign && cursor.take("LOCAL")) {
         true => None,
+        false if name == "search_path" => {
+            Some(cursor.list(|cursor| Ok(quote_ident(&setting_value(cursor)?)))?.join(", "))
+        }
         false => Some(cursor.list(setting_value)?.join(", ")),
     };
     Ok(Kind::Set { name, value, scope })

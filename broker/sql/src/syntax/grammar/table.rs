@@ -6,7 +6,7 @@ use sillage_proto::{
 };
 use sqlparser::tokenizer::Token;
 
-use super::ddl::{refuse_options, table_name};
+use super::ddl::{new_name, refuse_options, table_name};
 use crate::{
     error::{instead, misuse, unsupported},
     syntax::{cursor::Cursor, parse, spelling},
@@ -16,7 +16,7 @@ use crate::{
 const DEFAULT_PRECEDENCE: u8 = 20;
 
 pub fn create_table(cursor: &mut Cursor, if_not_exists: bool) -> Result<CreateTable> {
-    let name = table_name(cursor)?;
+    let name = new_name(cursor)?;
     if name.contains(".#") {
         return Err(instead("a temporary table", "create a table, and drop it"));
     }

@@ -1,6 +1,9 @@
 //! Parses INSERT, UPDATE, DELETE and COPY.
 
-use sillage_proto::{Result, name::matches};
+use sillage_proto::{
+    Result,
+    name::{matches, quote},
+};
 use sqlparser::{
     ast::{Expr, Ident, SelectItem, TableFactor, TableWithJoins},
     parser::Parser,
@@ -10,17 +13,17 @@ use sqlparser::{
 use crate::{
     error::{instead, syntax},
     syntax::{
-        Conflict, Insert, Kind, Name, Selection, Write, WriteKind,
+        Bare, Conflict, Insert, Kind, Name, Script, Selection, Write, WriteKind,
         aliases::{AliasOf, is_alias, is_reserved},
         cursor::{Cursor, Namespace},
-        factors, parse, postgres, spelling,
+        factors, parse, path, postgres, spelling,
     },
 };
 
 pub fn insert(cursor: &mut Cursor) -> Result<Kind> {
     refuse_top(cursor)?;
     cursor.take("INTO");
-    let table = parse::name(cursor)?;
+    let table = parse::object_name(cursor, Bare::Relation)?;
     let alias = cursor.take("AS").then(|| table_alias(cursor)).transpose()?;
     let columns = cursor.optional_names()?;
     refuse_output(cursor)?;
@@ -46,24 +49,24 @@ fn on_conflict(cursor: &mut Cursor) -> Result<Conflict> {
 }
 
 pub fn update(cursor: &mut Cursor) -> Result<Kind> {
-    let (mut table, mut alias) = target(cursor, true)?;
+    let (start, mut table, mut alias) = target(cursor, true)?;
     let assignments = set_clause(cursor)?;
-    let selection = selected_rows(cursor, &mut table, &mut alias)?;
+    let selection = selected_rows(cursor, start, &mut table, &mut alias)?;
     finish_write(cursor, table, alias, WriteKind::Update(assignments, selection))
 }
 
 pub fn delete(cursor: &mut Cursor) -> Result<Kind> {
     cursor.take("FROM");
-    let (mut table, mut alias) = target(cursor, false)?;
-    let selection = selected_rows(cursor, &mut table, &mut alias)?;
+    let (start, mut table, mut alias) = target(cursor, false)?;
+    let selection = selected_rows(cursor, start, &mut table, &mut alias)?;
     finish_write(cursor, table, alias, WriteKind::Delete(selection))
 }
 
-/// Parses the table of an UPDATE or a DELETE, and its alias.
-fn target(cursor: &mut Cursor, is_update: bool) -> Result<(Name, Option<String>)> {
+/// Parses the table of an UPDATE or a DELETE, and its alias. Also gives where its name starts.
+fn target(cursor: &mut Cursor, is_update: bool) -> Result<(usize, Name, Option<String>)> {
     refuse_top(cursor)?;
     cursor.take("ONLY");
-    let table = parse::name(cursor)?;
+    let (start, table) = (cursor.start(), parse::object_name(cursor, Bare::Relation)?);
     if cursor.sees("WITH") && *cursor.peek_nth(1) == Token::LParen {
         return Err(instead("a table hint", "leave it out: transactions are serializable"));
     }
@@ -86,7 +89,7 @@ fn target(cursor: &mut Cursor, is_update: bool) -> Result<(Name, Option<String>)
         let label = label.clone().into_ident(last.span);
         postgres::note_name(cursor, Namespace::Labels, &label);
     }
-    Ok((table, alias))
+    Ok((start, table, alias))
 }
 
 fn table_alias(cursor: &mut Cursor) -> Result<String> {
@@ -114,6 +117,7 @@ fn set_clause(cursor: &mut Cursor) -> Result<Vec<(String, Expr)>> {
 /// `alias` are replaced with those of that item.
 fn selected_rows(
     cursor: &mut Cursor,
+    start: usize,
     table: &mut Name,
     alias: &mut Option<String>,
 ) -> Result<Selection> {
@@ -126,6 +130,9 @@ fn selected_rows(
     let lists_table = listed.is_some();
     if let Some(listed) = listed {
         (*table, *alias) = listed;
+        if alias.is_some() {
+            path::forget(cursor, start);
+        }
     }
     Ok(Selection { from, lists_table, condition: where_clause(cursor)? })
 }
@@ -181,10 +188,16 @@ fn finish_write(
 }
 
 pub fn copy(cursor: &mut Cursor) -> Result<Kind> {
-    let other = || instead("a COPY that is not FROM STDIN", "use SELECT, or psql's \\copy FROM");
-    let (table, columns) = (parse::name(cursor).map_err(|_| other())?, cursor.optional_names()?);
-    if !cursor.take("FROM STDIN") {
-        return Err(other());
+    let query =
+        (*cursor.peek() == Token::LParen).then(|| cursor.enclosed(parse::query)).transpose()?;
+    let table = query.is_none().then(|| parse::object_name(cursor, Bare::Relation)).transpose()?;
+    let columns = if table.is_some() { cursor.optional_names()? } else { Vec::new() };
+    let is_in = table.is_some() && cursor.take("FROM STDIN");
+    if !is_in && !cursor.take("TO STDOUT") {
+        return Err(instead(
+            "a COPY that is neither FROM STDIN nor TO STDOUT",
+            "use psql's \\copy",
+        ));
     }
     cursor.take("WITH");
     let mut options = Vec::new();
@@ -192,6 +205,12 @@ pub fn copy(cursor: &mut Cursor) -> Result<Kind> {
         options = cursor.enclosed(|cursor| cursor.list(copy_option))?;
     }
     while !cursor.is_at_end() {
+        if cursor.take("FORCE QUOTE") {
+            let all = cursor.take_token(Token::Mul).then(|| vec!["*".to_owned()]);
+            let names = all.map_or_else(|| cursor.list(Cursor::identifier), Ok)?;
+            options.push(("force_quote".into(), Some(names.join(","))));
+            continue;
+        }
         cursor.refuse(&["WHERE", "FORCE"])?;
         options.push(match cursor.take_any(&["csv", "binary", "header"]) {
             Some("header") => ("header".into(), None),
@@ -199,7 +218,21 @@ pub fn copy(cursor: &mut Cursor) -> Result<Kind> {
             None => copy_option(cursor)?,
         });
     }
-    Ok(Kind::Copy { table, columns, options })
+    let query = match (table, query) {
+        (Some(table), _) if is_in => return Ok(Kind::Copy { table, columns, options }),
+        (_, Some(query)) => query,
+        (table, None) => {
+            let parts =
+                table.into_iter().flat_map(|own| [own.database, own.schema, Some(own.name)]);
+            let table = Vec::from_iter(parts.flatten().map(|part| quote(&part))).join(".");
+            let list = Vec::from_iter(columns.iter().map(|name| quote(name))).join(", ");
+            Script::parse_query(&format!(
+                "SELECT {} FROM {table}",
+                if list.is_empty() { "*" } else { &list }
+            ))?
+        }
+    };
+    Ok(Kind::CopyOut { query, options })
 }
 
 fn copy_option(cursor: &mut Cursor) -> Result<(String, Option<String>)> {
@@ -207,6 +240,7 @@ fn copy_option(cursor: &mut Cursor) -> Result<(String, Option<String>)> {
     cursor.take("AS");
     let value = match cursor.peek() {
         Token::Comma | Token::RParen => None,
+        Token::Mul => cursor.take_token(Token::Mul).then(|| "*".into()),
         Token::LParen => Some(cursor.optional_names()?.join(",")),
         Token::Word(_) => Some(cursor.identifier()?.to_lowercase()),
         Token::Number(..) => Some(cursor.integer()?.to_string()),

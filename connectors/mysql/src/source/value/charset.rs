@@ -3,7 +3,11 @@
 //! The server's tables for the older character sets differ from the standards', and from one release to the
 //! next. So each table is asked of the server. A character that Unicode lacks is `?`, as for any client.
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use sillage_connector::join;
 use sillage_proto::Result;
@@ -32,6 +36,16 @@ pub struct Map {
 }
 
 impl Charset {
+    /// The characters that more than one sequence of bytes is read as.
+    pub fn ambiguous(&self) -> BTreeSet<char> {
+        let Charset::Mapped(map) = self else { return BTreeSet::new() };
+        map.chars
+            .iter()
+            .filter(|(bytes, c)| map.bytes.get(c) != Some(bytes))
+            .map(|(_, c)| *c)
+            .collect()
+    }
+
     /// A character set that needs no table. The bytes of a binary `ENUM` are taken for UTF-8.
     pub fn built_in(name: &str) -> Option<Charset> {
         Some(match name {

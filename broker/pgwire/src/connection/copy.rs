@@ -1,22 +1,75 @@
-//! The messages of `COPY ... FROM STDIN`.
+//! The messages of `COPY ... FROM STDIN` and `COPY ... TO STDOUT`.
 //!
-//! Any error is handed to the session, which fails the statement with it. So a COPY always ends
+//! Any error in the input is handed to the session, which fails the statement with it. So a COPY always ends
 //! through the session's events, as every other statement does.
 
-use pgwire::messages::{PgWireFrontendMessage as Request, copy::CopyInResponse};
-use sillage_frontend::CopyIn;
-use sillage_proto::{Error, Reason, Result, excerpt, v1::Row};
+use pgwire::messages::{
+    PgWireFrontendMessage as Request,
+    copy::{CopyData, CopyDone, CopyInResponse, CopyOutResponse},
+};
+use sillage_frontend::{Copying, Event};
+use sillage_proto::{
+    Error, Reason, Result, excerpt,
+    v1::{Row, sql_result::Kind},
+};
 
 use super::{Abort, Connection};
 use crate::{
-    copy::Decoder,
+    copy::{Decoder, Encoder},
     error::{unsupported, violation},
     reply,
     wire::Disconnect,
 };
 
+pub fn misplaced() -> Error {
+    unsupported("COPY cannot follow unread rows; send it by itself")
+}
+
 impl Connection<'_> {
-    pub(super) async fn copy_in(&mut self, copy: CopyIn) -> Result<(), Disconnect> {
+    /// Sends the rows of a COPY, and returns the event that follows them.
+    async fn copy_out(&mut self, copy: Copying) -> Result<Event, Abort> {
+        let columns = reply::count(&copy.columns)?;
+        let mut encoder = Encoder::new(copy)?;
+        let format = i8::from(encoder.is_binary());
+        self.wire.send(CopyOutResponse::new(
+            format,
+            columns,
+            vec![format.into(); columns as usize],
+        ))?;
+        encoder.header().map(|line| self.wire.send(CopyData::new(line))).transpose()?;
+        loop {
+            match self.next().await? {
+                Event::Result(Kind::Rows(rows)) => {
+                    for row in rows.rows {
+                        self.wire.send(CopyData::new(encoder.row(row)?))?;
+                    }
+                }
+                Event::Result(Kind::Notice(_)) => {}
+                done @ Event::Result(Kind::Done(_)) => {
+                    encoder
+                        .trailer()
+                        .map(|bytes| self.wire.send(CopyData::new(bytes)))
+                        .transpose()?;
+                    self.wire.send(CopyDone::new())?;
+                    return Ok(done);
+                }
+                failed => return Ok(failed),
+            }
+        }
+    }
+
+    /// The running text's next event, after any COPY that comes first has been carried out.
+    pub(super) async fn next_after_copy(&mut self) -> Result<Event, Abort> {
+        loop {
+            match self.next().await? {
+                Event::CopyIn(copy) => self.copy_in(copy).await?,
+                Event::CopyOut(copy) => return self.copy_out(copy).await,
+                other => return Ok(other),
+            }
+        }
+    }
+
+    async fn copy_in(&mut self, copy: Copying) -> Result<(), Disconnect> {
         match self.receive_copy(copy).await {
             Ok(()) => self.send_rows(Ok(None)).await,
             Err(Abort::Refused(error) | Abort::Failed(error)) => self.send_rows(Err(error)).await,
@@ -27,10 +80,10 @@ impl Connection<'_> {
     /// Fails a COPY that starts while its text is being drained or buffered, when the client will
     /// send no data.
     pub(super) async fn refuse_copy(&mut self) -> Result<(), Disconnect> {
-        self.send_rows(Err(unsupported("COPY cannot follow unread rows; send it by itself"))).await
+        self.send_rows(Err(misplaced())).await
     }
 
-    async fn receive_copy(&mut self, copy: CopyIn) -> Result<(), Abort> {
+    async fn receive_copy(&mut self, copy: Copying) -> Result<(), Abort> {
         let columns = reply::count(&copy.columns)?;
         let mut decoder = Decoder::new(copy)?;
         let format = i8::from(decoder.is_binary());
