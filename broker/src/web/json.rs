@@ -1,6 +1,8 @@
 //! Transcodes unary calls from and to protobuf's standard JSON mapping. Each request becomes a gRPC
 //! call to the same services, so the two APIs cannot differ. Request and response bodies count
 //! against the memory budget for as long as they are in memory.
+//!
+//! `Undo` is the one stream that is served, for the console. Each of its messages is a line of JSON.
 
 use std::{
     sync::{Arc, LazyLock},
@@ -10,7 +12,9 @@ use std::{
 use bytes::{BufMut, Bytes};
 use http::{HeaderMap, Method, StatusCode, request::Parts};
 
-use http_body_util::{BodyExt, Full};
+use futures_util::TryStreamExt;
+use http_body::Frame;
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use prost::Message;
 use prost_reflect::{
     DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions,
@@ -44,6 +48,7 @@ static API: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(sillage_proto::DESCRIPTORS).expect("the build made these descriptors")
 });
 
+#[derive(Clone)]
 pub struct Transcoder {
     room: Room,
     memory: Memory,
@@ -67,7 +72,7 @@ fn method(head: &Parts) -> Result<MethodDescriptor> {
         let message = format!("there is no call {}; see the protos for the names", excerpt(path));
         Error::new(Reason::UnknownObject, message)
     })?;
-    if found.is_client_streaming() || found.is_server_streaming() {
+    if found.is_client_streaming() || (found.is_server_streaming() && found.name() != "Undo") {
         let message = format!("{} is a stream; call it over gRPC", found.name());
         return Err(Error::new(Reason::Unsupported, message));
     }
@@ -143,6 +148,29 @@ impl Transcoder {
         Ok((text, room))
     }
 
+    /// Converts a stream, whose chunks hold whole messages. A failure breaks the connection.
+    fn lines(self, answer: Body, of: MessageDescriptor) -> Body {
+        let convert = move |chunk: Frame<Bytes>| {
+            let (this, of) = (self.clone(), of.clone());
+            async move {
+                chunk.trailers_ref().map_or(Ok(()), check_status)?;
+                let mut frames = chunk.into_data().unwrap_or_default();
+                let text = this.convert(frames.len() / 8, move || {
+                    let mut text = Vec::new();
+                    while let Some(length) = frames.get(1..).and_then(<[u8]>::first_chunk).copied()
+                    {
+                        let length =
+                            frames.len().min(PREFIX_BYTES + u32::from_be_bytes(length) as usize);
+                        text.extend(to_text(&frames.split_to(length), of.clone())?);
+                    }
+                    Ok(text.into())
+                });
+                Ok::<_, Status>(Frame::data(this.room.hold_answer(text.await?)?))
+            }
+        };
+        Body::new(StreamBody::new(BodyStream::new(answer).and_then(convert)))
+    }
+
     pub async fn call(
         &self,
         services: Services,
@@ -161,6 +189,11 @@ impl Transcoder {
         call.extensions_mut().insert(caller);
         let Ok(answer) = services.oneshot(call).await;
         check_status(answer.headers())?;
+        if method.is_server_streaming() {
+            let mut response = reply(StatusCode::OK, "application/x-ndjson", "");
+            *response.body_mut() = self.clone().lines(answer.into_body(), method.output());
+            return Ok(response);
+        }
         let answer = answer.into_body().collect().await?;
         answer.trailers().map_or(Ok(()), check_status)?;
         let (frame, output) = (answer.to_bytes(), method.output());
