@@ -13,6 +13,7 @@ export const SCREENFUL = 200;
 const WAIT_SECONDS = 20;
 const REST_MS = 200;
 const RETRY_MS = 1000;
+const COUNTED_PAGES = 8;
 // The first page of a net range takes as long as reading all of it.
 const RANGE_PATIENCE_MS = 600_000;
 
@@ -43,6 +44,25 @@ export async function readScreen(request, signal) {
     entries.push(...entriesOf(page));
   }
   return { entries, last: page, clipped, newKey };
+}
+
+/**
+ * Counts the changes of a transaction that follow a page which ends inside it, as far as a few pages go.
+ * @param {ReadChangesRequest} request
+ * @param {string} position
+ * @param {string} lsn
+ * @param {AbortSignal} signal
+ * @returns {Promise<{changes: number, end?: string}>} With the position of its end, if that was reached.
+ */
+export async function countRest(request, position, lsn, signal) {
+  let changes = 0;
+  for (let pages = 0; pages < COUNTED_PAGES; pages += 1) {
+    const page = await read({ ...request, from: { position }, to: { lsn } }, { signal });
+    changes += page.changes.length;
+    position = page.position;
+    if (!page.partialTransaction) return { changes, end: position };
+  }
+  return { changes };
 }
 
 /**

@@ -28,7 +28,10 @@ export function isRetryable(error) {
   return error instanceof CallError && ["UNAVAILABLE", "UNREACHABLE"].includes(error.code);
 }
 
-/** Has the event "refused", when the node wants a login or no longer takes the stored one. */
+/**
+ * Has the event "refused", when the node wants a login or no longer takes the stored one, and the
+ * event "leaving", just before the user logs out.
+ */
 export const logins = new EventTarget();
 
 export function hasLogin() {
@@ -45,7 +48,7 @@ export function logOut() {
  */
 export async function logIn(secret) {
   const login = "token" in secret ? `Bearer ${secret.token}` : basic(secret);
-  await send("sillage.v1.ClusterService/GetStatus", {}, login, {});
+  await send("sillage.v1.ClusterService/GetStatus", {}, login, {}, asText);
   sessionStorage.setItem(LOGIN, login);
 }
 
@@ -55,7 +58,17 @@ function basic({ user, password }) {
   return `Basic ${btoa(String.fromCharCode(...bytes))}`;
 }
 
-/** @typedef {{signal?: AbortSignal, patienceMs?: number}} CallOptions */
+/**
+ * @typedef {object} CallOptions
+ * @property {AbortSignal} [signal]
+ * @property {number} [patienceMs]
+ * @property {boolean} [keepalive] Whether the call goes on when the tab closes.
+ */
+
+/** @param {Response} response */
+function asText(response) {
+  return response.text();
+}
 
 /**
  * @template Answer
@@ -65,7 +78,36 @@ function basic({ user, password }) {
  * @returns {Promise<Answer>}
  */
 export async function call(method, request, options = {}) {
-  return JSON.parse(await sendWithLogin(`sillage.v1.${method}`, request, options));
+  return JSON.parse(await sendWithLogin(`sillage.v1.${method}`, request, options, asText));
+}
+
+/**
+ * Calls a stream, whose answer has a line of JSON for each message. Only the messages can tell whether
+ * it came to its end or broke off.
+ * @template Line
+ * @param {string} method
+ * @param {object} request
+ * @param {number} mostBytes After so many, the stream is `cut`.
+ * @param {CallOptions} options
+ * @returns {Promise<{lines: Line[], cut: boolean}>}
+ */
+export async function callForLines(method, request, mostBytes, options) {
+  const { text, cut } = await sendWithLogin(`sillage.v1.${method}`, request, options, async ({ body }) => {
+    const reader = body?.getReader();
+    const decoder = new TextDecoder();
+    let text = "";
+    for (let bytes = 0; bytes <= mostBytes; ) {
+      const chunk = await reader?.read().catch(() => options.signal?.throwIfAborted());
+      if (!chunk?.value) return { text, cut: false };
+      bytes += chunk.value.length;
+      text += decoder.decode(chunk.value, { stream: true });
+    }
+    await reader?.cancel();
+    return { text, cut: true };
+  });
+  // What follows the last line break is no whole message.
+  const whole = text.split("\n").slice(0, -1);
+  return { lines: whole.map((line) => JSON.parse(line)), cut };
 }
 
 /**
@@ -74,18 +116,20 @@ export async function call(method, request, options = {}) {
  * @param {AbortSignal} signal
  */
 export function fetchChart(query, signal) {
-  return sendWithLogin(`console/chart.svg?${new URLSearchParams(query)}`, null, { signal });
+  return sendWithLogin(`console/chart.svg?${new URLSearchParams(query)}`, null, { signal }, asText);
 }
 
 /**
+ * @template Body
  * @param {string} path
  * @param {object | null} request
  * @param {CallOptions} options
+ * @param {(response: Response) => Promise<Body>} read
  */
-async function sendWithLogin(path, request, options) {
+async function sendWithLogin(path, request, options, read) {
   const login = sessionStorage.getItem(LOGIN);
   try {
-    return await send(path, request, login, options);
+    return await send(path, request, login, options, read);
   } catch (error) {
     const refused = error instanceof CallError && error.code === "UNAUTHENTICATED";
     // The late refusal of an earlier login says nothing of the present one.
@@ -98,12 +142,14 @@ async function sendWithLogin(path, request, options) {
 }
 
 /**
+ * @template Body
  * @param {string} path
  * @param {object | null} request With none, it is a GET.
  * @param {string | null} login
  * @param {CallOptions} options
+ * @param {(response: Response) => Promise<Body>} read Reads an answer that is no refusal.
  */
-async function send(path, request, login, { signal, patienceMs = PATIENCE_MS }) {
+async function send(path, request, login, { signal, patienceMs = PATIENCE_MS, keepalive = false }, read) {
   const headers = new Headers(request ? { "Content-Type": "application/json" } : {});
   if (login) headers.set("Authorization", login);
   const deadline = AbortSignal.timeout(patienceMs);
@@ -115,16 +161,17 @@ async function send(path, request, login, { signal, patienceMs = PATIENCE_MS }) 
       headers,
       body: request && JSON.stringify(request),
       cache: "no-store",
+      keepalive,
       signal: signal ? AbortSignal.any([signal, deadline]) : deadline,
     });
+    if (response.ok) return await read(response);
     text = await response.text();
   } catch {
     signal?.throwIfAborted();
     const cause = deadline.aborted ? "did not answer in time" : "cannot be reached";
     throw new CallError("UNREACHABLE", "", `The node ${cause}.`);
   }
-  if (!response.ok) throw refusal(response.status, text);
-  return text;
+  throw refusal(response.status, text);
 }
 
 /**

@@ -75,6 +75,22 @@
  * @property {{key: Value[]}[]} [filters]
  */
 
+/** @typedef {{columns: {name: string}[], primaryKey: string[]}} Table */
+
+/** @typedef {{id: string, lsn: string, tables: [Table]}} Snapshot The console asks for one table. */
+
+/** @typedef {{rows: {values: Value[]}[], nextPageToken: string}} SnapshotPage */
+
+/**
+ * @typedef {object} UndoPart
+ * @property {string} sql
+ * @property {boolean} last
+ * @property {string} source Empty for hosted tables.
+ * @property {string} dialect
+ * @property {string} rows
+ * @property {string[]} notes
+ */
+
 /**
  * @typedef {object} Consumer
  * @property {string} name

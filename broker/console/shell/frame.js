@@ -1,7 +1,7 @@
 // What surrounds every page: the tabs, the user and the footer.
 
 /** @import { Overview } from "../api/types.js" */
-import { hasLogin, logOut } from "../api/client.js";
+import { hasLogin, logins, logOut } from "../api/client.js";
 import { byId, el, patch } from "../ui/dom.js";
 import { link } from "../ui/route.js";
 
@@ -24,6 +24,7 @@ export function showTabs(pages, current) {
 /** @param {Overview} overview */
 export function showAccount({ user, cluster }) {
   const leave = () => {
+    logins.dispatchEvent(new Event("leaving"));
     logOut();
     // Nothing that this user read stays in memory.
     location.reload();

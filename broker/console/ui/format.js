@@ -77,3 +77,21 @@ export function word(name) {
 export function sentence(text) {
   return text.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase()).replace(/(?<=[^.?])$/, ".");
 }
+
+/**
+ * The name by which calls refer to a captured table.
+ * @param {{tableSchema: string, tableName: string}} schema
+ */
+export function tableName(schema) {
+  const part = (/** @type {string} */ name) =>
+    /^["[]|\./.test(name) ? `[${name.replaceAll("]", "]]")}]` : name;
+  return `${part(schema.tableSchema)}.${part(schema.tableName)}`;
+}
+
+/**
+ * A name as one word of a POSIX shell.
+ * @param {string} name
+ */
+export function shellWord(name) {
+  return /^[\w.-]+$/.test(name) ? name : `'${name.replaceAll("'", "'\\''")}'`;
+}

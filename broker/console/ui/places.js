@@ -11,6 +11,7 @@ import { localTime } from "./format.js";
 const LSN = /^0x([\da-f]{1,20})$/;
 const AGO = /^(\d{1,6}) ?(s|sec|second|m|min|minute|h|hour|d|day)s? ago$/;
 const TIME = /^(\d{4}-\d\d-\d\d)?(?:(?:^|[ t])(\d\d?:\d\d)(?:(:\d\d)(\.\d{1,9})?)? ?(z|[+-]\d\d:\d\d)?)?$/;
+const UTC = /^(.+T.{8})(\.\d+)?Z$/;
 /** @type {Record<string, number>} */
 const UNIT_MS = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const HINT = "Give an LSN, a time such as 2026-01-05 10:00, or “15 minutes ago”.";
@@ -25,11 +26,39 @@ function pin(typed, side) {
   if (text === "") return "";
   if (text === "oldest") return side === "start" ? text : undefined;
   if (text === "now") return new Date(now()).toISOString();
-  const [, digits] = LSN.exec(text) ?? [];
-  if (digits) return `0x${digits.toUpperCase().padStart(20, "0")}`;
+  const lsn = toLsn(text);
+  if (lsn) return lsn;
   const [, amount, unit] = AGO.exec(text) ?? [];
   if (unit) return utc(now() - Number(amount) * (UNIT_MS[unit.charAt(0)] ?? 0), "");
   return pinTime(text, side);
+}
+
+/**
+ * @param {string} text
+ * @returns {string | undefined} The LSN with all its digits, or nothing if the text is none.
+ */
+export function toLsn(text) {
+  const [, digits] = LSN.exec(text.toLowerCase()) ?? [];
+  return digits && `0x${digits.toUpperCase().padStart(20, "0")}`;
+}
+
+/**
+ * The LSN just before or just after another. It need not be that of a commit.
+ * @param {string} lsn
+ * @param {-1 | 1} step
+ */
+export function stepLsn(lsn, step) {
+  return toLsn(`0x${(BigInt(lsn) + BigInt(step)).toString(16)}`) ?? lsn;
+}
+
+/**
+ * @param {string} time In UTC. Its fraction keeps every digit.
+ * @returns {string | undefined} Nothing if the text is no such time.
+ */
+export function secondBefore(time) {
+  const [, whole, fraction = ""] = UTC.exec(time) ?? [];
+  const ms = Date.parse(`${whole}Z`);
+  return whole && !Number.isNaN(ms) ? utc(ms - 1000, fraction) : undefined;
 }
 
 /**
@@ -77,7 +106,7 @@ export function toBound(text, side) {
  * @param {string} place What it starts with.
  */
 export function placeField(id, side, place) {
-  const [, whole, fraction = ""] = /^(.+T.{8})(\.\d+)?Z$/.exec(place) ?? [];
+  const [, whole, fraction = ""] = UTC.exec(place) ?? [];
   const shown = whole && pin(place, side) ? localTime(`${whole}Z`) + fraction : place;
   const input = el("input", { id, value: shown, list: `${id}-hints`, autocomplete: "off" });
   input.spellcheck = false;
