@@ -12,6 +12,8 @@ import { consumersPage } from "./pages/consumers/page.js";
 import { historyPage } from "./pages/history.js";
 import { askLogin } from "./pages/login.js";
 import { overviewPage } from "./pages/overview/page.js";
+import { tablePage } from "./pages/table.js";
+import { undoPage } from "./pages/undo.js";
 import { showConnection } from "./shell/connection.js";
 import { clearFrame, setUpFrame, showAccount, showTabs } from "./shell/frame.js";
 import { setUpKeys } from "./shell/keys.js";
@@ -34,15 +36,23 @@ import { currentRoute } from "./ui/route.js";
  * @property {(overview: Overview) => void} [update] Gets the first overview too, once on the screen.
  */
 
-/** @type {{path: string, title: string, open: (context: Context) => View}[]} */
+/**
+ * A page that is `under` another has no tab of its own.
+ * @type {{path: string, title: string, open: (context: Context) => View, under?: string}[]}
+ */
 const PAGES = [
   { path: "", title: "Overview", open: overviewPage },
   { path: "changes", title: "Changes", open: changesPage },
   { path: "history", title: "Row history", open: historyPage },
   { path: "consumers", title: "Consumers", open: consumersPage },
+  { path: "table", title: "Tables", open: tablePage },
+  { path: "undo", title: "Undo script", open: undoPage, under: "changes" },
 ];
 
+const TABS = PAGES.filter(({ under }) => under === undefined);
+
 const MISSING = {
+  under: undefined,
   title: "No such page",
   /** @returns {View} */
   open: () => ({ content: [empty("No such page", "Check the link, or choose a page above.")] }),
@@ -61,7 +71,7 @@ async function visit(signal) {
     const { path, params } = currentRoute();
     const page = PAGES.find((one) => one.path === path) ?? MISSING;
     document.title = `${page.title} · Sillage`;
-    showTabs(PAGES, path);
+    showTabs(TABS, page.under ?? path);
     const { overview } = monitor;
     if (!overview) return;
     life.abort();

@@ -199,3 +199,16 @@ test("a gap, and when a source committed a change, are shown", async ({ page, no
   );
   await expect(page.locator(".change").last()).toContainText("after 0/30 up to 0/40: no slot");
 });
+
+test("a transaction that is too large to count can still be skipped", async ({ page, node }) => {
+  await node.captured("notes", "id int PRIMARY KEY, body text");
+  const rows = upTo(14).map((id) => ({ values: [{ integerValue: id }, { textValue: "x".repeat(400_000) }] }));
+  await node.call("TableService/Write", { operations: [{ insert: { table: "notes", rows } }] });
+  await node.sql("UPDATE notes SET body = body || 'y'");
+  const { maxLsn } = await node.call("ChangeService/GetBounds", {});
+  await node.insert("notes", [99]);
+  await page.goto(`${node.url}#/changes?from=${maxLsn}`);
+  await expect(page.getByText(/here, and over \d+ more in this one commit/)).toBeVisible();
+  await page.getByRole("link", { name: "Skip this transaction" }).click();
+  await expect.poll(() => shownIds(page)).toEqual([99]);
+});

@@ -8,6 +8,9 @@ test("each page of a new cluster says what to do, and fills in by itself", async
   await expect(page.getByText("sillage capture enable TABLE")).toBeVisible();
   await page.keyboard.press("4");
   await expect(page.getByText("sillage consumer create NAME INSTANCE")).toBeVisible();
+  await page.keyboard.press("5");
+  await expect(page).toHaveTitle("Tables · Sillage");
+  await expect(page.getByText("sillage capture enable TABLE")).toBeVisible();
   await page.keyboard.press("3");
   await expect(page).toHaveTitle("Row history · Sillage");
   await expect(page.getByText("sillage capture enable TABLE")).toBeVisible();
@@ -88,7 +91,13 @@ test("no page is wider than a phone, and the chosen theme stays", async ({ page,
   await node.sql(`INSERT INTO ${table} VALUES (1, '${"w".repeat(500)}')`);
   await node.consumer(table, `dbo_${table}`);
   await page.setViewportSize({ width: 340, height: 700 });
-  const routes = { "": ".box", changes: ".change", consumers: ".consumer", "history?key=1": ".change" };
+  const routes = {
+    "": ".box",
+    changes: ".change",
+    consumers: ".consumer",
+    "history?key=1": ".change",
+    table: ".rows",
+  };
   for (const [route, content] of Object.entries(routes)) {
     await page.goto(`${node.url}#/${route}`);
     await expect(page.locator(content).first()).toBeVisible();

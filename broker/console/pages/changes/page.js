@@ -7,7 +7,7 @@ import { freshness } from "../../api/changes.js";
 import { el } from "../../ui/dom.js";
 import { counted } from "../../ui/format.js";
 import { empty, failure, field, form, heading, noInstances, notice, segments } from "../../ui/parts.js";
-import { placeField, toBound } from "../../ui/places.js";
+import { placeField, stepLsn, toBound } from "../../ui/places.js";
 import { go, link, reopen } from "../../ui/route.js";
 import { Live } from "./live.js";
 import { findNamed, instancePicker, schemasOf } from "./picker.js";
@@ -131,6 +131,7 @@ function results(query, { params, overview, signal }) {
     request: net ? { ...request, mode: "READ_MODE_NET_WITH_MASK" } : request,
     at: params.get("at") ?? "",
     linkTo: (at) => link("changes", { ...query, at }),
+    linkAfter: (lsn) => link("changes", { ...query, from: stepLsn(lsn, 1) }),
     nothing: empty("No changes in this range", "Widen the range, or choose Live to see the next ones."),
     remark: (first) => (net ? NET_REMARK : "oldest" in from && isOlderKept(first) ? OLDER_REMARK : ""),
     signal,

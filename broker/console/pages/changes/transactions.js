@@ -5,10 +5,14 @@
 /** @import { Change } from "../../api/types.js" */
 import { SCREENFUL } from "../../api/changes.js";
 import { el } from "../../ui/dom.js";
-import { count, counted, localTime } from "../../ui/format.js";
+import { count, counted, localTime, tableName } from "../../ui/format.js";
+import { stepLsn } from "../../ui/places.js";
 import { link } from "../../ui/route.js";
 import { showText } from "../../ui/values.js";
 import { showChange } from "./change.js";
+
+/** The most tables that a transaction links to. The Tables page has the others. */
+const LINKED_TABLES = 4;
 
 /**
  * @typedef {object} Group
@@ -17,6 +21,8 @@ import { showChange } from "./change.js";
  * @property {HTMLElement} element
  * @property {HTMLElement} list
  * @property {HTMLElement} tally
+ * @property {HTMLElement} actions
+ * @property {Set<string>} tables Those that it links to.
  */
 
 export class Transactions {
@@ -26,12 +32,15 @@ export class Transactions {
   #shown = 0;
   #database;
   #order;
+  #isNet;
 
   /**
    * @param {string} database
    * @param {"oldest first" | "newest first"} order
+   * @param {boolean} [isNet] A group of net changes is not what its commit did, so it offers no undo.
    */
-  constructor(database, order) {
+  constructor(database, order, isNet = false) {
+    this.#isNet = isNet;
     this.#database = database;
     this.#order = order;
   }
@@ -44,6 +53,7 @@ export class Transactions {
       if (index < firstShown && entry.change.lsn !== entries[firstShown]?.change.lsn) return;
       const group = this.#groupOf(entry.change);
       group.seen += 1;
+      if (!this.#isNet) this.#offerPast(group, entry);
       if (index < firstShown) return;
       group.list.append(showChange(this.#database, entry));
       this.#shown += 1;
@@ -56,17 +66,44 @@ export class Transactions {
     }
   }
 
+  /**
+   * Says that the last transaction has more changes than are shown.
+   * @param {string} more Such as "30 more".
+   */
+  goesOn(more) {
+    const last = this.#groups.at(-1);
+    if (last) last.tally.textContent = `${counted(last.seen, "change")} here, and ${more} in this one commit`;
+  }
+
+  /**
+   * Links a transaction to its undo script, and to each table as it was just before.
+   * @param {Group} group
+   * @param {Entry} entry
+   */
+  #offerPast({ lsn, actions, tables }, { change, schema }) {
+    const table = tableName(schema);
+    if (change.gap || tables.has(table) || tables.size === LINKED_TABLES) return;
+    const database = this.#database;
+    if (tables.size === 0) actions.append(el("a", { href: link("undo", { database, lsn }) }, "Undo script"));
+    tables.add(table);
+    // A mirror's past goes by the clock of its source.
+    const committed = change.origin?.time ?? change.time;
+    const href = link("table", { database, table, moment: stepLsn(lsn, -1), commit: lsn, committed });
+    actions.lastChild?.before(el("a", { href }, showText(table), " just before"));
+  }
+
   /** @param {Change} change */
   #groupOf(change) {
     const last = this.#groups.at(-1);
     if (last?.lsn === change.lsn) return last;
     const list = el("ol");
     const tally = el("span", { class: "muted" });
-    const header = showCommit(this.#database, change, tally);
+    const actions = el("span", { class: "actions" });
+    const header = showCommit(this.#database, change, tally, actions);
     const element = el("article", { class: "card transaction" }, header, list);
     if (this.#order === "newest first") this.element.prepend(element);
     else this.element.append(element);
-    const group = { lsn: change.lsn, seen: 0, element, list, tally };
+    const group = { lsn: change.lsn, seen: 0, element, list, tally, actions, tables: new Set() };
     this.#groups.push(group);
     return group;
   }
@@ -84,8 +121,9 @@ export class Transactions {
  * @param {string} database
  * @param {Change} change
  * @param {HTMLElement} tally
+ * @param {HTMLElement} actions
  */
-function showCommit(database, { lsn, time, user, context, origin }, tally) {
+function showCommit(database, { lsn, time, user, context, origin }, tally, actions) {
   const href = link("changes", { database, from: lsn, to: lsn });
   return el(
     "header",
@@ -96,6 +134,7 @@ function showCommit(database, { lsn, time, user, context, origin }, tally) {
     origin && showOrigin(origin),
     tally,
     el("a", { class: "lsn", href, title: "This whole transaction" }, lsn),
+    actions,
   );
 }
 
