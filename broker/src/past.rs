@@ -57,10 +57,12 @@ pub async fn commit_at(
 ) -> Result<(Arc<View>, Lsn)> {
     let (node, at, deadline) =
         (&jobs.node, time::to_timestamp(time), Instant::now() + SOURCE_PATIENCE);
-    let future = |what: String| Err(Error::new(Reason::LsnInFuture, what));
+
     let mut is_settled = false;
     loop {
         let (view, lsn, is_proven) = look(node, database, source, time).await?;
+        let future =
+            |what: String| Err(Error::new(Reason::LsnInFuture, what).with("max_lsn", view.lsn));
         if is_proven || is_settled {
             return Ok((view, lsn));
         }
@@ -72,7 +74,10 @@ pub async fn commit_at(
             if is_settled {
                 continue;
             }
-            return future(format!("{at} is in the future; name an earlier time"));
+            return future(format!(
+                "{at} is in the future; name an earlier time, or an LSN up to {}",
+                view.lsn
+            ));
         };
         let list = JobRequest::List(ListJobsRequest { database: Some(database.into()) });
         let list = peer::decode::<ListJobsResponse>(jobs.ask_leader(list).await?)?.jobs.into_iter();

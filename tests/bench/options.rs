@@ -123,6 +123,11 @@ pub struct Options {
     #[arg(default_value = "1000", default_value_if("quick", "true", "10"))]
     pub crowd: u64,
 
+    /// past: changes in the short history. The long one has a hundred times as many
+    #[arg(long, value_parser = RangedU64ValueParser::<u64>::new().range(1000..))]
+    #[arg(default_value = "1000000", default_value_if("quick", "true", "1000"))]
+    pub past_changes: u64,
+
     /// scale: how many tables. Half as many partitions are tried too
     #[arg(long, value_parser = RangedU64ValueParser::<u64>::new().range(2..))]
     #[arg(default_value = "2000", default_value_if("quick", "true", "10"))]

@@ -23,7 +23,7 @@ type Remedy = fn(&mut State<'_>, Number, Wait) -> Result<Option<Detour>>;
 
 /// `ring` has each entry with what it waits for.
 pub fn find(state: &mut State<'_>, ring: &[(Number, Wait)]) -> Result<Option<Detour>> {
-    for remedy in [join, defer, retrace, let_go, remove, park] as [Remedy; 6] {
+    for remedy in [join, defer, retrace, let_go, remove_leaf, park, remove] as [Remedy; 7] {
         for &(entry, wait) in ring {
             if let Some(detour) = remedy(state, entry, wait)? {
                 return Ok(Some(detour));
@@ -56,18 +56,8 @@ fn by_way_of(
 }
 
 fn join(state: &mut State<'_>, entry: Number, (other, cause): Wait) -> Result<Option<Detour>> {
-    let (gone, new) = match cause {
-        Cause::Taken(_) => (other, entry),
-        Cause::Successor => (entry, other),
-        _ => return Ok(None),
-    };
-    let (Some(old), None, None, Some(row)) =
-        (state.now(gone)?, state.entry(gone).wanted, state.entry(new).now, state.wanted(new)?)
-    else {
-        return Ok(None);
-    };
-    let fixed = state.rules.tables[state.entry(new).table as usize].fixed.iter().copied();
-    Ok((!differ(&old, &row, fixed)).then_some(Detour::Join { gone, new }))
+    Ok((matches!(cause, Cause::Taken(_)) && state.can_join(other, entry)?)
+        .then_some(Detour::Join { gone: other, new: entry }))
 }
 
 /// Goes straight on, as what is in the way is checked only at the commit.
@@ -99,7 +89,6 @@ fn clear(state: &State<'_>, table: usize, row: &mut [Value], cause: Cause) -> bo
             let Some((_, places)) = &reference.child else { return false };
             (places, (key.table == table && !rules.is_own_child).then_some(&key.places))
         }
-        Cause::Successor => return false,
     };
     let table = &rules.tables[table];
     let nullable = Vec::from_iter(
@@ -164,15 +153,30 @@ fn park(state: &mut State<'_>, _: Number, (other, cause): Wait) -> Result<Option
         return Ok(None);
     };
     row[place] = value;
-    by_way_of(state, other, Some(row))
+    match state.consider(other, Some(&row), true)? {
+        Ok(_) => by_way_of(state, other, Some(row)),
+        // Its children must make way first.
+        Err(wait) => let_go(state, other, wait)?
+            .map_or_else(|| remove(state, other, wait), |detour| Ok(Some(detour))),
+    }
 }
 
-/// Deletes the row that is in the way, to insert it later, if no row can refer to it.
-fn remove(state: &mut State<'_>, _: Number, (other, cause): Wait) -> Result<Option<Detour>> {
-    let is_parent = state.rules.references_to(state.entry(other).table as usize).next().is_some();
-    if is_parent || !matches!(cause, Cause::Taken(_) | Cause::HasChild(_)) {
-        Ok(None)
-    } else {
-        by_way_of(state, other, None)
+/// As [`remove`], if no row can refer to it.
+fn remove_leaf(state: &mut State<'_>, entry: Number, wait: Wait) -> Result<Option<Detour>> {
+    let is_parent = state.rules.references_to(state.entry(wait.0).table as usize).next().is_some();
+    if is_parent { Ok(None) } else { remove(state, entry, wait) }
+}
+
+/// Deletes the row that is in the way, to insert it later, or first has its children make way.
+fn remove(state: &mut State<'_>, _: Number, (mut other, cause): Wait) -> Result<Option<Detour>> {
+    for _ in (0..state.rules.tables.len()).filter(|_| !matches!(cause, Cause::NoParent(_))) {
+        let Err(wait) = state.consider(other, None, true)? else {
+            return by_way_of(state, other, None);
+        };
+        if let Some(detour) = let_go(state, other, wait)? {
+            return Ok(Some(detour));
+        }
+        other = wait.0;
     }
+    Ok(None)
 }

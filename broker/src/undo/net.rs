@@ -52,6 +52,7 @@ impl Net {
 
     pub fn add_keyed(&mut self, table: u32, changes: &TableChanges, lease: &Lease) -> Result<()> {
         let (key, mut known) = (&changes.table().def.primary_key, HashMap::new());
+        let first = self.entries.len();
         let key_of = |row: &Bytes| xxh3_128(&image::project(row, key));
         changes.each(|last, [before, after]| {
             // An update whose key is spelled anew is a delete and an insert.
@@ -90,7 +91,25 @@ impl Net {
                 }
             }
             self.cover(lease)
-        })
+        })?;
+        // What was deleted and what was then inserted under its key are two rows.
+        for place in first..self.entries.len() {
+            let Entry { now: Some(now), wanted: Some(wanted), was_deleted: true, .. } =
+                self.entries[place]
+            else {
+                continue;
+            };
+            if self.images.read(now)? != self.images.read(wanted)? {
+                self.entries.push(Entry {
+                    wanted: None,
+                    was_deleted: false,
+                    ..self.entries[place]
+                });
+                self.entries[place].now = None;
+                self.cover(lease)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn add_keyless(

@@ -33,16 +33,25 @@ struct Order<'a, 'r> {
 /// Writes the statements, and returns how many rows they put back.
 pub fn run<'r>(mut state: State<'r>, writer: &mut Writer<'r>, lease: &Lease) -> Result<u64> {
     let (mut ready, mut rows) = (Vec::new(), 0);
-    for entry in 0..state.net.entries.len() as Number {
+    let all = 0..state.net.entries.len() as Number;
+    for entry in all.clone() {
         state.list(entry, true)?;
         for span in state.net.between.get(&entry).cloned().unwrap_or_default() {
             state.note_passing(entry, &state.net.images.row(Some(span))?.unwrap_or_default());
         }
+        lease.cover(state.bytes())?;
+    }
+    // Children that the commit has not touched may refer to a key that has only passed from one row to another.
+    for (is_primary, entry) in
+        [false, true].into_iter().flat_map(|pass| all.clone().map(move |entry| (pass, entry)))
+    {
+        state.successor(entry, is_primary)?.map(|heir| state.join(entry, heir)).transpose()?;
+    }
+    for entry in all {
         if !state.is_same(entry, state.now(entry)?.as_deref(), state.wanted(entry)?.as_deref()) {
             ready.push(entry);
             rows += u64::from(state.entry(entry).copies);
         }
-        lease.cover(state.bytes())?;
     }
     ready.sort_by_key(|&entry| state.entry(entry).last);
     // No key keeps a row from being added twice, so the copies are counted before any is written.
@@ -127,12 +136,8 @@ impl Order<'_, '_> {
         match detour::find(&mut self.state, ring)? {
             Some(Detour::Shift(entry, target, effects)) => self.shift(entry, target, effects),
             Some(Detour::Join { gone, new }) => {
-                [gone, new].into_iter().try_for_each(|entry| self.state.list(entry, false))?;
-                let entries = &mut self.state.net.entries;
-                entries[new as usize].now = entries[gone as usize].now.take();
-                entries[gone as usize].copies = 0;
                 [gone, new].into_iter().for_each(|entry| self.wake(entry));
-                self.state.list(new, true)
+                self.state.join(gone, new)
             }
             None => Err(self.no_order(entry)),
         }

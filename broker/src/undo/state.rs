@@ -13,7 +13,7 @@ use sillage_proto::{
 
 use super::{
     net::{ENTRY_BYTES, Entry, Net},
-    rules::{Rules, Token, Unique, acts},
+    rules::{Rules, Token, acts},
 };
 
 /// The number of an entry.
@@ -47,8 +47,6 @@ pub enum Cause {
     NoParent(usize),
     /// That one is still a child, by this foreign key.
     HasChild(usize),
-    /// That one is to get the key which this row would give up, and which other rows may refer to.
-    Successor,
 }
 
 pub type Wait = (Number, Cause);
@@ -144,11 +142,8 @@ impl<'a> State<'a> {
         defers: bool,
     ) -> Result<Result<Effects, Wait>> {
         let now = self.now(entry)?;
-        let wait = match (target, &now) {
-            (Some(target), now) => self.lacks(entry, now.as_deref(), target, defers),
-            (None, Some(now)) if !defers => self.successor(entry, now),
-            (None, _) => None,
-        };
+        let wait = target.and_then(|target| self.lacks(entry, now.as_deref(), target, defers));
+
         match (wait, now) {
             (Some(wait), _) => Ok(Err(wait)),
             (None, Some(now)) => self.effects(entry, now, target, defers),
@@ -203,15 +198,45 @@ impl<'a> State<'a> {
         None
     }
 
-    fn successor(&self, entry: Number, now: &[Value]) -> Option<Wait> {
-        let mut referred =
-            self.rules.uniques_of(self.entry(entry).table as usize).filter(|own| own.1.is_referred);
-        let heir = |(number, unique): (_, &Unique)| {
-            self.heirs
-                .of(self.rules.token(number, now, &unique.places))
-                .find(|&heir| heir != entry && self.entry(heir).now.is_none())
-        };
-        referred.find_map(heir).map(|heir| (heir, Cause::Successor))
+    /// For a row that is to be deleted, one that is to be inserted with a key of it that others may refer to. A key
+    /// other than the primary one comes first, as a change of that is what makes a delete and an insert.
+    pub fn successor(&self, entry: Number, is_primary: bool) -> Result<Option<Number>> {
+        let (own, table) =
+            (self.entry(entry), &self.rules.tables[self.entry(entry).table as usize]);
+        let Some(now) = self.now(entry)?.filter(|_| own.wanted.is_none()) else { return Ok(None) };
+        let uniques = self
+            .rules
+            .uniques_of(own.table as usize)
+            .filter(|(_, own)| own.is_referred && (own.places == table.key) == is_primary);
+        for heir in uniques.flat_map(|(number, unique)| {
+            self.heirs.of(self.rules.token(number, &now, &unique.places))
+        }) {
+            if self.can_join(entry, heir)? {
+                return Ok(Some(heir));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether one entry is a delete and the other an insert, which one UPDATE can stand for.
+    pub fn can_join(&self, gone: Number, new: Number) -> Result<bool> {
+        let fixed = self.rules.tables[self.entry(new).table as usize].fixed.iter().copied();
+        let are_halves = self.entry(gone).wanted.is_none() && self.entry(new).now.is_none();
+        Ok(are_halves
+            && self
+                .now(gone)?
+                .zip(self.wanted(new)?)
+                .is_some_and(|(old, row)| !differ(&old, &row, fixed)))
+    }
+
+    /// Makes an update of the insert `new`, and nothing of the delete `gone`.
+    pub fn join(&mut self, gone: Number, new: Number) -> Result<()> {
+        [gone, new].into_iter().try_for_each(|entry| self.list(entry, false))?;
+        let Net { entries, between, .. } = &mut self.net;
+        entries[new as usize].now = entries[gone as usize].now.take();
+        entries[gone as usize].copies = 0;
+        between.remove(&new);
+        self.list(new, true)
     }
 
     /// Follows the foreign keys to the keys that a row gives up.
@@ -244,8 +269,15 @@ impl<'a> State<'a> {
                 for child in self.children.of(token).take_while(|_| !may_dangle) {
                     count += u64::from(self.entry(child).copies + self.entry(child).others);
                     match (moved, &reference.child) {
-                        _ if child == entry
-                            && (!rules.is_own_child || (new.is_none() && acts(action))) => {}
+                        (_, Some((_, places)))
+                            if child == entry
+                                && match target {
+                                    Some(target) => {
+                                        !rules.is_own_child
+                                            && rules.child_token(number, target, places) != token
+                                    }
+                                    None => !rules.is_own_child || acts(action),
+                                } => {}
                         (Some(new), Some((_, places))) if child != entry => {
                             let before = effects
                                 .cascaded

@@ -139,6 +139,15 @@ def test_following_waits_for_a_change(shop):
     assert ids(found.changes) == [1]
 
 
+def test_a_snapshot_at_an_lsn_or_a_time_has_the_rows_of_then(shop):
+    first = add(shop, 1)
+    add(shop, 2)
+    between = next(iter(shop.changes("dbo_orders"))).time
+    for at in [first.lsn, between]:
+        with shop.snapshot("orders", at=at) as snapshot:
+            assert [row["id"] for row in snapshot.rows("orders")] == [1]
+
+
 def test_a_snapshot_and_the_changes_after_it_are_the_table(shop):
     commit = add(shop, *range(25), customer="x" * 99_999)
     with shop.snapshot(["orders"]) as snapshot:

@@ -12,6 +12,7 @@ mod memory;
 mod mirrored;
 mod mysql;
 mod own;
+mod past;
 mod replay;
 mod scale;
 mod soak;
@@ -78,6 +79,8 @@ pub enum Name {
     Failover,
     /// Costs as retained changes grow (Sillage only)
     Growth,
+    /// One key's past in a long history, beside a short one (Sillage only)
+    Past,
     /// Costs as hosted rows grow (Sillage only)
     Rows,
     /// Costs with many capture instances, and many idle consumers (Sillage only)
@@ -95,7 +98,8 @@ impl Name {
         !matches!(
             self,
             Name::Growth
-                | Name::Rows
+                | Name::Past
+| Name::Rows
                 | Name::Crowd
                 | Name::Memory
                 | Name::MysqlMemory
@@ -357,6 +361,19 @@ impl Name {
                 let title =
                     format!("memory: net changes over {net_changes} changes of {keys} keys");
                 alone(&title, memory::net_changes(options).await?);
+            }
+            Name::Past => {
+                let sizes = [100 * options.past_changes, options.past_changes];
+                let [long, short] = sizes.map(|changes| format!("{changes} changes"));
+                let (mut table, keys) = (Table::default(), options.past_changes / 10);
+                let mut histories = [past::History::write(sizes[0], keys).await?, past::History::write(sizes[1], keys).await?];
+                for _ in 0..runs {
+                    table.add_both([&long, &short], [histories[0].time().await?, histories[1].time().await?]);
+                }
+                table.print("past: one key as of a moment");
+                for (measure, work) in ["One key's recent past", "One key's earlier past"].into_iter().enumerate() {
+                    aim(&table, &format!("{work} among {long}"), measure, [&long, &short], 0.5);
+                }
             }
             Name::Scale => {
                 let Options { scale_tables, scale_commits, large_rows, large_row_bytes, .. } =

@@ -31,7 +31,7 @@ mod partitions;
 mod rows;
 mod setup;
 mod unattended;
-mod values;
+pub mod values;
 
 use sillage_harness::Cli;
 use tokio_postgres::SimpleQueryMessage;

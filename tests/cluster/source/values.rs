@@ -5,7 +5,7 @@ use super::*;
 on_both!(every_value_is_the_same_by_copy_by_stream_and_as_a_fill);
 
 /// A type, a value in SQL, and what the mirror has.
-const VALUES: &[(&str, &str, &str)] = &[
+pub const VALUES: &[(&str, &str, &str)] = &[
     ("bool", "false", "false"),
     ("int2", "-32768", "-32768"),
     ("int8", "9007199254740993", "9007199254740993"),

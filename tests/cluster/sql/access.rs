@@ -119,6 +119,7 @@ async fn every_grpc_method_needs_a_login_and_gives_a_user_without_rights_nothing
         ReadChangesRequest { instances: dbo_t(), from: oldest() },
         SubscribeRequest { instances: dbo_t(), from: oldest(), to: End::lsn(lsn) },
         GetBoundsRequest { instances: dbo_t() },
+        UndoRequest { lsn: lsn.to_string() },
         CleanUpRequest { before_lsn: lsn.to_string(), force: true },
     );
     denied!("ConsumerService":

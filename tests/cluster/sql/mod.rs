@@ -13,6 +13,7 @@ mod samples;
 mod schema_changes;
 mod settings;
 mod texts;
+mod tools;
 mod transactions;
 mod wire;
 

@@ -15,7 +15,8 @@ const SORTS: &[(char, &str, &str)] = &[
         "({i} + {i}); ({i} - {i}); ({i} * {i}); ({i} / {i}); ({i} % {i}); ({i} & {i}); ({i} | {i}); \
          (- {i}); abs({i}); mod({i}, {i}); ({n})::int; ({n})::int2; CAST({n} AS bigint); ({b})::int; \
          length({s}); char_length({s}); octet_length({s}); length({y}); strpos({s}, {s}); \
-         position({s} IN {s}); (({d})::date - ({d})::date); ({s})::int; ({i} + '2')",
+         position({s} IN {s}); (({d})::date - ({d})::date); ({s})::int; ({i} + '2'); \
+ cardinality(ARRAY[{s}, {s}] || ARRAY[{s}]); (ARRAY[{i}, {i}])[{k}]",
     ),
     (
         'n',
@@ -41,7 +42,8 @@ const SORTS: &[(char, &str, &str)] = &[
          substr({s}, {k}); substring({s} FROM {k} FOR {k}); substring({s}, {s}); repeat({s}, {k}); \
          replace({s}, {s}, {s}); trim({s}); ltrim({s}, {s}); rtrim({s}); btrim({s}, {s}); \
          trim(TRAILING {s} FROM {s}); concat({a}, {a}); concat_ws({s}, {a}, {a}); chr({i}); \
-         ({s} COLLATE \"C\")",
+         ({s} COLLATE \"C\"); ({j} ->> {m}); ({j} -> {m} ->> {m}); quote_ident({s}); \
+         array_to_string(ARRAY[{s}, {s}], {s}); (ARRAY[{n}, {n}])::text",
     ),
     (
         'b',
@@ -53,7 +55,9 @@ const SORTS: &[(char, &str, &str)] = &[
          ({s} IS NOT DISTINCT FROM {s}); ({n} IN ({n}, {n})); ({n} NOT IN ({n})); \
          ({s} IN ({s}, {s}, {s})); ({d} IN ({d}, {d})); ({n} BETWEEN {n} AND {n}); \
          ({s} LIKE {s}); ({s} NOT ILIKE {s}); ({s} LIKE {s} ESCAPE 'a'); ({i})::bool; \
-         (({n}, {s}) {o} ({n}, {s})); ({s} IN (SELECT {s})); ({n} {o} ALL (SELECT {n}))",
+         (({n}, {s}) {o} ({n}, {s})); ({s} IN (SELECT {s})); ({n} {o} ALL (SELECT {n})); \
+         ({n} {o} ANY (ARRAY[{n}, {n}])); ({s} ~ {x}); ({s} !~* {x}); \
+         (now() - {v} {o} now()); ({d} {o} now() - INTERVAL '1 hour')",
     ),
     (
         'd',
@@ -83,7 +87,7 @@ const SORTS: &[(char, &str, &str)] = &[
         r#"'{"bb": 1e2,"a":[1.10 ,null], "c":{}, "a":"\u00e9\/\n"}'::json; ' -0.0 '::json;
            '[true,"\u001f", []]'::jsonb; '{"a":2.0, "b":10e-1}'::jsonb; '[10]'::jsonb; '0'::jsonb;
            document"#,
-        "({j})::jsonb; ({j})::json",
+        "({j})::jsonb; ({j})::json; ({j} -> {m}); ({j} -> {m} -> {m}); to_json({a}); json_build_object('k', {a}, {k}, {j})",
     ),
     (
         'a',
@@ -92,6 +96,12 @@ const SORTS: &[(char, &str, &str)] = &[
         "{n}; {n}; {n}; {s}; {s}; {b}; {b}; {b}; {d}; {d}; {t}; {y}; {j}",
     ),
     ('k', "0; 1; 2; 3; 5; -1; -2; NULL", ""),
+    ('m', "'a'; 'b'; 'bb'; 'c'; ''; 0; 1; 2; -1; -5; NULL::text", ""),
+    (
+        'x',
+        "'^a'; 'b$'; '^(a|ab)$'; '[a-z]+ '; 'a.*b'; '\\d'; '\\w\\w'; '^.$'; '[[:upper:]]'; 'a\\b'; '\\%'; ''",
+        "",
+    ),
     ('o', "=; <>; <; <=; >; >=", ""),
     (
         'p',

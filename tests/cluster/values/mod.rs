@@ -2,6 +2,7 @@
 
 mod expressions;
 pub mod oracle;
+mod queries;
 
 use TypeKind as T;
 

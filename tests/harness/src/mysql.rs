@@ -232,7 +232,12 @@ impl MysqlSession {
         results.drop_result().await.map(|()| rows)
     }
 
-    /// The same, with each row as its values and commas between.
+    /// Runs one statement and nothing after it, so that the next can ask about it.
+    pub async fn try_one(&self, sql: &str) -> mysql_async::Result<()> {
+        self.connection.lock().await.query_drop(sql).await
+    }
+
+    /// As [`MysqlSession::try_run`], with each row as its values and commas between.
     pub async fn run(&self, sql: &str) -> Vec<String> {
         let rows =
             self.try_run(sql).await.unwrap_or_else(|error| panic!("{error}\nin: {sql:.2000}"));

@@ -2,12 +2,12 @@
 //! operation for their types, and coerces them to it.
 
 use sillage_proto::{
-    types::Variant,
+    types::{Variant, array::Element},
     v1::{ColumnType, TypeKind as T},
 };
 
 use super::{
-    coerce::{align, builtin, convert, convert_all, unify},
+    coerce::{align, builtin, convert, convert_all, typed_builtin, unify},
     context::Context,
     types::{
         apply, check_comparable, constant, is_dated, is_integer, is_number, mismatch,
@@ -26,10 +26,22 @@ pub fn concatenation(cx: &mut Context, pair: Vec<Expression>) -> Result<Expressi
     if pair.iter().any(|side| side.of.variant == Variant::Jsonb) {
         return Err(instead("|| of jsonb", "cast it to text to join its text").into());
     }
-    if pair.iter().any(|side| matches!(side.of.variant, Variant::Array(_))) {
-        return Err(
-            instead("|| of an array", "use array_agg over UNION ALL, or cast it to text").into()
-        );
+    match [pair[0].of.variant, pair[1].of.variant] {
+        [Variant::Array(a), Variant::Array(b)]
+            if a == b && !matches!(a, Element::Vector | Element::Pair) =>
+        {
+            let of = ColumnType {
+                collation: pair[0].of.collation.max(pair[1].of.collation),
+                ..a.array()
+            };
+            return typed_builtin("array ||", pair, of);
+        }
+        [Variant::Array(_), _] | [_, Variant::Array(_)] => {
+            return Err(
+                instead("|| of an array and another type", "make both arrays of one type").into()
+            );
+        }
+        _ => {}
     }
     let is_bytes = wider(pair[0].kind(), pair[1].kind()) == Some(T::Bytes);
     builtin(cx, if is_bytes { "bytes ||" } else { "text ||" }, pair)

@@ -30,6 +30,15 @@ pub fn find(name: &str) -> Option<Builtin> {
         })
         .last_optional()
         .taking_nulls(),
+        "array ||" => builtin(&[Array, Array], TEXT, |c| {
+            let arrays = || c.values.iter().filter_map(Datum::as_array);
+            check_size(c.values.iter().map(Datum::size).sum())?;
+            Ok(arrays()
+                .next()
+                .map(|first| Datum::array(first.of, arrays().flat_map(|own| own.items.clone())))
+                .into())
+        })
+        .taking_nulls(),
         "array []" => builtin(&[Array, BIGINT], TEXT, |c| {
             Ok(c.values[0]
                 .as_array()

@@ -101,7 +101,7 @@ fn a_text_with_a_statement_of_t_sql_is_a_script_and_needs_no_semicolons() {
 #[test]
 fn a_spelling_that_postgres_reads_otherwise_is_refused_in_its_reading_alone() {
     for text in [
-        "SELECT j['a'] FROM t",
+        "DELETE FROM t RETURNING j['a']",
         "SELECT 5 #a FROM t",
         "SELECT a isnull FROM t",
         "SELECT 'a'\n'b'",

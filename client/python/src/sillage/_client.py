@@ -11,7 +11,7 @@ from google.protobuf.duration_pb2 import Duration
 from . import _settings, _sql, _write
 from ._changes import Changes, Source, patience
 from ._consumer import Consumer
-from ._range import End, Start, write_end, write_filters, write_mode, write_start
+from ._range import End, Start, write_end, write_filters, write_mode, write_start, write_time
 from ._settings import File
 from ._snapshot import Snapshot
 from ._sql import Result
@@ -161,12 +161,23 @@ class Client:
         _sql.bind(parameters, request)
         return _sql.execute(self._transport, request)
 
-    def snapshot(self, tables: str | Iterable[str]) -> Snapshot:
-        """Holds tables as of one commit, until they are released or left unread for an hour."""
+    def snapshot(
+        self, tables: str | Iterable[str], *, at: str | datetime | None = None
+    ) -> Snapshot:
+        """Holds tables as of one commit, until they are released or left unread for an hour.
+
+        Args:
+            tables: Their names.
+            at: An LSN or a time, to have captured tables as they were then.
+        """
         tables = names(tables)
         request = table_pb2.CreateSnapshotRequest(
             database=self._database, tables=tables, request_id=write_id()
         )
+        if isinstance(at, datetime):
+            request.time.CopyFrom(write_time(at))
+        elif at is not None:
+            request.lsn = at
         answer = self._transport.call(
             "TableService/CreateSnapshot", request, table_pb2.CreateSnapshotResponse
         )

@@ -154,6 +154,11 @@ impl Field {
         ))
     }
 
+    /// The value's text, if other bytes would read as that too.
+    fn unsure_text<'a>(&self, value: &'a Value) -> Option<&'a str> {
+        value.as_text().filter(|text| text.contains(|c| self.unsure.contains(&c)))
+    }
+
     fn literal(&self, value: &Value) -> Result<String> {
         Ok(match value.as_text() {
             _ if value.is_null() => "NULL".into(),
@@ -177,7 +182,7 @@ impl Field {
         let is_opaque =
             |text: &str| self.column.base() == Base::Json && text.contains("\"base64:type");
         match value.as_text() {
-            Some(text) if is_opaque(text) || text.contains(|c| self.unsure.contains(&c)) => {
+            Some(text) if is_opaque(text) || self.unsure_text(value).is_some() => {
                 Err(self.inexact(value))
             }
             _ => self.literal(value),
@@ -191,6 +196,9 @@ impl Field {
             || matches!(self.column.base(), Base::Geometry | Base::Vector);
         Ok(match is_key {
             _ if value.is_null() => format!("{name} IS NULL"),
+            _ if let Some(text) = self.unsure_text(value) => {
+                format!("HEX(CONVERT({name} USING utf8mb4)) = HEX({})", string(text))
+            }
             _ if !has_bytes => format!("{name} = {literal}"),
             true => format!("{name} = {literal} AND HEX({name}) = HEX({literal})"),
             false => format!("HEX({name}) = HEX({literal})"),

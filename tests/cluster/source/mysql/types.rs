@@ -75,8 +75,8 @@ pub const OF_MYSQL: &[(&str, &str)] = &[(
      CAST(REPEAT('x', 57) AS BINARY), CAST(REPEAT('x', 200) AS BINARY), 18446744073709551615, -32769, 65535, TRUE)|\
      '[1e15, 1e14, 1e-15, 1e-16, -0.0, 1234567890123456.7, 1e300, {}, []]'|JSON_ARRAY(REPEAT('big', 30000), -70000, 1)",
 )];
-const OF_MYSQL_9: &[(&str, &str)] = &[("vector(2)", "TO_VECTOR('[1, 2.5]')")];
-const OF_MARIADB: &[(&str, &str)] = &[
+pub const OF_MYSQL_9: &[(&str, &str)] = &[("vector(2)", "TO_VECTOR('[1, 2.5]')")];
+pub const OF_MARIADB: &[(&str, &str)] = &[
     ("json", "'{\"a\":  1}'"),
     (
         "uuid",

@@ -58,6 +58,9 @@ const QUERIES: &[&str] = &[
     "SELECT id FROM t UNION SELECT t FROM u ORDER BY (id) LIMIT # OFFSET 1",
     "SHOW default_transaction_read_only",
     "SHOW application_name",
+    "SELECT id, sum(v) OVER (ORDER BY id) ! FROM t ? ORDER BY 1",
+    "SELECT * FROM t ? JOIN u USING (id) ORDER BY 1",
+    "SELECT DISTINCT ON (t) t, id ! FROM u ORDER BY t, u.id DESC",
 ];
 
 /// T-SQL's reading of each would differ from PostgreSQL's.
@@ -116,6 +119,11 @@ const CONTROLS: &[&str] = &[
     "SET LOCAL application_name = 'b#'",
     "RESET default_transaction_read_only",
     "RESET ALL",
+    "SAVEPOINT a",
+    "SAVEPOINT b",
+    "ROLLBACK TO a",
+    "ROLLBACK TO SAVEPOINT a",
+    "RELEASE a",
 ];
 
 const SWITCHES: &[&str] =

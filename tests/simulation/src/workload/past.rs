@@ -64,7 +64,9 @@ pub async fn recall(sim: &Sim, random: &mut Rng) -> Verdict {
     snapshot.sort();
     sim.sleep(random.i64(1..3000 * MILLI)).await;
     let n = sim.fresh_node(Side::Tables).await?;
-    let is_captured = |process: &Process| process.changes().frontier() >= process.view().lsn;
+    let is_captured = |process: &Process| {
+        process.changes().captured("").is_ok_and(|lsn| lsn >= process.view().lsn)
+    };
     sim.until(200 * MILLI, |cluster| cluster.serving(n).is_none_or(is_captured).then_some(()))
         .await;
     if sim.with(|cluster| cluster.serving(n).is_none()) {
@@ -92,7 +94,7 @@ pub async fn recall(sim: &Sim, random: &mut Rng) -> Verdict {
                     Reason::LsnExpired => ledger
                         .last_removed(&ledger.latest(), instances)
                         .is_some_and(|last| last.lsn() > lsn),
-                    Reason::CaptureStopped => !is_captured(process) || now.stopped_at.is_some(),
+                    Reason::CaptureStopped => !is_captured(process),
                     // A node that has been restarted can be behind the snapshot.
                     Reason::LsnInFuture => process.view().lsn < lsn,
                     _ => false,

@@ -54,7 +54,7 @@ pub const CATALOGS: [(&str, Oid, &str); 29] = [
         2606,
         "conrelid:oid oid:oid conname connamespace:oid contype conindid:oid conkey:smalls conbin \
         confrelid:oid confkey:smalls confupdtype confdeltype confmatchtype contypid:oid=0 conparentid:oid=0 \
-        condeferrable:bool=f condeferred:bool=f convalidated:bool=t conislocal:bool=t connoinherit:bool=f",
+        condeferrable:bool=f condeferred:bool=f convalidated:bool=t conislocal:bool=t coninhcount:int=0 connoinherit:bool=f",
     ),
     (
         "pg_database",
