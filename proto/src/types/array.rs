@@ -1,9 +1,6 @@
 //! Arrays, which a query can make but no column is declared with. An array has one dimension, and travels as
 //! PostgreSQL's text for it, such as `{1,NULL,"a b"}`.
 
-use super::Variant;
-use crate::v1::{ColumnType, TypeKind as T};
-
 /// The type of an array's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
@@ -30,60 +27,6 @@ pub enum Element {
     Vector,
     /// The record `(x, n)` that `_pg_expandarray` gives.
     Pair,
-}
-
-const ALL: [(Element, &str, T, Variant); 20] = [
-    (Element::Bool, "boolean", T::Bool, Variant::Plain),
-    (Element::Int16, "smallint", T::Int16, Variant::Plain),
-    (Element::Int32, "integer", T::Int32, Variant::Plain),
-    (Element::Int64, "bigint", T::Int64, Variant::Plain),
-    (Element::Real, "real", T::Float64, Variant::Real),
-    (Element::Float64, "double precision", T::Float64, Variant::Plain),
-    (Element::Decimal, "numeric", T::Decimal, Variant::Plain),
-    (Element::Text, "text", T::Text, Variant::Plain),
-    (Element::Varchar, "character varying", T::Text, Variant::Varchar),
-    (Element::Char, "character", T::Text, Variant::Char),
-    (Element::Bytes, "bytea", T::Bytes, Variant::Plain),
-    (Element::Date, "date", T::Date, Variant::Plain),
-    (Element::Time, "time", T::Time, Variant::Plain),
-    (Element::Timestamp, "timestamp", T::Timestamp, Variant::Plain),
-    (Element::TimestampTz, "timestamptz", T::TimestampTz, Variant::Plain),
-    (Element::Uuid, "uuid", T::Uuid, Variant::Plain),
-    (Element::Json, "json", T::Json, Variant::Plain),
-    (Element::Jsonb, "jsonb", T::Json, Variant::Jsonb),
-    (Element::Vector, "vector", T::Int32, Variant::Plain),
-    (Element::Pair, "pair", T::Int32, Variant::Plain),
-];
-
-impl Element {
-    /// The element that holds the values of a type, if one does. Sizes are not kept.
-    pub fn of(of: ColumnType) -> Option<Element> {
-        let variant = match of.variant {
-            Variant::Digits(_) | Variant::Reg(_) => Variant::Plain,
-            Variant::Plain if of.kind() == T::Text && of.max_length.is_some() => Variant::Varchar,
-            other => other,
-        };
-        ALL.iter().find(|own| (own.2, own.3) == (of.kind(), variant)).map(|own| own.0)
-    }
-
-    /// The type of one element.
-    pub fn column_type(self) -> ColumnType {
-        let (.., kind, variant) = ALL[self as usize];
-        ColumnType::from(kind).with(variant)
-    }
-
-    /// The type of an array of these.
-    pub fn array(self) -> ColumnType {
-        ColumnType::from(T::Text).with(Variant::Array(self))
-    }
-
-    pub(super) fn name(self) -> &'static str {
-        ALL[self as usize].1
-    }
-
-    pub(super) fn named(name: &str) -> Option<Element> {
-        ALL.iter().find(|own| own.1 == name).map(|own| own.0)
-    }
 }
 
 /// The text of an array whose elements have these texts.
@@ -145,11 +88,6 @@ pub fn split(text: &str) -> Option<Vec<Option<String>>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn each_element_finds_its_own_row() {
-        assert!(ALL.iter().enumerate().all(|(n, own)| own.0 as usize == n));
-    }
 
     #[test]
     fn any_texts_are_split_as_they_were_joined() {

@@ -179,6 +179,62 @@ impl Foreign {
     }
 }
 
+const ELEMENTS: [(Element, &str, TypeKind, Variant); 20] = [
+    (Element::Bool, "boolean", TypeKind::Bool, Variant::Plain),
+    (Element::Int16, "smallint", TypeKind::Int16, Variant::Plain),
+    (Element::Int32, "integer", TypeKind::Int32, Variant::Plain),
+    (Element::Int64, "bigint", TypeKind::Int64, Variant::Plain),
+    (Element::Real, "real", TypeKind::Float64, Variant::Real),
+    (Element::Float64, "double precision", TypeKind::Float64, Variant::Plain),
+    (Element::Decimal, "numeric", TypeKind::Decimal, Variant::Plain),
+    (Element::Text, "text", TypeKind::Text, Variant::Plain),
+    (Element::Varchar, "character varying", TypeKind::Text, Variant::Varchar),
+    (Element::Char, "character", TypeKind::Text, Variant::Char),
+    (Element::Bytes, "bytea", TypeKind::Bytes, Variant::Plain),
+    (Element::Date, "date", TypeKind::Date, Variant::Plain),
+    (Element::Time, "time", TypeKind::Time, Variant::Plain),
+    (Element::Timestamp, "timestamp", TypeKind::Timestamp, Variant::Plain),
+    (Element::TimestampTz, "timestamptz", TypeKind::TimestampTz, Variant::Plain),
+    (Element::Uuid, "uuid", TypeKind::Uuid, Variant::Plain),
+    (Element::Json, "json", TypeKind::Json, Variant::Plain),
+    (Element::Jsonb, "jsonb", TypeKind::Json, Variant::Jsonb),
+    (Element::Vector, "vector", TypeKind::Int32, Variant::Plain),
+    (Element::Pair, "pair", TypeKind::Int32, Variant::Plain),
+];
+
+impl Element {
+    /// The element that holds the values of a type, if one does. Sizes are not kept.
+    pub fn of(of: ColumnType) -> Option<Element> {
+        let variant = match of.variant {
+            Variant::Digits(_) | Variant::Reg(_) => Variant::Plain,
+            Variant::Plain if of.kind() == TypeKind::Text && of.max_length.is_some() => {
+                Variant::Varchar
+            }
+            other => other,
+        };
+        ELEMENTS.iter().find(|own| (own.2, own.3) == (of.kind(), variant)).map(|own| own.0)
+    }
+
+    /// The type of one element.
+    pub fn column_type(self) -> ColumnType {
+        let (.., kind, variant) = ELEMENTS[self as usize];
+        ColumnType::from(kind).with(variant)
+    }
+
+    /// The type of an array of these.
+    pub fn array(self) -> ColumnType {
+        ColumnType::from(TypeKind::Text).with(Variant::Array(self))
+    }
+
+    fn name(self) -> &'static str {
+        ELEMENTS[self as usize].1
+    }
+
+    fn named(name: &str) -> Option<Element> {
+        ELEMENTS.iter().find(|own| own.1 == name).map(|own| own.0)
+    }
+}
+
 impl Variant {
     fn of_mysql(kind: TypeKind, name: &str) -> Variant {
         match kind {
@@ -368,5 +424,15 @@ impl Message for ColumnType {
 
     fn clear(&mut self) {
         *self = ColumnType::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_element_finds_its_own_row() {
+        assert!(ELEMENTS.iter().enumerate().all(|(n, own)| own.0 as usize == n));
     }
 }

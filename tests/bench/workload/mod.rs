@@ -99,7 +99,7 @@ impl Name {
             self,
             Name::Growth
                 | Name::Past
-| Name::Rows
+                | Name::Rows
                 | Name::Crowd
                 | Name::Memory
                 | Name::MysqlMemory
@@ -366,12 +366,20 @@ impl Name {
                 let sizes = [100 * options.past_changes, options.past_changes];
                 let [long, short] = sizes.map(|changes| format!("{changes} changes"));
                 let (mut table, keys) = (Table::default(), options.past_changes / 10);
-                let mut histories = [past::History::write(sizes[0], keys).await?, past::History::write(sizes[1], keys).await?];
+                let mut histories = [
+                    past::History::write(sizes[0], keys).await?,
+                    past::History::write(sizes[1], keys).await?,
+                ];
                 for _ in 0..runs {
-                    table.add_both([&long, &short], [histories[0].time().await?, histories[1].time().await?]);
+                    table.add_both(
+                        [&long, &short],
+                        [histories[0].time().await?, histories[1].time().await?],
+                    );
                 }
                 table.print("past: one key as of a moment");
-                for (measure, work) in ["One key's recent past", "One key's earlier past"].into_iter().enumerate() {
+                for (measure, work) in
+                    ["One key's recent past", "One key's earlier past"].into_iter().enumerate()
+                {
                     aim(&table, &format!("{work} among {long}"), measure, [&long, &short], 0.5);
                 }
             }

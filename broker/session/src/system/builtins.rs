@@ -18,7 +18,7 @@ use sillage_proto::{Error, Lsn, Reason, excerpt, name::matches, v1::Privilege};
 use sillage_sql::{CHANGETABLE, error::misuse, syntax::Name};
 use sillage_storage::fault::Result;
 
-use super::postgres::Objects;
+use super::objects::Objects;
 use crate::{cluster::Cluster, settings::Settings};
 
 type Moments = BTreeMap<(Option<Id>, Micros), (Arc<View>, Lsn)>;
@@ -33,8 +33,7 @@ pub struct Builtins<'a> {
     pub settings: &'a Settings,
     /// The commit that each time has been found to mean, for a source or for hosted tables.
     pub moments: RefCell<Moments>,
-    /// What `pg_catalog` shows to each user.
-    pub objects: RefCell<BTreeMap<Id, Rc<Objects>>>,
+    objects: RefCell<BTreeMap<Id, Rc<Objects>>>,
     /// Whether a view is being bound to find its columns.
     pub is_binding_view: Cell<bool>,
     /// What the client is to be told once the statement has run.
@@ -74,6 +73,18 @@ impl<'a> Builtins<'a> {
             has_uncommitted_changes: is_implicit && transaction.has_changes(),
             captured: OnceCell::new(),
         })
+    }
+
+    /// What `pg_catalog` shows to a user.
+    pub fn objects(&self, rights: &Rights) -> Rc<Objects> {
+        let find = || {
+            Rc::new(Objects::new(
+                &self.database,
+                rights,
+                self.settings.search_path(&rights.user().name),
+            ))
+        };
+        self.objects.borrow_mut().entry(rights.user().id).or_insert_with(find).clone()
     }
 
     /// Fails unless capture is enabled for the database.

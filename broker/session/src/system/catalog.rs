@@ -10,13 +10,8 @@ use sillage_sql::Relation;
 use super::{
     builtins::Builtins,
     capture::{COLUMN_TYPES, column_types},
-    rows::{datums, flag, listing, optional},
+    rows::{datums, flag, listing, optional, schema_id},
 };
-
-/// A schema has no stored id, so its id is a hash of its name.
-pub fn schema_id(name: &str) -> i64 {
-    (xxhash_rust::xxh3::xxh3_64(sillage_proto::name::fold(name).as_bytes()) >> 16) as i64
-}
 
 /// Finds a view by its lower-case, schema-qualified name.
 pub fn view(sys: &Builtins<'_>, name: &str, rights: &Rights) -> Option<Relation> {

@@ -11,7 +11,11 @@ use sillage_proto::{
 use sillage_sql::{Datum, Function, Handle, error::instead, syntax::Name};
 use sillage_storage::fault::Result;
 
-use super::{builtins::Builtins, capture::all_columns, catalog::schema_id, rows::lsn};
+use super::{
+    builtins::Builtins,
+    capture::all_columns,
+    rows::{lsn, schema_id},
+};
 
 /// The value of `@@version`.
 pub const VERSION: &str = concat!("Sillage ", env!("CARGO_PKG_VERSION"));

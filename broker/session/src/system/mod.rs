@@ -9,6 +9,7 @@ mod capture;
 mod catalog;
 mod change_rows;
 mod functions;
+mod objects;
 mod past;
 mod postgres;
 mod rows;

@@ -61,3 +61,8 @@ pub fn lsn(value: &Datum) -> Result<Option<Lsn>, Error> {
     let message = || format!("{} is not an LSN; give 10 bytes", excerpt(&value.to_string()));
     Ok(Some(Lsn::from_bytes(bytes.try_into().map_err(|_| Error::invalid(message()))?)))
 }
+
+/// A schema has no stored id, so its id is a hash of its name.
+pub fn schema_id(name: &str) -> i64 {
+    (xxhash_rust::xxh3::xxh3_64(sillage_proto::name::fold(name).as_bytes()) >> 16) as i64
+}

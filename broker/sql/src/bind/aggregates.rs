@@ -7,6 +7,8 @@ use sillage_proto::{
     v1::{ColumnType, TypeKind as T},
 };
 
+use sqlparser::ast::{Expr, OrderByExpr};
+
 use super::{
     arrays::array_of,
     coerce::{convert, no_signature},
@@ -117,4 +119,12 @@ pub fn check_grouped(
         }
         _ => Ok(()),
     }
+}
+
+/// What a call has between its parentheses, and its FILTER.
+pub struct Arguments<'a> {
+    pub values: Vec<&'a Expr>,
+    pub distinct: bool,
+    pub order: &'a [OrderByExpr],
+    pub filter: Option<&'a Expr>,
 }

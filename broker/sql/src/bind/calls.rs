@@ -7,12 +7,12 @@ use sillage_proto::{
 };
 use sqlparser::ast::{
     CeilFloorKind, DateTimeField, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArgumentClause, FunctionArguments, OrderByExpr, TrimWhereField, Value,
+    FunctionArgumentClause, FunctionArguments, TrimWhereField, Value,
 };
 
 use super::{
     Binder,
-    aggregates::{AGGREGATES, aggregate},
+    aggregates::{AGGREGATES, Arguments, aggregate},
     arrays::{set_call, set_function},
     coerce::{builtin, host_call, unify},
     columns::sort,
@@ -21,7 +21,7 @@ use super::{
     operators::{arithmetic, choice, null_if},
     scope::Allows,
     types::{apply, constant},
-    window::WINDOW_FUNCTIONS,
+    window::{WINDOW_FUNCTIONS, window},
 };
 use crate::{
     Result,
@@ -39,14 +39,6 @@ pub fn plain_arguments(arguments: &[FunctionArg]) -> Result<Vec<&Expr>> {
         other => Err(unsupported(format!("the argument {other}")).into()),
     };
     arguments.iter().map(plain).collect()
-}
-
-/// What a call has between its parentheses, and its FILTER.
-pub struct Arguments<'a> {
-    pub values: Vec<&'a Expr>,
-    pub distinct: bool,
-    pub order: &'a [OrderByExpr],
-    pub filter: Option<&'a Expr>,
 }
 
 /// The name of a function in lower case, unless its schema is one that has no built-in functions.
@@ -111,7 +103,7 @@ impl Binder<'_> {
         };
         let arguments = Arguments { values, distinct, order, filter: filter.as_deref() };
         let (computed, of) = match (over, set_function(&word)) {
-            (Some(over), _) => return self.window(&word, &arguments, over),
+            (Some(over), _) => return window(self, &word, &arguments, over),
             _ if is_aggregate => {
                 let (aggregate, of) = self.computing(&word, Allows::Aggregates, |this| {
                     this.own_aggregate(&word, &arguments)

@@ -4,8 +4,8 @@
 //!
 //! The modules form three layers, and each uses only those below it:
 //!
-//! - `write` binds INSERT, UPDATE and DELETE, with the help of a [`Binder`].
-//! - `expression`, `calls`, `window`, `query` and `from` walk the syntax tree. They are mutually recursive,
+//! - `write` binds INSERT, UPDATE and DELETE, and `window` window functions, with the help of a [`Binder`].
+//! - `expression`, `calls`, `query` and `from` walk the syntax tree. They are mutually recursive,
 //!   as SQL is, and so they are all methods of [`Binder`].
 //! - The others are plain functions over types, bound expressions and plans, which never bind a
 //!   subexpression or a subquery. Those that need state take a `Context`.

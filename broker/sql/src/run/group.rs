@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Executor, Frame, MORE, Outer, Reservation, Row, each, loops::Emit, query::compare};
+use super::{Emit, Executor, Frame, MORE, Outer, Reservation, Row, compare, each};
 use crate::{
     Datum, Flow, Result,
     plan::{Aggregate, Computed, Fold, Group, Select},

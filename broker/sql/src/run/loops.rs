@@ -8,14 +8,11 @@ use std::{
     slice::from_ref,
 };
 
-use super::{Executor, Frame, MORE, Outer, Reservation, Row, each, sets};
+use super::{Emit, Executor, Frame, MORE, Outer, Reservation, Row, each, sets};
 use crate::{
     Datum, Flow, Result, Scan, Seek, Sink, keys,
     plan::{Access, Candidates, Comparison, Input, Scalar, Select, Step, Wanted},
 };
-
-/// A consumer of a SELECT's joined rows, before projection.
-pub type Emit<'a> = dyn FnMut(&[Datum]) -> Result<Flow> + 'a;
 
 /// The build side of a hash join: an item's rows, by their join key.
 pub struct HashTable {

@@ -13,6 +13,7 @@ mod window;
 
 use std::{
     cell::{Cell, RefCell},
+    cmp::Ordering,
     collections::HashMap,
     rc::Rc,
 };
@@ -22,7 +23,7 @@ use sillage_proto::{Error, limits};
 
 use crate::{
     Datum, Flow, Host, Result, Sink,
-    plan::{Expression, Plan, Step, Subquery},
+    plan::{Expression, Plan, Sort, Step, Subquery},
 };
 
 type Row = Vec<Datum>;
@@ -118,6 +119,9 @@ impl<'a> Executor<'a> {
     }
 }
 
+/// A consumer of a SELECT's joined rows, before projection.
+type Emit<'a> = dyn FnMut(&[Datum]) -> Result<Flow> + 'a;
+
 const MORE: Result<Flow> = Ok(Flow::Continue(()));
 
 /// Calls `visit` until it says to stop.
@@ -131,4 +135,15 @@ fn each<T>(
         }
     }
     MORE
+}
+
+fn compare(order: &[Sort], a: &Row, b: &Row) -> Ordering {
+    let by = |sort: &Sort| match (&a[sort.place], &b[sort.place]) {
+        (a, b) if a.is_null() != b.is_null() => {
+            (a.is_null() != sort.nulls_first).cmp(&(b.is_null() != sort.nulls_first))
+        }
+        (a, b) if sort.descending => b.cmp(a),
+        (a, b) => a.cmp(b),
+    };
+    order.iter().map(by).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
 }

@@ -1,32 +1,16 @@
 //! Runs a query: its body, and then DISTINCT, ORDER BY, OFFSET and LIMIT.
 
-use std::{
-    cmp::Ordering,
-    collections::{HashMap, HashSet},
-};
+use std::collections::{HashMap, HashSet};
 
 use super::{
-    Executor, Frame, MORE, Outer, Row, each,
-    loops::Emit,
-    sets,
+    Emit, Executor, Frame, MORE, Outer, Row, compare, each, sets,
     window::{self, Keyed},
 };
 use crate::{
     Datum, Flow, Result, Sink,
     error::bad_value,
-    plan::{Body, Computed, Plan, Scalar, Select, Sort},
+    plan::{Body, Computed, Plan, Scalar, Select},
 };
-
-pub fn compare(order: &[Sort], a: &Row, b: &Row) -> Ordering {
-    let by = |sort: &Sort| match (&a[sort.place], &b[sort.place]) {
-        (a, b) if a.is_null() != b.is_null() => {
-            (a.is_null() != sort.nulls_first).cmp(&(b.is_null() != sort.nulls_first))
-        }
-        (a, b) if sort.descending => b.cmp(a),
-        (a, b) => a.cmp(b),
-    };
-    order.iter().map(by).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
-}
 
 impl Executor<'_> {
     /// Runs a query. Returns `Break` only if `sink` did, and not when the query's own LIMIT ends

@@ -3,7 +3,7 @@
 
 use sillage_proto::types::array::Element;
 
-use super::{Executor, Frame, MORE, Outer, Row, loops::Emit};
+use super::{Emit, Executor, Frame, MORE, Outer, Row};
 use crate::{
     Datum, Flow, Result,
     error::bad_value,

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{Executor, Frame, Outer, Reservation, Row, group::Accumulator, query::compare};
+use super::{Executor, Frame, Outer, Reservation, Row, compare, group::Accumulator};
 use crate::{
     Datum, Result,
     error::bad_value,

@@ -10,12 +10,11 @@ use sillage_proto::{Error, Result, excerpt, limits, name::TableName};
 use sqlparser::{keywords::Keyword, parser::Parser, tokenizer::Token};
 
 use super::{
-    Reading,
+    BareName, Reading,
     aliases::STATEMENT_WORDS,
     dialect::HybridDialect,
     findings::Findings,
     lexer::Lexer,
-    path::BareName,
     tokens::{self, is_word},
 };
 use crate::error::{syntax, unsupported};

@@ -8,6 +8,7 @@
 //! tokens, `parse` calls sqlparser, `grammar` parses statements, and `script` drives the whole.
 
 mod aliases;
+mod bare_names;
 mod chunks;
 mod cursor;
 mod dialect;
@@ -32,7 +33,7 @@ use std::{fmt, ops::Range};
 pub use aliases::quote_ident;
 pub use grammar::membership;
 pub(crate) use labels::{bare, folded, script_label};
-pub use path::{Bare, qualify};
+pub use path::qualify;
 pub use script::{Checked, Mark, Script};
 use sillage_proto::{
     Result,
@@ -93,6 +94,20 @@ impl Name {
         self.database.as_deref().map_or(Ok(()), |named| check_database(named, current))
     }
 }
+
+/// What a name with no schema stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Bare {
+    /// A table or a view that exists.
+    Relation,
+    /// One that the statement creates.
+    New,
+    Index,
+    Trigger,
+}
+
+/// A name with no schema, and the offset at which it starts.
+struct BareName(usize, String, Bare);
 
 /// Checks that a database which a statement names is `current`.
 pub fn check_database(named: &str, current: &str) -> Result<()> {

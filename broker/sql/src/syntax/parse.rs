@@ -9,12 +9,8 @@ use sqlparser::{
 };
 
 use super::{
-    Name, Reading, column_type,
-    cursor::Cursor,
-    dialect::FUEL,
-    height,
-    path::{self, Bare},
-    postgres, spelling,
+    Bare, Name, Reading, bare_names, column_type, cursor::Cursor, dialect::FUEL, height, postgres,
+    spelling,
 };
 use crate::error::{syntax, too_deep};
 
@@ -44,7 +40,7 @@ pub fn tree<T: Visit + VisitMut>(
         if height::is_too_high(&tree) {
             return Err(too_deep());
         }
-        path::note_tree(cursor, &tree);
+        bare_names::note_tree(cursor, &tree);
         if cursor.reading == Reading::Postgres {
             postgres::compare_tree(cursor, &mut tree);
         }
@@ -70,7 +66,7 @@ pub fn name(cursor: &mut Cursor) -> Result<Name> {
 /// Parses the name of an object that the search path applies to.
 pub fn object_name(cursor: &mut Cursor, role: Bare) -> Result<Name> {
     let (start, name) = (cursor.start(), name(cursor)?);
-    path::note(cursor, start, &name, role);
+    bare_names::note(cursor, start, &name, role);
     Ok(name)
 }
 
@@ -96,4 +92,15 @@ pub fn assigned(cursor: &mut Cursor, target: Expr) -> Result<Expr> {
         Some((_, op)) => Expr::BinaryOp { left: target.into(), op, right: value.into() },
         None => value,
     })
+}
+
+/// Parses all of `text` with `read`, and refuses anything that follows.
+pub fn whole<T>(text: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
+    let mut cursor = Cursor::new(text, super::Reading::Script);
+    cursor.has_statement()?;
+    let value = read(&mut cursor)?;
+    if cursor.has_statement()? || cursor.lexer.next < text.len() {
+        return Err(cursor.expected("the end"));
+    }
+    Ok(value)
 }

@@ -131,12 +131,12 @@ impl<'a> Script<'a> {
 
     /// Reads all of `text` as one expression.
     pub fn parse_expression(text: &str) -> Result<Expr> {
-        whole(text, parse::expression)
+        parse::whole(text, parse::expression)
     }
 
     /// Reads all of `text` as one query.
     pub fn parse_query(text: &str) -> Result<Box<Query>> {
-        whole(text, parse::query)
+        parse::whole(text, parse::query)
     }
 
     /// Reads all of `text` as statements.
@@ -147,12 +147,12 @@ impl<'a> Script<'a> {
 
     /// Reads all of `text` as a list of names, such as `a, [b c]`.
     pub fn parse_names(text: &str) -> Result<Vec<String>> {
-        whole(text, |cursor| cursor.list(Cursor::identifier))
+        parse::whole(text, |cursor| cursor.list(Cursor::identifier))
     }
 
     /// Reads all of `text` as one name with its parts.
     pub fn parse_name(text: &str) -> Result<Name> {
-        whole(text, parse::name)
+        parse::whole(text, parse::name)
     }
 
     /// Returns the expression `text` with each reference to the column `from` changed to `to`. A
@@ -173,15 +173,4 @@ impl<'a> Script<'a> {
         }
         Ok(renamed + &text[copied..])
     }
-}
-
-/// Parses all of `text` with `read`, and refuses anything that follows.
-fn whole<T>(text: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
-    let mut cursor = Cursor::new(text, Reading::Script);
-    cursor.has_statement()?;
-    let value = read(&mut cursor)?;
-    if cursor.has_statement()? || cursor.lexer.next < text.len() {
-        return Err(cursor.expected("the end"));
-    }
-    Ok(value)
 }

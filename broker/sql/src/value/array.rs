@@ -2,14 +2,9 @@
 
 use std::{fmt, sync::Arc};
 
-use sillage_proto::{
-    Result, excerpt,
-    types::array::{self, Element},
-    v1::TypeKind,
-};
+use sillage_proto::types::array::{self, Element};
 
-use super::{Casting, Datum, cast};
-use crate::error::bad_value;
+use super::Datum;
 
 #[derive(Debug)]
 pub struct Array {
@@ -42,29 +37,10 @@ impl Datum {
         match self {
             Datum::Null => None,
             Datum::Bool(truth) => Some(if *truth { "t" } else { "f" }.into()),
-            Datum::Bytes(_) => {
-                cast(self.clone(), TypeKind::Text.into(), Casting::Explicit).ok()?.output()
-            }
+            Datum::Bytes(_) => Some(format!("\\x{}", self.to_string()[2..].to_lowercase())),
             other => Some(other.to_string()),
         }
     }
-}
-
-/// Casts an array, or the text of one, to an array of `to`.
-pub fn convert(datum: &Datum, to: Element) -> Result<Datum> {
-    let items = match datum {
-        Datum::Array(array) => array.items.clone(),
-        other => {
-            let text = other.to_string();
-            let message = || {
-                format!("{} is no array of one dimension; write it as '{{1,2}}'", excerpt(&text))
-            };
-            let items = array::split(&text).ok_or_else(|| bad_value("22P02", message()))?;
-            items.into_iter().map(Datum::from).collect()
-        }
-    };
-    let items = items.into_iter().map(|item| cast(item, to.column_type(), Casting::Explicit));
-    Ok(Datum::array(to, items.collect::<Result<Vec<_>>>()?))
 }
 
 impl fmt::Display for Array {

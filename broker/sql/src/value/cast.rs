@@ -12,7 +12,7 @@ use sillage_proto::{
     v1::{ColumnType, TypeKind as T, Value},
 };
 
-use super::{Datum, arithmetic, array, jsonb, time};
+use super::{Datum, arithmetic, jsonb, time};
 use crate::error::{bad_value, misuse, out_of_range};
 
 /// The context of a cast, which decides what happens to a value that does not fit.
@@ -56,7 +56,7 @@ fn convert(datum: Datum, of: ColumnType) -> Result<Datum> {
     let too_large = || out_of_range(ColumnType::from(to));
     Ok(match (datum, to) {
         (datum, _) if let (Variant::Array(to), false) = (of.variant, datum.is_null()) => {
-            array::convert(&datum, to)?
+            to_array(&datum, to)?
         }
         (datum @ Null, _) | (datum, T::Unspecified) | (datum @ Text(_), T::Text) => datum,
         (Jsonb(document), _) => convert(Text(document.text.clone()), of)?,
@@ -208,4 +208,21 @@ fn fit(datum: Datum, to: ColumnType, casting: Casting) -> Result<Datum> {
         (_, Variant::Digits(digits)) => time::round(datum, digits),
         _ => Ok(datum),
     }
+}
+
+/// Casts an array, or the text of one, to an array of `to`.
+pub(super) fn to_array(datum: &Datum, to: types::array::Element) -> Result<Datum> {
+    let items = match datum {
+        Datum::Array(array) => array.items.clone(),
+        other => {
+            let text = other.to_string();
+            let message = || {
+                format!("{} is no array of one dimension; write it as '{{1,2}}'", excerpt(&text))
+            };
+            let items = types::array::split(&text).ok_or_else(|| bad_value("22P02", message()))?;
+            items.into_iter().map(Datum::from).collect()
+        }
+    };
+    let items = items.into_iter().map(|item| cast(item, to.column_type(), Casting::Explicit));
+    Ok(Datum::array(to, items.collect::<Result<Vec<_>>>()?))
 }

@@ -85,7 +85,7 @@ impl Datum {
         let parsed = match kind {
             TypeKind::Text if of.variant == Variant::Char => return Datum::Char(text.into()),
             TypeKind::Text if let Variant::Array(of) = of.variant => {
-                array::convert(&text.as_str().into(), of).ok()
+                cast::to_array(&text.as_str().into(), of).ok()
             }
             TypeKind::Json if of.variant == Variant::Jsonb => {
                 return Datum::Jsonb(Document::new(text));

@@ -4,7 +4,7 @@ use sillage_core::state::Table;
 use sillage_proto::v1::ReferentialAction;
 use sillage_sql::syntax::quote_ident;
 
-use super::objects::{Kind, Objects, Oid, Rule, full_name, oid};
+use crate::system::objects::{Kind, Objects, Oid, Rule, full_name, oid};
 
 fn list(table: &Table, places: &[u32]) -> String {
     Vec::from_iter(places.iter().map(|&place| quote_ident(&table.def.columns[place as usize].name)))

@@ -19,12 +19,12 @@ use sillage_storage::fault::Result;
 
 use super::{
     definitions,
-    objects::{Kind, Objects, Oid, full_name, role_oid},
-    views::CATALOGS,
+    views::{ARRAY_RECEIVER, CATALOGS},
 };
 use crate::system::{
     Builtins,
     functions::{Body, Callable, text},
+    objects::{Kind, Oid, full_name, role_oid},
 };
 
 const OID: T = T::Int64;
@@ -69,35 +69,29 @@ pub fn function(name: &Name, rights: &Rights) -> Option<Function> {
         // Our catalog keeps an expression as its text.
         "pg_get_expr" => (&[T::Text, OID, T::Bool], 1, words, |_, _, given| Ok(given[0].clone())),
         "pg_get_constraintdef" => (&[OID, T::Bool], 1, words, |sys, rights, given| {
-            Ok(definitions::constraint(&Objects::of(sys, rights), number(&given[0])).into())
+            Ok(definitions::constraint(&sys.objects(rights), number(&given[0])).into())
         }),
         "pg_get_indexdef" => (&[OID, T::Int64, T::Bool], 2, words, |sys, rights, given| {
             Ok(definitions::index(
-                &Objects::of(sys, rights),
+                &sys.objects(rights),
                 number(&given[0]),
                 given.get(1).map_or(0, number),
             )
             .into())
         }),
         "pg_get_triggerdef" => (&[OID, T::Bool], 1, words, |sys, rights, given| {
-            Ok(definitions::trigger(&Objects::of(sys, rights), number(&given[0])).into())
+            Ok(definitions::trigger(&sys.objects(rights), number(&given[0])).into())
         }),
         "pg_get_viewdef" => (&[OID, T::Bool], 1, words, |sys, rights, given| {
-            Ok(
-                match Objects::of(sys, rights)
-                    .classes
-                    .get(&number(&given[0]))
-                    .map(|class| &class.kind)
-                {
-                    Some(Kind::View(def)) => def.view.query.as_str().into(),
-                    _ => Datum::Null,
-                },
-            )
+            Ok(match sys.objects(rights).classes.get(&number(&given[0])).map(|class| &class.kind) {
+                Some(Kind::View(def)) => def.view.query.as_str().into(),
+                _ => Datum::Null,
+            })
         }),
         "pg_get_serial_sequence" => (&[T::Text, T::Text], 0, words, sequence),
         "pg_get_userbyid" => (&[OID], 0, words, user_name),
         "pg_table_is_visible" => (&[OID], 0, truth, |sys, rights, given| {
-            let objects = Objects::of(sys, rights);
+            let objects = sys.objects(rights);
             Ok(objects
                 .classes
                 .get(&number(&given[0]))
@@ -130,7 +124,7 @@ pub fn function(name: &Name, rights: &Rights) -> Option<Function> {
         "regtype in" => (&[T::Text], 0, OID.into(), |_, _, given| read(given, "42704", type_oid)),
         "regnamespace in" => (&[T::Text], 0, OID.into(), |sys, rights, given| {
             read(given, "3F000", |name| {
-                Objects::of(sys, rights).schema_oid(&Script::parse_name(name).ok()?.name)
+                sys.objects(rights).schema_oid(&Script::parse_name(name).ok()?.name)
             })
         }),
         "regproc in" => (&[T::Text], 0, OID.into(), |_, _, given| {
@@ -142,14 +136,14 @@ pub fn function(name: &Name, rights: &Rights) -> Option<Function> {
         }),
         "regclass out" => (&[OID], 0, words, |sys, rights, given| {
             let own = |oid| CATALOGS.iter().find(|own| own.1 == oid).map(|own| own.0.into());
-            print(given, |oid| own(oid).or_else(|| Objects::of(sys, rights).short_name(oid)))
+            print(given, |oid| own(oid).or_else(|| sys.objects(rights).short_name(oid)))
         }),
         "regtype out" => {
             (&[OID], 0, words, |_, _, given| print(given, |oid| postgres::format(oid, None)))
         }
         "regnamespace out" => (&[OID], 0, words, |sys, rights, given| {
             print(given, |oid| {
-                Objects::of(sys, rights)
+                sys.objects(rights)
                     .schemas
                     .values()
                     .find(|own| own.0 == oid)
@@ -177,9 +171,6 @@ fn path<'a>(sys: &'a Builtins<'_>, rights: &Rights) -> impl Iterator<Item = Stri
         .into_iter()
         .filter_map(|name| schemas.get(&fold(&name)).cloned())
 }
-
-/// The number of the function that receives every array.
-pub const ARRAY_RECEIVER: Oid = 2400;
 
 /// The only functions with numbers are the receivers of types. Each has the number of its type.
 fn receivers() -> impl Iterator<Item = (Oid, &'static str)> {
@@ -214,7 +205,7 @@ fn class_oid(sys: &Builtins<'_>, rights: &Rights, name: &str) -> Option<Oid> {
     let may_be_own = name.schema.as_deref().is_none_or(|schema| matches(schema, "pg_catalog"));
     let own =
         || CATALOGS.iter().find(|own| may_be_own && matches(own.0, &name.name)).map(|own| own.1);
-    Objects::of(sys, rights).find(&name).or_else(own)
+    sys.objects(rights).find(&name).or_else(own)
 }
 
 fn type_oid(name: &str) -> Option<Oid> {
@@ -231,7 +222,7 @@ fn type_oid(name: &str) -> Option<Oid> {
 
 fn sequence(sys: &Builtins<'_>, rights: &Rights, given: &[Datum]) -> Result<Datum> {
     let table = read(given, "42P01", |name| class_oid(sys, rights, name))?;
-    let objects = Objects::of(sys, rights);
+    let objects = sys.objects(rights);
     let is_it = |kind: &Kind| matches!(kind, Kind::Sequence(table, place) if matches(&table.def.columns[*place].name, text(&given[1])));
     let found =
         objects.classes.get(&number(&table).saturating_add(2)).filter(|class| is_it(&class.kind));
@@ -241,7 +232,7 @@ fn sequence(sys: &Builtins<'_>, rights: &Rights, given: &[Datum]) -> Result<Datu
 /// Names the user's own roles, and the owners of what the user may see.
 fn user_name(sys: &Builtins<'_>, rights: &Rights, given: &[Datum]) -> Result<Datum> {
     let wanted = number(&given[0]);
-    let owns = |id| Objects::of(sys, rights).classes.values().any(|class| class.owner == id);
+    let owns = |id| sys.objects(rights).classes.values().any(|class| class.owner == id);
     let found = sys.catalog.principals.all().find(|def| role_oid(def.id) == wanted);
     let known = found
         .filter(|def| def.id == ADMIN || rights.is_admin() || rights.holds(def.id) || owns(def.id));

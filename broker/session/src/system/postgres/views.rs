@@ -17,12 +17,15 @@ use sillage_sql::{
 };
 use sillage_storage::fault::{Fault, Result};
 
-use super::{
-    definitions::action,
-    functions::ARRAY_RECEIVER,
+use super::definitions::action;
+use crate::system::{
+    Builtins, Rows, datums,
     objects::{CATALOG, Class, Kind, Objects, Oid, Rule, full_name, oid, role_oid},
+    rows::NULL,
 };
-use crate::system::{Builtins, Rows, datums, rows::NULL};
+
+/// The number of the function that receives every array.
+pub const ARRAY_RECEIVER: Oid = 2400;
 
 const BTREE: Oid = 403;
 
@@ -158,7 +161,7 @@ pub fn view(
     let Some((.., list)) = CATALOGS.iter().find(|own| own.0 == name) else { return Ok(None) };
     let (mut columns, shared): (Vec<_>, Vec<_>) =
         list.split_whitespace().map(column).collect::<Result<_>>()?;
-    let objects = Objects::of(sys, rights);
+    let objects = sys.objects(rights);
     let mut rows = if name == "pg_attribute" {
         attributes(sys, &objects, host)?
     } else {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::{instead, unsupported},
-    syntax::{Bare, Kind, Name, Reading, cursor::Cursor, parse, path, spelling},
+    syntax::{Bare, Kind, Name, Reading, bare_names, cursor::Cursor, parse, spelling},
 };
 
 /// Parses what follows `CREATE [OR REPLACE]`, for any object but a trigger.
@@ -141,7 +141,7 @@ pub fn drop(cursor: &mut Cursor) -> Result<Kind> {
 fn part_of_table(cursor: &mut Cursor, role: Bare) -> Result<(Name, String)> {
     let (start, name) = (cursor.start(), parse::object_name(cursor, role)?);
     if cursor.sees("ON") {
-        path::forget(cursor, start);
+        bare_names::forget(cursor, start);
     }
     cursor.notes.databases.extend(name.database.clone());
     let table = cursor.take("ON").then(|| table_name(cursor)).transpose()?;

@@ -13,10 +13,11 @@ use sqlparser::{
 use crate::{
     error::{instead, syntax},
     syntax::{
-        Bare, Conflict, Insert, Kind, Name, Script, Selection, Write, WriteKind,
+        Bare, Conflict, Insert, Kind, Name, Selection, Write, WriteKind,
         aliases::{AliasOf, is_alias, is_reserved},
+        bare_names,
         cursor::{Cursor, Namespace},
-        factors, parse, path, postgres, spelling,
+        factors, parse, postgres, spelling,
     },
 };
 
@@ -131,7 +132,7 @@ fn selected_rows(
     if let Some(listed) = listed {
         (*table, *alias) = listed;
         if alias.is_some() {
-            path::forget(cursor, start);
+            bare_names::forget(cursor, start);
         }
     }
     Ok(Selection { from, lists_table, condition: where_clause(cursor)? })
@@ -226,10 +227,10 @@ pub fn copy(cursor: &mut Cursor) -> Result<Kind> {
                 table.into_iter().flat_map(|own| [own.database, own.schema, Some(own.name)]);
             let table = Vec::from_iter(parts.flatten().map(|part| quote(&part))).join(".");
             let list = Vec::from_iter(columns.iter().map(|name| quote(name))).join(", ");
-            Script::parse_query(&format!(
-                "SELECT {} FROM {table}",
-                if list.is_empty() { "*" } else { &list }
-            ))?
+            parse::whole(
+                &format!("SELECT {} FROM {table}", if list.is_empty() { "*" } else { &list }),
+                parse::query,
+            )?
         }
     };
     Ok(Kind::CopyOut { query, options })

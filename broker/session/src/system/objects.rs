@@ -1,9 +1,9 @@
-//! The objects that one user may see, each under its number (OID).
+//! The objects that one user may see in `pg_catalog`, each under its number (OID).
 //!
 //! A number follows from the object's id, so it lasts as long as the object does. That of a check constraint or a
 //! trigger follows from its place in its table, and that of a schema from its name.
 
-use std::{collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use sillage_core::state::{Database, Rights, Table};
 use sillage_log::{Id, Reference, ViewDef};
@@ -13,7 +13,7 @@ use sillage_proto::{
 };
 use sillage_sql::syntax::{Name, quote_ident};
 
-use crate::system::{Builtins, catalog::schema_id};
+use super::rows::schema_id;
 
 pub type Oid = i64;
 
@@ -88,19 +88,7 @@ pub struct Objects {
 }
 
 impl Objects {
-    pub fn of(sys: &Builtins<'_>, rights: &Rights) -> Rc<Objects> {
-        let mut known = sys.objects.borrow_mut();
-        let find = || {
-            Rc::new(Objects::new(
-                &sys.database,
-                rights,
-                sys.settings.search_path(&rights.user().name),
-            ))
-        };
-        known.entry(rights.user().id).or_insert_with(find).clone()
-    }
-
-    fn new(database: &Database, rights: &Rights, mut path: Vec<String>) -> Objects {
+    pub fn new(database: &Database, rights: &Rights, mut path: Vec<String>) -> Objects {
         path.retain(|schema| database.has_schema(schema));
         let (mut objects, mut numbered) = (Objects { path, ..Objects::default() }, BTreeMap::new());
         for name in database.schemas.values() {
