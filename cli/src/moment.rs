@@ -81,7 +81,7 @@ fn parse(text: &str, side: Side, now: &ZonedDateTime) -> Result<Moment, String> 
     let time = match lower.as_str() {
         "oldest" if side == Side::Start => return Ok(Moment::Oldest),
         "now" => return Ok(Moment::Now),
-        _ if lower.starts_with("0x") => {
+        _ if lower.starts_with("0x") || lower.starts_with("\\x") => {
             return text.parse().map(Moment::Lsn).map_err(|error| error.message);
         }
         "today" => day(now.date()),

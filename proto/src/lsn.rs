@@ -90,6 +90,8 @@ impl FromStr for Lsn {
     fn from_str(text: &str) -> Result<Lsn, Error> {
         text.strip_prefix("0x")
             .or_else(|| text.strip_prefix("0X"))
+            // As psql prints bytes.
+            .or_else(|| text.strip_prefix("\\x"))
             .filter(|digits| digits.len() == 20 && digits.bytes().all(|b| b.is_ascii_hexdigit()))
             .and_then(|digits| u128::from_str_radix(digits, 16).ok())
             .map(Lsn::from_number)
@@ -120,6 +122,7 @@ mod tests {
             assert_eq!(Lsn::from_bytes(lsn.to_bytes()), lsn);
         }
         assert_eq!(Lsn::new(42, 0).to_string(), "0x000000000000002A0000");
+        assert_eq!("\\x000000000000002a0000".parse(), Ok(Lsn::new(42, 0)));
     }
 
     #[test]

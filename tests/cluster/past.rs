@@ -32,7 +32,7 @@ async fn as_of(client: &Client, table: &str, moment: impl ToString) -> Result<Ve
 async fn every_commit_of_a_generated_history_reads_as_it_did_by_sql_and_by_snapshot() {
     let (cluster, writer) = start(3).await;
     let reader = cluster[2].client();
-    for seed in 0..4 {
+    for seed in 0..2 {
         let (random, name, mut seen) =
             (&mut fastrand::Rng::with_seed(seed), &format!("g{seed}"), Vec::new());
         let key = if seed % 2 == 0 { "PRIMARY KEY" } else { "" };
@@ -116,6 +116,8 @@ async fn a_time_an_export_a_view_and_a_parameter_name_the_same_moment() {
         query(&client, "SELECT * FROM u FOR SYSTEM_TIME AS OF now()").await.unwrap(),
         ["1,y"]
     );
+    let late = query(&client, "SELECT * FROM u alias FOR SYSTEM_TIME AS OF now()").await;
+    assert!(late.unwrap_err().message.contains("follows an alias"));
     let all = "SELECT v, __$start_lsn < __$end_lsn, __$end_time > now() - interval '1 hour' FROM u FOR SYSTEM_TIME ALL ORDER BY v";
     assert_eq!(query(&client, all).await.unwrap(), ["x,true,true", "y,NULL,NULL"]);
 

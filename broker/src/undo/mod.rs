@@ -26,7 +26,7 @@ use sillage_log::{JobDef, time::to_timestamp};
 use sillage_memory::Memory;
 use sillage_proto::{
     Lsn, Result, excerpt,
-    v1::{UndoResponse, job::Kind},
+    v1::{Job, UndoResponse, job::Kind},
 };
 use sillage_storage::fault::Fault;
 
@@ -38,6 +38,9 @@ use self::{
     state::State,
 };
 use crate::jobs::Jobs;
+
+/// How many tables a note lists.
+const NAMED_TABLES: usize = 10;
 
 /// A script that has yet to be sent.
 pub struct Script {
@@ -196,12 +199,29 @@ impl Commit {
 
     /// Says so if the commit can have changed more than is known of it.
     fn blind_spot(&self) -> Option<String> {
+        const REST: &str = "Anything that the commit did to those stays.";
+        let is_all = |job: &Job| matches!(&job.kind, Some(Kind::Source(own)) if own.all && own.except.is_empty() && own.tables.is_empty());
         let source = self.source.as_ref().map(|def| def.id);
-        let is_whole = self.source.as_ref().is_none_or(|def| {
-            matches!(&def.job.kind, Some(Kind::Source(own)) if own.all && own.except.is_empty() && own.tables.is_empty())
-});
-        let mut own = self.database.tables().filter(|table| table.def.source == source);
-        let is_whole = is_whole && own.all(|table| self.captured.covered.contains(&table.def.id));
-        (!is_whole).then(|| "Not all tables were captured whole. Anything that the commit did to the others stays.".into())
+        let mut lacking = self
+            .database
+            .tables()
+            .filter(|table| {
+                table.def.source == source && !self.captured.covered.contains(&table.def.id)
+            })
+            .peekable();
+        if self.source.as_ref().is_some_and(|def| !is_all(&def.job)) {
+            return Some(format!("The source leaves tables or columns out. {REST}"));
+        }
+        lacking.peek()?;
+        let mut names = Vec::from_iter(lacking.map(|table| {
+            self.rights.sees(table).map_or("another".into(), |()| table.name().to_string())
+        }));
+        if names.len() > NAMED_TABLES {
+            names.splice(NAMED_TABLES.., ["and more".into()]);
+        }
+        Some(format!(
+            "Some tables did not exist, or were not captured whole at the time: {}. {REST}",
+            names.join(", ")
+        ))
     }
 }

@@ -104,15 +104,31 @@ async fn apply_undoes_a_large_commit_of_hosted_tables_and_fires_no_trigger() {
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_row_comes_back_with_the_columns_that_its_table_has_since_got() {
+    for engine in [Engine::Hosted, Engine::Postgres(Release::OnPath)] {
+        let mut rig = Box::pin(Rig::start(engine, FAMILY, &["--all"])).await;
+        let lsn = rig
+            .commit("UPDATE parents SET name = 'x' WHERE id = 2; DELETE FROM parents WHERE id = 1")
+            .await;
+        rig.run("ALTER TABLE parents ADD empty text; ALTER TABLE parents DROP COLUMN secret; ALTER TABLE parents ADD n int NOT NULL DEFAULT 7").await;
+        rig.commit("INSERT INTO parents VALUES (3, 'c', 'new', 0)").await;
+        rig.undo(lsn).await;
+        let rows = rig.run("SELECT string_agg(concat_ws(',', id, name, empty, n), ' ' ORDER BY id) FROM parents").await;
+        assert_eq!(rows, [r#"[Some("1,a,7 2,b,7 3,c,new,0")]"#]);
+    }
+}
+
+#[tokio::test]
 async fn a_commit_of_hosted_tables_that_is_not_known_whole_is_refused() {
     let mut rig = Rig::start(Engine::Hosted, FAMILY, &[]).await;
     refused(rig.script(rig.seen.next()).await, Reason::InvalidRequest);
     let lsn = rig.commit("UPDATE parents SET name = 'z'").await;
-    rig.run("ALTER TABLE parents ADD extra int").await;
-    rig.assert_refused(lsn, "has been added").await;
+    rig.run("ALTER TABLE parents ADD extra uuid DEFAULT gen_random_uuid()").await;
+    rig.assert_refused(lsn, "a value for each row").await;
     rig.run("EXEC sys.sp_cdc_disable_table 'dbo', 'kids', 'all'").await;
     let lsn = rig.commit("UPDATE parents SET name = 'y'").await;
-    assert!(rig.script(lsn).await.unwrap().contains("-- Not all tables were captured"));
+    assert!(rig.script(lsn).await.unwrap().contains("captured whole at the time: dbo.kids."));
     let lsn = rig.commit("DELETE FROM parents WHERE id = 1").await;
     rig.assert_refused(lsn, "dbo.kids").await;
     rig.run("EXEC sys.sp_cdc_enable_table 'dbo', 'kids', @role_name = NULL, @captured_column_list = 'id'").await;

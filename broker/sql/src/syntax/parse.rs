@@ -32,7 +32,10 @@ pub fn tree<T: Visit + VisitMut>(
         spelling::take_alias_notes(cursor);
         let mut tree = tree.map_err(|error| match error {
             ParserError::RecursionLimitExceeded => too_deep(),
-            ParserError::ParserError(text) | ParserError::TokenizerError(text) => {
+            ParserError::ParserError(text) if text.to_lowercase().contains("share, found: system_time") => {
+    syntax("FOR SYSTEM_TIME follows an alias; put it between the table's name and the alias")
+}
+ParserError::ParserError(text) | ParserError::TokenizerError(text) => {
                 let text = &text[..text.floor_char_boundary(300)];
                 syntax(format!("syntax error: {text}; correct the statement"))
             }

@@ -8,7 +8,7 @@ use sillage_log::{Id, Mark, image, time::Micros};
 use sillage_memory::Memory;
 use sillage_proto::{
     Error, Lsn, Reason, excerpt,
-    v1::{ChangeKind, Column, Origin},
+    v1::{ChangeKind, Origin, Value},
 };
 use sillage_storage::fault::Result;
 
@@ -36,8 +36,10 @@ pub struct Captured {
 pub struct TableChanges {
     kept: Kept,
     lsn: Lsn,
-    /// The place of each of today's columns in the commit's images.
+    /// The place in the commit's images of each of today's columns that it had.
     places: Vec<u32>,
+    /// What existing rows got in the columns that have been added since, encoded.
+    fills: Vec<u8>,
 }
 
 fn refusal(lsn: Lsn, why: &str) -> Error {
@@ -128,22 +130,44 @@ impl TableChanges {
         } else if table.def.source.is_some() {
             kept.check_in_step(lsn)?;
         }
-        let place = |now: &Column| {
-            let is_it = |own: &Column| {
-                (own.id, own.r#type, &own.source_type) == (now.id, now.r#type, &now.source_type)
-            };
-            then.schema.columns.iter().position(is_it).map(|place| place as u32).ok_or_else(|| {
-                let (column, table) = (excerpt(&now.name), table.quoted());
-                refusal(
-                    lsn,
-                    &format!(
-                        "column {column} of {table} has been added or retyped since; {BY_HAND}"
-                    ),
-                )
-            })
-        };
-        let places = table.def.columns.iter().map(place).collect::<Result<_, _>>()?;
-        Ok(TableChanges { kept, lsn, places })
+        let (mut places, mut fills) = (Vec::new(), Vec::new());
+        for now in &table.def.columns {
+            let known = then.schema.columns.iter().position(|own| own.id == now.id);
+            let is_plain =
+                !now.not_null && now.default_expression.is_empty() && now.identity.is_none();
+            let fill = kept
+                .reader
+                .version_at(kept.end())
+                .schema
+                .fills
+                .get(&now.id)
+                .or(is_plain.then_some(&Value::NULL));
+            match (known.map(|place| &then.schema.columns[place]), fill) {
+                (Some(own), _)
+                    if (own.r#type, &own.source_type) == (now.r#type, &now.source_type) =>
+                {
+                    places.extend(known.map(|place| place as u32));
+                }
+                // Columns are added at the end.
+                (None, Some(fill)) => image::put(fill, &mut fills),
+                _ => {
+                    let (column, table) = (excerpt(&now.name), table.quoted());
+                    let why = format!(
+                        "column {column} of {table} has been retyped since, or added with a value for each row; {BY_HAND}"
+                    );
+                    return Err(refusal(lsn, &why).into());
+                }
+            }
+        }
+        Ok(TableChanges { kept, lsn, places, fills })
+    }
+
+    /// An image of the commit's time, with today's columns.
+    fn today(&self, then: &[u8]) -> Bytes {
+        let mut row = Vec::with_capacity(then.len() + self.fills.len());
+        image::pick(then, &self.places, &mut row);
+        row.extend(&self.fills);
+        row.into()
     }
 
     /// The table, as it is today.
@@ -158,10 +182,7 @@ impl TableChanges {
         self.kept.reader.read(span, |mark, _, _, change: RawChange| {
             if !matches!(change.kind(), ChangeKind::Schema | ChangeKind::Gap) {
                 let images = [change.before, change.after];
-                visited = visit(
-                    mark.seqval(),
-                    images.map(|own| own.map(|own| image::project(&own, &self.places))),
-                );
+                visited = visit(mark.seqval(), images.map(|own| own.map(|own| self.today(&own))));
             }
             if visited.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
@@ -181,7 +202,7 @@ impl TableChanges {
             (0..history.schema().columns.len() as u32).map(|n| self.places.contains(&n)),
         );
         let scanned = history.scan(None, &used, &|| Ok(()), &mut |version| {
-            visit(&image::project(&version.image, &self.places));
+            visit(&self.today(&version.image));
             Ok(ControlFlow::Continue(()))
         });
         scanned.map(drop)
