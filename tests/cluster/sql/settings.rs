@@ -63,7 +63,7 @@ async fn read_only_holds_in_every_spelling_for_every_write() {
 async fn a_setting_that_would_change_results_is_refused() {
     let (cluster, _, sql) = start_sql().await;
     for (name, value) in [
-        ("search_path", "sales"),
+        ("skip_triggers", "on"),
         ("timezone", "Europe/Berlin"),
         ("DateStyle", "German"),
         ("IntervalStyle", "iso_8601"),
