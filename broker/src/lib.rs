@@ -8,7 +8,6 @@
 //! web, service          HTTP and the console; gRPC
 //! sql, kafka            SQL sessions and PostgreSQL's port; Kafka's port
 //! past, undo            the commit that a time means; the script that takes a commit back
-//! past, undo            moments of the past; scripts that take a commit back
 //! monitor, jobs         status and metrics; running sources and syncs
 //! node                  the core's threads, and reads, writes, logins and membership
 //! peer, net             calls to other nodes; listeners and TLS

@@ -67,6 +67,11 @@ impl TableName {
     pub fn new(schema: impl Into<String>, table: impl Into<String>) -> TableName {
         TableName { schema: schema.into(), table: table.into() }
     }
+
+    /// The name with both parts quoted as standard SQL does.
+    pub fn to_sql(&self) -> String {
+        format!("{}.{}", quote(&self.schema), quote(&self.table))
+    }
 }
 
 impl FromStr for TableName {

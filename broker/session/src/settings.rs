@@ -180,17 +180,21 @@ impl Settings {
         self.current.get("context").map_or("", String::as_str)
     }
 
+    fn is_on(&self, name: &str) -> bool {
+        self.current.get(name).is_some_and(|value| value == "on")
+    }
+
     pub fn is_read_only(&self) -> bool {
-        self.current.get(DEFAULT_READ_ONLY).is_some_and(|value| value == "on")
+        self.is_on(DEFAULT_READ_ONLY)
     }
 
     /// Whether a read of all changes goes on at a gap.
     pub fn accepts_gaps(&self) -> bool {
-        self.current.get(ACCEPT_GAPS).is_some_and(|value| value == "on")
+        self.is_on(ACCEPT_GAPS)
     }
 
     pub fn skips_triggers(&self) -> bool {
-        self.current.get(SKIP_TRIGGERS).is_some_and(|value| value == "on")
+        self.is_on(SKIP_TRIGGERS)
     }
 
     pub fn has_default_path(&self) -> bool {

@@ -10,7 +10,7 @@ use sillage_core::state::{Database, Table};
 
 use sillage_proto::{
     Result, excerpt,
-    name::{TableName, quote},
+    name::quote,
     types::{Collation, Variant},
     v1::{Column, TypeKind, Value, value::Kind},
 };
@@ -30,7 +30,7 @@ pub fn target(database: &Database, changed: &[Arc<Table>], mut tables: Vec<undo:
             .into_iter()
             .chain(table.unique_indexes().map(|index| &index.columns));
         own.uniques = keys.filter(|key| !key.is_empty()).map(|key| (places(key), false)).collect();
-        own.fixed.extend(own.columns.iter().position(|column| column.identity.is_some()));
+        own.fixed.extend(table.identity().map(|(place, _)| place));
     }
     let mut links = Vec::new();
     for child in database.tables() {
@@ -56,10 +56,6 @@ pub fn target(database: &Database, changed: &[Arc<Table>], mut tables: Vec<undo:
         notes: notes.into_iter().collect(),
         dialect: Box::new(Hosted { has_triggers }),
     }
-}
-
-fn full_name(name: &TableName) -> String {
-    format!("{}.{}", quote(&name.schema), quote(&name.table))
 }
 
 fn literal(value: &Value) -> String {
@@ -139,7 +135,7 @@ impl Dialect for Hosted {
         failure: &str,
     ) -> Result<String> {
         let (name, fail) =
-            (full_name(&table.name), format!("THROW 50000, {}, 1;\n", escaped_literal(failure)));
+            (table.name.to_sql(), format!("THROW 50000, {}, 1;\n", escaped_literal(failure)));
         let insert = |copies: u64| -> Result<String> {
             let values =
                 row.iter().zip(&table.columns).map(|(value, column)| assigned(value, column));
@@ -187,7 +183,7 @@ impl Dialect for Hosted {
                 });
                 format!(
                     "IF (SELECT count(*) FROM {} WHERE {refers}) <> {count} {fail}",
-                    full_name(&link.child.0)
+                    link.child.0.to_sql()
                 )
             }
         })

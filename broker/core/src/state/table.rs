@@ -110,7 +110,7 @@ impl Table {
     }
 
     /// The place of its identity column, and how that column's values are generated.
-    pub(crate) fn identity(&self) -> Option<(usize, v1::Identity)> {
+    pub fn identity(&self) -> Option<(usize, v1::Identity)> {
         let mut columns = self.def.columns.iter().enumerate();
         columns.find_map(|(place, column)| Some((place, column.identity?)))
     }

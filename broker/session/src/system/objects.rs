@@ -150,7 +150,7 @@ impl Objects {
                 constraint(&def.primary_key_name, &def.primary_key, own + 1, Rule::Primary),
             );
         }
-        if let Some(place) = def.columns.iter().position(|column| column.identity.is_some()) {
+        if let Some((place, _)) = table.identity() {
             let name = format!("{}_{}_seq", def.name, def.columns[place].name);
             self.add(own + 2, class(&name, Kind::Sequence(table.clone(), place)));
         }

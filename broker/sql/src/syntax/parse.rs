@@ -99,7 +99,7 @@ pub fn assigned(cursor: &mut Cursor, target: Expr) -> Result<Expr> {
 
 /// Parses all of `text` with `read`, and refuses anything that follows.
 pub fn whole<T>(text: &str, read: impl FnOnce(&mut Cursor) -> Result<T>) -> Result<T> {
-    let mut cursor = Cursor::new(text, super::Reading::Script);
+    let mut cursor = Cursor::new(text, Reading::Script);
     cursor.has_statement()?;
     let value = read(&mut cursor)?;
     if cursor.has_statement()? || cursor.lexer.next < text.len() {

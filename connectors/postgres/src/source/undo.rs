@@ -165,7 +165,7 @@ fn literal(value: &Value, column: &Column) -> String {
 impl Postgres {
     /// A table without the rows of those that inherit from it.
     fn only(&self, name: &TableName) -> String {
-        format!("{}{}", if self.partitioned.contains(name) { "" } else { "ONLY " }, full_name(name))
+        format!("{}{}", if self.partitioned.contains(name) { "" } else { "ONLY " }, name.to_sql())
     }
 
     fn condition(&self, (place, table): (usize, &Table), row: &[Value]) -> String {
@@ -187,10 +187,6 @@ impl Postgres {
             format!("ALTER TABLE ONLY {table} {} TRIGGER {name};\n", action(*is_always))
         })
     }
-}
-
-fn full_name(name: &TableName) -> String {
-    format!("{}.{}", quote(&name.schema), quote(&name.table))
 }
 
 /// Runs `statement`, and fails if `test` then holds.
@@ -255,7 +251,7 @@ impl Dialect for Postgres {
                 let names = join(table.written(), ", ", name);
                 format!(
                     "INSERT INTO {} ({names}){overriding} VALUES ({values});\n",
-                    full_name(&table.name)
+                    table.name.to_sql()
                 )
                 .repeat(copies as usize)
             }

@@ -47,14 +47,15 @@ pub fn readable<'a>(
     let own = || database.instances().filter(|def| def.table == table.def.id);
     let whole = || own().filter(|def| lack(table, def).is_none());
     let allowed = Vec::from_iter(whole().filter(|def| rights.on_changes(database, def).is_ok()));
-    let Some(unfit) = own().next().filter(|_| allowed.is_empty()) else {
+    if !allowed.is_empty() {
+        return Ok(allowed);
+    }
+    let Some(unfit) = own().next() else {
         let message = format!(
             "table {} is not captured, so it has no past; enable capture, and it has one from then on",
             table.quoted()
         );
-        return Some(allowed)
-            .filter(|all| !all.is_empty())
-            .ok_or(Error::new(Reason::CaptureDisabled, message));
+        return Err(Error::new(Reason::CaptureDisabled, message));
     };
     whole().chain([unfit]).try_for_each(|def| rights.on_changes(database, def))?;
     let message = format!(

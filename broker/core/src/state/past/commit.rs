@@ -22,8 +22,6 @@ use crate::state::{Database, Rights, Table, View};
 pub struct Captured {
     /// The time at which it committed here.
     pub time: Micros,
-    /// Who made it.
-    pub user: String,
     /// Where it came from, if a source made it.
     pub origin: Option<Origin>,
     /// The tables that it changed. There is at least one.
@@ -107,13 +105,7 @@ impl Captured {
             );
             return Err(refusal(lsn, &why).into());
         }
-        Ok(Captured {
-            time,
-            user: String::from_utf8_lossy(&head.user).into(),
-            origin,
-            tables,
-            covered,
-        })
+        Ok(Captured { time, origin, tables, covered })
     }
 }
 
@@ -130,18 +122,13 @@ impl TableChanges {
         } else if table.def.source.is_some() {
             kept.check_in_step(lsn)?;
         }
+        let today = kept.reader.version_at(kept.end());
         let (mut places, mut fills) = (Vec::new(), Vec::new());
         for now in &table.def.columns {
             let known = then.schema.columns.iter().position(|own| own.id == now.id);
             let is_plain =
                 !now.not_null && now.default_expression.is_empty() && now.identity.is_none();
-            let fill = kept
-                .reader
-                .version_at(kept.end())
-                .schema
-                .fills
-                .get(&now.id)
-                .or(is_plain.then_some(&Value::NULL));
+            let fill = today.schema.fills.get(&now.id).or(is_plain.then_some(&Value::NULL));
             match (known.map(|place| &then.schema.columns[place]), fill) {
                 (Some(own), _)
                     if (own.r#type, &own.source_type) == (now.r#type, &now.source_type) =>

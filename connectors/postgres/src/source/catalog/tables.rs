@@ -114,7 +114,7 @@ pub async fn one(session: &mut Session, oid: u32) -> Result<Option<Table>> {
 impl Table {
     /// Its name, quoted for SQL.
     pub fn quoted(&self) -> String {
-        format!("{}.{}", quote(&self.name.schema), quote(&self.name.table))
+        self.name.to_sql()
     }
 
     /// The table in a FROM clause, without the tables that merely inherit from it.
